@@ -1,0 +1,131 @@
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::options::Options;
+use crate::scenario::Span;
+
+/// Turns a multi-cluster Kubernetes bug report into a test.
+#[derive(Parser)]
+#[command(name = "hubspoke", version)]
+#[command(after_help = "Exit status: 0 as expected; 1 a check failed or a verdict differs; 2 bad input; \
+    3 the environment failed; 130 interrupted.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Contact no container registry [env: HUBSPOKE_OFFLINE=1]
+    #[arg(long, global = true)]
+    pub offline: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Play scenarios on kind clusters and give their verdicts
+    Run(Run),
+    /// Validate scenario files, without Docker
+    Check {
+        /// Scenario files, or names of built-in scenarios
+        #[arg(required = true, value_name = "PATH")]
+        scenarios: Vec<PathBuf>,
+        #[command(flatten)]
+        inputs: Inputs,
+    },
+    /// Start a hub with joined spokes, leave them running, and print their kubeconfigs
+    Up {
+        /// How many spokes
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(..100))]
+        spokes: u8,
+        #[command(flatten)]
+        inputs: Inputs,
+    },
+    /// Remove what `up` or `run --keep` left running
+    Down {
+        /// The runs' ids; not needed when only one is kept
+        runs: Vec<String>,
+        /// Remove all of this user's kept runs
+        #[arg(long, conflicts_with = "runs")]
+        all: bool,
+    },
+    /// Show the built-in scenarios and stacks
+    List,
+    /// Check that this machine can run clusters
+    Doctor,
+    /// Get the node image, and the images of some scenarios, ahead of time
+    Prepare {
+        /// By default, all built-in scenarios that support the stack
+        #[arg(value_name = "NAME|PATH")]
+        scenarios: Vec<PathBuf>,
+        #[command(flatten)]
+        inputs: Inputs,
+    },
+    /// Remove what dead runs left behind, and stale image archives; live and kept runs stay
+    Clean,
+    /// Fail if a report.json is worse than an earlier one
+    Compare {
+        earlier: PathBuf,
+        later: PathBuf,
+        /// How much longer a run or a measured stage may take, in percent
+        #[arg(long, default_value_t = 25)]
+        tolerance: u32,
+    },
+    /// Print the JSON Schema of scenario files
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Names of built-in scenarios, or scenario files
+    #[arg(required = true, value_name = "NAME|PATH")]
+    pub scenarios: Vec<PathBuf>,
+    #[command(flatten)]
+    pub inputs: Inputs,
+    /// Where reports and evidence go
+    #[arg(long, value_name = "DIR", default_value = "hubspoke-out")]
+    pub out: PathBuf,
+    /// Play each variant N times, and give the reproduction rate
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub repeat: NonZeroU32,
+    /// Fail a run that takes longer, such as 90s or 1h30m
+    #[arg(long, value_name = "DURATION")]
+    pub timeout: Option<Span>,
+    /// Leave the clusters running
+    #[arg(long)]
+    pub keep: bool,
+    /// Exit for `git bisect run`: 0 healthy, 1 reproduced, 125 inconclusive or environment, 128 bad input
+    #[arg(long)]
+    pub bisect: bool,
+}
+
+#[derive(Args)]
+pub struct Inputs {
+    /// Only this variant; by default, all that support the stack
+    #[arg(long)]
+    variant: Option<String>,
+    /// The system under test: bundled, upstream or a directory. CLUSTER=STACK sets it for one cluster
+    #[arg(long, value_name = "NAME|DIR")]
+    stack: Vec<String>,
+    /// Override a param of the scenario or the stack
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    set: Vec<(String, String)>,
+    /// Replace an image by a reference, an archive or a Linux binary
+    #[arg(long, value_name = "NAME=REF|TAR|BINARY", value_parser = pair)]
+    image: Vec<(String, String)>,
+    /// Boot nodes from this kind node image
+    #[arg(long, value_name = "IMAGE")]
+    node_image: Option<String>,
+}
+
+fn pair(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "it has no `=`".into())
+}
+
+impl Inputs {
+    pub fn apply_to(self, mut options: Options) -> Options {
+        (options.choices.variant, options.choices.stacks, options.choices.set) = (self.variant, self.stack, self.set);
+        (options.settings.overrides, options.settings.node_image) = (self.image, self.node_image);
+        options
+    }
+}

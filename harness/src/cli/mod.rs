@@ -1,0 +1,109 @@
+//! The command line. It is public only for the binary, and is no part of the library's API.
+
+mod args;
+mod inspect;
+mod lifecycle;
+mod play;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{CommandFactory, Parser};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::error::{Context, Error, Result};
+use crate::options::Options;
+use crate::run::{Stop, StopReason};
+use args::{Cli, Command};
+
+const INTERRUPTED: u8 = 130;
+
+pub fn main() -> ExitCode {
+    // To git, the usual status of a usage error would mean "this commit is bad".
+    let bisect = std::env::args_os().any(|argument| argument == "--bisect");
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { status(&Error::Input(String::new()), bisect) } else { 0 }.into();
+        }
+    };
+    let filter = tracing_subscriber::EnvFilter::from_env("HUBSPOKE_LOG").add_directive(tracing::level_filters::LevelFilter::OFF.into());
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    let result = tokio::runtime::Runtime::new().environment("cannot start").and_then(|runtime| {
+        let result = runtime.block_on(dispatch(cli));
+        // File work that an interrupt left behind is not worth waiting for.
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        complain(&error);
+        status(&error, bisect)
+    })
+    .into()
+}
+
+fn complain(error: &Error) {
+    let _ = writeln!(std::io::stderr(), "error: {error}");
+}
+
+/// Unlike `println!`, this does not panic when the reader has gone.
+fn say(text: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+fn status(error: &Error, bisect: bool) -> u8 {
+    match (error, bisect) {
+        (Error::Interrupted, _) => INTERRUPTED,
+        (Error::Input(_), true) => 128,
+        (_, true) => 125,
+        (Error::Failed(_), false) => 1,
+        (Error::Input(_), false) => 2,
+        (Error::Environment(_), false) => 3,
+    }
+}
+
+async fn dispatch(cli: Cli) -> Result<u8> {
+    let options = if cli.offline { Options::new().offline() } else { Options::new() };
+    match cli.command {
+        Command::Run(run) => return play::run(run, options, &*stop_on_signals()?).await,
+        Command::Up { spokes, inputs } => return play::up(spokes, inputs.apply_to(options), &*stop_on_signals()?).await,
+        Command::Check { scenarios, inputs } => return Ok(inspect::check(&scenarios, &inputs.apply_to(options))),
+        Command::Prepare { scenarios, inputs } => {
+            stop_on_signals()?.unless_requested(lifecycle::prepare(&scenarios, &inputs.apply_to(options))).await?;
+        }
+        Command::Down { runs, all } => lifecycle::down(runs, all).await?,
+        Command::Clean => lifecycle::clean().await?,
+        Command::List => inspect::list()?,
+        Command::Doctor => inspect::doctor(&options).await?,
+        Command::Compare { earlier, later, tolerance } => inspect::compare(&earlier, &later, tolerance)?,
+        Command::Schema => say(format!("{:#}", crate::scenario::schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "hubspoke", &mut script);
+            say(String::from_utf8_lossy(&script));
+        }
+    }
+    Ok(0)
+}
+
+/// The first signal ends the run in good order. A second Ctrl-C exits at once, and leaves the rest to the reaper.
+fn stop_on_signals() -> Result<Arc<Stop>> {
+    let listen = |kind: SignalKind| signal(kind).environment("cannot handle signals");
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let stop = Arc::new(Stop::default());
+    let requester = stop.clone();
+    tokio::spawn(async move {
+        requester.request(tokio::select! {
+            _ = interrupt.recv() => StopReason::Interrupt,
+            _ = terminate.recv() => StopReason::Terminate,
+        });
+        // `timeout` and some CI runners signal the process and then its group: that is still one request.
+        let echoes = async { while interrupt.recv().await.is_some() {} };
+        let _ = tokio::time::timeout(std::time::Duration::from_millis(500), echoes).await;
+        interrupt.recv().await;
+        std::process::exit(INTERRUPTED.into());
+    });
+    Ok(stop)
+}

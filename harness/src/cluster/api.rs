@@ -1,0 +1,223 @@
+//! A cluster's API as plain JSON, with a memory of every kind it has served.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::{AsyncBufReadExt, Stream};
+use http::Method;
+use serde_json::Value;
+
+use crate::error::{Context, Result, with_causes};
+use crate::host::lock;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{code} {message}")]
+    Refused { code: u16, message: String },
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+pub type ApiResult<T> = std::result::Result<T, ApiError>;
+
+impl ApiError {
+    pub fn is(&self, status: u16) -> bool {
+        matches!(self, Self::Refused { code, .. } if *code == status)
+    }
+
+    /// Whether the same request could work a moment later.
+    pub fn is_transient(&self) -> bool {
+        !matches!(self, Self::Refused { code: 400..=428, .. })
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
+            other => Self::Unreachable(with_causes(&other)),
+        }
+    }
+}
+
+/// Where the objects of one kind live.
+#[derive(Clone, Debug)]
+pub struct Resource {
+    api_version: String,
+    plural: String,
+    pub namespaced: bool,
+}
+
+impl Resource {
+    pub fn collection(&self, namespace: Option<&str>) -> String {
+        let scope = namespace.filter(|_| self.namespaced).map(|name| format!("/namespaces/{}", escape(name)));
+        format!("{}{}/{}", group_path(&self.api_version), scope.unwrap_or_default(), self.plural)
+    }
+
+    pub fn object(&self, namespace: Option<&str>, name: &str) -> String {
+        format!("{}/{}", self.collection(namespace.or(Some("default"))), escape(name))
+    }
+}
+
+fn group_path(api_version: &str) -> String {
+    match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", escape(group), escape(version)),
+        None => format!("/api/{}", escape(api_version)),
+    }
+}
+
+/// Percent-encodes a path segment or a query value.
+pub fn escape(text: &str) -> String {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte);
+    text.bytes().map(|byte| if plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
+}
+
+/// Stays valid when the cluster is rebuilt: every request takes the current connection.
+#[derive(Clone)]
+pub struct Api {
+    pub cluster: Arc<str>,
+    client: Arc<Mutex<Option<kube::Client>>>,
+    served: Arc<Mutex<HashMap<(String, String), Resource>>>,
+}
+
+impl Api {
+    pub fn new(cluster: &str) -> Self {
+        Self { cluster: cluster.into(), client: Arc::default(), served: Arc::default() }
+    }
+
+    pub fn connect(&self, mut config: kube::Config) -> Result<()> {
+        // A silent retry would hide an outage from the checks.
+        config.default_retry = false;
+        config.connect_timeout = Some(PING_TIMEOUT);
+        config.read_timeout = None;
+        if config.cluster_url.host() == Some("127.0.0.1") {
+            config.proxy_url = None;
+        }
+        let client = kube::Client::try_from(config).input(format!("cannot make a client for {}", self.cluster))?;
+        *lock(&self.client) = Some(client);
+        Ok(())
+    }
+
+    pub fn client(&self) -> ApiResult<kube::Client> {
+        lock(&self.client).clone().ok_or_else(|| ApiError::Unreachable("it has not booted yet".into()))
+    }
+
+    pub async fn text(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResult<String> {
+        let client = self.client()?;
+        let answer = tokio::time::timeout(REQUEST_TIMEOUT, client.request_text(request(method, path, body)?)).await;
+        Ok(answer.map_err(|_| ApiError::Unreachable(format!("no answer in {REQUEST_TIMEOUT:?}")))??)
+    }
+
+    async fn json(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResult<Value> {
+        let text = self.text(method, path, body).await?;
+        serde_json::from_str(&text).map_err(|error| ApiError::Unreachable(format!("{path} gave no JSON: {error}")))
+    }
+
+    pub async fn get(&self, path: &str) -> ApiResult<Value> {
+        self.json(Method::GET, path, None).await
+    }
+
+    pub async fn list(&self, path: &str) -> ApiResult<Vec<Value>> {
+        Ok(take_items(&mut self.get(path).await?))
+    }
+
+    pub async fn send(&self, method: Method, path: &str, body: &Value) -> ApiResult<Value> {
+        self.json(method, path, Some(("application/json", body))).await
+    }
+
+    pub async fn merge(&self, path: &str, patch: &Value) -> ApiResult<Value> {
+        self.json(Method::PATCH, path, Some(("application/merge-patch+json", patch))).await
+    }
+
+    /// Server-side apply, or a plain create for an object that has only a `generateName`.
+    pub async fn apply(&self, resource: &Resource, object: &Value) -> ApiResult<Value> {
+        let namespace = object["metadata"]["namespace"].as_str();
+        let Some(name) = object["metadata"]["name"].as_str() else {
+            return self.send(Method::POST, &resource.collection(namespace.or(Some("default"))), object).await;
+        };
+        let path = format!("{}?fieldManager=hubspoke&force=true", resource.object(namespace, name));
+        self.json(Method::PATCH, &path, Some(("application/apply-patch+yaml", object))).await
+    }
+
+    /// The lines of a response that may go on for as long as the server likes.
+    pub async fn lines(&self, path: &str) -> ApiResult<impl Stream<Item = std::io::Result<String>> + use<>> {
+        let client = self.client()?;
+        let opened = tokio::time::timeout(REQUEST_TIMEOUT, client.request_stream(request(Method::GET, path, None)?)).await;
+        let body = opened.map_err(|_| ApiError::Unreachable(format!("no answer in {REQUEST_TIMEOUT:?}")))??;
+        // Not `lines()`, which ends at the first byte of a log that is not UTF-8.
+        Ok(futures::stream::try_unfold(Box::pin(body), async |mut body| {
+            let mut line = Vec::new();
+            let length = body.read_until(b'\n', &mut line).await?;
+            Ok((length > 0).then(|| (String::from_utf8_lossy(&line).trim_end_matches(['\n', '\r']).to_owned(), body)))
+        }))
+    }
+
+    pub async fn ping(&self) -> ApiResult<()> {
+        let answer = tokio::time::timeout(PING_TIMEOUT, self.get("/version")).await;
+        answer.map_err(|_| ApiError::Unreachable(format!("no answer in {PING_TIMEOUT:?}")))?.map(drop)
+    }
+
+    /// The kind's resource, if this cluster has served it at any time in this run. It may be gone by now.
+    pub async fn resource(&self, api_version: &str, kind: &str) -> ApiResult<Option<Resource>> {
+        let known = || lock(&self.served).get(&(api_version.into(), kind.into())).cloned();
+        if known().is_none() {
+            self.discover(api_version).await?;
+        }
+        Ok(known())
+    }
+
+    /// The kinds that can be listed in `api_version` now.
+    pub async fn discover(&self, api_version: &str) -> ApiResult<Vec<(String, Resource)>> {
+        let listing = match self.get(&group_path(api_version)).await {
+            Err(error) if error.is(404) => return Ok(Vec::new()),
+            other => other?,
+        };
+        let kind = |entry: &Value| {
+            let plural = entry["name"].as_str().filter(|name| !name.contains('/'))?;
+            Some(self.remember(api_version, entry["kind"].as_str()?, plural, entry["namespaced"] == true))
+        };
+        Ok(items(&listing["resources"]).iter().filter_map(kind).collect())
+    }
+
+    pub fn remember(&self, api_version: &str, kind: &str, plural: &str, namespaced: bool) -> (String, Resource) {
+        let resource = Resource { api_version: api_version.into(), plural: plural.into(), namespaced };
+        lock(&self.served).insert((api_version.into(), kind.into()), resource.clone());
+        (kind.into(), resource)
+    }
+}
+
+fn request(method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResult<http::Request<Vec<u8>>> {
+    let request = http::Request::builder().method(method).uri(path);
+    let built = match body {
+        Some((content_type, body)) => request.header("Content-Type", content_type).body(body.to_string().into_bytes()),
+        None => request.body(Vec::new()),
+    };
+    built.map_err(|error| ApiError::Refused { code: 400, message: format!("{path}: {error}") })
+}
+
+/// The elements of a list; none for anything else.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn take_items(list: &mut Value) -> Vec<Value> {
+    list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default()
+}
+
+/// The string; empty for anything else.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// `namespace/name`, or the name alone.
+pub fn key(object: &Value) -> String {
+    let metadata = &object["metadata"];
+    match metadata["namespace"].as_str() {
+        Some(namespace) => format!("{namespace}/{}", text(&metadata["name"])),
+        None => text(&metadata["name"]).to_owned(),
+    }
+}

@@ -1,0 +1,180 @@
+//! Image archives that a node can import, cached under a hash of their content.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Value, json};
+
+use crate::error::{Context, Error, Result};
+use crate::host::{self, sha256};
+
+/// Manifests and configurations are small; anything larger in an archive is a layer.
+const MAX_METADATA: u64 = 1 << 20;
+const STALE: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone, Debug)]
+pub struct Archive {
+    pub path: PathBuf,
+    /// The name that pods use. It holds the digest, so it never means two images.
+    pub tag: String,
+    /// The digest of the image's configuration: what Docker and the kubelet call its ID.
+    pub digest: String,
+}
+
+pub fn append(archive: &mut tar::Builder<impl Write>, path: &str, mode: u32, content: &[u8]) -> io::Result<()> {
+    let mut header = tar::Header::new_gnu();
+    header.set_size(content.len() as u64);
+    header.set_mode(mode);
+    header.set_uid(0);
+    header.set_gid(0);
+    archive.append_data(&mut header, path, content)
+}
+
+pub fn is_linux_binary(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"\x7fELF"
+}
+
+/// An image with `binary` at `destination`, and the shared libraries that it loads on this machine.
+pub fn wrap_binary(name: &str, binary: &Path, destination: &str, entrypoint: &[String]) -> Result<Archive> {
+    let cannot = || format!("cannot make an image of {}", binary.display());
+    let layer = layer_of(binary, destination).environment(cannot())?;
+    let config = json!({
+        "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+        "os": "linux",
+        // Numeric, so that it passes `runAsNonRoot`.
+        "config": {"User": "10001", "Entrypoint": entrypoint, "Env": ["PATH=/usr/local/bin:/usr/bin:/bin:/"]},
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))]},
+    })
+    .to_string();
+    store(name, config.as_bytes(), None, |archive| {
+        append(archive, "config.json", 0o644, config.as_bytes())?;
+        append(archive, "layer.tar", 0o644, &layer)?;
+        Ok(json!({"Config": "config.json", "Layers": ["layer.tar"]}))
+    })
+}
+
+fn layer_of(binary: &Path, destination: &str) -> io::Result<Vec<u8>> {
+    let mut files = BTreeMap::from([(destination.to_owned(), binary.to_owned())]);
+    files.extend(shared_libraries(binary)?.into_iter().map(|library| (library.clone(), library.into())));
+    let mut layer = tar::Builder::new(Vec::new());
+    let mut tmp = tar::Header::new_gnu();
+    tmp.set_entry_type(tar::EntryType::Directory);
+    tmp.set_mode(0o1777);
+    tmp.set_size(0);
+    layer.append_data(&mut tmp, "tmp", io::empty())?;
+    for (path, source) in files {
+        append(&mut layer, path.trim_start_matches('/'), 0o755, &fs::read(source)?)?;
+    }
+    layer.into_inner()
+}
+
+fn shared_libraries(binary: &Path) -> io::Result<Vec<String>> {
+    // A static binary makes ldd fail, with no paths in its output.
+    let output = std::process::Command::new("ldd").arg(binary).output().map_err(|error| {
+        io::Error::other(format!("cannot run ldd to find its libraries: {error}"))
+    })?;
+    let listing = String::from_utf8_lossy(&output.stdout);
+    if let Some(missing) = listing.lines().find(|line| line.contains("=> not found")) {
+        return Err(io::Error::other(format!("this machine lacks its library {}", missing.trim())));
+    }
+    let path = |line: &str| Some(line.rsplit("=> ").next()?.trim().rsplit_once(" (0x")?.0.to_owned());
+    Ok(listing.lines().filter_map(path).filter(|path| path.starts_with('/')).collect())
+}
+
+/// A copy of a one-image Docker or OCI archive, gzipped or not, under our tag and `also_as`.
+pub fn retag(name: &str, source: &Path, also_as: Option<&str>) -> Result<Archive> {
+    let not_an_image = |cause: &dyn std::fmt::Display| {
+        Error::Input(format!("{} is neither a Linux binary nor an archive of one image: {cause}", source.display()))
+    };
+    let metadata = read_metadata(source).map_err(|error| not_an_image(&error))?;
+    let entry = manifest_entry(&metadata).ok_or_else(|| not_an_image(&"make it with `docker save -o FILE IMAGE`"))?;
+    let config = entry["Config"].as_str().and_then(|path| metadata.get(path));
+    store(name, config.ok_or_else(|| not_an_image(&"its configuration is missing"))?, also_as, |archive| {
+        for file in open(source)?.entries()? {
+            let mut file = file?;
+            let (path, mut header) = (file.path()?.into_owned(), file.header().clone());
+            // Without the OCI index, containerd takes the names from the manifest that `store` adds.
+            if !["manifest.json", "index.json", "oci-layout"].iter().any(|index| path.ends_with(index)) {
+                archive.append_data(&mut header, path, &mut file)?;
+            }
+        }
+        Ok(entry.clone())
+    })
+}
+
+fn open(source: &Path) -> io::Result<tar::Archive<Box<dyn Read>>> {
+    let mut file = File::open(source)?;
+    let mut magic = [0; 2];
+    file.read_exact(&mut magic)?;
+    file.rewind()?;
+    let gzipped = magic == [0x1f, 0x8b];
+    Ok(tar::Archive::new(if gzipped { Box::new(flate2::read::GzDecoder::new(file)) } else { Box::new(file) }))
+}
+
+fn read_metadata(source: &Path) -> io::Result<HashMap<String, Vec<u8>>> {
+    let mut metadata = HashMap::new();
+    for file in open(source)?.entries()? {
+        let mut file = file?;
+        if file.size() <= MAX_METADATA {
+            let path = file.path()?.to_string_lossy().trim_start_matches("./").to_owned();
+            file.read_to_end(metadata.entry(path).or_default())?;
+        }
+    }
+    Ok(metadata)
+}
+
+/// The archive's only image, as an entry of Docker's `manifest.json`.
+fn manifest_entry(metadata: &HashMap<String, Vec<u8>>) -> Option<Value> {
+    let parse = |path: &str| serde_json::from_slice::<Value>(metadata.get(path)?).ok();
+    let only = |list: &Value| list.as_array().filter(|list| list.len() == 1).map(|list| list[0].clone());
+    if let Some(manifest) = parse("manifest.json") {
+        return only(&manifest).filter(Value::is_object);
+    }
+    let blob = |descriptor: &Value| Some(format!("blobs/{}", descriptor["digest"].as_str()?.replace(':', "/")));
+    let manifest = parse(&blob(&only(&parse("index.json")?["manifests"])?)?)?;
+    let layers: Vec<String> = manifest["layers"].as_array()?.iter().map(blob).collect::<Option<_>>()?;
+    Some(json!({"Config": blob(&manifest["config"])?, "Layers": layers}))
+}
+
+/// Writes the archive unless the cache has it. `fill` adds the blobs and returns the manifest's entry.
+fn store(
+    name: &str,
+    config: &[u8],
+    also_as: Option<&str>,
+    fill: impl FnOnce(&mut tar::Builder<&File>) -> io::Result<Value>,
+) -> Result<Archive> {
+    let hash = sha256(config);
+    let tag = format!("hubspoke.local/{name}:{}", &hash[..16]);
+    let tags: Vec<&str> = [tag.as_str()].into_iter().chain(also_as.filter(|name| !name.contains('@'))).collect();
+    let dir = host::cache("images")?;
+    let path = dir.join(format!("{}.tar", &sha256(tags.join(" "))[..32]));
+    if !path.exists() {
+        let write = || -> io::Result<()> {
+            // Renamed only when whole, so a killed process leaves no broken entry.
+            let file = tempfile::NamedTempFile::new_in(&dir)?;
+            let mut archive = tar::Builder::new(file.as_file());
+            let mut entry = fill(&mut archive)?;
+            entry["RepoTags"] = json!(tags);
+            append(&mut archive, "manifest.json", 0o644, json!([entry]).to_string().as_bytes())?;
+            archive.into_inner()?;
+            file.persist(&path).map(drop).map_err(io::Error::other)
+        };
+        write().environment(format!("cannot write image {name} into {}", dir.display()))?;
+    }
+    // Marks it as in use, for `prune`.
+    let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+    Ok(Archive { path, tag, digest: format!("sha256:{hash}") })
+}
+
+/// Removes the archives that no run has asked for lately, and returns their number. Every rebuild of a binary adds one.
+pub fn prune() -> Result<usize> {
+    let is_stale = |entry: &fs::DirEntry| {
+        entry.metadata().and_then(|file| file.modified()).is_ok_and(|used| used.elapsed().is_ok_and(|age| age > STALE))
+    };
+    let entries = fs::read_dir(host::cache("images")?).into_iter().flatten().flatten();
+    Ok(entries.filter(is_stale).filter(|entry| fs::remove_file(entry.path()).is_ok()).count())
+}

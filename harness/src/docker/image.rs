@@ -1,0 +1,67 @@
+//! Images in the engine's own store.
+
+use std::path::Path;
+
+use bollard::models::ImageInspect;
+use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions};
+use futures::TryStreamExt;
+use tokio_util::io::StreamReader;
+
+use super::{ByteStream, Engine, status};
+use crate::error::{Context, Error, Result};
+
+impl Engine {
+    pub async fn image(&self, reference: &str) -> Result<Option<ImageInspect>> {
+        match self.api.inspect_image(reference).await {
+            Err(error) if matches!(status(&error), Some(400 | 404)) => Ok(None),
+            other => other.map(Some).environment(format!("cannot inspect image {reference}")),
+        }
+    }
+
+    /// The image, pulled first if the engine lacks it and `offline` allows.
+    pub async fn obtain(&self, reference: &str, offline: bool, progress: &impl Fn(String)) -> Result<ImageInspect> {
+        if let Some(image) = self.image(reference).await? {
+            return Ok(image);
+        }
+        let missing = || Error::Environment(format!("Docker has no image {reference}, and offline it is not pulled"));
+        if offline {
+            return Err(missing());
+        }
+        progress(format!("pulling {reference}"));
+        // With no tag at all, the engine would pull every tag of the repository.
+        let untagged = !reference.rsplit('/').next().unwrap_or_default().contains([':', '@']);
+        let options = CreateImageOptions {
+            from_image: Some(reference.into()),
+            tag: untagged.then(|| "latest".into()),
+            ..Default::default()
+        };
+        let pull = self.api.create_image(Some(options), None, None).try_for_each(async |_| Ok(()));
+        pull.await.environment(format!("cannot pull {reference} (if it needs a login, `docker pull` it first)"))?;
+        self.image(reference).await?.ok_or_else(missing)
+    }
+
+    /// As `docker save`.
+    pub async fn save(&self, reference: &str, to: &Path) -> Result<()> {
+        let cannot = || format!("cannot save image {reference} to {}", to.display());
+        let mut archive = StreamReader::new(Box::pin(self.api.export_image(reference).map_err(std::io::Error::other)));
+        let mut file = tokio::fs::File::create(to).await.environment(cannot())?;
+        tokio::io::copy(&mut archive, &mut file).await.map(drop).environment(cannot())
+    }
+
+    /// As `docker import`; `changes` are Dockerfile instructions.
+    pub async fn import(&self, rootfs: impl ByteStream, reference: &str, changes: &[&str]) -> Result<()> {
+        let options = CreateImageOptions {
+            from_src: Some("-".into()),
+            repo: Some(reference.into()),
+            changes: changes.iter().map(ToString::to_string).collect(),
+            ..Default::default()
+        };
+        let import = self.api.create_image(Some(options), Some(bollard::body_try_stream(rootfs)), None);
+        import.try_for_each(async |_| Ok(())).await.environment(format!("cannot import {reference}"))
+    }
+
+    pub async fn remove_image(&self, reference: &str) -> Result<()> {
+        let removal = self.api.remove_image(reference, None::<RemoveImageOptions>, None);
+        removal.await.map(drop).environment(format!("cannot remove image {reference}"))
+    }
+}

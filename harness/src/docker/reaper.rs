@@ -1,0 +1,163 @@
+//! Finds and removes what runs have in Docker, also after their owner was killed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use bollard::query_parameters::{ListContainersOptions, ListNetworksOptions, ListVolumesOptions, RemoveVolumeOptions};
+use futures::future::join_all;
+
+use super::{Container, Engine, RUN_LABEL};
+use crate::error::{Context, Error, Result};
+use crate::host::Lock;
+
+pub const OWNER_LABEL: &str = "hubspoke.owner";
+pub const DIR_LABEL: &str = "hubspoke.dir";
+/// In the run's directory: locked for as long as its owner lives.
+pub const ALIVE: &str = "alive";
+/// In the run's directory: present if the run is to outlive its owner.
+pub const KEPT: &str = "kept";
+
+const REMOVAL_PASSES: usize = 40;
+
+/// A process that outlives ours and cleans up after it. It is a shell script because a library has no binary to start.
+pub struct Reaper(Child);
+
+impl Reaper {
+    pub fn start(run: &str, dir: &Path) -> Result<Self> {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", include_str!("reaper.sh"), "hubspoke-reaper", run]).arg(dir);
+        // Its own group, so that a signal to ours spares it; none of our output, so that nobody waits for it.
+        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        // We do not read Docker contexts, so the CLI must not either.
+        if std::env::var_os("DOCKER_HOST").is_none() {
+            command.env("DOCKER_CONTEXT", "default");
+        }
+        command.spawn().map(Self).environment("cannot start the reaper")
+    }
+
+    pub fn dismiss(mut self) {
+        if let Some(mut pipe) = self.0.stdin.take() {
+            let _ = pipe.write_all(b"done\n");
+        }
+        let _ = self.0.wait();
+    }
+}
+
+/// Who we are to an engine that other users, or other containers, share.
+pub fn owner() -> String {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    format!("{}@{}", rustix::process::getuid().as_raw(), host.trim())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Live,
+    Kept,
+    Dead,
+    /// Another user's or machine's, whose lock we cannot see.
+    Foreign,
+}
+
+#[derive(Default)]
+pub struct Holdings {
+    pub containers: Vec<String>,
+    networks: Vec<String>,
+    volumes: Vec<String>,
+    labels: HashMap<String, String>,
+}
+
+impl Holdings {
+    pub fn dir(&self) -> Option<PathBuf> {
+        self.labels.get(DIR_LABEL).map(PathBuf::from)
+    }
+
+    pub fn state(&self) -> State {
+        if self.labels.get(OWNER_LABEL).is_some_and(|label| *label != owner()) {
+            return State::Foreign;
+        }
+        self.dir().map_or(State::Dead, |dir| state_of(&dir))
+    }
+}
+
+pub fn state_of(dir: &Path) -> State {
+    if dir.join(KEPT).exists() {
+        State::Kept
+    } else if dir.exists() && !matches!(Lock::try_at(&dir.join(ALIVE)), Ok(Some(_))) {
+        State::Live
+    } else {
+        State::Dead
+    }
+}
+
+/// What each run has in the engine, by run id.
+pub async fn runs(engine: &Engine) -> Result<BTreeMap<String, Holdings>> {
+    let filters = || Some(HashMap::from([("label".to_owned(), vec![RUN_LABEL.to_owned()])]));
+    let (containers, networks, volumes) = tokio::try_join!(
+        engine.api.list_containers(Some(ListContainersOptions { all: true, filters: filters(), ..Default::default() })),
+        engine.api.list_networks(Some(ListNetworksOptions { filters: filters() })),
+        engine.api.list_volumes(Some(ListVolumesOptions { filters: filters() })),
+    )
+    .environment("cannot list what runs have in Docker")?;
+
+    fn run(runs: &mut BTreeMap<String, Holdings>, labels: HashMap<String, String>) -> &mut Holdings {
+        let run = runs.entry(labels.get(RUN_LABEL).cloned().unwrap_or_default()).or_default();
+        run.labels.extend(labels);
+        run
+    }
+    let mut runs = BTreeMap::new();
+    for container in containers {
+        run(&mut runs, container.labels.unwrap_or_default()).containers.extend(container.id);
+    }
+    for network in networks {
+        run(&mut runs, network.labels.unwrap_or_default()).networks.extend(network.id);
+    }
+    for volume in volumes.volumes.unwrap_or_default() {
+        run(&mut runs, volume.labels).volumes.push(volume.name);
+    }
+    Ok(runs)
+}
+
+/// Removes the run's containers, networks, volumes and directory, and returns once the engine lists none.
+pub async fn remove_run(engine: &Engine, id: &str, dir: Option<&Path>) -> Result<()> {
+    let mut problems = Vec::new();
+    for _ in 0..REMOVAL_PASSES {
+        let Some(run) = runs(engine).await?.remove(id) else {
+            // The path may come from a label, so it is trusted only if it is named after the run.
+            if let Some(dir) = dir.filter(|dir| dir.ends_with(Path::new("runs").join(id))) {
+                let _ = std::fs::remove_dir_all(dir);
+            }
+            return Ok(());
+        };
+        let remove = async |name: String| Container { engine: engine.clone(), name }.remove().await.err();
+        problems = join_all(run.containers.into_iter().map(remove)).await.into_iter().flatten().collect();
+        for network in run.networks {
+            problems.extend(engine.api.remove_network(&network).await.environment("network").err());
+        }
+        for volume in run.volumes {
+            let removal = engine.api.remove_volume(&volume, Some(RemoveVolumeOptions { force: true }));
+            problems.extend(removal.await.environment("volume").err());
+        }
+        if !problems.is_empty() {
+            // Another process may be half-way through the same removal.
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+    let cause = problems.first().map(ToString::to_string).unwrap_or_default();
+    Err(Error::Environment(format!("cannot remove run {id}: {cause}. Try `hubspoke clean`")))
+}
+
+/// Removes this user's runs that are in one of `states`, and returns their ids.
+pub async fn sweep(engine: &Engine, states: &[State]) -> Result<Vec<String>> {
+    let mut removed = Vec::new();
+    for (id, run) in runs(engine).await? {
+        if states.contains(&run.state()) {
+            remove_run(engine, &id, run.dir().as_deref()).await?;
+            removed.push(id);
+        }
+    }
+    Ok(removed)
+}

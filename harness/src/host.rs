@@ -1,0 +1,97 @@
+//! What runs in separate processes share on this machine: a cache directory and locks in it.
+
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+
+use crate::error::{Context, Error, Result};
+
+const LOCK_POLL: Duration = Duration::from_millis(100);
+
+/// A private directory under the cache, created if need be.
+pub fn cache(name: &str) -> Result<PathBuf> {
+    let var = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let root = var("HUBSPOKE_CACHE")
+        .or_else(|| var("XDG_CACHE_HOME").map(|dir| dir.join("hubspoke")))
+        .or_else(|| var("HOME").map(|dir| dir.join(".cache/hubspoke")))
+        .ok_or_else(|| Error::Environment("no cache directory: set HUBSPOKE_CACHE or HOME".into()))?;
+    let dir = root.join(name);
+    let cannot = format!("cannot create {} (set HUBSPOKE_CACHE to a writable directory)", dir.display());
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).environment(&cannot)?;
+    std::path::absolute(dir).environment(cannot)
+}
+
+/// Held until dropped, or until the process dies in any way.
+#[derive(Debug)]
+pub struct Lock(#[expect(dead_code, reason = "closing the file is the release")] File);
+
+impl Lock {
+    pub fn try_at(path: &Path) -> Result<Option<Self>> {
+        let cannot = || format!("cannot lock {}", path.display());
+        let file = File::options().create(true).append(true).open(path).environment(cannot())?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).environment(cannot()),
+        }
+    }
+
+    pub fn try_named(name: &str) -> Result<Option<Self>> {
+        Self::try_at(&cache("locks")?.join(name))
+    }
+
+    /// Waits for the first of `names` to come free. `on_wait` is called once if none is.
+    pub async fn any_of(names: &[String], on_wait: impl FnOnce()) -> Result<Self> {
+        let mut on_wait = Some(on_wait);
+        loop {
+            for name in names {
+                if let Some(lock) = Self::try_named(name)? {
+                    return Ok(lock);
+                }
+            }
+            if let Some(on_wait) = on_wait.take() {
+                on_wait();
+            }
+            // Polled, because a blocking lock could not be interrupted.
+            tokio::time::sleep(LOCK_POLL).await;
+        }
+    }
+}
+
+/// How many runs may have clusters at once. A run mostly waits, so even two cores carry two.
+pub fn slots() -> usize {
+    let chosen = std::env::var("HUBSPOKE_SLOTS").ok().and_then(|slots| slots.parse().ok());
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    chosen.unwrap_or((cores / 2).max(cores.min(2))).clamp(1, 64)
+}
+
+/// Writes a file that only its owner can read, and that others see whole or not at all.
+pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
+    let cannot = || format!("cannot write {}", path.display());
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("."))).environment(cannot())?;
+    file.write_all(content).environment(cannot())?;
+    file.persist(path).map(drop).environment(cannot())
+}
+
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(name)).find(|path| path.is_file())
+}
+
+pub fn sha256(content: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(content))
+}
+
+/// Locks without passing on another thread's panic: teardown must still work after one.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs file or CPU work off the async threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.environment("a background task ended")?
+}

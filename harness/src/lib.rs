@@ -1,0 +1,31 @@
+//! Turns a multi-cluster Kubernetes bug report into a test: boots kind clusters through Docker, plays steps in them,
+//! and says whether the bug is there.
+//!
+//! [`run`] plays a scenario file, and [`Clusters`] offers the same verbs to a test written in Rust.
+//!
+//! ```no_run
+//! # async fn example() -> hubspoke::Result<()> {
+//! hubspoke::run("tests/my-bug.yaml", &hubspoke::Options::new().variant("fixed")).await?;
+//! # Ok(()) }
+//! ```
+#![warn(missing_docs)]
+
+mod check;
+#[doc(hidden)]
+pub mod cli;
+mod cluster;
+mod docker;
+mod embedded;
+mod error;
+mod expr;
+mod host;
+mod library;
+mod options;
+mod report;
+mod run;
+mod scenario;
+
+pub use error::{Error, Result};
+pub use library::{Check, Clusters, run, variants};
+pub use options::Options;
+pub use scenario::Verdict;

@@ -1,0 +1,25 @@
+use minijinja::Environment;
+use minijinja::value::Serde;
+use serde_json::{Value, json};
+
+use super::{Record, charts};
+use crate::error::{Context, Result};
+
+/// One file that needs no network and has no script. The template's name turns on escaping for every value.
+pub fn render(records: &[Record]) -> Result<String> {
+    let run = |record: &Record| {
+        let mut run = json!(record);
+        run["outcome"] = record.outcome().into();
+        run["timeline"] = charts::timeline(record);
+        for (index, measurement) in record.measurements.iter().enumerate() {
+            run["measurements"][index]["charts"] = charts::curves(measurement).into();
+        }
+        run
+    };
+    let page = json!({"runs": records.iter().map(run).collect::<Vec<Value>>()});
+    let cannot = "cannot make report.html";
+    let mut templates = Environment::new();
+    templates.add_filter("seconds", |seconds: Option<f64>| seconds.map_or("–".into(), |seconds| format!("{seconds:.1} s")));
+    templates.add_template("report.html", include_str!("report.html")).environment(cannot)?;
+    templates.get_template("report.html").and_then(|template| template.render(Serde(page))).environment(cannot)
+}

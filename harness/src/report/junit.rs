@@ -1,0 +1,34 @@
+use std::time::Duration;
+
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+use super::Record;
+use crate::error::{Context, Error, Result};
+
+/// A suite for each scenario, and a case for each run.
+pub fn render(records: &[Record]) -> Result<String> {
+    let mut report = Report::new("hubspoke");
+    for runs in records.chunk_by(|one, other| one.scenario == other.scenario) {
+        let mut suite = TestSuite::new(runs[0].scenario.as_str());
+        suite.add_test_cases(runs.iter().map(case));
+        report.add_test_suite(suite);
+    }
+    report.to_string().environment("cannot make junit.xml")
+}
+
+fn case(record: &Record) -> TestCase {
+    let status = record.error.as_ref().map_or_else(TestCaseStatus::success, |error| {
+        let kind = if matches!(error, Error::Failed(_)) { NonSuccessKind::Failure } else { NonSuccessKind::Error };
+        let (mut status, text) = (TestCaseStatus::non_success(kind), error.to_string());
+        status.set_message(text.lines().next().unwrap_or_default()).set_description(text.as_str());
+        status
+    });
+    let steps = record.steps.iter().map(|step| format!("{:?} {:.1}s {}\n", step.status, step.seconds, step.name));
+    let mut case = TestCase::new(format!("{} [{}]", record.variant, record.stack), status);
+    case.set_classname(record.scenario.as_str())
+        .set_time(Duration::from_secs_f64(record.seconds))
+        .add_property(("stack", record.stack.as_str()))
+        .add_property(("outcome", record.outcome().as_str()))
+        .set_system_out(steps.collect::<String>());
+    case
+}

@@ -1,0 +1,48 @@
+//! One archive to attach to a ticket, and the summary to paste into it.
+
+use std::fs::File;
+use std::path::Path;
+
+use super::Record;
+use super::terminal::{headline, measurement_lines};
+use crate::error::{Context, Result};
+use crate::run::Status;
+
+/// Indented, because text from a cluster could close a fence.
+fn block(text: &str) -> String {
+    text.lines().map(|line| format!("    {line}\n")).collect::<String>() + "\n"
+}
+
+pub fn summary(records: &[Record]) -> String {
+    let mut text = String::new();
+    for record in records {
+        text += &format!("# {}\n\n", headline(record));
+        text += &format!("{}\n\n", [record.about.as_str(), record.source.as_deref().unwrap_or_default()].join(" ").trim());
+        text += &format!("Run it again:\n\n{}", block(&record.command));
+        let images = record.images.iter().map(|image| format!("{} {} ({})\n", image.name, image.digest, image.source));
+        text += &format!("Params and images:\n\n{}", block(&format!("{}\n{}", serde_json::Value::from(record.params.clone()), images.collect::<String>())));
+        let told = record.steps.iter().filter(|step| step.status == Status::Passed && !step.message.is_empty());
+        let findings = (told.map(|step| format!("{}:\n{}", step.name, step.message)))
+            .chain(record.measurements.iter().map(|measurement| measurement_lines(measurement).join("\n")))
+            .chain(record.message.clone());
+        text += &format!("Findings:\n\n{}", findings.map(|finding| block(&finding)).collect::<String>());
+        text += &format!("Events and evidence are in `{}/`.\n\n", record.directory);
+    }
+    text
+}
+
+/// Takes only what these runs wrote: the directory may hold earlier runs, or the user's own files.
+pub fn pack(dir: &Path, records: &[Record]) -> Result<()> {
+    let path = dir.join("ticket.tar.gz");
+    let write = || {
+        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(File::create(&path)?, flate2::Compression::fast()));
+        for name in ["summary.md", "report.html", "report.json", "junit.xml"] {
+            archive.append_path_with_name(dir.join(name), Path::new("hubspoke").join(name))?;
+        }
+        for record in records {
+            archive.append_dir_all(Path::new("hubspoke").join(&record.directory), dir.join(&record.directory))?;
+        }
+        archive.into_inner()?.finish()
+    };
+    write().map(drop).environment(format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,149 @@
+//! The one stream that every report is made from.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::{Measurement, Redactor};
+use crate::error::{Error, Result};
+use crate::scenario::{Plan, Verdict};
+
+const MAX_LINE: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Passed,
+    Failed,
+    Skipped,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ImageRecord {
+    pub name: String,
+    /// The reference, archive or binary that it came from.
+    pub source: String,
+    pub digest: String,
+    /// Whether a container was seen to start from it.
+    pub ran: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "event", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Event {
+    RunStarted {
+        scenario: String,
+        about: String,
+        source: Option<String>,
+        variant: String,
+        stack: String,
+        params: Map<String, Value>,
+        expected: Option<Verdict>,
+        steps: Vec<String>,
+    },
+    Progress { message: String },
+    /// Images and a slot are there; the run's own time starts.
+    Booting { run: String, clusters: Vec<String> },
+    ClusterReady { cluster: String, seconds: f64 },
+    StepStarted { name: String, clusters: Vec<String>, fault: bool },
+    StepFinished { name: String, status: Status, seconds: f64, message: String },
+    ConditionChanged { cluster: String, object: String, condition: String, status: String, reason: String },
+    LogMatched { cluster: String, line: String },
+    Measured(Box<Measurement>),
+    Images { images: Vec<ImageRecord> },
+    /// Paths are relative to the run's directory.
+    Evidence { files: Vec<String> },
+    /// Each cluster's name and kubeconfig.
+    Kept { run: String, clusters: Vec<(String, String)> },
+    RunFinished {
+        verdict: Option<Verdict>,
+        #[serde(serialize_with = "as_text")]
+        error: Option<Error>,
+    },
+}
+
+fn as_text<S: serde::Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok, S::Error> {
+    error.as_ref().map(ToString::to_string).serialize(serializer)
+}
+
+type Sink = dyn Fn(f64, &Event) + Send + Sync;
+
+/// Every event passes through here, so no consumer ever sees a secret or a control character.
+#[derive(Clone)]
+pub struct Emitter {
+    sink: Arc<Sink>,
+    began: Instant,
+    pub redactor: Redactor,
+}
+
+impl Emitter {
+    /// `sink` gets the seconds since now with each event.
+    pub fn new(redactor: Redactor, sink: impl Fn(f64, &Event) + Send + Sync + 'static) -> Self {
+        Self { sink: Arc::new(sink), began: Instant::now(), redactor }
+    }
+
+    pub fn emit(&self, mut event: Event) {
+        let texts: Vec<&mut String> = match &mut event {
+            Event::RunStarted { about, source, steps, .. } => steps.iter_mut().chain([about]).chain(source).collect(),
+            Event::Progress { message: text } | Event::StepStarted { name: text, .. } | Event::LogMatched { line: text, .. } => vec![text],
+            Event::StepFinished { name, message, .. } => vec![name, message],
+            Event::ConditionChanged { object, condition, status, reason, .. } => vec![object, condition, status, reason],
+            Event::Measured(measurement) => measurement.texts(),
+            Event::RunFinished { error: Some(Error::Input(text) | Error::Environment(text) | Error::Failed(text)), .. } => vec![text],
+            _ => Vec::new(),
+        };
+        for text in texts {
+            *text = self.clean(text);
+        }
+        (self.sink)(self.began.elapsed().as_secs_f64(), &event);
+    }
+
+    /// Redacts first: a secret that is cut in two is no longer recognised.
+    fn clean(&self, text: &str) -> String {
+        let line = |line: &str| {
+            let visible = |c: char| match c.is_control() && c != '\t' || matches!(c, '\u{fffe}' | '\u{ffff}') {
+                true => c.escape_default().to_string(),
+                false => c.to_string(),
+            };
+            line.chars().take(MAX_LINE).map(visible).chain(line.chars().nth(MAX_LINE).map(|_| "…".into())).collect::<String>()
+        };
+        self.redactor.text(text).split('\n').map(line).collect::<Vec<_>>().join("\n")
+    }
+
+    pub fn clean_error(&self, error: Error) -> Error {
+        match error {
+            Error::Input(text) => Error::Input(self.clean(&text)),
+            Error::Environment(text) => Error::Environment(self.clean(&text)),
+            Error::Failed(text) => Error::Failed(self.clean(&text)),
+            Error::Interrupted => Error::Interrupted,
+        }
+    }
+
+    pub fn progress(&self, message: String) {
+        self.emit(Event::Progress { message });
+    }
+
+    pub fn announce(&self, plan: &Plan) {
+        self.redactor.learn_plan(plan);
+        let mut params = Value::Object(plan.params.clone());
+        self.redactor.value(&mut params);
+        self.emit(Event::RunStarted {
+            scenario: plan.scenario.file.name.clone(),
+            about: plan.scenario.file.about.clone(),
+            source: plan.scenario.file.source.clone(),
+            variant: plan.variant.clone(),
+            stack: plan.stack_label(),
+            params: params.as_object().cloned().unwrap_or_default(),
+            expected: plan.expect,
+            steps: plan.needs.titles.clone(),
+        });
+    }
+
+    /// A run that has a judge and did not get through it is inconclusive.
+    pub fn conclude(&self, plan: &Plan, verdict: Option<Verdict>, result: Result<()>) {
+        let verdict = verdict.or(plan.needs.has_judge.then_some(Verdict::Inconclusive));
+        self.emit(Event::RunFinished { verdict, error: result.err() });
+    }
+}

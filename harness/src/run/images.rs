@@ -1,0 +1,161 @@
+//! From the names that a plan uses to archives that nodes can load, and a record of which ones ran.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::{Emitter, ImageRecord};
+use crate::docker::Engine;
+use crate::docker::archive::{self, Archive};
+use crate::error::{Context, Error, Result};
+use crate::host::{self, blocking, lock};
+use crate::scenario::{ImageSpec, Plan};
+
+#[derive(Clone)]
+struct Resolved {
+    archive: Archive,
+    /// What `${images.NAME}` gives.
+    reference: String,
+    source: String,
+    overridden: bool,
+}
+
+enum Origin {
+    Reference(String),
+    Binary(PathBuf),
+    Archive(PathBuf),
+}
+
+#[derive(Default)]
+pub struct Images {
+    resolved: Mutex<BTreeMap<String, Resolved>>,
+    /// References from which a container has started.
+    pub(super) ran: Arc<Mutex<HashSet<String>>>,
+}
+
+impl Images {
+    /// Gets every image in `names` that it does not have yet.
+    pub async fn resolve(
+        &self,
+        names: impl IntoIterator<Item = &String>,
+        plan: &Plan,
+        overrides: &[(String, String)],
+        engine: &Engine,
+        events: &Emitter,
+    ) -> Result<()> {
+        let mut missing = Vec::new();
+        for name in names.into_iter().collect::<std::collections::BTreeSet<_>>() {
+            let Some(spec) = plan.images.get(name).filter(|_| !lock(&self.resolved).contains_key(name)) else { continue };
+            let given = overrides.iter().rfind(|(key, _)| key == name).map(|(_, value)| value);
+            let origin = match given.map_or_else(|| default_origin(spec), |given| override_origin(name, given).map(Some))? {
+                Some(Origin::Reference(reference)) if plan.offline && engine.image(&reference).await?.is_none() => {
+                    missing.push(format!("--image {name}=REF|TAR|BINARY   (Docker has no {reference}, and offline it is not pulled)"));
+                    continue;
+                }
+                None => {
+                    missing.push(format!("--image {name}=REF|TAR|BINARY   (it has no default)"));
+                    continue;
+                }
+                Some(origin) => origin,
+            };
+            let archive = pack(name, spec, &origin, plan.offline, engine, events).await?;
+            let (source, pullable) = match origin {
+                Origin::Reference(reference) => (reference, true),
+                Origin::Binary(path) | Origin::Archive(path) => (path.display().to_string(), false),
+            };
+            // An existing cluster loads nothing, so it needs the name that its registry knows.
+            let for_existing = pullable && plan.clusters.values().any(Option::is_some);
+            let reference = if for_existing { source.clone() } else { archive.tag.clone() };
+            lock(&self.resolved).insert(name.clone(), Resolved { archive, reference, source, overridden: given.is_some() });
+        }
+        match missing.is_empty() {
+            true => Ok(()),
+            false => Err(Error::Environment(format!("images are missing; pass:\n  {}", missing.join("\n  ")))),
+        }
+    }
+
+    pub fn references(&self) -> BTreeMap<String, String> {
+        lock(&self.resolved).iter().map(|(name, image)| (name.clone(), image.reference.clone())).collect()
+    }
+
+    pub fn archives<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<Archive> {
+        let resolved = lock(&self.resolved);
+        names.into_iter().filter_map(|name| Some(resolved.get(name)?.archive.clone())).collect()
+    }
+
+    fn has_run(&self, image: &Resolved) -> bool {
+        let ran = lock(&self.ran);
+        ran.contains(&image.reference) || ran.contains(&image.source)
+    }
+
+    pub fn records(&self) -> Vec<ImageRecord> {
+        let record = |(name, image): (&String, &Resolved)| ImageRecord {
+            name: name.clone(),
+            source: image.source.clone(),
+            digest: image.archive.digest.clone(),
+            ran: self.has_run(image),
+        };
+        lock(&self.resolved).iter().map(record).collect()
+    }
+
+    /// A result that is taken for one about the user's build, and is not, would be a false pass.
+    pub fn check_overrides_ran(&self) -> Result<()> {
+        match lock(&self.resolved).iter().find(|(_, image)| image.overridden && !self.has_run(image)) {
+            Some((name, image)) => Err(Error::Failed(format!(
+                "--image {name}={} was never used: no container ran it, so the result says nothing about it",
+                image.source
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn override_origin(name: &str, given: &str) -> Result<Origin> {
+    let path = Path::new(given);
+    if path.is_file() {
+        return Ok(if archive::is_linux_binary(path) { Origin::Binary(path.into()) } else { Origin::Archive(path.into()) });
+    }
+    if given.is_empty() || given.starts_with(['/', '.', '~']) || [".tar", ".tgz", ".tar.gz"].iter().any(|end| given.ends_with(end)) {
+        return Err(Error::Input(format!("--image {name}: there is no file `{given}`")));
+    }
+    Ok(Origin::Reference(given.into()))
+}
+
+fn default_origin(spec: &ImageSpec) -> Result<Option<Origin>> {
+    let Some(binary) = &spec.binary else { return Ok(spec.reference.clone().map(Origin::Reference)) };
+    // A test's executable is one level further down, in `deps`.
+    let program = std::env::current_exe().unwrap_or_default();
+    let beside = std::iter::once(spec.dir.as_path()).chain(program.ancestors().skip(1).take(2)).map(|dir| dir.join(binary));
+    let found = beside.chain(host::find_program(&binary.to_string_lossy())).find(|path| path.is_file());
+    found.map(|path| Some(Origin::Binary(path))).ok_or_else(|| {
+        Error::Environment(format!(
+            "cannot find the program {} in {}, beside {} or on PATH. Build or install it, or pass --image",
+            binary.display(),
+            spec.dir.display(),
+            program.display()
+        ))
+    })
+}
+
+async fn pack(name: &str, spec: &ImageSpec, origin: &Origin, offline: bool, engine: &Engine, events: &Emitter) -> Result<Archive> {
+    let owned_name = name.to_owned();
+    match origin {
+        Origin::Binary(binary) => {
+            let destination = spec.path.clone().unwrap_or_else(|| format!("/{name}"));
+            let (binary, entrypoint) = (binary.clone(), spec.entrypoint.clone().unwrap_or_else(|| vec![destination.clone()]));
+            blocking(move || archive::wrap_binary(&owned_name, &binary, &destination, &entrypoint)).await
+        }
+        Origin::Archive(path) => {
+            let path = path.clone();
+            blocking(move || archive::retag(&owned_name, &path, None)).await
+        }
+        Origin::Reference(reference) => {
+            let image = engine.obtain(reference, offline, &|message| events.progress(message)).await;
+            image.map_err(|error| error.within(format!("--image {name}")))?;
+            let saved = tempfile::NamedTempFile::new_in(host::cache("images")?).environment("cannot save an image")?;
+            engine.save(reference, saved.path()).await?;
+            let reference = reference.clone();
+            blocking(move || archive::retag(&owned_name, saved.path(), Some(&reference))).await
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Everything that one run has: its clusters, its images and its background work.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use futures::future::try_join_all;
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::measure::Measuring;
+use super::observe::History;
+use super::preflight::{Demand, Machine};
+use super::{Emitter, Event, ImageRecord, Images, Settings};
+use crate::check::{Scope, Sightings};
+use crate::cluster::{Cluster, NodeImage, Site};
+use crate::docker::reaper::{self, State};
+use crate::docker::{Engine, Sandbox};
+use crate::error::{Error, Result};
+use crate::host::{self, Lock, lock};
+use crate::scenario::{Call, Plan, Vars, Verdict};
+
+const HEALTH_PERIOD: Duration = Duration::from_secs(2);
+const PERIODS_PER_DISK_CHECK: u32 = 10;
+
+pub struct World {
+    pub plan: Plan,
+    pub events: Emitter,
+    pub images: Images,
+    pub settings: Settings,
+    pub(super) out: PathBuf,
+    pub(super) history: History,
+    pub(super) progress: Mutex<Progress>,
+    background: Mutex<JoinSet<Result<()>>>,
+    clusters: OnceLock<IndexMap<String, Arc<Cluster>>>,
+    site: OnceLock<Arc<Site>>,
+    node_image: Option<NodeImage>,
+    pub sandbox: Arc<Sandbox>,
+    _slot: Option<Lock>,
+}
+
+/// What the steps so far have left behind.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub watches: HashMap<String, watch::Receiver<Sightings>>,
+    pub step_starts: HashMap<String, Timestamp>,
+    pub open_step: Option<(String, Instant)>,
+    /// Each with its grounds.
+    pub verdicts: Vec<(Verdict, String)>,
+    pub measurements: Vec<Measuring>,
+    /// By cluster and selection.
+    pub approvers: HashMap<String, CancellationToken>,
+    pub fleets_to_remove: Vec<Call>,
+    /// Image names by cluster: a rebuilt cluster gets them again.
+    pub images: BTreeMap<String, BTreeSet<String>>,
+    pub destroyed: HashMap<String, u32>,
+    pub followed: HashSet<String>,
+}
+
+impl World {
+    /// Checks the machine, gets the images and waits for a slot. No cluster exists yet.
+    pub async fn prepare(plan: &Plan, settings: &Settings, events: &Emitter, out: PathBuf) -> Result<Self> {
+        let engine = Engine::connect().await?;
+        let (images, node_image) = Self::obtain_images(plan, settings, &engine, events).await?;
+        // What a reaper could not remove, because the machine went down with it.
+        let _ = reaper::sweep(&engine, &[State::Dead]).await;
+        let slots: Vec<String> = (0..host::slots()).map(|slot| format!("slot-{slot}")).collect();
+        let waiting = || events.progress(format!("waiting for one of {} slots (HUBSPOKE_SLOTS)", slots.len()));
+        let slot = if node_image.is_some() { Some(Lock::any_of(&slots, waiting).await?) } else { None };
+        Ok(Self {
+            plan: plan.clone(),
+            events: events.clone(),
+            settings: settings.clone(),
+            history: History::default(),
+            progress: Mutex::new(Progress { images: plan.needs.images.clone(), ..Default::default() }),
+            background: Mutex::default(),
+            clusters: OnceLock::new(),
+            site: OnceLock::new(),
+            sandbox: Arc::new(Sandbox::new(engine)?),
+            _slot: slot,
+            images,
+            node_image,
+            out,
+        })
+    }
+
+    /// The node image is `None` where all clusters exist already.
+    pub async fn obtain_images(plan: &Plan, settings: &Settings, engine: &Engine, events: &Emitter) -> Result<(Images, Option<NodeImage>)> {
+        let demand = Demand { builds_node_image: plan.offline && settings.node_image.is_none(), ..Demand::of(plan) };
+        Machine::inspect(engine).await?.admit(&demand)?;
+        let images = Images::default();
+        images.resolve(plan.needs.images.values().flatten(), plan, &settings.overrides, engine, events).await?;
+        if demand.nodes == 0 {
+            return Ok((images, None));
+        }
+        let progress = |message: String| events.progress(message);
+        Ok((images, Some(NodeImage::obtain(engine, settings.node_image.as_deref(), plan.offline, &progress).await?)))
+    }
+
+    pub async fn boot(&self) -> Result<()> {
+        self.events.emit(Event::Booting { run: self.sandbox.id.clone(), clusters: self.plan.clusters.keys().cloned().collect() });
+        self.emit_images();
+        let began = Instant::now();
+        if let Some(image) = self.node_image.clone() {
+            let _ = self.site.set(Arc::new(Site { network: self.sandbox.create_network().await?, sandbox: self.sandbox.clone(), image }));
+        }
+        let mut clusters = IndexMap::new();
+        for (index, (name, kubeconfig)) in (0..).zip(&self.plan.clusters) {
+            let cluster = match kubeconfig {
+                Some(kubeconfig) => Cluster::existing(name, kubeconfig).await?,
+                None => Cluster::planned(name, self.site()?.clone(), index)?,
+            };
+            clusters.insert(name.clone(), Arc::new(cluster));
+        }
+        let boot = |cluster: &Arc<Cluster>| {
+            let cluster = cluster.clone();
+            async move {
+                if cluster.kind_node().is_some() {
+                    self.create(&cluster).await?;
+                }
+                self.observe(&cluster);
+                self.events.emit(Event::ClusterReady { cluster: cluster.name.clone(), seconds: began.elapsed().as_secs_f64() });
+                Ok::<(), Error>(())
+            }
+        };
+        try_join_all(self.clusters.get_or_init(|| clusters).values().map(boot)).await?;
+        self.follow_histories(&self.plan.needs.checked)
+    }
+
+    pub(super) async fn create(&self, cluster: &Cluster) -> Result<()> {
+        let names = lock(&self.progress).images.get(&cluster.name).cloned().unwrap_or_default();
+        cluster.create(&self.images.archives(&names)).await
+    }
+
+    /// Gets and loads images that the plan did not know of, as for the steps of a Rust test.
+    pub async fn add_images(&self, wanted: &BTreeMap<String, BTreeSet<String>>) -> Result<()> {
+        let (plan, overrides) = (&self.plan, &self.settings.overrides);
+        self.images.resolve(wanted.values().flatten(), plan, overrides, &self.sandbox.engine, &self.events).await?;
+        for (cluster, names) in wanted {
+            lock(&self.progress).images.entry(cluster.clone()).or_default().extend(names.clone());
+        }
+        Ok(())
+    }
+
+    pub fn site(&self) -> Result<&Arc<Site>> {
+        self.site.get().ok_or_else(|| Error::Input("this run has no kind cluster, and so no network".into()))
+    }
+
+    pub fn cluster(&self, name: &str) -> Result<&Arc<Cluster>> {
+        let found = self.clusters.get().and_then(|clusters| clusters.get(name));
+        found.ok_or_else(|| Error::Input(crate::error::unknown("cluster", name, self.plan.clusters.keys())))
+    }
+
+    pub(super) fn clusters(&self) -> impl Iterator<Item = &Arc<Cluster>> {
+        self.clusters.get().into_iter().flat_map(IndexMap::values)
+    }
+
+    pub fn vars(&self) -> Vars {
+        let mut vars = self.plan.vars();
+        vars.images.extend(self.images.references());
+        vars
+    }
+
+    pub(super) fn scope(&self, began: Timestamp) -> Scope {
+        let progress = lock(&self.progress);
+        let clusters = self.clusters().map(|cluster| (cluster.name.clone(), cluster.api.clone())).collect();
+        Scope { clusters, watches: progress.watches.clone(), step_starts: progress.step_starts.clone(), began }
+    }
+
+    /// Runs `task` until the run ends. Its error ends the run.
+    pub(super) fn spawn(&self, task: impl Future<Output = Result<()>> + Send + 'static) {
+        lock(&self.background).spawn(task);
+    }
+
+    /// Runs `work`, and ends it early if a node dies or background work fails.
+    pub async fn while_healthy<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let trouble = async {
+            let mut period: u32 = 0;
+            loop {
+                tokio::time::sleep(HEALTH_PERIOD).await;
+                period += 1;
+                if let Err(error) = self.check_health(period.is_multiple_of(PERIODS_PER_DISK_CHECK)).await {
+                    return error;
+                }
+            }
+        };
+        tokio::select! {
+            result = work => result,
+            error = trouble => Err(error),
+        }
+    }
+
+    pub async fn check_health(&self, disk_too: bool) -> Result<()> {
+        for node in self.clusters().filter_map(|cluster| cluster.kind_node()) {
+            node.check_health(disk_too).await?;
+        }
+        while let Some(ended) = lock(&self.background).try_join_next() {
+            ended.map_err(|panic| Error::Environment(format!("background work ended: {panic}")))??;
+        }
+        Ok(())
+    }
+
+    /// What all judges so far agree on.
+    pub fn verdict(&self) -> Option<Verdict> {
+        let verdicts = &lock(&self.progress).verdicts;
+        verdicts.iter().map(|(verdict, _)| *verdict).reduce(|all, one| if all == one { all } else { Verdict::Inconclusive })
+    }
+
+    /// A Rust test draws its own conclusions from each judge, so there they need not agree.
+    pub fn forget_verdicts(&self) {
+        lock(&self.progress).verdicts.clear();
+    }
+
+    pub(super) fn check_expectation(&self, verdict: Verdict) -> Result<()> {
+        let grounds = lock(&self.progress).verdicts.iter().map(|(_, grounds)| grounds.as_str()).collect::<Vec<_>>().join("\n");
+        match self.plan.expect {
+            _ if verdict == Verdict::Inconclusive => Err(Error::Failed(format!("the judges disagree\n{grounds}"))),
+            Some(expected) if expected != verdict => Err(Error::Failed(format!("expected {expected}, and the verdict is {grounds}"))),
+            _ => Ok(()),
+        }
+    }
+
+    fn emit_images(&self) {
+        let node = self.node_image.iter().map(|image| ImageRecord {
+            name: "node".into(),
+            source: image.reference.clone(),
+            digest: image.id.clone(),
+            ran: self.clusters.get().is_some(),
+        });
+        self.events.emit(Event::Images { images: node.chain(self.images.records()).collect() });
+    }
+
+    pub(super) async fn close(&self, keep: bool) -> Result<()> {
+        self.emit_images();
+        lock(&self.background).abort_all();
+        if !keep {
+            let fleets = self.remove_fleets().await;
+            return self.sandbox.remove().await.and(fleets);
+        }
+        self.sandbox.keep()?;
+        let clusters = self.clusters().map(|cluster| (cluster.name.clone(), cluster.kubeconfig.display().to_string())).collect();
+        self.events.emit(Event::Kept { run: self.sandbox.id.clone(), clusters });
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! A scenario file.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::Located;
+use crate::embedded;
+use crate::error::{Context, Error, Result, unknown};
+
+/// A node's name must fit 63 characters, with the run's id before it and `-control-plane` after.
+const MAX_CLUSTER_NAME: usize = 30;
+const MAX_CLUSTERS: usize = 100;
+
+/// What a judge found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// The symptom held through the end of the wait.
+    Reproduced,
+    /// The healthy state held.
+    Healthy,
+    /// Neither, both, or the run ended early. It never passes.
+    Inconclusive,
+}
+
+impl std::fmt::Display for Verdict {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(match self {
+            Self::Reproduced => "reproduced",
+            Self::Healthy => "healthy",
+            Self::Inconclusive => "inconclusive",
+        })
+    }
+}
+
+/// A hubspoke scenario.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ScenarioFile {
+    pub name: String,
+    /// One line.
+    #[serde(default)]
+    pub about: String,
+    /// The bug report.
+    pub source: Option<String>,
+    /// The stack to use without `--stack`: a name, or a directory. By default `bundled`.
+    pub stack: Option<String>,
+    /// Used as `${name}`; `--set` overrides.
+    #[serde(default)]
+    pub params: Map<String, Value>,
+    /// Used as `${images.name}`; `--image` overrides.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub images: IndexMap<String, ImageSpec>,
+    pub clusters: IndexMap<String, Option<ClusterSpec>>,
+    #[serde(default)]
+    #[schemars(!default)]
+    pub variants: IndexMap<String, Variant>,
+    #[schemars(with = "Vec<super::schema::WrittenStep>")]
+    pub steps: Vec<Value>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterSpec {
+    /// An existing cluster: no faults, no destroy, no image loading. Empty means a kind cluster.
+    pub kubeconfig: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Variant {
+    /// Required where there is a judge.
+    #[schemars(with = "Option<String>", extend("enum" = ["reproduced", "healthy"]))]
+    pub expect: Option<Verdict>,
+    #[serde(default)]
+    pub params: Map<String, Value>,
+    /// The stacks that it runs on. By default, all.
+    pub stacks: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ImageSpec {
+    /// An image in Docker or in a registry.
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+    /// A Linux binary: beside this file, beside hubspoke, or on PATH.
+    pub binary: Option<PathBuf>,
+    /// Where a bare binary goes in the image. By default `/` and the image's name.
+    pub path: Option<String>,
+    /// Of an image made from a bare binary. By default, the binary.
+    pub entrypoint: Option<Vec<String>>,
+    #[serde(skip)]
+    pub dir: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub file: ScenarioFile,
+    pub source: Located,
+}
+
+/// These names end up in container names, image tags and file names.
+pub fn check_name(name: &str, what: &str, source: &Located) -> Result<()> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if name.len() <= 100 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(plain) {
+        return Ok(());
+    }
+    Err(source.error(format!("`{name}` is not a valid {what} name: use up to 100 letters, digits, `-`, `_` and `.`")))
+}
+
+pub fn check_images(images: &mut IndexMap<String, ImageSpec>, source: &Located) -> Result<()> {
+    for (name, image) in images {
+        let source = source.at("images").at(name);
+        check_name(name, "image", &source)?;
+        if name.contains(char::is_uppercase) || image.reference.is_some() && image.binary.is_some() {
+            return Err(source.error("an image has a lower-case name, and `ref` or `binary` but not both"));
+        }
+        image.dir = source.dir().into();
+    }
+    Ok(())
+}
+
+impl Scenario {
+    /// A file, or a built-in scenario by name.
+    pub fn find(name_or_path: &Path) -> Result<Self> {
+        let name = name_or_path.to_string_lossy();
+        if name_or_path.is_file() || name.contains('/') || name.ends_with(".yaml") || name.ends_with(".yml") {
+            return Self::from_source(Located::read_one(name_or_path)?);
+        }
+        let built_in = Self::built_in()?;
+        let names = built_in.iter().map(|scenario| &scenario.file.name);
+        let found = built_in.iter().find(|scenario| scenario.file.name == name).cloned();
+        found.ok_or_else(|| Error::Input(unknown("scenario", &name, names)))
+    }
+
+    pub fn built_in() -> Result<Vec<Self>> {
+        let root = embedded::root()?.join("scenarios");
+        let mut scenarios = Self::all_in(&root)?;
+        scenarios.extend(Self::all_in(&root.join("examples"))?);
+        Ok(scenarios)
+    }
+
+    /// The `.yaml` files directly in `dir`.
+    pub fn all_in(dir: &Path) -> Result<Vec<Self>> {
+        let entries = std::fs::read_dir(dir).input(format!("cannot read {}", dir.display()))?;
+        let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
+        files.retain(|file| file.extension().is_some_and(|end| end == "yaml"));
+        files.sort();
+        files.iter().map(|file| Self::from_source(Located::read_one(file)?)).collect()
+    }
+
+    pub fn from_source(source: Located) -> Result<Self> {
+        if !source.value().is_object() {
+            return Err(source.error("a scenario is a map with `name`, `clusters` and `steps`"));
+        }
+        let mut file: ScenarioFile = source.decode(source.value().clone())?;
+        check_name(&file.name, "scenario", &source.at("name"))?;
+        check_images(&mut file.images, &source)?;
+        if !(1..=MAX_CLUSTERS).contains(&file.clusters.len()) {
+            return Err(source.at("clusters").error(format!("a scenario has 1 to {MAX_CLUSTERS} clusters")));
+        }
+        for name in file.clusters.keys() {
+            let plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+            if !plain || !(1..=MAX_CLUSTER_NAME).contains(&name.len()) || name.starts_with('-') || name.ends_with('-') {
+                let rule = format!("use up to {MAX_CLUSTER_NAME} lower-case letters, digits and inner `-`");
+                return Err(source.at("clusters").at(name).error(format!("`{name}` is not a valid cluster name: {rule}")));
+            }
+        }
+        for (name, variant) in &file.variants {
+            let source = source.at("variants").at(name);
+            check_name(name, "variant", &source)?;
+            if let Some(param) = variant.params.keys().find(|param| !file.params.contains_key(*param)) {
+                return Err(source.at("params").at(param).error(unknown("param", param, file.params.keys())));
+            }
+            if variant.expect == Some(Verdict::Inconclusive) {
+                return Err(source.at("expect").error("`inconclusive` never passes; expect `reproduced` or `healthy`"));
+            }
+        }
+        if file.variants.is_empty() {
+            file.variants.insert("default".into(), Variant::default());
+        }
+        Ok(Self { file, source })
+    }
+}

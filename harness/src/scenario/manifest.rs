@@ -1,0 +1,104 @@
+//! The objects that a step sends.
+
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+use super::vars::Expander;
+use super::{Action, Apply, Located, Partial, Upload};
+use crate::docker::archive::append;
+use crate::error::{Context, Error, Result};
+
+/// The API server's limit for a ConfigMap.
+const MAX_UPLOAD: usize = 1 << 20;
+const MAX_UPLOAD_DEPTH: usize = 16;
+
+pub fn objects_of(action: &Action, body: &Located, expander: &mut Expander) -> Result<Vec<Partial>> {
+    match action {
+        Action::Apply(Apply { manifest: Some(object), file: None, .. }) => Ok(vec![named(object.clone(), &body.at("manifest"))?]),
+        Action::Apply(Apply { manifest: None, file: Some(file), expand, .. }) => {
+            let objects = read(&body.dir().join(file), expand.then_some(expander));
+            objects.map_err(|error| error.within(body.at("file").place()))
+        }
+        Action::Apply(_) => Err(body.error("`apply` needs exactly one of `file` and `manifest`")),
+        Action::Upload(upload) => Ok(vec![pack(upload, body.dir(), expander).map_err(|error| error.within(body.place()))?]),
+        _ => Ok(Vec::new()),
+    }
+}
+
+fn named(object: Partial, source: &Located) -> Result<Partial> {
+    match object.name().is_some() || object.0["metadata"]["generateName"].is_string() {
+        true => Ok(object),
+        false => Err(source.error(format!("this {} needs `metadata.name`", object.kind()))),
+    }
+}
+
+fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
+    let listing = std::fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = listing.input(format!("cannot read {}", dir.display()))?;
+    paths.sort();
+    Ok(paths)
+}
+
+fn read(path: &Path, mut expander: Option<&mut Expander>) -> Result<Vec<Partial>> {
+    let is_manifest = |file: &PathBuf| file.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json");
+    let files = if path.is_dir() { entries(path)?.into_iter().filter(is_manifest).collect() } else { vec![path.into()] };
+    let mut objects = Vec::new();
+    for file in files {
+        for document in Located::read_all(&file)? {
+            let is_list = document.value()["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
+                && document.value()["items"].is_array();
+            for source in if is_list { document.at("items").elements() } else { vec![document] } {
+                let value = expander.as_mut().map_or_else(|| Ok(source.value().clone()), |expander| expander.expand(&source))?;
+                objects.push(named(source.decode(value)?, &source)?);
+            }
+        }
+    }
+    if objects.is_empty() {
+        return Err(Error::Input(format!("{} holds no objects", path.display())));
+    }
+    Ok(objects)
+}
+
+/// Each directory keeps its own name in the archive.
+fn pack(upload: &Upload, base: &Path, expander: &mut Expander) -> Result<Partial> {
+    let mut pending: Vec<(PathBuf, PathBuf)> = Vec::new();
+    for dir in &upload.dirs {
+        let dir = base.join(dir).canonicalize().input(format!("cannot read {}", base.join(dir).display()))?;
+        let name = PathBuf::from(dir.file_name().unwrap_or_default());
+        if pending.iter().any(|(_, taken)| *taken == name) {
+            return Err(Error::Input(format!("two of the directories are named {}", name.display())));
+        }
+        pending.push((dir, name));
+    }
+    let too_large = || Error::Input("the directories pass a ConfigMap's limit of 1 MiB, even compressed".into());
+    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default()));
+    while let Some((path, name)) = pending.pop() {
+        if name.components().count() > MAX_UPLOAD_DEPTH {
+            return Err(Error::Input(format!("{} is nested too deeply; is it a link to its parent?", path.display())));
+        }
+        if path.is_dir() {
+            pending.extend(entries(&path)?.into_iter().map(|entry| (entry.clone(), name.join(entry.file_name().unwrap_or_default()))));
+            continue;
+        }
+        let content = match super::yaml::read_text(&path) {
+            Ok(text) => expander.images_only(&text).map_err(|cause| Error::Input(format!("{}: {cause}", path.display())))?.into(),
+            Err(_) => std::fs::read(&path).input(format!("cannot read {}", path.display()))?,
+        };
+        append(&mut archive, &name.to_string_lossy(), 0o644, &content).input(path.display())?;
+        if archive.get_ref().get_ref().len() > MAX_UPLOAD {
+            return Err(too_large());
+        }
+    }
+    let packed = archive.into_inner().and_then(|gzip| gzip.finish()).input("cannot pack the directories")?;
+    if packed.len() > MAX_UPLOAD {
+        return Err(too_large());
+    }
+    Ok(Partial(json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": upload.config_map, "namespace": upload.namespace},
+        "binaryData": {"files.tar.gz": BASE64_STANDARD.encode(packed)},
+    })))
+}

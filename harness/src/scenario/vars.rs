@@ -1,0 +1,185 @@
+//! `${name}` in values. It is replaced after parsing, so a value can never change the structure around it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value};
+
+use super::Located;
+use crate::error::{Result, unknown};
+
+const IMAGE_PREFIX: &str = "images.";
+
+#[derive(Clone, Debug, Default)]
+pub struct Vars {
+    pub values: Map<String, Value>,
+    /// Image name to the reference that pods use.
+    pub images: BTreeMap<String, String>,
+}
+
+enum Piece<'a> {
+    Text(&'a str),
+    Name(&'a str),
+}
+
+fn pieces(mut text: &str) -> Result<Vec<Piece<'_>>, String> {
+    let mut pieces = Vec::new();
+    while let Some((before, after)) = text.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            pieces.extend([Piece::Text(before), Piece::Text("${")]);
+            text = after;
+        } else {
+            let (name, rest) = after.split_once('}').ok_or("`${` is never closed; write `$${` for a literal one")?;
+            pieces.extend([Piece::Text(before), Piece::Name(name)]);
+            text = rest;
+        }
+    }
+    pieces.push(Piece::Text(text));
+    pieces.retain(|piece| !matches!(piece, Piece::Text("")));
+    Ok(pieces)
+}
+
+pub fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}
+
+/// One expansion, which notes the images that it came across.
+pub struct Expander<'a> {
+    vars: &'a Vars,
+    pub images: BTreeSet<String>,
+}
+
+impl Vars {
+    pub fn expander(&self) -> Expander<'_> {
+        Expander { vars: self, images: BTreeSet::new() }
+    }
+}
+
+impl Expander<'_> {
+    fn lookup(&mut self, name: &str) -> Result<Value, String> {
+        let Some(image) = name.strip_prefix(IMAGE_PREFIX) else {
+            let unknown = || unknown("param", name, self.vars.values.keys()) + " (write `$${` for a literal `${`)";
+            return self.vars.values.get(name).cloned().ok_or_else(unknown);
+        };
+        let reference = self.vars.images.get(image).ok_or_else(|| unknown("image", image, self.vars.images.keys()))?;
+        self.images.insert(image.into());
+        Ok(reference.as_str().into())
+    }
+
+    fn text(&mut self, text: &str) -> Result<Value, String> {
+        let pieces = pieces(text)?;
+        if let [Piece::Name(name)] = pieces[..] {
+            return self.lookup(name);
+        }
+        let piece = |piece: Piece| match piece {
+            Piece::Text(text) => Ok(text.to_owned()),
+            Piece::Name(name) => self.lookup(name).map(|value| as_text(&value)),
+        };
+        pieces.into_iter().map(piece).collect::<Result<String, _>>().map(Value::String)
+    }
+
+    pub fn expand(&mut self, source: &Located) -> Result<Value> {
+        self.value(source.value(), &|| source.clone())
+    }
+
+    /// `place` is lazy because only an error needs it.
+    fn value(&mut self, value: &Value, place: &dyn Fn() -> Located) -> Result<Value> {
+        match value {
+            Value::String(text) => self.text(text).map_err(|cause| place().error(cause)),
+            Value::Array(items) => {
+                items.iter().enumerate().map(|(index, item)| self.value(item, &|| place().at(index))).collect()
+            }
+            Value::Object(fields) => (fields.iter())
+                .map(|(key, field)| {
+                    let name = self.text(key).map_err(|cause| place().at(key).error(cause))?;
+                    Ok((as_text(&name), self.value(field, &|| place().at(key))?))
+                })
+                .collect(),
+            other => Ok(other.clone()),
+        }
+    }
+
+    /// Replaces only `${images.NAME}`, for files that are not ours to interpret.
+    pub fn images_only(&mut self, text: &str) -> Result<String, String> {
+        let opening = format!("${{{IMAGE_PREFIX}");
+        let mut parts = text.split(&opening);
+        let mut result = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            let (name, rest) = part.split_once('}').ok_or("`${images.` is never closed")?;
+            result += &as_text(&self.lookup(&format!("{IMAGE_PREFIX}{name}"))?);
+            result += rest;
+        }
+        Ok(result)
+    }
+
+    /// Expands a script for `sh -c`. Values travel in the environment, where the shell never reads them as code.
+    pub fn shell_script(&mut self, script: &str, env: &mut Map<String, Value>) -> Result<String, String> {
+        let (mut result, mut quote, mut escaped) = (String::new(), None, false);
+        for piece in pieces(script)? {
+            match piece {
+                Piece::Text(text) => {
+                    for character in text.chars() {
+                        match (character, quote) {
+                            _ if std::mem::take(&mut escaped) => {}
+                            ('\\', None | Some('"')) => escaped = true,
+                            ('\'' | '"', None) => quote = Some(character),
+                            (_, Some(open)) if character == open => quote = None,
+                            _ => {}
+                        }
+                    }
+                    result += text;
+                }
+                Piece::Name(name) => {
+                    let value = as_text(&self.lookup(name)?);
+                    // These read the same in any quoting, a here-document's included.
+                    if !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@,+".contains(c)) {
+                        result += &value;
+                        continue;
+                    }
+                    let variable = format!("HUBSPOKE_VALUE_{}", env.len());
+                    result += &match quote {
+                        None => format!(r#""${{{variable}}}""#),
+                        Some('"') => format!("${{{variable}}}"),
+                        Some(_) => format!(r#"'"${{{variable}}}"'"#),
+                    };
+                    env.insert(variable, value.into());
+                }
+            }
+        }
+        Ok(result)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rstest::rstest;
+    use serde_json::json;
+
+    const HOSTILE: &str = "a b'\"; $(echo run) `echo run` ${n}\n- x: y";
+
+    fn vars() -> Vars {
+        Vars { values: json!({"n": 3, "text": HOSTILE}).as_object().unwrap().clone(), ..Default::default() }
+    }
+
+    #[rstest]
+    #[case("${n}", json!(3))]
+    #[case("x-${n}", json!("x-3"))]
+    #[case("$${n} $n", json!("${n} $n"))]
+    #[case("${text}", json!(HOSTILE))]
+    fn expands_once_and_keeps_the_type(#[case] text: &str, #[case] expected: Value) {
+        assert_eq!(vars().expander().text(text), Ok(expected));
+    }
+
+    #[rstest]
+    #[case("printf %s ${text}")]
+    #[case("printf %s \"${text}\"")]
+    #[case("printf %s '${text}'")]
+    #[case(": \\' \"'\"; printf %s ${text}")]
+    fn a_value_stays_text_in_a_shell(#[case] script: &str) {
+        let mut env = Map::new();
+        let script = vars().expander().shell_script(script, &mut env).unwrap();
+        let env = env.iter().map(|(name, value)| (name, as_text(value)));
+        let output = std::process::Command::new("sh").args(["-c", &script]).envs(env).output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), HOSTILE);
+    }
+}
