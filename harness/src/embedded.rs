@@ -66,7 +66,10 @@ fn unpack() -> Result<PathBuf> {
     let staging = tempfile::tempdir_in(&parent).environment(cannot())?;
     for (name, content) in files {
         let path = staging.path().join(name);
-        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, content)).environment(cannot())?;
+        path.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| fs::write(path, content))
+            .environment(cannot())?;
     }
     match fs::rename(staging.path(), &root) {
         // Another process may have been first, with the same content.

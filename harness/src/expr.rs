@@ -71,7 +71,8 @@ fn unbase64(text: Arc<String>) -> Result<cel::Value, ExecutionError> {
 
 /// For YAML or JSON that an object holds as text, such as a kubeconfig.
 fn yaml(text: Arc<String>) -> Result<cel::Value, ExecutionError> {
-    let parsed = serde_saphyr::from_str(&text).map_err(|_| ExecutionError::function_error("yaml", "the text is not YAML"))?;
+    let parsed =
+        serde_saphyr::from_str(&text).map_err(|_| ExecutionError::function_error("yaml", "the text is not YAML"))?;
     Ok(to_cel(&parsed))
 }
 

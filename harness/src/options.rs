@@ -30,8 +30,14 @@ impl Default for Options {
 impl Options {
     /// Every variant, on the scenario's own stack.
     pub fn new() -> Self {
-        let offline = std::env::var("HUBSPOKE_OFFLINE").is_ok_and(|value| !["", "0", "false"].contains(&value.as_str()));
-        Self { choices: Choices { offline, ..Default::default() }, settings: Settings::default(), out: None, quiet: false }
+        let offline =
+            std::env::var("HUBSPOKE_OFFLINE").is_ok_and(|value| !["", "0", "false"].contains(&value.as_str()));
+        Self {
+            choices: Choices { offline, ..Default::default() },
+            settings: Settings::default(),
+            out: None,
+            quiet: false,
+        }
     }
 
     /// Only this variant.
@@ -96,17 +102,22 @@ impl Options {
 
     /// The plans of all `scenarios`. A `--set` or `--image` that none of them uses is a mistake.
     pub(crate) fn plans(&self, scenarios: &[Scenario]) -> Result<Vec<Plan>> {
-        let plans = scenarios.iter().map(|scenario| Plan::all(scenario, &self.choices)).collect::<Result<Vec<_>>>()?.concat();
+        let plans =
+            scenarios.iter().map(|scenario| Plan::all(scenario, &self.choices)).collect::<Result<Vec<_>>>()?.concat();
         self.check_names(&plans)?;
-        let used = |name: &String| plans.iter().any(|plan| plan.needs.images.values().any(|names| names.contains(name)));
+        let used =
+            |name: &String| plans.iter().any(|plan| plan.needs.images.values().any(|names| names.contains(name)));
         match self.settings.overrides.iter().find(|(name, _)| !used(name)) {
-            Some((name, _)) => Err(Error::Input(format!("--image {name} is never used: no step of this run names that image"))),
+            Some((name, _)) => {
+                Err(Error::Input(format!("--image {name} is never used: no step of this run names that image")))
+            }
             None => Ok(plans),
         }
     }
 
     pub(crate) fn check_names(&self, plans: &[Plan]) -> Result<()> {
-        let params: indexmap::IndexSet<&String> = plans.iter().flat_map(|plan| plan.params.keys().chain(plan.stack_params.keys())).collect();
+        let params: indexmap::IndexSet<&String> =
+            plans.iter().flat_map(|plan| plan.params.keys().chain(plan.stack_params.keys())).collect();
         if let Some((key, _)) = self.choices.set.iter().find(|(key, _)| !params.contains(key)) {
             return Err(Error::Input(format!("--set: {}", unknown("param", key, params))));
         }
@@ -132,7 +143,9 @@ impl Options {
             ("--timeout", self.settings.timeout.iter().map(ToString::to_string).collect()),
         ];
         let mut words = vec!["hubspoke".into(), "run".into(), scenario.display().to_string()];
-        words.extend(flags.into_iter().flat_map(|(flag, values)| values.into_iter().flat_map(move |value| [flag.into(), value])));
+        words.extend(
+            flags.into_iter().flat_map(|(flag, values)| values.into_iter().flat_map(move |value| [flag.into(), value])),
+        );
         words.extend(plan.offline.then(|| "--offline".into()));
         words
     }

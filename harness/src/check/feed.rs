@@ -63,7 +63,9 @@ impl Feed {
             // The kind was served and its definition is gone, which takes all its objects along.
             _ if error.is(404) => Change::Listed(Vec::new()),
             ApiError::Unreachable(cause) => Change::Gap(format!("cluster {cluster} was unreachable: {cause}")),
-            _ if error.is(410) || error.is_transient() => Change::Gap(format!("the watch on {cluster} may have lost events: {error}")),
+            _ if error.is(410) || error.is_transient() => {
+                Change::Gap(format!("the watch on {cluster} may have lost events: {error}"))
+            }
             _ => Change::Refused(format!("cannot watch {} on {cluster}: {error}", self.partial)),
         }
     }
@@ -98,7 +100,8 @@ impl Feed {
                 continue;
             };
             let broken = |error: &dyn std::error::Error| ApiError::Unreachable(crate::error::with_causes(error));
-            let mut event: Value = serde_json::from_str(&line.map_err(|error| broken(&error))?).map_err(|error| broken(&error))?;
+            let mut event: Value =
+                serde_json::from_str(&line.map_err(|error| broken(&error))?).map_err(|error| broken(&error))?;
             let object = event.get_mut("object").map(Value::take).unwrap_or_default();
             if event["type"] == "ERROR" {
                 return Err(ApiError::Refused { code: 410, message: text(&object["message"]).into() });

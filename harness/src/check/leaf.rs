@@ -91,7 +91,9 @@ impl Leaf {
         let (doubt, in_gap) = match news {
             News::Object(Change::Refused(cause)) | News::Log(LogNews::Refused(cause)) => return Err(cause),
             News::Object(Change::Gap(cause)) | News::Log(LogNews::Gap(cause)) => (Some(cause), true),
-            News::Object(Change::NeverServed) => (Some("the cluster has never served this kind in this run".into()), false),
+            News::Object(Change::NeverServed) => {
+                (Some("the cluster has never served this kind in this run".into()), false)
+            }
             News::Object(Change::Listed(objects)) => {
                 (self.objects, self.matches) = (BTreeMap::new(), 0);
                 objects.iter().try_for_each(|object| self.update(object, None))?;
@@ -132,7 +134,9 @@ impl Leaf {
     }
 
     fn update(&mut self, object: &Value, now: Option<Instant>) -> Result<(), String> {
-        let Some(Form::Objects { partial, filter, .. } | Form::Every { partial, filter }) = self.form() else { return Ok(()) };
+        let Some(Form::Objects { partial, filter, .. } | Form::Every { partial, filter }) = self.form() else {
+            return Ok(());
+        };
         let objections = Wanted(partial, filter.as_ref()).objections(object)?;
         let matched_at = self.forget(object).map_or(now, |before| before.matched_at);
         self.matches += usize::from(objections.is_empty());
@@ -142,14 +146,17 @@ impl Leaf {
 
     fn counted(&self) -> usize {
         let Some(Form::Objects { recent: Some(recent), .. }) = self.form() else { return self.matches };
-        let is_recent = |entry: &&Entry| entry.objections.is_empty() && entry.matched_at.is_some_and(|at| at.elapsed() <= recent.0);
+        let is_recent =
+            |entry: &&Entry| entry.objections.is_empty() && entry.matched_at.is_some_and(|at| at.elapsed() <= recent.0);
         self.objects.values().filter(is_recent).count()
     }
 
     /// `None` for `every`.
     fn count(&self) -> Option<Count> {
         match (&self.check, self.form()) {
-            (Check::Seen { count, .. }, _) | (_, Some(Form::Objects { count, .. } | Form::Log { count, .. })) => Some(*count),
+            (Check::Seen { count, .. }, _) | (_, Some(Form::Objects { count, .. } | Form::Log { count, .. })) => {
+                Some(*count)
+            }
             _ => None,
         }
     }
@@ -173,7 +180,9 @@ impl Leaf {
         let wanted = self.count().map_or("all, and at least one".into(), |count| count.to_string());
         let tally = match self.form() {
             Some(Form::Log { query, .. }) => format!("{} lines match /{}/", self.matches, query.matches),
-            Some(Form::Objects { recent: Some(recent), .. }) => format!("{} began to match in the last {recent}", self.counted()),
+            Some(Form::Objects { recent: Some(recent), .. }) => {
+                format!("{} began to match in the last {recent}", self.counted())
+            }
             Some(_) => format!("{} of {} selected match", self.matches, self.objects.len()),
             None => format!("it fired {} times", self.matches),
         };
@@ -187,7 +196,8 @@ impl Leaf {
                 .filter(|(_, entry)| entry.objections.is_empty() == matching)
                 .map(|(name, _)| name.as_str())
                 .collect();
-            let more = all.len().checked_sub(NAMES_SHOWN).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+            let more =
+                all.len().checked_sub(NAMES_SHOWN).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
             all[..all.len().min(NAMES_SHOWN)].join(", ") + &more.unwrap_or_default()
         };
         let mut details = self.lines.clone();

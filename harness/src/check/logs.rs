@@ -21,9 +21,16 @@ const RETRY: Duration = Duration::from_millis(300);
 #[derive(Debug)]
 pub enum LogNews {
     /// The same line may come more than once.
-    Match { pod: String, time: Timestamp, line: String },
+    Match {
+        pod: String,
+        time: Timestamp,
+        line: String,
+    },
     /// Sent once all that was already logged has been read.
-    Pods { selected: usize, running: usize },
+    Pods {
+        selected: usize,
+        running: usize,
+    },
     Gap(String),
     Refused(String),
 }
@@ -67,18 +74,25 @@ fn is_running(status: &Value) -> bool {
 
 fn instances(pod: &Value) -> impl Iterator<Item = Instance> {
     statuses(pod).flat_map(|status| {
-        [(&status["containerID"], false), (&status["lastState"]["terminated"]["containerID"], true)].into_iter().filter_map(
-            |(id, previous)| {
+        [(&status["containerID"], false), (&status["lastState"]["terminated"]["containerID"], true)]
+            .into_iter()
+            .filter_map(|(id, previous)| {
                 let (name, uid) = (text(&pod["metadata"]["name"]).into(), text(&pod["metadata"]["uid"]).into());
-                Some(Instance { pod: name, uid, container: text(&status["name"]).into(), id: id.as_str()?.into(), previous })
-            },
-        )
+                Some(Instance {
+                    pod: name,
+                    uid,
+                    container: text(&status["name"]).into(),
+                    id: id.as_str()?.into(),
+                    previous,
+                })
+            })
     })
 }
 
 impl Follower {
     async fn run(self) {
-        let selection = Partial(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": self.query.namespace}}));
+        let selection =
+            Partial(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": self.query.namespace}}));
         let mut changes = feed::selected(&self.api, &selection, self.query.selector.clone());
         let mut pods: HashMap<String, Value> = HashMap::new();
         let mut read = HashSet::new();
@@ -134,7 +148,8 @@ impl Follower {
         read: &mut HashSet<Instance>,
         readers: &mut JoinSet<ApiResult<()>>,
     ) -> ApiResult<()> {
-        let new: Vec<Instance> = pods.values().flat_map(instances).filter(|instance| read.insert(instance.clone())).collect();
+        let new: Vec<Instance> =
+            pods.values().flat_map(instances).filter(|instance| read.insert(instance.clone())).collect();
         for instance in new {
             let reached = self.read(&instance, self.since, false).await?;
             if !instance.previous {
@@ -167,11 +182,12 @@ impl Follower {
     async fn read(&self, instance: &Instance, from: Timestamp, follow: bool) -> ApiResult<Timestamp> {
         let Instance { container, previous, .. } = instance;
         let options = format!("timestamps=true&follow={follow}&previous={previous}&sinceTime={from:.0}");
-        let mut lines = match self.api.lines(&format!("{}/log?container={container}&{options}", self.pod_path(instance))).await {
-            // The container is not there yet or not any more; its next status brings us back.
-            Err(error) if error.is(400) || error.is(404) => return Ok(from),
-            other => Box::pin(other?),
-        };
+        let mut lines =
+            match self.api.lines(&format!("{}/log?container={container}&{options}", self.pod_path(instance))).await {
+                // The container is not there yet or not any more; its next status brings us back.
+                Err(error) if error.is(400) || error.is(404) => return Ok(from),
+                other => Box::pin(other?),
+            };
         let (mut reached, mut bytes) = (from, 0);
         while let Some(line) = lines.next().await {
             let line = line.map_err(|error| ApiError::Unreachable(error.to_string()))?;
@@ -180,7 +196,10 @@ impl Follower {
                 let message = format!("{} passes the limit of {} MiB", instance.pod, MAX_LOG_BYTES >> 20);
                 return Err(ApiError::Refused { code: 413, message });
             }
-            let Some((Ok(time), line)) = line.split_once(' ').map(|(time, line)| (time.parse::<Timestamp>(), line)) else { continue };
+            let Some((Ok(time), line)) = line.split_once(' ').map(|(time, line)| (time.parse::<Timestamp>(), line))
+            else {
+                continue;
+            };
             reached = reached.max(time);
             if time >= self.since && self.query.matches.is_match(line) {
                 let _ = self.news.send(LogNews::Match { pod: instance.pod.clone(), time, line: line.into() }).await;

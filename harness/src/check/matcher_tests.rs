@@ -11,7 +11,8 @@ fn matches(expected: &Value, actual: &Value) -> bool {
 
 /// Few keys and few scalars, so that random values often nearly match.
 fn values() -> impl Strategy<Value = Value> {
-    let scalar = prop_oneof![any::<bool>().prop_map(Value::from), (0..3).prop_map(Value::from), "[ab]".prop_map(Value::from)];
+    let scalar =
+        prop_oneof![any::<bool>().prop_map(Value::from), (0..3).prop_map(Value::from), "[ab]".prop_map(Value::from)];
     scalar.prop_recursive(3, 24, 4, |inner| {
         prop_oneof![
             prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
@@ -24,7 +25,8 @@ fn values() -> impl Strategy<Value = Value> {
 fn oracle(expected: &Value, actual: &Value) -> bool {
     fn injects(wanted: &[Value], present: &[Value]) -> bool {
         let Some((first, rest)) = wanted.split_first() else { return true };
-        (0..present.len()).any(|at| oracle(first, &present[at]) && injects(rest, &[&present[..at], &present[at + 1..]].concat()))
+        (0..present.len())
+            .any(|at| oracle(first, &present[at]) && injects(rest, &[&present[..at], &present[at + 1..]].concat()))
     }
     match (expected, actual) {
         (Value::Object(fields), Value::Object(_)) => fields.iter().all(|(key, value)| oracle(value, &actual[key])),
@@ -37,10 +39,11 @@ fn oracle(expected: &Value, actual: &Value) -> bool {
 fn part_of(value: &Value, choices: &mut impl Iterator<Item = bool>) -> Value {
     match value {
         Value::Object(fields) => {
-            (fields.iter().filter_map(|(key, field)| choices.next()?.then(|| (key.clone(), part_of(field, choices))))).collect()
+            (fields.iter().filter_map(|(key, field)| Some((key.clone(), part_of(field, choices))).filter(|_| choices.next() == Some(true))))
+                .collect()
         }
         Value::Array(items) => (items.iter().enumerate().rev())
-            .filter_map(|(index, item)| (index == 0 || choices.next()?).then(|| part_of(item, choices)))
+            .filter_map(|(index, item)| Some(part_of(item, choices)).filter(|_| index == 0 || choices.next() == Some(true)))
             .collect(),
         scalar => scalar.clone(),
     }
@@ -110,7 +113,12 @@ proptest! {
     "m[0].data.k: expected [redacted], found [redacted]",
     false
 )]
-fn names_only_what_differs(#[case] expected: Value, #[case] actual: Value, #[case] text: &str, #[case] wrong_type: bool) {
+fn names_only_what_differs(
+    #[case] expected: Value,
+    #[case] actual: Value,
+    #[case] text: &str,
+    #[case] wrong_type: bool,
+) {
     let found: Vec<_> = differences(&expected, &actual).iter().map(|one| (one.to_string(), one.wrong_type)).collect();
     assert_eq!(found, [(text.to_owned(), wrong_type)]);
 }

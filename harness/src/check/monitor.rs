@@ -41,7 +41,8 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn start(checks: &[Check], scope: &Scope) -> Result<Self> {
-        let mut monitor = Self { roots: Vec::new(), leaves: Vec::new(), news: SelectAll::new(), clusters: HashMap::new() };
+        let mut monitor =
+            Self { roots: Vec::new(), leaves: Vec::new(), news: SelectAll::new(), clusters: HashMap::new() };
         monitor.roots = monitor.add_all(checks, scope)?;
         Ok(monitor)
     }
@@ -69,9 +70,12 @@ impl Monitor {
                 let api = scope.clusters.get(cluster).ok_or_else(|| missing(cluster))?;
                 self.clusters.insert(cluster.clone(), api.clone());
                 match &**form {
-                    Form::Objects { partial, .. } | Form::Every { partial, .. } => feed(api, partial).map(News::Object).boxed(),
+                    Form::Objects { partial, .. } | Form::Every { partial, .. } => {
+                        feed(api, partial).map(News::Object).boxed()
+                    }
                     Form::Log { query, .. } => {
-                        let since = query.since.as_ref().map(|step| scope.step_starts.get(step).ok_or_else(|| missing(step)));
+                        let since =
+                            query.since.as_ref().map(|step| scope.step_starts.get(step).ok_or_else(|| missing(step)));
                         logs::follow(api, query, *since.transpose()?.unwrap_or(&scope.began)).map(News::Log).boxed()
                     }
                 }
@@ -136,7 +140,8 @@ impl Monitor {
     /// that is thought to be reachable has to answer.
     pub async fn confirm_reachable(&mut self) -> Result<(), String> {
         for (name, api) in &self.clusters {
-            let trusted = |leaf: &Leaf| !leaf.in_gap && matches!(&leaf.check, Check::On { cluster, .. } if cluster == name);
+            let trusted =
+                |leaf: &Leaf| !leaf.in_gap && matches!(&leaf.check, Check::On { cluster, .. } if cluster == name);
             if self.leaves.iter().any(trusted) {
                 api.ping().await.map_err(|error| format!("cluster {name} was unreachable: {error}"))?;
             }

@@ -62,9 +62,14 @@ pub async fn judge(monitor: &mut Monitor, rules: &Judge) -> Result<(Verdict, Str
         }
         if began.elapsed() >= rules.within.0 {
             break match (showing, state) {
-                (Verdict::Reproduced, _) if held => (showing, format!("the symptom held through the last {}", rules.span)),
+                (Verdict::Reproduced, _) if held => {
+                    (showing, format!("the symptom held through the last {}", rules.span))
+                }
                 (_, (true, true)) => (Verdict::Inconclusive, "the symptom and the healthy state are both true".into()),
-                _ => (Verdict::Inconclusive, format!("neither side held through the last {} of {}", rules.span, rules.within)),
+                _ => (
+                    Verdict::Inconclusive,
+                    format!("neither side held through the last {} of {}", rules.span, rules.within),
+                ),
             };
         }
         monitor.advance().await?;

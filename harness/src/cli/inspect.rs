@@ -30,7 +30,8 @@ pub fn list() -> Result<()> {
         say(format!("{}\n  {}", file.name, file.about));
         for (name, variant) in &file.variants {
             let expect = variant.expect.map_or("passes".into(), |verdict| verdict.to_string());
-            let stacks = variant.stacks.as_ref().map(|stacks| format!("only on {}", stacks.join(", "))).unwrap_or_default();
+            let stacks =
+                variant.stacks.as_ref().map(|stacks| format!("only on {}", stacks.join(", "))).unwrap_or_default();
             say(format!("    {name:<18}{expect:<12}{stacks}").trim_end());
         }
     }

@@ -56,7 +56,9 @@ pub async fn down(mut ids: Vec<String>, all: bool) -> Result<()> {
         ids = kept.keys().cloned().collect();
         match ids.len() {
             0 => say("no run is kept"),
-            2.. if !all => return Err(Error::Input(format!("several runs are kept: {}. Name one, or pass --all", ids.join(", ")))),
+            2.. if !all => {
+                return Err(Error::Input(format!("several runs are kept: {}. Name one, or pass --all", ids.join(", "))));
+            }
             _ => {}
         }
     }

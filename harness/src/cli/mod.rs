@@ -29,7 +29,8 @@ pub fn main() -> ExitCode {
             return if error.use_stderr() { status(&Error::Input(String::new()), bisect) } else { 0 }.into();
         }
     };
-    let filter = tracing_subscriber::EnvFilter::from_env("HUBSPOKE_LOG").add_directive(tracing::level_filters::LevelFilter::OFF.into());
+    let filter = tracing_subscriber::EnvFilter::from_env("HUBSPOKE_LOG")
+        .add_directive(tracing::level_filters::LevelFilter::OFF.into());
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
     let result = tokio::runtime::Runtime::new().environment("cannot start").and_then(|runtime| {
         let result = runtime.block_on(dispatch(cli));
@@ -37,11 +38,12 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    result.unwrap_or_else(|error| {
-        complain(&error);
-        status(&error, bisect)
-    })
-    .into()
+    result
+        .unwrap_or_else(|error| {
+            complain(&error);
+            status(&error, bisect)
+        })
+        .into()
 }
 
 fn complain(error: &Error) {
@@ -68,7 +70,9 @@ async fn dispatch(cli: Cli) -> Result<u8> {
     let options = if cli.offline { Options::new().offline() } else { Options::new() };
     match cli.command {
         Command::Run(run) => return play::run(run, options, &*stop_on_signals()?).await,
-        Command::Up { spokes, inputs } => return play::up(spokes, inputs.apply_to(options), &*stop_on_signals()?).await,
+        Command::Up { spokes, inputs } => {
+            return play::up(spokes, inputs.apply_to(options), &*stop_on_signals()?).await;
+        }
         Command::Check { scenarios, inputs } => return Ok(inspect::check(&scenarios, &inputs.apply_to(options))),
         Command::Prepare { scenarios, inputs } => {
             stop_on_signals()?.unless_requested(lifecycle::prepare(&scenarios, &inputs.apply_to(options))).await?;

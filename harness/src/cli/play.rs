@@ -18,12 +18,17 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
     let mut options = run.inputs.apply_to(options);
     options.settings.timeout = run.timeout;
     options.settings.keep = if run.keep { Keep::Always } else { Keep::Never };
-    let mut plans = options.plans(&run.scenarios.iter().map(|name| Scenario::find(name)).collect::<Result<Vec<_>>>()?)?;
+    let mut plans =
+        options.plans(&run.scenarios.iter().map(|name| Scenario::find(name)).collect::<Result<Vec<_>>>()?)?;
     if run.bisect {
         match &mut plans[..] {
             // The commit under test decides the verdict, so none is expected.
             [plan] if plan.needs.has_judge => plan.expect = None,
-            _ => return Err(Error::Input("--bisect needs one scenario that has a judge, and one variant (--variant)".into())),
+            _ => {
+                return Err(Error::Input(
+                    "--bisect needs one scenario that has a judge, and one variant (--variant)".into(),
+                ));
+            }
         }
     }
     let mut reporter = Reporter::new(&run.out, Terminal::new(Style::Live))?;
@@ -41,7 +46,8 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
 }
 
 fn exit_status(records: &[Record], bisect: bool) -> u8 {
-    let worst = records.iter().filter_map(|record| record.error.as_ref()).map(|error| status(error, bisect)).max().unwrap_or(0);
+    let worst =
+        records.iter().filter_map(|record| record.error.as_ref()).map(|error| status(error, bisect)).max().unwrap_or(0);
     // One reproduction among the repeats shows that the commit has the bug.
     let reproduced = records.iter().any(|record| record.verdict == Some(Verdict::Reproduced));
     if bisect && reproduced && worst < 128 { 1 } else { worst }
@@ -50,9 +56,11 @@ fn exit_status(records: &[Record], bisect: bool) -> u8 {
 /// Progress goes to standard error, and `export` lines to standard output, for `eval`.
 pub async fn up(spokes: u8, mut options: Options, stop: &Stop) -> Result<u8> {
     let spokes: Vec<String> = (1..=spokes).map(|number| format!("spoke{number}")).collect();
-    let clusters: Value = ["hub"].into_iter().chain(spokes.iter().map(String::as_str)).map(|name| (name, json!({}))).collect();
+    let clusters: Value =
+        ["hub"].into_iter().chain(spokes.iter().map(String::as_str)).map(|name| (name, json!({}))).collect();
     let imports = spokes.iter().map(|spoke| json!({"import": {"hub": "hub", "cluster": spoke}}));
-    let steps: Value = [json!({"install": {"cluster": "hub", "component": "hub"}})].into_iter().chain(imports).collect();
+    let steps: Value =
+        [json!({"install": {"cluster": "hub", "component": "hub"}})].into_iter().chain(imports).collect();
     let file = Located::unlocated(Path::new("up"), json!({"name": "up", "clusters": clusters, "steps": steps}));
     options.settings.keep = Keep::IfPassed;
     let plans = options.plans(&[Scenario::from_source(file)?])?;
@@ -66,7 +74,11 @@ pub async fn up(spokes: u8, mut options: Options, stop: &Stop) -> Result<u8> {
         if let Event::Kept { run, clusters } = event {
             say(format!("export HUBSPOKE_RUN={run}"));
             for (name, kubeconfig) in clusters {
-                say(format!("export KUBECONFIG_{}={}", name.to_uppercase(), shlex::try_quote(kubeconfig).unwrap_or_default()));
+                say(format!(
+                    "export KUBECONFIG_{}={}",
+                    name.to_uppercase(),
+                    shlex::try_quote(kubeconfig).unwrap_or_default()
+                ));
             }
         }
     });

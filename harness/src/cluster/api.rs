@@ -146,7 +146,8 @@ impl Api {
     /// The lines of a response that may go on for as long as the server likes.
     pub async fn lines(&self, path: &str) -> ApiResult<impl Stream<Item = std::io::Result<String>> + use<>> {
         let client = self.client()?;
-        let opened = tokio::time::timeout(REQUEST_TIMEOUT, client.request_stream(request(Method::GET, path, None)?)).await;
+        let opened =
+            tokio::time::timeout(REQUEST_TIMEOUT, client.request_stream(request(Method::GET, path, None)?)).await;
         let body = opened.map_err(|_| ApiError::Unreachable(format!("no answer in {REQUEST_TIMEOUT:?}")))??;
         // Not `lines()`, which ends at the first byte of a log that is not UTF-8.
         Ok(futures::stream::try_unfold(Box::pin(body), async |mut body| {

@@ -79,8 +79,10 @@ async fn start_control_plane(cluster: &Cluster, node: &Node, preloaded: &Preload
     }
     let role = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
     let path = format!("/api/v1/nodes/{}", node.container.name);
-    until(node, "the kubelet to register", || async { cluster.api.merge(&path, &role).await.map(drop).environment("node") })
-        .await?;
+    until(node, "the kubelet to register", || async {
+        cluster.api.merge(&path, &role).await.map(drop).environment("node")
+    })
+    .await?;
     let storage = "/kind/manifests/default-storage.yaml";
     let script = r#"[ ! -s "$1" ] || kubectl --kubeconfig /etc/kubernetes/admin.conf apply -f "$1""#;
     node.container.shell(script, &[storage]).await?;
@@ -95,7 +97,10 @@ pub(super) async fn apply(api: &Api, object: &Value) -> Result<()> {
 }
 
 pub(super) async fn wait_for_api(node: &Node, api: &Api) -> Result<()> {
-    until(node, "the API server", || async { api.text(Method::GET, "/readyz", None).await.map(drop).environment("/readyz") }).await
+    until(node, "the API server", || async {
+        api.text(Method::GET, "/readyz", None).await.map(drop).environment("/readyz")
+    })
+    .await
 }
 
 /// A ready CoreDNS proves the controller manager, the scheduler and the pod network; its rule proves kube-proxy.
@@ -106,10 +111,17 @@ async fn wait_for_workloads(node: &Node, api: &Api, since: Option<Timestamp>) ->
         started.is_ok_and(|started| since.is_none_or(|since| started.as_second() >= since.as_second()))
     };
     let dns_is_ready = || async {
-        let pods = api.list("/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-dns").await.environment("pods")?;
+        let pods = api
+            .list("/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-dns")
+            .await
+            .environment("pods")?;
         let mut statuses = pods.iter().flat_map(|pod| items(&pod["status"]["containerStatuses"]));
         match statuses.any(|status| status["ready"] == true && fresh(status)) {
-            true => api.get("/api/v1/namespaces/default/serviceaccounts/default").await.map(drop).environment("default account"),
+            true => api
+                .get("/api/v1/namespaces/default/serviceaccounts/default")
+                .await
+                .map(drop)
+                .environment("default account"),
             false => Err(Error::Environment("its pod is not ready".into())),
         }
     };
@@ -119,7 +131,11 @@ async fn wait_for_workloads(node: &Node, api: &Api, since: Option<Timestamp>) ->
 }
 
 /// Polls `probe`. These waits come before there is an API server to watch, or are for things that it does not show.
-pub(super) async fn until<F: Future<Output = Result<()>>>(node: &Node, what: &str, probe: impl Fn() -> F) -> Result<()> {
+pub(super) async fn until<F: Future<Output = Result<()>>>(
+    node: &Node,
+    what: &str,
+    probe: impl Fn() -> F,
+) -> Result<()> {
     let deadline = Instant::now() + PHASE_TIMEOUT;
     let mut polls = 0;
     while let Err(cause) = probe().await {

@@ -48,7 +48,8 @@ fn pki_file(name: &str, content: String) -> (String, String) {
 }
 
 pub(super) fn serving_files(node: &Node, serving: &Authority) -> Result<Files> {
-    let service = ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+    let service =
+        ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
     let own = ["127.0.0.1", "localhost", "10.96.0.1", &node.address.to_string(), &node.container.name];
     Ok(vec![pki_file("serving.pem", serving.server(&[&service[..], &own].concat())?.bundle())])
 }
@@ -105,7 +106,8 @@ pub(super) struct Preloaded(pub String);
 
 impl Preloaded {
     fn find(&self, part: &str) -> Result<&str> {
-        let tagged = |name: &&str| [format!("/{part}:"), format!("/{part}-amd64:")].iter().any(|tag| name.contains(tag));
+        let tagged =
+            |name: &&str| [format!("/{part}:"), format!("/{part}-amd64:")].iter().any(|tag| name.contains(tag));
         let missing = || Error::Environment(format!("the node image holds no {part} image; is it a kind node image?"));
         self.0.lines().find(tagged).ok_or_else(missing)
     }
@@ -123,12 +125,14 @@ struct Part {
 }
 
 pub(super) fn static_pods(node: &Node, images: &Preloaded, late: bool) -> Result<Files> {
-    let parts: Vec<Part> = serde_saphyr::from_str(&fill(template!("control-plane.yaml"), node)).environment("control plane")?;
+    let parts: Vec<Part> =
+        serde_saphyr::from_str(&fill(template!("control-plane.yaml"), node)).environment("control plane")?;
     let pod = |part: Part| {
         let named = || part.mounts.iter().map(|path| (path[1..].replace('/', "-"), path));
         let mounts: Vec<Value> = named().map(|(name, path)| json!({"name": name, "mountPath": path})).collect();
-        let volumes: Vec<Value> =
-            named().map(|(name, path)| json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}})).collect();
+        let volumes: Vec<Value> = named()
+            .map(|(name, path)| json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}))
+            .collect();
         let pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",

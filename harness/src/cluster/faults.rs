@@ -70,7 +70,8 @@ impl Cluster {
         lock(&self.endpoint).authority = serving.pair.certificate;
         boot::apply(&self.api, &config::cluster_info(&self.endpoint())).await?;
         // A replaced certificate comes with a restart of whatever serves it; open connections would hide the change.
-        let from_other_nodes = "ss -K state established sport = :6443 dst \"$1\" not dst \"$2\" >/dev/null 2>&1 || true";
+        let from_other_nodes =
+            "ss -K state established sport = :6443 dst \"$1\" not dst \"$2\" >/dev/null 2>&1 || true";
         let network = &node.site.network;
         node.container.shell(from_other_nodes, &[&network.subnet(), &network.gateway().to_string()]).await.map(drop)
     }

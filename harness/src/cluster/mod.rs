@@ -92,7 +92,11 @@ impl Cluster {
 
     async fn explain(&self, booted: Result<()>) -> Result<()> {
         let Err(error) = booted else { return Ok(()) };
-        Err(Error::Environment(format!("cluster {} did not boot: {error}\n{}", self.name, self.node()?.boot_log().await)))
+        Err(Error::Environment(format!(
+            "cluster {} did not boot: {error}\n{}",
+            self.name,
+            self.node()?.boot_log().await
+        )))
     }
 
     /// An existing cluster pulls its own images.

@@ -158,7 +158,9 @@ impl Node {
             exposed_ports: Some(vec!["6443/tcp".into()]),
             labels: Some(labels),
             host_config: Some(host_config),
-            networking_config: Some(NetworkingConfig { endpoints_config: Some([(network.name.clone(), endpoint)].into()) }),
+            networking_config: Some(NetworkingConfig {
+                endpoints_config: Some([(network.name.clone(), endpoint)].into()),
+            }),
             ..Default::default()
         }
     }

@@ -6,9 +6,9 @@ use bollard::models::{ContainerCreateBody, HostConfig, ImageInspect};
 
 use super::node::labelled_volume;
 use crate::docker::{Container, Engine, Sandbox, stream_of};
+use crate::embedded;
 use crate::error::{Context, Error, Result};
 use crate::host::{self, Lock};
-use crate::embedded;
 
 /// From 1.35 the kubelet refuses cgroup v1 by default.
 const KUBERNETES: &str = "1.34.3";
@@ -40,7 +40,12 @@ impl NodeImage {
         Ok(None)
     }
 
-    pub async fn obtain(engine: &Engine, chosen: Option<&str>, offline: bool, progress: &impl Fn(String)) -> Result<Self> {
+    pub async fn obtain(
+        engine: &Engine,
+        chosen: Option<&str>,
+        offline: bool,
+        progress: &impl Fn(String),
+    ) -> Result<Self> {
         if let Some(reference) = chosen {
             let image = engine.obtain(reference, offline, progress).await;
             return Ok(Self::of(reference, image.map_err(|error| error.within("--node-image"))?));
@@ -59,7 +64,9 @@ impl NodeImage {
             progress("building the node image from packages; this happens once and takes a few minutes".into());
             build(engine).await.map_err(|error| error.within("cannot build the node image"))?;
         }
-        Self::present(engine).await?.ok_or_else(|| Error::Environment("the node image was removed as it was built".into()))
+        Self::present(engine)
+            .await?
+            .ok_or_else(|| Error::Environment("the node image was removed as it was built".into()))
     }
 }
 
@@ -85,7 +92,10 @@ async fn build(engine: &Engine) -> Result<()> {
     let output = assemble.stdin(Stdio::null()).kill_on_drop(true).output().await.environment("cannot run bash")?;
     if !output.status.success() {
         let printed = [output.stdout, output.stderr].concat();
-        return Err(Error::Environment(format!("installing its packages failed:\n{}", String::from_utf8_lossy(&printed))));
+        return Err(Error::Environment(format!(
+            "installing its packages failed:\n{}",
+            String::from_utf8_lossy(&printed)
+        )));
     }
 
     let unfinished = format!("{REPOSITORY}:unfinished");

@@ -74,9 +74,10 @@ fn layer_of(binary: &Path, destination: &str) -> io::Result<Vec<u8>> {
 
 fn shared_libraries(binary: &Path) -> io::Result<Vec<String>> {
     // A static binary makes ldd fail, with no paths in its output.
-    let output = std::process::Command::new("ldd").arg(binary).output().map_err(|error| {
-        io::Error::other(format!("cannot run ldd to find its libraries: {error}"))
-    })?;
+    let output = std::process::Command::new("ldd")
+        .arg(binary)
+        .output()
+        .map_err(|error| io::Error::other(format!("cannot run ldd to find its libraries: {error}")))?;
     let listing = String::from_utf8_lossy(&output.stdout);
     if let Some(missing) = listing.lines().find(|line| line.contains("=> not found")) {
         return Err(io::Error::other(format!("this machine lacks its library {}", missing.trim())));

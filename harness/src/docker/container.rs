@@ -65,7 +65,7 @@ impl Container {
     pub async fn console(&self) -> String {
         let options = LogsOptions { stdout: true, stderr: true, tail: "15".into(), ..Default::default() };
         let output = self.engine.api.logs(&self.name, Some(options));
-        output.filter_map(async |chunk| Some(chunk.ok()?.to_string())).collect().await
+        output.map(|chunk| chunk.map(|chunk| chunk.to_string()).unwrap_or_default()).collect().await
     }
 
     pub async fn upload(&self, files: &Files) -> Result<()> {

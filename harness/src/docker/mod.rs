@@ -31,7 +31,10 @@ pub struct Engine {
 impl Engine {
     pub async fn connect() -> Result<Self> {
         // rustls cannot pick a provider once a dependent crate enables a second one.
-        #[allow(deprecated, reason = "kube and bollard are built on ring, so it is the one provider that is sure to be there")]
+        #[allow(
+            deprecated,
+            reason = "kube and bollard are built on ring, so it is the one provider that is sure to be there"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let connect = async {
             let api = Docker::connect_with_defaults()?.with_timeout(CONNECT_TIMEOUT).negotiate_version().await?;

@@ -125,7 +125,8 @@ impl Drop for Sandbox {
         let Some(reaper) = lock(&self.reaper).take() else { return };
         // This may be a panic inside the caller's runtime, so the work gets a thread and a connection of its own.
         let remove = || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().environment("no runtime")?;
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_all().build().environment("no runtime")?;
             runtime.block_on(async { reaper::remove_run(&Engine::connect().await?, &self.id, Some(&self.dir)).await })
         };
         let settled = self.engine.creating.is_empty();

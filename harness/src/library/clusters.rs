@@ -81,7 +81,12 @@ impl Clusters {
         self.vars.images = self.world.vars().images;
         self.world.follow_histories(&needs.checked)?;
         let result = self.world.while_healthy(self.world.step(&source, &mut self.vars)).await;
-        let result = self.world.check_health(result.is_err()).await.and(result).map_err(|error| self.world.events.clean_error(error));
+        let result = self
+            .world
+            .check_health(result.is_err())
+            .await
+            .and(result)
+            .map_err(|error| self.world.events.clean_error(error));
         self.last_failure = result.clone().err();
         result
     }

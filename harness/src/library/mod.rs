@@ -33,7 +33,11 @@ pub async fn run(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Op
         reporter.end(&recording)?;
         if let Some(error) = reporter.records.last().and_then(|record| record.error.clone()) {
             reporter.close()?;
-            return Err(error.within(format!("variant {} (see {})", plan.variant, reporter.dir.join("report.html").display())));
+            return Err(error.within(format!(
+                "variant {} (see {})",
+                plan.variant,
+                reporter.dir.join("report.html").display()
+            )));
         }
     }
     reporter.close()?;
@@ -43,5 +47,8 @@ pub async fn run(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Op
 /// Tests run side by side, so by default each gets a directory of its own.
 fn reporter(name: &str, options: &Options) -> Result<Reporter> {
     let own = || Path::new("hubspoke-out").join(format!("{name}-{}", hex::encode(rand::random::<[u8; 3]>())));
-    Reporter::new(&options.out.clone().unwrap_or_else(own), Terminal::new(if options.quiet { Style::Silent } else { Style::Captured }))
+    Reporter::new(
+        &options.out.clone().unwrap_or_else(own),
+        Terminal::new(if options.quiet { Style::Silent } else { Style::Captured }),
+    )
 }

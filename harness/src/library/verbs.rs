@@ -145,7 +145,8 @@ impl Clusters {
         symptom: impl IntoIterator<Item = Check>,
         healthy: impl IntoIterator<Item = Check>,
     ) -> Result<Verdict> {
-        let judge = json!({"within": span(within), "for": span(hold), "symptom": list(symptom), "healthy": list(healthy)});
+        let judge =
+            json!({"within": span(within), "for": span(hold), "symptom": list(symptom), "healthy": list(healthy)});
         self.take_verdict();
         self.step(json!({"judge": judge})).await.map(|()| self.take_verdict())
     }

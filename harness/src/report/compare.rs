@@ -26,7 +26,8 @@ fn by_inputs(report: &Value) -> BTreeMap<String, Vec<&Value>> {
     for run in items(&report["runs"]) {
         let mut params = run["params"].clone();
         params.sort_all_objects();
-        let inputs = format!("{}/{} on {} with {params}", text(&run["scenario"]), text(&run["variant"]), text(&run["stack"]));
+        let inputs =
+            format!("{}/{} on {} with {params}", text(&run["scenario"]), text(&run["variant"]), text(&run["stack"]));
         groups.entry(inputs).or_default().push(run);
     }
     groups
@@ -39,7 +40,9 @@ fn times(runs: &[&Value]) -> BTreeMap<String, f64> {
         samples.entry("the run".into()).or_default().extend(run["seconds"].as_f64());
         for measurement in items(&run["measurements"]) {
             // With subjects still waiting, a percentile says only how long the run was.
-            for stage in items(&measurement["stages"]).iter().filter(|stage| stage["reached"] == measurement["subjects"]) {
+            for stage in
+                items(&measurement["stages"]).iter().filter(|stage| stage["reached"] == measurement["subjects"])
+            {
                 let name = format!("p95 of {}/{}", text(&measurement["name"]), text(&stage["name"]));
                 samples.entry(name).or_default().extend(stage["p95"].as_f64());
             }
@@ -67,7 +70,11 @@ pub fn regressions(old: &Value, new: &Value, tolerance: u32) -> Vec<String> {
             let now = times(after);
             for (name, then) in times(&before) {
                 let limit = (then * (1.0 + f64::from(tolerance) / 100.0)).max(then + NOISE_SECONDS);
-                found.extend(now.get(&name).filter(|now| **now > limit).map(|now| format!("{inputs}: {name} took {now:.1}s, up from {then:.1}s")));
+                found.extend(
+                    now.get(&name)
+                        .filter(|now| **now > limit)
+                        .map(|now| format!("{inputs}: {name} took {now:.1}s, up from {then:.1}s")),
+                );
             }
         }
     }

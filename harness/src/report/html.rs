@@ -19,7 +19,9 @@ pub fn render(records: &[Record]) -> Result<String> {
     let page = json!({"runs": records.iter().map(run).collect::<Vec<Value>>()});
     let cannot = "cannot make report.html";
     let mut templates = Environment::new();
-    templates.add_filter("seconds", |seconds: Option<f64>| seconds.map_or("–".into(), |seconds| format!("{seconds:.1} s")));
+    templates.add_filter("seconds", |seconds: Option<f64>| {
+        seconds.map_or("–".into(), |seconds| format!("{seconds:.1} s"))
+    });
     templates.add_template("report.html", include_str!("report.html")).environment(cannot)?;
     templates.get_template("report.html").and_then(|template| template.render(Serde(page))).environment(cannot)
 }

@@ -52,7 +52,9 @@ impl Reporter {
         let name = format!("{}-{}-{}", plan.scenario.file.name, plan.variant, hex::encode(rand::random::<[u8; 3]>()));
         let dir = self.dir.join(&name);
         let path = dir.join("events.jsonl");
-        let log = std::fs::create_dir(&dir).and_then(|()| File::create(&path)).environment(format!("cannot write {}", path.display()))?;
+        let log = std::fs::create_dir(&dir)
+            .and_then(|()| File::create(&path))
+            .environment(format!("cannot write {}", path.display()))?;
         self.redactor.learn_plan(plan);
         let words: Vec<String> = command.iter().map(|word| self.redactor.text(word)).collect();
         let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
@@ -65,7 +67,9 @@ impl Reporter {
             let mut line = json!(event);
             line["at"] = json!((at * 1000.0).round() / 1000.0);
             // Unbuffered, so that a killed run leaves all of it.
-            let written = (&log).write_all(format!("{line}\n").as_bytes()).environment(format!("cannot write {}", path.display()));
+            let written = (&log)
+                .write_all(format!("{line}\n").as_bytes())
+                .environment(format!("cannot write {}", path.display()));
             *write_error = write_error.take().or(written.err());
         });
         Ok(Recording { events, dir, state })

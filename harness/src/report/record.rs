@@ -101,14 +101,27 @@ impl Record {
         let since_boot = rounded(self.booted_at.map_or(0.0, |booted| at - booted));
         match event.clone() {
             Event::RunStarted { scenario, about, source, variant, stack, params, expected, steps } => {
-                *self = Self { scenario, about, source, variant, stack, params, expected, planned: steps, ..std::mem::take(self) };
+                *self = Self {
+                    scenario,
+                    about,
+                    source,
+                    variant,
+                    stack,
+                    params,
+                    expected,
+                    planned: steps,
+                    ..std::mem::take(self)
+                };
             }
             Event::Booting { clusters, .. } => {
                 self.booted_at = Some(at);
                 self.clusters = clusters.into_iter().map(|name| ClusterRecord { name, ready_seconds: None }).collect();
             }
             Event::ClusterReady { cluster, seconds } => {
-                self.clusters.iter_mut().filter(|one| one.name == cluster).for_each(|one| one.ready_seconds = Some(rounded(seconds)));
+                self.clusters
+                    .iter_mut()
+                    .filter(|one| one.name == cluster)
+                    .for_each(|one| one.ready_seconds = Some(rounded(seconds)));
             }
             Event::StepStarted { clusters, fault, .. } => self.current = (clusters, fault),
             Event::StepFinished { name, status, seconds, message } => {
@@ -116,7 +129,9 @@ impl Record {
                 let at = rounded(since_boot - seconds);
                 self.steps.push(StepRecord { name, status, seconds: rounded(seconds), message, at, clusters, fault });
             }
-            Event::ConditionChanged { cluster, object, condition, status, reason } if self.conditions.len() < MAX_CONDITIONS => {
+            Event::ConditionChanged { cluster, object, condition, status, reason }
+                if self.conditions.len() < MAX_CONDITIONS =>
+            {
                 self.conditions.push(ConditionRecord { at: since_boot, cluster, object, condition, status, reason });
             }
             Event::LogMatched { cluster, line } => {
@@ -131,7 +146,15 @@ impl Record {
             Event::RunFinished { verdict, error } => {
                 for name in std::mem::take(&mut self.planned).into_iter().skip(self.steps.len()) {
                     let (status, message) = (Status::Skipped, "the run ended before it".into());
-                    self.steps.push(StepRecord { name, status, message, seconds: 0.0, at: since_boot, clusters: Vec::new(), fault: false });
+                    self.steps.push(StepRecord {
+                        name,
+                        status,
+                        message,
+                        seconds: 0.0,
+                        at: since_boot,
+                        clusters: Vec::new(),
+                        fault: false,
+                    });
                 }
                 (self.passed, self.verdict, self.seconds) = (error.is_none(), verdict, since_boot);
                 (self.message, self.error) = (error.as_ref().map(ToString::to_string), error);

@@ -30,8 +30,11 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn new(style: Style) -> Self {
-        let live = matches!(style, Style::Live | Style::Aside) && std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
-        let look = ProgressStyle::with_template("  {spinner}    {elapsed:>7}  {wide_msg}").unwrap_or(ProgressStyle::default_spinner());
+        let live = matches!(style, Style::Live | Style::Aside)
+            && std::io::stdout().is_terminal()
+            && std::io::stderr().is_terminal();
+        let look = ProgressStyle::with_template("  {spinner}    {elapsed:>7}  {wide_msg}")
+            .unwrap_or(ProgressStyle::default_spinner());
         Self { style, spinner: if live { ProgressBar::new_spinner().with_style(look) } else { ProgressBar::hidden() } }
     }
 
@@ -62,7 +65,9 @@ impl Terminal {
                 self.busy(message);
             }
             Event::Booting { clusters, .. } => self.busy(&format!("booting {}", clusters.join(", "))),
-            Event::ClusterReady { cluster, seconds } => self.line(&format!("  ok   {seconds:6.1}s  cluster {cluster} is ready")),
+            Event::ClusterReady { cluster, seconds } => {
+                self.line(&format!("  ok   {seconds:6.1}s  cluster {cluster} is ready"))
+            }
             Event::StepStarted { name, .. } => self.busy(name),
             Event::StepFinished { name, status: Status::Skipped, .. } => self.line(&format!("  skip          {name}")),
             Event::StepFinished { name, status, seconds, message } => {
@@ -70,19 +75,27 @@ impl Terminal {
                 self.line(&format!("  {mark} {seconds:6.1}s  {name}"));
                 message.lines().for_each(|line| self.line(&format!("                  {line}")));
             }
-            Event::Measured(measurement) => measurement_lines(measurement).iter().for_each(|line| self.line(&format!("  {line}"))),
+            Event::Measured(measurement) => {
+                measurement_lines(measurement).iter().for_each(|line| self.line(&format!("  {line}")))
+            }
             Event::Kept { run, clusters } => {
                 self.line(&format!("  kept run {run}; remove it with: hubspoke down {run}"));
                 for (name, kubeconfig) in clusters {
-                    self.line(&format!("    {name}: kubectl --kubeconfig {} get pods -A", shlex::try_quote(kubeconfig).unwrap_or_default()));
+                    self.line(&format!(
+                        "    {name}: kubectl --kubeconfig {} get pods -A",
+                        shlex::try_quote(kubeconfig).unwrap_or_default()
+                    ));
                 }
             }
             Event::RunFinished { error, .. } => {
                 self.spinner.finish_and_clear();
                 // A step that failed has said why already.
-                let told = record.steps.iter().any(|step| step.status == Status::Failed) && matches!(error, Some(Error::Failed(_)));
+                let told = record.steps.iter().any(|step| step.status == Status::Failed)
+                    && matches!(error, Some(Error::Failed(_)));
                 match error.as_ref().filter(|_| !told) {
-                    Some(Error::Failed(message)) => self.line(&format!("  {}", message.lines().next().unwrap_or_default())),
+                    Some(Error::Failed(message)) => {
+                        self.line(&format!("  {}", message.lines().next().unwrap_or_default()))
+                    }
                     Some(error) if self.style == Style::Live => drop(writeln!(std::io::stderr(), "error: {error}")),
                     Some(error) => self.line(&format!("error: {error}")),
                     None => {}
@@ -103,27 +116,39 @@ impl Terminal {
 
 pub fn headline(record: &Record) -> String {
     let mark = if record.passed { "PASS" } else { "FAIL" };
-    let expected = record.expected.filter(|expected| Some(*expected) != record.verdict).map(|expected| format!(", expected {expected}"));
+    let expected = record
+        .expected
+        .filter(|expected| Some(*expected) != record.verdict)
+        .map(|expected| format!(", expected {expected}"));
     let (title, outcome, expected) = (record.title(), record.outcome(), expected.unwrap_or_default());
     format!("{mark} {title}: {outcome}{expected} (stack {}, {:.0}s)", record.stack, record.seconds)
 }
 
 pub fn measurement_lines(measurement: &Measurement) -> Vec<String> {
-    let Measurement { name, subjects, seconds, stages, bottleneck, stragglers, requests, throttled, notes, .. } = measurement;
+    let Measurement { name, subjects, seconds, stages, bottleneck, stragglers, requests, throttled, notes, .. } =
+        measurement;
     let time = |seconds: Option<f64>| seconds.map_or("-".into(), |seconds| format!("{seconds:.1}s"));
     let mut lines = vec![format!("measured {name}: {subjects} subjects over {seconds:.0}s")];
     if !stages.is_empty() {
-        lines.push(format!("  {:<24}{:>8}{:>8}{:>9}{:>9}{:>9}{:>12}", "stage", "reached", "waiting", "p50", "p95", "max", "per minute"));
+        lines.push(format!(
+            "  {:<24}{:>8}{:>8}{:>9}{:>9}{:>9}{:>12}",
+            "stage", "reached", "waiting", "p50", "p95", "max", "per minute"
+        ));
     }
     for stage in stages {
         let [p50, p95, max] = [stage.p50, stage.p95, stage.max].map(time);
         let rate = stage.per_minute.map_or("-".into(), |rate| format!("{rate:.1}"));
         let note = if bottleneck.as_ref() == Some(&stage.name) { " <- bottleneck" } else { "" };
-        lines.push(format!("  {:<24}{:>8}{:>8}{p50:>9}{p95:>9}{max:>9}{rate:>12}{note}", stage.name, stage.reached, stage.waiting));
+        lines.push(format!(
+            "  {:<24}{:>8}{:>8}{p50:>9}{p95:>9}{max:>9}{rate:>12}{note}",
+            stage.name, stage.reached, stage.waiting
+        ));
     }
     for straggler in stragglers.iter().take(3) {
         lines.push(match &straggler.waiting_for {
-            Some(stage) => format!("  straggler {} has waited {:.0}s for {stage}", straggler.subject, straggler.seconds),
+            Some(stage) => {
+                format!("  straggler {} has waited {:.0}s for {stage}", straggler.subject, straggler.seconds)
+            }
             None => format!("  straggler {} finished at {:.0}s", straggler.subject, straggler.seconds),
         });
     }

@@ -17,10 +17,14 @@ pub fn summary(records: &[Record]) -> String {
     let mut text = String::new();
     for record in records {
         text += &format!("# {}\n\n", headline(record));
-        text += &format!("{}\n\n", [record.about.as_str(), record.source.as_deref().unwrap_or_default()].join(" ").trim());
+        text +=
+            &format!("{}\n\n", [record.about.as_str(), record.source.as_deref().unwrap_or_default()].join(" ").trim());
         text += &format!("Run it again:\n\n{}", block(&record.command));
         let images = record.images.iter().map(|image| format!("{} {} ({})\n", image.name, image.digest, image.source));
-        text += &format!("Params and images:\n\n{}", block(&format!("{}\n{}", serde_json::Value::from(record.params.clone()), images.collect::<String>())));
+        text += &format!(
+            "Params and images:\n\n{}",
+            block(&format!("{}\n{}", serde_json::Value::from(record.params.clone()), images.collect::<String>()))
+        );
         let told = record.steps.iter().filter(|step| step.status == Status::Passed && !step.message.is_empty());
         let findings = (told.map(|step| format!("{}:\n{}", step.name, step.message)))
             .chain(record.measurements.iter().map(|measurement| measurement_lines(measurement).join("\n")))
@@ -35,7 +39,8 @@ pub fn summary(records: &[Record]) -> String {
 pub fn pack(dir: &Path, records: &[Record]) -> Result<()> {
     let path = dir.join("ticket.tar.gz");
     let write = || {
-        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(File::create(&path)?, flate2::Compression::fast()));
+        let mut archive =
+            tar::Builder::new(flate2::write::GzEncoder::new(File::create(&path)?, flate2::Compression::fast()));
         for name in ["summary.md", "report.html", "report.json", "junit.xml"] {
             archive.append_path_with_name(dir.join(name), Path::new("hubspoke").join(name))?;
         }

@@ -54,7 +54,9 @@ impl Request {
     pub fn client(&self) -> &str {
         match self.user.username.strip_prefix("system:serviceaccount:") {
             Some(account) => account.rsplit(':').next().unwrap_or(account),
-            None => self.user_agent.split('/').next().filter(|program| !program.is_empty()).unwrap_or(&self.user.username),
+            None => {
+                self.user_agent.split('/').next().filter(|program| !program.is_empty()).unwrap_or(&self.user.username)
+            }
         }
     }
 
@@ -90,12 +92,20 @@ pub async fn fold_files<S: Send + 'static>(
 }
 
 /// Folds each logged request, once, into `state`. Only lines that `wanted` finds are parsed.
-pub async fn fold<S: Send + 'static>(node: &Node, wanted: &str, state: S, each: impl Fn(&mut S, Request) + Send + 'static) -> Result<S> {
+pub async fn fold<S: Send + 'static>(
+    node: &Node,
+    wanted: &str,
+    state: S,
+    each: impl Fn(&mut S, Request) + Send + 'static,
+) -> Result<S> {
     let wanted = regex::Regex::new(wanted).environment("audit filter")?;
     fold_files(node, AUDIT_LOG, state, move |state, _, log| {
         for line in BufReader::with_capacity(1 << 20, log).lines() {
             // The last line may be half written.
-            let Some(request) = Some(line?).filter(|line| wanted.is_match(line)).and_then(|line| serde_json::from_str::<Request>(&line).ok()) else {
+            let Some(request) = Some(line?)
+                .filter(|line| wanted.is_match(line))
+                .and_then(|line| serde_json::from_str::<Request>(&line).ok())
+            else {
                 continue;
             };
             // A watch that is let in is logged twice: as it starts, and as it ends.

@@ -43,20 +43,53 @@ pub enum Event {
         expected: Option<Verdict>,
         steps: Vec<String>,
     },
-    Progress { message: String },
+    Progress {
+        message: String,
+    },
     /// Images and a slot are there; the run's own time starts.
-    Booting { run: String, clusters: Vec<String> },
-    ClusterReady { cluster: String, seconds: f64 },
-    StepStarted { name: String, clusters: Vec<String>, fault: bool },
-    StepFinished { name: String, status: Status, seconds: f64, message: String },
-    ConditionChanged { cluster: String, object: String, condition: String, status: String, reason: String },
-    LogMatched { cluster: String, line: String },
+    Booting {
+        run: String,
+        clusters: Vec<String>,
+    },
+    ClusterReady {
+        cluster: String,
+        seconds: f64,
+    },
+    StepStarted {
+        name: String,
+        clusters: Vec<String>,
+        fault: bool,
+    },
+    StepFinished {
+        name: String,
+        status: Status,
+        seconds: f64,
+        message: String,
+    },
+    ConditionChanged {
+        cluster: String,
+        object: String,
+        condition: String,
+        status: String,
+        reason: String,
+    },
+    LogMatched {
+        cluster: String,
+        line: String,
+    },
     Measured(Box<Measurement>),
-    Images { images: Vec<ImageRecord> },
+    Images {
+        images: Vec<ImageRecord>,
+    },
     /// Paths are relative to the run's directory.
-    Evidence { files: Vec<String> },
+    Evidence {
+        files: Vec<String>,
+    },
     /// Each cluster's name and kubeconfig.
-    Kept { run: String, clusters: Vec<(String, String)> },
+    Kept {
+        run: String,
+        clusters: Vec<(String, String)>,
+    },
     RunFinished {
         verdict: Option<Verdict>,
         #[serde(serialize_with = "as_text")]
@@ -87,11 +120,18 @@ impl Emitter {
     pub fn emit(&self, mut event: Event) {
         let texts: Vec<&mut String> = match &mut event {
             Event::RunStarted { about, source, steps, .. } => steps.iter_mut().chain([about]).chain(source).collect(),
-            Event::Progress { message: text } | Event::StepStarted { name: text, .. } | Event::LogMatched { line: text, .. } => vec![text],
+            Event::Progress { message: text }
+            | Event::StepStarted { name: text, .. }
+            | Event::LogMatched { line: text, .. } => vec![text],
             Event::StepFinished { name, message, .. } => vec![name, message],
-            Event::ConditionChanged { object, condition, status, reason, .. } => vec![object, condition, status, reason],
+            Event::ConditionChanged { object, condition, status, reason, .. } => {
+                vec![object, condition, status, reason]
+            }
             Event::Measured(measurement) => measurement.texts(),
-            Event::RunFinished { error: Some(Error::Input(text) | Error::Environment(text) | Error::Failed(text)), .. } => vec![text],
+            Event::RunFinished {
+                error: Some(Error::Input(text) | Error::Environment(text) | Error::Failed(text)),
+                ..
+            } => vec![text],
             _ => Vec::new(),
         };
         for text in texts {
@@ -107,7 +147,11 @@ impl Emitter {
                 true => c.escape_default().to_string(),
                 false => c.to_string(),
             };
-            line.chars().take(MAX_LINE).map(visible).chain(line.chars().nth(MAX_LINE).map(|_| "…".into())).collect::<String>()
+            line.chars()
+                .take(MAX_LINE)
+                .map(visible)
+                .chain(line.chars().nth(MAX_LINE).map(|_| "…".into()))
+                .collect::<String>()
         };
         self.redactor.text(text).split('\n').map(line).collect::<Vec<_>>().join("\n")
     }

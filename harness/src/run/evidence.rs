@@ -36,12 +36,17 @@ impl World {
     }
 
     pub(super) async fn collect_from(&self, cluster: &Cluster, moment: &str) {
-        let mut missing = self.write(cluster, moment, vec![("history.jsonl".into(), Content::Objects(self.history.of(&cluster.name)))]);
+        let mut missing = self.write(
+            cluster,
+            moment,
+            vec![("history.jsonl".into(), Content::Objects(self.history.of(&cluster.name)))],
+        );
         let node = cluster.kind_node();
         if node.is_none_or(|node| node.power() != Power::Absent) {
             // Logs come from the node where there is one: that works through an outage, and has earlier containers.
             let logs = async {
-                let logs = if let Some(node) = node { logs_from_node(node).await } else { logs_from_api(&cluster.api).await };
+                let logs =
+                    if let Some(node) = node { logs_from_node(node).await } else { logs_from_api(&cluster.api).await };
                 logs.and_then(|found| self.write(cluster, moment, found))
             };
             let objects = async {
@@ -64,7 +69,10 @@ impl World {
         for (name, content) in found {
             let line = |mut object: Value| {
                 redactor.learn(&object);
-                object.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.shift_remove("managedFields"));
+                object
+                    .get_mut("metadata")
+                    .and_then(Value::as_object_mut)
+                    .map(|metadata| metadata.shift_remove("managedFields"));
                 redactor.value(&mut object);
                 format!("{object}\n")
             };
@@ -75,7 +83,8 @@ impl World {
             if !content.is_empty() {
                 let relative = format!("evidence/{moment}/{}/{name}", cluster.name);
                 let path = self.out.join(&relative);
-                let written = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(&path, content));
+                let written =
+                    path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(&path, content));
                 written.environment(format!("cannot write {}", path.display()))?;
                 files.push(relative);
             }
@@ -98,7 +107,11 @@ async fn logs_from_node(node: &Node) -> Result<Found> {
         let mut log = Vec::new();
         file.take(64 << 20).read_to_end(&mut log)?;
         let cut = log.len().saturating_sub(MAX_LOG_BYTES);
-        let whole_lines = if cut == 0 { 0 } else { log[cut..].iter().position(|byte| *byte == b'\n').map_or(log.len(), |end| cut + end + 1) };
+        let whole_lines = if cut == 0 {
+            0
+        } else {
+            log[cut..].iter().position(|byte| *byte == b'\n').map_or(log.len(), |end| cut + end + 1)
+        };
         let name = log_file(&[pod.rsplit_once('_').map_or(pod, |(pod, _)| pod), container, life]);
         found.push((name, Content::Text(String::from_utf8_lossy(&log[whole_lines..]).into_owned())));
         Ok(())
@@ -115,14 +128,19 @@ async fn logs_from_node(node: &Node) -> Result<Found> {
 }
 
 async fn logs_from_api(api: &Api) -> Result<Found> {
-    let pods = api.list(&format!("/api/v1/pods?limit={MAX_PODS_BY_API}&fieldSelector=metadata.namespace%21%3Dkube-system")).await;
+    let pods = api
+        .list(&format!("/api/v1/pods?limit={MAX_PODS_BY_API}&fieldSelector=metadata.namespace%21%3Dkube-system"))
+        .await;
     let mut found = Found::new();
     for pod in pods.environment("cannot list pods")? {
         let [namespace, name] = ["namespace", "name"].map(|field| text(&pod["metadata"][field]));
         for container in items(&pod["spec"]["containers"]).iter().map(|container| text(&container["name"])) {
             for (life, previous) in [("current", false), ("previous", true)] {
                 let query = format!("container={container}&previous={previous}&timestamps=true&tailLines=2000");
-                if let Ok(log) = api.text(Method::GET, &format!("/api/v1/namespaces/{namespace}/pods/{name}/log?{query}"), None).await {
+                if let Ok(log) = api
+                    .text(Method::GET, &format!("/api/v1/namespaces/{namespace}/pods/{name}/log?{query}"), None)
+                    .await
+                {
                     found.push((log_file(&[&format!("{namespace}_{name}"), container, life]), Content::Text(log)));
                 }
             }
@@ -132,9 +150,12 @@ async fn logs_from_api(api: &Api) -> Result<Found> {
 }
 
 async fn objects(api: &Api) -> Result<Found> {
-    let list = async |path: &str| api.list(&format!("{path}?limit={MAX_OBJECTS}")).await.environment(format!("cannot list {path}"));
+    let list = async |path: &str| {
+        api.list(&format!("{path}?limit={MAX_OBJECTS}")).await.environment(format!("cannot list {path}"))
+    };
     let event = |event: &Value| {
-        let (about, time) = (&event["involvedObject"], event["lastTimestamp"].as_str().unwrap_or(text(&event["eventTime"])));
+        let (about, time) =
+            (&event["involvedObject"], event["lastTimestamp"].as_str().unwrap_or(text(&event["eventTime"])));
         let subject = format!("{} {}", text(&about["kind"]), key(&json!({"metadata": about})));
         format!("{time} {} {} {subject}: {}\n", text(&event["type"]), text(&event["reason"]), text(&event["message"]))
     };
@@ -149,7 +170,8 @@ async fn objects(api: &Api) -> Result<Found> {
 
 async fn stuck_on_finalizers(api: &Api) -> Result<Vec<Value>> {
     let groups = api.get("/apis").await.environment("cannot list API groups")?;
-    let versions = items(&groups["groups"]).iter().map(|group| text(&group["preferredVersion"]["groupVersion"])).chain(["v1"]);
+    let versions =
+        items(&groups["groups"]).iter().map(|group| text(&group["preferredVersion"]["groupVersion"])).chain(["v1"]);
     let mut kinds = Vec::new();
     for version in versions {
         kinds.extend(api.discover(version).await.unwrap_or_default());
@@ -158,7 +180,10 @@ async fn stuck_on_finalizers(api: &Api) -> Result<Vec<Value>> {
         // Not every kind can be listed.
         let mut list = api.get(&format!("{}?limit={MAX_OBJECTS}", resource.collection(None))).await.unwrap_or_default();
         let mut objects = take_items(&mut list);
-        objects.retain(|object| object["metadata"]["deletionTimestamp"].is_string() && (kind == "Namespace" || object["metadata"]["finalizers"].is_array()));
+        objects.retain(|object| {
+            object["metadata"]["deletionTimestamp"].is_string()
+                && (kind == "Namespace" || object["metadata"]["finalizers"].is_array())
+        });
         objects.iter_mut().for_each(|object| object["kind"] = kind.as_str().into());
         objects
     };

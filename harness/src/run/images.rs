@@ -45,19 +45,24 @@ impl Images {
     ) -> Result<()> {
         let mut missing = Vec::new();
         for name in names.into_iter().collect::<std::collections::BTreeSet<_>>() {
-            let Some(spec) = plan.images.get(name).filter(|_| !lock(&self.resolved).contains_key(name)) else { continue };
-            let given = overrides.iter().rfind(|(key, _)| key == name).map(|(_, value)| value);
-            let origin = match given.map_or_else(|| default_origin(spec), |given| override_origin(name, given).map(Some))? {
-                Some(Origin::Reference(reference)) if plan.offline && engine.image(&reference).await?.is_none() => {
-                    missing.push(format!("--image {name}=REF|TAR|BINARY   (Docker has no {reference}, and offline it is not pulled)"));
-                    continue;
-                }
-                None => {
-                    missing.push(format!("--image {name}=REF|TAR|BINARY   (it has no default)"));
-                    continue;
-                }
-                Some(origin) => origin,
+            let Some(spec) = plan.images.get(name).filter(|_| !lock(&self.resolved).contains_key(name)) else {
+                continue;
             };
+            let given = overrides.iter().rfind(|(key, _)| key == name).map(|(_, value)| value);
+            let origin =
+                match given.map_or_else(|| default_origin(spec), |given| override_origin(name, given).map(Some))? {
+                    Some(Origin::Reference(reference)) if plan.offline && engine.image(&reference).await?.is_none() => {
+                        missing.push(format!(
+                            "--image {name}=REF|TAR|BINARY   (Docker has no {reference}, and offline it is not pulled)"
+                        ));
+                        continue;
+                    }
+                    None => {
+                        missing.push(format!("--image {name}=REF|TAR|BINARY   (it has no default)"));
+                        continue;
+                    }
+                    Some(origin) => origin,
+                };
             let archive = pack(name, spec, &origin, plan.offline, engine, events).await?;
             let (source, pullable) = match origin {
                 Origin::Reference(reference) => (reference, true),
@@ -66,7 +71,8 @@ impl Images {
             // An existing cluster loads nothing, so it needs the name that its registry knows.
             let for_existing = pullable && plan.clusters.values().any(Option::is_some);
             let reference = if for_existing { source.clone() } else { archive.tag.clone() };
-            lock(&self.resolved).insert(name.clone(), Resolved { archive, reference, source, overridden: given.is_some() });
+            lock(&self.resolved)
+                .insert(name.clone(), Resolved { archive, reference, source, overridden: given.is_some() });
         }
         match missing.is_empty() {
             true => Ok(()),
@@ -113,9 +119,16 @@ impl Images {
 fn override_origin(name: &str, given: &str) -> Result<Origin> {
     let path = Path::new(given);
     if path.is_file() {
-        return Ok(if archive::is_linux_binary(path) { Origin::Binary(path.into()) } else { Origin::Archive(path.into()) });
+        return Ok(if archive::is_linux_binary(path) {
+            Origin::Binary(path.into())
+        } else {
+            Origin::Archive(path.into())
+        });
     }
-    if given.is_empty() || given.starts_with(['/', '.', '~']) || [".tar", ".tgz", ".tar.gz"].iter().any(|end| given.ends_with(end)) {
+    if given.is_empty()
+        || given.starts_with(['/', '.', '~'])
+        || [".tar", ".tgz", ".tar.gz"].iter().any(|end| given.ends_with(end))
+    {
         return Err(Error::Input(format!("--image {name}: there is no file `{given}`")));
     }
     Ok(Origin::Reference(given.into()))
@@ -125,7 +138,8 @@ fn default_origin(spec: &ImageSpec) -> Result<Option<Origin>> {
     let Some(binary) = &spec.binary else { return Ok(spec.reference.clone().map(Origin::Reference)) };
     // A test's executable is one level further down, in `deps`.
     let program = std::env::current_exe().unwrap_or_default();
-    let beside = std::iter::once(spec.dir.as_path()).chain(program.ancestors().skip(1).take(2)).map(|dir| dir.join(binary));
+    let beside =
+        std::iter::once(spec.dir.as_path()).chain(program.ancestors().skip(1).take(2)).map(|dir| dir.join(binary));
     let found = beside.chain(host::find_program(&binary.to_string_lossy())).find(|path| path.is_file());
     found.map(|path| Some(Origin::Binary(path))).ok_or_else(|| {
         Error::Environment(format!(
@@ -137,12 +151,20 @@ fn default_origin(spec: &ImageSpec) -> Result<Option<Origin>> {
     })
 }
 
-async fn pack(name: &str, spec: &ImageSpec, origin: &Origin, offline: bool, engine: &Engine, events: &Emitter) -> Result<Archive> {
+async fn pack(
+    name: &str,
+    spec: &ImageSpec,
+    origin: &Origin,
+    offline: bool,
+    engine: &Engine,
+    events: &Emitter,
+) -> Result<Archive> {
     let owned_name = name.to_owned();
     match origin {
         Origin::Binary(binary) => {
             let destination = spec.path.clone().unwrap_or_else(|| format!("/{name}"));
-            let (binary, entrypoint) = (binary.clone(), spec.entrypoint.clone().unwrap_or_else(|| vec![destination.clone()]));
+            let (binary, entrypoint) =
+                (binary.clone(), spec.entrypoint.clone().unwrap_or_else(|| vec![destination.clone()]));
             blocking(move || archive::wrap_binary(&owned_name, &binary, &destination, &entrypoint)).await
         }
         Origin::Archive(path) => {

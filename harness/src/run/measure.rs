@@ -84,7 +84,12 @@ impl Measurement {
     /// The text in it that came from a cluster.
     pub(super) fn texts(&mut self) -> Vec<&mut String> {
         let requests = self.requests.iter_mut().flat_map(|rate| [&mut rate.client, &mut rate.verb, &mut rate.resource]);
-        self.stragglers.iter_mut().map(|straggler| &mut straggler.subject).chain(requests).chain(&mut self.notes).collect()
+        self.stragglers
+            .iter_mut()
+            .map(|straggler| &mut straggler.subject)
+            .chain(requests)
+            .chain(&mut self.notes)
+            .collect()
     }
 }
 
@@ -108,7 +113,9 @@ fn take(stage: &Stage, index: usize, change: Change, at: f64, arrivals: &Mutex<A
         Change::Changed(object) => vec![object],
         Change::Refused(cause) => return Err(cause),
         Change::Gap(_) => {
-            lock(arrivals).gaps.insert(format!("the watch for `{}` had a gap, so some of its times may be late", stage.name));
+            lock(arrivals)
+                .gaps
+                .insert(format!("the watch for `{}` had a gap, so some of its times may be late", stage.name));
             return Ok(());
         }
         Change::Deleted(_) | Change::NeverServed => return Ok(()),
@@ -125,7 +132,8 @@ fn take(stage: &Stage, index: usize, change: Change, at: f64, arrivals: &Mutex<A
 
 impl World {
     pub(super) async fn start_measuring(&self, spec: &Measure) -> Result<()> {
-        let arrivals = Arc::new(Mutex::new(Arrivals { times: vec![HashMap::new(); spec.stages.len()], ..Default::default() }));
+        let arrivals =
+            Arc::new(Mutex::new(Arrivals { times: vec![HashMap::new(); spec.stages.len()], ..Default::default() }));
         let (began, stop) = ((Instant::now(), Timestamp::now()), CancellationToken::new());
         for (index, stage) in spec.stages.iter().cloned().enumerate() {
             let mut changes = feed(&self.cluster(&spec.cluster)?.api, &stage.object);
@@ -143,7 +151,12 @@ impl World {
                 Ok(())
             });
         }
-        lock(&self.progress).measurements.push(Measuring { spec: spec.clone(), began, arrivals, _stop_on_drop: stop.drop_guard() });
+        lock(&self.progress).measurements.push(Measuring {
+            spec: spec.clone(),
+            began,
+            arrivals,
+            _stop_on_drop: stop.drop_guard(),
+        });
         Ok(())
     }
 
@@ -155,12 +168,22 @@ impl World {
             let names: Vec<&str> = spec.stages.iter().map(|stage| stage.name.as_str()).collect();
             let arrivals = lock(&arrivals);
             let stages = summarize(&names, &arrivals.times, began.0.elapsed().as_secs_f64());
-            (Measurement { name: spec.name, cluster: spec.cluster, notes: arrivals.gaps.iter().cloned().collect(), ..stages }, began.1)
+            (
+                Measurement {
+                    name: spec.name,
+                    cluster: spec.cluster,
+                    notes: arrivals.gaps.iter().cloned().collect(),
+                    ..stages
+                },
+                began.1,
+            )
         };
         for (mut measurement, began) in ended.into_iter().map(summarize).collect::<Vec<_>>() {
             match self.cluster(&measurement.cluster)?.kind_node() {
                 Some(node) => count_requests(node, began, &mut measurement).await?,
-                None => measurement.notes.push("requests are not counted: an existing cluster's audit log is out of reach".into()),
+                None => measurement
+                    .notes
+                    .push("requests are not counted: an existing cluster's audit log is out of reach".into()),
             }
             self.events.emit(Event::Measured(Box::new(measurement)));
         }
@@ -191,13 +214,16 @@ fn summarize(names: &[&str], times: &[HashMap<String, f64>], seconds: f64) -> Me
         let seconds = if stuck.is_some() { seconds - latest } else { latest };
         stragglers.push(Straggler { subject: subject.to_string(), waiting_for: stuck, seconds });
     }
-    stragglers.sort_by(|one, other| other.waiting_for.is_some().cmp(&one.waiting_for.is_some()).then(other.seconds.total_cmp(&one.seconds)));
+    stragglers.sort_by(|one, other| {
+        other.waiting_for.is_some().cmp(&one.waiting_for.is_some()).then(other.seconds.total_cmp(&one.seconds))
+    });
     stragglers.truncate(STRAGGLERS);
 
     let stage = |(index, mut waits): (usize, Vec<f64>)| {
         waits.sort_by(f64::total_cmp);
         let percentile = |percent: usize| waits.get((waits.len() * percent).div_ceil(100).checked_sub(1)?).copied();
-        let reached_by = |step: u32| times[index].values().filter(|at| **at <= f64::from(step) * interval_seconds).count();
+        let reached_by =
+            |step: u32| times[index].values().filter(|at| **at <= f64::from(step) * interval_seconds).count();
         StageTimes {
             name: names[index].into(),
             reached: times[index].len(),
@@ -205,21 +231,36 @@ fn summarize(names: &[&str], times: &[HashMap<String, f64>], seconds: f64) -> Me
             p50: percentile(50),
             p95: percentile(95),
             max: percentile(100),
-            per_minute: Some(covered(&waited[index])).filter(|busy| *busy > 0.0).map(|busy| times[index].len() as f64 * 60.0 / busy),
+            per_minute: Some(covered(&waited[index]))
+                .filter(|busy| *busy > 0.0)
+                .map(|busy| times[index].len() as f64 * 60.0 / busy),
             curve: (0..=(seconds / interval_seconds).ceil() as u32).map(reached_by).collect(),
         }
     };
     let stages: Vec<StageTimes> = waits.into_iter().enumerate().map(stage).collect();
-    let slowest = stages.iter().filter_map(|stage| Some((stage.per_minute?, &stage.name))).min_by(|one, other| one.0.total_cmp(&other.0));
+    let slowest = stages
+        .iter()
+        .filter_map(|stage| Some((stage.per_minute?, &stage.name)))
+        .min_by(|one, other| one.0.total_cmp(&other.0));
     let bottleneck = slowest.map(|(_, name)| name.clone());
-    Measurement { seconds, subjects: subjects.len(), stages, bottleneck, stragglers, interval_seconds, ..Default::default() }
+    Measurement {
+        seconds,
+        subjects: subjects.len(),
+        stages,
+        bottleneck,
+        stragglers,
+        interval_seconds,
+        ..Default::default()
+    }
 }
 
 /// The length of the union of some intervals.
 fn covered(intervals: &[(f64, f64)]) -> f64 {
     let mut intervals = intervals.to_vec();
     intervals.sort_by(|one, other| one.0.total_cmp(&other.0));
-    let extend = |(length, reached): (f64, f64), (from, to): (f64, f64)| (length + (to - from.max(reached)).max(0.0), reached.max(to));
+    let extend = |(length, reached): (f64, f64), (from, to): (f64, f64)| {
+        (length + (to - from.max(reached)).max(0.0), reached.max(to))
+    };
     intervals.into_iter().fold((0.0, 0.0), extend).0
 }
 
@@ -228,14 +269,21 @@ async fn count_requests(node: &Node, began: Timestamp, measurement: &mut Measure
     let rates = audit::fold(node, "", BTreeMap::<_, RequestRate>::new(), move |rates, request| {
         let at = request.request_received_timestamp.duration_since(began).as_secs_f64();
         if (0.0..seconds).contains(&at) {
-            let rate = rates.entry((request.client().to_owned(), request.verb.clone(), request.resource())).or_default();
+            let rate =
+                rates.entry((request.client().to_owned(), request.verb.clone(), request.resource())).or_default();
             rate.series.resize((seconds / interval).ceil() as usize, 0);
             rate.series.get_mut((at / interval) as usize).into_iter().for_each(|count| *count += 1);
             rate.total += 1;
             rate.throttled += u64::from(request.response_status.code == 429);
         }
     });
-    let named = |((client, verb, resource), rate): (_, RequestRate)| RequestRate { client, verb, resource, per_second: rate.total as f64 / seconds, ..rate };
+    let named = |((client, verb, resource), rate): (_, RequestRate)| RequestRate {
+        client,
+        verb,
+        resource,
+        per_second: rate.total as f64 / seconds,
+        ..rate
+    };
     measurement.requests = rates.await?.into_iter().map(named).collect();
     measurement.throttled = measurement.requests.iter().map(|rate| rate.throttled).sum();
     measurement.requests.sort_by_key(|rate| std::cmp::Reverse(rate.total));

@@ -1,6 +1,7 @@
 //! The verbs that read and write API objects.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -12,6 +13,7 @@ use crate::check::{Change, Wanted, feed};
 use crate::cluster::api::{ApiError, ApiResult, Resource, escape, items, key, text};
 use crate::cluster::{self, Api, Cluster};
 use crate::error::{Context, Error, Result};
+use crate::host::lock;
 use crate::scenario::{Approve, Delete, Kubeconfig, Partial, Patch, Save};
 
 /// A definition or a webhook that was installed a moment ago gets this long to be served.
@@ -29,10 +31,17 @@ where
     loop {
         let served = api.discover(object.api_version()).await?.into_iter().find(|(kind, _)| kind == object.kind());
         let error = match served {
-            None => ApiError::Refused { code: 404, message: format!("the cluster does not serve {} in {}", object.kind(), object.api_version()) },
+            None => ApiError::Refused {
+                code: 404,
+                message: format!("the cluster does not serve {} in {}", object.kind(), object.api_version()),
+            },
             Some((_, resource)) => match request(resource).await {
                 // A field that the schema lacks is a 500 too, and will never be accepted.
-                Err(error @ ApiError::Refused { .. }) if error.is_transient() && !error.to_string().contains("typed patch") => error,
+                Err(error @ ApiError::Refused { .. })
+                    if error.is_transient() && !error.to_string().contains("typed patch") =>
+                {
+                    error
+                }
                 other => return other,
             },
         };
@@ -76,7 +85,11 @@ pub async fn delete(api: &Api, delete: &Delete) -> Result<()> {
         _ if delete.if_present => return Ok(()),
         _ => return Err(Error::Failed("the cluster does not serve this kind".into()).within(cannot())),
     };
-    let matching: Vec<bool> = doomed.iter().map(|object| Wanted(&selection, None).matches(object)).collect::<Result<_, _>>().map_err(Error::Failed)?;
+    let matching: Vec<bool> = doomed
+        .iter()
+        .map(|object| Wanted(&selection, None).matches(object))
+        .collect::<Result<_, _>>()
+        .map_err(Error::Failed)?;
     let mut matching = matching.into_iter();
     doomed.retain(|_| matching.next() == Some(true));
     if doomed.is_empty() && !delete.all && !delete.if_present {
@@ -84,8 +97,10 @@ pub async fn delete(api: &Api, delete: &Delete) -> Result<()> {
     }
 
     let options = json!({"propagationPolicy": delete.propagation.unwrap_or(crate::scenario::Propagation::Background)});
-    let paths: Vec<String> =
-        doomed.iter().map(|object| resource.object(object["metadata"]["namespace"].as_str(), text(&object["metadata"]["name"]))).collect();
+    let paths: Vec<String> = doomed
+        .iter()
+        .map(|object| resource.object(object["metadata"]["namespace"].as_str(), text(&object["metadata"]["name"])))
+        .collect();
     let options = &options;
     let mut answers = futures::stream::iter(paths)
         .map(|path| async move { api.send(Method::DELETE, &path, options).await })
@@ -98,7 +113,7 @@ pub async fn delete(api: &Api, delete: &Delete) -> Result<()> {
     }
     // By UID: a controller may make another object of the same name at once.
     let uid = |object: &Value| text(&object["metadata"]["uid"]).to_owned();
-    let mut left: std::collections::HashMap<String, Value> = doomed.into_iter().map(|object| (uid(&object), object)).collect();
+    let mut left: HashMap<String, Value> = doomed.into_iter().map(|object| (uid(&object), object)).collect();
     let gone = async {
         while !left.is_empty() {
             match changes.next().await {
@@ -115,7 +130,11 @@ pub async fn delete(api: &Api, delete: &Delete) -> Result<()> {
     let _ = timeout(delete.within.0, gone).await;
     left.values().next().map_or(Ok(()), |stuck| {
         let (name, finalizers) = (key(stuck), &stuck["metadata"]["finalizers"]);
-        Err(Error::Failed(format!("{} still there after {}; {name} has the finalizers {finalizers}", left.len(), delete.within)))
+        Err(Error::Failed(format!(
+            "{} still there after {}; {name} has the finalizers {finalizers}",
+            left.len(),
+            delete.within
+        )))
     })
 }
 
@@ -156,17 +175,29 @@ pub async fn save(api: &Api, save: &Save) -> Result<Value> {
     found.unwrap_or_else(|_| Err(format!("no value within {}: {obstacle}", save.within))).map_err(Error::Failed)
 }
 
-pub async fn kubeconfig(cluster: &Cluster, request: &Kubeconfig) -> Result<String> {
-    let path = format!("/api/v1/namespaces/{}/serviceaccounts/{}/token", escape(&request.namespace), escape(&request.service_account));
-    let answer = cluster.api.send(Method::POST, &path, &json!({"spec": {"expirationSeconds": TOKEN_SECONDS}})).await;
-    let answer = answer.failed(format!("cannot get a token for {}/{}", request.namespace, request.service_account))?;
+/// An account keeps its token, in `tokens` by UID: an import that is applied again must not restart an agent.
+pub async fn kubeconfig(
+    cluster: &Cluster,
+    request: &Kubeconfig,
+    tokens: &Mutex<HashMap<String, Value>>,
+) -> Result<String> {
+    let path = format!(
+        "/api/v1/namespaces/{}/serviceaccounts/{}",
+        escape(&request.namespace),
+        escape(&request.service_account)
+    );
+    let cannot = || format!("cannot get a token for {}/{}", request.namespace, request.service_account);
+    let uid = text(&cluster.api.get(&path).await.failed(cannot())?["metadata"]["uid"]).to_owned();
+    let lifetime = json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});
+    let answer = cluster.api.send(Method::POST, &format!("{path}/token"), &lifetime).await.failed(cannot())?;
+    let token = lock(tokens).entry(uid).or_insert_with(|| answer["status"]["token"].clone()).clone();
     let mut endpoint = cluster.endpoint();
     if request.in_cluster {
         let root = cluster.api.get("/api/v1/namespaces/default/configmaps/kube-root-ca.crt").await;
         endpoint.authority = text(&root.failed("cannot read the cluster's authority")?["data"]["ca.crt"]).into();
         endpoint.server = "https://kubernetes.default.svc".into();
     }
-    Ok(cluster::kubeconfig(&cluster.name, &endpoint, Some(json!({"token": answer["status"]["token"]}))))
+    Ok(cluster::kubeconfig(&cluster.name, &endpoint, Some(json!({"token": token}))))
 }
 
 /// Goes on until it is dropped.
@@ -184,8 +215,10 @@ pub async fn approve(api: Api, rule: Approve) -> Result<()> {
             if !wanted || !items(&request["status"]["conditions"]).is_empty() {
                 continue;
             }
-            request["status"] = json!({"conditions": [{"type": "Approved", "status": "True", "reason": "ApprovedByHubspoke"}]});
-            let path = format!("/apis/certificates.k8s.io/v1/certificatesigningrequests/{}/approval", escape(&key(&request)));
+            request["status"] =
+                json!({"conditions": [{"type": "Approved", "status": "True", "reason": "ApprovedByHubspoke"}]});
+            let path =
+                format!("/apis/certificates.k8s.io/v1/certificatesigningrequests/{}/approval", escape(&key(&request)));
             match api.send(Method::PUT, &path, &request).await {
                 // Listing again brings this request back.
                 Err(error) if error.is_transient() => {

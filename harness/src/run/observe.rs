@@ -46,7 +46,8 @@ impl History {
         }
         past.recorded.insert(uid.clone(), version);
         for condition in items(&object["status"]["conditions"]) {
-            let [condition, status, reason] = ["type", "status", "reason"].map(|field| text(&condition[field]).to_owned());
+            let [condition, status, reason] =
+                ["type", "status", "reason"].map(|field| text(&condition[field]).to_owned());
             if past.conditions.insert((uid.clone(), condition.clone()), status.clone()).as_ref() != Some(&status) {
                 let object = format!("{} {}", text(&object["kind"]), key(&object));
                 events.emit(Event::ConditionChanged { cluster: cluster.into(), object, condition, status, reason });
@@ -62,7 +63,12 @@ impl History {
 }
 
 /// Calls `each` with every version of every object of a kind. A cluster that forbids the watch is left alone.
-fn each_object(api: &Api, api_version: &str, kind: &str, each: impl Fn(&Value) + Send + 'static) -> impl Future<Output = Result<()>> + Send + 'static {
+fn each_object(
+    api: &Api,
+    api_version: &str,
+    kind: &str,
+    each: impl Fn(&Value) + Send + 'static,
+) -> impl Future<Output = Result<()>> + Send + 'static {
     let mut changes = feed(api, &Partial(json!({"apiVersion": api_version, "kind": kind})));
     async move {
         loop {
@@ -80,16 +86,27 @@ impl World {
     pub(super) fn observe(&self, cluster: &Cluster) {
         // A kind can come and go between two checks, and `absent` has to know that it was there.
         let api = cluster.api.clone();
-        self.spawn(each_object(&cluster.api, "apiextensions.k8s.io/v1", "CustomResourceDefinition", move |definition| {
-            let spec = &definition["spec"];
-            let established = |condition: &Value| condition["type"] == "Established" && condition["status"] == "True";
-            if items(&definition["status"]["conditions"]).iter().any(established) {
-                for version in items(&spec["versions"]).iter().filter(|version| version["served"] == true) {
-                    let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
-                    api.remember(&api_version, text(&spec["names"]["kind"]), text(&spec["names"]["plural"]), spec["scope"] == "Namespaced");
+        self.spawn(each_object(
+            &cluster.api,
+            "apiextensions.k8s.io/v1",
+            "CustomResourceDefinition",
+            move |definition| {
+                let spec = &definition["spec"];
+                let established =
+                    |condition: &Value| condition["type"] == "Established" && condition["status"] == "True";
+                if items(&definition["status"]["conditions"]).iter().any(established) {
+                    for version in items(&spec["versions"]).iter().filter(|version| version["served"] == true) {
+                        let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+                        api.remember(
+                            &api_version,
+                            text(&spec["names"]["kind"]),
+                            text(&spec["names"]["plural"]),
+                            spec["scope"] == "Namespaced",
+                        );
+                    }
                 }
-            }
-        }));
+            },
+        ));
 
         let redactor = self.events.redactor.clone();
         self.spawn(each_object(&cluster.api, "v1", "Secret", move |secret| {
@@ -101,9 +118,12 @@ impl World {
 
         let ran = self.images.ran.clone();
         self.spawn(each_object(&cluster.api, "v1", "Pod", move |pod| {
-            for (containers, statuses) in [("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")] {
+            for (containers, statuses) in
+                [("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")]
+            {
                 for container in items(&pod["spec"][containers]) {
-                    let started = |status: &Value| status["name"] == container["name"] && status["containerID"].is_string();
+                    let started =
+                        |status: &Value| status["name"] == container["name"] && status["containerID"].is_string();
                     if items(&pod["status"][statuses]).iter().any(started) {
                         lock(&ran).insert(text(&container["image"]).into());
                     }

@@ -59,12 +59,19 @@ impl Machine {
     pub async fn inspect(engine: &Engine) -> Result<Self> {
         let info = &engine.info;
         let number = |path: &str| read_to_string(path).ok()?.trim().parse::<u64>().ok();
-        let local = read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|own| Some(own.trim()) == info.kernel_version.as_deref());
+        let local = read_to_string("/proc/sys/kernel/osrelease")
+            .is_ok_and(|own| Some(own.trim()) == info.kernel_version.as_deref());
         let available = || {
-            let line = read_to_string("/proc/meminfo").ok()?.lines().find(|line| line.starts_with("MemAvailable:"))?.to_owned();
+            let line = read_to_string("/proc/meminfo")
+                .ok()?
+                .lines()
+                .find(|line| line.starts_with("MemAvailable:"))?
+                .to_owned();
             Some(line.split_whitespace().nth(1)?.parse::<u64>().ok()? >> 10)
         };
-        let disk = || rustix::fs::statvfs(info.docker_root_dir.as_deref()?).ok().map(|disk| (disk.f_bavail * disk.f_frsize) >> 20);
+        let disk = || {
+            rustix::fs::statvfs(info.docker_root_dir.as_deref()?).ok().map(|disk| (disk.f_bavail * disk.f_frsize) >> 20)
+        };
         let version = engine.api.client_version();
         Ok(Self {
             api_version: (version.major_version, version.minor_version),
@@ -87,24 +94,74 @@ impl Machine {
 
     pub fn findings(&self, demand: &Demand) -> Vec<Finding> {
         let mut findings = vec![
-            Finding::new("engine", self.engine.clone(), self.linux && self.api_version >= (1, 41), "use Docker 20.10 or later, with Linux containers"),
-            Finding::new("cgroups", "memory, cpu and pids controllers".into(), self.controllers, "enable them, or for rootless Docker delegate them"),
+            Finding::new(
+                "engine",
+                self.engine.clone(),
+                self.linux && self.api_version >= (1, 41),
+                "use Docker 20.10 or later, with Linux containers",
+            ),
+            Finding::new(
+                "cgroups",
+                "memory, cpu and pids controllers".into(),
+                self.controllers,
+                "enable them, or for rootless Docker delegate them",
+            ),
         ];
         let building = demand.builds_node_image && !self.has_node_image;
         let amounts = [
-            ("memory", " MiB", self.memory_mib, demand.nodes * NODE_MEMORY_MIB + (demand.fleet_memory_kib >> 10), "free memory, or use fewer clusters"),
-            ("disk", " MiB", self.disk_mib, demand.nodes * NODE_DISK_MIB + u64::from(building) * IMAGE_DISK_MIB, "free space under Docker's root directory; try `hubspoke clean`"),
-            ("inotify instances", "", self.inotify_instances, demand.nodes * NODE_INOTIFY_INSTANCES, "run `sudo sysctl fs.inotify.max_user_instances=1024`"),
-            ("inotify watches", "", self.inotify_watches, demand.nodes * NODE_INOTIFY_WATCHES, "run `sudo sysctl fs.inotify.max_user_watches=524288`"),
-            ("descriptors", "", self.descriptors, BASE_DESCRIPTORS.saturating_add(demand.fleet_descriptors), "raise the hard limit on open files (`ulimit -Hn`) for Docker and this shell, or use fewer clusters"),
+            (
+                "memory",
+                " MiB",
+                self.memory_mib,
+                demand.nodes * NODE_MEMORY_MIB + (demand.fleet_memory_kib >> 10),
+                "free memory, or use fewer clusters",
+            ),
+            (
+                "disk",
+                " MiB",
+                self.disk_mib,
+                demand.nodes * NODE_DISK_MIB + u64::from(building) * IMAGE_DISK_MIB,
+                "free space under Docker's root directory; try `hubspoke clean`",
+            ),
+            (
+                "inotify instances",
+                "",
+                self.inotify_instances,
+                demand.nodes * NODE_INOTIFY_INSTANCES,
+                "run `sudo sysctl fs.inotify.max_user_instances=1024`",
+            ),
+            (
+                "inotify watches",
+                "",
+                self.inotify_watches,
+                demand.nodes * NODE_INOTIFY_WATCHES,
+                "run `sudo sysctl fs.inotify.max_user_watches=524288`",
+            ),
+            (
+                "descriptors",
+                "",
+                self.descriptors,
+                BASE_DESCRIPTORS.saturating_add(demand.fleet_descriptors),
+                "raise the hard limit on open files (`ulimit -Hn`) for Docker and this shell, or use fewer clusters",
+            ),
         ];
         for (topic, unit, have, need, remedy) in amounts {
-            let seen = have.map_or("cannot be read from here".into(), |have| format!("{have}{unit} available, {need}{unit} needed"));
+            let seen = have.map_or("cannot be read from here".into(), |have| {
+                format!("{have}{unit} available, {need}{unit} needed")
+            });
             findings.push(Finding::new(topic, seen, have.is_none_or(|have| have >= need), remedy));
         }
-        let builders = BUILD_TOOLS.iter().filter(|_| building).map(|tool| (*tool, "install it to build the node image, or pass --node-image"));
-        let always = [("docker", "install the Docker CLI: it cleans up after a killed run"), ("ldd", "install it: it finds a binary's libraries")];
-        for (program, remedy) in always.into_iter().chain(builders).chain(demand.programs.iter().map(|program| (*program, "install it"))) {
+        let builders = BUILD_TOOLS
+            .iter()
+            .filter(|_| building)
+            .map(|tool| (*tool, "install it to build the node image, or pass --node-image"));
+        let always = [
+            ("docker", "install the Docker CLI: it cleans up after a killed run"),
+            ("ldd", "install it: it finds a binary's libraries"),
+        ];
+        for (program, remedy) in
+            always.into_iter().chain(builders).chain(demand.programs.iter().map(|program| (*program, "install it")))
+        {
             let path = host::find_program(program);
             let seen = path.as_ref().map_or("not on PATH".into(), |path| path.display().to_string());
             findings.push(Finding::new(program, seen, path.is_some(), remedy));
@@ -113,7 +170,8 @@ impl Machine {
     }
 
     pub fn admit(&self, demand: &Demand) -> Result<()> {
-        let problems: Vec<String> = self.findings(demand).iter().filter(|finding| !finding.ok).map(ToString::to_string).collect();
+        let problems: Vec<String> =
+            self.findings(demand).iter().filter(|finding| !finding.ok).map(ToString::to_string).collect();
         match problems.is_empty() {
             true => Ok(()),
             false => Err(Error::Environment(format!("this machine cannot hold the run:\n  {}", problems.join("\n  ")))),

@@ -30,7 +30,9 @@ pub async fn helm(world: &World, helm: &Helm, dir: &Path) -> Result<()> {
     let values = world.sandbox.dir.join("helm-values.json");
     host::write_private(&values, serde_json::Value::from(helm.values.clone()).to_string().as_bytes())?;
     let mut command = Command::new("helm");
-    command.args(["upgrade", "--install", "--create-namespace", "--namespace", &helm.namespace, "--values"]).arg(values);
+    command
+        .args(["upgrade", "--install", "--create-namespace", "--namespace", &helm.namespace, "--values"])
+        .arg(values);
     command.args(helm.repo.iter().flat_map(|repo| ["--repo", repo]));
     command.args(helm.version.iter().flat_map(|version| ["--version", &version.0]));
     // Helm 4 applies on the server and stops at a field that a scenario has patched since.
@@ -42,8 +44,18 @@ pub async fn helm(world: &World, helm: &Helm, dir: &Path) -> Result<()> {
 }
 
 async fn helm_major() -> u32 {
-    let printed = Command::new("helm").args(["version", "--short"]).output().await.map(|output| output.stdout).unwrap_or_default();
-    String::from_utf8_lossy(&printed).trim_start_matches('v').split('.').next().and_then(|major| major.parse().ok()).unwrap_or(3)
+    let printed = Command::new("helm")
+        .args(["version", "--short"])
+        .output()
+        .await
+        .map(|output| output.stdout)
+        .unwrap_or_default();
+    String::from_utf8_lossy(&printed)
+        .trim_start_matches('v')
+        .split('.')
+        .next()
+        .and_then(|major| major.parse().ok())
+        .unwrap_or(3)
 }
 
 /// Ends a command's whole process group when the step is cut short.
@@ -58,7 +70,13 @@ impl Drop for Group {
 }
 
 /// Returns the end of what it printed.
-async fn execute(world: &World, mut command: Command, cluster: Option<&str>, dir: &Path, limit: Span) -> Result<String> {
+async fn execute(
+    world: &World,
+    mut command: Command,
+    cluster: Option<&str>,
+    dir: &Path,
+    limit: Span,
+) -> Result<String> {
     let program = command.as_std().get_program().display().to_string();
     // Without a cluster, the command must still not fall back on the user's own.
     let kubeconfig = cluster.map(|name| world.cluster(name).map(|cluster| cluster.kubeconfig.clone())).transpose()?;
@@ -70,7 +88,12 @@ async fn execute(world: &World, mut command: Command, cluster: Option<&str>, dir
     let cannot = "cannot keep a command's output";
     let mut output = tempfile::tempfile_in(&world.sandbox.dir).environment(cannot)?;
     command.stdout(output.try_clone().environment(cannot)?).stderr(output.try_clone().environment(cannot)?);
-    let mut child = command.stdin(Stdio::null()).current_dir(dir).process_group(0).spawn().failed(format!("cannot run {program}"))?;
+    let mut child = command
+        .stdin(Stdio::null())
+        .current_dir(dir)
+        .process_group(0)
+        .spawn()
+        .failed(format!("cannot run {program}"))?;
     let _group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
     let size = |file: &std::fs::File| file.metadata().map_or(0, |metadata| metadata.len());
     let flooded = async {
@@ -84,8 +107,13 @@ async fn execute(world: &World, mut command: Command, cluster: Option<&str>, dir
         () = flooded => Some(format!("printed more than the limit of {} MiB", MAX_OUTPUT >> 20)),
     };
     let (skipped, mut tail) = (size(&output).saturating_sub(OUTPUT_SHOWN), Vec::new());
-    output.seek(SeekFrom::Start(skipped)).and_then(|_| output.take(OUTPUT_SHOWN).read_to_end(&mut tail)).environment(cannot)?;
+    output
+        .seek(SeekFrom::Start(skipped))
+        .and_then(|_| output.take(OUTPUT_SHOWN).read_to_end(&mut tail))
+        .environment(cannot)?;
     // A line that was cut may hold the second half of a secret.
     let tail = String::from_utf8_lossy(&tail).lines().skip(usize::from(skipped > 0)).collect::<Vec<_>>().join("\n");
-    problem.map_or(Ok(tail.clone()), |problem| Err(Error::Failed(format!("{program} {problem}\n{tail}").trim_end().into())))
+    problem.map_or(Ok(tail.clone()), |problem| {
+        Err(Error::Failed(format!("{program} {problem}\n{tail}").trim_end().into()))
+    })
 }

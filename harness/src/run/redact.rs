@@ -57,7 +57,9 @@ impl Redactor {
                     match field {
                         Value::Object(data) if value["kind"] == "Secret" && (key == "data" || key == "stringData") => {
                             // Secrets carry plain identifiers too, and a report without its clusters' names is useless.
-                            for (_, datum) in data.iter().filter(|(name, _)| !name.ends_with("-name") && *name != "namespace") {
+                            for (_, datum) in
+                                data.iter().filter(|(name, _)| !name.ends_with("-name") && *name != "namespace")
+                            {
                                 let text = as_text(datum);
                                 let decoded = BASE64_STANDARD.decode(&text).ok().filter(|_| key == "data");
                                 self.learn_bytes(decoded.as_deref().unwrap_or(text.as_bytes()));
@@ -105,7 +107,9 @@ impl Redactor {
             let mut known = lock(&self.0);
             if known.searcher.is_none() {
                 let mut builder = AhoCorasick::builder();
-                builder.match_kind(aho_corasick::MatchKind::LeftmostLongest).kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA));
+                builder
+                    .match_kind(aho_corasick::MatchKind::LeftmostLongest)
+                    .kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA));
                 known.searcher = builder.build(&known.spellings).ok();
             }
             known.searcher.clone()

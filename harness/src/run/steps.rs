@@ -24,7 +24,12 @@ impl World {
         let name = step.title.clone();
         if !step.enabled {
             self.mark_start(&step);
-            self.events.emit(Event::StepFinished { name, status: Status::Skipped, seconds: 0.0, message: "its `when` is false".into() });
+            self.events.emit(Event::StepFinished {
+                name,
+                status: Status::Skipped,
+                seconds: 0.0,
+                message: "its `when` is false".into(),
+            });
             return Ok(());
         }
         let mut clusters: Vec<String> = step.action.clusters().into_iter().cloned().collect();
@@ -101,7 +106,12 @@ impl World {
             Action::Helm(helm) => programs::helm(self, helm, step.body.dir()).await?,
             Action::Measure(measure) => self.start_measuring(measure).await?,
             Action::Approve(approve) => {
-                let selection = format!("{} {} {:?}", approve.cluster, approve.object.0, approve.filter.as_ref().map(|filter| &filter.text));
+                let selection = format!(
+                    "{} {} {:?}",
+                    approve.cluster,
+                    approve.object.0,
+                    approve.filter.as_ref().map(|filter| &filter.text)
+                );
                 let cancel = tokio_util::sync::CancellationToken::new();
                 if let Some(earlier) = lock(&self.progress).approvers.insert(selection, cancel.clone()) {
                     earlier.cancel();
@@ -113,7 +123,7 @@ impl World {
                 vars.values.insert(save.name.clone(), objects::save(api(&save.cluster)?, save).await?);
             }
             Action::Kubeconfig(request) => {
-                let kubeconfig = objects::kubeconfig(self.cluster(&request.cluster)?, request).await?;
+                let kubeconfig = objects::kubeconfig(self.cluster(&request.cluster)?, request, &self.tokens).await?;
                 self.events.redactor.learn_bytes(kubeconfig.as_bytes());
                 vars.values.insert(request.name.clone(), kubeconfig.into());
             }
@@ -135,14 +145,17 @@ impl World {
             Action::Destroy(name) => {
                 self.check_health(false).await?;
                 self.finish_measurements(Some(name)).await?;
-                let nth = *lock(&self.progress).destroyed.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+                let nth =
+                    *lock(&self.progress).destroyed.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
                 self.collect_from(self.cluster(name)?, &format!("before-destroy-{nth}")).await;
                 self.cluster(name)?.destroy().await
             }
             Action::Create(name) => self.create(self.cluster(name)?).await,
             Action::Stop(name) => self.cluster(name)?.stop().await,
             Action::Start(name) => self.cluster(name)?.start().await,
-            Action::Outage(name) | Action::Restore(name) => self.cluster(name)?.set_outage(matches!(action, Action::Outage(_))).await,
+            Action::Outage(name) | Action::Restore(name) => {
+                self.cluster(name)?.set_outage(matches!(action, Action::Outage(_))).await
+            }
             Action::Partition([one, other]) | Action::Heal([one, other]) => {
                 self.cluster(one)?.set_partition(self.cluster(other)?, matches!(action, Action::Partition(_))).await
             }
@@ -165,9 +178,13 @@ impl World {
         };
         let mut monitor = Monitor::start(&checks, &self.scope(began))?;
         let result = match action {
-            Action::Eventually(eventually) => check::eventually(&mut monitor, eventually.within).await.map(|()| String::new()),
+            Action::Eventually(eventually) => {
+                check::eventually(&mut monitor, eventually.within).await.map(|()| String::new())
+            }
             Action::Holds(rule) | Action::Never(rule) => {
-                check::throughout(&mut monitor, rule.span, matches!(action, Action::Holds(_))).await.map(|()| String::new())
+                check::throughout(&mut monitor, rule.span, matches!(action, Action::Holds(_)))
+                    .await
+                    .map(|()| String::new())
             }
             Action::Judge(judge) => self.judge(&mut monitor, judge).await,
             Action::Watch(watch) => {
@@ -206,7 +223,10 @@ impl World {
         let Some(try_for) = import.try_for else {
             self.inner_steps(&call.steps, &mut call.vars).await?;
             let mut joined = self.join_monitor(&call)?;
-            return check::eventually(&mut joined, JOIN_TIMEOUT).await.map(|()| String::new()).map_err(|error| error.within("not joined"));
+            return check::eventually(&mut joined, JOIN_TIMEOUT)
+                .await
+                .map(|()| String::new())
+                .map_err(|error| error.within("not joined"));
         };
         let deadline = Instant::now() + try_for.0;
         let mut applied = false;
@@ -225,7 +245,9 @@ impl World {
                 Some(error @ (Error::Input(_) | Error::Environment(_))) => return Err(error),
                 None if is_joined => return Ok("joined".into()),
                 Some(error) if !applied && Instant::now() >= deadline => return Err(error),
-                _ if Instant::now() >= deadline => return Ok(format!("not joined after {try_for}\n{}", joined.explain(0))),
+                _ if Instant::now() >= deadline => {
+                    return Ok(format!("not joined after {try_for}\n{}", joined.explain(0)));
+                }
                 _ => {}
             }
         }

@@ -34,6 +34,7 @@ pub struct World {
     pub settings: Settings,
     pub(super) out: PathBuf,
     pub(super) history: History,
+    pub(super) tokens: Mutex<HashMap<String, serde_json::Value>>,
     pub(super) progress: Mutex<Progress>,
     background: Mutex<JoinSet<Result<()>>>,
     clusters: OnceLock<IndexMap<String, Arc<Cluster>>>,
@@ -76,6 +77,7 @@ impl World {
             events: events.clone(),
             settings: settings.clone(),
             history: History::default(),
+            tokens: Mutex::default(),
             progress: Mutex::new(Progress { images: plan.needs.images.clone(), ..Default::default() }),
             background: Mutex::default(),
             clusters: OnceLock::new(),
@@ -89,7 +91,12 @@ impl World {
     }
 
     /// The node image is `None` where all clusters exist already.
-    pub async fn obtain_images(plan: &Plan, settings: &Settings, engine: &Engine, events: &Emitter) -> Result<(Images, Option<NodeImage>)> {
+    pub async fn obtain_images(
+        plan: &Plan,
+        settings: &Settings,
+        engine: &Engine,
+        events: &Emitter,
+    ) -> Result<(Images, Option<NodeImage>)> {
         let demand = Demand { builds_node_image: plan.offline && settings.node_image.is_none(), ..Demand::of(plan) };
         Machine::inspect(engine).await?.admit(&demand)?;
         let images = Images::default();
@@ -102,11 +109,18 @@ impl World {
     }
 
     pub async fn boot(&self) -> Result<()> {
-        self.events.emit(Event::Booting { run: self.sandbox.id.clone(), clusters: self.plan.clusters.keys().cloned().collect() });
+        self.events.emit(Event::Booting {
+            run: self.sandbox.id.clone(),
+            clusters: self.plan.clusters.keys().cloned().collect(),
+        });
         self.emit_images();
         let began = Instant::now();
         if let Some(image) = self.node_image.clone() {
-            let _ = self.site.set(Arc::new(Site { network: self.sandbox.create_network().await?, sandbox: self.sandbox.clone(), image }));
+            let _ = self.site.set(Arc::new(Site {
+                network: self.sandbox.create_network().await?,
+                sandbox: self.sandbox.clone(),
+                image,
+            }));
         }
         let mut clusters = IndexMap::new();
         for (index, (name, kubeconfig)) in (0..).zip(&self.plan.clusters) {
@@ -123,7 +137,10 @@ impl World {
                     self.create(&cluster).await?;
                 }
                 self.observe(&cluster);
-                self.events.emit(Event::ClusterReady { cluster: cluster.name.clone(), seconds: began.elapsed().as_secs_f64() });
+                self.events.emit(Event::ClusterReady {
+                    cluster: cluster.name.clone(),
+                    seconds: began.elapsed().as_secs_f64(),
+                });
                 Ok::<(), Error>(())
             }
         };
@@ -207,7 +224,10 @@ impl World {
     /// What all judges so far agree on.
     pub fn verdict(&self) -> Option<Verdict> {
         let verdicts = &lock(&self.progress).verdicts;
-        verdicts.iter().map(|(verdict, _)| *verdict).reduce(|all, one| if all == one { all } else { Verdict::Inconclusive })
+        verdicts
+            .iter()
+            .map(|(verdict, _)| *verdict)
+            .reduce(|all, one| if all == one { all } else { Verdict::Inconclusive })
     }
 
     /// A Rust test draws its own conclusions from each judge, so there they need not agree.
@@ -216,10 +236,13 @@ impl World {
     }
 
     pub(super) fn check_expectation(&self, verdict: Verdict) -> Result<()> {
-        let grounds = lock(&self.progress).verdicts.iter().map(|(_, grounds)| grounds.as_str()).collect::<Vec<_>>().join("\n");
+        let grounds =
+            lock(&self.progress).verdicts.iter().map(|(_, grounds)| grounds.as_str()).collect::<Vec<_>>().join("\n");
         match self.plan.expect {
             _ if verdict == Verdict::Inconclusive => Err(Error::Failed(format!("the judges disagree\n{grounds}"))),
-            Some(expected) if expected != verdict => Err(Error::Failed(format!("expected {expected}, and the verdict is {grounds}"))),
+            Some(expected) if expected != verdict => {
+                Err(Error::Failed(format!("expected {expected}, and the verdict is {grounds}")))
+            }
             _ => Ok(()),
         }
     }
@@ -242,7 +265,8 @@ impl World {
             return self.sandbox.remove().await.and(fleets);
         }
         self.sandbox.keep()?;
-        let clusters = self.clusters().map(|cluster| (cluster.name.clone(), cluster.kubeconfig.display().to_string())).collect();
+        let clusters =
+            self.clusters().map(|cluster| (cluster.name.clone(), cluster.kubeconfig.display().to_string())).collect();
         self.events.emit(Event::Kept { run: self.sandbox.id.clone(), clusters });
         Ok(())
     }

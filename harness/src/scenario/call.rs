@@ -20,7 +20,8 @@ pub struct Call {
 impl Call {
     /// `None` for a verb that the engine carries out itself.
     pub fn of(step: &Step, plan: &Plan, caller: &Vars, run_id: &str) -> Result<Option<Self>> {
-        let verb = |cluster: &str, verb: &str| plan.stack_of(cluster).verb(verb).map_err(|cause| step.body.error(cause));
+        let verb =
+            |cluster: &str, verb: &str| plan.stack_of(cluster).verb(verb).map_err(|cause| step.body.error(cause));
         let (parts, with, given): (Vec<(&Procedure, &str)>, _, _) = match &step.action {
             Action::Install(install) => {
                 let component = plan.stack_of(&install.cluster).component(&install.component);

@@ -30,16 +30,22 @@ impl TryFrom<Map<String, Value>> for Partial {
             return Err(format!("`{key}` belongs beside the object, not inside it"));
         }
         let metadata = &object["metadata"];
-        if !metadata.is_null() && !metadata.is_object() || !metadata["labels"].is_null() && !metadata["labels"].is_object() {
+        if !metadata.is_null() && !metadata.is_object()
+            || !metadata["labels"].is_null() && !metadata["labels"].is_object()
+        {
             return Err("`metadata` and its `labels` must be maps".into());
         }
-        if let Some(key) = metadata.as_object().into_iter().flat_map(Map::keys).find(|key| !METADATA.contains(&key.as_str())) {
+        if let Some(key) =
+            metadata.as_object().into_iter().flat_map(Map::keys).find(|key| !METADATA.contains(&key.as_str()))
+        {
             return Err(crate::error::unknown("metadata key", key, METADATA));
         }
         let identity = ["name", "namespace"].into_iter().filter_map(|key| Some((key, metadata.get(key)?)));
         let labels = metadata["labels"].as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value));
         // A null label is how a patch removes one.
-        if let Some((key, value)) = identity.chain(labels.filter(|(_, value)| !value.is_null())).find(|(_, value)| !value.is_string()) {
+        if let Some((key, value)) =
+            identity.chain(labels.filter(|(_, value)| !value.is_null())).find(|(_, value)| !value.is_string())
+        {
             return Err(format!("`{key}` must be text, and is {value}; put it in quotes"));
         }
         Ok(Self(object))
@@ -83,7 +89,9 @@ impl Partial {
 
     /// The labels as a selector.
     pub fn selector(&self) -> String {
-        let term = |(key, value): (&String, &Value)| value.as_str().map_or(format!("!{key}"), |value| format!("{key}={value}"));
+        let term = |(key, value): (&String, &Value)| {
+            value.as_str().map_or(format!("!{key}"), |value| format!("{key}={value}"))
+        };
         self.0["metadata"]["labels"].as_object().into_iter().flatten().map(term).collect::<Vec<_>>().join(",")
     }
 }
@@ -165,9 +173,20 @@ pub enum Check {
 #[derive(Clone, Debug)]
 pub enum Form {
     /// `absent` is this with a count of none.
-    Objects { partial: Partial, filter: Option<Expr>, count: Count, recent: Option<Span> },
-    Every { partial: Partial, filter: Option<Expr> },
-    Log { query: LogQuery, count: Count },
+    Objects {
+        partial: Partial,
+        filter: Option<Expr>,
+        count: Count,
+        recent: Option<Span>,
+    },
+    Every {
+        partial: Partial,
+        filter: Option<Expr>,
+    },
+    Log {
+        query: LogQuery,
+        count: Count,
+    },
 }
 
 /// A statement about the clusters. It has exactly one of `object`, `absent`, `every`, `log`, `seen`, `any`, `all`.
@@ -211,10 +230,22 @@ impl TryFrom<WrittenCheck> for Check {
     fn try_from(written: WrittenCheck) -> Result<Self, String> {
         let WrittenCheck { cluster, object, absent, every, log, seen, any, all, count, filter, recent } = written;
         let misplaced = [
-            ("count", count.is_some() && object.is_none() && log.is_none() && seen.is_none(), "`object`, `log` or `seen`"),
-            ("where", filter.is_some() && object.is_none() && absent.is_none() && every.is_none(), "`object`, `absent` or `every`"),
+            (
+                "count",
+                count.is_some() && object.is_none() && log.is_none() && seen.is_none(),
+                "`object`, `log` or `seen`",
+            ),
+            (
+                "where",
+                filter.is_some() && object.is_none() && absent.is_none() && every.is_none(),
+                "`object`, `absent` or `every`",
+            ),
             ("recent", recent.is_some() && object.is_none(), "`object`"),
-            ("cluster", cluster.is_some() && (seen.is_some() || any.is_some() || all.is_some()), "`object`, `absent`, `every` or `log`"),
+            (
+                "cluster",
+                cluster.is_some() && (seen.is_some() || any.is_some() || all.is_some()),
+                "`object`, `absent`, `every` or `log`",
+            ),
         ];
         if let Some((key, _, forms)) = misplaced.iter().find(|(_, misplaced, _)| *misplaced) {
             return Err(format!("`{key}` goes only with {forms}"));
@@ -225,7 +256,9 @@ impl TryFrom<WrittenCheck> for Check {
             Some(WrittenCount::Between { min, max }) => Count { min: min.unwrap_or(0), max },
         };
         if count.max.map_or(count.min == 0, |max| max < count.min) {
-            return Err("this `count` is always true or never true; give a `min` above 0, or a `max` not below it".into());
+            return Err(
+                "this `count` is always true or never true; give a `min` above 0, or a `max` not below it".into()
+            );
         }
         let form = match (object, absent, every, log, seen, any, all) {
             (Some(partial), None, None, None, None, None, None) => Form::Objects { partial, filter, count, recent },

@@ -61,6 +61,7 @@ pub struct ScenarioFile {
     #[schemars(!default)]
     pub variants: IndexMap<String, Variant>,
     #[schemars(with = "Vec<super::schema::WrittenStep>")]
+    #[expect(dead_code, reason = "read from the source, which has their lines")]
     pub steps: Vec<Value>,
 }
 
@@ -68,6 +69,7 @@ pub struct ScenarioFile {
 #[serde(deny_unknown_fields)]
 pub struct ClusterSpec {
     /// An existing cluster: no faults, no destroy, no image loading. Empty means a kind cluster.
+    #[expect(dead_code, reason = "read from the source, once params are known")]
     pub kubeconfig: Option<String>,
 }
 
@@ -169,7 +171,10 @@ impl Scenario {
             let plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
             if !plain || !(1..=MAX_CLUSTER_NAME).contains(&name.len()) || name.starts_with('-') || name.ends_with('-') {
                 let rule = format!("use up to {MAX_CLUSTER_NAME} lower-case letters, digits and inner `-`");
-                return Err(source.at("clusters").at(name).error(format!("`{name}` is not a valid cluster name: {rule}")));
+                return Err(source
+                    .at("clusters")
+                    .at(name)
+                    .error(format!("`{name}` is not a valid cluster name: {rule}")));
             }
         }
         for (name, variant) in &file.variants {

@@ -16,13 +16,17 @@ const MAX_UPLOAD_DEPTH: usize = 16;
 
 pub fn objects_of(action: &Action, body: &Located, expander: &mut Expander) -> Result<Vec<Partial>> {
     match action {
-        Action::Apply(Apply { manifest: Some(object), file: None, .. }) => Ok(vec![named(object.clone(), &body.at("manifest"))?]),
+        Action::Apply(Apply { manifest: Some(object), file: None, .. }) => {
+            Ok(vec![named(object.clone(), &body.at("manifest"))?])
+        }
         Action::Apply(Apply { manifest: None, file: Some(file), expand, .. }) => {
             let objects = read(&body.dir().join(file), expand.then_some(expander));
             objects.map_err(|error| error.within(body.at("file").place()))
         }
         Action::Apply(_) => Err(body.error("`apply` needs exactly one of `file` and `manifest`")),
-        Action::Upload(upload) => Ok(vec![pack(upload, body.dir(), expander).map_err(|error| error.within(body.place()))?]),
+        Action::Upload(upload) => {
+            Ok(vec![pack(upload, body.dir(), expander).map_err(|error| error.within(body.place()))?])
+        }
         _ => Ok(Vec::new()),
     }
 }
@@ -42,15 +46,19 @@ fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn read(path: &Path, mut expander: Option<&mut Expander>) -> Result<Vec<Partial>> {
-    let is_manifest = |file: &PathBuf| file.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json");
-    let files = if path.is_dir() { entries(path)?.into_iter().filter(is_manifest).collect() } else { vec![path.into()] };
+    let is_manifest =
+        |file: &PathBuf| file.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json");
+    let files =
+        if path.is_dir() { entries(path)?.into_iter().filter(is_manifest).collect() } else { vec![path.into()] };
     let mut objects = Vec::new();
     for file in files {
         for document in Located::read_all(&file)? {
             let is_list = document.value()["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
                 && document.value()["items"].is_array();
             for source in if is_list { document.at("items").elements() } else { vec![document] } {
-                let value = expander.as_mut().map_or_else(|| Ok(source.value().clone()), |expander| expander.expand(&source))?;
+                let value = expander
+                    .as_mut()
+                    .map_or_else(|| Ok(source.value().clone()), |expander| expander.expand(&source))?;
                 objects.push(named(source.decode(value)?, &source)?);
             }
         }
@@ -79,11 +87,18 @@ fn pack(upload: &Upload, base: &Path, expander: &mut Expander) -> Result<Partial
             return Err(Error::Input(format!("{} is nested too deeply; is it a link to its parent?", path.display())));
         }
         if path.is_dir() {
-            pending.extend(entries(&path)?.into_iter().map(|entry| (entry.clone(), name.join(entry.file_name().unwrap_or_default()))));
+            pending.extend(
+                entries(&path)?
+                    .into_iter()
+                    .map(|entry| (entry.clone(), name.join(entry.file_name().unwrap_or_default()))),
+            );
             continue;
         }
         let content = match super::yaml::read_text(&path) {
-            Ok(text) => expander.images_only(&text).map_err(|cause| Error::Input(format!("{}: {cause}", path.display())))?.into(),
+            Ok(text) => expander
+                .images_only(&text)
+                .map_err(|cause| Error::Input(format!("{}: {cause}", path.display())))?
+                .into(),
             Err(_) => std::fs::read(&path).input(format!("cannot read {}", path.display()))?,
         };
         append(&mut archive, &name.to_string_lossy(), 0o644, &content).input(path.display())?;

@@ -36,7 +36,8 @@ impl Step {
         let action: Action = source.decode(json!({verb: expand_body(verb, &body, &mut expander)?}))?;
         let name: Option<String> = source.at("name").decode(expander.expand(&source.at("name"))?)?;
         let when: Option<Expr> = source.at("when").decode(source.value()["when"].clone())?;
-        let enabled = when.as_ref().map_or(Ok(true), |when| holds(when, vars).map_err(|cause| source.at("when").error(cause)))?;
+        let enabled =
+            when.as_ref().map_or(Ok(true), |when| holds(when, vars).map_err(|cause| source.at("when").error(cause)))?;
         // A step that is off may name a file that exists only when it is on.
         let objects = if enabled { manifest::objects_of(&action, &body, &mut expander)? } else { Vec::new() };
         let title = name.clone().unwrap_or_else(|| format!("{verb} {}", action.subject()).trim_end().to_owned());
@@ -51,17 +52,22 @@ pub fn holds(condition: &Expr, vars: &Vars) -> Result<bool, String> {
 }
 
 fn verb_of(source: &Located) -> Result<&str> {
-    let fields = source.value().as_object().ok_or_else(|| source.error("a step is a map with one verb, such as `apply:`"))?;
+    let fields =
+        source.value().as_object().ok_or_else(|| source.error("a step is a map with one verb, such as `apply:`"))?;
     let verbs = super::schema::verbs();
     let mut keys = fields.keys().map(String::as_str).filter(|key| !["name", "when"].contains(key));
     if let Some(key) = keys.clone().find(|key| !verbs.iter().any(|verb| verb == key)) {
-        return Err(source.at(key).error(unknown("verb", key, verbs.iter().map(String::as_str).chain(["name", "when"]))));
+        return Err(source.at(key).error(unknown(
+            "verb",
+            key,
+            verbs.iter().map(String::as_str).chain(["name", "when"]),
+        )));
     }
     match (keys.next(), keys.next()) {
         (Some(verb), None) => Ok(verb),
-        (Some(first), Some(second)) => {
-            Err(source.at(second).error(format!("a step has one verb, and this has `{first}` and `{second}`; add a `-`")))
-        }
+        (Some(first), Some(second)) => Err(source
+            .at(second)
+            .error(format!("a step has one verb, and this has `{first}` and `{second}`; add a `-`"))),
         (None, _) => Err(source.error("this step has no verb")),
     }
 }
@@ -79,7 +85,9 @@ fn expand_body(verb: &str, body: &Located, expander: &mut Expander) -> Result<Va
         };
         fields.insert(key.clone(), value);
     }
-    if let Some(env) = (!script_env.is_empty()).then(|| fields.entry("env").or_insert(json!({}))).and_then(Value::as_object_mut) {
+    if let Some(env) =
+        (!script_env.is_empty()).then(|| fields.entry("env").or_insert(json!({}))).and_then(Value::as_object_mut)
+    {
         env.extend(script_env);
     }
     let own_key = match verb {
@@ -90,11 +98,16 @@ fn expand_body(verb: &str, body: &Located, expander: &mut Expander) -> Result<Va
     };
     // serde's `flatten` would lose both unknown keys and lines, so the check is moved under a key of its own.
     let own = fields.shift_remove(own_key);
-    let slip = |key: &&String| ["within", "for", "as"].contains(&key.as_str()) || strsim::damerau_levenshtein(key, own_key) == 1;
+    let slip = |key: &&String| {
+        ["within", "for", "as"].contains(&key.as_str()) || strsim::damerau_levenshtein(key, own_key) == 1
+    };
     if let Some(key) = fields.keys().find(slip) {
         return Err(body.at(key).error(format!("unknown key `{key}`; did you mean `{own_key}`?")));
     }
-    Ok([("check", Some(fields.into())), (own_key, own)].into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
+    Ok([("check", Some(fields.into())), (own_key, own)]
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)))
+        .collect())
 }
 
 fn expand_command(command: &Located, expander: &mut Expander, env: &mut Map<String, Value>) -> Result<Value> {

@@ -48,10 +48,17 @@ impl Stacks {
         for choice in &choices.stacks {
             match choice.split_once('=').filter(|(cluster, _)| !cluster.contains('/')) {
                 Some((cluster, _)) if !scenario.file.clusters.contains_key(cluster) => {
-                    return Err(Error::Input(format!("--stack: {}", unknown("cluster", cluster, scenario.file.clusters.keys()))));
+                    return Err(Error::Input(format!(
+                        "--stack: {}",
+                        unknown("cluster", cluster, scenario.file.clusters.keys())
+                    )));
                 }
-                Some((cluster, stack)) => drop(by_cluster.insert(cluster.into(), Arc::new(Stack::find(stack, Path::new(""))?))),
-                None if default.is_some() => return Err(Error::Input("--stack: give one stack, or CLUSTER=STACK".into())),
+                Some((cluster, stack)) => {
+                    drop(by_cluster.insert(cluster.into(), Arc::new(Stack::find(stack, Path::new(""))?)))
+                }
+                None if default.is_some() => {
+                    return Err(Error::Input("--stack: give one stack, or CLUSTER=STACK".into()));
+                }
                 None => default = Some(Stack::find(choice, Path::new(""))?),
             }
         }
@@ -91,7 +98,10 @@ impl Plan {
             let cause = format!("variant {variant} of {name} does not support stack {label}; it runs on: {only}");
             return Err(scenario.source.at("variants").at(variant).error(cause));
         }
-        supported.into_iter().map(|(name, variant)| Self::new(scenario, name, variant, stacks.clone(), choices)).collect()
+        supported
+            .into_iter()
+            .map(|(name, variant)| Self::new(scenario, name, variant, stacks.clone(), choices))
+            .collect()
     }
 
     fn new(scenario: &Scenario, name: &str, variant: &Variant, stacks: Stacks, choices: &Choices) -> Result<Self> {
@@ -99,7 +109,8 @@ impl Plan {
         params.extend(variant.params.clone());
         // Reversed, so that the default stack has the last word on a name that two stacks share.
         let mut stack_params: Map<String, Value> = stacks.all().rev().flat_map(|stack| stack.params.clone()).collect();
-        let mut images: IndexMap<String, ImageSpec> = stacks.all().rev().flat_map(|stack| stack.images.clone()).collect();
+        let mut images: IndexMap<String, ImageSpec> =
+            stacks.all().rev().flat_map(|stack| stack.images.clone()).collect();
         images.extend(scenario.file.images.clone());
         for (key, text) in &choices.set {
             for value in [params.get_mut(key), stack_params.get_mut(key)].into_iter().flatten() {
@@ -136,7 +147,10 @@ impl Plan {
 
     /// The values that the first step sees. Images stand for themselves until a run has resolved them.
     pub fn vars(&self) -> Vars {
-        Vars { values: self.params.clone(), images: self.images.keys().map(|name| (name.clone(), name.clone())).collect() }
+        Vars {
+            values: self.params.clone(),
+            images: self.images.keys().map(|name| (name.clone(), name.clone())).collect(),
+        }
     }
 
     pub fn steps(&self) -> Vec<Located> {

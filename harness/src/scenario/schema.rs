@@ -28,7 +28,8 @@ impl JsonSchema for WrittenStep {
         }
         let one_verb: Vec<Value> = properties.keys().map(|verb| json!({"required": [verb]})).collect();
         properties.insert("name".into(), json!({"type": "string", "description": "Unique in the scenario."}));
-        properties.insert("when".into(), json!({"type": "string", "description": "CEL over `params`. On actions only."}));
+        properties
+            .insert("when".into(), json!({"type": "string", "description": "CEL over `params`. On actions only."}));
         json_schema!({"type": "object", "properties": properties, "additionalProperties": false, "oneOf": one_verb})
     }
 }
@@ -36,7 +37,8 @@ impl JsonSchema for WrittenStep {
 pub fn verbs() -> &'static [String] {
     // serde tells the names of an enum's variants only in this error.
     static VERBS: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let error = serde_json::from_value::<Action>("?".into()).err().map(|error| error.to_string()).unwrap_or_default();
+        let error =
+            serde_json::from_value::<Action>("?".into()).err().map(|error| error.to_string()).unwrap_or_default();
         error.split('`').skip(3).step_by(2).map(Into::into).collect()
     });
     &VERBS
@@ -46,7 +48,9 @@ pub fn schema() -> Value {
     // A value that is only `${x}` may stand for a number, a boolean or a word.
     let allow_params = RecursiveTransform(|schema: &mut Schema| {
         let typed = |name: &Value| name == "integer" || name == "boolean";
-        let scalar = schema.get("type").is_some_and(|kind| typed(kind) || kind.as_array().is_some_and(|all| all.iter().any(typed)));
+        let scalar = schema
+            .get("type")
+            .is_some_and(|kind| typed(kind) || kind.as_array().is_some_and(|all| all.iter().any(typed)));
         if (scalar || schema.get("enum").is_some()) && schema.get("x-literal").is_none() {
             let mut literal = schema.clone();
             let description = literal.remove("description");
@@ -55,5 +59,9 @@ pub fn schema() -> Value {
             schema.ensure_object().extend(description.map(|text| ("description".into(), text)));
         }
     });
-    SchemaSettings::draft07().with_transform(allow_params).into_generator().into_root_schema_for::<ScenarioFile>().to_value()
+    SchemaSettings::draft07()
+        .with_transform(allow_params)
+        .into_generator()
+        .into_root_schema_for::<ScenarioFile>()
+        .to_value()
 }

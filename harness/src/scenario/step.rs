@@ -311,6 +311,7 @@ bodies! {
     pub struct Load {
         pub cluster: String,
         /// Each is an `${images.NAME}`.
+        #[expect(dead_code, reason = "naming an image is what loads it")]
         pub images: Vec<String>,
     }
 
@@ -411,11 +412,14 @@ impl Action {
             Self::Run(run) => run.cluster.iter().collect(),
             Self::Import(import) | Self::Detach(import) => vec![&import.cluster, &import.hub],
             Self::Partition(pair) | Self::Heal(pair) => pair.iter().collect(),
-            Self::Repeat(_) | Self::Eventually(_) | Self::Holds(_) | Self::Never(_) | Self::Watch(_) | Self::Judge(_) => {
-                (self.checks().into_iter().flat_map(Check::leaves))
-                    .filter_map(|leaf| if let Check::On { cluster, .. } = leaf { Some(cluster) } else { None })
-                    .collect()
-            }
+            Self::Repeat(_)
+            | Self::Eventually(_)
+            | Self::Holds(_)
+            | Self::Never(_)
+            | Self::Watch(_)
+            | Self::Judge(_) => (self.checks().into_iter().flat_map(Check::leaves))
+                .filter_map(|leaf| if let Check::On { cluster, .. } = leaf { Some(cluster) } else { None })
+                .collect(),
         }
     }
 
@@ -424,7 +428,16 @@ impl Action {
         use Action::*;
         matches!(
             self,
-            Destroy(_) | Create(_) | Stop(_) | Start(_) | Partition(_) | Heal(_) | Outage(_) | Restore(_) | Rotate(_) | Kill(_)
+            Destroy(_)
+                | Create(_)
+                | Stop(_)
+                | Start(_)
+                | Partition(_)
+                | Heal(_)
+                | Outage(_)
+                | Restore(_)
+                | Rotate(_)
+                | Kill(_)
         )
     }
 
@@ -432,7 +445,9 @@ impl Action {
     pub fn subject(&self) -> String {
         let on = |what: &dyn std::fmt::Display, cluster: &str| format!("{what} on {cluster}");
         match self {
-            Self::Apply(Apply { cluster, file: Some(file), .. }) => on(&file.file_name().unwrap_or_default().display(), cluster),
+            Self::Apply(Apply { cluster, file: Some(file), .. }) => {
+                on(&file.file_name().unwrap_or_default().display(), cluster)
+            }
             Self::Apply(Apply { cluster, manifest: Some(object), .. })
             | Self::Patch(Patch { cluster, object, .. })
             | Self::Delete(Delete { cluster, object, .. }) => on(object, cluster),
@@ -442,11 +457,13 @@ impl Action {
             Self::Run(run) => run.command.first().map(|program| program.0.clone()).unwrap_or_default(),
             Self::Import(import) | Self::Detach(import) => on(&import.name(), &import.hub),
             Self::Fleet(fleet) => on(&format!("of {}", fleet.count), &fleet.hub),
-            Self::Save(Save { name, .. }) | Self::Watch(Watch { name, .. }) | Self::Measure(Measure { name, .. }) => name.clone(),
-            Self::Repeat(repeat) => format!("{} times", repeat.times),
-            Self::Eventually(Eventually { check, .. }) | Self::Holds(Throughout { check, .. }) | Self::Never(Throughout { check, .. }) => {
-                check.to_string()
+            Self::Save(Save { name, .. }) | Self::Watch(Watch { name, .. }) | Self::Measure(Measure { name, .. }) => {
+                name.clone()
             }
+            Self::Repeat(repeat) => format!("{} times", repeat.times),
+            Self::Eventually(Eventually { check, .. })
+            | Self::Holds(Throughout { check, .. })
+            | Self::Never(Throughout { check, .. }) => check.to_string(),
             Self::Judge(_) => String::new(),
             _ => self.clusters().into_iter().map(String::as_str).collect::<Vec<_>>().join(" and "),
         }

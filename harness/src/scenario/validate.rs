@@ -81,10 +81,14 @@ impl Validator {
     fn parse(&self, source: &Located, vars: &Vars) -> Result<Step> {
         let guess = |value: Value| {
             let mut vars = vars.clone();
-            vars.values.iter_mut().filter(|(name, _)| self.saved.contains(*name)).for_each(|(_, saved)| *saved = value.clone());
+            vars.values
+                .iter_mut()
+                .filter(|(name, _)| self.saved.contains(*name))
+                .for_each(|(_, saved)| *saved = value.clone());
             Step::parse(source, &vars).ok()
         };
-        Step::parse(source, vars).or_else(|error| [1.into(), true.into(), "1s".into()].into_iter().find_map(guess).ok_or(error))
+        Step::parse(source, vars)
+            .or_else(|error| [1.into(), true.into(), "1s".into()].into_iter().find_map(guess).ok_or(error))
     }
 
     fn step(&mut self, plan: &Plan, source: &Located, vars: &mut Vars, position: Position) -> Result<String> {
@@ -94,7 +98,9 @@ impl Validator {
         }
         let step = self.parse(source, vars)?;
         if (step.conditional || position.conditional) && !step.action.checks().is_empty() {
-            return Err(source.at("when").error("`when` goes on actions only: every variant has to face the same checks"));
+            return Err(source
+                .at("when")
+                .error("`when` goes on actions only: every variant has to face the same checks"));
         }
         if let Some(name) = step.name.as_ref().filter(|_| position.calls == 0)
             && !self.names.insert(name.clone())
@@ -124,14 +130,18 @@ impl Validator {
             }
             Action::Run(run) if run.command.is_empty() => Err("`command` is empty"),
             Action::Detach(detach) if detach.try_for.is_some() => Err("`tryFor` goes with `import` only"),
-            Action::Partition([one, other]) | Action::Heal([one, other]) if one == other => Err("name two different clusters"),
+            Action::Partition([one, other]) | Action::Heal([one, other]) if one == other => {
+                Err("name two different clusters")
+            }
             Action::Repeat(repeat) if repeat.times == 0 || repeat.steps.is_empty() => {
                 Err("`repeat` needs steps, and `times` of 1 or more")
             }
             Action::Judge(judge) if judge.symptom.is_empty() || judge.healthy.is_empty() => {
                 Err("a judge needs at least one `symptom` and one `healthy` check")
             }
-            Action::Judge(judge) if judge.span.0 >= judge.within.0 || judge.after.is_some_and(|after| after.0 > judge.within.0) => {
+            Action::Judge(judge)
+                if judge.span.0 >= judge.within.0 || judge.after.is_some_and(|after| after.0 > judge.within.0) =>
+            {
                 Err("a judge's `for` must be shorter than its `within`, and `after` no longer")
             }
             Action::Approve(approve) if approve.object.kind() != "CertificateSigningRequest" => {
@@ -174,7 +184,9 @@ impl Validator {
         use Condition::*;
         let existing = action.clusters().into_iter().find(|name| plan.clusters[*name].is_some());
         if let Some(cluster) = existing.filter(|_| action.is_fault()) {
-            return Err(format!("{cluster} is an existing cluster; faults, `destroy` and `create` need a kind cluster"));
+            return Err(format!(
+                "{cluster} is an existing cluster; faults, `destroy` and `create` need a kind cluster"
+            ));
         }
         let (cluster, from, to, needs): (_, &[Condition], _, _) = match action {
             Action::Destroy(cluster) => (cluster, &[Up, Stopped, InOutage], Destroyed, "is already destroyed"),
@@ -187,8 +199,12 @@ impl Validator {
                 let mut pair = pair.clone();
                 pair.sort();
                 return match action {
-                    Action::Heal(_) if !self.partitions.remove(&pair) => Err("these clusters are not partitioned".into()),
-                    Action::Partition(_) if !self.partitions.insert(pair) => Err("these clusters are already partitioned".into()),
+                    Action::Heal(_) if !self.partitions.remove(&pair) => {
+                        Err("these clusters are not partitioned".into())
+                    }
+                    Action::Partition(_) if !self.partitions.insert(pair) => {
+                        Err("these clusters are already partitioned".into())
+                    }
                     _ => Ok(()),
                 };
             }
@@ -228,10 +244,16 @@ impl Validator {
                     vars.values.extend(repeat.counter.clone().map(|counter| (counter, round.into())));
                     let before = self.steps;
                     for source in step.body.at("steps").elements() {
-                        self.step(plan, &source, vars, Position { conditional, again: position.again || round > 0, ..position })?;
+                        self.step(
+                            plan,
+                            &source,
+                            vars,
+                            Position { conditional, again: position.again || round > 0, ..position },
+                        )?;
                     }
                     if round == 1 {
-                        self.steps = self.steps.saturating_add((self.steps - before).saturating_mul(repeat.times as usize - 2));
+                        self.steps =
+                            self.steps.saturating_add((self.steps - before).saturating_mul(repeat.times as usize - 2));
                     }
                 }
                 if self.steps > MAX_STEPS {

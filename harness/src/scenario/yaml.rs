@@ -40,7 +40,8 @@ impl Located {
     pub fn read_all(path: &Path) -> Result<Vec<Self>> {
         let text = read_text(path)?;
         let parsed = std::thread::scope(|scope| {
-            let parser = std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, || parse(path, &text));
+            let parser =
+                std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, || parse(path, &text));
             parser.ok()?.join().ok()
         });
         parsed.unwrap_or_else(|| Err(Error::Input(format!("{}: cannot be parsed", path.display()))))
@@ -56,7 +57,10 @@ impl Located {
 
     /// A value that a program made. `path` names it in errors, and anchors relative paths.
     pub fn unlocated(path: &Path, value: Value) -> Self {
-        Self { document: Arc::new(Document { path: path.into(), value, lines: HashMap::new() }), pointer: String::new() }
+        Self {
+            document: Arc::new(Document { path: path.into(), value, lines: HashMap::new() }),
+            pointer: String::new(),
+        }
     }
 
     pub fn value(&self) -> &Value {
@@ -82,7 +86,8 @@ impl Located {
 
     /// `file:line`, of this value or else of the nearest one around it.
     pub fn place(&self) -> String {
-        let mut around = std::iter::successors(Some(self.pointer.as_str()), |pointer| Some(pointer.rsplit_once('/')?.0));
+        let mut around =
+            std::iter::successors(Some(self.pointer.as_str()), |pointer| Some(pointer.rsplit_once('/')?.0));
         match around.find_map(|pointer| self.document.lines.get(pointer)) {
             Some(line) => format!("{}:{line}", self.file().display()),
             None => self.file().display().to_string(),
@@ -108,7 +113,9 @@ impl Located {
                 }
             }
             let cause = error.inner().to_string();
-            place.error(suggest(&cause).unwrap_or_else(|| format!("{field}{}", cause.replace("missing field", "missing key"))))
+            place.error(
+                suggest(&cause).unwrap_or_else(|| format!("{field}{}", cause.replace("missing field", "missing key"))),
+            )
         })
     }
 }
@@ -130,11 +137,18 @@ pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     if read.input(format!("cannot read {}", path.display()))? as u64 > MAX_BYTES {
-        return Err(Error::Input(format!("{}:1: larger than the limit of {} MiB; split it", path.display(), MAX_BYTES >> 20)));
+        return Err(Error::Input(format!(
+            "{}:1: larger than the limit of {} MiB; split it",
+            path.display(),
+            MAX_BYTES >> 20
+        )));
     }
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (units, odd) = bytes.as_chunks::<2>();
-        String::from_utf16(&units.iter().copied().map(unit).collect::<Vec<_>>()).ok().filter(|_| odd.is_empty()).ok_or(1)
+        String::from_utf16(&units.iter().copied().map(unit).collect::<Vec<_>>())
+            .ok()
+            .filter(|_| odd.is_empty())
+            .ok_or(1)
     };
     let line_of = |offset: usize| 1 + bytes[..offset].iter().filter(|byte| **byte == b'\n').count();
     let text = match bytes.as_slice() {
@@ -142,7 +156,8 @@ pub fn read_text(path: &Path) -> Result<String> {
         [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
         _ => std::str::from_utf8(&bytes).map(Into::into).map_err(|error| line_of(error.valid_up_to())),
     };
-    let encoding = |line| Error::Input(format!("{}:{line}: neither UTF-8 nor UTF-16; save it as UTF-8", path.display()));
+    let encoding =
+        |line| Error::Input(format!("{}:{line}: neither UTF-8 nor UTF-16; save it as UTF-8", path.display()));
     Ok(text.map_err(encoding)?.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
@@ -158,13 +173,14 @@ fn parse(path: &Path, text: &str) -> Result<Vec<Located>> {
     // As Kubernetes reads a `defaultMode: 0644`.
     options.legacy_octal_numbers = true;
     options.with_snippet = false;
-    let documents: Vec<Spanned<Node>> = serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
-        let line = error.location().map_or(1, |location| location.line());
-        let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        let unquoted = text.lines().nth((line as usize).saturating_sub(1)).is_some_and(|line| line.contains("${"));
-        let hint = if unquoted { r#"; inside {...} or [...], write "${name}" in quotes"# } else { "" };
-        Error::Input(format!("{}:{line}: {cause}{hint}", path.display()))
-    })?;
+    let documents: Vec<Spanned<Node>> =
+        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
+            let line = error.location().map_or(1, |location| location.line());
+            let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            let unquoted = text.lines().nth((line as usize).saturating_sub(1)).is_some_and(|line| line.contains("${"));
+            let hint = if unquoted { r#"; inside {...} or [...], write "${name}" in quotes"# } else { "" };
+            Error::Input(format!("{}:{line}: {cause}{hint}", path.display()))
+        })?;
     let locate = |document: Spanned<Node>| {
         let mut lines = HashMap::from([(String::new(), document.referenced.line())]);
         let value = document.value.into_value("", &mut lines);

@@ -1,0 +1,90 @@
+name: addon-rollout
+about: An addon that is enabled on a whole fleet at once reaches almost none of it.
+
+params:
+  # These four go together: the deadline is about 0.8 s for each cluster, and `few` a tenth of them.
+  clusters: 100
+  deadline: 80s
+  few: 10
+  recent: 30s   # a manager that has approved nothing for this long is dead, not slow
+  shards: 1
+  # The addon's manager.
+  workers: 1
+  qps: 5
+  burst: 10
+  cached: false
+  renders: 2
+
+clusters:
+  hub: {}
+  spoke: {}
+
+variants:
+  reported: {expect: reproduced, stacks: [bundled]}
+  more-workers: {expect: reproduced, stacks: [bundled], params: {workers: 10}}
+  fixed: {expect: healthy, stacks: [bundled], params: {qps: 50, burst: 100}}
+  cached: {expect: healthy, stacks: [bundled], params: {cached: true, renders: 1, qps: 0, workers: 10}}
+
+steps:
+  - install: {cluster: hub, component: hub}
+  - import: {hub: hub, cluster: spoke}
+  - fleet: {hub: hub, count: "${clusters}", shards: "${shards}"}
+  - install: {cluster: hub, component: addon, with: {name: old-metrics, certificate: false, workers: 10}}
+  - name: the old addon is available everywhere
+    eventually:
+      within: 20m
+      cluster: hub
+      object:
+        apiVersion: addon.open-cluster-management.io/v1alpha1
+        kind: ManagedClusterAddOn
+        metadata: {name: old-metrics}
+        status: &is-available {conditions: [{type: Available, status: "True"}]}
+      count: &whole-fleet {min: "${clusters}"}
+
+  - measure:
+      as: rollout
+      cluster: hub
+      stages:
+        - name: addon created
+          object: &addon {apiVersion: addon.open-cluster-management.io/v1alpha1, kind: ManagedClusterAddOn, metadata: {name: observability}}
+          by: object.metadata.namespace
+        - name: registered
+          object: {<<: *addon, status: {conditions: [{type: RegistrationApplied, status: "True"}]}}
+          by: object.metadata.namespace
+        - name: CSR created
+          object: &csr {apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {labels: {open-cluster-management.io/addon-name: observability}}}
+          by: object.metadata.labels['open-cluster-management.io/cluster-name']
+        - name: CSR approved
+          object: &approved {<<: *csr, status: {conditions: [{type: Approved}]}}
+          by: object.metadata.labels['open-cluster-management.io/cluster-name']
+        - name: "deploy: work created"
+          object: &work {apiVersion: work.open-cluster-management.io/v1, kind: ManifestWork, metadata: {name: addon-observability-deploy-0}}
+          by: object.metadata.namespace
+        - name: work applied
+          object: {<<: *work, status: {conditions: [{type: Applied, status: "True"}]}}
+          by: object.metadata.namespace
+        - name: "deploy: available"
+          object: &available {<<: *addon, status: *is-available}
+          by: object.metadata.namespace
+  - name: disable the old addon
+    delete: {cluster: hub, object: {apiVersion: addon.open-cluster-management.io/v1alpha1, kind: ClusterManagementAddOn, metadata: {name: old-metrics}}}
+  - name: enable the new one
+    install:
+      cluster: hub
+      component: addon
+      with: {name: observability, secrets: 6, workers: "${workers}", qps: "${qps}", burst: "${burst}", cached: "${cached}", renders: "${renders}"}
+
+  - judge:
+      within: "${deadline}"
+      symptom:
+        - {cluster: hub, object: *addon, count: *whole-fleet}
+        - {cluster: hub, object: *available, count: {max: "${few}"}}
+        - {cluster: hub, object: *approved, recent: "${recent}"}
+        - &fleet-is-up
+          cluster: hub
+          every: {apiVersion: cluster.open-cluster-management.io/v1, kind: ManagedCluster, status: {conditions: [{type: ManagedClusterConditionAvailable, status: "True"}]}}
+      healthy:
+        - {cluster: hub, object: *addon, count: *whole-fleet}
+        - {cluster: hub, every: *available}
+        - {cluster: hub, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: spoke, name: observability-report}}}
+        - *fleet-is-up
