@@ -38,12 +38,14 @@ fn oracle(expected: &Value, actual: &Value) -> bool {
 /// Drops fields and elements as `choices` says, and reverses lists.
 fn part_of(value: &Value, choices: &mut impl Iterator<Item = bool>) -> Value {
     match value {
-        Value::Object(fields) => {
-            (fields.iter().filter_map(|(key, field)| Some((key.clone(), part_of(field, choices))).filter(|_| choices.next() == Some(true))))
-                .collect()
-        }
+        Value::Object(fields) => (fields.iter().filter_map(|(key, field)| {
+            Some((key.clone(), part_of(field, choices))).filter(|_| choices.next() == Some(true))
+        }))
+        .collect(),
         Value::Array(items) => (items.iter().enumerate().rev())
-            .filter_map(|(index, item)| Some(part_of(item, choices)).filter(|_| index == 0 || choices.next() == Some(true)))
+            .filter_map(|(index, item)| {
+                Some(part_of(item, choices)).filter(|_| index == 0 || choices.next() == Some(true))
+            })
             .collect(),
         scalar => scalar.clone(),
     }

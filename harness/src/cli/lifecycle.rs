@@ -57,7 +57,10 @@ pub async fn down(mut ids: Vec<String>, all: bool) -> Result<()> {
         match ids.len() {
             0 => say("no run is kept"),
             2.. if !all => {
-                return Err(Error::Input(format!("several runs are kept: {}. Name one, or pass --all", ids.join(", "))));
+                return Err(Error::Input(format!(
+                    "several runs are kept: {}. Name one, or pass --all",
+                    ids.join(", ")
+                )));
             }
             _ => {}
         }

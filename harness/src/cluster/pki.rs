@@ -47,7 +47,7 @@ fn params(common_name: &str, organization: Option<&str>, hosts: &[&str]) -> Resu
 }
 
 pub fn new_key() -> Result<KeyPair> {
-    KeyPair::generate().environment(CANNOT)
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).environment(CANNOT)
 }
 
 impl Authority {

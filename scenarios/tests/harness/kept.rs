@@ -1,0 +1,72 @@
+//! `up`, `--keep` and `down`, and what other tools do with clusters that are left running.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use hubspoke_scenarios::repository;
+
+use crate::support::*;
+
+/// Removes a kept run, also when the test fails.
+struct Kept(String);
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        let _ = Desk::new().command(&["down", &self.0]).output();
+    }
+}
+
+fn kind_clusters() -> String {
+    let installed = repository().join("target/tools/bin/kind");
+    printed(Command::new(if installed.exists() { installed } else { "kind".into() }).args(["get", "clusters"]))
+}
+
+#[test]
+fn a_kept_run_is_a_kind_cluster_until_down() {
+    let desk = Desk::with("{name: s, clusters: {main: {}}, steps: []}");
+    let said = desk.exits(0, &["run", "s.yaml", "--keep"]);
+    let Kept(run) = &Kept(desk.run_id());
+    assert_has(&said, &[&format!("hubspoke down {run}"), "main: kubectl --kubeconfig"]);
+    assert_has(&desk.exits(0, &["clean"]), &[&format!("left run {run}: it is kept")]);
+    assert_has(&kind_clusters(), &[&format!("hubspoke-{run}-main")]);
+
+    let ports = docker(&["port", &node(run, "main")]);
+    assert!(!ports.is_empty() && ports.lines().all(|line| line.contains("-> 127.0.0.1:")), "{ports}");
+    let kept = desk.events().into_iter().find(|event| event["event"] == "kept").unwrap();
+    let kubeconfig = std::path::PathBuf::from(kept["clusters"][0][1].as_str().unwrap());
+    assert_eq!(kubeconfig.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    desk.exits(0, &["down", run]);
+    assert_eq!(holdings(run), [""; 0]);
+    assert!(!kubeconfig.exists() && !kind_clusters().contains(run));
+}
+
+#[test]
+fn a_fleet_leaves_an_existing_hub_as_it_found_it() {
+    let desk = Desk::new();
+    let exports = printed(&mut desk.command(&["up", "--spokes", "1"]));
+    let exported = |name: &str| {
+        exports.lines().find_map(|line| line.strip_prefix(&format!("export {name}="))).unwrap().trim_matches('\'')
+    };
+    let Kept(run) = &Kept(exported("HUBSPOKE_RUN").into());
+    let kinds = "managedclusters,namespaces,clusterroles,clusterrolebindings,certificatesigningrequests";
+    let inventory = || {
+        docker(&[
+            "exec",
+            &node(run, "hub"),
+            "kubectl",
+            "--kubeconfig=/etc/kubernetes/admin.conf",
+            "get",
+            kinds,
+            "-o",
+            "name",
+        ])
+    };
+    let before = inventory();
+    assert_has(&before, &["managedcluster.cluster.open-cluster-management.io/spoke1"]);
+
+    let hub = format!("hub={}", exported("KUBECONFIG_HUB"));
+    desk.exits(0, &["run", "fleet-join", "--set", &hub, "--set", "clusters=7", "--set", "shards=2"]);
+    assert_eq!(desk.report()["measurements"][0]["stages"][1]["reached"], 8, "the fleet and the kind spoke");
+    assert_eq!(inventory(), before);
+}

@@ -1,0 +1,12 @@
+//! Tests of the harness itself. All but those in `input` boot real clusters.
+
+mod checks;
+mod cleanup;
+mod evidence;
+mod faults;
+mod images;
+mod input;
+mod kept;
+mod library;
+mod support;
+mod trouble;
