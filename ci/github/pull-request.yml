@@ -1,0 +1,15 @@
+# An example: copy it to .github/workflows.
+name: pull request
+on: pull_request
+permissions: {contents: read}
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup update stable
+      - run: ci/test
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with: {name: hubspoke-out, path: hubspoke-out}

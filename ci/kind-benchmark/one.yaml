@@ -1,0 +1,3 @@
+name: one
+clusters: {hub: {}}
+steps: []
