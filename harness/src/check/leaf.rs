@@ -110,8 +110,10 @@ impl Leaf {
             News::Log(LogNews::Match { pod, time, line }) => {
                 let mut hasher = DefaultHasher::new();
                 (&pod, time, &line).hash(&mut hasher);
-                if self.line_hashes.insert(hasher.finish()) && self.lines.len() < LINES_KEPT {
-                    self.lines.push(format!("{pod}: {line}"));
+                let shown = format!("{pod}: {line}");
+                self.line_hashes.insert(hasher.finish());
+                if self.lines.len() < LINES_KEPT && !self.lines.contains(&shown) {
+                    self.lines.push(shown);
                 }
                 self.matches = self.line_hashes.len();
                 return Ok(());

@@ -52,6 +52,7 @@ pub(super) async fn restart(cluster: &Cluster) -> Result<()> {
 
 /// Returns the names of the images that it holds.
 async fn wait_for_containerd(node: &Node) -> Result<String> {
+    // ctr itself would try again only after a second.
     let script = "for _ in $(seq 3000); do [ -S /run/containerd/containerd.sock ] && break; sleep 0.04; done
         ctr --namespace k8s.io images list --quiet";
     let listed = node.container.shell(script, &[]).await;
@@ -67,11 +68,13 @@ async fn start_control_plane(cluster: &Cluster, node: &Node, preloaded: &Preload
     node.container.upload(&files).await?;
     node.container.shell("systemctl restart kubelet", &[]).await?;
     tracing::debug!(cluster = cluster.name, "kubelet started");
-    wait_for_api(node, &cluster.api).await?;
+    // It listens two seconds before it is ready, which is about what the rest takes to start.
+    until(node, "the API server to listen", || async { cluster.api.ping().await.environment("no answer") }).await?;
 
     node.container.upload(&config::static_pods(node, preloaded, true)?).await?;
     // By now the kubelet is seconds deep in its back-off from the API server's absence. A new one registers at once.
     node.container.shell("systemctl restart kubelet", &[]).await?;
+    wait_for_api(node, &cluster.api).await?;
     let mut addons = config::addons(node, preloaded)?;
     addons.push(config::cluster_info(&cluster.endpoint()));
     for object in addons {

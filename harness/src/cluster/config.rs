@@ -81,7 +81,7 @@ pub(super) fn initial_files(node: &Node, root: &Authority, serving: &Authority) 
         // One identity for all its controllers spares a ServiceAccount and a token for each at start-up.
         conf("controller-manager", LOOPBACK, master("system:kube-controller-manager")?),
         conf("scheduler", LOOPBACK, master("system:kube-scheduler")?),
-        conf("kube-proxy", LOOPBACK, root.client("system:kube-proxy", None)?),
+        conf("kube-proxy", LOOPBACK, master("system:kube-proxy")?),
         conf("kubelet", LOOPBACK, root.client(&format!("system:node:{}", node.container.name), Some("system:nodes"))?),
         ("/etc/kubernetes/audit-policy.yaml".into(), template!("audit-policy.yaml").into()),
         ("/etc/cni/net.d/10-hubspoke.conflist".into(), template!("../files/etc/cni/net.d/10-hubspoke.conflist").into()),
@@ -145,6 +145,8 @@ pub(super) fn static_pods(node: &Node, images: &Preloaded, late: bool) -> Result
                     "name": part.name,
                     "image": images.find(&part.name)?,
                     "command": part.command,
+                    // Trades memory for CPU time, which is what a boot and a large fleet run out of.
+                    "env": [{"name": "GOGC", "value": "200"}],
                     "volumeMounts": mounts,
                     // A share of the CPU, so that busy pods do not starve the control plane.
                     "resources": {"requests": {"cpu": "100m"}},
