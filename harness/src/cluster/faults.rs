@@ -19,7 +19,7 @@ remove() { while iptables -w -D "$@" 2>/dev/null; do :; done; }
 
 /// Resets the API server's connections from outside the node. Not every kernel can; the rules stop their data anyway.
 const CUT_API_CONNECTIONS: &str =
-    "ss -K state established '( sport = :6443 and not dst 127.0.0.1 and not dst [::1] )' >/dev/null 2>&1 || true";
+    "ss -tK state established '( sport = :6443 and not dst 127.0.0.1 and not dst [::1] )' >/dev/null 2>&1 || true";
 
 impl Cluster {
     pub async fn destroy(&self) -> Result<()> {
@@ -70,8 +70,11 @@ impl Cluster {
         lock(&self.endpoint).authority = serving.pair.certificate;
         boot::apply(&self.api, &config::cluster_info(&self.endpoint())).await?;
         // A replaced certificate comes with a restart of whatever serves it; open connections would hide the change.
-        let from_other_nodes =
-            "ss -K state established sport = :6443 dst \"$1\" not dst \"$2\" >/dev/null 2>&1 || true";
+        let from_other_nodes = r#"open="( sport = :6443 and dst $1 and not dst $2 )"
+            before=$(ss -tnH state established "$open")
+            cut=$(ss -tnHK state established "$open" 2>/dev/null || true)
+            [ -z "$before" ] || [ -n "$cut" ] || [ -z "$(ss -tnH state established "$open")" ] ||
+                { echo "open connections cannot be cut: use a kernel with CONFIG_INET_DIAG_DESTROY" >&2; exit 1; }"#;
         let network = &node.site.network;
         node.container.shell(from_other_nodes, &[&network.subnet(), &network.gateway().to_string()]).await.map(drop)
     }
@@ -127,7 +130,7 @@ impl Node {
                 $1 $chain -d "$2" ! -p tcp -j REJECT
                 $1 $chain -d "$2" -p tcp ! --tcp-flags RST RST -j REJECT --reject-with tcp-reset
             done
-            [ "$1" = remove ] || ss -K state established dst "$2" >/dev/null 2>&1 || true"#;
+            [ "$1" = remove ] || ss -tK state established dst "$2" >/dev/null 2>&1 || true"#;
         self.firewall(rules, on, &peer.to_string()).await
     }
 

@@ -178,7 +178,13 @@ fn parse(path: &Path, text: &str) -> Result<Vec<Located>> {
             let line = error.location().map_or(1, |location| location.line());
             let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let unquoted = text.lines().nth((line as usize).saturating_sub(1)).is_some_and(|line| line.contains("${"));
-            let hint = if unquoted { r#"; inside {...} or [...], write "${name}" in quotes"# } else { "" };
+            let hint = if cause.contains("too large or too complex") {
+                format!("; the limit is {MAX_VALUES} values with aliases expanded, in {MAX_DEPTH} levels")
+            } else if unquoted {
+                r#"; inside {...} or [...], write "${name}" in quotes"#.into()
+            } else {
+                String::new()
+            };
             Error::Input(format!("{}:{line}: {cause}{hint}", path.display()))
         })?;
     let locate = |document: Spanned<Node>| {

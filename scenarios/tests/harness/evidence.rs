@@ -34,7 +34,9 @@ steps:
           containers:
             - name: shell
               image: "${images.shell}"
-              args: [-c, 'printf "said %s <script>alert(1)</script> ]]> \033[2J\n" "$KEY"; exit 1']
+              stdin: true
+              # Its first life ends, and its second stays.
+              args: [-c, 'printf "said %s <script>alert(1)</script> ]]> \033[2J\n" "$KEY"; [ -e /dev/shm/lived ] && read -r; : >/dev/shm/lived']
               env: [{name: KEY, valueFrom: {secretKeyRef: {name: planted, key: key}}}]
   - eventually: {cluster: main, count: {min: 2}, log: &said {namespace: default, selector: app=talker, matches: said, since: start}}
   - name: take the hub's rights away

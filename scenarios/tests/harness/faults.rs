@@ -3,6 +3,7 @@
 use futures::StreamExt;
 use hubspoke::{Check, Clusters};
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::WatchParams;
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -46,7 +47,7 @@ async fn partition_and_outage_cut_open_connections(#[future(awt)] mut joined: Cl
 
     joined.watch("lost", Check::object("hub", config_map("never-made", Value::Null))).await.unwrap();
     let maps = kube::Api::<ConfigMap>::namespaced(joined.client("hub").unwrap(), "no-such-namespace");
-    let mut open_watch = maps.watch(&Default::default(), "0").await.unwrap().boxed();
+    let mut open_watch = maps.watch(&WatchParams::default().disable_bookmarks(), "0").await.unwrap().boxed();
     joined.outage("hub").await.unwrap();
     let ended = tokio::time::timeout(LONG, open_watch.next()).await.expect("the open watch is cut");
     assert!(!matches!(ended, Some(Ok(_))), "{ended:?}");
