@@ -46,6 +46,9 @@ async fn a_pod_calls_a_side_container_and_nothing_beyond_the_network(#[future(aw
     let lines = ["hello from the side", "a Service answers by name", "Connection refused"];
     let logged = lines.map(|line| Check::log("main", "default", "app=caller", line).since("call"));
     one_cluster.eventually(LONG, Check::all(logged)).await.unwrap();
+    // The API server calls a webhook from the node itself, which takes other firewall rules than a pod's call.
+    let from_node = node(&one_cluster.labels()["hubspoke.run"], "main");
+    docker(&["exec", &from_node, "bash", "-c", ": </dev/tcp/10.96.0.10/53"]);
     inside.rm().await.unwrap();
     outside.rm().await.unwrap();
     one_cluster.finish().await.unwrap();
