@@ -180,6 +180,8 @@ fn parse(path: &Path, text: &str) -> Result<Vec<Located>> {
             let unquoted = text.lines().nth((line as usize).saturating_sub(1)).is_some_and(|line| line.contains("${"));
             let hint = if cause.contains("too large or too complex") {
                 format!("; the limit is {MAX_VALUES} values with aliases expanded, in {MAX_DEPTH} levels")
+            } else if let Some(index) = text.lines().take(line as usize).position(|line| line.contains('\u{a0}')) {
+                format!("; line {} has a no-break space, which YAML does not take for a space", index + 1)
             } else if unquoted {
                 r#"; inside {...} or [...], write "${name}" in quotes"#.into()
             } else {

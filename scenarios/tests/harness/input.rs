@@ -37,6 +37,7 @@ fn refusal(desk: &Desk, arguments: &[&str]) -> String {
 #[case("  - apply: {cluster: main, file: absent.yaml}", "s.yaml:5: cannot read")]
 #[case("  - repeat: {times: 4000000000, steps: [run: {command: [ls]}]}", "limit of 100000 steps")]
 #[case("  - stop: [", "s.yaml:")]
+#[case("about:\u{a0}text\nsource: text", "line 5 has a no-break space")]
 #[case("  - stop: main\nname: again", "s.yaml:6")]
 fn a_bad_scenario(#[case] steps: &str, #[case] message: &str) {
     let desk = Desk::with(&format!("{HEAD}{steps}\n"));
