@@ -9,7 +9,8 @@ clusters:
   spoke: {}
 
 variants:
-  race: {expect: healthy}
+  reported: {expect: reproduced, stacks: [upstream]}
+  bundled-agent: {expect: healthy, stacks: [bundled]}
 
 steps:
   - install: {cluster: hub, component: hub}

@@ -17,7 +17,7 @@ use crate::host::lock;
 use crate::scenario::{Approve, Delete, Kubeconfig, Partial, Patch, Save};
 
 /// A definition or a webhook that was installed a moment ago gets this long to be served.
-const SETTLE: Duration = Duration::from_secs(45);
+pub(super) const SETTLE: Duration = Duration::from_secs(45);
 const RETRY: Duration = Duration::from_millis(200);
 const PARALLEL_DELETES: usize = 8;
 const TOKEN_SECONDS: u64 = 7 * 24 * 3600;

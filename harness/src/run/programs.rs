@@ -3,12 +3,13 @@
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 
 use super::World;
+use super::objects::SETTLE;
 use crate::error::{Context, Error, Result};
 use crate::host;
 use crate::scenario::{Helm, RunCommand, Span};
@@ -29,6 +30,17 @@ pub async fn run(world: &World, run: &RunCommand, dir: &Path) -> Result<String> 
 pub async fn helm(world: &World, helm: &Helm, dir: &Path) -> Result<()> {
     let values = world.sandbox.dir.join("helm-values.json");
     host::write_private(&values, serde_json::Value::from(helm.values.clone()).to_string().as_bytes())?;
+    let deadline = Instant::now() + SETTLE;
+    loop {
+        match upgrade(world, helm, &values, dir).await {
+            // Helm has made the chart's definitions and nothing else, and discovery does not list them yet.
+            Err(error) if error.to_string().contains("ensure CRDs are installed first") && Instant::now() < deadline => {}
+            other => return other,
+        }
+    }
+}
+
+async fn upgrade(world: &World, helm: &Helm, values: &Path, dir: &Path) -> Result<()> {
     let mut command = Command::new("helm");
     command
         .args(["upgrade", "--install", "--create-namespace", "--namespace", &helm.namespace, "--values"])
@@ -81,6 +93,9 @@ async fn execute(
     // Without a cluster, the command must still not fall back on the user's own.
     let kubeconfig = cluster.map(|name| world.cluster(name).map(|cluster| cluster.kubeconfig.clone())).transpose()?;
     command.env("KUBECONFIG", kubeconfig.unwrap_or_else(|| "/dev/null".into())).env("HUBSPOKE_RUN", &world.sandbox.id);
+    // Discovery is cached by address, and a rebuilt cluster has its old one.
+    let cache = tempfile::tempdir_in(&world.sandbox.dir).environment("cannot make a command's cache")?;
+    command.env("KUBECACHEDIR", cache.path());
     for cluster in world.clusters() {
         command.env(format!("KUBECONFIG_{}", cluster.name.to_uppercase().replace('-', "_")), &cluster.kubeconfig);
     }
