@@ -28,8 +28,8 @@ pub fn timeline(record: &Record) -> Value {
     let x = |seconds: f64| seconds / end * WIDTH;
     let lane = |cluster: &super::record::ClusterRecord| {
         let boot = json!({"x": 0, "width": x(cluster.ready_seconds.unwrap_or(end)), "class": "boot", "label": "boot", "title": "boot"});
-        let steps =
-            (1..).zip(&record.steps).filter(|(_, step)| step.clusters.contains(&cluster.name)).map(|(number, step)| {
+        let steps = (1_usize..).zip(&record.steps).filter(|(_, step)| step.clusters.contains(&cluster.name)).map(
+            |(number, step)| {
                 let class = match (step.status, step.fault) {
                     (Status::Failed, _) => "failed",
                     (_, true) => "fault",
@@ -37,10 +37,12 @@ pub fn timeline(record: &Record) -> Value {
                 };
                 let title = format!("{number}. {} ({:.1}s)", step.name, step.seconds);
                 let width = x(step.seconds).max(2.0);
-                let label: String =
-                    format!("{number} {}", step.name).chars().take(((width - 4.0) / 6.5) as usize).collect();
+                // Half a number would name another step.
+                let room = Some(((width - 4.0) / 6.5) as usize).filter(|room| *room >= number.to_string().len());
+                let label: String = format!("{number} {}", step.name).chars().take(room.unwrap_or(0)).collect();
                 json!({"x": x(step.at), "width": width, "class": class, "label": label, "title": title})
-            });
+            },
+        );
         let marks = record.conditions.iter().filter(|change| change.cluster == cluster.name).map(|change| {
             let title = format!(
                 "{:.1}s {}: {} is {} {}",

@@ -34,7 +34,8 @@ pub async fn helm(world: &World, helm: &Helm, dir: &Path) -> Result<()> {
     loop {
         match upgrade(world, helm, &values, dir).await {
             // Helm has made the chart's definitions and nothing else, and discovery does not list them yet.
-            Err(error) if error.to_string().contains("ensure CRDs are installed first") && Instant::now() < deadline => {}
+            Err(error)
+                if error.to_string().contains("ensure CRDs are installed first") && Instant::now() < deadline => {}
             other => return other,
         }
     }
