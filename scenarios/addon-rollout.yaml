@@ -2,7 +2,7 @@ name: addon-rollout
 about: An addon that is enabled on a whole fleet at once reaches almost none of it.
 
 params:
-  # These four go together: the deadline is about 0.8 s for each cluster, and `few` a tenth of them.
+  # These four go together. ci/nightly derives the other three from `clusters`.
   clusters: 100
   deadline: 80s
   few: 10

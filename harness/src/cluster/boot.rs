@@ -18,8 +18,8 @@ use crate::host::lock;
 
 const PHASE_TIMEOUT: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(100);
-/// The node's container, and its kubelet, are looked at once in this many polls.
-const POLLS_PER_HEALTH_CHECK: u32 = 30;
+/// The node's container, and its kubelet, are looked at this often during a wait.
+const HEALTH_PERIOD: Duration = Duration::from_secs(3);
 
 pub(super) async fn first_boot(cluster: &Cluster, images: &[Archive]) -> Result<()> {
     let node = cluster.node()?;
@@ -63,17 +63,16 @@ async fn wait_for_containerd(node: &Node) -> Result<String> {
 }
 
 async fn start_control_plane(cluster: &Cluster, node: &Node, preloaded: &Preloaded) -> Result<()> {
-    let mut files = config::static_pods(node, preloaded, false)?;
+    let mut files = config::static_pods(node, preloaded)?;
     files.push(config::kubelet_file());
     node.container.upload(&files).await?;
     node.container.shell("systemctl restart kubelet", &[]).await?;
     tracing::debug!(cluster = cluster.name, "kubelet started");
-    // It listens two seconds before it is ready, which is about what the rest takes to start.
-    until(node, "the API server to listen", || async { cluster.api.ping().await.environment("no answer") }).await?;
+    until(node, "etcd and the API server to listen", || connects(node, &["127.0.0.1/2379", "127.0.0.1/6443"])).await?;
 
-    node.container.upload(&config::static_pods(node, preloaded, true)?).await?;
-    // By now the kubelet is seconds deep in its back-off from the API server's absence. A new one registers at once.
-    node.container.shell("systemctl restart kubelet", &[]).await?;
+    // From here a client is kept waiting, not refused. The kubelet is deep in its back-off, and a new one is not.
+    let start_the_rest = r#"mv "$1"/* /etc/kubernetes/manifests; systemctl restart kubelet"#;
+    node.container.shell(start_the_rest, &[config::LATE_PODS]).await?;
     wait_for_api(node, &cluster.api).await?;
     let mut addons = config::addons(node, preloaded)?;
     addons.push(config::cluster_info(&cluster.endpoint()));
@@ -106,7 +105,7 @@ pub(super) async fn wait_for_api(node: &Node, api: &Api) -> Result<()> {
     .await
 }
 
-/// A ready CoreDNS proves the controller manager, the scheduler and the pod network; its rule proves kube-proxy.
+/// A running CoreDNS proves the controller manager and the scheduler; its Service, kube-proxy and the pod network.
 /// After a restart the API still holds the old statuses, so only a container started `since` counts.
 async fn wait_for_workloads(node: &Node, api: &Api, since: Option<Timestamp>) -> Result<()> {
     let fresh = |status: &Value| {
@@ -129,8 +128,16 @@ async fn wait_for_workloads(node: &Node, api: &Api, since: Option<Timestamp>) ->
         }
     };
     until(node, "CoreDNS", dns_is_ready).await?;
-    let rule = "iptables-save -t nat | grep -q 'kube-dns:dns ->'";
-    until(node, "kube-proxy", || async { node.container.shell(rule, &[]).await.map(drop) }).await
+    until(node, "the DNS Service", || connects(node, &["10.96.0.10/53"])).await
+}
+
+/// Tries each `ADDRESS/PORT` for a moment from inside the node, where a try costs far less than from outside.
+async fn connects(node: &Node, targets: &[&str]) -> Result<()> {
+    let script = r#"for target; do
+        timeout 0.5 bash -c 'until : </dev/tcp/$0; do sleep 0.05; done' "$target" 2>/dev/null ||
+            { echo "nothing answers at $target" >&2; exit 1; }
+    done"#;
+    node.container.shell(script, targets).await.map(drop)
 }
 
 /// Polls `probe`. These waits come before there is an API server to watch, or are for things that it does not show.
@@ -140,13 +147,13 @@ pub(super) async fn until<F: Future<Output = Result<()>>>(
     probe: impl Fn() -> F,
 ) -> Result<()> {
     let deadline = Instant::now() + PHASE_TIMEOUT;
-    let mut polls = 0;
+    let mut looked = Instant::now();
     while let Err(cause) = probe().await {
         if Instant::now() > deadline {
             return Err(Error::Environment(format!("waited {PHASE_TIMEOUT:?} for {what}: {cause}")));
         }
-        polls += 1;
-        if polls % POLLS_PER_HEALTH_CHECK == 0 {
+        if looked.elapsed() >= HEALTH_PERIOD {
+            looked = Instant::now();
             if let Some(trouble) = node.container.trouble().await? {
                 return Err(Error::Environment(format!("its container {trouble}")));
             }

@@ -12,6 +12,8 @@ use crate::docker::Files;
 use crate::error::{Context, Error, Result};
 
 pub const AUDIT_LOG: &str = "/var/log/kubernetes/audit.log";
+/// Where static pods wait until the API server listens.
+pub(super) const LATE_PODS: &str = "/kind/hubspoke/late";
 const LOOPBACK: &str = "https://127.0.0.1:6443";
 
 macro_rules! template {
@@ -124,7 +126,7 @@ struct Part {
     privileged: bool,
 }
 
-pub(super) fn static_pods(node: &Node, images: &Preloaded, late: bool) -> Result<Files> {
+pub(super) fn static_pods(node: &Node, images: &Preloaded) -> Result<Files> {
     let parts: Vec<Part> =
         serde_saphyr::from_str(&fill(template!("control-plane.yaml"), node)).environment("control plane")?;
     let pod = |part: Part| {
@@ -154,9 +156,10 @@ pub(super) fn static_pods(node: &Node, images: &Preloaded, late: bool) -> Result
                 }],
             },
         });
-        Ok((format!("/etc/kubernetes/manifests/{}.yaml", part.name), pod.to_string()))
+        let dir = if part.late { LATE_PODS } else { "/etc/kubernetes/manifests" };
+        Ok((format!("{dir}/{}.yaml", part.name), pod.to_string()))
     };
-    parts.into_iter().filter(|part| part.late == late).map(pod).collect()
+    parts.into_iter().map(pod).collect()
 }
 
 pub(super) fn addons(node: &Node, images: &Preloaded) -> Result<Vec<Value>> {
