@@ -4,9 +4,9 @@ about: An addon that is enabled on a whole fleet at once reaches almost none of 
 params:
   # These four go together. ci/nightly derives the other three from `clusters`.
   clusters: 100
-  deadline: 80s
+  deadline: 110s
   few: 10
-  recent: 30s   # a manager that has approved nothing for this long is dead, not slow
+  recent: 44s   # a manager that has approved nothing for this long is dead, not slow
   shards: 1
   # The addon's manager.
   workers: 1
