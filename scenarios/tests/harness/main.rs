@@ -8,5 +8,6 @@ mod images;
 mod input;
 mod kept;
 mod library;
+mod sharing;
 mod support;
 mod trouble;
