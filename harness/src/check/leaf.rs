@@ -15,7 +15,6 @@ use crate::scenario::{Check, Count, Form, Partial};
 
 const NAMES_SHOWN: usize = 10;
 const LINES_KEPT: usize = 3;
-const EXPRESSION_SHOWN: usize = 160;
 
 /// A partial object with its `where`.
 #[derive(Clone, Copy)]
@@ -32,8 +31,8 @@ impl Wanted<'_> {
         if let Some(filter) = self.1.filter(|_| objections.is_empty()) {
             match filter.test("object", object)? {
                 Some(true) => {}
-                Some(false) => objections.push(format!("`{}` is false", shortened(&filter.text))),
-                None => objections.push(format!("`{}` reads a field that is not there", shortened(&filter.text))),
+                Some(false) => objections.push(format!("`{}` is false", filter.text)),
+                None => objections.push(format!("`{}` reads a field that is not there", filter.text)),
             }
         }
         Ok(objections)
@@ -42,12 +41,6 @@ impl Wanted<'_> {
     pub fn matches(self, object: &Value) -> Result<bool, String> {
         Ok(self.objections(object)?.is_empty())
     }
-}
-
-/// A saved value can put a whole certificate into an expression.
-fn shortened(expression: &str) -> String {
-    let cut = expression.char_indices().nth(EXPRESSION_SHOWN);
-    cut.map_or_else(|| expression.into(), |(end, _)| format!("{}...", &expression[..end]))
 }
 
 /// What a background `watch` has found so far.
