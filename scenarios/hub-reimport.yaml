@@ -69,7 +69,11 @@ steps:
       symptom:
         - {cluster: spoke, object: *klusterlet, where: has(object.metadata.deletionTimestamp)}
         - cluster: spoke
-          log: {namespace: open-cluster-management, selector: app=klusterlet, matches: unable to list AppliedManifestWorks, since: import again}
+          log:
+            namespace: open-cluster-management
+            selector: app=klusterlet
+            matches: unable to list AppliedManifestWorks.*(404|could not find the requested resource)
+            since: import again
           count: {min: 3}
         - {cluster: hub, absent: {apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest}}
         - cluster: hub
