@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::Record;
-use crate::run::{Measurement, Status};
+use crate::run::{Measurement, RequestRate, Status};
 
 const WIDTH: f64 = 1000.0;
 const HEIGHT: f64 = 200.0;
-const REQUEST_LINES: usize = 5;
+const LINES_PER_CLIENT: usize = 5;
 
 /// About six round marks from 0 to `end`, each with its place on an axis of `length`.
 fn ticks(end: f64, length: f64) -> Vec<Value> {
@@ -74,18 +74,19 @@ pub fn curves(measurement: &Measurement) -> Vec<Value> {
         .stages
         .iter()
         .map(|stage| (stage.name.clone(), times().zip(stage.curve.iter().map(|count| *count as f64)).collect()));
-    let requests = measurement.requests.iter().take(REQUEST_LINES).map(|rate| {
+    let line = |rate: &RequestRate| {
         // The last interval is cut short, and would read as a drop.
         let whole = &rate.series[..rate.series.len().saturating_sub(1)];
         let points = times().zip(whole).map(|(at, count)| (at + interval / 2.0, *count as f64 / interval));
-        (format!("{} {} {}", rate.client, rate.verb, rate.resource), points.collect())
-    });
-    [
-        ("Subjects that have reached each stage", reached.collect::<Vec<_>>()),
-        ("Requests per second", requests.collect()),
-    ]
-    .into_iter()
-    .filter(|(_, lines)| !lines.is_empty())
-    .map(|(title, lines)| chart(title, measurement.seconds, lines))
-    .collect()
+        (format!("{} {}", rate.verb, rate.resource), points.collect())
+    };
+    let requests = measurement
+        .requests_by_client(LINES_PER_CLIENT)
+        .into_iter()
+        .map(|(client, rates)| (format!("Requests per second from {client}"), rates.into_iter().map(line).collect()));
+    std::iter::once(("Subjects that have reached each stage".to_owned(), reached.collect::<Vec<_>>()))
+        .chain(requests)
+        .filter(|(_, lines)| !lines.is_empty())
+        .map(|(title, lines)| chart(&title, measurement.seconds, lines))
+        .collect()
 }

@@ -10,7 +10,7 @@ use super::record::{Record, rates};
 use crate::error::Error;
 use crate::run::{Event, Measurement, Status};
 
-const REQUEST_ROWS: usize = 8;
+const ROWS_PER_CLIENT: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
@@ -152,7 +152,7 @@ pub fn measurement_lines(measurement: &Measurement) -> Vec<String> {
             None => format!("  straggler {} finished at {:.0}s", straggler.subject, straggler.seconds),
         });
     }
-    for rate in requests.iter().take(REQUEST_ROWS) {
+    for rate in measurement.requests_by_client(ROWS_PER_CLIENT).into_iter().flat_map(|(_, rates)| rates) {
         lines.push(format!("  {:>7.1}/s  {} {} {}", rate.per_second, rate.client, rate.verb, rate.resource));
     }
     lines.extend((!requests.is_empty()).then(|| format!("  {throttled} requests were answered with 429")));

@@ -18,7 +18,8 @@ use crate::scenario::{Measure, Stage, as_text};
 
 const CURVE_POINTS: usize = 120;
 const STRAGGLERS: usize = 10;
-const REQUEST_ROWS: usize = 15;
+const REQUEST_ROWS: usize = 100;
+const CLIENTS_SHOWN: usize = 4;
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -81,6 +82,18 @@ pub struct RequestRate {
 }
 
 impl Measurement {
+    /// The busiest clients, each with its commonest `rows` requests. In one ranking, a fleet's traffic would
+    /// crowd out the one controller that is held at its limit.
+    pub(crate) fn requests_by_client(&self, rows: usize) -> Vec<(&str, Vec<&RequestRate>)> {
+        let mut clients: BTreeMap<&str, Vec<&RequestRate>> = BTreeMap::new();
+        self.requests.iter().for_each(|rate| clients.entry(&rate.client).or_default().push(rate));
+        let mut clients = Vec::from_iter(clients);
+        clients.sort_by_key(|(_, rates)| std::cmp::Reverse(rates.iter().map(|rate| rate.total).sum::<u64>()));
+        clients.truncate(CLIENTS_SHOWN);
+        clients.iter_mut().for_each(|(_, rates)| rates.truncate(rows));
+        clients
+    }
+
     /// The text in it that came from a cluster.
     pub(super) fn texts(&mut self) -> Vec<&mut String> {
         let requests = self.requests.iter_mut().flat_map(|rate| [&mut rate.client, &mut rate.verb, &mut rate.resource]);
@@ -307,5 +320,15 @@ mod tests {
         assert_eq!(summary.bottleneck.as_deref(), Some("deployed"));
         assert_eq!((summary.stragglers[0].subject.as_str(), summary.stragglers[0].seconds), ("c2", 98.0));
         assert_eq!(first.curve[..3], [0, 2, 4]);
+    }
+
+    #[test]
+    fn a_busy_client_does_not_hide_a_quiet_one() {
+        let rate = |client: &str, total| RequestRate { client: client.into(), total, ..Default::default() };
+        let requests = vec![rate("spoke", 900), rate("spoke", 800), rate("spoke", 700), rate("manager", 5)];
+        let measurement = Measurement { requests, ..Default::default() };
+        let totals = |(client, rates): (_, Vec<&RequestRate>)| (client, rates.iter().map(|rate| rate.total).collect());
+        let shown: Vec<(&str, Vec<u64>)> = measurement.requests_by_client(2).into_iter().map(totals).collect();
+        assert_eq!(shown, [("spoke", vec![900, 800]), ("manager", vec![5])]);
     }
 }

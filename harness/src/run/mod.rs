@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use event::{Emitter, Event, ImageRecord, Status};
 pub use images::Images;
-pub use measure::Measurement;
+pub use measure::{Measurement, RequestRate};
 pub use redact::Redactor;
 pub use world::World;
 
