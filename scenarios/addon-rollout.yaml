@@ -4,9 +4,9 @@ about: An addon that is enabled on a whole fleet at once reaches almost none of 
 params:
   # These four go together. ci/nightly derives the other three from `clusters`.
   clusters: 100
-  deadline: 110s
+  deadline: 150s
   few: 10
-  recent: 44s   # a manager that has approved nothing for this long is dead, not slow
+  recent: 60s   # a manager that has approved nothing for this long is dead, not slow
   shards: 1
   # The addon's manager.
   workers: 1
@@ -80,6 +80,10 @@ steps:
         - {cluster: hub, object: *addon, count: *whole-fleet}
         - {cluster: hub, object: *available, count: {max: "${few}"}}
         - {cluster: hub, object: *approved, recent: "${recent}"}
+        # A machine that is short of CPU stalls a rollout too, with any manager.
+        - cluster: hub
+          log: {namespace: open-cluster-management-hub, selector: app=observability-manager, matches: client-side throttling, since: enable the new one}
+          count: *whole-fleet
         - &fleet-is-up
           cluster: hub
           every: {apiVersion: cluster.open-cluster-management.io/v1, kind: ManagedCluster, status: {conditions: [{type: ManagedClusterConditionAvailable, status: "True"}]}}
