@@ -3,6 +3,8 @@ name: nightly
 on:
   schedule: [{cron: "17 2 * * *"}]
   workflow_dispatch:
+    inputs:
+      baseline: {type: boolean, description: Compare with nothing and start a new baseline}
 permissions: {contents: read}
 jobs:
   nightly:
@@ -17,6 +19,8 @@ jobs:
           path: earlier
           key: nightly-${{ github.run_id }}
           restore-keys: nightly-
+      - if: inputs.baseline
+        run: rm -rf earlier
       - run: ci/nightly tonight earlier
       - run: rm -rf earlier && mkdir earlier && cd tonight && cp --parents ./*/report.json ../earlier
       - if: always()
