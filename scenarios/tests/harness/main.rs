@@ -4,6 +4,7 @@ mod checks;
 mod cleanup;
 mod evidence;
 mod faults;
+mod fleet;
 mod images;
 mod input;
 mod kept;

@@ -1,0 +1,46 @@
+//! The virtual fleet under a fault, what `measure` says of it, and what the rollout's judge must not accept.
+
+use crate::support::*;
+
+/// One shard, with more spokes than it lets return at once.
+const OUTAGE: &str = r#"
+name: fleet-outage
+clusters: {hub: {}}
+steps:
+  - install: {cluster: hub, component: hub}
+  - fleet: {hub: hub, count: 40}
+  - outage: hub
+  - restore: hub
+  - measure: {as: afterwards, cluster: hub, stages: []}
+  - install: {cluster: hub, component: addon, with: {name: late, qps: 0, secrets: 1}}
+  - eventually:
+      within: 5m
+      cluster: hub
+      count: 40
+      object:
+        apiVersion: addon.open-cluster-management.io/v1alpha1
+        kind: ManagedClusterAddOn
+        status: {conditions: [{type: Available, status: "True"}]}
+"#;
+
+#[test]
+fn a_fleet_works_on_after_an_outage_and_its_requests_are_counted() {
+    let desk = Desk::with(OUTAGE);
+    let said = desk.exits(0, &["run", "s.yaml"]);
+    assert_has(&said, &["/s  virtual-spoke ", "/s  late-manager get secrets"]);
+    let report = desk.report();
+    let mut requests = report["measurements"][0]["requests"].as_array().unwrap().iter();
+    let csrs = requests.find(|rate| rate["verb"] == "create" && rate["resource"] == "certificatesigningrequests");
+    assert_eq!(csrs.map(|rate| (&rate["client"], &rate["total"])), Some((&"virtual-spoke".into(), &40.into())));
+    let page = std::fs::read_to_string(desk.path("hubspoke-out/report.html")).unwrap();
+    assert_has(&page, &["Requests per second from late-manager"]);
+}
+
+/// Cut short, the fixed manager looks as it does on a starved machine: approvals advance, and few are available.
+#[test]
+fn a_rollout_that_is_only_late_is_not_the_reported_bug() {
+    let desk = Desk::new();
+    let said = desk.exits(1, &["run", "addon-rollout", "--variant=fixed", "--set=deadline=8s", "--set=few=100"]);
+    assert_has(&said, &[": 0 lines match /client-side throttling/"]);
+    assert_eq!(desk.report()["verdict"], "inconclusive");
+}
