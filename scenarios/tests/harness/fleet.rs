@@ -12,7 +12,7 @@ steps:
   - outage: hub
   - restore: hub
   - measure: {as: afterwards, cluster: hub, stages: []}
-  - install: {cluster: hub, component: addon, with: {name: late, qps: 0, secrets: 1}}
+  - install: {cluster: hub, component: addon, with: {name: late, cached: false, secrets: 6}}
   - eventually:
       within: 5m
       cluster: hub
