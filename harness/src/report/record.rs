@@ -159,7 +159,7 @@ impl Record {
                 (self.passed, self.verdict, self.seconds) = (error.is_none(), verdict, since_boot);
                 (self.message, self.error) = (error.as_ref().map(ToString::to_string), error);
             }
-            Event::ConditionChanged { .. } | Event::Progress { .. } | Event::Kept { .. } => {}
+            Event::ConditionChanged { .. } | Event::Progress { .. } | Event::Warning { .. } | Event::Kept { .. } => {}
         }
     }
 }

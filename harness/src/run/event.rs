@@ -46,6 +46,10 @@ pub enum Event {
     Progress {
         message: String,
     },
+    /// A reason to doubt a pass.
+    Warning {
+        message: String,
+    },
     /// Images and a slot are there; the run's own time starts.
     Booting {
         run: String,
@@ -121,6 +125,7 @@ impl Emitter {
         let texts: Vec<&mut String> = match &mut event {
             Event::RunStarted { about, source, steps, .. } => steps.iter_mut().chain([about]).chain(source).collect(),
             Event::Progress { message: text }
+            | Event::Warning { message: text }
             | Event::StepStarted { name: text, .. }
             | Event::LogMatched { line: text, .. } => vec![text],
             Event::StepFinished { name, message, .. } => vec![name, message],
@@ -169,6 +174,10 @@ impl Emitter {
         self.emit(Event::Progress { message });
     }
 
+    pub fn warn(&self, message: String) {
+        self.emit(Event::Warning { message });
+    }
+
     pub fn announce(&self, plan: &Plan) {
         self.redactor.learn_plan(plan);
         let mut params = Value::Object(plan.params.clone());
@@ -183,6 +192,9 @@ impl Emitter {
             expected: plan.expect,
             steps: plan.needs.titles.clone(),
         });
+        for warning in &plan.needs.warnings {
+            self.warn(warning.clone());
+        }
     }
 
     /// A run that has a judge and did not get through it is inconclusive.

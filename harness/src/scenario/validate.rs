@@ -25,6 +25,8 @@ pub struct Needs {
     /// Everything that is sent or compared, in which secrets are looked for.
     pub objects: Vec<Value>,
     pub titles: Vec<String>,
+    /// What the file alone shows to be doubtful.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
