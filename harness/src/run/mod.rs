@@ -12,6 +12,7 @@ mod programs;
 mod redact;
 mod steps;
 mod world;
+mod writes;
 
 use std::path::PathBuf;
 use std::sync::OnceLock;

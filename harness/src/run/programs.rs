@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 
 use super::World;
-use super::objects::SETTLE;
+use super::writes::SETTLE;
 use crate::error::{Context, Error, Result};
 use crate::host;
 use crate::scenario::{Helm, RunCommand, Span};

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 
-use super::{Event, Status, World, objects, programs};
+use super::{Event, Status, World, objects, programs, writes};
 use crate::check::{self, Monitor};
 use crate::cluster::Power;
 use crate::error::{Error, Result};
@@ -98,9 +98,9 @@ impl World {
         }
         let api = |cluster: &str| self.cluster(cluster).map(|cluster| &cluster.api);
         match &step.action {
-            Action::Apply(apply) => objects::apply(api(&apply.cluster)?, &step.objects).await?,
-            Action::Upload(upload) => objects::apply(api(&upload.cluster)?, &step.objects).await?,
-            Action::Patch(patch) => objects::patch(api(&patch.cluster)?, patch).await?,
+            Action::Apply(apply) => writes::apply(api(&apply.cluster)?, &step.objects).await?,
+            Action::Upload(upload) => writes::apply(api(&upload.cluster)?, &step.objects).await?,
+            Action::Patch(patch) => writes::patch(api(&patch.cluster)?, patch).await?,
             Action::Delete(delete) => objects::delete(api(&delete.cluster)?, delete).await?,
             Action::Run(run) => return programs::run(self, run, step.body.dir()).await,
             Action::Helm(helm) => programs::helm(self, helm, step.body.dir()).await?,
