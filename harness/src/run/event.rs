@@ -10,7 +10,10 @@ use super::{Measurement, Redactor};
 use crate::error::{Error, Result};
 use crate::scenario::{Plan, Verdict};
 
+/// In characters. A longer line keeps `LINE_START` of its start, and fills the rest with its end.
 const MAX_LINE: usize = 1000;
+const LINE_START: usize = 400;
+const CUT: &str = " […] ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -105,6 +108,18 @@ fn as_text<S: serde::Serializer>(error: &Option<Error>, serializer: S) -> Result
     error.as_ref().map(ToString::to_string).serialize(serializer)
 }
 
+/// Cuts out the middle: a server's error quotes the object first, and gives the cause last.
+fn shorten(line: &str) -> String {
+    let length = line.chars().count();
+    if length <= MAX_LINE {
+        return line.into();
+    }
+    let end_length = MAX_LINE - LINE_START - CUT.chars().count();
+    let start: String = line.chars().take(LINE_START).collect();
+    let end: String = line.chars().skip(length - end_length).collect();
+    format!("{start}{CUT}{end}")
+}
+
 type Sink = dyn Fn(f64, &Event) + Send + Sync;
 
 /// Every event passes through here, so no consumer ever sees a secret or a control character.
@@ -152,11 +167,7 @@ impl Emitter {
                 true => c.escape_default().to_string(),
                 false => c.to_string(),
             };
-            line.chars()
-                .take(MAX_LINE)
-                .map(visible)
-                .chain(line.chars().nth(MAX_LINE).map(|_| "…".into()))
-                .collect::<String>()
+            shorten(line).chars().map(visible).collect::<String>()
         };
         self.redactor.text(text).split('\n').map(line).collect::<Vec<_>>().join("\n")
     }
@@ -201,5 +212,34 @@ impl Emitter {
     pub fn conclude(&self, plan: &Plan, verdict: Option<Verdict>, result: Result<()>) {
         let verdict = verdict.or(plan.needs.has_judge.then_some(Verdict::Inconclusive));
         self.emit(Event::RunFinished { verdict, error: result.err() });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn emitter() -> Emitter {
+        Emitter::new(Redactor::default(), |_, _| {})
+    }
+
+    #[test]
+    fn a_long_line_keeps_its_start_and_its_end() {
+        let cleaned = emitter().clean(&format!("cannot apply {}: field is immutable\nnext", "é".repeat(5000)));
+        let (first, second) = cleaned.split_once('\n').unwrap();
+        assert!(first.starts_with("cannot apply é") && first.ends_with("é: field is immutable"), "{first}");
+        assert_eq!((first.chars().count(), first.matches(CUT).count(), second), (MAX_LINE, 1, "next"));
+        assert_eq!(emitter().clean(&cleaned), cleaned, "what fits is left alone");
+    }
+
+    #[test]
+    fn a_cut_leaves_no_part_of_a_secret() {
+        let (events, secret) = (emitter(), "ZZ".repeat(20));
+        events.redactor.learn(&serde_json::json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"a": secret}}));
+        let padding = |length: usize| ".".repeat(length);
+        let across_both_cuts =
+            [padding(LINE_START - 20), padding(2000), padding(MAX_LINE - LINE_START - 20)].join(&secret);
+        let cleaned = events.clean(&across_both_cuts);
+        assert!(cleaned.contains(CUT) && !cleaned.contains('Z'), "{cleaned}");
     }
 }
