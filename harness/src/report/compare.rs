@@ -55,6 +55,69 @@ fn times(runs: &[&Value]) -> BTreeMap<String, f64> {
     samples.into_iter().filter_map(median).collect()
 }
 
+/// How far a measured stage got.
+#[derive(Clone, Copy)]
+struct Reach {
+    reached: u64,
+    subjects: u64,
+}
+
+impl Reach {
+    fn is_complete(self) -> bool {
+        self.reached >= self.subjects
+    }
+
+    /// Where subjects were still waiting, the count depends on when the run ended, so it gets the tolerance of a time.
+    fn is_worse_than(self, then: Self, tolerance: u32) -> bool {
+        if then.is_complete() && then.reached > 0 {
+            return self.reached < then.reached || !self.is_complete();
+        }
+        (self.reached as f64) < then.reached as f64 * (1.0 - f64::from(tolerance) / 100.0)
+    }
+}
+
+/// By `MEASUREMENT/STAGE`, the worst reach among `runs`. A stage that one of them lacks is left out.
+fn reaches(runs: &[&Value]) -> BTreeMap<String, Reach> {
+    let mut samples: BTreeMap<String, Vec<Reach>> = BTreeMap::new();
+    for measurement in runs.iter().flat_map(|run| items(&run["measurements"])) {
+        let subjects = measurement["subjects"].as_u64().unwrap_or_default();
+        for stage in items(&measurement["stages"]) {
+            let name = format!("{}/{}", text(&measurement["name"]), text(&stage["name"]));
+            let reached = stage["reached"].as_u64().unwrap_or_default();
+            samples.entry(name).or_default().push(Reach { reached, subjects });
+        }
+    }
+    samples.retain(|_, reaches| reaches.len() >= runs.len());
+    let worst = |reaches: Vec<Reach>| reaches.into_iter().min_by_key(|reach| (reach.is_complete(), reach.reached));
+    samples.into_iter().filter_map(|(name, reaches)| Some((name, worst(reaches)?))).collect()
+}
+
+fn stalled_stages(before: &[&Value], after: &[&Value], tolerance: u32) -> Vec<String> {
+    let (mut found, now) = (Vec::new(), reaches(after));
+    for (name, then) in reaches(before) {
+        match now.get(&name) {
+            None => found.push(format!("stage {name} was not measured this time")),
+            Some(now) if now.is_worse_than(then, tolerance) => found.push(format!(
+                "stage {name} was reached by {} of {} subjects, and before by {} of {}",
+                now.reached, now.subjects, then.reached, then.subjects
+            )),
+            Some(_) => {}
+        }
+    }
+    found
+}
+
+fn slowdowns(before: &[&Value], after: &[&Value], tolerance: u32) -> Vec<String> {
+    let (mut found, now) = (Vec::new(), times(after));
+    for (name, then) in times(before) {
+        let limit = (then * (1.0 + f64::from(tolerance) / 100.0)).max(then + NOISE_SECONDS);
+        if let Some(now) = now.get(&name).filter(|now| **now > limit) {
+            found.push(format!("{name} took {now:.1}s, up from {then:.1}s"));
+        }
+    }
+    found
+}
+
 /// What is worse in `new`, by more than `tolerance` percent for times.
 pub fn regressions(old: &Value, new: &Value, tolerance: u32) -> Vec<String> {
     let (mut found, new) = (Vec::new(), by_inputs(new));
@@ -66,17 +129,13 @@ pub fn regressions(old: &Value, new: &Value, tolerance: u32) -> Vec<String> {
         let all_passed = |runs: &[&Value]| runs.iter().all(|run| run["passed"] == true);
         if all_passed(&before) && !all_passed(after) {
             found.push(format!("{inputs}: passed before, and fails now"));
-        } else if all_passed(&before) {
-            let now = times(after);
-            for (name, then) in times(&before) {
-                let limit = (then * (1.0 + f64::from(tolerance) / 100.0)).max(then + NOISE_SECONDS);
-                found.extend(
-                    now.get(&name)
-                        .filter(|now| **now > limit)
-                        .map(|now| format!("{inputs}: {name} took {now:.1}s, up from {then:.1}s")),
-                );
-            }
+            continue;
         }
+        let mut worse = stalled_stages(&before, after, tolerance);
+        if all_passed(&before) {
+            worse.extend(slowdowns(&before, after, tolerance));
+        }
+        found.extend(worse.iter().map(|what| format!("{inputs}: {what}")));
     }
     found
 }
@@ -99,7 +158,41 @@ mod tests {
     #[case(report("v", true, 100.0, 16.0), Some("p95 of m/s"))]
     #[case(report("other", true, 100.0, 10.0), Some("not run"))]
     fn finds_what_got_worse(#[case] new: Value, #[case] expected: Option<&str>) {
-        let found = regressions(&report("v", true, 100.0, 10.0), &new, 25);
+        assert_finds(&report("v", true, 100.0, 10.0), &new, expected);
+    }
+
+    /// A run for each `(reached, subjects)`. With no subjects, it has no measurement.
+    fn repeats(reaches: &[(u64, u64)]) -> Value {
+        let run = |(reached, subjects): &(u64, u64)| match subjects {
+            0 => json!({"passed": true}),
+            _ => json!({"passed": true, "measurements": [
+                {"name": "m", "subjects": subjects, "stages": [{"name": "s", "reached": reached}]},
+            ]}),
+        };
+        json!({"runs": reaches.iter().map(run).collect::<Value>()})
+    }
+
+    #[rstest]
+    #[case::one_is_left_behind((100, 100), &[(99, 100)], Some("m/s was reached by 99 of 100"))]
+    #[case::fewer_set_out((100, 100), &[(99, 99)], Some("99 of 99"))]
+    #[case::a_new_one_is_left_behind((100, 100), &[(100, 101)], Some("100 of 101"))]
+    #[case::in_one_repeat((100, 100), &[(100, 100), (0, 100), (100, 100)], Some("0 of 100"))]
+    #[case::missing((100, 100), &[(0, 0)], Some("m/s was not measured"))]
+    #[case::missing_in_one_repeat((100, 100), &[(100, 100), (0, 0)], Some("m/s was not measured"))]
+    #[case::more_complete((100, 100), &[(120, 120)], None)]
+    #[case::never_complete_and_about_as_far((40, 100), &[(35, 100)], None)]
+    #[case::never_complete_and_far_behind((40, 100), &[(20, 100)], Some("before by 40 of 100"))]
+    fn finds_a_stage_that_stops_completing(
+        #[case] old: (u64, u64),
+        #[case] new: &[(u64, u64)],
+        #[case] expected: Option<&str>,
+    ) {
+        assert_finds(&repeats(&[old]), &repeats(new), expected);
+    }
+
+    #[track_caller]
+    fn assert_finds(old: &Value, new: &Value, expected: Option<&str>) {
+        let found = regressions(old, new, 25);
         assert_eq!(found.len(), usize::from(expected.is_some()), "{found:?}");
         assert!(expected.is_none_or(|part| found[0].contains(part)), "{found:?}");
     }
