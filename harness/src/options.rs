@@ -88,13 +88,20 @@ impl Options {
         self
     }
 
+    /// Makes any warning fail: [`run`](crate::run()) and [`Clusters::finish`](crate::Clusters::finish) then return
+    /// [`Error::Failed`].
+    pub fn strict(mut self) -> Self {
+        self.settings.strict = true;
+        self
+    }
+
     /// Where reports and evidence go. By default, a directory of its own under `hubspoke-out`.
     pub fn out(mut self, dir: impl Into<PathBuf>) -> Self {
         self.out = Some(dir.into());
         self
     }
 
-    /// Prints no progress.
+    /// Prints no progress. Warnings are still printed.
     pub fn quiet(mut self) -> Self {
         self.quiet = true;
         self
@@ -146,6 +153,7 @@ impl Options {
         words.extend(
             flags.into_iter().flat_map(|(flag, values)| values.into_iter().flat_map(move |value| [flag.into(), value])),
         );
+        words.extend(self.settings.strict.then(|| "--strict".into()));
         words.extend(plan.offline.then(|| "--offline".into()));
         words
     }

@@ -30,6 +30,9 @@ pub enum Command {
         scenarios: Vec<PathBuf>,
         #[command(flatten)]
         inputs: Inputs,
+        /// Exit with 1 if there is a warning
+        #[arg(long)]
+        strict: bool,
     },
     /// Start a hub with joined spokes, leave them running, and print their kubeconfigs
     Up {
@@ -94,6 +97,9 @@ pub struct Run {
     /// Leave the clusters running
     #[arg(long)]
     pub keep: bool,
+    /// Fail a run that has a warning
+    #[arg(long)]
+    pub strict: bool,
     /// Exit for `git bisect run`: 0 healthy, 1 reproduced, 125 inconclusive or environment, 128 bad input
     #[arg(long)]
     pub bisect: bool,

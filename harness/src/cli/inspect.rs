@@ -1,6 +1,9 @@
 //! The commands that only look.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
 
 use super::{complain, say, status};
 use crate::docker::Engine;
@@ -11,18 +14,36 @@ use crate::run::preflight::{Demand, Machine};
 use crate::scenario::{BUILT_IN_STACKS, Scenario, Stack};
 
 /// Reports every file, not only the first bad one.
-pub fn check(paths: &[PathBuf], options: &Options) -> u8 {
-    let check = |path: &PathBuf| match crate::variants(path, options) {
-        Ok(variants) => {
-            say(format!("{}: ok ({})", path.display(), variants.join(", ")));
-            0
-        }
+pub fn check(paths: &[PathBuf], options: &Options, strict: bool) -> u8 {
+    let check = |path: &PathBuf| match check_file(path, options, strict) {
+        Ok(()) => 0,
         Err(error) => {
             complain(&error);
             status(&error, false)
         }
     };
     paths.iter().map(check).max().unwrap_or(0)
+}
+
+fn check_file(path: &Path, options: &Options, strict: bool) -> Result<()> {
+    let plans = options.plans(&[Scenario::find(path)?])?;
+    let mut variants_by_warning: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    for plan in &plans {
+        for warning in &plan.needs.warnings {
+            variants_by_warning.entry(warning).or_default().push(&plan.variant);
+        }
+    }
+    for (warning, variants) in &variants_by_warning {
+        let only = if variants.len() < plans.len() { format!(" (in {})", variants.join(", ")) } else { String::new() };
+        let _ = writeln!(std::io::stderr(), "warning: {warning}{only}");
+    }
+    if strict && !variants_by_warning.is_empty() {
+        let advice = "--strict makes a warning fail; remove its cause, or check without --strict";
+        return Err(Error::Failed(format!("{}: {advice}", path.display())));
+    }
+    let variants: Vec<&str> = plans.iter().map(|plan| plan.variant.as_str()).collect();
+    say(format!("{}: ok ({})", path.display(), variants.join(", ")));
+    Ok(())
 }
 
 pub fn list() -> Result<()> {

@@ -73,7 +73,9 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         Command::Up { spokes, inputs } => {
             return play::up(spokes, inputs.apply_to(options), &*stop_on_signals()?).await;
         }
-        Command::Check { scenarios, inputs } => return Ok(inspect::check(&scenarios, &inputs.apply_to(options))),
+        Command::Check { scenarios, inputs, strict } => {
+            return Ok(inspect::check(&scenarios, &inputs.apply_to(options), strict));
+        }
         Command::Prepare { scenarios, inputs } => {
             stop_on_signals()?.unless_requested(lifecycle::prepare(&scenarios, &inputs.apply_to(options))).await?;
         }

@@ -17,6 +17,7 @@ use crate::scenario::{Located, Scenario, Verdict};
 pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
     let mut options = run.inputs.apply_to(options);
     options.settings.timeout = run.timeout;
+    options.settings.strict = run.strict;
     options.settings.keep = if run.keep { Keep::Always } else { Keep::Never };
     let mut plans =
         options.plans(&run.scenarios.iter().map(|name| Scenario::find(name)).collect::<Result<Vec<_>>>()?)?;
@@ -49,7 +50,9 @@ fn exit_status(records: &[Record], bisect: bool) -> u8 {
     let worst =
         records.iter().filter_map(|record| record.error.as_ref()).map(|error| status(error, bisect)).max().unwrap_or(0);
     // One reproduction among the repeats shows that the commit has the bug.
-    let reproduced = records.iter().any(|record| record.verdict == Some(Verdict::Reproduced));
+    // One that `--strict` has failed shows nothing.
+    let doubted = |record: &Record| !record.passed && !record.warnings.is_empty();
+    let reproduced = records.iter().any(|record| record.verdict == Some(Verdict::Reproduced) && !doubted(record));
     if bisect && reproduced && worst < 128 { 1 } else { worst }
 }
 
@@ -63,7 +66,9 @@ pub async fn up(spokes: u8, mut options: Options, stop: &Stop) -> Result<u8> {
         [json!({"install": {"cluster": "hub", "component": "hub"}})].into_iter().chain(imports).collect();
     let file = Located::unlocated(Path::new("up"), json!({"name": "up", "clusters": clusters, "steps": steps}));
     options.settings.keep = Keep::IfPassed;
-    let plans = options.plans(&[Scenario::from_source(file)?])?;
+    let mut plans = options.plans(&[Scenario::from_source(file)?])?;
+    // The checks are those of whoever uses the clusters.
+    plans[0].needs.warnings.clear();
 
     let (record, terminal) = (Arc::new(Mutex::new(Record::default())), Terminal::new(Style::Aside));
     let shared = record.clone();

@@ -51,8 +51,11 @@ impl Clusters {
     pub async fn boot(names: &[&str], options: &Options) -> Result<Self> {
         let clusters: Value = names.iter().map(|name| (*name, json!({}))).collect();
         let file = json!({"name": "clusters", "clusters": clusters, "steps": []});
-        let plans = Plan::all(&Scenario::from_source(Located::unlocated(Path::new(ORIGIN), file))?, &options.choices)?;
+        let mut plans =
+            Plan::all(&Scenario::from_source(Located::unlocated(Path::new(ORIGIN), file))?, &options.choices)?;
         options.check_names(&plans)?;
+        // The steps are yet to come, and the checks may be the test's own assertions.
+        plans[0].needs.warnings.clear();
         let plan = &plans[0];
         let reporter = super::reporter("clusters", options)?;
         let recording = reporter.begin(plan, &std::env::args().collect::<Vec<_>>())?;
@@ -77,6 +80,7 @@ impl Clusters {
         let needs = std::mem::take(&mut validator.needs);
         self.validator = validator;
         needs.objects.iter().for_each(|object| self.world.events.redactor.learn(object));
+        needs.warnings.iter().for_each(|warning| self.world.events.warn(warning.clone()));
         self.world.add_images(&needs.images).await?;
         self.vars.images = self.world.vars().images;
         self.world.follow_histories(&needs.checked)?;
@@ -117,7 +121,10 @@ impl Clusters {
     }
 
     /// Writes the reports and removes the clusters. If the last step failed, it collects evidence and returns that error.
+    ///
+    /// It also fails after a warning, with [`Options::strict`].
     pub async fn finish(mut self) -> Result<()> {
+        self.validator.unread_watches().into_iter().for_each(|warning| self.world.events.warn(warning));
         let steps = self.last_failure.take().map_or(Ok(()), Err);
         self.world.forget_verdicts();
         let result = finish(&self.world, steps, self.world.settings.keep, &Stop::default()).await;

@@ -30,5 +30,10 @@ fn case(record: &Record) -> TestCase {
         .add_property(("stack", record.stack.as_str()))
         .add_property(("outcome", record.outcome().as_str()))
         .set_system_out(steps.collect::<String>());
+    if !record.warnings.is_empty() {
+        // CI systems differ in which of the two they show.
+        case.add_properties(record.warnings.iter().map(|warning| ("warning", warning.as_str())));
+        case.set_system_err(record.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect::<String>());
+    }
     case
 }

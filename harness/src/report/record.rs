@@ -24,6 +24,8 @@ pub struct Record {
     pub verdict: Option<Verdict>,
     pub expected: Option<Verdict>,
     pub message: Option<String>,
+    /// Reasons to doubt a pass.
+    pub warnings: Vec<String>,
     /// From the start of the boot; the wait for images and for a slot is left out.
     pub seconds: f64,
     pub clusters: Vec<ClusterRecord>,
@@ -140,6 +142,7 @@ impl Record {
                     self.log_lines.push(line);
                 }
             }
+            Event::Warning { message } => self.warnings.push(message),
             Event::Measured(measurement) => self.measurements.push(*measurement),
             Event::Images { images } => self.images = images,
             Event::Evidence { files } => self.evidence.extend(files),
@@ -159,7 +162,7 @@ impl Record {
                 (self.passed, self.verdict, self.seconds) = (error.is_none(), verdict, since_boot);
                 (self.message, self.error) = (error.as_ref().map(ToString::to_string), error);
             }
-            Event::ConditionChanged { .. } | Event::Progress { .. } | Event::Warning { .. } | Event::Kept { .. } => {}
+            Event::ConditionChanged { .. } | Event::Progress { .. } | Event::Kept { .. } => {}
         }
     }
 }

@@ -48,6 +48,16 @@ impl Terminal {
         });
     }
 
+    fn warn(&self, record: &Record, message: &str) {
+        match self.style {
+            Style::Live | Style::Aside => self.line(&format!("  warning: {message}")),
+            // Past the test runner's capture, which would hide it just when the test passes.
+            Style::Captured | Style::Silent => {
+                let _ = writeln!(std::io::stderr(), "warning: {}: {message}", record.title());
+            }
+        }
+    }
+
     fn busy(&self, with: &str) {
         self.spinner.reset();
         self.spinner.set_message(with.to_owned());
@@ -64,6 +74,7 @@ impl Terminal {
                 self.line(&format!("  {message}"));
                 self.busy(message);
             }
+            Event::Warning { message } => self.warn(record, message),
             Event::Booting { clusters, .. } => self.busy(&format!("booting {}", clusters.join(", "))),
             Event::ClusterReady { cluster, seconds } => {
                 self.line(&format!("  ok   {seconds:6.1}s  cluster {cluster} is ready"))
@@ -121,7 +132,12 @@ pub fn headline(record: &Record) -> String {
         .filter(|expected| Some(*expected) != record.verdict)
         .map(|expected| format!(", expected {expected}"));
     let (title, outcome, expected) = (record.title(), record.outcome(), expected.unwrap_or_default());
-    format!("{mark} {title}: {outcome}{expected} (stack {}, {:.0}s)", record.stack, record.seconds)
+    let warnings = match record.warnings.len() {
+        0 => String::new(),
+        1 => ", with 1 warning".into(),
+        count => format!(", with {count} warnings"),
+    };
+    format!("{mark} {title}: {outcome}{expected} (stack {}, {:.0}s){warnings}", record.stack, record.seconds)
 }
 
 pub fn measurement_lines(measurement: &Measurement) -> Vec<String> {

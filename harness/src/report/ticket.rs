@@ -19,6 +19,9 @@ pub fn summary(records: &[Record]) -> String {
         text += &format!("# {}\n\n", headline(record));
         text +=
             &format!("{}\n\n", [record.about.as_str(), record.source.as_deref().unwrap_or_default()].join(" ").trim());
+        if !record.warnings.is_empty() {
+            text += &format!("Warnings:\n\n{}", block(&record.warnings.join("\n")));
+        }
         text += &format!("Run it again:\n\n{}", block(&record.command));
         let images = record.images.iter().map(|image| format!("{} {} ({})\n", image.name, image.digest, image.source));
         text += &format!(

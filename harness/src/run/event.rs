@@ -1,13 +1,15 @@
 //! The one stream that every report is made from.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use indexmap::IndexSet;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{Measurement, Redactor};
 use crate::error::{Error, Result};
+use crate::host::lock;
 use crate::scenario::{Plan, Verdict};
 
 /// In characters. A longer line keeps `LINE_START` of its start, and fills the rest with its end.
@@ -127,13 +129,14 @@ type Sink = dyn Fn(f64, &Event) + Send + Sync;
 pub struct Emitter {
     sink: Arc<Sink>,
     began: Instant,
+    warnings: Arc<Mutex<IndexSet<String>>>,
     pub redactor: Redactor,
 }
 
 impl Emitter {
     /// `sink` gets the seconds since now with each event.
     pub fn new(redactor: Redactor, sink: impl Fn(f64, &Event) + Send + Sync + 'static) -> Self {
-        Self { sink: Arc::new(sink), began: Instant::now(), redactor }
+        Self { sink: Arc::new(sink), began: Instant::now(), warnings: Arc::default(), redactor }
     }
 
     pub fn emit(&self, mut event: Event) {
@@ -156,6 +159,12 @@ impl Emitter {
         };
         for text in texts {
             *text = self.clean(text);
+        }
+        // A step in a `repeat` gives the same warning in each round.
+        if let Event::Warning { message } = &event
+            && !lock(&self.warnings).insert(message.clone())
+        {
+            return;
         }
         (self.sink)(self.began.elapsed().as_secs_f64(), &event);
     }
@@ -187,6 +196,16 @@ impl Emitter {
 
     pub fn warn(&self, message: String) {
         self.emit(Event::Warning { message });
+    }
+
+    /// With `strict`, fails if there has been a warning.
+    pub fn check_warnings(&self, strict: bool) -> Result<()> {
+        let warnings = Vec::from_iter(lock(&self.warnings).clone());
+        if !strict || warnings.is_empty() {
+            return Ok(());
+        }
+        let advice = "--strict makes a warning fail the run; remove its cause, or run without --strict";
+        Err(Error::Failed(format!("{advice}\n{}", warnings.join("\n"))))
     }
 
     pub fn announce(&self, plan: &Plan) {
@@ -230,6 +249,19 @@ mod tests {
         assert!(first.starts_with("cannot apply é") && first.ends_with("é: field is immutable"), "{first}");
         assert_eq!((first.chars().count(), first.matches(CUT).count(), second), (MAX_LINE, 1, "next"));
         assert_eq!(emitter().clean(&cleaned), cleaned, "what fits is left alone");
+    }
+
+    #[test]
+    fn a_warning_is_given_once_and_fails_only_a_strict_run() {
+        let (sender, given) = std::sync::mpsc::channel();
+        let events = Emitter::new(Redactor::default(), move |at, _| sender.send(at).unwrap());
+        assert_eq!(events.check_warnings(true), Ok(()));
+        for message in ["one", "other", "one"] {
+            events.clone().warn(message.into());
+        }
+        assert_eq!(given.try_iter().count(), 2);
+        assert_eq!(events.check_warnings(false), Ok(()));
+        assert!(matches!(events.check_warnings(true), Err(Error::Failed(text)) if text.ends_with("\none\nother")));
     }
 
     #[test]

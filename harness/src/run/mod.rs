@@ -40,6 +40,8 @@ pub struct Settings {
     pub node_image: Option<String>,
     pub timeout: Option<Span>,
     pub keep: Keep,
+    /// A warning fails the run.
+    pub strict: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -119,6 +121,8 @@ pub async fn finish(world: &World, mut result: Result<()>, keep: Keep, stop: &St
     if let Some(verdict) = verdict {
         result = world.check_expectation(verdict);
     }
+    let check_warnings = || world.events.check_warnings(world.settings.strict);
+    result = result.and_then(|()| check_warnings());
     let evidence = world.collect_evidence("final");
     match stop.reason() {
         Some(StopReason::Terminate) => drop(tokio::time::timeout(EVIDENCE_ON_SIGTERM, evidence).await),
@@ -128,7 +132,8 @@ pub async fn finish(world: &World, mut result: Result<()>, keep: Keep, stop: &St
         _ => {}
     }
     let keeping = keep == Keep::Always || keep == Keep::IfPassed && result.is_ok();
-    let closed = world.close(keeping).await;
+    // The teardown runs steps too, and they can warn.
+    let closed = world.close(keeping).await.and_then(|()| check_warnings());
     result = if stop.reason().is_some() { Err(Error::Interrupted) } else { result.and(closed) };
     world.events.conclude(&world.plan, verdict, result.clone());
     result.map_err(|error| world.events.clean_error(error))

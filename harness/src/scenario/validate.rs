@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{Action, Call, Check, Form, Located, Partial, Plan, Step, Vars};
@@ -56,6 +57,11 @@ pub struct Validator {
     /// Values that only the run will know.
     saved: HashSet<String>,
     steps: usize,
+    /// The scenario's own watches that no `seen` has named so far, each with its place.
+    unread_watches: IndexMap<String, String>,
+    any_step_runs: bool,
+    /// Not counting a stack's checks, which only wait for what it installs.
+    any_check_runs: bool,
 }
 
 impl Validator {
@@ -66,12 +72,34 @@ impl Validator {
             let title = validator.add(plan, &source, &mut vars)?;
             validator.needs.titles.push(title);
         }
+        let doubts = validator.empty_pass(plan).into_iter().chain(validator.unread_watches());
+        validator.needs.warnings.extend(doubts);
         let variant = plan.scenario.source.at("variants").at(&plan.variant);
         match (validator.needs.has_judge, plan.expect) {
             (true, None) => Err(variant.error("there is a judge, so `variants` is needed, each with an `expect`")),
             (false, Some(_)) => Err(variant.at("expect").error("`expect` needs a `judge` step")),
             _ => Ok(validator.needs),
         }
+    }
+
+    /// The warning for a scenario that would pass whatever the clusters do.
+    fn empty_pass(&self, plan: &Plan) -> Option<String> {
+        let doubt = if !self.any_step_runs {
+            "no step runs, so a pass says nothing; add a step, or look at each `when`"
+        } else if !self.any_check_runs {
+            "there is no check, so a pass says only that the steps ran; add `eventually`, `holds`, `never` or `judge`"
+        } else {
+            return None;
+        };
+        Some(format!("{}: {doubt}", plan.scenario.source.at("steps").place()))
+    }
+
+    /// A warning for each watch that no step so far reads.
+    pub fn unread_watches(&self) -> Vec<String> {
+        let warning = |(name, place): (&String, &String)| {
+            format!("{place}: nothing reads the watch `{name}`, so it decides nothing; check it with `seen: {name}`")
+        };
+        self.unread_watches.iter().map(warning).collect()
     }
 
     /// Validates one more of the scenario's own steps, and returns its title.
@@ -119,6 +147,7 @@ impl Validator {
         if step.enabled {
             self.transition(plan, &step.action).map_err(|cause| step.body.error(cause))?;
             self.note_needs(&step);
+            self.note_use(&step, position);
             self.descend(plan, &step, vars, position)?;
         }
         Ok(step.title)
@@ -230,6 +259,23 @@ impl Validator {
             Action::Helm(_) => drop(needs.programs.insert("helm")),
             Action::Judge(_) => needs.has_judge = true,
             _ => {}
+        }
+    }
+
+    /// Follows what runs and what is read, for the warnings.
+    fn note_use(&mut self, step: &Step, position: Position) {
+        self.any_step_runs = true;
+        for leaf in step.action.checks().into_iter().flat_map(Check::leaves) {
+            if let Check::Seen { watch, .. } = leaf {
+                self.unread_watches.shift_remove(watch);
+            }
+        }
+        if position.calls > 0 {
+            return;
+        }
+        match &step.action {
+            Action::Watch(watch) => drop(self.unread_watches.insert(watch.name.clone(), step.body.place())),
+            action => self.any_check_runs |= !action.checks().is_empty(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Tests of the harness itself. All but those in `input` boot real clusters.
+//! Tests of the harness itself. Most boot real clusters; those in `input` never do.
 
 mod checks;
 mod cleanup;
@@ -12,3 +12,4 @@ mod library;
 mod sharing;
 mod support;
 mod trouble;
+mod warnings;
