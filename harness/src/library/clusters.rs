@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::error::{Context, Error, Result};
 use crate::options::Options;
 use crate::report::{Recording, Reporter};
-use crate::run::{Stop, World, finish};
+use crate::run::{Event, Stop, World, finish};
 use crate::scenario::{Located, Plan, Scenario, Validator, Vars, Verdict};
 
 /// Running clusters, with a method for each verb of a scenario file.
@@ -81,6 +81,9 @@ impl Clusters {
         self.validator = validator;
         needs.objects.iter().for_each(|object| self.world.events.redactor.learn(object));
         needs.warnings.iter().for_each(|warning| self.world.events.warn(warning.clone()));
+        if needs.uses_stack {
+            self.world.events.emit(Event::StackUsed { stack: self.world.plan.stack_label() });
+        }
         self.world.add_images(&needs.images).await?;
         self.vars.images = self.world.vars().images;
         self.world.follow_histories(&needs.checked)?;
@@ -122,10 +125,11 @@ impl Clusters {
 
     /// Writes the reports and removes the clusters. If the last step failed, it collects evidence and returns that error.
     ///
-    /// It also fails after a warning, with [`Options::strict`].
+    /// It also fails if no container ran an [`Options::image`], and with [`Options::strict`] after a warning.
     pub async fn finish(mut self) -> Result<()> {
         self.validator.unread_watches().into_iter().for_each(|warning| self.world.events.warn(warning));
         let steps = self.last_failure.take().map_or(Ok(()), Err);
+        let steps = steps.and_then(|()| self.world.images.check_overrides_named(&self.world.settings.overrides));
         self.world.forget_verdicts();
         let result = finish(&self.world, steps, self.world.settings.keep, &Stop::default()).await;
         self.reporter.end(&self.recording).and_then(|()| self.reporter.close()).and(result)

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::cluster::api::{items, text};
 use crate::error::{Context, Error, Result};
+use crate::run::NO_STACK;
 
 /// Below this, a slowdown is within the noise of a shared machine.
 const NOISE_SECONDS: f64 = 5.0;
@@ -21,14 +22,16 @@ pub fn read(path: &Path) -> Result<Value> {
 }
 
 /// Runs are comparable if they have the same inputs, the images apart.
+fn inputs_of(run: &Value, stack: &str) -> String {
+    let mut params = run["params"].clone();
+    params.sort_all_objects();
+    format!("{}/{} on {stack} with {params}", text(&run["scenario"]), text(&run["variant"]))
+}
+
 fn by_inputs(report: &Value) -> BTreeMap<String, Vec<&Value>> {
     let mut groups: BTreeMap<String, Vec<&Value>> = BTreeMap::new();
     for run in items(&report["runs"]) {
-        let mut params = run["params"].clone();
-        params.sort_all_objects();
-        let inputs =
-            format!("{}/{} on {} with {params}", text(&run["scenario"]), text(&run["variant"]), text(&run["stack"]));
-        groups.entry(inputs).or_default().push(run);
+        groups.entry(inputs_of(run, text(&run["stack"]))).or_default().push(run);
     }
     groups
 }
@@ -122,7 +125,9 @@ fn slowdowns(before: &[&Value], after: &[&Value], tolerance: u32) -> Vec<String>
 pub fn regressions(old: &Value, new: &Value, tolerance: u32) -> Vec<String> {
     let (mut found, new) = (Vec::new(), by_inputs(new));
     for (inputs, before) in by_inputs(old) {
-        let Some(after) = new.get(&inputs) else {
+        // Older reports name the chosen stack even for a run that used none.
+        let without_stack = inputs_of(before[0], NO_STACK);
+        let Some(after) = new.get(&inputs).or_else(|| new.get(&without_stack)) else {
             found.push(format!("{inputs}: not run this time"));
             continue;
         };
@@ -188,6 +193,15 @@ mod tests {
         #[case] expected: Option<&str>,
     ) {
         assert_finds(&repeats(&[old]), &repeats(new), expected);
+    }
+
+    #[rstest]
+    #[case("bundled", "none", "fails now")]
+    #[case("none", "none", "fails now")]
+    #[case("bundled", "upstream", "not run")]
+    fn pairs_runs_by_their_stack(#[case] old: &str, #[case] new: &str, #[case] expected: &str) {
+        let report = |stack: &str, passed: bool| json!({"runs": [{"stack": stack, "passed": passed}]});
+        assert_finds(&report(old, true), &report(new, false), Some(expected));
     }
 
     #[track_caller]

@@ -10,6 +10,7 @@ pub fn render(records: &[Record]) -> Result<String> {
     let run = |record: &Record| {
         let mut run = json!(record);
         run["outcome"] = record.outcome().into();
+        run["overrides"] = record.overrides().into();
         run["timeline"] = charts::timeline(record);
         for (index, measurement) in record.measurements.iter().enumerate() {
             run["measurements"][index]["charts"] = charts::curves(measurement).into();

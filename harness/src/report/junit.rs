@@ -29,6 +29,7 @@ fn case(record: &Record) -> TestCase {
         .set_time(Duration::from_secs_f64(record.seconds))
         .add_property(("stack", record.stack.as_str()))
         .add_property(("outcome", record.outcome().as_str()))
+        .add_properties(record.overrides().iter().map(|line| ("override", line.as_str())))
         .set_system_out(steps.collect::<String>());
     if !record.warnings.is_empty() {
         // CI systems differ in which of the two they show.

@@ -9,6 +9,8 @@ use crate::run::{Event, ImageRecord, Measurement, Status};
 use crate::scenario::Verdict;
 
 const MAX_CONDITIONS: usize = 1000;
+/// Of one image in one line; report.json has them all.
+const WORKLOADS_SHOWN: usize = 8;
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -99,6 +101,22 @@ impl Record {
         self.verdict.map_or_else(|| if self.passed { "passed" } else { "failed" }.into(), |verdict| verdict.to_string())
     }
 
+    /// A line for each override, which says where it ran.
+    pub fn overrides(&self) -> Vec<String> {
+        let line = |image: &ImageRecord| {
+            let shown = image.ran_in.iter().take(WORKLOADS_SHOWN);
+            let shown: Vec<String> =
+                shown.map(|workload| format!("{} on {}", workload.name, workload.cluster)).collect();
+            let places = match image.ran_in.len() - shown.len() {
+                _ if shown.is_empty() => "never ran".into(),
+                0 => format!("ran in {}", shown.join(", ")),
+                more => format!("ran in {} and {more} more", shown.join(", ")),
+            };
+            format!("image {}={} {places}", image.name, image.source)
+        };
+        self.images.iter().filter(|image| image.overridden).map(line).collect()
+    }
+
     pub fn take(&mut self, at: f64, event: &Event) {
         let since_boot = rounded(self.booted_at.map_or(0.0, |booted| at - booted));
         match event.clone() {
@@ -115,6 +133,7 @@ impl Record {
                     ..std::mem::take(self)
                 };
             }
+            Event::StackUsed { stack } => self.stack = stack,
             Event::Booting { clusters, .. } => {
                 self.booted_at = Some(at);
                 self.clusters = clusters.into_iter().map(|name| ClusterRecord { name, ready_seconds: None }).collect();

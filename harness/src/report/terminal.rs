@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::record::{Record, rates};
 use crate::error::Error;
-use crate::run::{Event, Measurement, Status};
+use crate::run::{Event, Measurement, NO_STACK, Status};
 
 const ROWS_PER_CLIENT: usize = 3;
 
@@ -69,6 +69,7 @@ impl Terminal {
     /// `record` has already taken `event`.
     pub fn show(&self, record: &Record, event: &Event) {
         match event {
+            Event::RunStarted { stack, .. } if stack == NO_STACK => self.line(&record.title()),
             Event::RunStarted { stack, .. } => self.line(&format!("{} on stack {stack}", record.title())),
             Event::Progress { message } => {
                 self.line(&format!("  {message}"));
@@ -100,6 +101,7 @@ impl Terminal {
             }
             Event::RunFinished { error, .. } => {
                 self.spinner.finish_and_clear();
+                record.overrides().iter().for_each(|line| self.line(&format!("  {line}")));
                 // A step that failed has said why already.
                 let told = record.steps.iter().any(|step| step.status == Status::Failed)
                     && matches!(error, Some(Error::Failed(_)));

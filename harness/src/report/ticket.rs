@@ -28,6 +28,9 @@ pub fn summary(records: &[Record]) -> String {
             "Params and images:\n\n{}",
             block(&format!("{}\n{}", serde_json::Value::from(record.params.clone()), images.collect::<String>()))
         );
+        if !record.overrides().is_empty() {
+            text += &format!("Overrides:\n\n{}", block(&record.overrides().join("\n")));
+        }
         let told = record.steps.iter().filter(|step| step.status == Status::Passed && !step.message.is_empty());
         let findings = (told.map(|step| format!("{}:\n{}", step.name, step.message)))
             .chain(record.measurements.iter().map(|measurement| measurement_lines(measurement).join("\n")))

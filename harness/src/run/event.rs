@@ -17,6 +17,9 @@ const MAX_LINE: usize = 1000;
 const LINE_START: usize = 400;
 const CUT: &str = " […] ";
 
+/// Stands for the stack of a run that uses none.
+pub const NO_STACK: &str = "none";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -26,6 +29,7 @@ pub enum Status {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ImageRecord {
     pub name: String,
     /// The reference, archive or binary that it came from.
@@ -33,6 +37,18 @@ pub struct ImageRecord {
     pub digest: String,
     /// Whether a container was seen to start from it.
     pub ran: bool,
+    pub ran_in: Vec<Workload>,
+    /// Whether it came from `--image`.
+    pub overridden: bool,
+}
+
+/// What a container belonged to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Workload {
+    pub cluster: String,
+    /// Such as `Deployment shop/cart`.
+    #[serde(rename = "workload")]
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -47,6 +63,10 @@ pub enum Event {
         params: Map<String, Value>,
         expected: Option<Verdict>,
         steps: Vec<String>,
+    },
+    /// A step of a Rust test uses the stack, which nothing could tell at the start.
+    StackUsed {
+        stack: String,
     },
     Progress {
         message: String,
@@ -150,6 +170,9 @@ impl Emitter {
             Event::ConditionChanged { object, condition, status, reason, .. } => {
                 vec![object, condition, status, reason]
             }
+            Event::Images { images } => {
+                images.iter_mut().flat_map(|image| &mut image.ran_in).map(|workload| &mut workload.name).collect()
+            }
             Event::Measured(measurement) => measurement.texts(),
             Event::RunFinished {
                 error: Some(Error::Input(text) | Error::Environment(text) | Error::Failed(text)),
@@ -217,7 +240,7 @@ impl Emitter {
             about: plan.scenario.file.about.clone(),
             source: plan.scenario.file.source.clone(),
             variant: plan.variant.clone(),
-            stack: plan.stack_label(),
+            stack: if plan.needs.uses_stack { plan.stack_label() } else { NO_STACK.into() },
             params: params.as_object().cloned().unwrap_or_default(),
             expected: plan.expect,
             steps: plan.needs.titles.clone(),

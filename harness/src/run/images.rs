@@ -1,10 +1,13 @@
 //! From the names that a plan uses to archives that nodes can load, and a record of which ones ran.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::{Emitter, ImageRecord};
+use serde_json::Value;
+
+use super::{Emitter, ImageRecord, Workload};
+use crate::cluster::api::{items, text};
 use crate::docker::Engine;
 use crate::docker::archive::{self, Archive};
 use crate::error::{Context, Error, Result};
@@ -26,11 +29,12 @@ enum Origin {
     Archive(PathBuf),
 }
 
-#[derive(Default)]
+/// Clones share their state.
+#[derive(Clone, Default)]
 pub struct Images {
-    resolved: Mutex<BTreeMap<String, Resolved>>,
-    /// References from which a container has started.
-    pub(super) ran: Arc<Mutex<HashSet<String>>>,
+    resolved: Arc<Mutex<BTreeMap<String, Resolved>>>,
+    /// By reference, where a container has started from it.
+    ran: Arc<Mutex<HashMap<String, BTreeSet<Workload>>>>,
 }
 
 impl Images {
@@ -44,7 +48,7 @@ impl Images {
         events: &Emitter,
     ) -> Result<()> {
         let mut missing = Vec::new();
-        for name in names.into_iter().collect::<std::collections::BTreeSet<_>>() {
+        for name in names.into_iter().collect::<BTreeSet<_>>() {
             let Some(spec) = plan.images.get(name).filter(|_| !lock(&self.resolved).contains_key(name)) else {
                 continue;
             };
@@ -89,9 +93,27 @@ impl Images {
         names.into_iter().filter_map(|name| Some(resolved.get(name)?.archive.clone())).collect()
     }
 
-    fn has_run(&self, image: &Resolved) -> bool {
+    /// Notes the images from which containers of `pod` have started.
+    pub fn note_pod(&self, cluster: &str, pod: &Value) {
+        for (containers, statuses) in [("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")]
+        {
+            for container in items(&pod["spec"][containers]) {
+                let started = |status: &Value| status["name"] == container["name"] && status["containerID"].is_string();
+                if items(&pod["status"][statuses]).iter().any(started) {
+                    let workload = Workload { cluster: cluster.into(), name: workload_of(pod) };
+                    lock(&self.ran).entry(text(&container["image"]).into()).or_default().insert(workload);
+                }
+            }
+        }
+    }
+
+    fn ran_in(&self, image: &Resolved) -> BTreeSet<Workload> {
         let ran = lock(&self.ran);
-        ran.contains(&image.reference) || ran.contains(&image.source)
+        [&image.reference, &image.source].into_iter().filter_map(|name| ran.get(name)).flatten().cloned().collect()
+    }
+
+    fn has_run(&self, image: &Resolved) -> bool {
+        !self.ran_in(image).is_empty()
     }
 
     pub fn records(&self) -> Vec<ImageRecord> {
@@ -100,6 +122,8 @@ impl Images {
             source: image.source.clone(),
             digest: image.archive.digest.clone(),
             ran: self.has_run(image),
+            ran_in: self.ran_in(image).into_iter().collect(),
+            overridden: image.overridden,
         };
         lock(&self.resolved).iter().map(record).collect()
     }
@@ -113,6 +137,30 @@ impl Images {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// For a Rust test, whose steps are not known ahead. A scenario file is refused for this before it boots.
+    pub fn check_overrides_named(&self, overrides: &[(String, String)]) -> Result<()> {
+        match overrides.iter().find(|(name, _)| !lock(&self.resolved).contains_key(name)) {
+            Some((name, source)) => Err(Error::Failed(format!(
+                "--image {name}={source} was never used: no step named that image, so the result says nothing about it"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The pod's controller, or else the pod. A ReplicaSet's name is its Deployment's, followed by the template's hash.
+fn workload_of(pod: &Value) -> String {
+    let metadata = &pod["metadata"];
+    let (kind, name) = match items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true) {
+        Some(owner) => (text(&owner["kind"]), text(&owner["name"])),
+        None => ("Pod", text(&metadata["name"])),
+    };
+    let namespace = text(&metadata["namespace"]);
+    match name.strip_suffix(&format!("-{}", text(&metadata["labels"]["pod-template-hash"]))) {
+        Some(deployment) if kind == "ReplicaSet" => format!("Deployment {namespace}/{deployment}"),
+        _ => format!("{kind} {namespace}/{name}"),
     }
 }
 
@@ -179,5 +227,35 @@ async fn pack(
             let reference = reference.clone();
             blocking(move || archive::retag(&owned_name, saved.path(), Some(&reference))).await
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rstest::rstest;
+    use serde_json::json;
+
+    fn pod(owner: Value, status: Value) -> Value {
+        let labels = json!({"pod-template-hash": "5d9f"});
+        json!({
+            "metadata": {"namespace": "shop", "name": "cart-5d9f-x", "labels": labels, "ownerReferences": [owner]},
+            "spec": {"initContainers": [{"name": "c", "image": "cart:1"}]},
+            "status": {"initContainerStatuses": [status]},
+        })
+    }
+
+    #[rstest]
+    #[case(json!({"controller": true, "kind": "ReplicaSet", "name": "cart-5d9f"}), "Deployment shop/cart")]
+    #[case(json!({"controller": true, "kind": "ReplicaSet", "name": "cart"}), "ReplicaSet shop/cart")]
+    #[case(json!({"controller": true, "kind": "Job", "name": "cart-5d9f"}), "Job shop/cart-5d9f")]
+    #[case(json!({"kind": "ConfigMap", "name": "cart"}), "Pod shop/cart-5d9f-x")]
+    fn an_image_has_run_where_a_container_started(#[case] owner: Value, #[case] workload: &str) {
+        let images = Images::default();
+        images.note_pod("hub", &pod(owner.clone(), json!({"name": "c"})));
+        let started = pod(owner, json!({"name": "c", "containerID": "containerd://1"}));
+        images.note_pod("spoke", &started);
+        images.note_pod("spoke", &started);
+        assert_eq!(json!(lock(&images.ran)["cart:1"]), json!([{"cluster": "spoke", "workload": workload}]));
     }
 }

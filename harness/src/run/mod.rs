@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-pub use event::{Emitter, Event, ImageRecord, Status};
+pub use event::{Emitter, Event, ImageRecord, NO_STACK, Status, Workload};
 pub use images::Images;
 pub use measure::{Measurement, RequestRate};
 pub use redact::Redactor;

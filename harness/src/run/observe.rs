@@ -116,20 +116,8 @@ impl World {
             }
         }));
 
-        let ran = self.images.ran.clone();
-        self.spawn(each_object(&cluster.api, "v1", "Pod", move |pod| {
-            for (containers, statuses) in
-                [("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")]
-            {
-                for container in items(&pod["spec"][containers]) {
-                    let started =
-                        |status: &Value| status["name"] == container["name"] && status["containerID"].is_string();
-                    if items(&pod["status"][statuses]).iter().any(started) {
-                        lock(&ran).insert(text(&container["image"]).into());
-                    }
-                }
-            }
-        }));
+        let (images, name) = (self.images.clone(), cluster.name.clone());
+        self.spawn(each_object(&cluster.api, "v1", "Pod", move |pod| images.note_pod(&name, pod)));
     }
 
     pub fn follow_histories(&self, checked: &[(String, Partial)]) -> Result<()> {

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::measure::Measuring;
 use super::observe::History;
 use super::preflight::{Demand, Machine};
-use super::{Emitter, Event, ImageRecord, Images, Settings};
+use super::{Emitter, Event, ImageRecord, Images, Settings, Workload};
 use crate::check::{Scope, Sightings};
 use crate::cluster::{Cluster, NodeImage, Site};
 use crate::docker::reaper::{self, State};
@@ -248,11 +248,16 @@ impl World {
     }
 
     fn emit_images(&self) {
+        let nodes = self.clusters().filter(|cluster| cluster.kind_node().is_some());
+        let ran_in: Vec<Workload> =
+            nodes.map(|cluster| Workload { cluster: cluster.name.clone(), name: "node".into() }).collect();
         let node = self.node_image.iter().map(|image| ImageRecord {
             name: "node".into(),
             source: image.reference.clone(),
             digest: image.id.clone(),
-            ran: self.clusters.get().is_some(),
+            ran: !ran_in.is_empty(),
+            ran_in: ran_in.clone(),
+            overridden: self.settings.node_image.is_some(),
         });
         self.events.emit(Event::Images { images: node.chain(self.images.records()).collect() });
     }

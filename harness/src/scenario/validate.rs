@@ -18,6 +18,8 @@ pub struct Needs {
     pub images: BTreeMap<String, BTreeSet<String>>,
     pub programs: BTreeSet<&'static str>,
     pub has_judge: bool,
+    /// Whether a step calls the stack, or names one of its images.
+    pub uses_stack: bool,
     /// Of virtual spokes on kind hubs.
     pub memory_kib: u64,
     pub descriptors: u64,
@@ -150,6 +152,10 @@ impl Validator {
             self.note_use(&step, position);
             self.descend(plan, &step, vars, position)?;
         }
+        // A `when` that is false here may be true in the run, on a saved value or in a later round.
+        let when = source.value()["when"].as_str().unwrap_or_default();
+        let may_run = step.enabled || position.again || self.saved.iter().any(|name| when.contains(name));
+        self.needs.uses_stack |= may_run && uses_stack(plan, &step);
         Ok(step.title)
     }
 
@@ -330,6 +336,11 @@ impl Validator {
         }
         call.joined().map(drop)
     }
+}
+
+fn uses_stack(plan: &Plan, step: &Step) -> bool {
+    matches!(step.action, Action::Install(_) | Action::Import(_) | Action::Detach(_) | Action::Fleet(_))
+        || step.images.iter().any(|image| !plan.scenario.file.images.contains_key(image))
 }
 
 /// Where `text` stands under `source`, for a precise line; else `source` itself.

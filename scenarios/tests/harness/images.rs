@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
+use hubspoke::Clusters;
 use hubspoke_scenarios::binaries;
+use rstest::rstest;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -41,15 +43,44 @@ fn an_override_runs_and_is_recorded_or_fails_the_run() {
     docker(&["save", "--output", desk.path("saved.tar").to_str().unwrap(), &tag]);
     let arguments =
         ["run", "s.yaml", "--image=binary=/bin/bash", "--image=archive=saved.tar", &format!("--image=reference={tag}")];
-    desk.exits(0, &arguments);
+    let ran_in = "image binary=/bin/bash ran in Pod default/binary on main";
+    assert_has(&desk.exits(0, &arguments), &[ran_in, "(stack none, "]);
+    for file in ["junit.xml", "report.html", "summary.md"] {
+        let report = std::fs::read_to_string(desk.path("hubspoke-out").join(file)).unwrap();
+        assert_has(&report.replace("&#x2f;", "/"), &[ran_in]);
+    }
     let images = desk.report()["images"].as_array().unwrap().clone();
     let record = |name: &str| images.iter().find(|image| image["name"] == name).unwrap();
     assert!(NAMES.iter().all(|name| record(name)["ran"] == true), "{images:?}");
     assert_eq!([&record("archive")["digest"], &record("reference")["digest"]], [&id, &id]);
+    assert_eq!(record("archive")["ranIn"], json!([{"cluster": "main", "workload": "Pod default/archive"}]));
     assert_ne!(record("binary")["digest"], id);
 
     desk.write("s.yaml", scenario(false));
     assert_has(&desk.exits(1, &arguments), &["--image reference=", "was never used"]);
+}
+
+#[tokio::test]
+async fn a_rust_test_names_the_stack_that_it_used_and_fails_on_an_unused_override() {
+    let desk = Desk::new();
+    let options = options().out(desk.path("hubspoke-out")).stack(greeter_stack()).stack("main=bundled");
+    let mut clusters = Clusters::boot(&["main"], &options.image("shell", "/bin/bash")).await.unwrap();
+    clusters.install("main", "hub", json!({})).await.unwrap();
+    fails(clusters.finish().await, &["--image shell=/bin/bash was never used"]);
+    assert_eq!(desk.report()["stack"], "greeter,main=bundled");
+}
+
+/// Docker is out of reach, so the run ends before any boot.
+#[rstest]
+#[case("stop: main", "none")]
+#[case("{when: 'false', install: {cluster: main, component: hub}}", "none")]
+#[case("install: {cluster: main, component: hub}", "bundled")]
+#[case("load: {cluster: main, images: ['${images.controllers}']}", "bundled")]
+fn a_report_names_only_a_stack_that_a_step_uses(#[case] step: &str, #[case] stack: &str) {
+    let desk = Desk::with(&format!("{{name: s, clusters: {{main: {{}}}}, steps: [{step}]}}"));
+    let socket = format!("unix://{}", desk.path("absent.sock").display());
+    exits(3, desk.command(&["run", "s.yaml"]).env("DOCKER_HOST", socket));
+    assert_eq!(desk.report()["stack"], stack);
 }
 
 #[test]
