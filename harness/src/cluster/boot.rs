@@ -10,8 +10,9 @@ use tokio::time::Instant;
 
 use super::api::{items, text};
 use super::config::{self, Preloaded};
+use super::health::Part;
 use super::pki::Authority;
-use super::{Api, Cluster, Endpoint, Node, Power};
+use super::{Api, Cluster, Endpoint, Node};
 use crate::docker::archive::Archive;
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
@@ -34,8 +35,7 @@ pub(super) async fn first_boot(cluster: &Cluster, images: &[Archive]) -> Result<
     let preloaded = Preloaded(wait_for_containerd(node).await?);
     node.restore_partitions().await?;
     tokio::try_join!(start_control_plane(cluster, node, &preloaded), cluster.load(images))?;
-    *lock(&node.power) = Power::Running;
-    Ok(())
+    node.mark_running(&[]).await
 }
 
 pub(super) async fn restart(cluster: &Cluster) -> Result<()> {
@@ -46,8 +46,8 @@ pub(super) async fn restart(cluster: &Cluster) -> Result<()> {
     node.restore_partitions().await?;
     wait_for_api(node, &cluster.api).await?;
     wait_for_workloads(node, &cluster.api, Some(began)).await?;
-    *lock(&node.power) = Power::Running;
-    Ok(())
+    // This time they started beside the API server and not after it, and may yet give up on it.
+    node.mark_running(&[Part::ControllerManager, Part::Scheduler]).await
 }
 
 /// Returns the names of the images that it holds.

@@ -2,10 +2,13 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use kube::config::Kubeconfig;
+use serde_json::Value;
 
 use super::api::{escape, items, text};
+use super::health::Part;
 use super::pki::{Authority, Pair};
 use super::{Api, Cluster, Node, Power, boot, client_config, config};
 use crate::docker::Files;
@@ -113,6 +116,7 @@ impl Cluster {
             .filter(|status| status["state"]["running"].is_object())
             .map(|status| text(&status["containerID"]).trim_start_matches("containerd://"))
             .collect();
+        self.node()?.excuse_killing(namespace, &pods).await?;
         let script = r#"for id; do ctr --namespace k8s.io tasks kill --signal SIGKILL "$id"; done"#;
         self.node()?.container.shell(script, &running).await.failed("cannot kill")?;
         Ok(running.len())
@@ -120,6 +124,19 @@ impl Cluster {
 }
 
 impl Node {
+    /// Where `pods` are of the control plane, their end is no trouble. An earlier end of theirs still is.
+    async fn excuse_killing(&self, namespace: &str, pods: &[Value]) -> Result<()> {
+        let part = |pod: &Value| Part::of_pod(namespace, text(&pod["metadata"]["name"]), &self.container.name);
+        let parts: Vec<Part> = pods.iter().filter_map(part).collect();
+        if !parts.is_empty() {
+            self.check_health(true).await?;
+        }
+        for part in parts {
+            lock(&self.health).excuse(part, Instant::now());
+        }
+        Ok(())
+    }
+
     async fn firewall(&self, rules: &str, on: bool, argument: &str) -> Result<()> {
         self.container.shell(&format!("{RULES}{rules}"), &[if on { "add" } else { "remove" }, argument]).await.map(drop)
     }

@@ -4,6 +4,7 @@ pub mod api;
 mod boot;
 mod config;
 mod faults;
+mod health;
 mod node;
 mod node_image;
 mod pki;

@@ -10,6 +10,7 @@ use bollard::models::{
 };
 
 use super::NodeImage;
+use super::health::Health;
 use super::pki::Authority;
 use crate::docker::archive::Archive;
 use crate::docker::{Container, Files, Network, Sandbox};
@@ -18,7 +19,6 @@ use crate::host::{self, Lock, lock};
 
 /// Below the kernel's ephemeral ports, so that no outgoing connection takes one while its node is down.
 const API_PORTS: std::ops::Range<u16> = 20000..32000;
-const MIN_FREE_KIB: u64 = 32 << 10;
 
 /// What the nodes of one run have in common.
 pub struct Site {
@@ -44,6 +44,7 @@ pub struct Node {
     _port_claim: Lock,
     /// What the scenario has asked for. A container that differs from it has died.
     pub(super) power: Mutex<Power>,
+    pub(super) health: Mutex<Health>,
     pub(super) root: Mutex<Option<Arc<Authority>>>,
     /// Firewall rules do not survive a restart or a rebuild, so partitions are remembered here.
     pub(super) cut_off_from: Mutex<BTreeSet<Ipv4Addr>>,
@@ -77,6 +78,7 @@ impl Node {
             container: Container { engine: site.sandbox.engine.clone(), name: format!("{kind_name}-control-plane") },
             address: site.network.node_address(index),
             power: Mutex::new(Power::Absent),
+            health: Mutex::default(),
             root: Mutex::default(),
             cut_off_from: Mutex::default(),
             site,
@@ -169,27 +171,6 @@ impl Node {
         let archive = tokio::fs::File::open(&image.path).await.environment(image.path.display())?;
         let import = self.container.shell_with_input("ctr --namespace k8s.io images import -", &[], Some(archive));
         import.await.map(drop).map_err(|error| error.within(format!("cannot load image {}", image.tag)))
-    }
-
-    /// Fails if the node died or its disk is full. Then nothing seen in the cluster says anything about a bug.
-    pub async fn check_health(&self, disk_too: bool) -> Result<()> {
-        if self.power() != Power::Running {
-            return Ok(());
-        }
-        let name = &self.container.name;
-        let trouble = self.container.trouble().await?;
-        if let Some(trouble) = trouble.filter(|_| self.power() == Power::Running) {
-            return Err(Error::Environment(format!("node {name} {trouble} during the run")));
-        }
-        if disk_too && let Ok(free) = self.container.shell("df -k --output=avail /var /var/lib/etcd", &[]).await {
-            let least = free.lines().filter_map(|line| line.trim().parse::<u64>().ok()).min();
-            if let Some(kib) = least.filter(|kib| *kib < MIN_FREE_KIB) {
-                return Err(Error::Environment(format!(
-                    "the disk of node {name} is full ({kib} KiB free). Free space where Docker keeps its volumes"
-                )));
-            }
-        }
-        Ok(())
     }
 
     /// The lines that explain a failed boot.

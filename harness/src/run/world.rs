@@ -25,7 +25,6 @@ use crate::host::{self, Lock, lock};
 use crate::scenario::{Call, Plan, Vars, Verdict};
 
 const HEALTH_PERIOD: Duration = Duration::from_secs(2);
-const PERIODS_PER_DISK_CHECK: u32 = 10;
 
 pub struct World {
     pub plan: Plan,
@@ -196,11 +195,9 @@ impl World {
     /// Runs `work`, and ends it early if a node dies or background work fails.
     pub async fn while_healthy<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let trouble = async {
-            let mut period: u32 = 0;
             loop {
                 tokio::time::sleep(HEALTH_PERIOD).await;
-                period += 1;
-                if let Err(error) = self.check_health(period.is_multiple_of(PERIODS_PER_DISK_CHECK)).await {
+                if let Err(error) = self.check_health(false).await {
                     return error;
                 }
             }
@@ -211,10 +208,10 @@ impl World {
         }
     }
 
-    pub async fn check_health(&self, disk_too: bool) -> Result<()> {
-        for node in self.clusters().filter_map(|cluster| cluster.kind_node()) {
-            node.check_health(disk_too).await?;
-        }
+    /// `thorough` looks inside each node now. Otherwise a node is looked into only when that is due.
+    pub async fn check_health(&self, thorough: bool) -> Result<()> {
+        let nodes = self.clusters().filter_map(|cluster| cluster.kind_node());
+        try_join_all(nodes.map(|node| node.check_health(thorough))).await?;
         while let Some(ended) = lock(&self.background).try_join_next() {
             ended.map_err(|panic| Error::Environment(format!("background work ended: {panic}")))??;
         }

@@ -1,12 +1,15 @@
 //! Trouble with the machine is exit status 3 and its cause, never a verdict.
 
+use hubspoke::{Check, Clusters, Error};
 use rstest::rstest;
+use serde_json::json;
 
 use crate::support::*;
 
 #[rstest]
 #[case::a_dead_node(&["kill"], &[], "exited with status 137")]
 #[case::a_full_disk(&["exec"], &["sh", "-c", "mount -t tmpfs -o size=1m full /var/lib/etcd; head -c 2M /dev/zero >/var/lib/etcd/fill; true"], "is full")]
+#[case::a_dead_kubelet(&["exec"], &["systemctl", "stop", "kubelet"], "kubelet on node")]
 fn trouble_in_a_run_is_no_verdict(#[case] verb: &[&str], #[case] arguments: &[&str], #[case] cause: &str) {
     let desk = Desk::with(WAITING);
     let mut running = desk.start(&["run", "s.yaml"]);
@@ -15,6 +18,41 @@ fn trouble_in_a_run_is_no_verdict(#[case] verb: &[&str], #[case] arguments: &[&s
     assert_has(&running.exits(3), &[cause]);
     assert_eq!(desk.report()["verdict"], "inconclusive");
     assert_eq!(holdings(&run), [""; 0]);
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_part_that_fails_by_itself_is_named_and_a_killed_one_is_excused(#[future(awt)] mut one_cluster: Clusters) {
+    let node = node(&one_cluster.labels()["hubspoke.run"], "main");
+    let inside = |script: &str| docker(&["exec", &node, "sh", "-ec", script]);
+    let scheduler = || {
+        let metadata = json!({"namespace": "kube-system", "labels": {"component": "kube-scheduler"}});
+        Check::object("main", json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}))
+    };
+    one_cluster.eventually(LONG, scheduler().filter("object.status.phase == 'Running'")).await.unwrap();
+    one_cluster.kill("main", "kube-system", "component=kube-scheduler").await.unwrap();
+    one_cluster
+        .eventually(LONG, scheduler().filter("object.status.containerStatuses[0].restartCount > 0"))
+        .await
+        .unwrap();
+    // A step that fails is followed by a thorough check, whose error overrules the step's.
+    assert!(matches!(one_cluster.run("main", &["false"]).await, Err(Error::Failed(_))));
+
+    let manager =
+        "$(ctr -n k8s.io containers ls -q 'labels.\"io.kubernetes.container.name\"==kube-controller-manager')";
+    let [pause, resume] = ["pause", "resume"].map(|verb| format!("ctr -n k8s.io tasks {verb} {manager}"));
+    for (harm, mend, part) in [
+        ("kill -STOP $(pidof etcd)", "kill -CONT $(pidof etcd)", "etcd on node"),
+        (&pause, &resume, "kube-controller-manager on node"),
+    ] {
+        inside(harm);
+        fails(one_cluster.run("main", &["false"]).await, &[part, "is frozen"]);
+        inside(mend);
+    }
+    inside("systemctl restart containerd");
+    let finished = one_cluster.finish().await;
+    assert!(matches!(finished, Err(Error::Environment(_))), "{finished:?}");
+    fails(finished, &["containerd on node", "was restarted"]);
 }
 
 #[test]
