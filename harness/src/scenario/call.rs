@@ -47,7 +47,17 @@ impl Call {
         let mut values: Map<String, Value> = plan.stack_params.clone();
         values.extend([("offline".into(), plan.offline.into()), ("run".into(), run_id.into())]);
         values.extend(given.as_object().cloned().unwrap_or_default());
-        let mut vars = Vars { values, images: caller.images.clone() };
+        let mut vars = Vars { values, allowed: plan.stack_allowed(), images: caller.images.clone(), ..Vars::default() };
+        for (name, value) in with {
+            let source = step.body.at("with").at(name);
+            if caller.is_pending(&source) {
+                vars.pending.insert(name.clone());
+                continue;
+            }
+            for (procedure, _) in &parts {
+                procedure.check_allowed(name, value).map_err(|cause| source.error(cause))?;
+            }
+        }
         for (procedure, _) in &parts {
             procedure.bind(with, &mut vars).map_err(|cause| step.body.error(cause))?;
         }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Located;
+use super::allowed::{self, Allowed};
 use crate::embedded;
 use crate::error::{Context, Error, Result, unknown};
 
@@ -52,6 +53,9 @@ pub struct ScenarioFile {
     /// Used as `${name}`; `--set` overrides.
     #[serde(default)]
     pub params: Map<String, Value>,
+    /// The values that a param may take. Any other is bad input.
+    #[serde(default)]
+    pub allowed: Allowed,
     /// Used as `${images.name}`; `--image` overrides.
     #[serde(default)]
     #[schemars(!default)]
@@ -164,6 +168,7 @@ impl Scenario {
         let mut file: ScenarioFile = source.decode(source.value().clone())?;
         check_name(&file.name, "scenario", &source.at("name"))?;
         check_images(&mut file.images, &source)?;
+        allowed::check_declaration(&source)?;
         if !(1..=MAX_CLUSTERS).contains(&file.clusters.len()) {
             return Err(source.at("clusters").error(format!("a scenario has 1 to {MAX_CLUSTERS} clusters")));
         }
@@ -178,6 +183,10 @@ impl Scenario {
             }
         }
         for (name, variant) in &file.variants {
+            for param in variant.params.keys() {
+                let given = source.at("variants").at(name).at("params").at(param);
+                allowed::check_value(&source, param, given.value()).map_err(|cause| given.error(cause))?;
+            }
             let source = source.at("variants").at(name);
             check_name(name, "variant", &source)?;
             if let Some(param) = variant.params.keys().find(|param| !file.params.contains_key(*param)) {

@@ -1,5 +1,6 @@
 //! Scenario and stack files, and their way to a validated plan. Nothing here needs Docker.
 
+mod allowed;
 mod call;
 mod check;
 mod file;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
+use super::allowed::{self, Allowed};
 use super::file::Variant;
 use super::validate::{Needs, Validator};
 use super::{ImageSpec, Located, Scenario, Stack, Vars, Verdict};
@@ -117,6 +118,10 @@ impl Plan {
                 *value = typed_like(value, text).map_err(|cause| Error::Input(format!("--set {key}: {cause}")))?;
             }
         }
+        check_allowed(&scenario.source, &params, choices)?;
+        for stack in stacks.all() {
+            check_allowed(&stack.source, &stack_params, choices)?;
+        }
         let mut plan = Self {
             scenario: scenario.clone(),
             variant: name.into(),
@@ -150,7 +155,13 @@ impl Plan {
         Vars {
             values: self.params.clone(),
             images: self.images.keys().map(|name| (name.clone(), name.clone())).collect(),
+            allowed: self.scenario.file.allowed.clone(),
+            ..Vars::default()
         }
+    }
+
+    pub(super) fn stack_allowed(&self) -> Allowed {
+        self.stacks.all().rev().flat_map(|stack| stack.allowed.clone()).collect()
     }
 
     pub fn steps(&self) -> Vec<Located> {
@@ -165,6 +176,17 @@ impl Plan {
     pub fn stack_label(&self) -> String {
         self.stacks.label()
     }
+}
+
+fn check_allowed(owner: &Located, params: &Map<String, Value>, choices: &Choices) -> Result<()> {
+    for (name, value) in params {
+        let Err(cause) = allowed::check_value(owner, name, value) else { continue };
+        if choices.set.iter().any(|(key, _)| key == name) {
+            return Err(Error::Input(format!("--set {name}: {cause}")));
+        }
+        return Err(owner.at("params").at(name).error(cause));
+    }
+    Ok(())
 }
 
 /// `--set` gives text. It takes the type of the value that it replaces, so `4.10` stays text where text was.

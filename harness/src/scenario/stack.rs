@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::allowed::{self, Allowed};
 use super::file::{check_images, check_name};
 use super::{ImageSpec, Located, Vars, parse};
 use crate::embedded;
@@ -23,6 +24,8 @@ struct StackFile {
     #[serde(default)]
     params: Map<String, Value>,
     #[serde(default)]
+    allowed: Allowed,
+    #[serde(default)]
     images: IndexMap<String, ImageSpec>,
     #[serde(default)]
     components: IndexMap<String, Definition>,
@@ -39,6 +42,8 @@ struct Definition {
     from: Option<PathBuf>,
     #[serde(default)]
     params: Map<String, Value>,
+    #[serde(default)]
+    allowed: Allowed,
     #[serde(default)]
     requires: Vec<Requirement>,
     steps: Option<Vec<Value>>,
@@ -71,7 +76,9 @@ pub struct Stack {
     pub name: String,
     pub about: String,
     pub params: Map<String, Value>,
+    pub allowed: Allowed,
     pub images: IndexMap<String, ImageSpec>,
+    pub(super) source: Located,
     components: IndexMap<String, Procedure>,
     verbs: IndexMap<&'static str, Procedure>,
 }
@@ -101,6 +108,7 @@ impl Stack {
         let mut file: StackFile = source.decode(source.value().clone())?;
         check_name(&file.name, "stack", &source.at("name"))?;
         check_images(&mut file.images, &source)?;
+        allowed::check_declaration(&source)?;
         let component = |(name, definition): (String, Definition)| {
             Ok((name.clone(), Procedure::new(definition, &source, &["components", &name], &["steps"])?))
         };
@@ -115,7 +123,8 @@ impl Stack {
                 verbs.insert(verb, Procedure::new(definition, &source, &[verb], keys)?);
             }
         }
-        Ok(Self { name: file.name, about: file.about, params: file.params, images: file.images, components, verbs })
+        let StackFile { name, about, params, allowed, images, .. } = file;
+        Ok(Self { name, about, params, allowed, images, source, components, verbs })
     }
 
     pub fn component(&self, name: &str) -> Result<&Procedure, String> {
@@ -149,6 +158,7 @@ impl Procedure {
                 return Err(source.at(key).error(format!("{problem} key `{key}`; this takes {}", keys.join(", "))));
             }
         }
+        allowed::check_declaration(&source)?;
         Ok(Self { definition, source })
     }
 
@@ -164,6 +174,10 @@ impl Procedure {
         self.definition.params.keys()
     }
 
+    pub fn check_allowed(&self, name: &str, value: &Value) -> Result<(), String> {
+        allowed::check_value(&self.source, name, value)
+    }
+
     /// Adds its params to `vars`: the caller's value, or else the default.
     pub fn bind(&self, with: &Map<String, Value>, vars: &mut Vars) -> Result<(), String> {
         for (name, default) in &self.definition.params {
@@ -172,7 +186,10 @@ impl Procedure {
                 return Err(format!("`with` needs `{name}`"));
             }
             vars.values.insert(name.clone(), value.clone());
+            // It hides a param of the stack that has its name.
+            vars.allowed.shift_remove(name);
         }
+        vars.allowed.extend(self.definition.allowed.clone());
         for requirement in &self.definition.requires {
             if !parse::holds(&requirement.that, vars)? {
                 return Err(requirement.otherwise.clone());

@@ -238,6 +238,7 @@ impl Validator {
             Action::Save(super::Save { name, .. }) | Action::Kubeconfig(super::Kubeconfig { name, .. }) => {
                 self.saved.insert(name.clone());
                 vars.values.insert(name.clone(), "saved".into());
+                vars.pending.insert(name.clone());
             }
             Action::Repeat(repeat) => {
                 let conditional = position.conditional || step.conditional;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use super::Located;
@@ -12,6 +13,10 @@ const IMAGE_PREFIX: &str = "images.";
 #[derive(Clone, Debug, Default)]
 pub struct Vars {
     pub values: Map<String, Value>,
+    /// The values that a param may take, for those that list them.
+    pub allowed: IndexMap<String, Vec<Value>>,
+    /// Params whose value is a stand-in, because only the run will know it.
+    pub(super) pending: BTreeSet<String>,
     /// Image name to the reference that pods use.
     pub images: BTreeMap<String, String>,
 }
@@ -46,17 +51,25 @@ pub fn as_text(value: &Value) -> String {
 pub struct Expander<'a> {
     vars: &'a Vars,
     pub images: BTreeSet<String>,
+    met_pending: bool,
 }
 
 impl Vars {
     pub fn expander(&self) -> Expander<'_> {
-        Expander { vars: self, images: BTreeSet::new() }
+        Expander { vars: self, images: BTreeSet::new(), met_pending: false }
+    }
+
+    /// Whether `source` depends on a value that only the run will know.
+    pub(super) fn is_pending(&self, source: &Located) -> bool {
+        let mut expander = self.expander();
+        expander.expand(source).is_ok() && expander.met_pending
     }
 }
 
 impl Expander<'_> {
     fn lookup(&mut self, name: &str) -> Result<Value, String> {
         let Some(image) = name.strip_prefix(IMAGE_PREFIX) else {
+            self.met_pending |= self.vars.pending.contains(name);
             let unknown = || unknown("param", name, self.vars.values.keys()) + " (write `$${` for a literal `${`)";
             return self.vars.values.get(name).cloned().ok_or_else(unknown);
         };

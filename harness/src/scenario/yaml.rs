@@ -75,6 +75,10 @@ impl Located {
         (0..self.value().as_array().map_or(0, Vec::len)).map(|index| self.at(index)).collect()
     }
 
+    pub fn keys(&self) -> Vec<String> {
+        self.value().as_object().map(|fields| fields.keys().cloned().collect()).unwrap_or_default()
+    }
+
     pub fn file(&self) -> &Path {
         &self.document.path
     }

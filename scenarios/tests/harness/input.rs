@@ -60,6 +60,65 @@ fn bad_arguments(#[case] arguments: &[&str], #[case] message: &str) {
     assert_has(&refusal(&Desk::new(), &[&["run"], arguments].concat()), &[message]);
 }
 
+const CHOOSY: &str = "name: s
+stack: .
+params: {fault: none}
+allowed: {fault: [none, outage]}
+variants: {only: {params: {fault: outage}}}
+clusters: {main: {}}
+steps:
+  - install: {cluster: main, component: app, with: {mode: quick}}
+";
+const CHOOSY_STACK: &str = "name: own
+params: {channel: stable}
+allowed: {channel: [stable, beta]}
+components:
+  app:
+    params: {mode: slow}
+    allowed: {mode: [slow, quick]}
+    steps: []
+  outer:
+    params: {inner: null}
+    steps: [install: {cluster: main, component: app, with: {mode: '${inner}'}}]
+";
+
+#[rstest]
+#[case("{fault: none}", "{fault: non}", "s.yaml:3: unknown `fault` value `non`; did you mean `none`?")]
+#[case("{fault: outage}", "{fault: outtage}", "s.yaml:5: unknown `fault` value `outtage`; did you mean `outage`?")]
+#[case("{fault: [", "{falt: [", "s.yaml:4: `allowed`: unknown param `falt`; did you mean `fault`?")]
+#[case("[none, outage]", "[]", "s.yaml:4: `allowed` lists no value for `fault`")]
+#[case("[none, outage]", "none", "s.yaml:4: `fault`: invalid type")]
+#[case("{mode: quick}", "{mode: fast}", "s.yaml:8: unknown `mode` value `fast`; choose from: slow, quick")]
+#[case("app, with: {mode: quick}", "outer, with: {inner: quik}", "stack.yaml:11: unknown `mode` value `quik`")]
+#[case("{channel: stable}", "{channel: stabel}", "stack.yaml:2: unknown `channel` value `stabel`")]
+#[case("{mode: slow}", "{mode: slo}", "stack.yaml:6: unknown `mode` value `slo`")]
+#[case("{mode: [", "{channel: [", "stack.yaml:7: `allowed`: unknown param `channel`")]
+fn a_value_that_is_not_allowed(#[case] right: &str, #[case] wrong: &str, #[case] message: &str) {
+    let desk = Desk::with(&CHOOSY.replace(right, wrong));
+    desk.write("stack.yaml", CHOOSY_STACK.replace(right, wrong));
+    assert_has(&refusal(&desk, &["check", "s.yaml"]), &[message]);
+}
+
+#[test]
+fn set_takes_only_allowed_values() {
+    let desk = Desk::with(CHOOSY);
+    desk.write("stack.yaml", CHOOSY_STACK);
+    desk.exits(0, &["check", "s.yaml", "--set=fault=none", "--set=channel=beta"]);
+    assert_has(&refusal(&desk, &["run", "s.yaml", "--set=fault=outtage"]), &["--set fault:", "mean `outage`?"]);
+    assert_has(&refusal(&desk, &["run", "s.yaml", "--set=channel=betta"]), &["--set channel:", "mean `beta`?"]);
+}
+
+#[test]
+fn a_saved_value_is_not_held_to_allowed_before_it_is_known() {
+    let steps =
+        "  - save: {as: found, cluster: main, object: {apiVersion: v1, kind: Node}, value: object.metadata.name}
+  - install: {cluster: main, component: outer, with: {inner: '${found}'}}
+";
+    let desk = Desk::with(&format!("{CHOOSY}{steps}"));
+    desk.write("stack.yaml", CHOOSY_STACK);
+    desk.exits(0, &["check", "s.yaml"]);
+}
+
 #[test]
 fn bad_input_stops_a_bisection() {
     Desk::new().exits(128, &["run", "hub-reimport", "--bisect"]);
