@@ -66,15 +66,18 @@ impl<T, E: std::error::Error> Context<T> for Result<T, E> {
     }
 }
 
+/// The known name that `given` is probably a slip for.
+pub(crate) fn nearest<S: AsRef<str>>(given: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
+    let distance = |name: &S| strsim::damerau_levenshtein(&name.as_ref().to_lowercase(), &given.to_lowercase());
+    known.into_iter().min_by_key(distance).filter(|name| distance(name) <= (given.len() / 3).max(1))
+}
+
 /// `unknown WHAT "given"`, with the nearest known name or else all of them.
 pub(crate) fn unknown<S: AsRef<str>>(what: &str, given: &str, known: impl IntoIterator<Item = S>) -> String {
     let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
-    let distance = |name: &&String| strsim::damerau_levenshtein(&name.to_lowercase(), &given.to_lowercase());
-    match known.iter().min_by_key(distance) {
-        Some(nearest) if distance(&nearest) <= (given.len() / 3).max(1) => {
-            format!("unknown {what} `{given}`; did you mean `{nearest}`?")
-        }
-        Some(_) => format!("unknown {what} `{given}`; choose from: {}", known.join(", ")),
-        None => format!("unknown {what} `{given}`; there is none to choose from"),
+    match nearest(given, &known) {
+        Some(nearest) => format!("unknown {what} `{given}`; did you mean `{nearest}`?"),
+        None if known.is_empty() => format!("unknown {what} `{given}`; there is none to choose from"),
+        None => format!("unknown {what} `{given}`; choose from: {}", known.join(", ")),
     }
 }

@@ -1,0 +1,178 @@
+//! Reads a kind's shape from the API server's OpenAPI v3 document, or from its CustomResourceDefinition.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use super::{Field, Format, Range, Record, Schema, Shape, TextRules};
+
+/// OpenAPI does not say whether an omitted number or boolean is zero or "not set", as `runAsUser` is. Its
+/// description does.
+static MENTIONS_UNSET: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)default|unset|unspecified|not (specified|set|present)|only set|\b(nil|null)\b")
+        .expect("it is valid")
+});
+static DEFAULTS_TO_ZERO: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?i)default(s| value)?( to| is|:) "?(0|zero|false)("|\.?\s|\.?$|,)"#).expect("it is valid")
+});
+/// Built-in booleans that are left out when false, and whose description does not say so.
+const PLAIN_BOOLEANS: [&str; 4] = ["paused", "unschedulable", "readOnly", "publishNotReadyAddresses"];
+
+impl Schema {
+    /// For a kind whose schema cannot be had. It knows what every object has.
+    pub fn unknown() -> Self {
+        static ROOT: LazyLock<Arc<Shape>> = LazyLock::new(|| {
+            Schema::of_definition(&json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})).root
+        });
+        Self { root: ROOT.clone(), custom: false }
+    }
+
+    /// From a definition's `openAPIV3Schema`.
+    pub fn of_definition(schema: &Value) -> Self {
+        let mut schema = schema.clone();
+        if !schema.is_object() {
+            return Self { custom: true, ..Self::unknown() };
+        }
+        schema["x-kubernetes-embedded-resource"] = true.into();
+        let root = Reader { named: &Value::Null, read: HashMap::new(), custom: true }.shape(&schema);
+        Self { root, custom: true }
+    }
+
+    /// From the document of one group and version. `None` if it lacks the kind.
+    pub fn in_document(document: &Value, api_version: &str, kind: &str, custom: bool) -> Option<Self> {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let wanted = json!({"group": group, "version": version, "kind": kind});
+        let named = &document["components"]["schemas"];
+        let describes_it = |schema: &&Value| {
+            schema["x-kubernetes-group-version-kind"].as_array().is_some_and(|all| all.contains(&wanted))
+        };
+        let schema = named.as_object()?.values().find(describes_it)?;
+        Some(Self { root: Reader { named, read: HashMap::new(), custom }.shape(schema), custom })
+    }
+}
+
+struct Reader<'a> {
+    /// What a `$ref` can name.
+    named: &'a Value,
+    read: HashMap<String, Arc<Shape>>,
+    custom: bool,
+}
+
+impl Reader<'_> {
+    fn shape(&mut self, schema: &Value) -> Arc<Shape> {
+        if let Some(reference) = schema["$ref"].as_str().or(schema["allOf"][0]["$ref"].as_str()) {
+            return self.reference(reference.trim_start_matches("#/components/schemas/"));
+        }
+        if schema["x-kubernetes-int-or-string"] == true || schema["format"] == "int-or-string" {
+            // This is all that marks a quantity in a definition.
+            let is_quantity = schema["pattern"].as_str().is_some_and(|pattern| pattern.contains("[KMGTPE]i"));
+            return Arc::new(if is_quantity { Shape::Quantity } else { Shape::NumberOrText });
+        }
+        Arc::new(match schema["type"].as_str() {
+            Some("boolean") => Shape::Boolean,
+            Some(name @ ("integer" | "number")) => Shape::Number(Range {
+                whole: name == "integer",
+                min: schema["minimum"].as_f64(),
+                max: schema["maximum"].as_f64(),
+            }),
+            Some("string") => Shape::Text(text_rules(schema)),
+            Some("array") => Shape::List(self.shape(&schema["items"])),
+            Some("object") if schema["additionalProperties"].is_object() => {
+                Shape::Map(self.shape(&schema["additionalProperties"]))
+            }
+            Some("object") => Shape::Record(self.record(schema)),
+            _ => Shape::Any,
+        })
+    }
+
+    fn reference(&mut self, name: &str) -> Arc<Shape> {
+        if name.ends_with(".resource.Quantity") {
+            return Arc::new(Shape::Quantity);
+        }
+        if let Some(shape) = self.read.get(name) {
+            return shape.clone();
+        }
+        // A type that contains itself is unknown from there on.
+        self.read.insert(name.into(), Arc::default());
+        let mut schema = self.named[name].clone();
+        if name.starts_with("io.k8s.") && name.ends_with("Condition") && schema["properties"]["status"].is_object() {
+            schema["properties"]["status"]["enum"] = json!(["True", "False", "Unknown"]);
+        }
+        let shape = self.shape(&schema);
+        self.read.insert(name.into(), shape.clone());
+        shape
+    }
+
+    fn record(&mut self, schema: &Value) -> Record {
+        let mut properties = schema["properties"].as_object().cloned().unwrap_or_default();
+        // A built-in type without properties is raw JSON. In a definition, it is an object that loses every field.
+        let open = schema["x-kubernetes-preserve-unknown-fields"] == true
+            || schema["additionalProperties"] == true
+            || properties.is_empty() && !self.custom;
+        if schema["x-kubernetes-embedded-resource"] == true {
+            properties.insert("apiVersion".into(), json!({"type": "string"}));
+            properties.insert("kind".into(), json!({"type": "string"}));
+            properties.insert("metadata".into(), metadata());
+        }
+        let required = schema["required"].as_array().cloned().unwrap_or_default();
+        let mut record = Record { open, never_empty: !required.is_empty(), ..Default::default() };
+        for (name, property) in properties {
+            let shape = self.shape(&property);
+            let omitted = match required.contains(&name.as_str().into()) {
+                true => None,
+                false => self.omitted(&name, &property, &shape),
+            };
+            record.fields.insert(name, Field { shape, omitted });
+        }
+        record
+    }
+
+    fn omitted(&self, name: &str, property: &Value, shape: &Shape) -> Option<Value> {
+        let description = property["description"].as_str().unwrap_or_default();
+        let said_to_be_zero = DEFAULTS_TO_ZERO.is_match(description);
+        let zero = match shape {
+            Shape::Boolean if said_to_be_zero || property["default"] == false => json!(false),
+            Shape::Boolean if !self.custom && PLAIN_BOOLEANS.contains(&name) => json!(false),
+            Shape::Number(_) if said_to_be_zero || !MENTIONS_UNSET.is_match(description) => json!(0),
+            Shape::Text(rules) if rules.format != Format::Time => json!(""),
+            Shape::List(_) => json!([]),
+            Shape::Map(_) => json!({}),
+            Shape::Record(record) if !record.never_empty => return Some(json!({})),
+            _ => return None,
+        };
+        (property["default"].is_null() || property["default"] == zero).then_some(zero)
+    }
+}
+
+fn text_rules(schema: &Value) -> TextRules {
+    let choices = schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str).map(Into::into).collect();
+    let format = match schema["format"].as_str() {
+        Some("byte") => Format::Base64,
+        Some("date-time") => Format::Time,
+        _ => Format::Plain,
+    };
+    TextRules { choices, pattern: schema["pattern"].as_str().map(Into::into), format }
+}
+
+/// A definition does not describe `metadata`.
+fn metadata() -> Value {
+    let text = json!({"type": "string"});
+    let time = json!({"type": "string", "format": "date-time"});
+    let texts = json!({"type": "object", "additionalProperties": text});
+    let owner = json!({"type": "object", "required": ["uid"], "properties": {
+        "apiVersion": text, "kind": text, "name": text, "uid": text,
+        "controller": {"type": "boolean"}, "blockOwnerDeletion": {"type": "boolean", "default": false},
+    }});
+    json!({"type": "object", "properties": {
+        "name": text, "generateName": text, "namespace": text, "uid": text, "resourceVersion": text, "selfLink": text,
+        "labels": texts, "annotations": texts,
+        "creationTimestamp": time, "deletionTimestamp": time,
+        "generation": {"type": "integer"},
+        "deletionGracePeriodSeconds": {"type": "integer", "description": "Unset until it is deleted."},
+        "finalizers": {"type": "array", "items": text},
+        "ownerReferences": {"type": "array", "items": owner},
+        "managedFields": {"type": "array"},
+    }})
+}
