@@ -1,0 +1,43 @@
+//! Between JSON and CEL's values.
+
+use std::collections::HashMap;
+
+use cel::objects::Key;
+use serde_json::Value;
+
+/// Whole numbers become `int`; the crate's own conversion makes them `uint`, which does not mix with literals.
+pub fn to_cel(value: &Value) -> cel::Value {
+    match value {
+        Value::Null => cel::Value::Null,
+        Value::Bool(flag) => cel::Value::Bool(*flag),
+        Value::Number(number) => {
+            number.as_i64().map_or_else(|| cel::Value::Float(number.as_f64().unwrap_or(f64::NAN)), cel::Value::Int)
+        }
+        Value::String(text) => text.as_str().into(),
+        Value::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, field)| (key.clone(), to_cel(field))).collect::<HashMap<_, _>>().into()
+        }
+    }
+}
+
+pub fn from_cel(value: &cel::Value) -> Option<Value> {
+    Some(match value {
+        cel::Value::Null => Value::Null,
+        cel::Value::Bool(flag) => (*flag).into(),
+        cel::Value::Int(number) => (*number).into(),
+        cel::Value::UInt(number) => (*number).into(),
+        cel::Value::Float(number) => (*number).into(),
+        cel::Value::String(text) => text.as_str().into(),
+        cel::Value::Timestamp(time) => time.to_rfc3339().into(),
+        cel::Value::List(items) => Value::Array(items.iter().map(from_cel).collect::<Option<_>>()?),
+        cel::Value::Map(map) => {
+            let field = |(key, field): (&Key, &cel::Value)| match key {
+                Key::String(key) => Some((key.to_string(), from_cel(field)?)),
+                _ => None,
+            };
+            Value::Object(map.map.iter().map(field).collect::<Option<_>>()?)
+        }
+        _ => return None,
+    })
+}

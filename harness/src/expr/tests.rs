@@ -1,0 +1,111 @@
+use std::sync::Arc;
+
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use super::{Answer, Expr, Params};
+use crate::shape::{Schema, Shape};
+
+fn shape() -> Arc<Shape> {
+    let (text, number) = (json!({"type": "string"}), json!({"type": "integer"}));
+    let quantity = json!({"x-kubernetes-int-or-string": true, "pattern": "[KMGTPE]i"});
+    let part = json!({"type": "object", "properties": {"name": text, "on": {"type": "boolean"}}});
+    let properties = json!({
+        "n": number, "omitted": number, "note": text, "memory": quantity,
+        "phase": {"type": "string", "enum": ["Up", "Down"]},
+        "parts": {"type": "array", "items": part},
+        "words": {"type": "array", "items": text},
+        "none": {"type": "array", "items": text},
+        "data": {"type": "object", "additionalProperties": text},
+        "free": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+    });
+    Schema::of_definition(&json!({"type": "object", "properties": properties})).root
+}
+
+fn object() -> Value {
+    json!({
+        "metadata": {"creationTimestamp": "2026-01-01T00:00:00Z", "labels": {"example.com/tier": "web"}},
+        "n": 2, "memory": "1Gi", "phase": "Up", "words": ["a", "b"], "data": {"k": "YTogMQ=="},
+        "parts": [{"name": "plain"}, {"name": "lit", "on": true}],
+        "free": {"status": "False"},
+    })
+}
+
+fn answer(text: &str) -> Result<Answer, String> {
+    let mut expr = Expr::parse(text)?;
+    expr.bind(Params { values: Arc::new(json!({"want": 2})), shape: Arc::default() });
+    expr.as_condition(Some(&shape())).map_err(|misfit| misfit.cause)?.test(&object())
+}
+
+#[rstest]
+#[case("object.n + 1 == 3 && object.n == params.want && object.n < 2.5")]
+#[case("timestamp(object.metadata.creationTimestamp) + duration('1h') > timestamp('2026-01-01T00:30:00Z')")]
+#[case("'A,b'.lowerAscii().split(',') == object.words && object.words.join('-').trim().matches('^a-b$')")]
+#[case("object.words.isSorted() && object.words.indexOf('b') == 1 && [1, 2].sum() == 3 && [2, 1].min() == 1")]
+#[case("sets.contains(object.words, ['a']) && 'v1.20'.find('[0-9]+') == '1' && 'a' in object.words")]
+#[case("object.memory == '1024Mi' && quantity(object.memory).isGreaterThan(quantity('1G')) && object.memory > '1M'")]
+#[case("object.data.?missing.orValue('x') == 'x' && !object.?free.?missing.hasValue()")]
+#[case("object.metadata.labels['example.com/tier'] == 'web' && !('other' in object.metadata.labels)")]
+#[case("object.omitted == 0 && !has(object.omitted) && object.note == '' && size(object.none) == 0")]
+#[case("object.note == null && object.phase != null")]
+#[case("object.parts.exists(part, part.on) && object.parts.map(part, part.name) == ['plain', 'lit']")]
+#[case("yaml(unbase64(object.data.k)).a == 1")]
+#[case("(object.n > 1 ? 'many' : 'few') == 'many' && type(object.n) == int && string(object.n) == '2'")]
+fn true_as_a_kubernetes_user_would_expect(#[case] text: &str) {
+    assert_eq!(answer(text), Ok(Answer::Yes));
+}
+
+#[rstest]
+#[case("object.words.exists(word, word.startsWith('c'))", Answer::No)]
+#[case("has(object.free.missing)", Answer::No)]
+#[case("object.free.missing.field == 1", Answer::Missing)]
+#[case("object.data['missing'] == 'x'", Answer::Missing)]
+#[case("object.none[0] == 'x'", Answer::Missing)]
+#[case("int(object.note) > 1", Answer::Missing)]
+#[case("object.parts.filter(part, part.on).size() > 0", Answer::Ambiguous)]
+#[case("object.parts.filter(part, part.on).size() > 1", Answer::Missing)]
+fn a_missing_field_is_not_yet(#[case] text: &str, #[case] expected: Answer) {
+    assert_eq!(answer(text), Ok(expected));
+}
+
+#[rstest]
+#[case("object.n", "true or false")]
+#[case("objekt.n == 2", "did you mean `object`")]
+#[case("object.phase == Up", "text goes in quotes")]
+#[case("object.nots == ''", "did you mean `note`")]
+#[case("has(object.omited)", "did you mean `omitted`")]
+#[case("false && object.note.startswith('a')", "did you mean `startsWith`")]
+#[case("object.none.exists(word, word.frobnicate())", "unknown function")]
+#[case("object.n > 'a'", "CEL error")]
+#[case("object.n == '2'", "compares a number with text")]
+#[case("object.n in ['1', '2']", "compares a number with text")]
+#[case("object.free.status != false", "compares text with a boolean")]
+#[case("object.phase == 'up'", "did you mean `Up`")]
+#[case("object.memory == '1GB'", "not a quantity")]
+#[case("object.note.matches('(')", "CEL error")]
+#[case("duration('1 day') > duration('1h')", "CEL error")]
+#[case("timestamp(object.metadata.creationTimestamp) == '2026-01-01T00:00:00Z'", "compares")]
+fn a_mistake_is_an_error(#[case] text: &str, #[case] cause: &str) {
+    let message = answer(text).unwrap_err();
+    assert!(message.contains(cause), "{message}");
+}
+
+#[test]
+fn a_value_to_keep_waits_for_an_omitted_field() {
+    let value = |text: &str| Expr::parse(text).unwrap().as_value(&shape()).unwrap().value(&object());
+    assert_eq!((value("object.note"), value("object.words")), (Ok(None), Ok(Some(json!(["a", "b"])))));
+}
+
+#[rstest]
+#[case("a ==".to_owned())]
+#[case("(".repeat(900))]
+#[case("1+".repeat(5000))]
+#[case("1+".repeat(500) + "1")]
+fn bad_text_is_an_error(#[case] text: String) {
+    assert!(Expr::parse(&text).is_err());
+}
+
+#[test]
+fn the_deepest_expression_runs_on_an_ordinary_stack() {
+    assert_eq!(answer(&format!("{}object.omitted == 0", "object.omitted + ".repeat(90))), Ok(Answer::Yes));
+}

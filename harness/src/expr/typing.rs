@@ -1,0 +1,420 @@
+//! Checks an expression against the shapes of its variables, and rewrites it to what its author means.
+//!
+//! The interpreter knows no types: there, a misspelt field is only missing, and `"False" == false` is only false.
+
+use std::sync::Arc;
+
+use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr as Node, ListExpr, LiteralValue, operators};
+use cel::{ExecutionError, IdedExpr};
+use serde_json::{Value, json};
+
+use super::build::{call, literal, method, name, node, or_on_error, select, select_or};
+use super::convert::from_cel;
+use super::functions::{COMMON_NAMES, EQUALS, MEMBER, ROOT};
+use crate::error::unknown;
+use crate::shape::{Misfit, Shape};
+
+/// What a field that is not there does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Omissions {
+    /// It stops the expression.
+    Stop,
+    /// It is empty where the schema says so, and else stops the expression.
+    Empty,
+    /// As `Empty`, and an element that would stop a loop over a list is passed over.
+    SkipElements,
+}
+
+/// A field that an expression reads from `object`. Lists are left out of the path.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reach {
+    pub path: Vec<String>,
+    pub known: Known,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Known {
+    /// The schema has it.
+    Declared,
+    /// The schema says nothing of it.
+    Undeclared,
+    /// It is a key of a map.
+    Key,
+}
+
+impl Known {
+    pub fn of(parent: &Shape, field: &str) -> Self {
+        match parent {
+            Shape::Map(_) => Self::Key,
+            _ if parent.is_silent_on(field) => Self::Undeclared,
+            _ => Self::Declared,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Typed {
+    pub code: IdedExpr,
+    pub shape: Arc<Shape>,
+    /// From `object`, if it is a part of that.
+    path: Option<Vec<String>>,
+    /// If it is a literal, or a list of them.
+    constant: Option<Value>,
+}
+
+impl Typed {
+    fn new(code: IdedExpr, shape: Shape) -> Self {
+        Self { code, shape: Arc::new(shape), path: None, constant: None }
+    }
+}
+
+pub struct Typing {
+    omissions: Omissions,
+    /// Innermost last.
+    variables: Vec<(String, Typed)>,
+    /// Params that a `has` has asked about, and that need not exist therefore.
+    guarded: Vec<String>,
+    pub reaches: Vec<Reach>,
+}
+
+impl Typing {
+    pub fn new(object: Option<&Arc<Shape>>, params: &Arc<Shape>, omissions: Omissions) -> Self {
+        let variable = |called: &str, shape: &Arc<Shape>, path| {
+            (called.to_owned(), Typed { code: name(called), shape: shape.clone(), path, constant: None })
+        };
+        let mut variables = vec![variable("params", params, None)];
+        variables.extend(object.map(|shape| variable("object", shape, Some(Vec::new()))));
+        Self { omissions, variables, guarded: Vec::new(), reaches: Vec::new() }
+    }
+
+    pub fn check(&mut self, code: &IdedExpr) -> Result<Typed, Misfit> {
+        match &code.expr {
+            Node::Literal(value) => {
+                let constant = ROOT.resolve(code).ok().as_ref().and_then(from_cel);
+                let shape = constant.as_ref().map(Shape::of).unwrap_or_default();
+                Ok(Typed { constant, ..Typed::new(node(Node::Literal(value.clone())), shape) })
+            }
+            Node::Ident(called) => self.variable(called),
+            Node::Select(selection) if selection.test => {
+                let operand = self.check(&selection.operand)?;
+                self.guard(&operand, &selection.field);
+                self.field(operand.clone(), &selection.field)?;
+                Ok(Typed::new(select(operand.code, &selection.field, true), Shape::Boolean))
+            }
+            Node::Select(selection) => {
+                let operand = self.check(&selection.operand)?;
+                self.field(operand, &selection.field)
+            }
+            Node::Call(call) => self.call(call),
+            Node::Comprehension(comprehension) => self.comprehension(comprehension),
+            Node::List(list) => self.list(list),
+            Node::Map(map) => {
+                let mut map = map.clone();
+                for entry in &mut map.entries {
+                    let EntryExpr::MapEntry(entry) = &mut entry.expr else { return Err("this is no map".into()) };
+                    entry.key = self.check(&entry.key)?.code;
+                    entry.value = self.check(&entry.value)?.code;
+                }
+                Ok(Typed::new(node(Node::Map(map)), Shape::Map(Arc::default())))
+            }
+            Node::Struct(_) | Node::Unspecified => Err("there are no message types to construct".into()),
+        }
+    }
+
+    fn variable(&self, called: &str) -> Result<Typed, Misfit> {
+        if let Some((_, variable)) = self.variables.iter().rfind(|(known, _)| known == called) {
+            return Ok(variable.clone());
+        }
+        // The name of a type, as in `type(x) == int`.
+        if ROOT.resolve(&name(called)).is_ok() {
+            return Ok(Typed::new(name(called), Shape::Any));
+        }
+        let known = self.variables.iter().map(|(known, _)| known).filter(|known| !known.starts_with(['@', '#']));
+        Err((unknown("name", called, known) + " (text goes in quotes)").into())
+    }
+
+    fn guard(&mut self, operand: &Typed, field: &str) {
+        if operand.code == name("params") {
+            self.guarded.push(field.into());
+        }
+    }
+
+    fn field(&mut self, operand: Typed, called: &str) -> Result<Typed, Misfit> {
+        let is_param = operand.code == name("params");
+        let field = match operand.shape.field(called) {
+            Ok(field) => field,
+            Err(_) if is_param && self.guarded.iter().any(|guarded| guarded == called) => Default::default(),
+            Err(misfit) if is_param => return Err(misfit.cause.replacen("field", "param", 1).into()),
+            Err(cause) => return Err(cause),
+        };
+        let path = operand.path.map(|path| [path, vec![called.to_owned()]].concat());
+        let known = Known::of(&operand.shape, called);
+        self.reaches.extend(path.clone().map(|path| Reach { path, known }));
+        let code = match field.omitted {
+            Some(empty) if self.omissions != Omissions::Stop && !is_optional(&operand.code) => {
+                select_or(operand.code, called, &empty)
+            }
+            // The brackets say the same of a name that is no identifier.
+            _ if called.contains('.') => call(operators::INDEX, vec![operand.code, literal(&called.into())]),
+            _ => select(operand.code, called, false),
+        };
+        Ok(Typed { code, shape: field.shape, path, constant: None })
+    }
+
+    fn list(&mut self, list: &ListExpr) -> Result<Typed, Misfit> {
+        let items = self.check_all(&list.elements)?;
+        let shape = match &items[..] {
+            [only] => Shape::List(only.shape.clone()),
+            _ => Shape::List(Arc::default()),
+        };
+        let constant = items.iter().map(|item| item.constant.clone()).collect();
+        let elements = items.into_iter().map(|item| item.code).collect();
+        let code = node(Node::List(ListExpr::new_with_optionals(elements, list.optional_indices.clone())));
+        Ok(Typed { constant, ..Typed::new(code, shape) })
+    }
+
+    fn check_all(&mut self, all: &[IdedExpr]) -> Result<Vec<Typed>, Misfit> {
+        all.iter().map(|one| self.check(one)).collect()
+    }
+
+    fn call(&mut self, written: &CallExpr) -> Result<Typed, Misfit> {
+        let function = written.func_name.as_str();
+        if let Some(target) = &written.target {
+            return self.method(target, written);
+        }
+        if let (operators::EQUALS | operators::NOT_EQUALS, [one, other]) = (function, &written.args[..]) {
+            let equal = self.equality(one, other)?;
+            let code = if function == operators::EQUALS { equal } else { call(operators::LOGICAL_NOT, vec![equal]) };
+            return Ok(Typed::new(code, Shape::Boolean));
+        }
+        let arguments = self.check_all(&written.args)?;
+        let codes = || arguments.iter().map(|argument| argument.code.clone()).collect();
+        match (function, &arguments[..]) {
+            (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, [operand, index]) => {
+                let optional = function != operators::INDEX;
+                let as_written = call(function, codes());
+                match (&*operand.shape, index.constant.as_ref().and_then(Value::as_str)) {
+                    (_, Some(field)) if optional => {
+                        self.guard(operand, field);
+                        Ok(Typed { code: as_written, ..self.field(operand.clone(), field)? })
+                    }
+                    (_, Some(field)) => self.field(operand.clone(), field),
+                    (Shape::Map(values), None) => Ok(Typed::new(as_written, (**values).clone())),
+                    (Shape::Record(_), None) => Ok(Typed::new(as_written, Shape::Any)),
+                    (shape, None) => {
+                        Ok(Typed { code: as_written, shape: shape.element(), constant: None, ..operand.clone() })
+                    }
+                }
+            }
+            (operators::IN, [wanted, collection]) => {
+                if let Some(key) = wanted.constant.as_ref().and_then(Value::as_str) {
+                    self.guard(collection, key);
+                }
+                membership(wanted, collection).map(|()| Typed::new(call(MEMBER, codes()), Shape::Boolean))
+            }
+            (operators::LOGICAL_AND | operators::LOGICAL_OR | operators::LOGICAL_NOT, _) => {
+                arguments.iter().try_for_each(|argument| expect_boolean(&argument.shape))?;
+                Ok(Typed::new(call(function, codes()), Shape::Boolean))
+            }
+            (operators::CONDITIONAL, [condition, one, other]) => {
+                expect_boolean(&condition.shape)?;
+                let shape = if one.shape == other.shape { (*one.shape).clone() } else { Shape::Any };
+                Ok(Typed::new(call(function, codes()), shape))
+            }
+            (
+                operators::LESS | operators::LESS_EQUALS | operators::GREATER | operators::GREATER_EQUALS,
+                [one, other],
+            ) if *one.shape == Shape::Quantity || *other.shape == Shape::Quantity => {
+                let order = method(one.code.clone(), "compareTo", vec![other.code.clone()]);
+                Ok(Typed::new(call(function, vec![order, literal(&0.into())]), Shape::Boolean))
+            }
+            _ => {
+                let shape = try_out(function, &arguments, |examples| call(function, examples))?;
+                Ok(Typed::new(call(function, codes()), shape))
+            }
+        }
+    }
+
+    fn method(&mut self, target: &IdedExpr, written: &CallExpr) -> Result<Typed, Misfit> {
+        let function = written.func_name.as_str();
+        // `math.abs(x)` is a function in a namespace, and no method.
+        if let Node::Ident(namespace) = &target.expr
+            && ["math", "sets", "lists", "strings", "base64", "optional"].contains(&namespace.as_str())
+            && self.variable(namespace).is_err()
+        {
+            let func_name = format!("{namespace}.{function}");
+            return self.call(&CallExpr { func_name, target: None, args: written.args.clone() });
+        }
+        let target = self.check(target)?;
+        let arguments = self.check_all(&written.args)?;
+        let code = method(target.code.clone(), function, arguments.iter().map(|one| one.code.clone()).collect());
+        if matches!(function, "orValue" | "value" | "or") {
+            let shape = if arguments.iter().all(|one| comparable(&one.shape, &target.shape)) {
+                target.shape.widened()
+            } else {
+                Shape::Any
+            };
+            return Ok(Typed { path: target.path, ..Typed::new(code, shape) });
+        }
+        let given = [vec![target], arguments].concat();
+        let shape = try_out(function, &given, |mut examples| method(examples.remove(0), function, examples))?;
+        Ok(Typed::new(code, shape))
+    }
+
+    fn equality(&mut self, one: &IdedExpr, other: &IdedExpr) -> Result<IdedExpr, Misfit> {
+        for (side, opposite) in [(one, other), (other, one)] {
+            // As in a partial object, null means that the field is not there.
+            if let (Node::Select(selection), Node::Literal(LiteralValue::Null)) = (&side.expr, &opposite.expr) {
+                let operand = self.check(&selection.operand)?;
+                self.field(operand.clone(), &selection.field)?;
+                let value = select_or(operand.code, &selection.field, &Value::Null);
+                return Ok(call(operators::EQUALS, vec![value, opposite.clone()]));
+            }
+        }
+        let (one, other) = (self.check(one)?, self.check(other)?);
+        can_be_equal(&one, &other)?;
+        let either_is = |shape: Shape| *one.shape == shape || *other.shape == shape;
+        Ok(if either_is(Shape::Quantity) {
+            call(EQUALS, vec![call("quantity", vec![one.code]), call("quantity", vec![other.code])])
+        } else if either_is(Shape::NumberOrText) {
+            call(operators::EQUALS, vec![one.code, other.code])
+        } else {
+            call(EQUALS, vec![one.code, other.code])
+        })
+    }
+
+    /// What `all`, `exists`, `filter`, `map` and `sortBy` stand for.
+    fn comprehension(&mut self, written: &ComprehensionExpr) -> Result<Typed, Misfit> {
+        let range = self.check(&written.iter_range)?;
+        let start = self.check(&written.accu_init)?;
+        let element = match &*range.shape {
+            Shape::Any | Shape::List(_) => {
+                Typed { code: name(&written.iter_var), shape: range.shape.element(), constant: None, ..range.clone() }
+            }
+            Shape::Map(_) | Shape::Record(_) => Typed::new(name(&written.iter_var), Shape::Any),
+            other => return Err(format!("{} has no elements to go through", other.name()).into()),
+        };
+        let so_far = Typed { code: name(&written.accu_var), constant: None, ..start.clone() };
+        self.variables.extend([(written.accu_var.clone(), so_far), (written.iter_var.clone(), element)]);
+        let mut loop_step = self.check(&written.loop_step)?.code;
+        let mut result = self.check(&written.result)?;
+        self.variables.truncate(self.variables.len() - 2);
+
+        if self.omissions == Omissions::SkipElements {
+            let is_all = start.constant == Some(Value::Bool(true));
+            loop_step = or_on_error(loop_step, if is_all { literal(&false.into()) } else { name(&written.accu_var) });
+        }
+        if is_filter(written) && matches!(*range.shape, Shape::List(_) | Shape::Any) {
+            (result.shape, result.path) = (range.shape, range.path);
+        }
+        let rewritten = ComprehensionExpr {
+            iter_range: range.code,
+            accu_init: start.code,
+            loop_step,
+            result: result.code.clone(),
+            ..written.clone()
+        };
+        Ok(Typed { code: node(Node::Comprehension(Box::new(rewritten))), ..result })
+    }
+}
+
+/// After `.?`, every further field is optional too, and stays so.
+fn is_optional(code: &IdedExpr) -> bool {
+    match &code.expr {
+        Node::Select(selection) => is_optional(&selection.operand),
+        Node::Call(call) if call.func_name == operators::INDEX => is_optional(&call.args[0]),
+        Node::Call(call) => [operators::OPT_SELECT, operators::OPT_INDEX, "or"].contains(&call.func_name.as_str()),
+        _ => false,
+    }
+}
+
+/// Its step is `condition ? result + [element] : result`.
+fn is_filter(comprehension: &ComprehensionExpr) -> bool {
+    let Node::Call(choice) = &comprehension.loop_step.expr else { return false };
+    let Some(Node::Call(append)) = choice.args.get(1).map(|argument| &argument.expr) else { return false };
+    let Some(Node::List(added)) = append.args.get(1).map(|argument| &argument.expr) else { return false };
+    added.elements.first().is_some_and(|element| element.expr == Node::Ident(comprehension.iter_var.clone()))
+}
+
+pub fn expect_boolean(shape: &Shape) -> Result<(), Misfit> {
+    match shape {
+        Shape::Any | Shape::Boolean => Ok(()),
+        other => Err(format!("it must give true or false, and gives {}", other.name()).into()),
+    }
+}
+
+fn comparable(one: &Shape, other: &Shape) -> bool {
+    let is_either = |shape: &Shape| matches!(shape, Shape::NumberOrText | Shape::Quantity);
+    let is_scalar = |shape: &Shape| matches!(shape, Shape::Number(_) | Shape::Text(_)) || is_either(shape);
+    *one == Shape::Any
+        || *other == Shape::Any
+        || one.name() == other.name()
+        || is_either(one) && is_scalar(other)
+        || is_either(other) && is_scalar(one)
+}
+
+fn can_be_equal(one: &Typed, other: &Typed) -> Result<(), Misfit> {
+    if !comparable(&one.shape, &other.shape) {
+        return Err(format!("it compares {} with {}", one.shape.name(), other.shape.name()).into());
+    }
+    for (side, opposite) in [(one, other), (other, one)] {
+        // Arithmetic may take a number out of its field's range.
+        if let Some(text @ Value::String(_)) = &opposite.constant {
+            side.shape.admit(text)?;
+        }
+    }
+    Ok(())
+}
+
+fn membership(wanted: &Typed, collection: &Typed) -> Result<(), Misfit> {
+    match (&*collection.shape, &collection.constant) {
+        (_, Some(Value::Array(choices))) => {
+            let alike: Vec<&Value> = choices.iter().filter(|one| comparable(&wanted.shape, &Shape::of(one))).collect();
+            if let (Some(first), []) = (choices.first(), &alike[..]) {
+                return Err(format!("it compares {} with {}", wanted.shape.name(), Shape::of(first).name()).into());
+            }
+            alike.into_iter().filter(|one| one.is_string()).try_for_each(|one| wanted.shape.admit(one))
+        }
+        (Shape::List(element), _) => can_be_equal(wanted, &Typed::new(name("element"), (**element).clone())),
+        (Shape::Any | Shape::Map(_) | Shape::Record(_), _) => Ok(()),
+        (other, _) => Err(format!("`in` needs a list or a map, and is given {}", other.name()).into()),
+    }
+}
+
+/// Calls a function on examples of its arguments, which shows whether it exists, takes them, and what it gives.
+fn try_out(function: &str, given: &[Typed], call_on: impl Fn(Vec<IdedExpr>) -> IdedExpr) -> Result<Shape, Misfit> {
+    let examples: Vec<Option<IdedExpr>> = given.iter().map(example).collect();
+    let all_known = examples.iter().all(Option::is_some);
+    let all_constant = given.iter().all(|argument| argument.constant.is_some());
+    let code = call_on(examples.into_iter().map(|example| example.unwrap_or_else(|| literal(&Value::Null))).collect());
+    match ROOT.resolve(&code) {
+        Err(ExecutionError::UndeclaredReference(_)) => {
+            Err(unknown("function", function, COMMON_NAMES.split_whitespace()).into())
+        }
+        _ if !all_known => Ok(if function == "size" { Shape::of(&0.into()) } else { Shape::Any }),
+        Err(error @ (ExecutionError::NoSuchOverload(_) | ExecutionError::UnsupportedBinaryOperator(..))) => {
+            Err(error.to_string().into())
+        }
+        Err(error) if all_constant || function == "matches" => Err(error.to_string().into()),
+        Ok(cel::Value::Timestamp(_)) | Err(_) => Ok(Shape::Any),
+        // What comes out of a list or a text depends on what is in it.
+        Ok(_) if ["yaml", "sum", "dyn"].contains(&function) => Ok(Shape::Any),
+        Ok(result) => Ok(from_cel(&result).as_ref().map(Shape::of).unwrap_or_default()),
+    }
+}
+
+fn example(argument: &Typed) -> Option<IdedExpr> {
+    if argument.constant.is_some() {
+        return Some(argument.code.clone());
+    }
+    let value = match &*argument.shape {
+        _ if is_optional(&argument.code) => return None,
+        Shape::Boolean => json!(true),
+        Shape::Number(range) if range.whole => json!(1),
+        Shape::Text(_) => json!("1"),
+        Shape::List(_) => json!([]),
+        Shape::Map(_) | Shape::Record(_) => json!({}),
+        _ => return None,
+    };
+    Some(literal(&value))
+}
