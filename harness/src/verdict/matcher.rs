@@ -1,0 +1,196 @@
+//! Compares a partial object with a real one.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::shape::{Quantity, Shape};
+
+/// Keys that tell which element of a list is meant.
+const IDENTITY: [&str; 3] = ["type", "kind", "name"];
+const NO_ELEMENT: &str = "no such element";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Difference {
+    pub path: String,
+    pub expected: String,
+    pub found: String,
+    pub gravity: Gravity,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gravity {
+    Plain,
+    /// So close that the check probably means what was found.
+    NearMiss,
+    /// The two can never be equal, which is a mistake in the check and not a "not yet".
+    Mistake,
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}: expected {}, found {}", self.path, self.expected, self.found)
+    }
+}
+
+/// The fields of `expected` that `actual` does not have. Empty means a match.
+pub fn differences(expected: &Value, actual: &Value, shape: &Shape) -> Vec<Difference> {
+    compare(expected, actual, &Place { path: String::new(), shape, secret: false })
+}
+
+struct Place<'a> {
+    path: String,
+    shape: &'a Shape,
+    /// Inside a Secret, values are never shown.
+    secret: bool,
+}
+
+impl Place<'_> {
+    fn differ(&self, expected: &Value, actual: &Value, gravity: Gravity) -> Vec<Difference> {
+        let hidden = self.secret && !self.path.contains("metadata.");
+        let show = |value: &Value| describe(value, gravity == Gravity::Mistake, hidden);
+        vec![Difference { path: self.path.clone(), expected: show(expected), found: show(actual), gravity }]
+    }
+
+    fn is_condition(&self) -> bool {
+        self.path.rsplit_once('[').is_some_and(|(list, _)| list.ends_with("conditions"))
+    }
+}
+
+fn compare(expected: &Value, actual: &Value, place: &Place) -> Vec<Difference> {
+    match (expected, actual) {
+        (Value::Object(fields), Value::Null) if fields.is_empty() => place.differ(expected, actual, Gravity::Plain),
+        (Value::Object(_), Value::Object(_) | Value::Null) => compare_fields(expected, actual, place),
+        (Value::Array(wanted), Value::Array(present)) if !wanted.is_empty() => compare_lists(wanted, present, place),
+        _ if are_equal(expected, actual, place.shape) => Vec::new(),
+        _ => place.differ(expected, actual, gravity(expected, actual, place)),
+    }
+}
+
+fn are_equal(expected: &Value, actual: &Value, shape: &Shape) -> bool {
+    match (expected, actual) {
+        _ if expected == actual => true,
+        _ if *shape == Shape::Quantity => Quantity::of(expected).is_some_and(|one| Some(one) == Quantity::of(actual)),
+        (Value::Number(one), Value::Number(other)) => one.is_f64() != other.is_f64() && one.as_f64() == other.as_f64(),
+        _ => false,
+    }
+}
+
+fn gravity(expected: &Value, actual: &Value, place: &Place) -> Gravity {
+    match (expected, actual) {
+        (Value::Null, _) => Gravity::Plain,
+        // The schema does not say that leaving this field out means zero.
+        (_, Value::Null) if *place.shape != Shape::Any && (*expected == false || *expected == 0) => Gravity::NearMiss,
+        (_, Value::Null) => Gravity::Plain,
+        (Value::String(one), Value::String(other)) if one.eq_ignore_ascii_case(other) => {
+            if place.is_condition() && place.path.ends_with(".status") { Gravity::Mistake } else { Gravity::NearMiss }
+        }
+        _ if std::mem::discriminant(expected) == std::mem::discriminant(actual) => Gravity::Plain,
+        _ if *place.shape == Shape::Quantity => Gravity::Plain,
+        // A port's name is simply not its number; but "80" is meant to be 80.
+        (Value::String(text), Value::Number(number)) | (Value::Number(number), Value::String(text))
+            if *place.shape == Shape::NumberOrText && *text != number.to_string() =>
+        {
+            Gravity::Plain
+        }
+        _ => Gravity::Mistake,
+    }
+}
+
+fn compare_fields(expected: &Value, actual: &Value, place: &Place) -> Vec<Difference> {
+    let secret = place.secret || actual["kind"] == "Secret" || expected["kind"] == "Secret";
+    // What is not there has no fields, not even empty ones: a container that runs has no exit code of 0.
+    let shape = if actual.is_null() { &Shape::Any } else { place.shape };
+    let mut found = Vec::new();
+    for (key, wanted) in expected.as_object().into_iter().flatten() {
+        let field = shape.field(key).unwrap_or_default();
+        // `null` asks whether a field is left out, and `running: {}` whether it is there.
+        let asks_for_presence = wanted.is_null()
+            || matches!(*field.shape, Shape::Record(_)) && wanted.as_object().is_some_and(|fields| fields.is_empty());
+        let present = match &field.omitted {
+            Some(empty) if actual[key].is_null() && !asks_for_presence => empty,
+            _ => &actual[key],
+        };
+        let path = if place.path.is_empty() { key.clone() } else { format!("{}.{key}", place.path) };
+        found.extend(compare(wanted, present, &Place { path, shape: &field.shape, secret }));
+    }
+    found
+}
+
+fn describe(value: &Value, with_type: bool, hidden: bool) -> String {
+    match value {
+        Value::Null => "nothing".into(),
+        Value::Object(_) => "a map".into(),
+        Value::Array(items) => format!("a list of {}", items.len()),
+        Value::String(_) if hidden => "[redacted]".into(),
+        Value::String(_) if with_type => format!("the text {value}"),
+        Value::Bool(_) if with_type => format!("the boolean {value}"),
+        Value::Number(_) if with_type => format!("the number {value}"),
+        _ => value.to_string(),
+    }
+}
+
+/// Each wanted element needs an element of its own, so this is a bipartite matching and not a greedy search.
+fn compare_lists(wanted: &[Value], present: &[Value], list: &Place) -> Vec<Difference> {
+    let shape = list.shape.element();
+    let place = |index: usize| Place { path: format!("{}[{index}]", list.path), shape: &shape, secret: list.secret };
+    let mut fits: Vec<Vec<bool>> = Vec::new();
+    for (index, one) in wanted.iter().enumerate() {
+        fits.push(present.iter().map(|other| compare(one, other, &place(index)).is_empty()).collect());
+    }
+    let mut owners = vec![None; present.len()];
+    let unmatched: Vec<usize> = (0..wanted.len())
+        .filter(|index| !assign(*index, &fits, &mut owners, &mut vec![false; present.len()]))
+        .collect();
+    let free: Vec<&Value> =
+        present.iter().zip(&owners).filter(|(_, owner)| owner.is_none()).map(|(item, _)| item).collect();
+    unmatched.into_iter().flat_map(|index| explain_element(&wanted[index], &free, &place(index))).collect()
+}
+
+fn assign(index: usize, fits: &[Vec<bool>], owners: &mut [Option<usize>], tried: &mut [bool]) -> bool {
+    (0..owners.len()).any(|slot| {
+        let available = fits[index][slot]
+            && !std::mem::replace(&mut tried[slot], true)
+            && owners[slot].is_none_or(|owner| assign(owner, fits, owners, tried));
+        if available {
+            owners[slot] = Some(index);
+        }
+        available
+    })
+}
+
+/// How the nearest free element differs; never empty.
+fn explain_element(wanted: &Value, free: &[&Value], place: &Place) -> Vec<Difference> {
+    let identity = IDENTITY.iter().find_map(|key| Some((*key, wanted.get(key)?.as_str()?)));
+    let candidates = free.iter().filter(|item| identity.is_none_or(|(key, value)| item[key] == value));
+    let has = |found: &[Difference], gravity: Gravity| found.iter().any(|difference| difference.gravity == gravity);
+    let nearest = candidates
+        .map(|item| compare(wanted, item, place))
+        .min_by_key(|found| (has(found, Gravity::Mistake), found.len(), has(found, Gravity::Plain)));
+    if let Some(found) = nearest.filter(|found| !found.is_empty())
+        && (wanted.is_object() || !has(&found, Gravity::Plain))
+    {
+        return found;
+    }
+    let Some((key, value)) = identity else {
+        let expected = describe(wanted, false, place.secret);
+        return vec![Difference {
+            path: place.path.clone(),
+            expected,
+            found: NO_ELEMENT.into(),
+            gravity: Gravity::Plain,
+        }];
+    };
+    let is_slip = |other: &&str| {
+        other.eq_ignore_ascii_case(value) || place.is_condition() && strsim::damerau_levenshtein(other, value) == 1
+    };
+    let (found, gravity) = match free.iter().filter_map(|item| item[key].as_str()).find(is_slip) {
+        Some(other) => (format!("one with {key} {other:?}"), Gravity::NearMiss),
+        None => (NO_ELEMENT.into(), Gravity::Plain),
+    };
+    vec![Difference { path: place.path.clone(), expected: format!("one with {key} {value:?}"), found, gravity }]
+}
+
+#[cfg(test)]
+#[path = "matcher_tests.rs"]
+mod tests;

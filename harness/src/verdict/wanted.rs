@@ -1,0 +1,174 @@
+//! A partial object with its `where`, checked against the schema of its kind.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use super::matcher::{Gravity, differences};
+use super::{Kind, items, key, text};
+use crate::expr::{Answer, Expr, Known, Program, Reach};
+use crate::scenario::{Partial, names};
+use crate::shape::{Misfit, Shape};
+
+const LONGEST_VALUE_SHOWN: usize = 600;
+
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    /// As the API server would give it back.
+    object: Value,
+    shape: Arc<Shape>,
+    filter: Option<Program>,
+    /// The fields that it asks about.
+    pub reaches: Vec<Reach>,
+    /// Those that it wants not to be there.
+    pub absences: Vec<Reach>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fit {
+    Matches,
+    Differs,
+    /// The `where` has no answer for this object.
+    Unclear,
+}
+
+impl Wanted {
+    pub fn new(partial: &Partial, filter: Option<&Expr>, kind: &Kind) -> Result<Self, Misfit> {
+        if !kind.namespaced && partial.namespace().is_some() {
+            return Err(format!("{} has no namespace, and the check gives one", partial.kind()).into());
+        }
+        if let Some(name) = partial.name().filter(|_| kind.schema.custom) {
+            names::subdomain(name)?;
+        }
+        let shape = kind.schema.root.clone();
+        if let Some(cause) = partial.misplaced_key(|key| shape.field(key).is_err() || shape.is_silent_on(key)) {
+            return Err(cause.into());
+        }
+        let mut object = partial.0.clone();
+        shape.read_booleans(&mut object);
+        if is_secret(&object) {
+            encode_string_data(&mut object)?;
+        }
+        let filter = filter.map(|filter| filter.as_condition(Some(&shape))).transpose()?;
+        let reaches = filter.as_ref().map(|filter| filter.reaches.clone()).unwrap_or_default();
+        if is_secret(&object) && reaches.iter().any(|reach| reach.path == ["stringData"]) {
+            return Err("the API server never returns `stringData`; read `unbase64(object.data.KEY)`".into());
+        }
+        let mut wanted = Self { object: object.clone(), shape: shape.clone(), filter, reaches, absences: Vec::new() };
+        wanted.admit(&object, &shape, &[])?;
+        Ok(wanted)
+    }
+
+    /// Fails on a part of `value` that no object can have, and notes the fields that it names.
+    fn admit(&mut self, value: &Value, shape: &Shape, path: &[String]) -> Result<(), Misfit> {
+        let here = |misfit: Misfit| if path.is_empty() { misfit } else { misfit.within(path.join(".")) };
+        shape.admit(value).map_err(here)?;
+        for item in items(value) {
+            self.admit(item, &shape.element(), path)?;
+        }
+        for (name, inner) in value.as_object().into_iter().flatten() {
+            let field = shape.field(name).map_err(here)?;
+            let reach = Reach { path: [path, std::slice::from_ref(name)].concat(), known: Known::of(shape, name) };
+            if inner.is_null() {
+                self.absences.push(reach.clone());
+            }
+            self.reaches.push(reach.clone());
+            self.admit(inner, &field.shape, &reach.path)?;
+        }
+        Ok(())
+    }
+
+    /// An error is a mistake in the check.
+    pub fn fit(&self, object: &Value) -> Result<Fit, String> {
+        let found = differences(&self.object, object, &self.shape);
+        if let Some(mistake) = found.iter().find(|difference| difference.gravity == Gravity::Mistake) {
+            return Err(format!("wrong type or spelling in {} {}: {mistake}", text(&self.object["kind"]), key(object)));
+        }
+        if !found.is_empty() {
+            return Ok(Fit::Differs);
+        }
+        let Some(filter) = &self.filter else { return Ok(Fit::Matches) };
+        Ok(match filter.test(object)? {
+            Answer::Yes => Fit::Matches,
+            Answer::No | Answer::Missing => Fit::Differs,
+            Answer::Ambiguous => Fit::Unclear,
+        })
+    }
+
+    /// For a step that has to act on the answer, and cannot wait for a better one.
+    pub fn matches(&self, object: &Value) -> Result<bool, String> {
+        match self.fit(object)? {
+            Fit::Unclear => Err(format!("{}: {}", key(object), self.objections(object).join("\n"))),
+            fit => Ok(fit == Fit::Matches),
+        }
+    }
+
+    /// How many fields differ.
+    pub fn distance(&self, object: &Value) -> usize {
+        differences(&self.object, object, &self.shape).len()
+    }
+
+    /// Set if all that keeps `object` from matching looks like a slip in the check.
+    pub fn near_miss(&self, object: &Value) -> Option<String> {
+        let found = differences(&self.object, object, &self.shape);
+        let only_slips = found.iter().all(|difference| difference.gravity == Gravity::NearMiss);
+        found.first().filter(|_| only_slips).map(ToString::to_string)
+    }
+
+    /// Why `object` does not match, a line for each reason.
+    pub fn objections(&self, object: &Value) -> Vec<String> {
+        let found = differences(&self.object, object, &self.shape);
+        let mut lines: Vec<String> = found.iter().map(ToString::to_string).collect();
+        let Some(filter) = self.filter.as_ref().filter(|_| found.is_empty()) else { return lines };
+        let problem = match filter.test(object) {
+            Ok(Answer::Yes) | Err(_) => return lines,
+            Ok(Answer::No) => "is false",
+            Ok(Answer::Missing) => "reads a field that is not there",
+            Ok(Answer::Ambiguous) => "reads a field that some elements of a list lack; guard it with has() or .?",
+        };
+        lines.push(format!("`{}` {problem}", filter.expr().text));
+        for (path, value) in filter.expr().inputs(object) {
+            let hidden = is_secret(&self.object) && (path == "object" || path.starts_with("object.data"));
+            lines.push(format!("  {path} is {}", if hidden { "[redacted]".into() } else { show(value) }));
+        }
+        lines
+    }
+}
+
+/// A long value is left out whole: redaction would not recognise a secret that is cut in two.
+fn show(value: Option<Value>) -> String {
+    let Some(value) = value else { return "not there".into() };
+    let shown = value.to_string();
+    // An object can carry a Secret, whose short values only their place gives away.
+    if shown.len() > LONGEST_VALUE_SHOWN || shown.contains(r#""kind":"Secret""#) {
+        return format!("{}, not shown", Shape::of(&value).name());
+    }
+    shown
+}
+
+fn is_secret(object: &Value) -> bool {
+    object["apiVersion"] == "v1" && object["kind"] == "Secret"
+}
+
+/// The API server stores `stringData` under `data`, and never returns it.
+fn encode_string_data(secret: &mut Value) -> Result<(), String> {
+    let Some(plain) = secret.as_object_mut().and_then(|fields| fields.shift_remove("stringData")) else {
+        return Ok(());
+    };
+    if !plain.is_object() && !plain.is_null() || !secret["data"].is_object() && !secret["data"].is_null() {
+        return Err("`data` and `stringData` are maps".into());
+    }
+    for (name, value) in plain.as_object().into_iter().flatten() {
+        secret["data"][name] = match value {
+            Value::String(text) => BASE64_STANDARD.encode(text).into(),
+            Value::Null => Value::Null,
+            _ => return Err(format!("stringData.{name}: wrong type: it holds text; put it in quotes")),
+        };
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+#[path = "wanted_tests.rs"]
+mod tests;
