@@ -1,0 +1,321 @@
+//! Some checks, with all that has been heard about them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::objects::{Demand, Objects};
+use super::{Census, Doubt, Fit, Selection, Suspicion, Tally, Truth};
+use crate::scenario::{Check, Count, Form};
+use crate::shape::Schema;
+
+/// A kind as a cluster serves it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kind {
+    pub schema: Schema,
+    pub namespaced: bool,
+}
+
+/// What a feed of objects says.
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// Comes before the first object, and again when the kind's definition has changed.
+    Served(Kind),
+    /// All that is selected now.
+    Listed(Vec<Arc<Value>>),
+    Changed(Arc<Value>),
+    Deleted(Arc<Value>),
+    /// Nothing is known from here until the next `Listed` or `Resumed`.
+    Doubt(Doubt),
+    /// The watch goes on where it broke off, and nothing was lost.
+    Resumed,
+    /// The answer to a barrier: all that had happened by then has been said.
+    CaughtUp,
+    /// Asking again will not help. The feed ends.
+    Refused(String),
+    /// The same, for a 403.
+    Forbidden(String),
+}
+
+impl Change {
+    /// The objects that it tells of, deleted or not.
+    pub fn objects(&self) -> &[Arc<Value>] {
+        match self {
+            Self::Listed(objects) => objects,
+            Self::Changed(object) | Self::Deleted(object) => std::slice::from_ref(object),
+            _ => &[],
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum News {
+    Objects(Change),
+    Count(Tally),
+}
+
+enum Node {
+    Leaf(usize),
+    Any(Vec<Node>),
+    All(Vec<Node>),
+}
+
+enum State {
+    Objects(Box<Objects>),
+    Counted(Count, Tally),
+}
+
+struct Leaf {
+    check: Check,
+    root: usize,
+    state: State,
+    answered: bool,
+    truth: Truth,
+    /// How often `truth` has changed.
+    flips: u64,
+}
+
+impl Leaf {
+    fn truth_at(&self, now: Duration) -> Truth {
+        match &self.state {
+            State::Objects(objects) => objects.truth(now),
+            State::Counted(wanted, tally) => tally.truth(*wanted),
+        }
+    }
+}
+
+pub struct Board {
+    roots: Vec<Node>,
+    leaves: Vec<Leaf>,
+    now: Duration,
+    /// The leaves that the latest news was for. Of all others, it may know less than has happened.
+    latest: Vec<usize>,
+    /// Some leaf has heard more than its first answer.
+    has_moved: bool,
+}
+
+/// The leaves at one moment.
+pub struct Glimpse {
+    truths: Vec<Truth>,
+    flips: Vec<u64>,
+    latest: Vec<usize>,
+}
+
+fn set_aside() -> Truth {
+    Truth::Unknown(Doubt::NotYet(String::new()))
+}
+
+impl Board {
+    pub fn new(checks: &[Check]) -> Self {
+        let mut board =
+            Self { roots: Vec::new(), leaves: Vec::new(), now: Duration::ZERO, latest: Vec::new(), has_moved: false };
+        board.roots = checks.iter().enumerate().map(|(root, check)| board.add(check, root)).collect();
+        board.tick(Duration::ZERO);
+        board
+    }
+
+    fn add(&mut self, check: &Check, root: usize) -> Node {
+        let counted = |count: &Count| {
+            State::Counted(*count, Tally { doubt: Some(Doubt::NotYet("no answer yet".into())), ..Default::default() })
+        };
+        let state = match check {
+            Check::Any(checks) => return Node::Any(checks.iter().map(|check| self.add(check, root)).collect()),
+            Check::All(checks) => return Node::All(checks.iter().map(|check| self.add(check, root)).collect()),
+            Check::Seen { count, .. } => counted(count),
+            Check::On { form, .. } => match &**form {
+                Form::Log { count, .. } => counted(count),
+                Form::Objects { partial, filter, count, recent } => {
+                    let demand = recent.map_or(Demand::Count(*count), |recent| Demand::Recent(*count, recent));
+                    State::Objects(Box::new(Objects::new(partial, filter.as_ref(), demand)))
+                }
+                Form::Every { partial, filter } => {
+                    State::Objects(Box::new(Objects::new(partial, filter.as_ref(), Demand::Every)))
+                }
+            },
+        };
+        self.leaves.push(Leaf { check: check.clone(), root, state, answered: false, truth: set_aside(), flips: 0 });
+        Node::Leaf(self.leaves.len() - 1)
+    }
+
+    /// The checks that are not `any` or `all`. News names them by their positions here.
+    pub fn leaves(&self) -> impl Iterator<Item = &Check> {
+        self.leaves.iter().map(|leaf| &leaf.check)
+    }
+
+    /// Gives `news` to all of `leaves` at once, so that no state shows that never was. An error is a mistake in a check.
+    pub fn take(&mut self, leaves: &[usize], news: &News, now: Duration) -> Result<(), String> {
+        for index in leaves {
+            let leaf = &mut self.leaves[*index];
+            let taken = match (&mut leaf.state, news) {
+                (State::Objects(objects), News::Objects(change)) => objects.take(change, now),
+                (State::Counted(_, tally), News::Count(new)) => {
+                    tally.clone_from(new);
+                    new.error.clone().map_or(Ok(()), Err)
+                }
+                _ => Err("it was given another check's news".into()),
+            };
+            taken.map_err(|cause| format!("{}: {cause}", leaf.check))?;
+            self.has_moved |= leaf.answered;
+            leaf.answered |= !matches!(news, News::Objects(Change::Served(_)));
+        }
+        self.tick(now);
+        self.latest = leaves.to_vec();
+        Ok(())
+    }
+
+    /// `recent` changes with time alone.
+    pub fn tick(&mut self, now: Duration) {
+        self.now = now;
+        self.latest.clear();
+        for leaf in &mut self.leaves {
+            let truth = leaf.truth_at(now);
+            leaf.flips += u64::from(truth != leaf.truth);
+            leaf.truth = truth;
+        }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    /// Whether every check has had its first answer, be it "unreachable".
+    pub fn has_started(&self) -> bool {
+        self.leaves.iter().all(|leaf| leaf.answered)
+    }
+
+    /// Every source has only just answered, which is as good as a barrier.
+    pub fn is_fresh(&self) -> bool {
+        self.has_started() && !self.has_moved && !self.latest.is_empty()
+    }
+
+    pub fn truth(&self, root: usize) -> Truth {
+        evaluate(&self.roots[root], &|index| self.leaves[index].truth.clone())
+    }
+
+    pub fn glimpse(&self) -> Glimpse {
+        Glimpse {
+            truths: self.leaves.iter().map(|leaf| leaf.truth.clone()).collect(),
+            flips: self.leaves.iter().map(|leaf| leaf.flips).collect(),
+            latest: self.latest.clone(),
+        }
+    }
+
+    /// Whether the latest news makes it true, whatever is still on its way from other feeds.
+    pub fn is_true_by_latest(&self, root: usize) -> bool {
+        let truth = |index: usize| match self.latest.contains(&index) {
+            true => self.leaves[index].truth.clone(),
+            false => set_aside(),
+        };
+        evaluate(&self.roots[root], &truth) == Truth::True
+    }
+
+    /// After a barrier: whether it was true at `then` by leaves that turn out not to have been behind.
+    pub fn was_true(&self, root: usize, then: &Glimpse) -> bool {
+        let truth = |index: usize| match then.latest.contains(&index) || then.flips[index] == self.leaves[index].flips {
+            true => then.truths[index].clone(),
+            false => set_aside(),
+        };
+        evaluate(&self.roots[root], &truth) == Truth::True
+    }
+
+    /// A check that still does not fit its kind's definition.
+    pub fn misfit(&self) -> Option<String> {
+        self.objects().find_map(|(leaf, objects)| Some(format!("{}: {}", leaf.check, objects.misfit.as_ref()?)))
+    }
+
+    fn objects(&self) -> impl Iterator<Item = (&Leaf, &Objects)> {
+        self.leaves.iter().filter_map(|leaf| match &leaf.state {
+            State::Objects(objects) => Some((leaf, &**objects)),
+            State::Counted(..) => None,
+        })
+    }
+
+    pub fn selections(&self, root: usize) -> Vec<&Selection> {
+        self.objects().filter(|(leaf, _)| leaf.root == root).map(|(_, objects)| &objects.selection).collect()
+    }
+
+    /// Doubts about the leaves under `root`, if its truth rests on them.
+    pub fn suspicions(&self, root: usize, census: &Census) -> Vec<Suspicion> {
+        let of_leaf = |leaf: &Leaf| {
+            let (State::Objects(objects), Check::On { cluster, .. }) = (&leaf.state, &leaf.check) else { return None };
+            let suspicion = |reason| Suspicion {
+                check: leaf.check.to_string(),
+                cluster: cluster.clone(),
+                selection: objects.selection.clone(),
+                reason,
+            };
+            let mut suspicions = objects.reasons_for_suspicion().into_iter().map(suspicion);
+            suspicions.find(|suspicion| leaf.root == root && census.warning(suspicion).is_some())
+        };
+        let found: Vec<Option<Suspicion>> = self.leaves.iter().map(of_leaf).collect();
+        let without_them = |index: usize| match found[index] {
+            Some(_) => set_aside(),
+            None => self.leaves[index].truth.clone(),
+        };
+        if evaluate(&self.roots[root], &without_them).is_known() {
+            return Vec::new();
+        }
+        found.into_iter().flatten().collect()
+    }
+
+    /// The leaves that are true, with the objects or lines that make them so.
+    pub fn witnesses(&self) -> String {
+        let witness = |leaf: &Leaf| {
+            let found = match &leaf.state {
+                State::Objects(objects) => objects.names(Fit::Matches),
+                State::Counted(_, tally) => tally.samples.last().cloned().unwrap_or_default(),
+            };
+            if found.is_empty() { leaf.check.to_string() } else { format!("{} ({found})", leaf.check) }
+        };
+        self.leaves.iter().filter(|leaf| leaf.truth == Truth::True).map(witness).collect::<Vec<_>>().join("; ")
+    }
+
+    /// Cluster and text of the first lines that log checks matched.
+    pub fn matched_lines(&self) -> Vec<(String, String)> {
+        let mut lines = Vec::new();
+        for leaf in &self.leaves {
+            if let (Check::On { cluster, .. }, State::Counted(_, tally)) = (&leaf.check, &leaf.state) {
+                lines.extend(tally.samples.iter().map(|line| (cluster.clone(), line.clone())));
+            }
+        }
+        lines
+    }
+
+    /// A line for each check under `root`, with what it saw.
+    pub fn explain(&self, root: usize) -> String {
+        self.explain_node(&self.roots[root])
+    }
+
+    fn explain_node(&self, node: &Node) -> String {
+        let each = |nodes: &[Node]| nodes.iter().map(|node| self.explain_node(node)).collect::<Vec<_>>().join("\n");
+        match node {
+            Node::Leaf(index) => self.explain_leaf(&self.leaves[*index]),
+            Node::All(nodes) => each(nodes),
+            Node::Any(nodes) => format!("any of:\n  {}", each(nodes).replace('\n', "\n  ")),
+        }
+    }
+
+    fn explain_leaf(&self, leaf: &Leaf) -> String {
+        let lines = match (&leaf.truth, &leaf.state) {
+            (Truth::Unknown(doubt), _) => vec![doubt.cause().to_owned()],
+            (_, State::Objects(objects)) => objects.explain(self.now),
+            (_, State::Counted(wanted, tally)) => {
+                let counted = match leaf.check.log_query() {
+                    Some(query) => format!("{} lines match /{}/", tally.count, query.matches),
+                    None => format!("it fired {} times", tally.count),
+                };
+                [vec![format!("{counted}; wanted {wanted}")], tally.samples.clone()].concat()
+            }
+        };
+        format!("{}: {}: {}", leaf.truth.word(), leaf.check, lines.join("\n    "))
+    }
+}
+
+fn evaluate(node: &Node, leaf: &dyn Fn(usize) -> Truth) -> Truth {
+    match node {
+        Node::Leaf(index) => leaf(*index),
+        Node::Any(nodes) => Truth::any(nodes.iter().map(|node| evaluate(node, leaf))),
+        Node::All(nodes) => Truth::all(nodes.iter().map(|node| evaluate(node, leaf))),
+    }
+}

@@ -1,0 +1,97 @@
+//! What a run has ever come across. A check that finds nothing may be right, or may be looking in the wrong place.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::{Selection, text};
+use crate::error::nearest;
+use crate::expr::{Known, Reach};
+
+#[derive(Default)]
+pub struct Census {
+    /// By cluster and kind.
+    kinds: HashMap<(String, String), Population>,
+}
+
+#[derive(Default)]
+struct Population {
+    /// Each name, namespace and set of labels that there has been, by its own text.
+    identities: HashMap<String, Value>,
+    fields: Fields,
+}
+
+/// The fields that there have been, with the elements of a list merged.
+#[derive(Default)]
+struct Fields(HashMap<String, Fields>);
+
+/// A reason to doubt a pass, which the rest of the run may still clear.
+#[derive(Clone, Debug)]
+pub struct Suspicion {
+    /// The check, in words.
+    pub check: String,
+    pub cluster: String,
+    pub selection: Selection,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug)]
+pub enum Reason {
+    NothingSelected,
+    NeverHad(Reach),
+    NearMiss(String),
+}
+
+impl Census {
+    pub fn note(&mut self, cluster: &str, object: &Value) {
+        let population = self.kinds.entry((cluster.into(), text(&object["kind"]).into())).or_default();
+        let [name, namespace, labels] = ["name", "namespace", "labels"].map(|key| &object["metadata"][key]);
+        let identity = json!({"metadata": {"name": name, "namespace": namespace, "labels": labels}});
+        population.identities.insert(identity.to_string(), identity);
+        population.fields.add(object);
+    }
+
+    /// What to tell the user, unless the run has cleared the suspicion.
+    pub fn warning(&self, suspicion: &Suspicion) -> Option<String> {
+        let Suspicion { check, cluster, selection, reason } = suspicion;
+        let nobody = Population::default();
+        let population = self.kinds.get(&(cluster.clone(), selection.kind.clone())).unwrap_or(&nobody);
+        let cause = match reason {
+            Reason::NothingSelected if selection.is_whole_kind() => return None,
+            Reason::NothingSelected if population.identities.values().any(|one| selection.selects(one)) => return None,
+            Reason::NothingSelected => "it never selected any object; check its name, namespace and labels".into(),
+            Reason::NeverHad(reach) => population.fields.complaint(reach, &selection.kind)?,
+            Reason::NearMiss(difference) => format!("it only just missed {difference}"),
+        };
+        Some(format!("{check}: {cause}"))
+    }
+}
+
+impl Fields {
+    fn add(&mut self, value: &Value) {
+        match value {
+            Value::Array(items) => items.iter().for_each(|item| self.add(item)),
+            Value::Object(fields) => {
+                for (name, field) in fields.iter().filter(|(name, _)| *name != "managedFields") {
+                    self.0.entry(name.clone()).or_default().add(field);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn complaint(&self, reach: &Reach, kind: &str) -> Option<String> {
+        let (name, parents) = reach.path.split_last()?;
+        let siblings = parents.iter().try_fold(self, |fields, parent| fields.0.get(parent));
+        if reach.known == Known::Declared || siblings.is_some_and(|siblings| siblings.0.contains_key(name)) {
+            return None;
+        }
+        let never_had = format!("no {kind} ever had `{}`", reach.path.join("."));
+        match siblings.and_then(|siblings| nearest(name, siblings.0.keys())) {
+            // Any short key is near any other.
+            Some(near) if name.len() > 3 => Some(format!("{never_had}; did you mean `{near}`?")),
+            _ if reach.known == Known::Undeclared => Some(format!("{never_had}, and its schema does not name it")),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! A check on things that only ever add up: lines of a log, or the times that a `watch` has fired.
+
+use super::{Doubt, Truth};
+use crate::scenario::Count;
+
+/// What has been counted so far.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub count: usize,
+    /// The first few, in words.
+    pub samples: Vec<String>,
+    /// Why there may have been more.
+    pub doubt: Option<Doubt>,
+    /// A mistake in the check, or a refusal. Nothing is counted after it.
+    pub error: Option<String>,
+}
+
+impl Tally {
+    pub const SAMPLES: usize = 3;
+
+    pub fn add(&mut self, sample: impl FnOnce() -> String) {
+        self.count += 1;
+        if self.samples.len() < Self::SAMPLES {
+            self.samples.push(sample());
+        }
+    }
+
+    pub fn truth(&self, wanted: Count) -> Truth {
+        // Enough of them settle it, whatever else may have been missed.
+        let settled = match wanted.max {
+            Some(max) => self.count > max,
+            None => self.count >= wanted.min,
+        };
+        match &self.doubt {
+            Some(doubt) if !settled => Truth::Unknown(doubt.clone()),
+            _ => wanted.admits(self.count).into(),
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! An `object`, `absent` or `every` check: what it knows of the objects that it selects, and what follows from that.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::census::Reason;
+use super::{Change, Doubt, Fit, Kind, Selection, Truth, Wanted, items, key, text};
+use crate::expr::Expr;
+use crate::scenario::{Count, Partial, Span};
+
+const NAMES_SHOWN: usize = 10;
+
+#[derive(Clone, Copy)]
+pub enum Demand {
+    Count(Count),
+    /// Of those that began to match within the span.
+    Recent(Count, Span),
+    Every,
+}
+
+struct Entry {
+    object: Arc<Value>,
+    fit: Fit,
+    /// `None` if it already matched at the first look.
+    matched_at: Option<Duration>,
+}
+
+pub struct Objects {
+    pub selection: Selection,
+    partial: Partial,
+    filter: Option<Expr>,
+    demand: Demand,
+    wanted: Option<Wanted>,
+    /// The kind's definition lacks something that the check names. An upgrade may bring it.
+    pub misfit: Option<String>,
+    doubt: Option<Doubt>,
+    listed: bool,
+    entries: BTreeMap<String, Entry>,
+    matching: usize,
+    unclear: usize,
+}
+
+impl Objects {
+    pub fn new(partial: &Partial, filter: Option<&Expr>, demand: Demand) -> Self {
+        Self {
+            selection: Selection::of(partial),
+            partial: partial.clone(),
+            filter: filter.cloned(),
+            demand,
+            wanted: None,
+            misfit: None,
+            doubt: Some(Doubt::NotYet("no answer yet".into())),
+            listed: false,
+            entries: BTreeMap::new(),
+            matching: 0,
+            unclear: 0,
+        }
+    }
+
+    /// An error is a mistake in the check.
+    pub fn take(&mut self, change: &Change, now: Duration) -> Result<(), String> {
+        match change {
+            Change::Served(kind) => self.take_schema(kind, now)?,
+            Change::Listed(objects) => {
+                self.replace_all(objects, self.listed.then_some(now))?;
+                (self.listed, self.doubt) = (true, None);
+            }
+            Change::Changed(object) => {
+                let before = self.forget(object);
+                self.insert(object, before.as_ref(), Some(now))?;
+            }
+            Change::Deleted(object) => drop(self.forget(object)),
+            Change::Doubt(doubt) => self.doubt = Some(doubt.clone()),
+            Change::Resumed => self.doubt = None,
+            Change::Refused(cause) | Change::Forbidden(cause) => return Err(cause.clone()),
+            Change::CaughtUp => {}
+        }
+        Ok(())
+    }
+
+    fn take_schema(&mut self, kind: &Kind, now: Duration) -> Result<(), String> {
+        (self.wanted, self.misfit) = match Wanted::new(&self.partial, self.filter.as_ref(), kind) {
+            Ok(wanted) => (Some(wanted), None),
+            Err(misfit) if misfit.is_new_name && kind.schema.custom => (None, Some(misfit.cause)),
+            Err(misfit) => return Err(misfit.cause),
+        };
+        let objects: Vec<Arc<Value>> = self.entries.values().map(|entry| entry.object.clone()).collect();
+        self.replace_all(&objects, Some(now))
+    }
+
+    fn replace_all(&mut self, objects: &[Arc<Value>], now: Option<Duration>) -> Result<(), String> {
+        let before = std::mem::take(&mut self.entries);
+        (self.matching, self.unclear) = (0, 0);
+        objects.iter().try_for_each(|object| self.insert(object, before.get(&key(object)), now))
+    }
+
+    fn forget(&mut self, object: &Value) -> Option<Entry> {
+        let entry = self.entries.remove(&key(object))?;
+        self.matching -= usize::from(entry.fit == Fit::Matches);
+        self.unclear -= usize::from(entry.fit == Fit::Unclear);
+        Some(entry)
+    }
+
+    fn insert(&mut self, object: &Arc<Value>, before: Option<&Entry>, now: Option<Duration>) -> Result<(), String> {
+        // The feed may serve other checks too, and bring more than this one selects.
+        if !self.selection.selects(object) {
+            return Ok(());
+        }
+        let fit = match &self.wanted {
+            Some(wanted) => wanted.fit(object)?,
+            None => Fit::Differs,
+        };
+        let matched_at = match before {
+            Some(before) if before.fit == Fit::Matches => before.matched_at,
+            _ => now,
+        };
+        self.matching += usize::from(fit == Fit::Matches);
+        self.unclear += usize::from(fit == Fit::Unclear);
+        self.entries.insert(key(object), Entry { object: object.clone(), fit, matched_at });
+        Ok(())
+    }
+
+    fn counted(&self, now: Duration) -> usize {
+        let Demand::Recent(_, recent) = self.demand else { return self.matching };
+        let is_recent = |entry: &&Entry| entry.matched_at.is_some_and(|at| now.saturating_sub(at) <= recent.0);
+        self.with_fit(Fit::Matches).filter(is_recent).count()
+    }
+
+    pub fn truth(&self, now: Duration) -> Truth {
+        if let Some(misfit) = &self.misfit {
+            return Truth::Unknown(Doubt::NotYet(misfit.clone()));
+        }
+        if let Some(doubt) = &self.doubt {
+            return Truth::Unknown(doubt.clone());
+        }
+        let is_met = |matching: usize| match self.demand {
+            Demand::Count(count) | Demand::Recent(count, _) => count.admits(matching),
+            Demand::Every => matching > 0 && matching == self.entries.len(),
+        };
+        // Any number of the unclear ones may match.
+        let least = self.counted(now);
+        if (least..=least + self.unclear).all(|matching| is_met(matching) == is_met(least)) {
+            return is_met(least).into();
+        }
+        let reasons = self.with_fit(Fit::Unclear).take(1).flat_map(|entry| self.objections(entry));
+        Truth::Unknown(Doubt::Gap(reasons.collect::<Vec<_>>().join("\n    ")))
+    }
+
+    /// What could make this check find nothing, whatever the system does.
+    pub fn reasons_for_suspicion(&self) -> Vec<Reason> {
+        let Some(wanted) = &self.wanted else { return vec![Reason::NothingSelected] };
+        if self.matching > 0 {
+            return wanted.absences.iter().cloned().map(Reason::NeverHad).collect();
+        }
+        let near_miss =
+            |(name, entry): (&String, &Entry)| Some(format!("{name}: {}", wanted.near_miss(&entry.object)?));
+        let mut reasons = vec![Reason::NothingSelected];
+        reasons.extend(wanted.reaches.iter().cloned().map(Reason::NeverHad));
+        reasons.extend(self.entries.iter().find_map(near_miss).map(Reason::NearMiss));
+        reasons
+    }
+
+    fn with_fit(&self, fit: Fit) -> impl Iterator<Item = &Entry> {
+        self.entries.values().filter(move |entry| entry.fit == fit)
+    }
+
+    pub fn names(&self, fit: Fit) -> String {
+        let all: Vec<String> = self.with_fit(fit).map(|entry| key(&entry.object)).collect();
+        match all.len().saturating_sub(NAMES_SHOWN) {
+            0 => all.join(", "),
+            more => format!("{} and {more} more", all[..NAMES_SHOWN].join(", ")),
+        }
+    }
+
+    fn objections(&self, entry: &Entry) -> Vec<String> {
+        self.wanted.as_ref().map(|wanted| wanted.objections(&entry.object)).unwrap_or_default()
+    }
+
+    /// The count, and then the objects that explain it.
+    pub fn explain(&self, now: Duration) -> Vec<String> {
+        let of_selected = format!("{} of {} selected match", self.matching, self.entries.len());
+        let (summary, too_few) = match self.demand {
+            Demand::Count(count) => (format!("{of_selected}; wanted {count}"), self.matching < count.min),
+            Demand::Every => {
+                (format!("{of_selected}; wanted all, and at least one"), self.matching < self.entries.len())
+            }
+            Demand::Recent(count, recent) => (
+                format!("{} began to match in the last {recent}; wanted {count}", self.counted(now)),
+                self.matching < count.min,
+            ),
+        };
+        let is_every = matches!(self.demand, Demand::Every);
+        let distance = |entry: &&Entry| self.wanted.as_ref().map(|wanted| wanted.distance(&entry.object));
+        let mut lines = vec![summary];
+        if too_few && let Some(nearest) = self.with_fit(Fit::Differs).min_by_key(distance) {
+            if is_every {
+                lines.push(format!("stragglers: {}", self.names(Fit::Differs)));
+            }
+            lines.push(format!("nearest: {}", key(&nearest.object)));
+            lines.extend(self.objections(nearest).iter().map(|line| format!("  {line}")));
+            lines.extend(conditions(&nearest.object));
+        } else if !is_every && let Some(first) = self.with_fit(Fit::Matches).next() {
+            lines.push(format!("matching: {}", self.names(Fit::Matches)));
+            if self.truth(now) == Truth::False || self.matching == 1 && self.asks_for_conditions() {
+                lines.extend(conditions(&first.object));
+            }
+        }
+        lines
+    }
+
+    fn asks_for_conditions(&self) -> bool {
+        self.wanted.iter().flat_map(|wanted| &wanted.reaches).any(|reach| reach.path == ["status", "conditions"])
+    }
+}
+
+fn conditions(object: &Value) -> impl Iterator<Item = String> {
+    items(&object["status"]["conditions"]).iter().map(|condition| {
+        let mut line = format!("  condition {} is {}", text(&condition["type"]), text(&condition["status"]));
+        for detail in [text(&condition["reason"]), text(&condition["message"])] {
+            if !detail.is_empty() {
+                line += &format!(": {detail}");
+            }
+        }
+        line
+    })
+}

@@ -1,0 +1,65 @@
+//! True, false or unknown. Unknown never counts as either.
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Truth {
+    True,
+    False,
+    Unknown(Doubt),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Doubt {
+    /// There is nothing to look at so far, such as a kind that is not served yet.
+    NotYet(String),
+    /// Something may be happening unseen.
+    Gap(String),
+}
+
+impl Doubt {
+    pub fn cause(&self) -> &str {
+        let (Self::NotYet(cause) | Self::Gap(cause)) = self;
+        cause
+    }
+}
+
+impl From<bool> for Truth {
+    fn from(known: bool) -> Self {
+        if known { Self::True } else { Self::False }
+    }
+}
+
+impl Truth {
+    pub fn any(truths: impl Iterator<Item = Self>) -> Self {
+        Self::combine(truths, Self::True, Self::False)
+    }
+
+    pub fn all(truths: impl Iterator<Item = Self>) -> Self {
+        Self::combine(truths, Self::False, Self::True)
+    }
+
+    fn combine(truths: impl Iterator<Item = Self>, decisive: Self, otherwise: Self) -> Self {
+        let mut result = otherwise;
+        for truth in truths {
+            if truth == decisive {
+                return decisive;
+            }
+            // A gap is the graver doubt, and is kept.
+            if matches!(truth, Self::Unknown(_)) && !matches!(result, Self::Unknown(Doubt::Gap(_))) {
+                result = truth;
+            }
+        }
+        result
+    }
+
+    pub fn is_known(&self) -> bool {
+        !matches!(self, Self::Unknown(_))
+    }
+
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::True => "true",
+            Self::False => "false",
+            Self::Unknown(_) => "unknown",
+        }
+    }
+}
