@@ -1,0 +1,148 @@
+//! The verbs that look at one check for a stretch of time.
+//!
+//! News arrives late, so no window ends at a time. It asks for a barrier then, and decides once all that had
+//! happened has been heard.
+
+use std::time::Duration;
+
+use super::board::Glimpse;
+use super::{Board, Doubt, Tally, Truth};
+use crate::scenario::Span;
+
+pub enum Next<T> {
+    Wait,
+    /// Find where the clusters are now, and read up to there.
+    Barrier,
+    Done(T),
+}
+
+pub trait Window {
+    type Outcome;
+
+    /// Called after every piece of news, and as time passes. `caught_up` is false while a barrier is open.
+    fn look(&mut self, board: &Board, caught_up: bool) -> Next<Self::Outcome>;
+}
+
+pub struct Eventually {
+    within: Span,
+    phase: Phase,
+}
+
+enum Phase {
+    Waiting,
+    /// It looked true, by feeds of which some may have been behind.
+    Confirming(Glimpse),
+    /// The time is up.
+    Closing,
+}
+
+impl Eventually {
+    pub fn new(within: Span) -> Self {
+        Self { within, phase: Phase::Waiting }
+    }
+}
+
+impl Window for Eventually {
+    type Outcome = Result<(), String>;
+
+    fn look(&mut self, board: &Board, caught_up: bool) -> Next<Self::Outcome> {
+        let is_true = board.truth(0) == Truth::True;
+        if is_true && board.is_fresh() || board.is_true_by_latest(0) {
+            return Next::Done(Ok(()));
+        }
+        if !caught_up || !board.has_started() {
+            return Next::Wait;
+        }
+        match &self.phase {
+            Phase::Confirming(then) if is_true || board.was_true(0, then) => Next::Done(Ok(())),
+            Phase::Closing if is_true => Next::Done(Ok(())),
+            Phase::Closing => Next::Done(Err(format!("not true within {}\n{}", self.within, board.explain(0)))),
+            Phase::Waiting if is_true => {
+                self.phase = Phase::Confirming(board.glimpse());
+                Next::Barrier
+            }
+            Phase::Waiting | Phase::Confirming(_) if board.now() >= self.within.0 => {
+                self.phase = Phase::Closing;
+                Next::Barrier
+            }
+            Phase::Waiting | Phase::Confirming(_) => {
+                self.phase = Phase::Waiting;
+                Next::Wait
+            }
+        }
+    }
+}
+
+/// `holds` and `never`. The time counts from the first answer.
+pub struct Throughout {
+    span: Span,
+    expected: Truth,
+    began: Option<Duration>,
+    closing: bool,
+}
+
+impl Throughout {
+    pub fn new(span: Span, expected: bool) -> Self {
+        Self { span, expected: expected.into(), began: None, closing: false }
+    }
+}
+
+impl Window for Throughout {
+    type Outcome = Result<(), String>;
+
+    fn look(&mut self, board: &Board, caught_up: bool) -> Next<Self::Outcome> {
+        if !board.has_started() {
+            return Next::Wait;
+        }
+        let elapsed = board.now() - *self.began.get_or_insert(board.now());
+        let problem = match board.truth(0) {
+            truth if truth == self.expected => None,
+            Truth::Unknown(Doubt::Gap(_)) => Some("there is a gap".to_owned()),
+            truth => Some(format!("it was {}", truth.word())),
+        };
+        if let Some(problem) = problem {
+            let (expected, span, at) = (self.expected.word(), self.span, elapsed.as_secs_f64());
+            let seen = board.explain(0);
+            return Next::Done(Err(format!("had to be {expected} for {span}, and at {at:.1}s {problem}\n{seen}")));
+        }
+        if self.closing && caught_up {
+            return Next::Done(Ok(()));
+        }
+        if !self.closing && elapsed >= self.span.0 {
+            self.closing = true;
+            return Next::Barrier;
+        }
+        Next::Wait
+    }
+}
+
+/// `watch`: counts each time the check turns true. It never ends; whoever reads it asks for a barrier.
+#[derive(Default)]
+pub struct Recording {
+    pub tally: Tally,
+    was_true: bool,
+}
+
+impl Recording {
+    pub fn look(&mut self, board: &Board) {
+        if !board.has_started() {
+            return;
+        }
+        let truth = board.truth(0);
+        if truth == Truth::True && !self.was_true {
+            let at = board.now().as_secs_f64();
+            self.tally.add(|| format!("fired {at:.1}s after the watch began, on {}", board.witnesses()));
+        }
+        if truth.is_known() {
+            self.was_true = truth == Truth::True;
+        }
+        // A gap stays a doubt for good. A kind that is not served yet is one only until it is.
+        if !matches!(self.tally.doubt, Some(Doubt::Gap(_))) {
+            self.tally.doubt = match truth {
+                Truth::Unknown(Doubt::Gap(_)) => Some(Doubt::Gap(format!("the watch has a gap: {}", board.explain(0)))),
+                Truth::Unknown(Doubt::NotYet(_)) => Some(Doubt::NotYet(board.explain(0))),
+                Truth::True | Truth::False => None,
+            };
+        }
+    }
+}
