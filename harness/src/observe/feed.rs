@@ -1,0 +1,311 @@
+//! A list and a watch that go on through outages and rebuilds, and that can be asked to catch up.
+//!
+//! kube-runtime's watcher keeps its resource version to itself, and a barrier has to compare that with a fresh list's.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{BoxStream, StreamExt};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::verdict::{Change, Doubt, Kind, key, text};
+
+const RETRY: Duration = Duration::from_millis(300);
+/// The server is asked to end each watch after this long, so a silence that is longer is a stall.
+const WATCH: Duration = Duration::from_secs(30);
+/// The shortest watch that a server grants.
+const REPLAY: Duration = Duration::from_secs(1);
+const LATE_BY: Duration = Duration::from_secs(15);
+/// For a barrier that gets no nearer.
+const PATIENCE: Duration = Duration::from_secs(30);
+const QUEUE: usize = 1024;
+
+/// Some objects of one kind in one cluster.
+pub trait Collection: Send + Sync + 'static {
+    fn list(&self) -> impl Future<Output = Result<Listing, Trouble>> + Send;
+
+    /// The kind as it is defined now.
+    fn kind(&self) -> impl Future<Output = Result<Kind, Trouble>> + Send;
+
+    /// What happened after `version`. The server ends the stream after `length`.
+    fn watch(&self, version: &str, length: Duration) -> impl Future<Output = Result<Events, Trouble>> + Send;
+
+    /// Resource versions of different connections have nothing to do with each other.
+    fn connection(&self) -> u64;
+}
+
+pub struct Listing {
+    pub version: String,
+    pub objects: Vec<Arc<Value>>,
+}
+
+pub type Events = BoxStream<'static, Result<WatchEvent, Trouble>>;
+
+#[derive(Clone)]
+pub enum WatchEvent {
+    Changed(Arc<Value>),
+    Deleted(Arc<Value>),
+    /// Nothing else has happened up to this version.
+    Bookmark(String),
+    /// A 429, in place of the events.
+    Throttled,
+}
+
+#[derive(Clone, Debug)]
+pub enum Trouble {
+    NeverServed(String),
+    /// The kind's definition is gone, and all its objects with it.
+    Removed,
+    /// The server may still have what was missed.
+    Interrupted(String),
+    /// It has not.
+    Lost(String),
+    Refused(String),
+    Forbidden(String),
+}
+
+/// What a feed does after an interruption.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Recovery {
+    /// Lists again, so that no state of the past is taken for the present.
+    Relist,
+    /// Goes on where it broke off if it can, for a reader to whom time does not matter.
+    Resume,
+}
+
+pub struct Feed {
+    changes: mpsc::Receiver<Change>,
+    /// Each ask gets one [`Change::CaughtUp`].
+    pub asks: mpsc::UnboundedSender<()>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Feed {
+    pub(super) fn start(collection: impl Collection, recovery: Recovery) -> Self {
+        let (out, changes) = mpsc::channel(QUEUE);
+        let (asks, asked) = mpsc::unbounded_channel();
+        let reader = Reader { collection, recovery, out, asked, owes_answer: false, kind: None, position: None };
+        Self { changes, asks, _task: AbortOnDropHandle::new(tokio::spawn(reader.run())) }
+    }
+
+    pub async fn next(&mut self) -> Change {
+        self.changes.recv().await.unwrap_or_else(|| Change::Refused("the watch has ended".into()))
+    }
+}
+
+/// The point up to which nothing was missed.
+#[derive(Default)]
+struct Position {
+    connection: u64,
+    version: String,
+    /// The version of each object there, by its key.
+    objects: HashMap<String, String>,
+}
+
+/// How a watch ended in good order.
+enum End {
+    Asked,
+    Spoke,
+    Silent,
+}
+
+struct Reader<C> {
+    collection: C,
+    recovery: Recovery,
+    out: mpsc::Sender<Change>,
+    asked: mpsc::UnboundedReceiver<()>,
+    owes_answer: bool,
+    kind: Option<Kind>,
+    position: Option<Position>,
+}
+
+impl<C: Collection> Reader<C> {
+    async fn run(mut self) {
+        loop {
+            let Err(trouble) = self.follow().await;
+            if self.recovery == Recovery::Relist || !matches!(trouble, Trouble::Interrupted(_)) {
+                self.position = None;
+            }
+            match trouble {
+                Trouble::NeverServed(cause) => self.say(Change::Doubt(Doubt::NotYet(cause))).await,
+                Trouble::Removed => self.say(Change::Listed(Vec::new())).await,
+                Trouble::Interrupted(cause) | Trouble::Lost(cause) => self.say(Change::Doubt(Doubt::Gap(cause))).await,
+                Trouble::Refused(cause) => return self.say(Change::Refused(cause)).await,
+                Trouble::Forbidden(cause) => return self.say(Change::Forbidden(cause)).await,
+            }
+            self.answer().await;
+            self.owes_answer = matches!(timeout(RETRY, self.asked.recv()).await, Ok(Some(())));
+        }
+    }
+
+    async fn follow(&mut self) -> Result<Infallible, Trouble> {
+        self.position.take_if(|position| position.connection != self.collection.connection());
+        if self.position.is_some() {
+            self.catch_up().await?;
+            self.say(Change::Resumed).await;
+        } else {
+            self.list().await?;
+        }
+        loop {
+            self.answer().await;
+            let end = self.watch().await?;
+            self.owes_answer = matches!(end, End::Asked);
+            if self.take_kind().await? {
+                // Under the old definition, objects came without their new fields.
+                let objects = self.catch_up().await?;
+                self.say(Change::Listed(objects)).await;
+            } else if !matches!(end, End::Spoke) {
+                // Some kinds have no bookmarks, and a position that never moves on expires.
+                self.catch_up().await?;
+            }
+        }
+    }
+
+    /// The list comes before the schema, which can be slow: a window opens at its list.
+    async fn list(&mut self) -> Result<(), Trouble> {
+        let connection = self.collection.connection();
+        let listing = self.collection.list().await?;
+        self.take_kind().await?;
+        self.position = Some(Position { connection, objects: versions(&listing.objects), version: listing.version });
+        self.say(Change::Listed(listing.objects)).await;
+        Ok(())
+    }
+
+    /// Whether the kind's definition has changed.
+    async fn take_kind(&mut self) -> Result<bool, Trouble> {
+        let kind = self.collection.kind().await?;
+        if self.kind.as_ref() == Some(&kind) {
+            return Ok(false);
+        }
+        self.kind = Some(kind.clone());
+        self.say(Change::Served(kind)).await;
+        Ok(true)
+    }
+
+    async fn watch(&mut self) -> Result<End, Trouble> {
+        let version = self.position().version.clone();
+        let mut events = self.collection.watch(&version, WATCH).await?;
+        let mut end = End::Silent;
+        loop {
+            let event = tokio::select! {
+                biased;
+                Some(()) = self.asked.recv() => return Ok(End::Asked),
+                event = next_event(&mut events, WATCH) => event?,
+            };
+            match event {
+                None | Some(WatchEvent::Throttled) => return Ok(end),
+                Some(event) => self.take(event).await,
+            }
+            end = End::Spoke;
+        }
+    }
+
+    /// The barrier: finds where the cluster is now, and says all that happened up to there. Returns the objects there.
+    async fn catch_up(&mut self) -> Result<Vec<Arc<Value>>, Trouble> {
+        let now = self.collection.list().await?;
+        if self.position().connection != self.collection.connection() {
+            return Err(Trouble::Lost("the cluster was replaced under the watch".into()));
+        }
+        let objects = versions(&now.objects);
+        let mut deadline = Instant::now() + PATIENCE;
+        while !is_at_least(&self.position().version, &now.version) {
+            let before = self.position().version.clone();
+            let is_whole = self.replay(&now.version).await?;
+            if self.position().version != before {
+                deadline = Instant::now() + PATIENCE;
+            } else if is_whole && self.position().objects == objects {
+                // The list's version counts writes to every kind, so a watch need never reach it.
+                self.position().version.clone_from(&now.version);
+            } else if Instant::now() >= deadline {
+                return Err(Trouble::Lost(format!("the watch did not catch up with a fresh list in {PATIENCE:?}")));
+            } else {
+                sleep(RETRY).await;
+            }
+        }
+        Ok(now.objects)
+    }
+
+    /// Reads on, over a new connection, up to `target`. False if the server cut the watch short.
+    async fn replay(&mut self, target: &str) -> Result<bool, Trouble> {
+        let began = Instant::now();
+        let version = self.position().version.clone();
+        let mut events = self.collection.watch(&version, REPLAY).await?;
+        while let Some(event) = next_event(&mut events, REPLAY).await? {
+            let version = match &event {
+                WatchEvent::Changed(object) | WatchEvent::Deleted(object) => version_of(object),
+                WatchEvent::Bookmark(version) => version.clone(),
+                WatchEvent::Throttled => return Ok(false),
+            };
+            // What came after the barrier is left for the next watch.
+            if !is_at_least(target, &version) && is_at_least(&version, target) {
+                self.position().version = target.into();
+                return Ok(true);
+            }
+            self.take(event).await;
+            if version == target {
+                return Ok(true);
+            }
+        }
+        Ok(began.elapsed() >= REPLAY)
+    }
+
+    async fn take(&mut self, event: WatchEvent) {
+        let position = self.position();
+        match event {
+            WatchEvent::Changed(object) => {
+                position.version = version_of(&object);
+                position.objects.insert(key(&object), version_of(&object));
+                self.say(Change::Changed(object)).await;
+            }
+            WatchEvent::Deleted(object) => {
+                position.version = version_of(&object);
+                position.objects.remove(&key(&object));
+                self.say(Change::Deleted(object)).await;
+            }
+            // A server's cache may be behind a list that went past it.
+            WatchEvent::Bookmark(version) if !is_at_least(&position.version, &version) => position.version = version,
+            WatchEvent::Bookmark(_) | WatchEvent::Throttled => {}
+        }
+    }
+
+    fn position(&mut self) -> &mut Position {
+        self.position.get_or_insert_default()
+    }
+
+    async fn answer(&mut self) {
+        if std::mem::take(&mut self.owes_answer) {
+            self.say(Change::CaughtUp).await;
+        }
+    }
+
+    async fn say(&self, change: Change) {
+        // If nobody listens, the task is about to be ended.
+        let _ = self.out.send(change).await;
+    }
+}
+
+async fn next_event(events: &mut Events, length: Duration) -> Result<Option<WatchEvent>, Trouble> {
+    let stalled = || Trouble::Interrupted(format!("the watch stalled: nothing came for {:?}", length + LATE_BY));
+    timeout(length + LATE_BY, events.next()).await.map_err(|_| stalled())?.transpose()
+}
+
+fn version_of(object: &Value) -> String {
+    text(&object["metadata"]["resourceVersion"]).into()
+}
+
+fn versions(objects: &[Arc<Value>]) -> HashMap<String, String> {
+    objects.iter().map(|object| (key(object), version_of(object))).collect()
+}
+
+/// An aggregated API need not number its versions.
+fn is_at_least(version: &str, other: &str) -> bool {
+    match (version.parse::<u64>(), other.parse::<u64>()) {
+        (Ok(version), Ok(other)) => version >= other,
+        _ => version == other,
+    }
+}

@@ -1,0 +1,81 @@
+//! Gets a kind's schema from its cluster.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use crate::cluster::Api;
+use crate::cluster::api::{ApiResult, Resource, escape, group_path};
+use crate::shape::Schema;
+use crate::verdict::items;
+
+/// What does not change while a cluster lives: the schemas of its built-in kinds.
+#[derive(Default)]
+pub struct Schemas(Mutex<BuiltIn>);
+
+#[derive(Default)]
+struct BuiltIn {
+    connection: u64,
+    /// By API version.
+    documents: HashMap<String, Value>,
+    /// By API version and kind.
+    kinds: HashMap<(String, String), Schema>,
+}
+
+impl Schemas {
+    pub async fn of(&self, api: &Api, api_version: &str, kind: &str, resource: &Resource) -> ApiResult<Schema> {
+        // The OpenAPI document lags behind a definition, so that comes first.
+        if let Some(definition) = definition(api, api_version, resource).await? {
+            let name = api_version.rsplit('/').next().unwrap_or_default();
+            let version = items(&definition["spec"]["versions"]).iter().find(|version| version["name"] == name);
+            return Ok(Schema::of_definition(&version.unwrap_or(&Value::Null)["schema"]["openAPIV3Schema"]));
+        }
+        let group = group(api_version);
+        if group.contains('.') && !group.ends_with(".k8s.io") {
+            let schema = Schema::in_document(&document(api, api_version).await?, api_version, kind, true);
+            return Ok(schema.unwrap_or_else(Schema::unknown));
+        }
+        let mut built_in = self.0.lock().await;
+        if built_in.connection != api.connection() {
+            *built_in = BuiltIn { connection: api.connection(), ..Default::default() };
+        }
+        let key = (api_version.to_owned(), kind.to_owned());
+        if let Some(schema) = built_in.kinds.get(&key) {
+            return Ok(schema.clone());
+        }
+        if built_in.documents.get(api_version).is_none_or(Value::is_null) {
+            built_in.documents.insert(api_version.into(), document(api, api_version).await?);
+        }
+        let Some(schema) = Schema::in_document(&built_in.documents[api_version], api_version, kind, false) else {
+            return Ok(Schema::unknown());
+        };
+        built_in.kinds.insert(key, schema.clone());
+        Ok(schema)
+    }
+}
+
+fn group(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// Null if it cannot be had. Fields are then compared as under a schema that keeps unknown ones.
+async fn document(api: &Api, api_version: &str) -> ApiResult<Value> {
+    match api.get(&format!("/openapi/v3{}", group_path(api_version))).await {
+        Err(error) if error.is(403) || error.is(404) || error.is(503) => Ok(Value::Null),
+        other => other,
+    }
+}
+
+/// The kind's CustomResourceDefinition, if it has one that may be read.
+pub async fn definition(api: &Api, api_version: &str, resource: &Resource) -> ApiResult<Option<Value>> {
+    let group = group(api_version);
+    if !group.contains('.') {
+        return Ok(None);
+    }
+    let name = escape(&format!("{}.{group}", resource.plural));
+    match api.get(&format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")).await {
+        Err(error) if error.is(403) || error.is(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
