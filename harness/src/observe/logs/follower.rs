@@ -1,0 +1,217 @@
+//! Keeps a reader on every life of every selected container, and answers barriers.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Start;
+use super::ledger::Ledger;
+use super::life::{Life, Place};
+use super::reader::{Reader, Topic};
+use crate::host::lock;
+use crate::observe::Vantage;
+use crate::observe::collection::Selected;
+use crate::observe::counter::{Ask, Counter, Counting, Occasion};
+use crate::observe::feed::{Feed, Recovery};
+use crate::observe::pods::uid;
+use crate::scenario::{LabelSelector, LogQuery};
+use crate::verdict::{Change, Doubt, Selection};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+pub fn follow(vantage: Arc<Vantage>, query: LogQuery, start: Start) -> Arc<Counter> {
+    Counter::start(async move |Counting { tally, mut asks }| {
+        let mut ledger = Ledger::new(tally);
+        let since = opening(&vantage, start, &mut ledger, &mut asks).await;
+        let pods = Selection { namespace: Some(query.namespace.clone()), ..Selection::all("v1", "Pod") };
+        let selected = Selected { labels: query.selector.clone(), ..vantage.selected(pods) };
+        let feed = Feed::start(selected, Recovery::Resume);
+        let topic = Arc::new(Topic { vantage, query, since, ledger: Mutex::new(ledger) });
+        let follower = Follower { topic, start, readers: Mutex::default(), pods_answered: Notify::new() };
+        let pod_asks = feed.asks.clone();
+        tokio::select! {
+            () = follower.track_pods(feed) => {}
+            () = follower.answer(asks, pod_asks) => {}
+        }
+    })
+}
+
+/// When the window opened, by the cluster's clock.
+async fn opening(
+    vantage: &Vantage,
+    start: Start,
+    ledger: &mut Ledger,
+    asks: &mut mpsc::UnboundedReceiver<Ask>,
+) -> Timestamp {
+    loop {
+        if let Err(error) = vantage.clock.set(&vantage.api).await {
+            ledger.unreachable = Some(Doubt::Gap(format!("cluster {} was unreachable: {error}", vantage.api.cluster)));
+            ledger.publish();
+        }
+        if let Some(since) = vantage.clock.at(start.instant()) {
+            return since;
+        }
+        // The doubt is the answer.
+        let _ = timeout(RETRY, asks.recv()).await;
+    }
+}
+
+struct Follower {
+    topic: Arc<Topic>,
+    start: Start,
+    readers: Mutex<Vec<Running>>,
+    /// The feed of pods has given its first answer, or has reached a barrier.
+    pods_answered: Notify,
+}
+
+struct Running {
+    reader: Arc<Reader>,
+    _task: Option<AbortOnDropHandle<()>>,
+}
+
+impl Follower {
+    /// Ends on a refusal.
+    async fn track_pods(&self, mut feed: Feed) {
+        let (mut has_answered, mut has_listed) = (false, false);
+        loop {
+            let change = feed.next().await;
+            match &change {
+                Change::Served(_) => continue,
+                Change::Listed(pods) => {
+                    if std::mem::replace(&mut has_listed, true) {
+                        self.take_relist(pods);
+                    } else {
+                        self.take_first_list(pods);
+                    }
+                    self.topic.write(|ledger| (ledger.unreachable, ledger.is_sealed) = (None, false));
+                }
+                Change::Changed(pod) => self.take_pod(pod, Start::Now(self.start.instant())),
+                Change::Deleted(pod) => {
+                    self.take_pod(pod, Start::Now(self.start.instant()));
+                    self.forget(|life| life.pod_uid == uid(pod));
+                }
+                Change::Doubt(doubt) => self.topic.write(|ledger| ledger.unreachable = Some(doubt.clone())),
+                Change::Resumed => self.topic.write(|ledger| (ledger.unreachable, ledger.is_sealed) = (None, false)),
+                Change::CaughtUp => {}
+                Change::Refused(cause) | Change::Forbidden(cause) => {
+                    return self.topic.write(|ledger| ledger.fail(cause.clone()));
+                }
+            }
+            if !std::mem::replace(&mut has_answered, true) || matches!(change, Change::CaughtUp) {
+                self.pods_answered.notify_one();
+            }
+        }
+    }
+
+    fn take_first_list(&self, pods: &[Arc<Value>]) {
+        pods.iter().for_each(|pod| self.take_pod(pod, self.start));
+        let Topic { vantage, query, .. } = &*self.topic;
+        let (Start::Past(since), Ok(selector)) = (self.start, LabelSelector::parse(&query.selector)) else { return };
+        let mut ran = lock(&vantage.pods).ran(&query.namespace, &selector, since);
+        ran.retain(|ran, _| !pods.iter().any(|pod| uid(pod) == ran));
+        if let Some(name) = ran.values().min() {
+            self.topic.write(|ledger| ledger.lose(format!("pod {name} was gone before its log was first asked for")));
+        }
+    }
+
+    fn take_relist(&self, pods: &[Arc<Value>]) {
+        let is_sealed = lock(&self.topic.ledger).is_sealed;
+        let present: HashSet<&str> = pods.iter().map(|pod| uid(pod)).collect();
+        if is_sealed {
+            // They went with their cluster, and were read to the end before that.
+            lock(&self.readers).retain(|running| present.contains(running.reader.life.pod_uid.as_str()));
+        } else {
+            self.topic
+                .write(|ledger| ledger.lose("pods may have come and gone while the watch on them was broken".into()));
+        }
+        self.forget(|life| !present.contains(life.pod_uid.as_str()));
+        pods.iter().for_each(|pod| self.take_pod(pod, Start::Now(self.start.instant())));
+    }
+
+    /// `start` is `Past` if the pod may have been logging for long with nobody reading.
+    fn take_pod(&self, pod: &Value, start: Start) {
+        let lives = Life::all_in(pod);
+        let is_replaced = |old: &Life| lives.iter().any(|new| new.is_of_same_container(old) && new.number > old.number);
+        self.forget(|old| is_replaced(old) && !lives.iter().any(|life| life.id == old.id));
+        self.topic.write(|ledger| ledger.has_selected = true);
+        let mut readers = lock(&self.readers);
+        for life in lives {
+            if let Some(running) = readers.iter().find(|running| running.reader.life.id == life.id) {
+                running.reader.place.send_replace(life.place);
+                continue;
+            }
+            let since = self.topic.since;
+            let is_just_before = |other: &Life| other.is_of_same_container(&life) && other.number + 1 == life.number;
+            let follows_known = life.number == 0 || readers.iter().any(|running| is_just_before(&running.reader.life));
+            // A container's lives do not overlap, so the unseen one before it ended before this one started.
+            if !follows_known && life.started.or(life.finished).is_some_and(|started| started >= since) {
+                self.topic
+                    .write(|ledger| ledger.lose(format!("{life} restarted, and the log of an earlier run is gone")));
+            }
+            if life.place == Place::Running || life.finished.is_some_and(|finished| finished >= since) {
+                self.topic.write(|ledger| ledger.has_run = true);
+            }
+            let is_wanted = life.may_have_run_after(since);
+            let reader = Arc::new(Reader::new(self.topic.clone(), life, is_wanted));
+            let task = is_wanted.then(|| AbortOnDropHandle::new(tokio::spawn(reader.clone().run(start))));
+            readers.push(Running { reader, _task: task });
+        }
+    }
+
+    fn forget(&self, is_gone: impl Fn(&Life) -> bool) {
+        for running in lock(&self.readers).iter().filter(|running| is_gone(&running.reader.life)) {
+            running.reader.place.send_replace(Place::Gone);
+        }
+    }
+
+    async fn answer(&self, mut asks: mpsc::UnboundedReceiver<Ask>, pod_asks: mpsc::UnboundedSender<()>) {
+        // The first list is a barrier of its own, for those who have asked by then.
+        let mut early = Vec::new();
+        while let Ok(ask) = asks.try_recv() {
+            early.push(ask);
+        }
+        self.pods_answered.notified().await;
+        self.catch_up(Occasion::Check).await;
+        early.clear();
+        loop {
+            let is_behind = lock(&self.topic.ledger).behind.is_some();
+            let ask = tokio::select! {
+                Some(ask) = asks.recv() => Some(ask),
+                () = sleep(RETRY), if is_behind => None,
+                else => return,
+            };
+            let _ = pod_asks.send(());
+            self.pods_answered.notified().await;
+            self.catch_up(ask.as_ref().map_or(Occasion::Check, |ask| ask.occasion)).await;
+        }
+    }
+
+    /// Waits until every log has been read up to where it ends now.
+    async fn catch_up(&self, occasion: Occasion) {
+        if lock(&self.topic.ledger).unreachable.is_some() {
+            return;
+        }
+        let mut reached: HashSet<String> = HashSet::new();
+        // A container that restarts meanwhile brings a new reader, whose lines may be older than the barrier.
+        for _ in 0..2 {
+            let all: Vec<Arc<Reader>> = lock(&self.readers).iter().map(|running| running.reader.clone()).collect();
+            let waiting: Vec<&Arc<Reader>> =
+                all.iter().filter(|reader| reached.insert(reader.life.id.clone())).collect();
+            let results = join_all(waiting.iter().map(|reader| reader.catch_up())).await;
+            if let Some(cause) = results.into_iter().find_map(Result::err) {
+                return self.topic.write(|ledger| ledger.behind = Some(cause));
+            }
+        }
+        self.topic.write(|ledger| {
+            ledger.behind = None;
+            ledger.is_sealed |= occasion == Occasion::Shutdown;
+        });
+    }
+}

@@ -1,0 +1,320 @@
+//! Reads the log of one life of one container, and knows whether it has had all of it.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Start;
+use super::ledger::Ledger;
+use super::life::{Life, Place};
+use crate::cluster::api::{ApiError, escape};
+use crate::host::lock;
+use crate::observe::Vantage;
+use crate::scenario::LogQuery;
+
+const MAX_LOG_BYTES: usize = 256 << 20;
+/// A log up to this size is read again whole once its container has ended.
+const SMALL_LOG_BYTES: usize = 1 << 20;
+const RETRY: Duration = Duration::from_millis(300);
+const POLL: Duration = Duration::from_millis(20);
+/// How long a pod's status may lag behind its kubelet.
+const STATUS_LAG: Duration = Duration::from_secs(10);
+/// For a barrier that gets no nearer.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The kubelet rotates a log at most this often. A stream that is further behind can skip a whole file.
+const ROTATION_PERIOD: SignedDuration = SignedDuration::from_secs(10);
+
+/// What all readers of one check share.
+pub struct Topic {
+    pub vantage: Arc<Vantage>,
+    pub query: LogQuery,
+    /// By the cluster's clock.
+    pub since: Timestamp,
+    pub ledger: Mutex<Ledger>,
+}
+
+impl Topic {
+    pub fn write(&self, change: impl FnOnce(&mut Ledger)) {
+        let mut ledger = lock(&self.ledger);
+        change(&mut ledger);
+        ledger.publish();
+    }
+}
+
+pub struct Reader {
+    topic: Arc<Topic>,
+    pub life: Life,
+    pub place: watch::Sender<Place>,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Clone, Default)]
+struct Progress {
+    is_open: bool,
+    is_done: bool,
+    first: Option<Timestamp>,
+    last: Option<Timestamp>,
+    bytes: usize,
+    /// It was more than a period of rotation behind.
+    has_lagged: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    /// The kubelet has not got this log.
+    #[error("{0}")]
+    Missing(String),
+    #[error("its file begins after the last line that was read")]
+    Rotated,
+    #[error("{0}")]
+    Broken(String),
+    #[error("{0}")]
+    Refused(String),
+}
+
+struct Line {
+    time: Timestamp,
+    text: String,
+}
+
+impl Reader {
+    pub fn new(topic: Arc<Topic>, life: Life, is_wanted: bool) -> Self {
+        let progress = Mutex::new(Progress { is_done: !is_wanted, ..Default::default() });
+        Self { topic, place: watch::Sender::new(life.place), life, progress }
+    }
+
+    pub async fn run(self: Arc<Self>, start: Start) {
+        if matches!(start, Start::Past(_)) && self.was_rotated_unread().await {
+            self.lose("was rotated before it was first asked for");
+        }
+        // Either is enough. The stream may have caught the next life, and a deleted pod cannot be read again.
+        let mut following = std::pin::pin!(self.follow());
+        let mut rereading = std::pin::pin!(self.reread());
+        let is_whole = tokio::select! {
+            is_whole = &mut rereading => is_whole || following.await,
+            is_whole = &mut following => rereading.await || is_whole,
+        };
+        if !is_whole {
+            self.lose("was gone before it was read to its end");
+        } else if self.progress().has_lagged && self.may_have_skipped_a_file().await {
+            self.lose("was rotated faster than it could be read");
+        }
+        lock(&self.progress).is_done = true;
+    }
+
+    /// Streams while the container runs. True if the stream ended with the container.
+    async fn follow(&self) -> bool {
+        let mut place = self.place.subscribe();
+        let mut ended_in_order = false;
+        let mut rotated_since: Option<Instant> = None;
+        let mut anchor = None;
+        while *place.borrow_and_update() == Place::Running {
+            let result = self.read("follow=true", anchor, anchor).await;
+            anchor = self.progress().last;
+            match result {
+                Ok(()) => (ended_in_order, rotated_since) = (true, None),
+                Err(Failure::Broken(_)) => (ended_in_order, rotated_since) = (false, None),
+                Err(Failure::Missing(_)) => {}
+                Err(Failure::Refused(cause)) => return self.fail(cause),
+                // At first, this may only be a restart that the pod's status does not show yet.
+                Err(Failure::Rotated) => {
+                    if rotated_since.get_or_insert_with(Instant::now).elapsed() > STATUS_LAG {
+                        self.lose("was rotated while nobody could read it");
+                        (anchor, rotated_since) = (None, None);
+                    }
+                }
+            }
+            let _ = timeout(RETRY, place.changed()).await;
+        }
+        ended_in_order
+    }
+
+    /// Waits for the container to end, and reads its log once more. True if that was all of it.
+    async fn reread(&self) -> bool {
+        let mut places = self.place.subscribe();
+        let mut missing_since: Option<Instant> = None;
+        loop {
+            let place = places.wait_for(|place| *place != Place::Running).await.map_or(Place::Gone, |place| *place);
+            if place == Place::Gone {
+                return false;
+            }
+            let Progress { first, last, bytes, .. } = self.progress();
+            let (from, anchor) = if bytes <= SMALL_LOG_BYTES { (None, first) } else { (last, last) };
+            match self.read(&format!("previous={}", place == Place::Previous), from, anchor).await {
+                Ok(()) if self.is_still_at(place).await => return true,
+                Ok(()) | Err(Failure::Broken(_)) => {}
+                Err(Failure::Refused(cause)) => return self.fail(cause),
+                Err(Failure::Missing(_) | Failure::Rotated) => {
+                    if missing_since.get_or_insert_with(Instant::now).elapsed() > STATUS_LAG {
+                        return false;
+                    }
+                }
+            }
+            let _ = timeout(RETRY, places.changed()).await;
+        }
+    }
+
+    /// A log is asked for by its place, which another life may have taken meanwhile.
+    async fn is_still_at(&self, place: Place) -> bool {
+        match self.topic.vantage.api.get(&self.pod_path()).await {
+            Ok(pod) => Life::all_in(&pod).iter().any(|life| life.id == self.life.id && life.place == place),
+            Err(error) => error.is(404),
+        }
+    }
+
+    /// Counts lines from `from`, or from the window's opening. The line at `anchor` was read before, and has to come again.
+    async fn read(&self, options: &str, from: Option<Timestamp>, mut anchor: Option<Timestamp>) -> Result<(), Failure> {
+        let from = from.unwrap_or(self.topic.since);
+        let mut lines = Box::pin(self.lines(&format!("{options}&sinceTime={from:.0}")).await?);
+        let opened = self.topic.vantage.clock.at(Instant::now());
+        lock(&self.progress).is_open = true;
+        // Tells apart equal lines that a coarse clock gave the same time.
+        let (mut time_before, mut nth) = (None, 0_usize);
+        while let Some(line) = lines.next().await.transpose()? {
+            if anchor.take().is_some_and(|anchor| line.time > anchor) {
+                return Err(Failure::Rotated);
+            }
+            nth = if time_before.replace(line.time) == Some(line.time) { nth + 1 } else { 0 };
+            self.count(&line, nth);
+            self.advance(&line, opened)?;
+        }
+        if anchor.is_some() { Err(Failure::Rotated) } else { Ok(()) }
+    }
+
+    fn count(&self, line: &Line, nth: usize) {
+        let Life { pod, container, .. } = &self.life;
+        self.topic.vantage.clock.has_passed(line.time);
+        if line.time < self.topic.since {
+            return;
+        }
+        if !lock(&self.topic.ledger).has_run {
+            self.topic.write(|ledger| ledger.has_run = true);
+        }
+        if self.topic.query.matches.is_match(&line.text) {
+            let identity = (pod, container, line.time, &line.text, nth);
+            self.topic.write(|ledger| ledger.count(identity, || format!("{pod}: {}", line.text)));
+        }
+    }
+
+    fn advance(&self, line: &Line, opened: Option<Timestamp>) -> Result<(), Failure> {
+        let mut progress = lock(&self.progress);
+        progress.first.get_or_insert(line.time);
+        if progress.last < Some(line.time) {
+            progress.last = Some(line.time);
+            progress.bytes += line.text.len();
+        }
+        if let (Some(now), Some(opened)) = (self.topic.vantage.clock.at(Instant::now()), opened) {
+            progress.has_lagged |= now.duration_since(line.time.max(opened)) > ROTATION_PERIOD;
+        }
+        if progress.bytes > MAX_LOG_BYTES {
+            return Err(Failure::Refused(format!("it passes the limit of {} MiB", MAX_LOG_BYTES >> 20)));
+        }
+        Ok(())
+    }
+
+    /// Waits until the log has been read up to where it ends now. An error says why it was not.
+    pub async fn catch_up(&self) -> Result<(), String> {
+        let mut end: Option<Option<Timestamp>> = None;
+        let mut obstacle = format!("nothing came for {PATIENCE:?}");
+        let (mut last, mut moved) = (self.progress().last, Instant::now());
+        loop {
+            let progress = self.progress();
+            if progress.last != last {
+                (last, moved) = (progress.last, Instant::now());
+            }
+            let is_running = *self.place.borrow() == Place::Running;
+            let is_there = match end {
+                Some(Some(end)) => end < self.topic.since || last >= Some(end),
+                // The file is empty. If that is by rotation, the stream may still be in the old one.
+                Some(None) => last.is_none() || moved.elapsed() > RETRY * 3,
+                None => false,
+            };
+            if progress.is_done {
+                return Ok(());
+            }
+            if is_running && is_there && progress.is_open {
+                break;
+            }
+            if moved.elapsed() > PATIENCE || lock(&self.topic.ledger).unreachable.is_some() {
+                return Err(format!("cannot read the log of {} to its end: {obstacle}", self.life));
+            }
+            if is_running && end.is_none() {
+                match self.time_of_line("tailLines=1").await {
+                    Ok(time) => end = Some(time),
+                    Err(failure) => {
+                        obstacle = failure.to_string();
+                        sleep(RETRY).await;
+                    }
+                }
+            } else {
+                sleep(POLL).await;
+            }
+        }
+        if std::mem::take(&mut lock(&self.progress).has_lagged) && self.may_have_skipped_a_file().await {
+            self.lose("was rotated faster than it could be read");
+        }
+        Ok(())
+    }
+
+    /// Whether the log's present file begins after the first line that was read.
+    async fn may_have_skipped_a_file(&self) -> bool {
+        let options = format!("limitBytes=64&previous={}", *self.place.borrow() == Place::Previous);
+        !matches!(self.time_of_line(&options).await, Ok(Some(head)) if Some(head) <= self.progress().first)
+    }
+
+    /// The API shows only the newest file of a log, so this takes a look inside a kind node.
+    async fn was_rotated_unread(&self) -> bool {
+        let Some(node) = self.topic.vantage.cluster.kind_node() else { return false };
+        let Life { pod, pod_uid, container, number, .. } = &self.life;
+        let directory = format!("/var/log/pods/{}_{pod}_{pod_uid}/{container}", self.topic.query.namespace);
+        let (name, since) = (format!("{number}.log.*"), format!("@{}", self.topic.since.as_second()));
+        let found = node.container.shell(r#"find "$1" -name "$2" -newermt "$3""#, &[&directory, &name, &since]).await;
+        found.is_ok_and(|files| !files.trim().is_empty())
+    }
+
+    /// Of the first line that `options` give. `None` if the file is empty.
+    async fn time_of_line(&self, options: &str) -> Result<Option<Timestamp>, Failure> {
+        let mut lines = Box::pin(self.lines(options).await?);
+        let line =
+            timeout(PATIENCE, lines.next()).await.map_err(|_| Failure::Broken("the connection stalled".into()))?;
+        Ok(line.transpose()?.map(|line| line.time))
+    }
+
+    async fn lines(&self, options: &str) -> Result<impl Stream<Item = Result<Line, Failure>> + use<>, Failure> {
+        let path = format!("{}/log?container={}&timestamps=true&{options}", self.pod_path(), self.life.container);
+        let lines = self.topic.vantage.api.lines(&path).await.map_err(|error| match error {
+            ApiError::Refused { code: 400 | 404, message } => Failure::Missing(message),
+            _ if error.is_transient() => Failure::Broken(error.to_string()),
+            _ => Failure::Refused(error.to_string()),
+        })?;
+        Ok(lines.map(|line| {
+            let line = line.map_err(|error| Failure::Broken(error.to_string()))?;
+            let (time, text) = line.split_once(' ').unwrap_or((&line, ""));
+            // The kubelet has answered 200 by then, and puts its own complaint in the place of a line.
+            let time = time.parse().map_err(|_| Failure::Missing(line.clone()))?;
+            Ok(Line { time, text: text.into() })
+        }))
+    }
+
+    fn pod_path(&self) -> String {
+        format!("/api/v1/namespaces/{}/pods/{}", escape(&self.topic.query.namespace), escape(&self.life.pod))
+    }
+
+    fn progress(&self) -> Progress {
+        lock(&self.progress).clone()
+    }
+
+    fn lose(&self, how: &str) {
+        self.topic.write(|ledger| ledger.lose(format!("that of {} {how}", self.life)));
+    }
+
+    fn fail(&self, cause: String) -> bool {
+        let cluster = &self.topic.vantage.api.cluster;
+        self.topic.write(|ledger| ledger.fail(format!("cannot read the log of {} on {cluster}: {cause}", self.life)));
+        true
+    }
+}

@@ -1,0 +1,112 @@
+//! Every pod that a cluster has had in this run, in brief.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::scenario::LabelSelector;
+use crate::verdict::{Change, items, key, text};
+
+/// A container waits for these in the ordinary course of things.
+const ORDINARY_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+
+#[derive(Default)]
+pub struct PodRecord {
+    /// By UID.
+    pods: HashMap<String, Summary>,
+}
+
+struct Summary {
+    key: String,
+    namespace: String,
+    labels: Value,
+    has_run: bool,
+    /// When it was first known to have finished or to be gone.
+    ended: Option<Instant>,
+    /// Why it cannot pull or start.
+    obstacle: Option<String>,
+}
+
+pub fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
+    let lists = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
+    lists.into_iter().flat_map(|list| items(&pod["status"][list]))
+}
+
+pub fn uid(object: &Value) -> &str {
+    text(&object["metadata"]["uid"])
+}
+
+impl PodRecord {
+    pub fn take(&mut self, change: &Change) {
+        match change {
+            Change::Listed(pods) => {
+                let present: HashSet<&str> = pods.iter().map(|pod| uid(pod)).collect();
+                self.pods.iter_mut().filter(|(uid, _)| !present.contains(uid.as_str())).for_each(|(_, pod)| pod.end());
+                for pod in pods {
+                    self.note(pod);
+                }
+            }
+            Change::Changed(pod) => drop(self.note(pod)),
+            Change::Deleted(pod) => self.note(pod).end(),
+            _ => {}
+        }
+    }
+
+    fn note(&mut self, pod: &Value) -> &mut Summary {
+        let has_finished = matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed");
+        let before = self.pods.remove(uid(pod));
+        let summary = Summary {
+            key: key(pod),
+            namespace: text(&pod["metadata"]["namespace"]).into(),
+            labels: pod["metadata"]["labels"].clone(),
+            has_run: container_statuses(pod).any(|status| status["containerID"].is_string()),
+            ended: before.and_then(|before| before.ended).or(has_finished.then(Instant::now)),
+            obstacle: obstacle(pod),
+        };
+        self.pods.entry(uid(pod).into()).or_insert(summary)
+    }
+
+    /// By UID, the names of the selected pods that may have logged after `since`.
+    pub fn ran(&self, namespace: &str, selector: &LabelSelector, since: Instant) -> HashMap<String, String> {
+        let is_selected = |pod: &Summary| pod.namespace == namespace && selector.selects(&pod.labels);
+        let has_run = |pod: &Summary| pod.has_run && pod.ended.is_none_or(|ended| ended > since);
+        let found = self.pods.iter().filter(|(_, pod)| is_selected(pod) && has_run(pod));
+        found.map(|(uid, pod)| (uid.clone(), pod.key.clone())).collect()
+    }
+
+    /// A line for each pod that cannot pull or start.
+    pub fn obstacles(&self) -> Vec<String> {
+        let line = |pod: &Summary| Some(format!("{}: {}", pod.key, pod.obstacle.as_ref()?));
+        let mut lines: Vec<String> = self.pods.values().filter_map(line).collect();
+        lines.sort();
+        lines
+    }
+}
+
+impl Summary {
+    fn end(&mut self) {
+        self.ended.get_or_insert_with(Instant::now);
+        self.obstacle = None;
+    }
+}
+
+fn obstacle(pod: &Value) -> Option<String> {
+    let explain = |cause: &Value| format!("{}: {}", text(&cause["reason"]), text(&cause["message"]));
+    for status in container_statuses(pod) {
+        let waiting = &status["state"]["waiting"];
+        if waiting["reason"].as_str().is_some_and(|reason| !ORDINARY_WAITS.contains(&reason)) {
+            return Some(format!("container {}: {}", text(&status["name"]), explain(waiting)));
+        }
+        // Between two waits, a container in a crash loop shows as ended.
+        let ended = &status["state"]["terminated"];
+        if ended["exitCode"].as_i64().is_some_and(|code| code != 0) && pod["metadata"]["deletionTimestamp"].is_null() {
+            let (name, code) = (text(&status["name"]), &ended["exitCode"]);
+            return Some(
+                format!("container {name} exited with {code}: {}", explain(ended)).trim_end_matches([':', ' ']).into(),
+            );
+        }
+    }
+    let is_unscheduled = |condition: &&Value| condition["type"] == "PodScheduled" && condition["status"] == "False";
+    items(&pod["status"]["conditions"]).iter().find(is_unscheduled).map(explain)
+}
