@@ -1,0 +1,110 @@
+//! A count that a task keeps in the background: of a log's lines, or of the times that a `watch` has fired.
+
+use std::sync::Arc;
+
+use futures::stream::StreamExt;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::monitor::{Message, Source};
+use crate::scenario::Count;
+use crate::verdict::{Doubt, News, Tally};
+
+/// Why a counter is asked to catch up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    Check,
+    /// A fault is about to take the API server down, so nothing goes unseen until it is back.
+    Shutdown,
+}
+
+pub struct Ask {
+    pub occasion: Occasion,
+    /// Dropped once the tally has all that had happened at the time of asking.
+    pub _done: oneshot::Sender<()>,
+}
+
+/// The counting task's ends.
+pub struct Counting {
+    pub tally: watch::Sender<Tally>,
+    pub asks: mpsc::UnboundedReceiver<Ask>,
+}
+
+pub struct Counter {
+    pub tally: watch::Receiver<Tally>,
+    asks: mpsc::UnboundedSender<Ask>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Counter {
+    pub fn start<F: Future<Output = ()> + Send + 'static>(count: impl FnOnce(Counting) -> F) -> Arc<Self> {
+        let unanswered = Tally { doubt: Some(Doubt::NotYet("no answer yet".into())), ..Default::default() };
+        let (publish, tally) = watch::channel(unanswered);
+        let (asks, asked) = mpsc::unbounded_channel();
+        let task = tokio::spawn(count(Counting { tally: publish, asks: asked }));
+        Arc::new(Self { tally, asks, _task: AbortOnDropHandle::new(task) })
+    }
+
+    pub async fn catch_up(&self, occasion: Occasion) {
+        let (done, dropped) = oneshot::channel();
+        // A task that has ended has left its error in the tally.
+        let _ = self.asks.send(Ask { occasion, _done: done });
+        let _ = dropped.await;
+    }
+
+    /// For the leaves that want these `counts` of it.
+    pub fn source(self: &Arc<Self>, leaves: Vec<usize>, counts: &[Count]) -> Source {
+        let (asks, asked) = mpsc::unbounded_channel();
+        let turning = |count: &Count| [Some(count.min), count.max.map(|max| max.saturating_add(1))];
+        let mut turning_points: Vec<usize> = counts.iter().flat_map(turning).flatten().collect();
+        turning_points.sort_unstable();
+        let relay = Relay { tally: self.tally.clone(), counter: self.clone(), asked, turning_points, last: None };
+        let batches = futures::stream::unfold(relay, |mut relay| async move { Some((relay.next().await, relay)) });
+        Source::new(leaves, asks, batches.flat_map(futures::stream::iter).boxed())
+    }
+}
+
+struct Relay {
+    counter: Arc<Counter>,
+    tally: watch::Receiver<Tally>,
+    asked: mpsc::UnboundedReceiver<()>,
+    /// The counts at which some leaf changes its truth.
+    turning_points: Vec<usize>,
+    last: Option<Tally>,
+}
+
+impl Relay {
+    async fn next(&mut self) -> Vec<Message> {
+        let Some(last) = self.last.take() else {
+            self.counter.catch_up(Occasion::Check).await;
+            return vec![self.news()];
+        };
+        let is_asked = tokio::select! {
+            biased;
+            Some(()) = self.asked.recv() => true,
+            Ok(()) = self.tally.changed() => false,
+            else => std::future::pending().await,
+        };
+        // What a doubt has held back may not have been counted yet.
+        let is_cleared = last.doubt.is_some() && self.tally.borrow().doubt.is_none();
+        if is_asked || is_cleared {
+            self.counter.catch_up(Occasion::Check).await;
+        }
+        let news = self.news();
+        let mut messages = Vec::new();
+        // A burst goes through every count on its way, and a window must see those that matter.
+        if let Some(now) = self.last.as_ref().filter(|_| last.doubt.is_none()) {
+            let passed = self.turning_points.iter().filter(|count| last.count < **count && **count < now.count);
+            messages.extend(passed.map(|count| Message::News(News::Count(Tally { count: *count, ..now.clone() }))));
+        }
+        messages.push(news);
+        messages.extend(is_asked.then_some(Message::CaughtUp));
+        messages
+    }
+
+    fn news(&mut self) -> Message {
+        let tally = self.tally.borrow_and_update().clone();
+        self.last = Some(tally.clone());
+        Message::News(News::Count(tally))
+    }
+}

@@ -1,0 +1,21 @@
+//! Brings news from the clusters to `verdict`, and says so whenever something may have been missed.
+
+mod clock;
+mod collection;
+mod counter;
+mod feed;
+mod logs;
+mod monitor;
+mod observer;
+mod pods;
+mod recorder;
+mod schemas;
+#[cfg(test)]
+mod tests;
+mod vantage;
+
+pub use feed::Feed;
+pub use logs::Followers;
+pub use monitor::{Monitor, SharedBoard};
+pub use observer::Observer;
+pub use vantage::Vantage;

@@ -1,0 +1,139 @@
+//! Keeps a board up to date from its sources, and raises the barriers that a window asks for.
+
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::stream::{BoxStream, StreamExt};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout};
+
+use super::Feed;
+use crate::error::{Error, Result};
+use crate::host::lock;
+use crate::verdict::{Board, Change, News, Next, Window};
+
+/// `recent`, `for` and `after` change with time alone.
+const TICK: Duration = Duration::from_millis(100);
+
+/// Shared, so that a run which is cut short can still show each check's last state.
+pub type SharedBoard = Arc<Mutex<Board>>;
+
+pub enum Message {
+    News(News),
+    CaughtUp,
+}
+
+/// One sequence of news, for all the leaves that have to see it together.
+pub struct Source {
+    leaves: Vec<usize>,
+    asks: mpsc::UnboundedSender<()>,
+    messages: BoxStream<'static, Message>,
+    /// It has not answered the open barrier.
+    is_behind: bool,
+    /// What takes its place if it selects more than the user may read.
+    pub narrower: Option<Box<dyn FnOnce() -> Vec<Source> + Send>>,
+}
+
+impl Source {
+    pub fn new(leaves: Vec<usize>, asks: mpsc::UnboundedSender<()>, messages: BoxStream<'static, Message>) -> Self {
+        Self { leaves, asks, messages, is_behind: false, narrower: None }
+    }
+
+    /// `overhear` is shown each change on its way.
+    pub fn of_feed(leaves: Vec<usize>, feed: Feed, overhear: impl Fn(&Change) + Send + 'static) -> Self {
+        let asks = feed.asks.clone();
+        let changes = futures::stream::unfold(feed, |mut feed| async move { Some((feed.next().await, feed)) });
+        let messages = changes.inspect(overhear).map(|change| match change {
+            Change::CaughtUp => Message::CaughtUp,
+            change => Message::News(News::Objects(change)),
+        });
+        Self::new(leaves, asks, messages.boxed())
+    }
+
+    fn ask(&mut self) {
+        self.is_behind = true;
+        // A source that has ended has an error on its way.
+        let _ = self.asks.send(());
+    }
+}
+
+pub struct Monitor {
+    pub board: SharedBoard,
+    sources: Vec<Source>,
+    began: Instant,
+    /// The source to hear first, so that a busy one cannot starve the others.
+    turn: usize,
+}
+
+impl Monitor {
+    pub(super) fn new(board: Board, sources: Vec<Source>) -> Self {
+        Self { board: Arc::new(Mutex::new(board)), sources, began: Instant::now(), turn: 0 }
+    }
+
+    pub async fn run<W: Window>(&mut self, mut window: W) -> Result<W::Outcome> {
+        loop {
+            self.advance().await?;
+            let next = window.look(&lock(&self.board), self.is_caught_up());
+            match next {
+                Next::Wait => {}
+                Next::Barrier => self.raise_barrier(),
+                Next::Done(outcome) => return Ok(outcome),
+            }
+        }
+    }
+
+    pub(super) fn raise_barrier(&mut self) {
+        self.sources.iter_mut().for_each(Source::ask);
+    }
+
+    pub(super) fn is_caught_up(&self) -> bool {
+        !self.sources.iter().any(|source| source.is_behind)
+    }
+
+    /// Takes in one message, or returns after a tick. It loses nothing if it is cancelled.
+    pub(super) async fn advance(&mut self) -> Result<()> {
+        let heard = timeout(TICK, std::future::poll_fn(|context| self.poll(context))).await;
+        let now = self.began.elapsed();
+        let Ok((index, message)) = heard else {
+            lock(&self.board).tick(now);
+            return Ok(());
+        };
+        let source = &mut self.sources[index];
+        match message {
+            Message::CaughtUp => {
+                source.is_behind = false;
+                lock(&self.board).tick(now);
+            }
+            Message::News(News::Objects(Change::Forbidden(_))) if source.narrower.is_some() => self.narrow(index),
+            Message::News(news) => lock(&self.board).take(&source.leaves, &news, now).map_err(Error::Failed)?,
+        }
+        Ok(())
+    }
+
+    /// While a barrier is open, a source that has reached it waits there for the others.
+    fn poll(&mut self, context: &mut Context) -> Poll<(usize, Message)> {
+        let (is_open, count) = (!self.is_caught_up(), self.sources.len());
+        for index in (0..count).map(|offset| (self.turn + offset) % count) {
+            let source = &mut self.sources[index];
+            if is_open && !source.is_behind {
+                continue;
+            }
+            if let Poll::Ready(Some(message)) = source.messages.poll_next_unpin(context) {
+                self.turn = index + 1;
+                return Poll::Ready((index, message));
+            }
+        }
+        Poll::Pending
+    }
+
+    fn narrow(&mut self, index: usize) {
+        let wide = self.sources.remove(index);
+        for mut source in wide.narrower.into_iter().flat_map(|narrower| narrower()) {
+            if wide.is_behind {
+                source.ask();
+            }
+            self.sources.push(source);
+        }
+    }
+}

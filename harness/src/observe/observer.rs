@@ -1,0 +1,225 @@
+//! What the checks of one run share: its clusters, its watches, the starts of its steps, and its doubts.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use futures::future::join_all;
+use indexmap::IndexMap;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::counter::{Counter, Occasion};
+use super::logs::{self, Followers, Start};
+use super::monitor::Source;
+use super::{Monitor, SharedBoard, Vantage, recorder};
+use crate::cluster::Cluster;
+use crate::error::{Error, Result};
+use crate::host::lock;
+use crate::scenario::{Check, Count, Form, LogQuery};
+use crate::verdict::{Board, Census, Change, Doubt, Selection, Suspicion};
+
+#[derive(Default)]
+pub struct Observer {
+    vantages: Mutex<IndexMap<String, Arc<Vantage>>>,
+    watches: Mutex<IndexMap<String, Watch>>,
+    step_starts: Mutex<HashMap<String, Instant>>,
+    /// With the cluster of each.
+    followers: Mutex<Vec<(String, Weak<Counter>)>>,
+    census: Arc<Mutex<Census>>,
+    suspicions: Mutex<Vec<Suspicion>>,
+}
+
+#[derive(Clone)]
+struct Watch {
+    counter: Arc<Counter>,
+    board: SharedBoard,
+}
+
+/// The leaves that listen to one source.
+#[derive(Default)]
+struct Audience {
+    leaves: Vec<usize>,
+    selections: Vec<Selection>,
+    counts: Vec<Count>,
+}
+
+impl Observer {
+    pub fn add(&self, cluster: &Arc<Cluster>) -> Arc<Vantage> {
+        let vantage = Arc::new(Vantage::new(cluster.clone()));
+        lock(&self.vantages).insert(cluster.name.clone(), vantage.clone());
+        vantage
+    }
+
+    pub fn vantage(&self, cluster: &str) -> Result<Arc<Vantage>> {
+        lock(&self.vantages).get(cluster).cloned().ok_or_else(|| missing(cluster))
+    }
+
+    pub fn vantages(&self) -> Vec<Arc<Vantage>> {
+        lock(&self.vantages).values().cloned().collect()
+    }
+
+    /// Notes that the step `name` starts now, and follows the logs that will be counted from there.
+    pub async fn mark(&self, name: &str, logs: Vec<(String, LogQuery)>, followers: &Followers) {
+        let now = Instant::now();
+        lock(&self.step_starts).insert(name.into(), now);
+        let mut started = Vec::new();
+        for (cluster, query) in logs {
+            if let Ok(vantage) = self.vantage(&cluster) {
+                started.push(self.follow(vantage, &query, Start::Now(now), followers));
+            }
+        }
+        // The step must not remove a pod before its log is open.
+        join_all(started.iter().map(|counter| counter.catch_up(Occasion::Check))).await;
+    }
+
+    fn follow(&self, vantage: Arc<Vantage>, query: &LogQuery, start: Start, followers: &Followers) -> Arc<Counter> {
+        let cluster = vantage.cluster.name.clone();
+        followers.get_or_start(&cluster, query, start.instant(), || {
+            let counter = logs::follow(vantage, query.clone(), start);
+            let mut all = lock(&self.followers);
+            all.retain(|(_, counter)| counter.strong_count() > 0);
+            all.push((cluster.clone(), Arc::downgrade(&counter)));
+            counter
+        })
+    }
+
+    /// Reads all that there is to read, before a fault takes the cluster's API server down.
+    pub async fn before_shutdown(&self, cluster: &str) {
+        let on_cluster = |(name, counter): &(String, Weak<Counter>)| counter.upgrade().filter(|_| name == cluster);
+        let mut counters: Vec<Arc<Counter>> = lock(&self.followers).iter().filter_map(on_cluster).collect();
+        counters.extend(lock(&self.watches).values().map(|watch| watch.counter.clone()));
+        join_all(counters.iter().map(|counter| counter.catch_up(Occasion::Shutdown))).await;
+    }
+
+    pub fn monitor(&self, checks: &[Check], followers: &Followers) -> Result<Monitor> {
+        let board = Board::new(checks);
+        let mut audiences: IndexMap<String, (&Check, Audience)> = IndexMap::new();
+        for (index, leaf) in board.leaves().enumerate() {
+            let (_, audience) = audiences.entry(subject(leaf)).or_insert((leaf, Audience::default()));
+            audience.leaves.push(index);
+            match leaf {
+                Check::Seen { count, .. } => audience.counts.push(*count),
+                Check::On { form, .. } => match &**form {
+                    Form::Log { count, .. } => audience.counts.push(*count),
+                    Form::Objects { partial, .. } | Form::Every { partial, .. } => {
+                        audience.selections.push(Selection::of(partial));
+                    }
+                },
+                Check::Any(_) | Check::All(_) => {}
+            }
+        }
+        let mut sources = Vec::new();
+        for (leaf, audience) in audiences.into_values() {
+            sources.extend(self.source(leaf, audience, followers)?);
+        }
+        Ok(Monitor::new(board, sources))
+    }
+
+    fn source(&self, leaf: &Check, audience: Audience, followers: &Followers) -> Result<Option<Source>> {
+        let counter = match (leaf, leaf.log_query()) {
+            (Check::Seen { watch, .. }, _) => {
+                lock(&self.watches).get(watch).ok_or_else(|| missing(watch))?.counter.clone()
+            }
+            (Check::On { cluster, .. }, Some(query)) => match &query.since {
+                Some(step) => {
+                    let since = *lock(&self.step_starts).get(step).ok_or_else(|| missing(step))?;
+                    self.follow(self.vantage(cluster)?, query, Start::Past(since), followers)
+                }
+                None => self.follow(self.vantage(cluster)?, query, Start::Now(Instant::now()), &Followers::default()),
+            },
+            (Check::On { cluster, .. }, None) => {
+                return Ok(Some(objects_source(self.vantage(cluster)?, self.census.clone(), audience)));
+            }
+            (Check::Any(_) | Check::All(_), _) => return Ok(None),
+        };
+        Ok(Some(counter.source(audience.leaves, &audience.counts)))
+    }
+
+    /// Starts a `watch`. The future that it returns ends with the watch's error, if it ever has one.
+    pub async fn watch(&self, name: &str, monitor: Monitor) -> Result<impl Future<Output = Result<()>> + use<>> {
+        let board = monitor.board.clone();
+        let counter = recorder::record(monitor).await?;
+        let (mut tally, name) = (counter.tally.clone(), name.to_owned());
+        lock(&self.watches).insert(name.clone(), Watch { counter, board });
+        Ok(async move {
+            let error = tally.wait_for(|tally| tally.error.is_some()).await.ok().and_then(|tally| tally.error.clone());
+            error.map_or(Ok(()), |cause| Err(Error::Failed(format!("watch `{name}`: {cause}"))))
+        })
+    }
+
+    /// A function that notes an object as one that `cluster` has had.
+    pub fn census_taker(&self, cluster: &str) -> impl Fn(&Value) + Send + use<> {
+        let (census, cluster) = (self.census.clone(), cluster.to_owned());
+        move |object| lock(&census).note(&cluster, object)
+    }
+
+    /// Keeps the doubts that `find` has about a pass until the run ends, since a later step may clear them.
+    pub fn suspect(&self, find: impl FnOnce(&Census) -> Vec<Suspicion>) {
+        let found = find(&lock(&self.census));
+        lock(&self.suspicions).extend(found);
+    }
+
+    /// Brings every watch to its end. Returns the warnings that are left.
+    pub async fn conclude(&self) -> Result<Vec<String>> {
+        let watches = lock(&self.watches).clone();
+        join_all(watches.values().map(|watch| watch.counter.catch_up(Occasion::Check))).await;
+        let mut warnings = Vec::new();
+        for (name, watch) in watches {
+            let (tally, board) = (watch.counter.tally.borrow().clone(), lock(&watch.board));
+            if let Some(cause) = tally.error.or(board.misfit()) {
+                return Err(Error::Failed(format!("watch `{name}`: {cause}")));
+            }
+            match tally.doubt {
+                _ if tally.count > 0 => {}
+                Some(Doubt::NotYet(cause)) => warnings.push(format!("watch `{name}` could never fire: {cause}")),
+                _ => self.suspect(|census| board.suspicions(0, census)),
+            }
+        }
+        let census = lock(&self.census);
+        warnings.extend(lock(&self.suspicions).iter().filter_map(|suspicion| census.warning(suspicion)));
+        Ok(warnings)
+    }
+}
+
+fn missing(name: &str) -> Error {
+    Error::Failed(format!("there is no `{name}` at this point"))
+}
+
+/// Leaves with the same subject share a source.
+fn subject(leaf: &Check) -> String {
+    match leaf {
+        Check::On { cluster, form } => match &**form {
+            Form::Log { query, .. } => logs::subject(cluster, query),
+            Form::Objects { partial, .. } | Form::Every { partial, .. } => {
+                format!("objects {cluster} {} {}", partial.api_version(), partial.kind())
+            }
+        },
+        other => other.to_string(),
+    }
+}
+
+/// One feed for all leaves on a kind, so that they see one sequence of events.
+fn objects_source(vantage: Arc<Vantage>, census: Arc<Mutex<Census>>, audience: Audience) -> Source {
+    let mut widest = audience.selections[0].clone();
+    audience.selections.iter().for_each(|selection| widest.widen(selection));
+    let is_wider = audience.selections.iter().any(|selection| *selection != widest);
+    let (cluster, noted) = (vantage.cluster.name.clone(), census.clone());
+    let overhear =
+        move |change: &Change| change.objects().iter().for_each(|object| lock(&noted).note(&cluster, object));
+    let mut source = Source::of_feed(audience.leaves.clone(), vantage.feed(widest), overhear);
+    if is_wider {
+        source.narrower = Some(Box::new(move || {
+            let mut alike: Vec<Audience> = Vec::new();
+            for (leaf, selection) in audience.leaves.into_iter().zip(audience.selections) {
+                match alike.iter_mut().find(|audience| audience.selections[0] == selection) {
+                    Some(audience) => audience.leaves.push(leaf),
+                    None => {
+                        alike.push(Audience { leaves: vec![leaf], selections: vec![selection], counts: Vec::new() })
+                    }
+                }
+            }
+            alike.into_iter().map(|audience| objects_source(vantage.clone(), census.clone(), audience)).collect()
+        }));
+    }
+    source
+}
