@@ -1,0 +1,185 @@
+//! An API server whose whole history is written ahead, with slow connections and faults.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::observe::Monitor;
+use crate::observe::feed::{Collection, Events, Feed, Listing, Recovery, Trouble, WatchEvent};
+use crate::observe::monitor::Source;
+use crate::scenario::{Check, Span};
+use crate::shape::Schema;
+use crate::verdict::{Board, Kind};
+
+pub const KINDS: [&str; 2] = ["Apple", "Pear"];
+
+/// All times are milliseconds from the start.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// In order. The nth has the resource version n, whatever its kind.
+    pub writes: Vec<Write>,
+    /// By kind, how long an event is on its way.
+    pub lags: [u64; 2],
+    pub faults: Vec<(Range<u64>, Fault)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Write {
+    pub at: u64,
+    pub kind: usize,
+    pub name: char,
+    /// `None` deletes.
+    pub value: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// Connections break, and new ones are refused.
+    Outage,
+    /// Watches end with a 410.
+    Expiry,
+    /// Watches that are open, or are opened, go silent for good.
+    Stall,
+    /// Watches end with a 429.
+    Throttle,
+}
+
+pub fn set(at: u64, value: u8) -> Write {
+    Write { at, kind: 0, name: 'a', value: Some(value) }
+}
+
+pub fn span(millis: u64) -> Span {
+    Span(Duration::from_millis(millis))
+}
+
+pub fn partial(kind: usize, name: char, value: Option<u8>) -> Value {
+    let mut object = json!({"apiVersion": "fruit.test/v1", "kind": KINDS[kind], "metadata": {"name": name}});
+    if let Some(value) = value {
+        object["value"] = value.into();
+    }
+    object
+}
+
+/// The check that the object of the first kind named `a` has this value.
+pub fn is(value: u8) -> Value {
+    json!({"cluster": "main", "object": partial(0, 'a', Some(value))})
+}
+
+pub fn check(written: Value) -> Check {
+    serde_json::from_value(written).unwrap()
+}
+
+impl History {
+    pub fn of(writes: &[Write]) -> Self {
+        Self { writes: writes.to_vec(), ..Default::default() }
+    }
+
+    /// Starts the clock.
+    pub fn monitor(&self, checks: &[Check]) -> Monitor {
+        let board = Board::new(checks);
+        let mut sources = Vec::new();
+        for (kind, name) in KINDS.iter().enumerate() {
+            let is_of_kind = |leaf: &Check| leaf.to_string().contains(name);
+            let leaves: Vec<usize> =
+                board.leaves().enumerate().filter(|(_, leaf)| is_of_kind(leaf)).map(|it| it.0).collect();
+            if !leaves.is_empty() {
+                sources.push(Source::of_feed(leaves, self.feed(kind, Recovery::Relist), |_| {}));
+            }
+        }
+        Monitor::new(board, sources)
+    }
+
+    pub fn feed(&self, kind: usize, recovery: Recovery) -> Feed {
+        Feed::start(Server { history: self.clone(), kind, origin: Instant::now() }, recovery)
+    }
+
+    /// The value of an object after the first `version` writes.
+    pub fn value(&self, version: usize, kind: usize, name: char) -> Option<u8> {
+        self.writes[..version].iter().rfind(|write| (write.kind, write.name) == (kind, name))?.value
+    }
+
+    pub fn version_at(&self, time: u64) -> usize {
+        self.writes.iter().take_while(|write| write.at <= time).count()
+    }
+}
+
+struct Server {
+    history: History,
+    kind: usize,
+    origin: Instant,
+}
+
+impl Server {
+    fn now(&self) -> u64 {
+        self.origin.elapsed().as_millis() as u64
+    }
+
+    fn reachable(&self) -> Result<(), Trouble> {
+        let is_out =
+            self.history.faults.iter().any(|(time, fault)| *fault == Fault::Outage && time.contains(&self.now()));
+        if is_out { Err(Trouble::Interrupted("it was unreachable".into())) } else { Ok(()) }
+    }
+
+    fn object(&self, index: usize) -> Arc<Value> {
+        let Write { kind, name, value, .. } = self.history.writes[index];
+        let mut object = partial(kind, name, value);
+        object["metadata"]["resourceVersion"] = (index + 1).to_string().into();
+        Arc::new(object)
+    }
+}
+
+impl Collection for Server {
+    async fn list(&self) -> Result<Listing, Trouble> {
+        self.reachable()?;
+        let version = self.history.version_at(self.now());
+        let writes = &self.history.writes[..version];
+        let latest = |name: char| writes.iter().rposition(|write| (write.kind, write.name) == (self.kind, name));
+        let present = ['a', 'b'].into_iter().filter_map(latest).filter(|index| writes[*index].value.is_some());
+        Ok(Listing { version: version.to_string(), objects: present.map(|index| self.object(index)).collect() })
+    }
+
+    async fn kind(&self) -> Result<Kind, Trouble> {
+        Ok(Kind { schema: Schema::unknown(), namespaced: false })
+    }
+
+    async fn watch(&self, version: &str, length: Duration) -> Result<Events, Trouble> {
+        self.reachable()?;
+        sleep(Duration::from_millis(1)).await;
+        let (opened, lag) = (self.now(), self.history.lags[self.kind]);
+        let closes = opened + length.as_millis() as u64;
+        // Each with the time of its arrival. `None` is the end of the stream.
+        let mut arrivals = Vec::new();
+        for (index, write) in self.history.writes.iter().enumerate().skip(version.parse().unwrap()) {
+            if write.kind == self.kind && write.at <= closes {
+                let event = if write.value.is_some() { WatchEvent::Changed } else { WatchEvent::Deleted };
+                arrivals.push((write.at.max(opened) + lag, Some(Ok(event(self.object(index))))));
+            }
+        }
+        arrivals.push((closes + lag, None));
+        let hits = self.history.faults.iter().filter(|(time, _)| time.end > opened && time.start <= closes + lag);
+        if let Some((time, fault)) = hits.min_by_key(|(time, _)| time.start) {
+            let at = time.start.max(opened);
+            arrivals.retain(|(arrival, _)| *arrival < at);
+            arrivals.push(match fault {
+                Fault::Outage => (at, Some(Err(Trouble::Interrupted("it was unreachable".into())))),
+                Fault::Expiry => (at, Some(Err(Trouble::Lost("410".into())))),
+                Fault::Throttle => (at, Some(Ok(WatchEvent::Throttled))),
+                Fault::Stall => (at + 1_000_000_000, None),
+            });
+        }
+        let origin = self.origin;
+        let deliver = move |(at, event)| async move {
+            sleep_until(origin + Duration::from_millis(at)).await;
+            event
+        };
+        Ok(futures::stream::iter(arrivals).filter_map(deliver).boxed())
+    }
+
+    fn connection(&self) -> u64 {
+        0
+    }
+}
