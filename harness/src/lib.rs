@@ -10,7 +10,6 @@
 //! ```
 #![warn(missing_docs)]
 
-mod check;
 #[doc(hidden)]
 pub mod cli;
 mod cluster;
@@ -20,10 +19,13 @@ mod error;
 mod expr;
 mod host;
 mod library;
+mod observe;
 mod options;
 mod report;
 mod run;
 mod scenario;
+mod shape;
+mod verdict;
 
 pub use error::{Error, Result};
 pub use library::{Check, Clusters, run, variants};

@@ -1,6 +1,7 @@
 //! A cluster's API as plain JSON, with a memory of every kind it has served.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,9 +11,12 @@ use serde_json::Value;
 
 use crate::error::{Context, Result, with_causes};
 use crate::host::lock;
+pub use crate::verdict::{items, key, text};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
+const THROTTLED_FOR: Duration = Duration::from_secs(30);
+const THROTTLED_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
@@ -48,8 +52,10 @@ impl From<kube::Error> for ApiError {
 #[derive(Clone, Debug)]
 pub struct Resource {
     api_version: String,
-    plural: String,
+    pub plural: String,
     pub namespaced: bool,
+    /// A review, for example, is only ever answered.
+    pub watchable: bool,
 }
 
 impl Resource {
@@ -63,7 +69,7 @@ impl Resource {
     }
 }
 
-fn group_path(api_version: &str) -> String {
+pub fn group_path(api_version: &str) -> String {
     match api_version.split_once('/') {
         Some((group, version)) => format!("/apis/{}/{}", escape(group), escape(version)),
         None => format!("/api/{}", escape(api_version)),
@@ -82,11 +88,12 @@ pub struct Api {
     pub cluster: Arc<str>,
     client: Arc<Mutex<Option<kube::Client>>>,
     served: Arc<Mutex<HashMap<(String, String), Resource>>>,
+    connections: Arc<AtomicU64>,
 }
 
 impl Api {
     pub fn new(cluster: &str) -> Self {
-        Self { cluster: cluster.into(), client: Arc::default(), served: Arc::default() }
+        Self { cluster: cluster.into(), client: Arc::default(), served: Arc::default(), connections: Arc::default() }
     }
 
     pub fn connect(&self, mut config: kube::Config) -> Result<()> {
@@ -99,7 +106,13 @@ impl Api {
         }
         let client = kube::Client::try_from(config).input(format!("cannot make a client for {}", self.cluster))?;
         *lock(&self.client) = Some(client);
+        self.connections.fetch_add(1, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// Changes whenever another cluster may stand behind the same address.
+    pub fn connection(&self) -> u64 {
+        self.connections.load(Ordering::Relaxed)
     }
 
     pub fn client(&self) -> ApiResult<kube::Client> {
@@ -107,9 +120,7 @@ impl Api {
     }
 
     pub async fn text(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResult<String> {
-        let client = self.client()?;
-        let answer = tokio::time::timeout(REQUEST_TIMEOUT, client.request_text(request(method, path, body)?)).await;
-        Ok(answer.map_err(|_| ApiError::Unreachable(format!("no answer in {REQUEST_TIMEOUT:?}")))??)
+        patiently(|| async { Ok(self.client()?.request_text(request(method.clone(), path, body)?).await?) }).await
     }
 
     async fn json(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResult<Value> {
@@ -145,10 +156,8 @@ impl Api {
 
     /// The lines of a response that may go on for as long as the server likes.
     pub async fn lines(&self, path: &str) -> ApiResult<impl Stream<Item = std::io::Result<String>> + use<>> {
-        let client = self.client()?;
-        let opened =
-            tokio::time::timeout(REQUEST_TIMEOUT, client.request_stream(request(Method::GET, path, None)?)).await;
-        let body = opened.map_err(|_| ApiError::Unreachable(format!("no answer in {REQUEST_TIMEOUT:?}")))??;
+        let open = || async { Ok(self.client()?.request_stream(request(Method::GET, path, None)?).await?) };
+        let body = patiently(open).await?;
         // Not `lines()`, which ends at the first byte of a log that is not UTF-8.
         Ok(futures::stream::try_unfold(Box::pin(body), async |mut body| {
             let mut line = Vec::new();
@@ -162,6 +171,15 @@ impl Api {
         answer.map_err(|_| ApiError::Unreachable(format!("no answer in {PING_TIMEOUT:?}")))?.map(drop)
     }
 
+    /// The API server's own time, in whole seconds.
+    pub async fn date(&self) -> ApiResult<jiff::Timestamp> {
+        let ask = || async { Ok(self.client()?.send(request(Method::GET, "/version", None)?.map(Into::into)).await?) };
+        let answer = patiently(ask).await?;
+        let header = answer.headers().get(http::header::DATE).map(http::HeaderValue::as_bytes).unwrap_or_default();
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header);
+        date.map_err(|_| ApiError::Unreachable("its answers have no Date header".into()))
+    }
+
     /// The kind's resource, if this cluster has served it at any time in this run. It may be gone by now.
     pub async fn resource(&self, api_version: &str, kind: &str) -> ApiResult<Option<Resource>> {
         let known = || lock(&self.served).get(&(api_version.into(), kind.into())).cloned();
@@ -171,7 +189,7 @@ impl Api {
         Ok(known())
     }
 
-    /// The kinds that can be listed in `api_version` now.
+    /// The kinds that are served in `api_version` now.
     pub async fn discover(&self, api_version: &str) -> ApiResult<Vec<(String, Resource)>> {
         let listing = match self.get(&group_path(api_version)).await {
             Err(error) if error.is(404) => return Ok(Vec::new()),
@@ -179,15 +197,34 @@ impl Api {
         };
         let kind = |entry: &Value| {
             let plural = entry["name"].as_str().filter(|name| !name.contains('/'))?;
-            Some(self.remember(api_version, entry["kind"].as_str()?, plural, entry["namespaced"] == true))
+            let watchable = ["list", "watch"].iter().all(|verb| items(&entry["verbs"]).contains(&(*verb).into()));
+            let namespaced = entry["namespaced"] == true;
+            let resource = Resource { api_version: api_version.into(), plural: plural.into(), namespaced, watchable };
+            let kind = entry["kind"].as_str()?.to_owned();
+            lock(&self.served).insert((api_version.into(), kind.clone()), resource.clone());
+            Some((kind, resource))
         };
         Ok(items(&listing["resources"]).iter().filter_map(kind).collect())
     }
 
-    pub fn remember(&self, api_version: &str, kind: &str, plural: &str, namespaced: bool) -> (String, Resource) {
-        let resource = Resource { api_version: api_version.into(), plural: plural.into(), namespaced };
-        lock(&self.served).insert((api_version.into(), kind.into()), resource.clone());
-        (kind.into(), resource)
+    /// Notes a kind that a definition has established.
+    pub fn remember(&self, api_version: &str, kind: &str, plural: &str, namespaced: bool) {
+        let resource = Resource { api_version: api_version.into(), plural: plural.into(), namespaced, watchable: true };
+        lock(&self.served).insert((api_version.into(), kind.into()), resource);
+    }
+}
+
+/// Sends a request again while it gets a 429: the server has then done nothing, and nothing is lost.
+async fn patiently<T, F: Future<Output = ApiResult<T>>>(send: impl Fn() -> F) -> ApiResult<T> {
+    let deadline = tokio::time::Instant::now() + THROTTLED_FOR;
+    loop {
+        match tokio::time::timeout(REQUEST_TIMEOUT, send()).await {
+            Err(_) => return Err(ApiError::Unreachable(format!("no answer in {REQUEST_TIMEOUT:?}"))),
+            Ok(Err(error)) if error.is(429) && tokio::time::Instant::now() < deadline => {
+                tokio::time::sleep(THROTTLED_PAUSE).await;
+            }
+            Ok(answer) => return answer,
+        }
     }
 }
 
@@ -200,25 +237,6 @@ fn request(method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResul
     built.map_err(|error| ApiError::Refused { code: 400, message: format!("{path}: {error}") })
 }
 
-/// The elements of a list; none for anything else.
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
 pub fn take_items(list: &mut Value) -> Vec<Value> {
     list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default()
-}
-
-/// The string; empty for anything else.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// `namespace/name`, or the name alone.
-pub fn key(object: &Value) -> String {
-    let metadata = &object["metadata"];
-    match metadata["namespace"].as_str() {
-        Some(namespace) => format!("{namespace}/{}", text(&metadata["name"])),
-        None => text(&metadata["name"]).to_owned(),
-    }
 }

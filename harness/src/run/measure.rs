@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use futures::StreamExt;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::sieve::Sieve;
 use super::{Event, World, audit};
-use crate::check::{Change, Wanted, feed};
 use crate::cluster::Node;
 use crate::error::{Error, Result};
 use crate::host::lock;
 use crate::scenario::{Measure, Stage, as_text};
+use crate::verdict::{Change, Doubt};
 
 const CURVE_POINTS: usize = 120;
 const STRAGGLERS: usize = 10;
@@ -120,23 +120,24 @@ pub(super) struct Measuring {
     _stop_on_drop: DropGuard,
 }
 
-fn take(stage: &Stage, index: usize, change: Change, at: f64, arrivals: &Mutex<Arrivals>) -> Result<(), String> {
-    let objects = match change {
-        Change::Listed(objects) => objects,
-        Change::Changed(object) => vec![object],
-        Change::Refused(cause) => return Err(cause),
-        Change::Gap(_) => {
-            lock(arrivals)
-                .gaps
-                .insert(format!("the watch for `{}` had a gap, so some of its times may be late", stage.name));
-            return Ok(());
+fn take(
+    stage: &Stage,
+    sieve: &Sieve,
+    index: usize,
+    change: Change,
+    at: f64,
+    arrivals: &Mutex<Arrivals>,
+) -> Result<(), String> {
+    match change {
+        Change::Listed(_) | Change::Changed(_) => {}
+        Change::Doubt(Doubt::Gap(_)) => {
+            let note = format!("the watch for `{}` had a gap, so some of its times may be late", stage.name);
+            lock(arrivals).gaps.insert(note);
         }
-        Change::Deleted(_) | Change::NeverServed => return Ok(()),
-    };
-    for object in objects {
-        if Wanted(&stage.object, stage.filter.as_ref()).matches(&object)?
-            && let Some(subject) = stage.by.value("object", &object)?
-        {
+        _ => return Ok(()),
+    }
+    for object in change.objects() {
+        if let Some(subject) = sieve.value(object)? {
             lock(arrivals).times[index].entry(as_text(&subject)).or_insert(at);
         }
     }
@@ -149,17 +150,20 @@ impl World {
             Arc::new(Mutex::new(Arrivals { times: vec![HashMap::new(); spec.stages.len()], ..Default::default() }));
         let (began, stop) = ((Instant::now(), Timestamp::now()), CancellationToken::new());
         for (index, stage) in spec.stages.iter().cloned().enumerate() {
-            let mut changes = feed(&self.cluster(&spec.cluster)?.api, &stage.object);
+            let vantage = self.observer.vantage(&spec.cluster)?;
+            let mut sieve = Sieve::new(&vantage, &stage.object, stage.filter.as_ref(), Some(&stage.by));
             let (arrivals, stop) = (arrivals.clone(), stop.clone());
-            let note = move |change: Change| {
-                let noted = take(&stage, index, change, began.0.elapsed().as_secs_f64(), &arrivals);
+            let note = move |sieve: &Sieve, change: Result<Change, String>| {
+                let at = began.0.elapsed().as_secs_f64();
+                let noted = change.and_then(|change| take(&stage, sieve, index, change, at, &arrivals));
                 noted.map_err(|cause| Error::Failed(format!("measured stage `{}`: {cause}", stage.name)))
             };
             // The watch has to stand before the next step causes what it measures.
-            changes.next().await.map(&note).transpose()?;
+            let first = sieve.next().await;
+            note(&sieve, first)?;
             self.spawn(async move {
-                while let Some(Some(change)) = stop.run_until_cancelled(changes.next()).await {
-                    note(change)?;
+                while let Some(change) = stop.run_until_cancelled(sieve.next()).await {
+                    note(&sieve, change)?;
                 }
                 Ok(())
             });

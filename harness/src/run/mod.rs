@@ -1,15 +1,19 @@
 //! Executes a plan and emits events. It prints nothing.
 
 mod audit;
+mod checks;
 mod event;
 mod evidence;
 mod images;
+mod import;
 mod measure;
 mod objects;
 mod observe;
 pub mod preflight;
 mod programs;
 mod redact;
+mod script;
+mod sieve;
 mod steps;
 mod world;
 mod writes;
@@ -96,13 +100,13 @@ pub async fn play(plan: &Plan, settings: &Settings, events: &Emitter, out: PathB
         }
         Ok(())
     };
-    let result = stop.unless_requested(in_time(settings.timeout, world.while_healthy(steps))).await;
+    let result = stop.unless_requested(in_time(&world, world.while_healthy(steps))).await;
     let _ = finish(&world, result, settings.keep, stop).await;
 }
 
-async fn in_time(timeout: Option<Span>, work: impl Future<Output = Result<()>>) -> Result<()> {
-    let Some(timeout) = timeout else { return work.await };
-    let late = || Error::Failed(format!("the run passed its timeout of {timeout}"));
+async fn in_time(world: &World, work: impl Future<Output = Result<()>>) -> Result<()> {
+    let Some(timeout) = world.settings.timeout else { return work.await };
+    let late = || world.with_context(Error::Failed(format!("the run passed its timeout of {timeout}")));
     tokio::time::timeout(timeout.0, work).await.unwrap_or_else(|_| Err(late()))
 }
 
@@ -112,6 +116,9 @@ pub async fn finish(world: &World, mut result: Result<()>, keep: Keep, stop: &St
         world.fail_open_step(error);
     }
     if stop.reason().is_none() {
+        if result.is_ok() {
+            result = stop.unless_requested(world.conclude_checks()).await;
+        }
         // A dead node or a full disk overrules whatever the steps made of it.
         result = world.check_health(true).await.and(result);
         let measured = stop.unless_requested(world.finish_measurements(None)).await;

@@ -1,7 +1,7 @@
 //! The verbs that select API objects, and the one that asks for a token.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -9,40 +9,44 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::check::{Change, Wanted, feed};
+use super::sieve::Sieve;
 use crate::cluster::api::{escape, items, key, text};
-use crate::cluster::{self, Api, Cluster};
+use crate::cluster::{self, Cluster};
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
-use crate::scenario::{Approve, Delete, Kubeconfig, Save};
+use crate::observe::Vantage;
+use crate::scenario::{Approve, Delete, Kubeconfig, Save, Span};
+use crate::verdict::{Change, Doubt};
 
 const RETRY: Duration = Duration::from_millis(200);
 const PARALLEL_DELETES: usize = 8;
 const TOKEN_SECONDS: u64 = 7 * 24 * 3600;
 
-pub async fn delete(api: &Api, delete: &Delete) -> Result<()> {
+/// Returns the objects that it deleted.
+pub async fn delete(vantage: &Arc<Vantage>, delete: &Delete) -> Result<Vec<Arc<Value>>> {
+    let api = &vantage.api;
     let cannot = || format!("cannot delete {}", delete.object);
+    let failed = |cause: String| Error::Failed(cause).within(cannot());
     let resource = api.resource(delete.object.api_version(), delete.object.kind()).await.failed(cannot())?;
     let mut selection = delete.object.clone();
     if resource.as_ref().is_some_and(|resource| resource.namespaced) && selection.namespace().is_none() && !delete.all {
         selection.0["metadata"]["namespace"] = "default".into();
     }
-    let mut changes = feed(api, &selection);
-    let (resource, mut doomed) = match (resource, changes.next().await) {
-        (Some(resource), Some(Change::Listed(objects))) => (resource, objects),
-        (_, Some(Change::Gap(cause) | Change::Refused(cause))) => return Err(Error::Failed(cause).within(cannot())),
-        _ if delete.if_present => return Ok(()),
-        _ => return Err(Error::Failed("the cluster does not serve this kind".into()).within(cannot())),
+    let mut sieve = Sieve::new(vantage, &selection, None, None);
+    let (resource, listed) = match (resource, sieve.next().await.map_err(failed)?) {
+        (Some(resource), Change::Listed(objects)) => (resource, objects),
+        (_, Change::Doubt(Doubt::Gap(cause))) => return Err(failed(cause)),
+        _ if delete.if_present => return Ok(Vec::new()),
+        _ => return Err(failed("the cluster does not serve this kind".into())),
     };
-    let matching: Vec<bool> = doomed
-        .iter()
-        .map(|object| Wanted(&selection, None).matches(object))
-        .collect::<Result<_, _>>()
-        .map_err(Error::Failed)?;
-    let mut matching = matching.into_iter();
-    doomed.retain(|_| matching.next() == Some(true));
+    let mut doomed = Vec::new();
+    for object in listed {
+        if sieve.matches(&object).map_err(failed)? {
+            doomed.push(object);
+        }
+    }
     if doomed.is_empty() && !delete.all && !delete.if_present {
-        return Err(Error::Failed("there is no such object (`ifPresent: true` allows that)".into()).within(cannot()));
+        return Err(failed("there is no such object (`ifPresent: true` allows that)".into()));
     }
 
     let options = json!({"propagationPolicy": delete.propagation.unwrap_or(crate::scenario::Propagation::Background)});
@@ -57,60 +61,56 @@ pub async fn delete(api: &Api, delete: &Delete) -> Result<()> {
     while let Some(answer) = answers.next().await {
         answer.map(drop).or_else(|error| if error.is(404) { Ok(()) } else { Err(error) }).failed(cannot())?;
     }
-    if !delete.wait {
-        return Ok(());
+    if delete.wait {
+        wait_until_gone(&mut sieve, &doomed, delete.within).await?;
     }
+    Ok(doomed)
+}
+
+async fn wait_until_gone(sieve: &mut Sieve, doomed: &[Arc<Value>], within: Span) -> Result<()> {
     // By UID: a controller may make another object of the same name at once.
-    let uid = |object: &Value| text(&object["metadata"]["uid"]).to_owned();
-    let mut left: HashMap<String, Value> = doomed.into_iter().map(|object| (uid(&object), object)).collect();
+    let uid = |object: &Arc<Value>| text(&object["metadata"]["uid"]).to_owned();
+    let mut left: HashMap<String, Arc<Value>> = doomed.iter().map(|object| (uid(object), object.clone())).collect();
     let gone = async {
         while !left.is_empty() {
-            match changes.next().await {
-                Some(Change::Deleted(object)) => drop(left.remove(&uid(&object))),
-                Some(Change::Changed(object)) => drop(left.entry(uid(&object)).and_modify(|known| *known = object)),
-                Some(Change::Listed(objects)) => {
+            match sieve.next().await.map_err(Error::Failed)? {
+                Change::Deleted(object) => drop(left.remove(&uid(&object))),
+                Change::Changed(object) => drop(left.entry(uid(&object)).and_modify(|known| *known = object)),
+                Change::Listed(objects) => {
                     let present: HashSet<String> = objects.iter().map(uid).collect();
                     left.retain(|uid, _| present.contains(uid));
                 }
                 _ => {}
             }
         }
+        Ok(())
     };
-    let _ = timeout(delete.within.0, gone).await;
-    left.values().next().map_or(Ok(()), |stuck| {
-        let (name, finalizers) = (key(stuck), &stuck["metadata"]["finalizers"]);
-        Err(Error::Failed(format!(
-            "{} still there after {}; {name} has the finalizers {finalizers}",
-            left.len(),
-            delete.within
-        )))
-    })
+    timeout(within.0, gone).await.unwrap_or(Ok::<(), Error>(()))?;
+    let Some(stuck) = left.values().next() else { return Ok(()) };
+    let (count, name, finalizers) = (left.len(), key(stuck), &stuck["metadata"]["finalizers"]);
+    Err(Error::Failed(format!("{count} still there after {within}; {name} has the finalizers {finalizers}")))
 }
 
 /// Waits for one matching object that has the value.
-pub async fn save(api: &Api, save: &Save) -> Result<Value> {
-    let mut changes = feed(api, &save.object);
+pub async fn save(vantage: &Arc<Vantage>, save: &Save) -> Result<Value> {
+    let mut sieve = Sieve::new(vantage, &save.object, None, Some(&save.value));
     let mut obstacle = "no object is selected".to_owned();
     let search = async {
         loop {
-            let objects = match changes.next().await {
-                Some(Change::Listed(objects)) => objects,
-                Some(Change::Changed(object)) => vec![object],
-                Some(Change::Refused(cause)) => return Err(cause),
-                Some(Change::Gap(cause)) => {
-                    obstacle = cause;
+            let objects = match sieve.next().await? {
+                Change::Listed(objects) => objects,
+                Change::Changed(object) => vec![object],
+                Change::Doubt(doubt) => {
+                    obstacle = doubt.cause().into();
                     continue;
                 }
-                _ => Vec::new(),
+                _ => continue,
             };
             let mut values = Vec::new();
             for object in objects {
-                let objections = Wanted(&save.object, None).objections(&object)?;
-                if objections.is_empty() {
-                    values.extend(save.value.value("object", &object)?);
-                }
+                values.extend(sieve.value(&object)?);
                 let missing = || format!("`{}` reads a field that is not there", save.value.text);
-                obstacle = format!("{}: {}", key(&object), objections.into_iter().next().unwrap_or_else(missing));
+                obstacle = format!("{}: {}", key(&object), sieve.objection(&object).unwrap_or_else(missing));
             }
             values.dedup();
             match values.len() {
@@ -150,18 +150,19 @@ pub async fn kubeconfig(
 }
 
 /// Goes on until it is dropped.
-pub async fn approve(api: Api, rule: Approve) -> Result<()> {
-    let mut changes = feed(&api, &rule.object);
+pub async fn approve(vantage: Arc<Vantage>, rule: Approve) -> Result<()> {
+    let api = &vantage.api;
+    let start = || Sieve::new(&vantage, &rule.object, rule.filter.as_ref(), None);
+    let mut sieve = start();
     loop {
-        let requests = match changes.next().await {
-            Some(Change::Listed(requests)) => requests,
-            Some(Change::Changed(request)) => vec![request],
-            Some(Change::Refused(cause)) => return Err(Error::Failed(cause)),
+        let requests = match sieve.next().await.map_err(Error::Failed)? {
+            Change::Listed(requests) => requests,
+            Change::Changed(request) => vec![request],
             _ => continue,
         };
-        for mut request in requests {
-            let wanted = Wanted(&rule.object, rule.filter.as_ref()).matches(&request).map_err(Error::Failed)?;
-            if !wanted || !items(&request["status"]["conditions"]).is_empty() {
+        let mut must_relist = false;
+        for mut request in requests.into_iter().map(Arc::unwrap_or_clone) {
+            if !sieve.matches(&request).map_err(Error::Failed)? || !items(&request["status"]["conditions"]).is_empty() {
                 continue;
             }
             request["status"] =
@@ -169,14 +170,15 @@ pub async fn approve(api: Api, rule: Approve) -> Result<()> {
             let path =
                 format!("/apis/certificates.k8s.io/v1/certificatesigningrequests/{}/approval", escape(&key(&request)));
             match api.send(Method::PUT, &path, &request).await {
-                // Listing again brings this request back.
-                Err(error) if error.is_transient() => {
-                    tokio::time::sleep(RETRY).await;
-                    changes = feed(&api, &rule.object);
-                }
+                Err(error) if error.is_transient() => must_relist = true,
                 Err(error) if !error.is(404) && !error.is(409) => return Err(error).failed("cannot approve a request"),
                 _ => {}
             }
+        }
+        // Listing again brings back the requests that could not be approved.
+        if must_relist {
+            tokio::time::sleep(RETRY).await;
+            sieve = start();
         }
     }
 }

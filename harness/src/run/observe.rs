@@ -1,18 +1,18 @@
 //! Watches that run beside every scenario, for the rules of checks and for the evidence.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use futures::StreamExt;
 use serde_json::{Value, json};
 
 use super::{Emitter, Event, World};
-use crate::check::{Change, feed};
 use crate::cluster::api::{items, key, text};
 use crate::cluster::{Api, Cluster};
 use crate::error::Result;
 use crate::host::lock;
+use crate::observe::Vantage;
 use crate::scenario::Partial;
+use crate::verdict::{Change, Selection};
 
 /// A selection larger than this is a fleet's, and `measure` is the way to see those.
 const MAX_OBJECTS_FOLLOWED: usize = 20;
@@ -62,62 +62,66 @@ impl History {
     }
 }
 
-/// Calls `each` with every version of every object of a kind. A cluster that forbids the watch is left alone.
-fn each_object(
-    api: &Api,
-    api_version: &str,
-    kind: &str,
-    each: impl Fn(&Value) + Send + 'static,
+/// Calls `each` with every change to the objects of a kind. A cluster that forbids the watch is left alone.
+fn each_change(
+    vantage: &Arc<Vantage>,
+    selection: Selection,
+    each: impl Fn(&Change) + Send + 'static,
 ) -> impl Future<Output = Result<()>> + Send + 'static {
-    let mut changes = feed(api, &Partial(json!({"apiVersion": api_version, "kind": kind})));
+    let mut feed = vantage.plain_feed(selection);
     async move {
         loop {
-            match changes.next().await {
-                Some(Change::Listed(objects)) => objects.iter().for_each(&each),
-                Some(Change::Changed(object) | Change::Deleted(object)) => each(&object),
-                Some(Change::Refused(_)) | None => return Ok(()),
-                Some(_) => {}
+            match feed.next().await {
+                Change::Refused(_) | Change::Forbidden(_) => return Ok(()),
+                change => each(&change),
             }
         }
     }
 }
 
+fn remember_kind(api: &Api, definition: &Value) {
+    let spec = &definition["spec"];
+    let established = |condition: &Value| condition["type"] == "Established" && condition["status"] == "True";
+    if !items(&definition["status"]["conditions"]).iter().any(established) {
+        return;
+    }
+    let (kind, plural) = (text(&spec["names"]["kind"]), text(&spec["names"]["plural"]));
+    for version in items(&spec["versions"]).iter().filter(|version| version["served"] == true) {
+        let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+        api.remember(&api_version, kind, plural, spec["scope"] == "Namespaced");
+    }
+}
+
 impl World {
-    pub(super) fn observe(&self, cluster: &Cluster) {
+    pub(super) fn observe(&self, cluster: &Arc<Cluster>) {
+        let vantage = self.observer.add(cluster);
+
         // A kind can come and go between two checks, and `absent` has to know that it was there.
         let api = cluster.api.clone();
-        self.spawn(each_object(
-            &cluster.api,
-            "apiextensions.k8s.io/v1",
-            "CustomResourceDefinition",
-            move |definition| {
-                let spec = &definition["spec"];
-                let established =
-                    |condition: &Value| condition["type"] == "Established" && condition["status"] == "True";
-                if items(&definition["status"]["conditions"]).iter().any(established) {
-                    for version in items(&spec["versions"]).iter().filter(|version| version["served"] == true) {
-                        let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
-                        api.remember(
-                            &api_version,
-                            text(&spec["names"]["kind"]),
-                            text(&spec["names"]["plural"]),
-                            spec["scope"] == "Namespaced",
-                        );
-                    }
-                }
-            },
-        ));
+        let definitions = Selection::all("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+        self.spawn(each_change(&vantage, definitions, move |change| {
+            change.objects().iter().for_each(|definition| remember_kind(&api, definition));
+        }));
 
         let redactor = self.events.redactor.clone();
-        self.spawn(each_object(&cluster.api, "v1", "Secret", move |secret| {
+        self.spawn(each_change(&vantage, Selection::all("v1", "Secret"), move |change| {
             // Helm's record of a release is large and compressed; no log shows it.
-            if secret["type"] != "helm.sh/release.v1" {
+            for secret in change.objects().iter().filter(|secret| secret["type"] != "helm.sh/release.v1") {
                 redactor.learn(secret);
             }
         }));
 
-        let (images, name) = (self.images.clone(), cluster.name.clone());
-        self.spawn(each_object(&cluster.api, "v1", "Pod", move |pod| images.note_pod(&name, pod)));
+        let (images, watched) = (self.images.clone(), vantage.clone());
+        self.spawn(each_change(&vantage, Selection::all("v1", "Pod"), move |change| {
+            lock(&watched.pods).take(change);
+            change.objects().iter().for_each(|pod| images.note_pod(&watched.cluster.name, pod));
+        }));
+
+        // Set ahead, so that the first log check need not wait for it. That check tries again if this fails.
+        self.spawn(async move {
+            let _ = vantage.clock.set(&vantage.api).await;
+            Ok(())
+        });
     }
 
     pub fn follow_histories(&self, checked: &[(String, Partial)]) -> Result<()> {
@@ -125,21 +129,24 @@ impl World {
             if !lock(&self.progress).followed.insert(format!("{cluster} {partial}")) {
                 continue;
             }
-            let mut changes = feed(&self.cluster(cluster)?.api, partial);
+            let mut feed = self.observer.vantage(cluster)?.plain_feed(Selection::of(partial));
+            let note = self.observer.census_taker(cluster);
             let (cluster, history, events) = (cluster.clone(), self.history.clone(), self.events.clone());
             self.spawn(async move {
-                let mut names = std::collections::HashSet::new();
+                let mut names = HashSet::new();
                 while names.len() <= MAX_OBJECTS_FOLLOWED {
-                    let (change, objects) = match changes.next().await {
-                        Some(Change::Listed(objects)) => ("listed", objects),
-                        Some(Change::Changed(object)) => ("changed", vec![object]),
-                        Some(Change::Deleted(object)) => ("deleted", vec![object]),
-                        Some(Change::Refused(_)) | None => break,
-                        Some(_) => continue,
+                    let change = feed.next().await;
+                    let word = match change {
+                        Change::Listed(_) => "listed",
+                        Change::Changed(_) => "changed",
+                        Change::Deleted(_) => "deleted",
+                        Change::Refused(_) | Change::Forbidden(_) => break,
+                        _ => continue,
                     };
-                    for object in objects.into_iter().take(MAX_OBJECTS_FOLLOWED + 1) {
-                        names.insert(key(&object));
-                        history.record(&cluster, change, object, &events);
+                    for object in change.objects().iter().take(MAX_OBJECTS_FOLLOWED + 1) {
+                        names.insert(key(object));
+                        note(object);
+                        history.record(&cluster, word, Value::clone(object), &events);
                     }
                 }
                 Ok(())

@@ -7,21 +7,21 @@ use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use indexmap::IndexMap;
-use jiff::Timestamp;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::checks::OpenCheck;
 use super::measure::Measuring;
 use super::observe::History;
 use super::preflight::{Demand, Machine};
+use super::script::Script;
 use super::{Emitter, Event, ImageRecord, Images, Settings, Workload};
-use crate::check::{Scope, Sightings};
 use crate::cluster::{Cluster, NodeImage, Site};
 use crate::docker::reaper::{self, State};
 use crate::docker::{Engine, Sandbox};
 use crate::error::{Error, Result};
 use crate::host::{self, Lock, lock};
+use crate::observe::Observer;
 use crate::scenario::{Call, Plan, Vars, Verdict};
 
 const HEALTH_PERIOD: Duration = Duration::from_secs(2);
@@ -33,6 +33,8 @@ pub struct World {
     pub settings: Settings,
     pub(super) out: PathBuf,
     pub(super) history: History,
+    pub(super) observer: Observer,
+    pub(super) script: Script,
     pub(super) tokens: Mutex<HashMap<String, serde_json::Value>>,
     pub(super) progress: Mutex<Progress>,
     background: Mutex<JoinSet<Result<()>>>,
@@ -46,9 +48,8 @@ pub struct World {
 /// What the steps so far have left behind.
 #[derive(Default)]
 pub(super) struct Progress {
-    pub watches: HashMap<String, watch::Receiver<Sightings>>,
-    pub step_starts: HashMap<String, Timestamp>,
     pub open_step: Option<(String, Instant)>,
+    pub open_check: Option<OpenCheck>,
     /// Each with its grounds.
     pub verdicts: Vec<(Verdict, String)>,
     pub measurements: Vec<Measuring>,
@@ -76,6 +77,8 @@ impl World {
             events: events.clone(),
             settings: settings.clone(),
             history: History::default(),
+            observer: Observer::default(),
+            script: Script::of_scenario(plan.steps()),
             tokens: Mutex::default(),
             progress: Mutex::new(Progress { images: plan.needs.images.clone(), ..Default::default() }),
             background: Mutex::default(),
@@ -179,12 +182,6 @@ impl World {
         let mut vars = self.plan.vars();
         vars.images.extend(self.images.references());
         vars
-    }
-
-    pub(super) fn scope(&self, began: Timestamp) -> Scope {
-        let progress = lock(&self.progress);
-        let clusters = self.clusters().map(|cluster| (cluster.name.clone(), cluster.api.clone())).collect();
-        Scope { clusters, watches: progress.watches.clone(), step_starts: progress.step_starts.clone(), began }
     }
 
     /// Runs `task` until the run ends. Its error ends the run.

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::Span;
 use crate::expr::Expr;
+use crate::verdict::Selection;
 
 /// Part of an object. `apiVersion`, `kind`, and any name, namespace or labels select; the rest must match.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -22,13 +23,14 @@ impl TryFrom<Map<String, Value>> for Partial {
         if let Some(key) = ["apiVersion", "kind"].iter().find(|key| object[key].as_str().is_none_or(str::is_empty)) {
             return Err(format!("an object needs `{key}`"));
         }
-        // Each of these would otherwise be a field that no object has, and `absent` would hold for ever.
-        if let Some(key) = ["name", "namespace", "labels"].iter().find(|key| object.get(key).is_some()) {
-            return Err(format!("`{key}` belongs under `metadata`"));
+        let object = Self(object);
+        // Only its schema can tell whether a custom kind has such a field of its own.
+        let is_certain = object.is_built_in() || object.0.get("metadata").is_none();
+        let is_event = object.kind() == "Event";
+        if let Some(cause) = object.misplaced_key(|key| is_certain && !(is_event && key == "count")) {
+            return Err(cause);
         }
-        if let Some(key) = ["where", "count", "within", "for"].iter().find(|key| object.get(key).is_some()) {
-            return Err(format!("`{key}` belongs beside the object, not inside it"));
-        }
+        let Self(object) = object;
         let metadata = &object["metadata"];
         if !metadata.is_null() && !metadata.is_object()
             || !metadata["labels"].is_null() && !metadata["labels"].is_object()
@@ -87,12 +89,22 @@ impl Partial {
         self.0["metadata"]["namespace"].as_str()
     }
 
-    /// The labels as a selector.
-    pub fn selector(&self) -> String {
-        let term = |(key, value): (&String, &Value)| {
-            value.as_str().map_or(format!("!{key}"), |value| format!("{key}={value}"))
-        };
-        self.0["metadata"]["labels"].as_object().into_iter().flatten().map(term).collect::<Vec<_>>().join(",")
+    pub fn group(&self) -> &str {
+        self.api_version().split_once('/').map_or("", |(group, _)| group)
+    }
+
+    fn is_built_in(&self) -> bool {
+        !self.group().contains('.') || self.group().ends_with(".k8s.io")
+    }
+
+    /// A key that belongs elsewhere. It would be a field that no object has, and `absent` would hold for ever.
+    pub fn misplaced_key(&self, is_no_field: impl Fn(&str) -> bool) -> Option<String> {
+        let is_misplaced = |key: &&str| self.0.get(key).is_some() && is_no_field(key);
+        if let Some(key) = ["name", "namespace", "labels"].into_iter().find(is_misplaced) {
+            return Some(format!("`{key}` belongs under `metadata`"));
+        }
+        let key = ["where", "count", "within", "for"].into_iter().find(is_misplaced)?;
+        Some(format!("`{key}` belongs beside the object, not inside it"))
     }
 }
 
@@ -105,7 +117,8 @@ impl std::fmt::Display for Partial {
             (Some(namespace), None) => write!(out, " in {namespace}")?,
             (None, None) => {}
         }
-        Some(self.selector()).filter(|labels| !labels.is_empty()).map_or(Ok(()), |labels| write!(out, " with {labels}"))
+        let labels = Selection::of(self).label_selector();
+        if labels.is_empty() { Ok(()) } else { write!(out, " with {labels}") }
     }
 }
 
@@ -281,6 +294,11 @@ impl Check {
             Self::Any(checks) | Self::All(checks) => checks.iter().flat_map(Self::leaves).collect(),
             leaf => vec![leaf],
         }
+    }
+
+    pub fn log_query(&self) -> Option<&LogQuery> {
+        let Self::On { form, .. } = self else { return None };
+        if let Form::Log { query, .. } = &**form { Some(query) } else { None }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 
 use super::vars::{Expander, as_text};
-use super::{Action, Located, Partial, Vars, manifest};
+use super::{Action, Located, Partial, Vars, manifest, vet};
 use crate::error::{Result, unknown};
 use crate::expr::Expr;
 
@@ -33,22 +33,18 @@ impl Step {
         let verb = verb_of(source)?;
         let body = source.at(verb);
         let mut expander = vars.expander();
-        let action: Action = source.decode(json!({verb: expand_body(verb, &body, &mut expander)?}))?;
+        let mut action: Action = source.decode(json!({verb: expand_body(verb, &body, &mut expander)?}))?;
         let name: Option<String> = source.at("name").decode(expander.expand(&source.at("name"))?)?;
         let when: Option<Expr> = source.at("when").decode(source.value()["when"].clone())?;
-        let enabled =
-            when.as_ref().map_or(Ok(true), |when| holds(when, vars).map_err(|cause| source.at("when").error(cause)))?;
+        let enabled = when
+            .as_ref()
+            .map_or(Ok(true), |when| vet::holds(when, vars).map_err(|cause| source.at("when").error(cause)))?;
+        vet::action(&mut action, vars, enabled).map_err(|cause| body.error(cause))?;
         // A step that is off may name a file that exists only when it is on.
         let objects = if enabled { manifest::objects_of(&action, &body, &mut expander)? } else { Vec::new() };
         let title = name.clone().unwrap_or_else(|| format!("{verb} {}", action.subject()).trim_end().to_owned());
         Ok(Self { body, name, title, enabled, conditional: when.is_some(), action, objects, images: expander.images })
     }
-}
-
-pub fn holds(condition: &Expr, vars: &Vars) -> Result<bool, String> {
-    let known = || vars.values.keys().cloned().collect::<Vec<_>>().join(", ");
-    let result = condition.test("params", &Value::Object(vars.values.clone()))?;
-    result.ok_or_else(|| format!("`{}` reads a param that does not exist; there are: {}", condition.text, known()))
 }
 
 fn verb_of(source: &Located) -> Result<&str> {

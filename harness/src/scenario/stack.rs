@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::allowed::{self, Allowed};
 use super::file::{check_images, check_name};
-use super::{ImageSpec, Located, Vars, parse};
+use super::{ImageSpec, Located, Vars, vet};
 use crate::embedded;
 use crate::error::{Error, Result, unknown};
 use crate::expr::Expr;
@@ -191,7 +191,7 @@ impl Procedure {
         }
         vars.allowed.extend(self.definition.allowed.clone());
         for requirement in &self.definition.requires {
-            if !parse::holds(&requirement.that, vars)? {
+            if !vet::holds(&requirement.that, vars)? {
                 return Err(requirement.otherwise.clone());
             }
         }
