@@ -16,14 +16,7 @@ const MAX_UPLOAD_DEPTH: usize = 16;
 
 pub fn objects_of(action: &Action, body: &Located, expander: &mut Expander) -> Result<Vec<Partial>> {
     match action {
-        Action::Apply(Apply { manifest: Some(object), file: None, .. }) => {
-            Ok(vec![named(object.clone(), &body.at("manifest"))?])
-        }
-        Action::Apply(Apply { manifest: None, file: Some(file), expand, .. }) => {
-            let objects = read(&body.dir().join(file), expand.then_some(expander));
-            objects.map_err(|error| error.within(body.at("file").place()))
-        }
-        Action::Apply(_) => Err(body.error("`apply` needs exactly one of `file` and `manifest`")),
+        Action::Apply(apply) => applied(apply, body, expander),
         Action::Upload(upload) => {
             Ok(vec![pack(upload, body.dir(), expander).map_err(|error| error.within(body.place()))?])
         }
@@ -31,11 +24,31 @@ pub fn objects_of(action: &Action, body: &Located, expander: &mut Expander) -> R
     }
 }
 
-fn named(object: Partial, source: &Located) -> Result<Partial> {
-    match object.name().is_some() || object.0["metadata"]["generateName"].is_string() {
-        true => Ok(object),
-        false => Err(source.error(format!("this {} needs `metadata.name`", object.kind()))),
+fn applied(apply: &Apply, body: &Located, expander: &mut Expander) -> Result<Vec<Partial>> {
+    // Empty means none, so that a param can choose.
+    let namespace = apply.namespace.as_deref().filter(|namespace| !namespace.is_empty());
+    match (&apply.manifest, &apply.file) {
+        (Some(object), None) => Ok(vec![named(object.clone(), namespace, &body.at("manifest"))?]),
+        (None, Some(file)) => {
+            let objects = read(&body.dir().join(file), namespace, apply.expand.then_some(expander));
+            objects.map_err(|error| error.within(body.at("file").place()))
+        }
+        _ => Err(body.error("`apply` needs exactly one of `file` and `manifest`")),
     }
+}
+
+fn named(mut object: Partial, namespace: Option<&str>, source: &Located) -> Result<Partial> {
+    if object.name().is_none() && !object.0["metadata"]["generateName"].is_string() {
+        return Err(source.error(format!("this {} needs `metadata.name`", object.kind())));
+    }
+    if let Some(namespace) = namespace {
+        if object.namespace().is_some_and(|own| own != namespace) {
+            let cause = format!("{object} is not in the step's namespace, {namespace}; remove one of the two");
+            return Err(source.at("metadata").at("namespace").error(cause));
+        }
+        object.0["metadata"]["namespace"] = namespace.into();
+    }
+    Ok(object)
 }
 
 fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
@@ -45,7 +58,7 @@ fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn read(path: &Path, mut expander: Option<&mut Expander>) -> Result<Vec<Partial>> {
+fn read(path: &Path, namespace: Option<&str>, mut expander: Option<&mut Expander>) -> Result<Vec<Partial>> {
     let is_manifest =
         |file: &PathBuf| file.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json");
     let files =
@@ -59,7 +72,7 @@ fn read(path: &Path, mut expander: Option<&mut Expander>) -> Result<Vec<Partial>
                 let value = expander
                     .as_mut()
                     .map_or_else(|| Ok(source.value().clone()), |expander| expander.expand(&source))?;
-                objects.push(named(source.decode(value)?, &source)?);
+                objects.push(named(source.decode(value)?, namespace, &source)?);
             }
         }
     }

@@ -10,6 +10,8 @@ mod plan;
 mod schema;
 mod stack;
 mod step;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod vars;
 mod yaml;

@@ -153,6 +153,8 @@ bodies! {
         pub file: Option<PathBuf>,
         /// One object.
         pub manifest: Option<Partial>,
+        /// For each object that names none. An object that names another is a mistake.
+        pub namespace: Option<String>,
         /// False applies the file as it is, without replacing `${...}`.
         #[serde(default = "yes")]
         pub expand: bool,
