@@ -3,7 +3,8 @@
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{Located, as_text};
+use super::Located;
+use super::spelling::Spelled;
 use crate::error::{Result, unknown};
 
 /// Param name to its values. A param that is not here takes any value.
@@ -23,20 +24,20 @@ pub fn check_declaration(owner: &Located) -> Result<()> {
         // A null default stands for a value that is given later.
         let default = params.at(&name);
         if !default.value().is_null() {
-            check_value(owner, &name, default.value()).map_err(|cause| default.error(cause))?;
+            check_value(owner, &name, &default.spelled()).map_err(|cause| default.error(cause))?;
         }
     }
     Ok(())
 }
 
-/// Whether `owner` lets its param `name` have `value`.
-pub fn check_value(owner: &Located, name: &str, value: &Value) -> Result<(), String> {
-    let choices = owner.at("allowed").at(name).elements();
-    if choices.is_empty() || choices.iter().any(|choice| choice.value() == value) {
+/// Whether `owner` lets its param `name` have `value`. The spelling counts: 4.1 is not 4.10.
+pub fn check_value(owner: &Located, name: &str, value: &Spelled) -> Result<(), String> {
+    let choices: Vec<Spelled> = owner.at("allowed").at(name).elements().iter().map(Located::spelled).collect();
+    if choices.is_empty() || choices.contains(value) {
         return Ok(());
     }
-    let text = as_text(value);
-    let texts: Vec<String> = choices.iter().map(|choice| as_text(choice.value())).collect();
+    let text = value.text();
+    let texts: Vec<String> = choices.iter().map(Spelled::text).collect();
     if texts.contains(&text) {
         return Err(format!("`{name}` allows `{text}` only as another type; put both in quotes, or neither"));
     }

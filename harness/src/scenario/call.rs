@@ -1,6 +1,6 @@
 //! What `install`, `import`, `detach` and `fleet` stand for in the run's stacks.
 
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::stack::{Cost, Procedure};
 use super::{Action, Check, Located, Plan, Step, Vars};
@@ -44,22 +44,23 @@ impl Call {
         if let Some(key) = with.keys().find(|key| !known().any(|name| name == *key)) {
             return Err(step.body.at("with").at(key).error(unknown("param", key, known())));
         }
-        let mut values: Map<String, Value> = plan.stack_params.clone();
-        values.extend([("offline".into(), plan.offline.into()), ("run".into(), run_id.into())]);
-        values.extend(given.as_object().cloned().unwrap_or_default());
-        let mut vars = Vars { values, allowed: plan.stack_allowed(), images: caller.images.clone(), ..Vars::default() };
-        for (name, value) in with {
+        let mut vars = Vars { images: caller.images.clone(), ..plan.stack_vars() };
+        vars.values.extend([("offline".into(), plan.offline.into()), ("run".into(), run_id.into())]);
+        vars.values.extend(given.as_object().cloned().unwrap_or_default());
+        // The action has the values, but not how they were typed.
+        let spelled = caller.expander().expand_spelled(&step.body)?.at("with");
+        for name in with.keys() {
             let source = step.body.at("with").at(name);
             if caller.is_pending(&source) {
                 vars.pending.insert(name.clone());
                 continue;
             }
             for (procedure, _) in &parts {
-                procedure.check_allowed(name, value).map_err(|cause| source.error(cause))?;
+                procedure.check_allowed(name, &spelled.at(name)).map_err(|cause| source.error(cause))?;
             }
         }
         for (procedure, _) in &parts {
-            procedure.bind(with, &mut vars).map_err(|cause| step.body.error(cause))?;
+            procedure.bind(&spelled, &mut vars).map_err(|cause| step.body.error(cause))?;
         }
         let first = parts[0].0;
         Ok(Some(Self {

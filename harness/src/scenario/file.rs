@@ -185,7 +185,7 @@ impl Scenario {
         for (name, variant) in &file.variants {
             for param in variant.params.keys() {
                 let given = source.at("variants").at(name).at("params").at(param);
-                allowed::check_value(&source, param, given.value()).map_err(|cause| given.error(cause))?;
+                allowed::check_value(&source, param, &given.spelled()).map_err(|cause| given.error(cause))?;
             }
             let source = source.at("variants").at(name);
             check_name(name, "variant", &source)?;

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::vars::Expander;
+use super::wanted::Wanted;
 use super::{Action, Apply, Located, Partial, Upload};
 use crate::docker::archive::append;
 use crate::error::{Context, Error, Result};
@@ -69,9 +70,10 @@ fn read(path: &Path, namespace: Option<&str>, mut expander: Option<&mut Expander
             let is_list = document.value()["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
                 && document.value()["items"].is_array();
             for source in if is_list { document.at("items").elements() } else { vec![document] } {
-                let value = expander
-                    .as_mut()
-                    .map_or_else(|| Ok(source.value().clone()), |expander| expander.expand(&source))?;
+                let value = expander.as_mut().map_or_else(
+                    || Ok(source.value().clone()),
+                    |expander| expander.expand_as(&source, Wanted::OBJECT),
+                )?;
                 objects.push(named(source.decode(value)?, namespace, &source)?);
             }
         }
@@ -107,7 +109,7 @@ fn pack(upload: &Upload, base: &Path, expander: &mut Expander) -> Result<Partial
             );
             continue;
         }
-        let content = match super::yaml::read_text(&path) {
+        let content = match super::reader::read_text(&path) {
             Ok(text) => expander
                 .images_only(&text)
                 .map_err(|cause| Error::Input(format!("{}: {cause}", path.display())))?

@@ -5,15 +5,19 @@ mod call;
 mod check;
 mod file;
 mod manifest;
+mod node;
 mod parse;
 mod plan;
+mod reader;
 mod schema;
+mod spelling;
 mod stack;
 mod step;
 #[cfg(test)]
 mod tests;
 mod validate;
 mod vars;
+mod wanted;
 mod yaml;
 
 pub use call::Call;

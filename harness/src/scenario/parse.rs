@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 
 use super::vars::{Expander, as_text};
+use super::wanted::Wanted;
 use super::{Action, Located, Partial, Vars, manifest};
 use crate::error::{Result, unknown};
 use crate::expr::Expr;
@@ -34,7 +35,7 @@ impl Step {
         let body = source.at(verb);
         let mut expander = vars.expander();
         let action: Action = source.decode(json!({verb: expand_body(verb, &body, &mut expander)?}))?;
-        let name: Option<String> = source.at("name").decode(expander.expand(&source.at("name"))?)?;
+        let name: Option<String> = source.at("name").decode(expander.expand_as(&source.at("name"), Wanted::Text)?)?;
         let when: Option<Expr> = source.at("when").decode(source.value()["when"].clone())?;
         let enabled =
             when.as_ref().map_or(Ok(true), |when| holds(when, vars).map_err(|cause| source.at("when").error(cause)))?;
@@ -73,7 +74,11 @@ fn verb_of(source: &Located) -> Result<&str> {
 }
 
 fn expand_body(verb: &str, body: &Located, expander: &mut Expander) -> Result<Value> {
-    let Some(written) = body.value().as_object() else { return expander.expand(body) };
+    let Some(written) = body.value().as_object() else {
+        // A fault names its clusters. Any other verb has a `${name}` here that stands for all its keys.
+        let names_clusters = body.value().is_array() || body.value().is_number();
+        return expander.expand_as(body, if names_clusters { Wanted::Text } else { Wanted::Step });
+    };
     let mut fields = Map::new();
     let mut script_env = Map::new();
     for (key, value) in written {
@@ -81,7 +86,7 @@ fn expand_body(verb: &str, body: &Located, expander: &mut Expander) -> Result<Va
             // These are expanded in their own turn, when the counter has a value.
             ("repeat", "steps") => value.clone(),
             ("run", "command") if value.is_array() => expand_command(&body.at(key), expander, &mut script_env)?,
-            _ => expander.expand(&body.at(key))?,
+            _ => expander.expand_as(&body.at(key), Wanted::Step.under(written, key))?,
         };
         fields.insert(key.clone(), value);
     }
@@ -118,7 +123,7 @@ fn expand_command(command: &Located, expander: &mut Expander, env: &mut Map<Stri
         let is_script = words.iter().any(is_shell) && words.last().and_then(Value::as_str).is_some_and(takes_script);
         words.push(match word.value().as_str().filter(|_| is_script) {
             Some(script) => expander.shell_script(script, env).map_err(|cause| word.error(cause))?.into(),
-            None => expander.expand(&word)?,
+            None => expander.expand_as(&word, Wanted::Text)?,
         });
     }
     Ok(words.into())

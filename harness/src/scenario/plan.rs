@@ -6,8 +6,9 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
-use super::allowed::{self, Allowed};
+use super::allowed;
 use super::file::Variant;
+use super::spelling::Spelled;
 use super::validate::{Needs, Validator};
 use super::{ImageSpec, Located, Scenario, Stack, Vars, Verdict};
 use crate::error::{Context, Error, Result, unknown};
@@ -22,6 +23,30 @@ pub struct Choices {
     pub offline: bool,
 }
 
+impl Choices {
+    fn set_params(&self, vars: &mut Vars) -> Result<()> {
+        for (name, text) in &self.set {
+            let Some(old) = vars.get(name) else { continue };
+            let new = Spelled::typed_like(&old, text);
+            vars.insert(name, new.map_err(|cause| Error::Input(format!("--set {name}: {cause}")))?);
+        }
+        Ok(())
+    }
+
+    fn check_allowed(&self, owner: &Located, vars: &Vars) -> Result<()> {
+        for name in owner.at("allowed").keys() {
+            let Some(Err(cause)) = vars.get(&name).map(|value| allowed::check_value(owner, &name, &value)) else {
+                continue;
+            };
+            if self.set.iter().any(|(key, _)| *key == name) {
+                return Err(Error::Input(format!("--set {name}: {cause}")));
+            }
+            return Err(owner.at("params").at(name).error(cause));
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub scenario: Scenario,
@@ -34,6 +59,8 @@ pub struct Plan {
     pub clusters: IndexMap<String, Option<PathBuf>>,
     pub offline: bool,
     pub needs: Needs,
+    vars: Vars,
+    stack_vars: Vars,
     stacks: Stacks,
 }
 
@@ -106,22 +133,24 @@ impl Plan {
     }
 
     fn new(scenario: &Scenario, name: &str, variant: &Variant, stacks: Stacks, choices: &Choices) -> Result<Self> {
-        let mut params = scenario.file.params.clone();
-        params.extend(variant.params.clone());
+        let mut vars = Vars { allowed: scenario.file.allowed.clone(), ..Vars::default() };
+        vars.insert_all(&scenario.source.at("params"));
+        vars.insert_all(&scenario.source.at("variants").at(name).at("params"));
+        choices.set_params(&mut vars)?;
+        choices.check_allowed(&scenario.source, &vars)?;
+        let mut stack_vars = Vars::default();
         // Reversed, so that the default stack has the last word on a name that two stacks share.
-        let mut stack_params: Map<String, Value> = stacks.all().rev().flat_map(|stack| stack.params.clone()).collect();
+        for stack in stacks.all().rev() {
+            stack_vars.insert_all(&stack.source.at("params"));
+            stack_vars.allowed.extend(stack.allowed.clone());
+        }
+        choices.set_params(&mut stack_vars)?;
+        for stack in stacks.all() {
+            choices.check_allowed(&stack.source, &stack_vars)?;
+        }
         let mut images: IndexMap<String, ImageSpec> =
             stacks.all().rev().flat_map(|stack| stack.images.clone()).collect();
         images.extend(scenario.file.images.clone());
-        for (key, text) in &choices.set {
-            for value in [params.get_mut(key), stack_params.get_mut(key)].into_iter().flatten() {
-                *value = typed_like(value, text).map_err(|cause| Error::Input(format!("--set {key}: {cause}")))?;
-            }
-        }
-        check_allowed(&scenario.source, &params, choices)?;
-        for stack in stacks.all() {
-            check_allowed(&stack.source, &stack_params, choices)?;
-        }
         let mut plan = Self {
             scenario: scenario.clone(),
             variant: name.into(),
@@ -129,8 +158,10 @@ impl Plan {
             clusters: IndexMap::new(),
             offline: choices.offline,
             needs: Needs::default(),
-            params,
-            stack_params,
+            params: vars.values.clone(),
+            stack_params: stack_vars.values.clone(),
+            vars,
+            stack_vars,
             images,
             stacks,
         };
@@ -152,16 +183,16 @@ impl Plan {
 
     /// The values that the first step sees. Images stand for themselves until a run has resolved them.
     pub fn vars(&self) -> Vars {
-        Vars {
-            values: self.params.clone(),
-            images: self.images.keys().map(|name| (name.clone(), name.clone())).collect(),
-            allowed: self.scenario.file.allowed.clone(),
-            ..Vars::default()
-        }
+        Vars { images: self.images.keys().map(|name| (name.clone(), name.clone())).collect(), ..self.vars.clone() }
     }
 
-    pub(super) fn stack_allowed(&self) -> Allowed {
-        self.stacks.all().rev().flat_map(|stack| stack.allowed.clone()).collect()
+    pub(super) fn stack_vars(&self) -> Vars {
+        self.stack_vars.clone()
+    }
+
+    /// For reports: a number such as `4.10` is text here, so that it is shown as it was typed.
+    pub fn params_as_written(&self) -> Map<String, Value> {
+        self.params.keys().filter_map(|name| Some((name.clone(), self.vars.get(name)?.written))).collect()
     }
 
     pub fn steps(&self) -> Vec<Located> {
@@ -175,27 +206,5 @@ impl Plan {
     /// `bundled`, or for a mixed install `bundled,spoke=upstream`.
     pub fn stack_label(&self) -> String {
         self.stacks.label()
-    }
-}
-
-fn check_allowed(owner: &Located, params: &Map<String, Value>, choices: &Choices) -> Result<()> {
-    for (name, value) in params {
-        let Err(cause) = allowed::check_value(owner, name, value) else { continue };
-        if choices.set.iter().any(|(key, _)| key == name) {
-            return Err(Error::Input(format!("--set {name}: {cause}")));
-        }
-        return Err(owner.at("params").at(name).error(cause));
-    }
-    Ok(())
-}
-
-/// `--set` gives text. It takes the type of the value that it replaces, so `4.10` stays text where text was.
-fn typed_like(old: &Value, text: &str) -> Result<Value, String> {
-    let parsed = serde_json::from_str::<Value>(text).ok();
-    match old {
-        Value::String(_) => Ok(text.into()),
-        Value::Null => Ok(parsed.unwrap_or_else(|| text.into())),
-        _ => (parsed.filter(|new| std::mem::discriminant(new) == std::mem::discriminant(old)))
-            .ok_or_else(|| format!("`{text}` is not of the same type as its default, {old}")),
     }
 }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::allowed::{self, Allowed};
 use super::file::{check_images, check_name};
+use super::spelling::Spelled;
 use super::{ImageSpec, Located, Vars, parse};
 use crate::embedded;
 use crate::error::{Error, Result, unknown};
@@ -22,6 +23,7 @@ struct StackFile {
     #[serde(default)]
     about: String,
     #[serde(default)]
+    #[expect(dead_code, reason = "read from the source, which has their spellings")]
     params: Map<String, Value>,
     #[serde(default)]
     allowed: Allowed,
@@ -75,7 +77,6 @@ pub struct Cost {
 pub struct Stack {
     pub name: String,
     pub about: String,
-    pub params: Map<String, Value>,
     pub allowed: Allowed,
     pub images: IndexMap<String, ImageSpec>,
     pub(super) source: Located,
@@ -123,8 +124,8 @@ impl Stack {
                 verbs.insert(verb, Procedure::new(definition, &source, &[verb], keys)?);
             }
         }
-        let StackFile { name, about, params, allowed, images, .. } = file;
-        Ok(Self { name, about, params, allowed, images, source, components, verbs })
+        let StackFile { name, about, allowed, images, .. } = file;
+        Ok(Self { name, about, allowed, images, source, components, verbs })
     }
 
     pub fn component(&self, name: &str) -> Result<&Procedure, String> {
@@ -174,18 +175,19 @@ impl Procedure {
         self.definition.params.keys()
     }
 
-    pub fn check_allowed(&self, name: &str, value: &Value) -> Result<(), String> {
+    pub fn check_allowed(&self, name: &str, value: &Spelled) -> Result<(), String> {
         allowed::check_value(&self.source, name, value)
     }
 
     /// Adds its params to `vars`: the caller's value, or else the default.
-    pub fn bind(&self, with: &Map<String, Value>, vars: &mut Vars) -> Result<(), String> {
-        for (name, default) in &self.definition.params {
-            let value = with.get(name).unwrap_or(default);
-            if value.is_null() {
+    pub fn bind(&self, with: &Spelled, vars: &mut Vars) -> Result<(), String> {
+        for name in self.param_names() {
+            let is_given = with.value.get(name).is_some();
+            let value = if is_given { with.at(name) } else { self.source.at("params").at(name).spelled() };
+            if value.value.is_null() {
                 return Err(format!("`with` needs `{name}`"));
             }
-            vars.values.insert(name.clone(), value.clone());
+            vars.insert(name, value);
             // It hides a param of the stack that has its name.
             vars.allowed.shift_remove(name);
         }

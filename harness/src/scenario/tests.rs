@@ -1,5 +1,6 @@
 //! What the steps of a file come to: the objects that they send and the words that they run.
 
+use rstest::rstest;
 use serde_json::{Value, json};
 
 use super::*;
@@ -72,4 +73,119 @@ fn a_namespace_goes_to_the_objects_that_name_none() {
 
     let files = files.with("m.yaml", &config_map("{name: a, namespace: other}"));
     files.is_refused("m.yaml:1: ConfigMap other/a is not in the step's namespace, x");
+}
+
+fn set(name: &str, value: &str) -> Choices {
+    Choices { set: vec![(name.into(), value.into())], ..Choices::default() }
+}
+
+/// The words of every `run`, and then its environment.
+fn words(plan: &Plan) -> Vec<String> {
+    let mut words = Vec::new();
+    for step in steps(plan, &plan.steps(), &plan.vars()) {
+        if let Action::Run(run) = step.action {
+            words.extend(run.command.into_iter().chain(run.env.into_values()).map(|word| word.0));
+        }
+    }
+    words
+}
+
+#[rstest]
+fn a_number_stays_as_written_in_text(
+    #[values("1.10", "007", "008", "1e3", "0x1F", "+1", "1_000", "1.", "-0", "123456789012345678901234")] typed: &str,
+) {
+    let scenario = "about: é
+stack: .
+params: {own: &own TYPED, alias: *own, varied: 1, given: 1}
+variants: {only: {params: {varied: TYPED}}}
+steps:
+  - run: {command: [TYPED, '${own}', '${alias}', '${varied}', '${given}'], env: {<<: {A: TYPED}, B: '${own}'}}
+  - install: {cluster: hub, component: outer, with: {literal: TYPED, passed: '${given}'}}";
+    let stack = "name: own
+params: {wide: TYPED}
+components:
+  outer:
+    params: {literal: 1, passed: 1}
+    steps:
+      - run: {command: ['${literal}', '${wide}']}
+      - install: {cluster: hub, component: inner, with: {again: '${passed}'}}
+  inner:
+    params: {again: 1, fallback: TYPED}
+    steps: [run: {command: ['${fallback}', sh, -c, 'echo ${again}', 'v${again}']}]";
+    let files = Files::scenario(&scenario.replace("TYPED", typed)).with("stack.yaml", &stack.replace("TYPED", typed));
+    let plan = files.plan(&set("given", typed)).unwrap();
+    assert_eq!(words(&plan).join(" "), "# # # # # # # # # # sh -c echo # v#".replace('#', typed));
+    assert!(plan.params_as_written().values().all(|value| value == typed));
+}
+
+#[test]
+fn a_param_is_text_where_kubernetes_wants_text_and_else_a_number() {
+    let manifest = "apiVersion: v1
+kind: ConfigMap
+metadata: {name: '${n}', labels: '${labels}', annotations: {'${v}': '${on}'}}
+data: {v: '${v}', list: 'x${list}'}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: a}
+spec: {selector: {v: '${v}'}, ports: [targetPort: '${n}']}
+---
+apiVersion: example.org/v1
+kind: Own
+metadata: {name: a}
+data: {size: '${n}'}
+spec:
+  replicas: ${n}
+  version: ${v}
+  defaultMode: 0644
+  containers: [{image: '${v}', args: ['${v}'], env: [{name: A, value: '${n}'}], stdin: '${on}'}]";
+    let files = Files::scenario(
+        "params: {v: 4.9, n: 002, on: true, labels: {v: 1.10}, list: [1.10, 0x10]}
+steps: [{when: params.n > 1 && params.v < 4.2, apply: {cluster: hub, file: m.yaml}}]",
+    );
+    let sent = objects(&files.with("m.yaml", manifest).plan(&set("v", "4.10")).unwrap());
+    assert_eq!(sent[0]["metadata"], json!({"name": "002", "labels": {"v": "1.10"}, "annotations": {"4.10": "true"}}));
+    assert_eq!(sent[0]["data"], json!({"v": "4.10", "list": "x[1.10,16]"}));
+    assert_eq!(sent[1]["spec"], json!({"selector": {"v": "4.10"}, "ports": [{"targetPort": 2}]}));
+    assert_eq!(sent[2]["data"], json!({"size": 2}));
+    let container = json!({"image": "4.10", "args": ["4.10"], "env": [{"name": "A", "value": "002"}], "stdin": true});
+    assert_eq!(
+        sent[2]["spec"],
+        json!({"replicas": 2, "version": "4.10", "defaultMode": 420, "containers": [container]})
+    );
+}
+
+#[test]
+fn checks_and_charts_keep_a_spelling() {
+    let files = Files::scenario(
+        "params: {v: 1.10, list: []}
+steps:
+  - helm: {cluster: hub, release: r, namespace: n, repo: r, chart: c, version: 1.10, values: {tag: 1.20, size: 1.50}}
+  - eventually: {any: [{cluster: hub, absent: {apiVersion: v1, kind: Pod, metadata: {labels: {v: '${v}'}}}}]}
+  - run: {command: '${list}', env: {COMMIT: 123e4567}}",
+    );
+    let plan = files.plan(&set("list", r#"["echo", 1.10]"#)).unwrap();
+    let steps = steps(&plan, &plan.steps(), &plan.vars());
+    let Action::Helm(helm) = &steps[0].action else { panic!("{:?}", steps[0]) };
+    assert_eq!(helm.version.as_ref().unwrap().0, "1.10");
+    assert_eq!(json!(helm.values), json!({"tag": "1.20", "size": 1.5}));
+    assert_eq!(plan.needs.checked[0].1.selector(), "v=1.10");
+    assert_eq!(words(&plan), ["echo", "1.10", "123e4567"]);
+}
+
+#[test]
+fn allowed_tells_two_spellings_apart() {
+    let files = Files::scenario("params: {v: 4.9}\nallowed: {v: [4.9, 4.10]}\nsteps: []");
+    assert_eq!(files.plan(&set("v", "4.10")).unwrap().vars().allowed["v"], [4.9, 4.1]);
+    let error = files.plan(&set("v", "4.1")).map(drop).unwrap_err().to_string();
+    assert!(error.starts_with("--set v: unknown `v` value `4.1`"), "{error}");
+}
+
+#[test]
+fn a_value_that_replaces_a_param_does_not_take_its_spelling() {
+    let plan =
+        Files::scenario("params: {v: 1.10}\nsteps: [run: {command: ['${v}']}]").plan(&Choices::default()).unwrap();
+    let mut vars = plan.vars();
+    vars.values.insert("v".into(), 2.into());
+    assert_eq!(Step::parse(&plan.steps()[0], &vars).unwrap().title, "run 2");
 }

@@ -6,6 +6,8 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use super::Located;
+use super::spelling::Spelled;
+use super::wanted::{Origin, Wanted};
 use crate::error::{Result, unknown};
 
 const IMAGE_PREFIX: &str = "images.";
@@ -15,6 +17,8 @@ pub struct Vars {
     pub values: Map<String, Value>,
     /// The values that a param may take, for those that list them.
     pub allowed: IndexMap<String, Vec<Value>>,
+    /// How the values were typed.
+    pub(super) spellings: BTreeMap<String, Spelled>,
     /// Params whose value is a stand-in, because only the run will know it.
     pub(super) pending: BTreeSet<String>,
     /// Image name to the reference that pods use.
@@ -59,6 +63,25 @@ impl Vars {
         Expander { vars: self, images: BTreeSet::new(), met_pending: false }
     }
 
+    pub(super) fn insert(&mut self, name: &str, value: Spelled) {
+        self.values.insert(name.into(), value.value.clone());
+        self.spellings.insert(name.into(), value);
+    }
+
+    /// Takes each key of `params` as it stands in its file.
+    pub(super) fn insert_all(&mut self, params: &Located) {
+        for name in params.keys() {
+            self.insert(&name, params.at(&name).spelled());
+        }
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<Spelled> {
+        let value = self.values.get(name)?;
+        // A `save` or a counter may have replaced the value since it was typed.
+        let typed = self.spellings.get(name).filter(|typed| typed.value == *value);
+        Some(typed.cloned().unwrap_or_else(|| Spelled::plain(value.clone())))
+    }
+
     /// Whether `source` depends on a value that only the run will know.
     pub(super) fn is_pending(&self, source: &Located) -> bool {
         let mut expander = self.expander();
@@ -67,47 +90,58 @@ impl Vars {
 }
 
 impl Expander<'_> {
-    fn lookup(&mut self, name: &str) -> Result<Value, String> {
+    fn lookup(&mut self, name: &str) -> Result<Spelled, String> {
         let Some(image) = name.strip_prefix(IMAGE_PREFIX) else {
             self.met_pending |= self.vars.pending.contains(name);
             let unknown = || unknown("param", name, self.vars.values.keys()) + " (write `$${` for a literal `${`)";
-            return self.vars.values.get(name).cloned().ok_or_else(unknown);
+            return self.vars.get(name).ok_or_else(unknown);
         };
         let reference = self.vars.images.get(image).ok_or_else(|| unknown("image", image, self.vars.images.keys()))?;
         self.images.insert(image.into());
-        Ok(reference.as_str().into())
+        Ok(Spelled::plain(reference.as_str().into()))
     }
 
-    fn text(&mut self, text: &str) -> Result<Value, String> {
+    fn text(&mut self, text: &str, wanted: Wanted) -> Result<Value, String> {
         let pieces = pieces(text)?;
         if let [Piece::Name(name)] = pieces[..] {
-            return self.lookup(name);
+            return self.lookup(name).map(|param| wanted.shape(&param.value, &param.written, Origin::Param));
         }
         let piece = |piece: Piece| match piece {
             Piece::Text(text) => Ok(text.to_owned()),
-            Piece::Name(name) => self.lookup(name).map(|value| as_text(&value)),
+            Piece::Name(name) => self.lookup(name).map(|param| param.text()),
         };
         pieces.into_iter().map(piece).collect::<Result<String, _>>().map(Value::String)
     }
 
+    /// Expands the body of a verb, or a check.
     pub fn expand(&mut self, source: &Located) -> Result<Value> {
-        self.value(source.value(), &|| source.clone())
+        self.expand_as(source, Wanted::Step)
     }
 
-    /// `place` is lazy because only an error needs it.
-    fn value(&mut self, value: &Value, place: &dyn Fn() -> Located) -> Result<Value> {
+    pub fn expand_as(&mut self, source: &Located, wanted: Wanted) -> Result<Value> {
+        self.value(source.value(), wanted, &|| source.clone())
+    }
+
+    /// Expands values that become params in their turn, and so keep both type and spelling.
+    pub fn expand_spelled(&mut self, source: &Located) -> Result<Spelled> {
+        Ok(Spelled { value: self.expand_as(source, Wanted::Typed)?, written: self.expand_as(source, Wanted::Written)? })
+    }
+
+    /// `place` is lazy because only an error or a number needs it.
+    fn value(&mut self, value: &Value, wanted: Wanted, place: &dyn Fn() -> Located) -> Result<Value> {
         match value {
-            Value::String(text) => self.text(text).map_err(|cause| place().error(cause)),
+            Value::String(text) => self.text(text, wanted).map_err(|cause| place().error(cause)),
             Value::Array(items) => {
-                items.iter().enumerate().map(|(index, item)| self.value(item, &|| place().at(index))).collect()
+                items.iter().enumerate().map(|(index, item)| self.value(item, wanted, &|| place().at(index))).collect()
             }
             Value::Object(fields) => (fields.iter())
                 .map(|(key, field)| {
-                    let name = self.text(key).map_err(|cause| place().at(key).error(cause))?;
-                    Ok((as_text(&name), self.value(field, &|| place().at(key))?))
+                    let name = self.text(key, Wanted::Text).map_err(|cause| place().at(key).error(cause))?;
+                    Ok((as_text(&name), self.value(field, wanted.under(fields, key), &|| place().at(key))?))
                 })
                 .collect(),
-            other => Ok(other.clone()),
+            Value::Number(_) => Ok(wanted.shape(value, &place().spelled().written, Origin::Literal)),
+            Value::Bool(_) | Value::Null => Ok(value.clone()),
         }
     }
 
@@ -118,7 +152,7 @@ impl Expander<'_> {
         let mut result = parts.next().unwrap_or_default().to_owned();
         for part in parts {
             let (name, rest) = part.split_once('}').ok_or("`${images.` is never closed")?;
-            result += &as_text(&self.lookup(&format!("{IMAGE_PREFIX}{name}"))?);
+            result += &self.lookup(&format!("{IMAGE_PREFIX}{name}"))?.text();
             result += rest;
         }
         Ok(result)
@@ -142,7 +176,7 @@ impl Expander<'_> {
                     result += text;
                 }
                 Piece::Name(name) => {
-                    let value = as_text(&self.lookup(name)?);
+                    let value = self.lookup(name)?.text();
                     // These read the same in any quoting, a here-document's included.
                     if !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@,+".contains(c)) {
                         result += &value;
@@ -180,7 +214,7 @@ mod tests {
     #[case("$${n} $n", json!("${n} $n"))]
     #[case("${text}", json!(HOSTILE))]
     fn expands_once_and_keeps_the_type(#[case] text: &str, #[case] expected: Value) {
-        assert_eq!(vars().expander().text(text), Ok(expected));
+        assert_eq!(vars().expander().text(text, Wanted::Typed), Ok(expected));
     }
 
     #[rstest]

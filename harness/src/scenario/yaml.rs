@@ -1,31 +1,22 @@
-//! Reads YAML as people save it, and remembers the line of every value.
+//! A value that remembers where in its file it stands, and how it was spelled.
 
-use std::collections::HashMap;
-use std::fmt::{self, Display};
-use std::io::Read;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::de::{DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, de};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_saphyr::Spanned;
 
-use crate::error::{Context, Error, Result, unknown};
-
-const MAX_BYTES: u64 = 4 << 20;
-const MAX_DEPTH: usize = 64;
-/// Also bounds what aliases may expand to.
-const MAX_VALUES: usize = 100_000;
-/// The parser's frames are large in a debug build.
-const PARSER_STACK: usize = 64 << 20;
+use super::node::Marks;
+use super::reader;
+use super::spelling::Spelled;
+use crate::error::{Error, Result, unknown};
 
 #[derive(Debug)]
 struct Document {
     path: PathBuf,
     value: Value,
-    /// By JSON pointer.
-    lines: HashMap<String, u64>,
+    marks: Marks,
 }
 
 /// A value in a file.
@@ -38,13 +29,8 @@ pub struct Located {
 impl Located {
     /// The file's documents, without the empty ones.
     pub fn read_all(path: &Path) -> Result<Vec<Self>> {
-        let text = read_text(path)?;
-        let parsed = std::thread::scope(|scope| {
-            let parser =
-                std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, || parse(path, &text));
-            parser.ok()?.join().ok()
-        });
-        parsed.unwrap_or_else(|| Err(Error::Input(format!("{}: cannot be parsed", path.display()))))
+        let documents = reader::documents(path)?;
+        Ok(documents.into_iter().map(|document| Self::new(path, document.value, document.marks)).collect())
     }
 
     pub fn read_one(path: &Path) -> Result<Self> {
@@ -57,14 +43,33 @@ impl Located {
 
     /// A value that a program made. `path` names it in errors, and anchors relative paths.
     pub fn unlocated(path: &Path, value: Value) -> Self {
-        Self {
-            document: Arc::new(Document { path: path.into(), value, lines: HashMap::new() }),
-            pointer: String::new(),
-        }
+        Self::new(path, value, Marks::default())
+    }
+
+    fn new(path: &Path, value: Value, marks: Marks) -> Self {
+        Self { document: Arc::new(Document { path: path.into(), value, marks }), pointer: String::new() }
     }
 
     pub fn value(&self) -> &Value {
         self.document.value.pointer(&self.pointer).unwrap_or(&Value::Null)
+    }
+
+    pub fn spelled(&self) -> Spelled {
+        let value = self.value().clone();
+        match self.marks_on_the_way().last().flatten() {
+            Some(marks) => Spelled { written: marks.as_written(&value), value },
+            None => Spelled::plain(value),
+        }
+    }
+
+    /// From the document's down to this value's. `None` where the file has no such value.
+    fn marks_on_the_way(&self) -> impl Iterator<Item = Option<&Marks>> {
+        let root = Some(&self.document.marks);
+        let below = self.pointer.split('/').skip(1).scan(root, |marks, key| {
+            *marks = marks.and_then(|marks| marks.inner.get(&key.replace("~1", "/").replace("~0", "~")));
+            Some(*marks)
+        });
+        std::iter::once(root).chain(below)
     }
 
     pub fn at(&self, key: impl Display) -> Self {
@@ -90,9 +95,7 @@ impl Located {
 
     /// `file:line`, of this value or else of the nearest one around it.
     pub fn place(&self) -> String {
-        let mut around =
-            std::iter::successors(Some(self.pointer.as_str()), |pointer| Some(pointer.rsplit_once('/')?.0));
-        match around.find_map(|pointer| self.document.lines.get(pointer)) {
+        match self.marks_on_the_way().map_while(|marks| marks?.line).last() {
             Some(line) => format!("{}:{line}", self.file().display()),
             None => self.file().display().to_string(),
         }
@@ -135,136 +138,4 @@ fn suggest(cause: &str) -> Option<String> {
 
 fn child(pointer: &str, key: &str) -> String {
     format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
-}
-
-pub fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    if read.input(format!("cannot read {}", path.display()))? as u64 > MAX_BYTES {
-        return Err(Error::Input(format!(
-            "{}:1: larger than the limit of {} MiB; split it",
-            path.display(),
-            MAX_BYTES >> 20
-        )));
-    }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (units, odd) = bytes.as_chunks::<2>();
-        String::from_utf16(&units.iter().copied().map(unit).collect::<Vec<_>>())
-            .ok()
-            .filter(|_| odd.is_empty())
-            .ok_or(1)
-    };
-    let line_of = |offset: usize| 1 + bytes[..offset].iter().filter(|byte| **byte == b'\n').count();
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
-        _ => std::str::from_utf8(&bytes).map(Into::into).map_err(|error| line_of(error.valid_up_to())),
-    };
-    let encoding =
-        |line| Error::Input(format!("{}:{line}: neither UTF-8 nor UTF-16; save it as UTF-8", path.display()));
-    Ok(text.map_err(encoding)?.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-}
-
-fn parse(path: &Path, text: &str) -> Result<Vec<Located>> {
-    let mut budget = serde_saphyr::Budget::default();
-    budget.max_depth = MAX_DEPTH;
-    budget.max_nodes = MAX_VALUES;
-    let mut options = serde_saphyr::Options::default();
-    options.budget = Some(budget);
-    options.alias_limits.max_total_replayed_events = MAX_VALUES;
-    // YAML 1.2: `on`, `yes` and `n` are text.
-    options.strict_booleans = true;
-    // As Kubernetes reads a `defaultMode: 0644`.
-    options.legacy_octal_numbers = true;
-    options.with_snippet = false;
-    let documents: Vec<Spanned<Node>> =
-        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
-            let line = error.location().map_or(1, |location| location.line());
-            let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            let unquoted = text.lines().nth((line as usize).saturating_sub(1)).is_some_and(|line| line.contains("${"));
-            let hint = if cause.contains("too large or too complex") {
-                format!("; the limit is {MAX_VALUES} values with aliases expanded, in {MAX_DEPTH} levels")
-            } else if let Some(index) = text.lines().take(line as usize).position(|line| line.contains('\u{a0}')) {
-                format!("; line {} has a no-break space, which YAML does not take for a space", index + 1)
-            } else if unquoted {
-                r#"; inside {...} or [...], write "${name}" in quotes"#.into()
-            } else {
-                String::new()
-            };
-            Error::Input(format!("{}:{line}: {cause}{hint}", path.display()))
-        })?;
-    let locate = |document: Spanned<Node>| {
-        let mut lines = HashMap::from([(String::new(), document.referenced.line())]);
-        let value = document.value.into_value("", &mut lines);
-        Located { document: Arc::new(Document { path: path.into(), value, lines }), pointer: String::new() }
-    };
-    Ok(documents.into_iter().map(locate).filter(|document| !document.value().is_null()).collect())
-}
-
-enum Node {
-    Scalar(Value),
-    List(Vec<Spanned<Node>>),
-    Map(Vec<(Spanned<String>, Node)>),
-}
-
-impl Node {
-    fn into_value(self, pointer: &str, lines: &mut HashMap<String, u64>) -> Value {
-        let mut nested = |key: &str, line: u64, node: Node| {
-            let pointer = child(pointer, key);
-            let value = node.into_value(&pointer, lines);
-            lines.insert(pointer, line);
-            value
-        };
-        match self {
-            Self::Scalar(value) => value,
-            Self::List(items) => (items.into_iter().enumerate())
-                .map(|(index, item)| nested(&index.to_string(), item.referenced.line(), item.value))
-                .collect(),
-            Self::Map(fields) => (fields.into_iter())
-                .map(|(key, node)| (key.value.clone(), nested(&key.value, key.referenced.line(), node)))
-                .collect(),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Node {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(NodeVisitor)
-    }
-}
-
-struct NodeVisitor;
-
-macro_rules! visit_scalars {
-    ($($method:ident: $type:ty),*) => {$(
-        fn $method<E: de::Error>(self, value: $type) -> Result<Node, E> {
-            Ok(Node::Scalar(value.into()))
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for NodeVisitor {
-    type Value = Node;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a plain YAML value")
-    }
-
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
-
-    fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
-        Ok(Node::Scalar(Value::Null))
-    }
-
-    fn visit_none<E: de::Error>(self) -> Result<Node, E> {
-        self.visit_unit()
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| access.next_element().transpose()).collect::<Result<_, _>>().map(Node::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| access.next_entry().transpose()).collect::<Result<_, _>>().map(Node::Map)
-    }
 }

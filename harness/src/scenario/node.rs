@@ -1,0 +1,150 @@
+//! What the YAML parser gives, split into a JSON value and what JSON has no room for.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, de};
+use serde_json::{Map, Value};
+use serde_saphyr::{Location, Spanned};
+
+/// Lines and spellings, in the shape of the value that they belong to.
+#[derive(Debug, Default)]
+pub struct Marks {
+    pub line: Option<u64>,
+    /// Of a number that would be printed otherwise, such as `1.10`.
+    spelling: Option<Box<str>>,
+    /// By key, or by index.
+    pub inner: HashMap<String, Marks>,
+}
+
+impl Marks {
+    /// `value`, with each number that has a spelling of its own as that text.
+    pub fn as_written(&self, value: &Value) -> Value {
+        let inner = |key: &str, value: &Value| match self.inner.get(key) {
+            Some(marks) => marks.as_written(value),
+            None => value.clone(),
+        };
+        match value {
+            Value::Array(items) => items.iter().enumerate().map(|(at, item)| inner(&at.to_string(), item)).collect(),
+            Value::Object(fields) => fields.iter().map(|(key, field)| (key.clone(), inner(key, field))).collect(),
+            scalar => self.spelling.as_deref().map_or_else(|| scalar.clone(), Value::from),
+        }
+    }
+}
+
+pub struct Marked {
+    pub value: Value,
+    pub marks: Marks,
+}
+
+pub enum Node {
+    Scalar(Value),
+    List(Vec<Spanned<Node>>),
+    Map(Vec<(Spanned<String>, Spanned<Node>)>),
+}
+
+/// The text that was parsed.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub text: &'a str,
+}
+
+impl Source<'_> {
+    /// `place` is where an error about the node should point: for a field, at its key.
+    pub fn mark(self, node: Spanned<Node>, place: Location) -> Marked {
+        let mut marks = Marks { line: Some(place.line()), ..Marks::default() };
+        let mut nested = |key: String, node: Spanned<Node>, place: Location| {
+            let marked = self.mark(node, place);
+            marks.inner.insert(key, marked.marks);
+            marked.value
+        };
+        let value = match node.value {
+            Node::List(items) => {
+                let mut values = Vec::new();
+                for (index, item) in items.into_iter().enumerate() {
+                    let place = item.referenced;
+                    values.push(nested(index.to_string(), item, place));
+                }
+                values.into()
+            }
+            Node::Map(fields) => {
+                let mut values = Map::new();
+                for (key, field) in fields {
+                    values.insert(key.value.clone(), nested(key.value, field, key.referenced));
+                }
+                values.into()
+            }
+            Node::Scalar(Value::Number(number)) => {
+                let printed = number.to_string();
+                marks.spelling = self.word_at(node.defined).filter(|word| *word != printed).map(Into::into);
+                number.into()
+            }
+            // A word such as the commit 123e4567 is too large for a number, so it is text.
+            Node::Scalar(Value::String(text)) if text.ends_with(".inf") => {
+                self.word_at(node.defined).map_or(text, Into::into).into()
+            }
+            Node::Scalar(other) => other,
+        };
+        Marked { value, marks }
+    }
+
+    /// The text at `location`, if it is one word without quotes.
+    fn word_at(&self, location: Location) -> Option<&str> {
+        let start = usize::try_from(location.span().byte_offset()?).ok()?;
+        let length = usize::try_from(location.span().byte_len()?).ok()?;
+        let word = self.text.get(start..start + length)?;
+        (length > 0 && word.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))).then_some(word)
+    }
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(NodeVisitor)
+    }
+}
+
+struct NodeVisitor;
+
+macro_rules! visit_scalars {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E: de::Error>(self, value: $type) -> Result<Node, E> {
+            Ok(Node::Scalar(value.into()))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for NodeVisitor {
+    type Value = Node;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a plain YAML value")
+    }
+
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    // JSON has no integer this large, but its spelling is kept.
+    fn visit_i128<E: de::Error>(self, value: i128) -> Result<Node, E> {
+        self.visit_f64(value as f64)
+    }
+
+    fn visit_u128<E: de::Error>(self, value: u128) -> Result<Node, E> {
+        self.visit_f64(value as f64)
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
+        Ok(Node::Scalar(Value::Null))
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<Node, E> {
+        self.visit_unit()
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
+        std::iter::from_fn(|| access.next_element().transpose()).collect::<Result<_, _>>().map(Node::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
+        std::iter::from_fn(|| access.next_entry().transpose()).collect::<Result<_, _>>().map(Node::Map)
+    }
+}
