@@ -15,6 +15,7 @@ mod stack;
 mod step;
 #[cfg(test)]
 mod tests;
+mod upload;
 mod validate;
 mod vars;
 mod wanted;

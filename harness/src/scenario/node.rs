@@ -48,12 +48,14 @@ pub enum Node {
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     pub text: &'a str,
+    /// How many lines of the file come before it.
+    pub lines_before: u64,
 }
 
 impl Source<'_> {
     /// `place` is where an error about the node should point: for a field, at its key.
     pub fn mark(self, node: Spanned<Node>, place: Location) -> Marked {
-        let mut marks = Marks { line: Some(place.line()), ..Marks::default() };
+        let mut marks = Marks { line: Some(self.lines_before + place.line()), ..Marks::default() };
         let mut nested = |key: String, node: Spanned<Node>, place: Location| {
             let marked = self.mark(node, place);
             marks.inner.insert(key, marked.marks);

@@ -85,6 +85,8 @@ fn expand_body(verb: &str, body: &Located, expander: &mut Expander) -> Result<Va
         let value = match (verb, key.as_str()) {
             // These are expanded in their own turn, when the counter has a value.
             ("repeat", "steps") => value.clone(),
+            ("apply", "manifest") if expander.expand(&body.at("expand"))? == false => value.clone(),
+            ("apply", "manifest") => manifest::expand(&body.at(key), expander)?,
             ("run", "command") if value.is_array() => expand_command(&body.at(key), expander, &mut script_env)?,
             _ => expander.expand_as(&body.at(key), Wanted::Step.under(written, key))?,
         };

@@ -1,8 +1,9 @@
 //! Reads YAML as people save it.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
@@ -16,18 +17,64 @@ const MAX_VALUES: usize = 100_000;
 /// The parser's frames are large in a debug build.
 const PARSER_STACK: usize = 64 << 20;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    /// Scenarios and stacks: a key that is given twice is a mistake.
+    Strict,
+    /// Manifests: the last of two equal keys counts, and JSON objects may follow each other without a `---`.
+    Kubectl,
+}
+
 /// The file's documents, without the empty ones.
-pub fn documents(path: &Path) -> Result<Vec<Marked>> {
-    parse_aside(path, &read_text(path)?)
+pub fn documents(path: &Path, dialect: Dialect) -> Result<Vec<Marked>> {
+    parse_aside(path, &read_text(path)?, dialect)
 }
 
 /// Parses on a thread with room for the deepest file.
-fn parse_aside(path: &Path, text: &str) -> Result<Vec<Marked>> {
+fn parse_aside(path: &Path, text: &str, dialect: Dialect) -> Result<Vec<Marked>> {
+    let parse_all = || {
+        let whole = Source { text, lines_before: 0 };
+        let json = if dialect == Dialect::Kubectl { json_values(path, text)? } else { None };
+        let mut documents = Vec::new();
+        for source in json.unwrap_or(vec![whole]) {
+            documents.extend(parse(path, source, dialect)?);
+        }
+        Ok(documents)
+    };
     let parsed = std::thread::scope(|scope| {
-        let parser = std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, || parse(path, text));
-        parser.ok()?.join().ok()
+        std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, parse_all).ok()?.join().ok()
     });
     parsed.unwrap_or_else(|| Err(Error::Input(format!("{}: cannot be parsed", path.display()))))
+}
+
+/// Cuts JSON objects that follow each other apart, so that each is a YAML document. `None` if the text is not that.
+fn json_values<'a>(path: &Path, text: &'a str) -> Result<Option<Vec<Source<'a>>>> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut values, mut start, mut lines_before) = (Vec::new(), 0, 0);
+    while text[start..].trim_start().starts_with('{') {
+        match stream.next() {
+            Some(Ok(_)) => {}
+            Some(Err(error)) if !values.is_empty() => {
+                return Err(Error::Input(format!("{}:{}: not valid JSON: {error}", path.display(), error.line())));
+            }
+            _ => return Ok(None),
+        }
+        let value = &text[start..stream.byte_offset()];
+        values.push(Source { text: value, lines_before });
+        lines_before += value.matches('\n').count() as u64;
+        start = stream.byte_offset();
+    }
+    // What is left may be YAML: a comment, or a `---`.
+    values.push(Source { text: &text[start..], lines_before });
+    Ok((values.len() > 2).then_some(values))
+}
+
+/// What is in a directory, by name.
+pub fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
+    let listing = std::fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = listing.input(format!("cannot read {}", dir.display()))?;
+    paths.sort();
+    Ok(paths)
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
@@ -61,16 +108,16 @@ pub fn read_text(path: &Path) -> Result<String> {
 /// `text` as a file would give it, if that is a number.
 pub fn number(text: &str) -> Option<Value> {
     let word = text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c)).then_some(text)?;
-    serde_saphyr::from_str_with_options(word, options()).ok().filter(Value::is_number)
+    serde_saphyr::from_str_with_options(word, options(Dialect::Strict)).ok().filter(Value::is_number)
 }
 
 /// The value that `text` holds, with numbers such as `1.10` as text.
 pub fn as_written(text: &str) -> Option<Value> {
-    let document = parse_aside(Path::new(""), text).ok()?.pop()?;
+    let document = parse_aside(Path::new(""), text, Dialect::Kubectl).ok()?.pop()?;
     Some(document.marks.as_written(&document.value))
 }
 
-fn options() -> serde_saphyr::Options {
+fn options(dialect: Dialect) -> serde_saphyr::Options {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = MAX_DEPTH;
     budget.max_nodes = MAX_VALUES;
@@ -83,12 +130,16 @@ fn options() -> serde_saphyr::Options {
     options.legacy_octal_numbers = true;
     options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
     options.with_snippet = false;
+    if dialect == Dialect::Kubectl {
+        options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::PassThrough;
+    }
     options
 }
 
-fn parse(path: &Path, text: &str) -> Result<Vec<Marked>> {
+fn parse(path: &Path, source: Source, dialect: Dialect) -> Result<Vec<Marked>> {
+    let text = source.text;
     let documents: Vec<Spanned<Node>> =
-        serde_saphyr::from_str_multiple_with_options(text, options()).map_err(|error| {
+        serde_saphyr::from_str_multiple_with_options(text, options(dialect)).map_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
             let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let unquoted = text.lines().nth((line as usize).saturating_sub(1)).is_some_and(|line| line.contains("${"));
@@ -101,11 +152,11 @@ fn parse(path: &Path, text: &str) -> Result<Vec<Marked>> {
             } else {
                 String::new()
             };
-            Error::Input(format!("{}:{line}: {cause}{hint}", path.display()))
+            Error::Input(format!("{}:{}: {cause}{hint}", path.display(), source.lines_before + line))
         })?;
     let mark = |document: Spanned<Node>| {
         let place = document.referenced;
-        Source { text }.mark(document, place)
+        source.mark(document, place)
     };
     Ok(documents.into_iter().map(mark).filter(|document| !document.value.is_null()).collect())
 }

@@ -151,11 +151,12 @@ bodies! {
         pub cluster: String,
         /// A file of objects, or a directory of such files.
         pub file: Option<PathBuf>,
-        /// One object.
-        pub manifest: Option<Partial>,
+        /// One object, or a List.
+        #[schemars(with = "Option<Partial>")]
+        pub manifest: Option<Map<String, Value>>,
         /// For each object that names none. An object that names another is a mistake.
         pub namespace: Option<String>,
-        /// False applies the file as it is, without replacing `${...}`.
+        /// False applies the objects as they are, without replacing `${...}`.
         #[serde(default = "yes")]
         pub expand: bool,
     }
@@ -450,9 +451,10 @@ impl Action {
             Self::Apply(Apply { cluster, file: Some(file), .. }) => {
                 on(&file.file_name().unwrap_or_default().display(), cluster)
             }
-            Self::Apply(Apply { cluster, manifest: Some(object), .. })
-            | Self::Patch(Patch { cluster, object, .. })
-            | Self::Delete(Delete { cluster, object, .. }) => on(object, cluster),
+            Self::Apply(Apply { cluster, manifest: Some(object), .. }) => on(&Partial(object.clone().into()), cluster),
+            Self::Patch(Patch { cluster, object, .. }) | Self::Delete(Delete { cluster, object, .. }) => {
+                on(object, cluster)
+            }
             Self::Install(Install { cluster, component: name, .. })
             | Self::Helm(Helm { cluster, release: name, .. })
             | Self::Kill(Kill { cluster, selector: name, .. }) => on(name, cluster),

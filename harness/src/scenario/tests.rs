@@ -189,3 +189,69 @@ fn a_value_that_replaces_a_param_does_not_take_its_spelling() {
     vars.values.insert("v".into(), 2.into());
     assert_eq!(Step::parse(&plan.steps()[0], &vars).unwrap().title, "run 2");
 }
+
+fn applying(manifests: &str) -> Files {
+    Files::scenario("steps: [apply: {cluster: hub, file: m.yaml}]").with("m.yaml", manifests)
+}
+
+const HEAD: &str = "apiVersion: v1\nkind: ConfigMap\n";
+const JSON: &str = "{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"ConfigMap\",\n\t\"metadata\": {\"name\": \"a\"}\n}";
+
+#[rstest]
+#[case::null_keys(format!("{HEAD}metadata:\n  name: a\n  namespace:\n  labels:\n  creationTimestamp: null"), 1)]
+#[case::empty_namespace(config_map("{name: a, namespace: ''}"), 1)]
+#[case::duplicate_keys(format!("{HEAD}metadata: {{name: b, namespace: b}}\nmetadata: {{name: c, name: a}}"), 1)]
+#[case::merge_keys(config_map("{<<: {name: b}, name: a}"), 1)]
+#[case::typed_list("{apiVersion: v1, kind: ConfigMapList, items: [metadata: {name: a}, metadata: {name: a}]}", 2)]
+#[case::nested_lists(format!("{{kind: List, items: [{{kind: List, items: [{JSON}]}}, {JSON}]}}"), 2)]
+#[case::empty_lists(format!("kind: List\n---\n{{kind: PodList, items: null}}\n---\n{JSON}"), 1)]
+#[case::empty_documents(format!("---\n# Source: a\n---\n{JSON}\n--- # b\nnull\n---\n{JSON}\n...\n"), 2)]
+#[case::concatenated_json(format!("{JSON}{JSON}\n\n{JSON}\n"), 3)]
+#[case::json_and_then_yaml(format!("{JSON}\n{JSON}\n---\n{}", config_map("{name: a}")), 3)]
+#[case::from_windows(format!("\u{feff}{JSON}\n{JSON}\n").replace('\n', "\r\n"), 2)]
+fn manifests_that_kubectl_takes(#[case] text: impl AsRef<str>, #[case] count: usize) {
+    let object: Value = serde_json::from_str(JSON).unwrap();
+    assert_eq!(applying(text.as_ref()).objects(), vec![object; count]);
+}
+
+#[test]
+fn a_manifest_may_have_fields_that_a_check_may_not() {
+    let object = json!({
+        "apiVersion": "example.org/v1", "kind": "AllowList", "metadata": {"name": "a"},
+        "name": "b", "labels": ["c"], "count": 3, "for": "\u{1f600}/",
+    });
+    let escaped = object.to_string().replace("\u{1f600}/", r"\ud83d\ude00\/");
+    let inline = Files::scenario(&format!("steps: [apply: {{cluster: hub, manifest: {object}}}]"));
+    assert_eq!([applying(&escaped).objects(), inline.objects()].concat(), [object.clone(), object]);
+}
+
+#[rstest]
+#[case(config_map("{name: a, lables: {}}"), "m.yaml:1: unknown metadata key `lables`; did you mean `labels`?")]
+#[case(format!("{HEAD}metadata:\n  name: a\n  labels:\n    v: 1.10"), "m.yaml:6: `v` must be text, and is 1.10;")]
+#[case(format!("{HEAD}metadata: {{name: a}}\nnamespace: b"), "m.yaml:4: `namespace` belongs under `metadata`")]
+#[case(config_map("{name: ''}"), "this ConfigMap needs `metadata.name`")]
+#[case(config_map("[a]"), "this ConfigMap needs `metadata.name`")]
+#[case("- a", "m.yaml:1: a manifest is a map")]
+#[case("kind: List\nitems:\n  - 3", "m.yaml:3: a manifest is a map")]
+#[case("kind: List\nitems: a", "m.yaml:2: invalid type")]
+#[case("kind: List\napiVersion: v1\nitems: [metadata: {name: a}]", "m.yaml:3: an object needs `kind`")]
+#[case("kind: List\nitems: []", "m.yaml holds no objects")]
+#[case(format!("{JSON}\n{JSON}\n{{\"kind\": \"Pod\"}}"), "m.yaml:11: an object needs `apiVersion`")]
+#[case(format!("{JSON}\n{{\"kind\": }}"), "m.yaml:6: not valid JSON")]
+fn manifests_that_are_refused(#[case] text: impl AsRef<str>, #[case] message: &str) {
+    applying(text.as_ref()).is_refused(message);
+}
+
+#[rstest]
+fn what_is_meant_for_a_shell_needs_expand_false(
+    #[values("${HOME}", "${A:-b}", "${open")] script: &str,
+    #[values("file: m.yaml", "manifest: OBJECT")] source: &str,
+) {
+    let object = format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a}}, data: {{run: '{script} $${{'}}}}");
+    let files = |more: &str| {
+        let step = format!("steps: [apply: {{cluster: hub, {}{more}}}]", source.replace("OBJECT", &object));
+        Files::scenario(&step).with("m.yaml", &object)
+    };
+    files("").is_refused("give the step `expand: false`");
+    assert_eq!(files(", expand: false").objects()[0]["data"]["run"], format!("{script} $${{"));
+}

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::node::Marks;
-use super::reader;
+use super::reader::{self, Dialect};
 use super::spelling::Spelled;
 use crate::error::{Error, Result, unknown};
 
@@ -27,14 +27,18 @@ pub struct Located {
 }
 
 impl Located {
-    /// The file's documents, without the empty ones.
-    pub fn read_all(path: &Path) -> Result<Vec<Self>> {
-        let documents = reader::documents(path)?;
+    /// The documents of a file of objects, without the empty ones.
+    pub fn read_manifests(path: &Path) -> Result<Vec<Self>> {
+        Self::read_all(path, Dialect::Kubectl)
+    }
+
+    fn read_all(path: &Path, dialect: Dialect) -> Result<Vec<Self>> {
+        let documents = reader::documents(path, dialect)?;
         Ok(documents.into_iter().map(|document| Self::new(path, document.value, document.marks)).collect())
     }
 
     pub fn read_one(path: &Path) -> Result<Self> {
-        match Self::read_all(path)?.as_slice() {
+        match Self::read_all(path, Dialect::Strict)?.as_slice() {
             [] => Err(Error::Input(format!("{}:1: the file is empty", path.display()))),
             [only] => Ok(only.clone()),
             [_, second, ..] => Err(second.error("a second YAML document starts here; this file takes one")),
