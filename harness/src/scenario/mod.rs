@@ -4,6 +4,7 @@ mod allowed;
 mod call;
 mod check;
 mod file;
+mod limits;
 mod manifest;
 mod node;
 mod parse;

@@ -7,13 +7,10 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use super::limits::{self, MAX_BYTES, MAX_DOCUMENTS};
 use super::node::{Marked, Node, Source};
 use crate::error::{Context, Error, Result};
 
-const MAX_BYTES: u64 = 4 << 20;
-const MAX_DEPTH: usize = 64;
-/// Also bounds what aliases may expand to.
-const MAX_VALUES: usize = 100_000;
 /// The parser's frames are large in a debug build.
 const PARSER_STACK: usize = 64 << 20;
 
@@ -52,6 +49,14 @@ fn json_values<'a>(path: &Path, text: &'a str) -> Result<Option<Vec<Source<'a>>>
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut values, mut start, mut lines_before) = (Vec::new(), 0, 0);
     while text[start..].trim_start().starts_with('{') {
+        if values.len() == MAX_DOCUMENTS {
+            return Err(Error::Input(format!(
+                "{}:{}: {}",
+                path.display(),
+                lines_before + 1,
+                limits::too_many_documents()
+            )));
+        }
         match stream.next() {
             Some(Ok(_)) => {}
             Some(Err(error)) if !values.is_empty() => {
@@ -79,13 +84,9 @@ pub fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
 
 pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    if read.input(format!("cannot read {}", path.display()))? as u64 > MAX_BYTES {
-        return Err(Error::Input(format!(
-            "{}:1: larger than the limit of {} MiB; split it",
-            path.display(),
-            MAX_BYTES >> 20
-        )));
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    if read.input(format!("cannot read {}", path.display()))? > MAX_BYTES {
+        return Err(Error::Input(format!("{}:1: {}", path.display(), limits::too_large())));
     }
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (units, odd) = bytes.as_chunks::<2>();
@@ -118,12 +119,8 @@ pub fn as_written(text: &str) -> Option<Value> {
 }
 
 fn options(dialect: Dialect) -> serde_saphyr::Options {
-    let mut budget = serde_saphyr::Budget::default();
-    budget.max_depth = MAX_DEPTH;
-    budget.max_nodes = MAX_VALUES;
     let mut options = serde_saphyr::Options::default();
-    options.budget = Some(budget);
-    options.alias_limits.max_total_replayed_events = MAX_VALUES;
+    limits::set(&mut options);
     // YAML 1.2: `on`, `yes` and `n` are text.
     options.strict_booleans = true;
     // As Kubernetes reads a `defaultMode: 0644`.
@@ -137,26 +134,27 @@ fn options(dialect: Dialect) -> serde_saphyr::Options {
 }
 
 fn parse(path: &Path, source: Source, dialect: Dialect) -> Result<Vec<Marked>> {
-    let text = source.text;
-    let documents: Vec<Spanned<Node>> =
-        serde_saphyr::from_str_multiple_with_options(text, options(dialect)).map_err(|error| {
+    let documents: Vec<Spanned<Node>> = serde_saphyr::from_str_multiple_with_options(source.text, options(dialect))
+        .map_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
-            let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            let unquoted = text.lines().nth((line as usize).saturating_sub(1)).is_some_and(|line| line.contains("${"));
-            let hint = if cause.contains("too large or too complex") {
-                format!("; the limit is {MAX_VALUES} values with aliases expanded, in {MAX_DEPTH} levels")
-            } else if let Some(index) = text.lines().take(line as usize).position(|line| line.contains('\u{a0}')) {
-                format!("; line {} has a no-break space, which YAML does not take for a space", index + 1)
-            } else if unquoted {
-                r#"; inside {...} or [...], write "${name}" in quotes"#.into()
-            } else {
-                String::new()
-            };
-            Error::Input(format!("{}:{}: {cause}{hint}", path.display(), source.lines_before + line))
+            let cause = limits::explain(&error).unwrap_or_else(|| explain(&error, source.text, line as usize));
+            Error::Input(format!("{}:{}: {cause}", path.display(), source.lines_before + line))
         })?;
     let mark = |document: Spanned<Node>| {
         let place = document.referenced;
         source.mark(document, place)
     };
     Ok(documents.into_iter().map(mark).filter(|document| !document.value.is_null()).collect())
+}
+
+/// The parser's message, and the likely cause where it does not name that.
+fn explain(error: &serde_saphyr::Error, text: &str, line: usize) -> String {
+    let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    if let Some(index) = text.lines().take(line).position(|line| line.contains('\u{a0}')) {
+        return format!("{cause}; line {} has a no-break space, which YAML does not take for a space", index + 1);
+    }
+    if text.lines().nth(line.saturating_sub(1)).is_some_and(|line| line.contains("${")) {
+        return format!(r#"{cause}; inside {{...}} or [...], write "${{name}}" in quotes"#);
+    }
+    cause
 }

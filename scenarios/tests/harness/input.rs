@@ -149,15 +149,31 @@ fn files_as_people_save_them(#[case] save: fn(&str) -> Vec<u8>) {
 }
 
 #[rstest]
-#[case::size(format!("# {}", "x".repeat(5 << 20)), "limit of 4 MiB")]
-#[case::nesting(format!("a: {}{}", "[".repeat(200), "]".repeat(200)), "depth")]
-#[case::aliases((1..12).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| text + &format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))), "limit")]
+#[case::size(format!("# {}", "x".repeat(64 << 20)), "limit of 64 MiB")]
+#[case::documents("---\n".repeat(100_001), "limit of 100000 documents")]
+#[case::nesting(format!("a: {}{}", "[".repeat(100), "]".repeat(100)), "depth limit of 100 levels")]
+#[case::far_too_deep("[".repeat(100_000), "depth limit of 100 levels")]
+#[case::deep_blocks("- ".repeat(1000), "depth limit of 100 levels")]
+#[case::aliases((1..12).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| text + &format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))), "limit of 250000 values")]
+#[case::merges((1..40).fold("a0: &a0 {x: y}\n".to_owned(), |text, n| text + &format!("a{n}: &a{n} {{<<: [*a{0}, *a{0}]}}\n", n - 1)), "limit of 250000 values")]
+#[case::aliased_text(format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a, ".repeat(100)), "aliases expanded, larger than the limit of 64 MiB")]
 #[case::empty(String::new(), "the file is empty")]
 fn files_past_a_limit(#[case] content: String, #[case] message: &str) {
     assert_has(
         &refusal(&Desk::with(&content), &["check", "s.yaml"]).to_lowercase(),
         &["s.yaml:", &message.to_lowercase()],
     );
+}
+
+#[rstest]
+#[case::documents(format!("---\n{OBJECT}").repeat(3000))]
+#[case::bundle(format!("{OBJECT}spec:\n{}", format!("- {{type: string, description: {}}}\n", "x ".repeat(70)).repeat(30_000)))]
+#[case::aliases_and_merges(format!("{OBJECT}base: &base {{a: b}}\nspec:\n{}", "- *base\n- {<<: *base, c: d}\n".repeat(11_000)))]
+#[case::nesting(format!("{OBJECT}spec: {}{}", "[".repeat(99), "]".repeat(99)))]
+fn large_manifests_are_within_the_limits(#[case] manifests: String) {
+    let desk = Desk::with(&format!("{HEAD}{APPLY}"));
+    desk.write("my objects.yaml", manifests);
+    desk.exits(0, &["check", "s.yaml"]);
 }
 
 #[test]
