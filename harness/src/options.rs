@@ -105,8 +105,9 @@ impl Options {
         let plans =
             scenarios.iter().map(|scenario| Plan::all(scenario, &self.choices)).collect::<Result<Vec<_>>>()?.concat();
         self.check_names(&plans)?;
-        let used =
-            |name: &String| plans.iter().any(|plan| plan.needs.images.values().any(|names| names.contains(name)));
+        let used = |name: &String| {
+            plans.iter().any(|plan| plan.needs.images.values().flatten().any(|key| plan.image_is_named(key, name)))
+        };
         match self.settings.overrides.iter().find(|(name, _)| !used(name)) {
             Some((name, _)) => {
                 Err(Error::Input(format!("--image {name} is never used: no step of this run names that image")))

@@ -48,7 +48,7 @@ impl Images {
             let Some(spec) = plan.images.get(name).filter(|_| !lock(&self.resolved).contains_key(name)) else {
                 continue;
             };
-            let given = overrides.iter().rfind(|(key, _)| key == name).map(|(_, value)| value);
+            let given = overrides.iter().rfind(|(flag, _)| plan.image_is_named(name, flag)).map(|(_, value)| value);
             let origin =
                 match given.map_or_else(|| default_origin(spec), |given| override_origin(name, given).map(Some))? {
                     Some(Origin::Reference(reference)) if plan.offline && engine.image(&reference).await?.is_none() => {
@@ -162,7 +162,7 @@ async fn pack(
     let owned_name = name.to_owned();
     match origin {
         Origin::Binary(binary) => {
-            let destination = spec.path.clone().unwrap_or_else(|| format!("/{name}"));
+            let destination = spec.path.clone().unwrap_or_else(|| format!("/{}", spec.name));
             let (binary, entrypoint) =
                 (binary.clone(), spec.entrypoint.clone().unwrap_or_else(|| vec![destination.clone()]));
             blocking(move || archive::wrap_binary(&owned_name, &binary, &destination, &entrypoint)).await

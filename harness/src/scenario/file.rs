@@ -89,7 +89,7 @@ pub struct Variant {
     pub stacks: Option<Vec<String>>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ImageSpec {
     /// An image in Docker or in a registry.
@@ -103,6 +103,9 @@ pub struct ImageSpec {
     pub entrypoint: Option<Vec<String>>,
     #[serde(skip)]
     pub dir: PathBuf,
+    /// The name in its file. Its key in a plan differs if another stack has that name too.
+    #[serde(skip)]
+    pub name: String,
 }
 
 #[derive(Clone, Debug)]
@@ -128,6 +131,7 @@ pub fn check_images(images: &mut IndexMap<String, ImageSpec>, source: &Located) 
             return Err(source.error("an image has a lower-case name, and `ref` or `binary` but not both"));
         }
         image.dir = source.dir().into();
+        image.name = name.clone();
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ mod parse;
 mod plan;
 mod reader;
 mod schema;
+mod scopes;
 mod spelling;
 mod stack;
 mod step;

@@ -31,6 +31,7 @@ pub struct Step {
 
 impl Step {
     pub fn parse(source: &Located, vars: &Vars) -> Result<Self> {
+        let vars = &*vars.seen_from(source);
         let verb = verb_of(source)?;
         let body = source.at(verb);
         let mut expander = vars.expander();

@@ -1,5 +1,6 @@
 //! One variant of a scenario with its stacks and values settled.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::allowed;
 use super::file::Variant;
+use super::scopes::{Chosen, Scopes};
 use super::spelling::Spelled;
 use super::validate::{Needs, Validator};
 use super::{ImageSpec, Located, Scenario, Stack, Vars, Verdict};
@@ -24,24 +26,21 @@ pub struct Choices {
 }
 
 impl Choices {
-    fn set_params(&self, vars: &mut Vars) -> Result<()> {
-        for (name, text) in &self.set {
+    /// Applies `--set` to the params of `owner`, a scenario or `cluster`'s stack, and holds them to its `allowed`.
+    pub(super) fn set_params(&self, owner: &Located, cluster: Option<&str>, vars: &mut Vars) -> Result<()> {
+        let mut flags = HashMap::new();
+        for (key, text) in &self.set {
+            let name = cluster.and_then(|cluster| key.strip_prefix(cluster)?.strip_prefix('/')).unwrap_or(key);
             let Some(old) = vars.get(name) else { continue };
             let new = Spelled::typed_like(&old, text);
-            vars.insert(name, new.map_err(|cause| Error::Input(format!("--set {name}: {cause}")))?);
+            vars.insert(name, new.map_err(|cause| Error::Input(format!("--set {key}: {cause}")))?);
+            flags.insert(name, key);
         }
-        Ok(())
-    }
-
-    fn check_allowed(&self, owner: &Located, vars: &Vars) -> Result<()> {
-        for name in owner.at("allowed").keys() {
-            let Some(Err(cause)) = vars.get(&name).map(|value| allowed::check_value(owner, &name, &value)) else {
-                continue;
-            };
-            if self.set.iter().any(|(key, _)| *key == name) {
-                return Err(Error::Input(format!("--set {name}: {cause}")));
-            }
-            return Err(owner.at("params").at(name).error(cause));
+        for (name, value) in &vars.spellings {
+            allowed::check_value(owner, name, value).map_err(|cause| match flags.get(name.as_str()) {
+                Some(key) => Error::Input(format!("--set {key}: {cause}")),
+                None => owner.at("params").at(name).error(cause),
+            })?;
         }
         Ok(())
     }
@@ -53,6 +52,7 @@ pub struct Plan {
     pub variant: String,
     pub expect: Option<Verdict>,
     pub params: Map<String, Value>,
+    /// These two are by name, or by `CLUSTER/NAME` where an earlier stack has that name.
     pub stack_params: Map<String, Value>,
     pub images: IndexMap<String, ImageSpec>,
     /// Each cluster's kubeconfig, if it is an existing one.
@@ -60,7 +60,7 @@ pub struct Plan {
     pub offline: bool,
     pub needs: Needs,
     vars: Vars,
-    stack_vars: Vars,
+    scopes: Scopes,
     stacks: Stacks,
 }
 
@@ -97,8 +97,17 @@ impl Stacks {
         Ok(Self { default: Arc::new(default.map_or_else(own, Ok)?), by_cluster })
     }
 
-    fn all(&self) -> impl DoubleEndedIterator<Item = &Arc<Stack>> {
+    fn all(&self) -> impl Iterator<Item = &Arc<Stack>> {
         std::iter::once(&self.default).chain(self.by_cluster.values())
+    }
+
+    /// The default stack is first, unless no cluster runs it.
+    fn by_precedence(&self, scenario: &Scenario) -> Vec<Chosen<'_>> {
+        let mut stacks: Vec<Chosen> =
+            self.by_cluster.iter().map(|(cluster, stack)| Chosen { cluster: Some(cluster), stack }).collect();
+        let place = if stacks.len() < scenario.file.clusters.len() { 0 } else { stacks.len() };
+        stacks.insert(place, Chosen { cluster: None, stack: &self.default });
+        stacks
     }
 
     fn support(&self, variant: &Variant) -> bool {
@@ -136,21 +145,8 @@ impl Plan {
         let mut vars = Vars { allowed: scenario.file.allowed.clone(), ..Vars::default() };
         vars.insert_all(&scenario.source.at("params"));
         vars.insert_all(&scenario.source.at("variants").at(name).at("params"));
-        choices.set_params(&mut vars)?;
-        choices.check_allowed(&scenario.source, &vars)?;
-        let mut stack_vars = Vars::default();
-        // Reversed, so that the default stack has the last word on a name that two stacks share.
-        for stack in stacks.all().rev() {
-            stack_vars.insert_all(&stack.source.at("params"));
-            stack_vars.allowed.extend(stack.allowed.clone());
-        }
-        choices.set_params(&mut stack_vars)?;
-        for stack in stacks.all() {
-            choices.check_allowed(&stack.source, &stack_vars)?;
-        }
-        let mut images: IndexMap<String, ImageSpec> =
-            stacks.all().rev().flat_map(|stack| stack.images.clone()).collect();
-        images.extend(scenario.file.images.clone());
+        choices.set_params(&scenario.source, None, &mut vars)?;
+        let scopes = Scopes::settle(scenario, &stacks.by_precedence(scenario), choices)?;
         let mut plan = Self {
             scenario: scenario.clone(),
             variant: name.into(),
@@ -159,10 +155,10 @@ impl Plan {
             offline: choices.offline,
             needs: Needs::default(),
             params: vars.values.clone(),
-            stack_params: stack_vars.values.clone(),
+            stack_params: scopes.params.values.clone(),
             vars,
-            stack_vars,
-            images,
+            images: scopes.images.clone(),
+            scopes,
             stacks,
         };
         plan.clusters = plan.kubeconfigs()?;
@@ -186,13 +182,18 @@ impl Plan {
         Vars { images: self.images.keys().map(|name| (name.clone(), name.clone())).collect(), ..self.vars.clone() }
     }
 
-    pub(super) fn stack_vars(&self) -> Vars {
-        self.stack_vars.clone()
+    pub(super) fn stack_vars(&self, cluster: &str) -> Vars {
+        self.scopes.of(cluster)
     }
 
     /// For reports: a number such as `4.10` is text here, so that it is shown as it was typed.
     pub fn params_as_written(&self) -> Map<String, Value> {
         self.params.keys().filter_map(|name| Some((name.clone(), self.vars.get(name)?.written))).collect()
+    }
+
+    /// Whether `--image FLAG=...` replaces the image under `key`. A plain name stands for every stack's.
+    pub fn image_is_named(&self, key: &str, flag: &str) -> bool {
+        key == flag || self.images.get(key).is_some_and(|image| image.name == flag)
     }
 
     pub fn steps(&self) -> Vec<Located> {

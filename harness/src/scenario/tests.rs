@@ -255,3 +255,80 @@ fn what_is_meant_for_a_shell_needs_expand_false(
     files("").is_refused("give the step `expand: false`");
     assert_eq!(files(", expand: false").objects()[0]["data"]["run"], format!("{script} $${{"));
 }
+
+/// Two stacks that use the same names, for `hub` and `spoke`.
+fn two_stacks(steps: &str) -> (Files, Choices) {
+    let stack = "name: OWN
+params: {channel: OWN}
+images: {app: {ref: 'OWN:1'}, tool: {binary: bash}, built: {binary: built}}
+components:
+  app:
+    params: {from: null}
+    steps: [run: {cluster: '${cluster}', command: ['${from}', '${images.app}']}]
+import:
+  params: {mode: OWN}
+  hub: [run: {cluster: '${hub}', command: ['${channel}', '${mode}', '${images.app}']}]
+  cluster:
+    - run: {cluster: '${cluster}', command: ['${channel}', '${mode}', '${images.app}']}
+    - install: {cluster: '${cluster}', component: app, with: {from: '${channel}'}}
+  joined: {cluster: '${hub}', object: {apiVersion: v1, kind: Node}}";
+    let mut files = Files::scenario(&format!("stack: one\n{steps}"));
+    for name in ["one", "two"] {
+        files =
+            files.with(&format!("{name}/stack.yaml"), &stack.replace("OWN", name)).with(&format!("{name}/built"), "");
+    }
+    let stacks = vec![format!("spoke={}", files.0.path().join("two").display())];
+    (files, Choices { stacks, ..Choices::default() })
+}
+
+const IMPORT: &str = "steps: [import: {hub: hub, cluster: spoke}]";
+
+#[test]
+fn each_side_of_an_import_sees_its_own_stack() {
+    let (files, choices) = two_stacks(IMPORT);
+    let plan = files.plan(&choices).unwrap();
+    assert_eq!(words(&plan).join(" "), "one one app two two spoke/app two spoke/app");
+    assert_eq!(json!(plan.needs.images), json!({"hub": ["app"], "spoke": ["spoke/app"]}));
+    // One program on PATH is one image, but a binary beside each stack is two.
+    assert_eq!(plan.images.keys().collect::<Vec<_>>(), ["app", "tool", "built", "spoke/app", "spoke/built"]);
+    assert_eq!(plan.images["app"].reference.as_deref(), Some("one:1"));
+    assert_eq!(plan.images["spoke/app"].reference.as_deref(), Some("two:1"));
+    assert!(plan.image_is_named("spoke/app", "app") && !plan.image_is_named("app", "spoke/app"));
+}
+
+#[rstest]
+#[case("channel", ["set", "set"])]
+#[case("spoke/channel", ["one", "set"])]
+fn set_reaches_every_stack_or_one(#[case] key: &str, #[case] channels: [&str; 2]) {
+    let (files, choices) = two_stacks(IMPORT);
+    let plan = files.plan(&Choices { stacks: choices.stacks, ..set(key, "set") }).unwrap();
+    assert_eq!([&words(&plan)[0], &words(&plan)[3]], channels);
+    assert!(plan.stack_params.contains_key(key));
+}
+
+#[test]
+fn a_value_saved_on_the_hub_reaches_the_other_side() {
+    let (files, choices) = two_stacks(IMPORT);
+    let plan = files.plan(&choices).unwrap();
+    let import = Step::parse(&plan.steps()[0], &plan.vars()).unwrap();
+    let mut call = Call::of(&import, &plan, &plan.vars(), "run").unwrap().unwrap();
+    call.vars.values.insert("channel".into(), "saved".into());
+    assert_eq!(Step::parse(&call.steps[1], &call.vars).unwrap().title, "run saved");
+}
+
+#[test]
+fn a_scenarios_image_replaces_that_of_every_stack() {
+    let (files, choices) = two_stacks(&format!("images: {{app: {{ref: own}}}}\n{IMPORT}"));
+    let plan = files.plan(&choices).unwrap();
+    assert_eq!(json!(plan.needs.images), json!({"hub": ["app"], "spoke": ["app"]}));
+    assert_eq!(plan.images["app"].reference.as_deref(), Some("own"));
+}
+
+#[test]
+fn a_stack_that_no_cluster_runs_keeps_no_name_from_another() {
+    let (files, mut choices) = two_stacks(IMPORT);
+    choices.stacks.push(choices.stacks[0].replacen("spoke=", "hub=", 1));
+    let plan = files.plan(&choices).unwrap();
+    assert_eq!(words(&plan).join(" "), "two two app two two app two app");
+    assert_eq!(plan.images["app"].reference.as_deref(), Some("two:1"));
+}

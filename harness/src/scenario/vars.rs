@@ -1,6 +1,8 @@
 //! `${name}` in values. It is replaced after parsing, so a value can never change the structure around it.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
@@ -18,11 +20,23 @@ pub struct Vars {
     /// The values that a param may take, for those that list them.
     pub allowed: IndexMap<String, Vec<Value>>,
     /// How the values were typed.
-    pub(super) spellings: BTreeMap<String, Spelled>,
+    pub(super) spellings: IndexMap<String, Spelled>,
     /// Params whose value is a stand-in, because only the run will know it.
     pub(super) pending: BTreeSet<String>,
-    /// Image name to the reference that pods use.
+    /// An image's key in the plan to the reference that pods use.
     pub images: BTreeMap<String, String>,
+    /// What a stack calls an image to its key.
+    pub(super) image_keys: BTreeMap<String, String>,
+    pub(super) other_side: Option<Arc<Side>>,
+}
+
+/// The steps that an import takes from the second cluster's stack, and what they see.
+#[derive(Debug)]
+pub(super) struct Side {
+    pub steps: Located,
+    pub vars: Vars,
+    /// The values that the first side began with. Whatever differs from them was saved since, and is seen here too.
+    pub first_values: Map<String, Value>,
 }
 
 enum Piece<'a> {
@@ -82,6 +96,30 @@ impl Vars {
         Some(typed.cloned().unwrap_or_else(|| Spelled::plain(value.clone())))
     }
 
+    /// Takes the params of `other` that it lacks.
+    pub(super) fn fill_from(&mut self, other: &Self) {
+        for (name, value) in &other.spellings {
+            if !self.values.contains_key(name) {
+                self.insert(name, value.clone());
+            }
+        }
+    }
+
+    /// What the step at `source` sees.
+    pub(super) fn seen_from(&self, source: &Located) -> Cow<'_, Self> {
+        let Some(side) = self.other_side.as_ref().filter(|side| source.is_inside(&side.steps)) else {
+            return Cow::Borrowed(self);
+        };
+        let mut vars = side.vars.clone();
+        for (name, value) in &self.values {
+            if side.first_values.get(name) != Some(value) {
+                vars.values.insert(name.clone(), value.clone());
+            }
+        }
+        vars.pending.extend(self.pending.iter().cloned());
+        Cow::Owned(vars)
+    }
+
     /// Whether `source` depends on a value that only the run will know.
     pub(super) fn is_pending(&self, source: &Located) -> bool {
         let mut expander = self.expander();
@@ -96,8 +134,9 @@ impl Expander<'_> {
             let unknown = || unknown("param", name, self.vars.values.keys()) + " (write `$${` for a literal `${`)";
             return self.vars.get(name).ok_or_else(unknown);
         };
-        let reference = self.vars.images.get(image).ok_or_else(|| unknown("image", image, self.vars.images.keys()))?;
-        self.images.insert(image.into());
+        let key = self.vars.image_keys.get(image).map_or(image, String::as_str);
+        let reference = self.vars.images.get(key).ok_or_else(|| unknown("image", image, self.vars.images.keys()))?;
+        self.images.insert(key.into());
         Ok(Spelled::plain(reference.as_str().into()))
     }
 
