@@ -1,6 +1,9 @@
 //! How large a file may be: far above real manifests, and below what would exhaust the machine.
 
+use std::collections::HashMap;
+
 use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::granit_parser::{self, Event, Parser};
 use serde_saphyr::{Budget, Error, Options};
 
 pub const MAX_BYTES: usize = 64 << 20;
@@ -8,8 +11,8 @@ pub const MAX_DOCUMENTS: usize = 100_000;
 const MAX_DEPTH: usize = 100;
 /// Keys and values in a file, with aliases expanded.
 const MAX_VALUES: usize = 5_000_000;
-/// What the aliases of one document expand to. It is low, so that a bomb is refused at once.
-const MAX_ALIASED_VALUES: usize = 250_000;
+/// Keys and values that the aliases of a file expand to.
+const MAX_ALIASED_VALUES: usize = 1_000_000;
 
 pub fn set(options: &mut Options) {
     let mut budget = Budget::default();
@@ -26,7 +29,55 @@ pub fn set(options: &mut Options) {
     budget.max_merge_keys = usize::MAX;
     budget.enforce_alias_anchor_ratio = false;
     options.budget = Some(budget);
-    options.alias_limits.max_total_replayed_events = MAX_ALIASED_VALUES;
+    // A list or a map is two events.
+    options.alias_limits.max_total_replayed_events = 2 * MAX_ALIASED_VALUES;
+    // Otherwise 33 comment lines in a row can be too many.
+    options.emit_comments = false;
+}
+
+/// The line at which aliases pass their limit. Adding sizes up finds a bomb at once, where expanding it takes long.
+pub fn alias_bomb(text: &str) -> Option<u64> {
+    struct Open {
+        anchor: usize,
+        values_before: usize,
+    }
+    if !text.contains('&') || !text.contains('*') {
+        return None;
+    }
+    let (mut open, mut sizes) = (Vec::new(), HashMap::new());
+    let (mut values, mut aliased) = (0, 0);
+    let parser = Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false });
+    // A mistake in the syntax is reported when the text is parsed in earnest.
+    for (event, span) in parser.map_while(Result::ok) {
+        match event {
+            Event::Scalar { anchor_id, .. } => {
+                sizes.insert(anchor_id, 1);
+                values += 1;
+            }
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                open.push(Open { anchor: anchor_id, values_before: values });
+                values += 1;
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let ended = open.pop()?;
+                sizes.insert(ended.anchor, values - ended.values_before);
+            }
+            Event::Alias { anchor_id, .. } => {
+                let size = sizes.get(&anchor_id).copied().unwrap_or(1);
+                values += size;
+                aliased += size;
+                if aliased > MAX_ALIASED_VALUES {
+                    return Some(span.start.line() as u64);
+                }
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+pub fn too_much_aliased() -> String {
+    format!("aliases expand to more than the limit of {MAX_ALIASED_VALUES} keys and values; split the file")
 }
 
 pub fn too_large() -> String {
@@ -42,9 +93,7 @@ pub fn explain(error: &Error) -> Option<String> {
     let too_deep = || format!("nested deeper than the depth limit of {MAX_DEPTH} levels");
     match error {
         Error::AliasError { error, .. } => explain(error),
-        Error::AliasReplayLimitExceeded { .. } => Some(format!(
-            "aliases expand to more than the limit of {MAX_ALIASED_VALUES} values in one document; split it"
-        )),
+        Error::AliasReplayLimitExceeded { .. } => Some(too_much_aliased()),
         Error::Budget { breach, .. } => match breach {
             BudgetBreach::Documents { .. } => Some(too_many_documents()),
             BudgetBreach::Depth { .. } => Some(too_deep()),

@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::limits::{self, MAX_BYTES, MAX_DOCUMENTS};
-use super::node::{Marked, Node, Source};
+use super::node::{Marked, Marks, Node, Source};
 use crate::error::{Context, Error, Result};
 
 /// The parser's frames are large in a debug build.
@@ -24,7 +24,12 @@ pub enum Dialect {
 
 /// The file's documents, without the empty ones.
 pub fn documents(path: &Path, dialect: Dialect) -> Result<Vec<Marked>> {
-    parse_aside(path, &read_text(path)?, dialect)
+    let mut text = read_text(path)?;
+    if dialect == Dialect::Kubectl {
+        // kubectl cuts a file at each `---` before it parses, so a comment may touch that, and a part may have a BOM.
+        text = text.replace("\n---#", "\n--- #").replace("\n\u{feff}", "\n");
+    }
+    parse_aside(path, &text, dialect)
 }
 
 /// Parses on a thread with room for the deepest file.
@@ -134,12 +139,26 @@ fn options(dialect: Dialect) -> serde_saphyr::Options {
 }
 
 fn parse(path: &Path, source: Source, dialect: Dialect) -> Result<Vec<Marked>> {
-    let documents: Vec<Spanned<Node>> = serde_saphyr::from_str_multiple_with_options(source.text, options(dialect))
-        .map_err(|error| {
-            let line = error.location().map_or(1, |location| location.line());
-            let cause = limits::explain(&error).unwrap_or_else(|| explain(&error, source.text, line as usize));
-            Error::Input(format!("{}:{}: {cause}", path.display(), source.lines_before + line))
-        })?;
+    let refusal =
+        |line: u64, cause: String| Error::Input(format!("{}:{}: {cause}", path.display(), source.lines_before + line));
+    if let Some(line) = limits::alias_bomb(source.text) {
+        return Err(refusal(line, limits::too_much_aliased()));
+    }
+    let documents: Vec<Spanned<Node>> =
+        match serde_saphyr::from_str_multiple_with_options(source.text, options(dialect)) {
+            Ok(documents) => documents,
+            Err(error) => {
+                let line = error.location().map_or(1, |location| location.line());
+                if let Some(limit) = limits::explain(&error) {
+                    return Err(refusal(line, limit));
+                }
+                // JSON allows a little that YAML does not, such as a DEL in a string. Only the lines are lost.
+                return match serde_json::from_str(source.text) {
+                    Ok(value) if dialect == Dialect::Kubectl => Ok(vec![Marked { value, marks: Marks::default() }]),
+                    _ => Err(refusal(line, explain(&error, source.text, line as usize))),
+                };
+            }
+        };
     let mark = |document: Spanned<Node>| {
         let place = document.referenced;
         source.mark(document, place)

@@ -138,6 +138,8 @@ spec:
   replicas: ${n}
   version: ${v}
   defaultMode: 0644
+  shareProcessNamespace: ${on}
+  serviceAccountName: ${n}
   containers: [{image: '${v}', args: ['${v}'], env: [{name: A, value: '${n}'}], stdin: '${on}'}]";
     let files = Files::scenario(
         "params: {v: 4.9, n: 002, on: true, labels: {v: 1.10}, list: [1.10, 0x10]}
@@ -151,7 +153,7 @@ steps: [{when: params.n > 1 && params.v < 4.2, apply: {cluster: hub, file: m.yam
     let container = json!({"image": "4.10", "args": ["4.10"], "env": [{"name": "A", "value": "002"}], "stdin": true});
     assert_eq!(
         sent[2]["spec"],
-        json!({"replicas": 2, "version": "4.10", "defaultMode": 420, "containers": [container]})
+        json!({"replicas": 2, "version": "4.10", "defaultMode": 420, "shareProcessNamespace": true, "serviceAccountName": "002", "containers": [container]})
     );
 }
 
@@ -208,10 +210,18 @@ const JSON: &str = "{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"ConfigMap\",\n\t
 #[case::empty_documents(format!("---\n# Source: a\n---\n{JSON}\n--- # b\nnull\n---\n{JSON}\n...\n"), 2)]
 #[case::concatenated_json(format!("{JSON}{JSON}\n\n{JSON}\n"), 3)]
 #[case::json_and_then_yaml(format!("{JSON}\n{JSON}\n---\n{}", config_map("{name: a}")), 3)]
+#[case::files_joined_by_cat(format!("{HEAD}metadata: {{name: a}}\n---# b\n\u{feff}{HEAD}metadata: {{name: a}}"), 2)]
+#[case::long_comment(format!("kind: List\nitems:\n-\n{}  {}", "# off\n".repeat(100), config_map("{name: a}")), 1)]
 #[case::from_windows(format!("\u{feff}{JSON}\n{JSON}\n").replace('\n', "\r\n"), 2)]
 fn manifests_that_kubectl_takes(#[case] text: impl AsRef<str>, #[case] count: usize) {
     let object: Value = serde_json::from_str(JSON).unwrap();
     assert_eq!(applying(text.as_ref()).objects(), vec![object; count]);
+}
+
+#[test]
+fn json_that_is_not_yaml_is_read_too() {
+    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": "\u{7f}"}});
+    assert_eq!(applying(&object.to_string()).objects(), [object]);
 }
 
 #[test]

@@ -32,6 +32,8 @@ pub enum Field {
     /// Text, or a list of it.
     Text,
     TextMap,
+    /// Text, unless it is a switch such as `shareProcessNamespace`.
+    Name,
     /// A list of `name` and `value`.
     Env,
     /// A spec whose `selector` is a map of labels.
@@ -75,9 +77,10 @@ impl Wanted {
             Value::Object(fields) => (fields.iter())
                 .map(|(key, field)| (key.clone(), self.under(fields, key).shape(field, &written[key], origin)))
                 .collect(),
+            Value::Bool(_) if self == Self::Object(Field::Name) => value.clone(),
             Value::Bool(_) | Value::Number(_) => match (self, origin) {
-                (Self::Text, _) | (Self::Object(Field::Text), Origin::Param) => as_text(written).into(),
-                (Self::Written | Self::Chart(Field::Text | Field::Version), _)
+                (Self::Text, _) | (Self::Object(Field::Text | Field::Name), Origin::Param) => as_text(written).into(),
+                (Self::Written | Self::Chart(Field::Text | Field::Name | Field::Version), _)
                 | (Self::Object(Field::Version), Origin::Param) => written.clone(),
                 _ => value.clone(),
             },
@@ -96,9 +99,11 @@ impl Field {
             (_, "value" | "values") if parent.contains_key("key") && is_selection(parent) => Self::Text,
             (_, "data" | "stringData") if ["ConfigMap", "Secret"].contains(&kind) => Self::TextMap,
             (_, "spec") if ["Service", "ReplicationController"].contains(&kind) => Self::SelectingSpec,
-            (_, "env") => Self::Env,
+            (_, "env" | "httpHeaders" | "sysctls") => Self::Env,
+            // Charts often take the environment as a map.
+            (Self::Env, _) => Self::Version,
             _ if ends_with(&["Labels", "Annotations"]) => Self::TextMap,
-            _ if ends_with(&["Name", "Namespace"]) => Self::Text,
+            _ if ends_with(&["Name", "Namespace"]) => Self::Name,
             _ if ends_with(&["version", "Version", "tag", "Tag", "channel"]) => Self::Version,
             _ => Self::Other,
         }

@@ -154,8 +154,9 @@ fn files_as_people_save_them(#[case] save: fn(&str) -> Vec<u8>) {
 #[case::nesting(format!("a: {}{}", "[".repeat(100), "]".repeat(100)), "depth limit of 100 levels")]
 #[case::far_too_deep("[".repeat(100_000), "depth limit of 100 levels")]
 #[case::deep_blocks("- ".repeat(1000), "depth limit of 100 levels")]
-#[case::aliases((1..12).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| text + &format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))), "limit of 250000 values")]
-#[case::merges((1..40).fold("a0: &a0 {x: y}\n".to_owned(), |text, n| text + &format!("a{n}: &a{n} {{<<: [*a{0}, *a{0}]}}\n", n - 1)), "limit of 250000 values")]
+#[case::aliases((1..12).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| text + &format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))), "limit of 1000000 keys and values")]
+#[case::merges((1..40).fold("a0: &a0 {x: y}\n".to_owned(), |text, n| text + &format!("a{n}: &a{n} {{<<: [*a{0}, *a{0}]}}\n", n - 1)), "limit of 1000000 keys and values")]
+#[case::aliases_over_documents(format!("---\na: &a [{}]\nb: [{}]\n", "x, ".repeat(300), "*a, ".repeat(300)).repeat(20), "s.yaml:36: aliases expand")]
 #[case::aliased_text(format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a, ".repeat(100)), "aliases expanded, larger than the limit of 64 MiB")]
 #[case::empty(String::new(), "the file is empty")]
 fn files_past_a_limit(#[case] content: String, #[case] message: &str) {
