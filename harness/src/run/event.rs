@@ -233,7 +233,7 @@ impl Emitter {
 
     pub fn announce(&self, plan: &Plan) {
         self.redactor.learn_plan(plan);
-        let mut params = Value::Object(plan.params.clone());
+        let mut params = Value::Object(plan.params_as_written());
         self.redactor.value(&mut params);
         self.emit(Event::RunStarted {
             scenario: plan.scenario.file.name.clone(),

@@ -5,16 +5,25 @@ mod call;
 mod check;
 mod file;
 mod labels;
+mod limits;
 mod manifest;
 pub mod names;
+mod node;
 mod parse;
 mod plan;
+mod reader;
 mod schema;
+mod scopes;
+mod spelling;
 mod stack;
 mod step;
+#[cfg(test)]
+mod tests;
+mod upload;
 mod validate;
 mod vars;
 mod vet;
+mod wanted;
 mod yaml;
 
 pub use call::Call;

@@ -1,13 +1,16 @@
 //! One variant of a scenario with its stacks and values settled.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
-use super::allowed::{self, Allowed};
+use super::allowed;
 use super::file::Variant;
+use super::scopes::{Chosen, Scopes};
+use super::spelling::Spelled;
 use super::validate::{Needs, Validator};
 use super::{ImageSpec, Located, Scenario, Stack, Vars, Verdict};
 use crate::error::{Context, Error, Result, unknown};
@@ -22,18 +25,42 @@ pub struct Choices {
     pub offline: bool,
 }
 
+impl Choices {
+    /// Applies `--set` to the params of `owner`, a scenario or `cluster`'s stack, and holds them to its `allowed`.
+    pub(super) fn set_params(&self, owner: &Located, cluster: Option<&str>, vars: &mut Vars) -> Result<()> {
+        let mut flags = HashMap::new();
+        for (key, text) in &self.set {
+            let name = cluster.and_then(|cluster| key.strip_prefix(cluster)?.strip_prefix('/')).unwrap_or(key);
+            let Some(old) = vars.get(name) else { continue };
+            let new = Spelled::typed_like(&old, text);
+            vars.insert(name, new.map_err(|cause| Error::Input(format!("--set {key}: {cause}")))?);
+            flags.insert(name, key);
+        }
+        for (name, value) in &vars.spellings {
+            allowed::check_value(owner, name, value).map_err(|cause| match flags.get(name.as_str()) {
+                Some(key) => Error::Input(format!("--set {key}: {cause}")),
+                None => owner.at("params").at(name).error(cause),
+            })?;
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub scenario: Scenario,
     pub variant: String,
     pub expect: Option<Verdict>,
     pub params: Map<String, Value>,
+    /// These two are by name, or by `CLUSTER/NAME` where an earlier stack has that name.
     pub stack_params: Map<String, Value>,
     pub images: IndexMap<String, ImageSpec>,
     /// Each cluster's kubeconfig, if it is an existing one.
     pub clusters: IndexMap<String, Option<PathBuf>>,
     pub offline: bool,
     pub needs: Needs,
+    vars: Vars,
+    scopes: Scopes,
     stacks: Stacks,
 }
 
@@ -70,8 +97,17 @@ impl Stacks {
         Ok(Self { default: Arc::new(default.map_or_else(own, Ok)?), by_cluster })
     }
 
-    fn all(&self) -> impl DoubleEndedIterator<Item = &Arc<Stack>> {
+    fn all(&self) -> impl Iterator<Item = &Arc<Stack>> {
         std::iter::once(&self.default).chain(self.by_cluster.values())
+    }
+
+    /// The default stack is first, unless no cluster runs it.
+    fn by_precedence(&self, scenario: &Scenario) -> Vec<Chosen<'_>> {
+        let mut stacks: Vec<Chosen> =
+            self.by_cluster.iter().map(|(cluster, stack)| Chosen { cluster: Some(cluster), stack }).collect();
+        let place = if stacks.len() < scenario.file.clusters.len() { 0 } else { stacks.len() };
+        stacks.insert(place, Chosen { cluster: None, stack: &self.default });
+        stacks
     }
 
     fn support(&self, variant: &Variant) -> bool {
@@ -106,22 +142,11 @@ impl Plan {
     }
 
     fn new(scenario: &Scenario, name: &str, variant: &Variant, stacks: Stacks, choices: &Choices) -> Result<Self> {
-        let mut params = scenario.file.params.clone();
-        params.extend(variant.params.clone());
-        // Reversed, so that the default stack has the last word on a name that two stacks share.
-        let mut stack_params: Map<String, Value> = stacks.all().rev().flat_map(|stack| stack.params.clone()).collect();
-        let mut images: IndexMap<String, ImageSpec> =
-            stacks.all().rev().flat_map(|stack| stack.images.clone()).collect();
-        images.extend(scenario.file.images.clone());
-        for (key, text) in &choices.set {
-            for value in [params.get_mut(key), stack_params.get_mut(key)].into_iter().flatten() {
-                *value = typed_like(value, text).map_err(|cause| Error::Input(format!("--set {key}: {cause}")))?;
-            }
-        }
-        check_allowed(&scenario.source, &params, choices)?;
-        for stack in stacks.all() {
-            check_allowed(&stack.source, &stack_params, choices)?;
-        }
+        let mut vars = Vars { allowed: scenario.file.allowed.clone(), ..Vars::default() };
+        vars.insert_all(&scenario.source.at("params"));
+        vars.insert_all(&scenario.source.at("variants").at(name).at("params"));
+        choices.set_params(&scenario.source, None, &mut vars)?;
+        let scopes = Scopes::settle(scenario, &stacks.by_precedence(scenario), choices)?;
         let mut plan = Self {
             scenario: scenario.clone(),
             variant: name.into(),
@@ -129,9 +154,11 @@ impl Plan {
             clusters: IndexMap::new(),
             offline: choices.offline,
             needs: Needs::default(),
-            params,
-            stack_params,
-            images,
+            params: vars.values.clone(),
+            stack_params: scopes.params.values.clone(),
+            vars,
+            images: scopes.images.clone(),
+            scopes,
             stacks,
         };
         plan.clusters = plan.kubeconfigs()?;
@@ -152,16 +179,21 @@ impl Plan {
 
     /// The values that the first step sees. Images stand for themselves until a run has resolved them.
     pub fn vars(&self) -> Vars {
-        Vars {
-            values: self.params.clone(),
-            images: self.images.keys().map(|name| (name.clone(), name.clone())).collect(),
-            allowed: self.scenario.file.allowed.clone(),
-            ..Vars::default()
-        }
+        Vars { images: self.images.keys().map(|name| (name.clone(), name.clone())).collect(), ..self.vars.clone() }
     }
 
-    pub(super) fn stack_allowed(&self) -> Allowed {
-        self.stacks.all().rev().flat_map(|stack| stack.allowed.clone()).collect()
+    pub(super) fn stack_vars(&self, cluster: &str) -> Vars {
+        self.scopes.of(cluster)
+    }
+
+    /// For reports: a number such as `4.10` is text here, so that it is shown as it was typed.
+    pub fn params_as_written(&self) -> Map<String, Value> {
+        self.params.keys().filter_map(|name| Some((name.clone(), self.vars.get(name)?.written))).collect()
+    }
+
+    /// Whether `--image FLAG=...` replaces the image under `key`. A plain name stands for every stack's.
+    pub fn image_is_named(&self, key: &str, flag: &str) -> bool {
+        key == flag || self.images.get(key).is_some_and(|image| image.name == flag)
     }
 
     pub fn steps(&self) -> Vec<Located> {
@@ -175,27 +207,5 @@ impl Plan {
     /// `bundled`, or for a mixed install `bundled,spoke=upstream`.
     pub fn stack_label(&self) -> String {
         self.stacks.label()
-    }
-}
-
-fn check_allowed(owner: &Located, params: &Map<String, Value>, choices: &Choices) -> Result<()> {
-    for (name, value) in params {
-        let Err(cause) = allowed::check_value(owner, name, value) else { continue };
-        if choices.set.iter().any(|(key, _)| key == name) {
-            return Err(Error::Input(format!("--set {name}: {cause}")));
-        }
-        return Err(owner.at("params").at(name).error(cause));
-    }
-    Ok(())
-}
-
-/// `--set` gives text. It takes the type of the value that it replaces, so `4.10` stays text where text was.
-fn typed_like(old: &Value, text: &str) -> Result<Value, String> {
-    let parsed = serde_json::from_str::<Value>(text).ok();
-    match old {
-        Value::String(_) => Ok(text.into()),
-        Value::Null => Ok(parsed.unwrap_or_else(|| text.into())),
-        _ => (parsed.filter(|new| std::mem::discriminant(new) == std::mem::discriminant(old)))
-            .ok_or_else(|| format!("`{text}` is not of the same type as its default, {old}")),
     }
 }

@@ -9,6 +9,8 @@ mod images;
 mod input;
 mod kept;
 mod library;
+mod logs;
+mod mistakes;
 mod sharing;
 mod support;
 mod trouble;
