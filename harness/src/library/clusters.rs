@@ -129,7 +129,8 @@ impl Clusters {
     pub async fn finish(mut self) -> Result<()> {
         self.validator.unread_watches().into_iter().for_each(|warning| self.world.events.warn(warning));
         let steps = self.last_failure.take().map_or(Ok(()), Err);
-        let steps = steps.and_then(|()| self.world.images.check_overrides_named(&self.world.settings.overrides));
+        let steps = steps
+            .and_then(|()| self.world.images.check_overrides_named(&self.world.plan, &self.world.settings.overrides));
         self.world.forget_verdicts();
         let result = finish(&self.world, steps, self.world.settings.keep, &Stop::default()).await;
         self.reporter.end(&self.recording).and_then(|()| self.reporter.close()).and(result)

@@ -140,8 +140,9 @@ impl Images {
     }
 
     /// For a Rust test, whose steps are not known ahead. A scenario file is refused for this before it boots.
-    pub fn check_overrides_named(&self, overrides: &[(String, String)]) -> Result<()> {
-        match overrides.iter().find(|(name, _)| !lock(&self.resolved).contains_key(name)) {
+    pub fn check_overrides_named(&self, plan: &Plan, overrides: &[(String, String)]) -> Result<()> {
+        let is_named = |flag: &str| lock(&self.resolved).keys().any(|key| plan.image_is_named(key, flag));
+        match overrides.iter().find(|(flag, _)| !is_named(flag)) {
             Some((name, source)) => Err(Error::Failed(format!(
                 "--image {name}={source} was never used: no step named that image, so the result says nothing about it"
             ))),

@@ -28,9 +28,9 @@ impl Script {
     /// saved yet is left out, and starts late.
     pub fn logs_since(&self, name: &str, vars: &Vars) -> Vec<(String, LogQuery)> {
         let read = |check: &Located| {
-            let [cluster, log] = [check.at("cluster"), check.at("log")];
-            let cluster: String = cluster.decode(vars.expander().expand(&cluster).ok()?).ok()?;
-            let query: LogQuery = log.decode(vars.expander().expand(&log).ok()?).ok()?;
+            let written = vars.seen_from(check).expander().expand(check).ok()?;
+            let cluster = written["cluster"].as_str()?.to_owned();
+            let query: LogQuery = check.at("log").decode(written["log"].clone()).ok()?;
             (query.since.as_deref() == Some(name)).then_some((cluster, query))
         };
         self.log_checks.iter().filter_map(read).collect()

@@ -106,7 +106,7 @@ impl Vars {
     }
 
     /// What the step at `source` sees.
-    pub(super) fn seen_from(&self, source: &Located) -> Cow<'_, Self> {
+    pub fn seen_from(&self, source: &Located) -> Cow<'_, Self> {
         let Some(side) = self.other_side.as_ref().filter(|side| source.is_inside(&side.steps)) else {
             return Cow::Borrowed(self);
         };
