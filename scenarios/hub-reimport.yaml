@@ -5,8 +5,8 @@ source: https://issues.redhat.com/browse/ACM-2483
 params:
   klusterlet: v0.9.1   # the operator on the spoke
   cleanUp: true        # whether someone removes the spoke's resources by hand
-  tryFor: 20s          # how long the second import is applied again
-  within: 25s
+  tryFor: 60s          # how long the second import is applied again
+  within: 60s
 
 clusters:
   hub: {}
@@ -14,8 +14,8 @@ clusters:
 
 variants:
   reported: {expect: reproduced}
-  fixed: {expect: healthy, params: {klusterlet: v0.10.0, tryFor: 3m, within: 3m}}
-  crd-kept: {expect: healthy, params: {cleanUp: false, tryFor: 3m, within: 3m}}
+  fixed: {expect: healthy, params: {klusterlet: v0.10.0}}
+  crd-kept: {expect: healthy, params: {cleanUp: false}}
 
 steps:
   - install: {cluster: hub, component: hub}

@@ -4,7 +4,7 @@ about: The hub offers no update for itself, and after a manual upgrade stays at 
 params:
   failedRead: fatal   # what a failed read does to the curator's Job: fatal or retry
   fault: outage       # outage, kill or none
-  within: 12s
+  within: 30s
 
 clusters:
   hub: {}
@@ -12,8 +12,8 @@ clusters:
 
 variants:
   reported: {expect: reproduced, stacks: [bundled]}
-  fixed: {expect: healthy, stacks: [bundled], params: {failedRead: retry, within: 90s}}
-  no-outage: {expect: healthy, stacks: [bundled], params: {fault: none, within: 90s}}
+  fixed: {expect: healthy, stacks: [bundled], params: {failedRead: retry}}
+  no-outage: {expect: healthy, stacks: [bundled], params: {fault: none}}
   pod-killed: {expect: reproduced, stacks: [bundled], params: {failedRead: retry, fault: kill}}
 
 steps:

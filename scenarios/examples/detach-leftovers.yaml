@@ -2,7 +2,7 @@ name: detach-leftovers
 about: Detaching a cluster leaves its addons and works behind on the hub.
 source: https://github.com/open-cluster-management-io/addon-framework/issues/86
 
-params: {spokeIsGone: false, within: 2m}
+params: {spokeIsGone: false, within: 60s}
 
 clusters:
   hub: {}
@@ -10,7 +10,7 @@ clusters:
 
 variants:
   reported: {expect: healthy}
-  spoke-gone: {expect: reproduced, params: {spokeIsGone: true, within: 30s}}
+  spoke-gone: {expect: reproduced, params: {spokeIsGone: true}}
 
 steps:
   - install: {cluster: hub, component: hub}

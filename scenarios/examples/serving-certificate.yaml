@@ -2,7 +2,7 @@ name: serving-certificate
 about: After the hub's serving certificate is replaced, the lease stops until the bootstrap secret is updated.
 source: https://github.com/open-cluster-management-io/clusteradm/issues/59
 
-params: {updateBootstrap: false, within: 30s}
+params: {updateBootstrap: false, within: 60s}
 
 clusters:
   hub: {}
@@ -10,7 +10,7 @@ clusters:
 
 variants:
   reported: {expect: reproduced}
-  bootstrap-updated: {expect: healthy, params: {updateBootstrap: true, within: 3m}}
+  bootstrap-updated: {expect: healthy, params: {updateBootstrap: true}}
 
 steps:
   - install: {cluster: hub, component: hub}

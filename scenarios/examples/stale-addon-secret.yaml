@@ -1,7 +1,7 @@
 name: stale-addon-secret
 about: An addon that is not enabled on the rebuilt hub keeps running with the old hub's secret.
 
-params: {enableAgain: false, within: 30s}
+params: {enableAgain: false, within: 90s}
 
 clusters:
   hub: {}
@@ -9,7 +9,7 @@ clusters:
 
 variants:
   suspected: {expect: reproduced}
-  enabled-again: {expect: healthy, params: {enableAgain: true, within: 3m}}
+  enabled-again: {expect: healthy, params: {enableAgain: true}}
 
 steps:
   - install: {cluster: hub, component: hub}
