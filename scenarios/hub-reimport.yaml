@@ -41,7 +41,7 @@ steps:
     when: params.cleanUp
     patch: {cluster: spoke, object: {apiVersion: apps/v1, kind: Deployment, metadata: &operator {namespace: open-cluster-management, name: klusterlet}, spec: {replicas: 0}}}
   - when: params.cleanUp
-    delete: {cluster: spoke, all: true, object: {apiVersion: v1, kind: Pod, metadata: {namespace: open-cluster-management, labels: {app: klusterlet}}}}
+    delete: {cluster: spoke, all: true, ifPresent: true, object: {apiVersion: v1, kind: Pod, metadata: {namespace: open-cluster-management, labels: {app: klusterlet}}}}
   - name: stop the agents
     when: params.cleanUp
     delete: {cluster: spoke, all: true, propagation: Foreground, object: {apiVersion: apps/v1, kind: Deployment, metadata: {namespace: open-cluster-management-agent}}}
