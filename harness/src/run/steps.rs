@@ -98,9 +98,9 @@ impl World {
         }
         let api = |cluster: &str| self.cluster(cluster).map(|cluster| &cluster.api);
         match &step.action {
-            Action::Apply(apply) => writes::apply(api(&apply.cluster)?, &step.objects).await?,
-            Action::Upload(upload) => writes::apply(api(&upload.cluster)?, &step.objects).await?,
-            Action::Patch(patch) => writes::patch(api(&patch.cluster)?, patch).await?,
+            Action::Apply(apply) => return writes::apply(api(&apply.cluster)?, &self.events, step).await,
+            Action::Upload(upload) => return writes::apply(api(&upload.cluster)?, &self.events, step).await,
+            Action::Patch(patch) => return writes::patch(api(&patch.cluster)?, &self.events, patch).await,
             Action::Delete(delete) => objects::delete(api(&delete.cluster)?, delete).await?,
             Action::Run(run) => return programs::run(self, run, step.body.dir()).await,
             Action::Helm(helm) => programs::helm(self, helm, step.body.dir()).await?,

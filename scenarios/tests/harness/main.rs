@@ -12,3 +12,4 @@ mod library;
 mod sharing;
 mod support;
 mod trouble;
+mod writes;

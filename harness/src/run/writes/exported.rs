@@ -1,0 +1,40 @@
+//! Objects as `kubectl get -o yaml` prints them.
+
+use serde_json::Value;
+
+/// These describe the copy on the cluster that the object came from. Another cluster takes them as preconditions.
+const SERVER_METADATA: [&str; 6] =
+    ["uid", "resourceVersion", "managedFields", "creationTimestamp", "generation", "selfLink"];
+
+/// Generators write `creationTimestamp: null`, which does not count.
+pub fn is_exported(object: &Value) -> bool {
+    SERVER_METADATA.iter().any(|key| !object["metadata"][key].is_null())
+}
+
+pub fn without_server_metadata(object: &Value) -> Value {
+    let mut object = object.clone();
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|key, _| !SERVER_METADATA.contains(&key.as_str()));
+    }
+    object
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_servers_own_metadata_goes() {
+        let exported = json!({
+            "metadata": {
+                "name": "a", "labels": {"uid": "kept"}, "uid": "1", "resourceVersion": "2", "generation": 3,
+                "managedFields": [{}], "creationTimestamp": "2024-01-01T00:00:00Z", "selfLink": "/a",
+            },
+            "spec": {"uid": "kept"},
+        });
+        let expected = json!({"metadata": {"name": "a", "labels": {"uid": "kept"}}, "spec": {"uid": "kept"}});
+        assert_eq!(without_server_metadata(&exported), expected);
+    }
+}
