@@ -1,9 +1,10 @@
 name: hub-reimport
-about: A spoke never joins a hub that was destroyed and rebuilt at the same address.
+about: A spoke that was cleaned up by hand never joins its rebuilt hub. The clean-up is the cause, and does the same with no rebuild.
 source: https://issues.redhat.com/browse/ACM-2483
 
 params:
   klusterlet: v0.9.1   # the operator on the spoke
+  rebuild: true        # whether the hub is destroyed and built again
   cleanUp: true        # whether someone removes the spoke's resources by hand
   tryFor: 60s          # how long the second import is applied again
   within: 60s
@@ -16,6 +17,7 @@ variants:
   reported: {expect: reproduced}
   fixed: {expect: healthy, params: {klusterlet: v0.10.0}}
   crd-kept: {expect: healthy, params: {cleanUp: false}}
+  no-rebuild: {expect: reproduced, params: {rebuild: false}}
 
 steps:
   - install: {cluster: hub, component: hub}
@@ -25,17 +27,19 @@ steps:
     eventually:
       within: 3m
       <<: &reports {cluster: hub, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: spoke, name: policy-report}}}
+  - save: &authority
+      as: firstAuthority
+      cluster: hub
+      object: &cluster-info {apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-public, name: cluster-info}}
+      value: yaml(object.data.kubeconfig).clusters[0].cluster['certificate-authority-data']
 
   - name: destroy the hub without detaching
+    when: params.rebuild
     destroy: hub
-  - create: hub
-  - install: {cluster: hub, component: hub}
-  - install: {cluster: hub, component: addon, with: {name: policy}}
-  - save:
-      as: authority
-      cluster: hub
-      object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-public, name: cluster-info}}
-      value: yaml(object.data.kubeconfig).clusters[0].cluster['certificate-authority-data']
+  - {when: params.rebuild, create: hub}
+  - {when: params.rebuild, install: {cluster: hub, component: hub}}
+  - {when: params.rebuild, install: {cluster: hub, component: addon, with: {name: policy}}}
+  - save: {<<: *authority, as: authority}
 
   - name: stop the operator
     when: params.cleanUp
@@ -62,6 +66,13 @@ steps:
     when: params.cleanUp
     patch: {cluster: spoke, object: {apiVersion: apps/v1, kind: Deployment, metadata: *operator, spec: {replicas: 1}}}
 
+  # A hub that was not rebuilt still has the first import's status, which would pass for a new join.
+  - name: the hub has no available spoke
+    eventually:
+      cluster: hub
+      absent:
+        <<: &cluster {apiVersion: cluster.open-cluster-management.io/v1, kind: ManagedCluster}
+        status: {conditions: [{type: ManagedClusterConditionAvailable, status: "True"}]}
   - name: import again
     import: {hub: hub, cluster: spoke, tryFor: "${tryFor}", with: *import}
   - judge:
@@ -75,24 +86,28 @@ steps:
             matches: unable to list AppliedManifestWorks.*(404|could not find the requested resource)
             since: import again
           count: {min: 3}
-        - {cluster: hub, absent: {apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest}}
         - cluster: hub
           object:
-            apiVersion: cluster.open-cluster-management.io/v1
-            kind: ManagedCluster
+            <<: *cluster
             status: {conditions: [{type: HubAcceptedManagedCluster, status: "True"}, {type: ManagedClusterConditionAvailable, status: Unknown}]}
-          where: "!object.status.conditions.exists(c, c.type == 'ManagedClusterJoined')"
-        - cluster: spoke
-          log: {namespace: open-cluster-management-agent-addon, selector: app=policy, matches: UnknownIssuer|unknown authority, since: import again}
-          count: {min: 2}
-        - cluster: spoke
-          object: {apiVersion: v1, kind: Pod, metadata: {namespace: open-cluster-management-agent-addon, labels: {app: policy}}}
-          where: object.status.containerStatuses[0].restartCount >= 2
+        # Either the hub still has its first authority, or there is also all that only a rebuild can bring.
+        - any:
+            - cluster: hub
+              object: *cluster-info
+              where: "yaml(object.data.kubeconfig).clusters[0].cluster['certificate-authority-data'] == '${firstAuthority}'"
+            - all:
+                - {cluster: hub, absent: {apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest}}
+                - {cluster: hub, object: *cluster, where: "!object.status.conditions.exists(c, c.type == 'ManagedClusterJoined')"}
+                - cluster: spoke
+                  log: {namespace: open-cluster-management-agent-addon, selector: app=policy, matches: UnknownIssuer|unknown authority, since: import again}
+                  count: {min: 2}
+                - cluster: spoke
+                  object: {apiVersion: v1, kind: Pod, metadata: {namespace: open-cluster-management-agent-addon, labels: {app: policy}}}
+                  where: object.status.containerStatuses[0].restartCount >= 2
       healthy:
         - cluster: hub
           object:
-            apiVersion: cluster.open-cluster-management.io/v1
-            kind: ManagedCluster
+            <<: *cluster
             status: {conditions: [{type: ManagedClusterJoined, status: "True"}, {type: ManagedClusterConditionAvailable, status: "True"}]}
         - cluster: spoke
           object: {apiVersion: v1, kind: Secret, metadata: {namespace: open-cluster-management-agent, name: hub-kubeconfig-secret}}

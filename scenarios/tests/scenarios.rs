@@ -7,9 +7,10 @@ use hubspoke::Options;
 use hubspoke_scenarios::{binaries, out, repository};
 use libtest_mimic::{Arguments, Failed, Trial};
 
-const NIGHTLY_CONTROLS: [&str; 5] = [
+const NIGHTLY_CONTROLS: [&str; 6] = [
     "addon-rollout::cached",
     "addon-rollout::more-workers",
+    "hub-reimport::no-rebuild",
     "local-cluster-upgrade::no-outage",
     "local-cluster-upgrade::pod-killed",
     "operator-upgrade::incomplete-fix",

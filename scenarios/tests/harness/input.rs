@@ -109,7 +109,7 @@ fn the_upstream_stack_plans_every_scenario_that_supports_it() {
     for stack in ["--stack=upstream", "--stack=spoke=upstream", "--stack=hub=upstream"] {
         let planned =
             exits(0, desk.command(&["check", "hub-reimport", "work-and-addon", stack]).env_remove("HUBSPOKE_OFFLINE"));
-        assert_has(&planned, &["ok (reported, fixed, crd-kept)"]);
+        assert_has(&planned, &["ok (reported, fixed, crd-kept, no-rebuild)"]);
     }
     let missing = desk.exits(3, &["prepare", "operator-upgrade", "--stack=upstream", "--offline", &olm]);
     assert_has(&missing, &["--image olm=", "--image descheduler-4.8="]);
