@@ -6,8 +6,9 @@ params:
   clusters: 100
   deadline: 150s
   few: 10
-  recent: 60s   # a manager that has approved nothing for this long is dead, not slow
+  recent: 60s   # in this last stretch the manager must still approve, and the control must already be done
   shards: 1
+  control: true # false spares a benchmark the control's load; the verdict can then not be `reproduced`
   # The addon's manager.
   workers: 1
   qps: 5
@@ -72,7 +73,11 @@ steps:
     install:
       cluster: hub
       component: addon
-      with: {name: observability, secrets: 6, workers: "${workers}", qps: "${qps}", burst: "${burst}", cached: "${cached}", renders: "${renders}"}
+      with: &manager {name: observability, secrets: 6, workers: "${workers}", qps: "${qps}", burst: "${burst}", cached: "${cached}", renders: "${renders}"}
+  # The same deploy work on the same machine at the same time, with no rate limit.
+  - name: enable the control
+    when: params.control
+    install: {cluster: hub, component: addon, with: {<<: *manager, name: control, certificate: false, qps: 0}}
 
   - judge:
       within: "${deadline}"
@@ -80,10 +85,9 @@ steps:
         - {cluster: hub, object: *addon, count: *whole-fleet}
         - {cluster: hub, object: *available, count: {max: "${few}"}}
         - {cluster: hub, object: *approved, recent: "${recent}"}
-        # A machine that is short of CPU stalls a rollout too, with any manager.
-        - cluster: hub
-          log: {namespace: open-cluster-management-hub, selector: app=observability-manager, matches: client-side throttling, since: enable the new one}
-          count: *whole-fleet
+        # A machine that is short of CPU stalls any rollout. This one did not: the control is everywhere, and not just now.
+        - {cluster: hub, object: &control {<<: *available, metadata: {name: control}}, count: *whole-fleet}
+        - {cluster: hub, object: *control, recent: "${recent}", count: 0}
         - &fleet-is-up
           cluster: hub
           every: {apiVersion: cluster.open-cluster-management.io/v1, kind: ManagedCluster, status: {conditions: [{type: ManagedClusterConditionAvailable, status: "True"}]}}

@@ -41,6 +41,8 @@ fn a_fleet_works_on_after_an_outage_and_its_requests_are_counted() {
 fn a_rollout_that_is_only_late_is_not_the_reported_bug() {
     let desk = Desk::new();
     let said = desk.exits(1, &["run", "addon-rollout", "--variant=fixed", "--set=deadline=8s", "--set=few=100"]);
-    assert_has(&said, &[": 0 lines match /client-side throttling/"]);
+    // Either the control is not everywhere yet, or it got there only just now.
+    let mut objections = said.lines().filter(|line| line.trim_start().starts_with("false"));
+    assert!(objections.any(|line| line.contains("control")), "{said}");
     assert_eq!(desk.report()["verdict"], "inconclusive");
 }
