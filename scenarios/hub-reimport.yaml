@@ -8,6 +8,8 @@ params:
   cleanUp: true        # whether someone removes the spoke's resources by hand
   tryFor: 60s          # how long the second import is applied again
   within: 60s
+allowed:
+  klusterlet: [v0.9.1, v0.10.0, v1.3.1]
 
 clusters:
   hub: {}

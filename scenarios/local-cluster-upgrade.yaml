@@ -2,9 +2,12 @@ name: local-cluster-upgrade
 about: The hub offers no update for itself, and after a manual upgrade stays at 84%.
 
 params:
-  failedRead: fatal   # what a failed read does to the curator's Job: fatal or retry
-  fault: outage       # outage, kill or none
+  failedRead: fatal   # what a failed read does to the curator's Job
+  fault: outage
   within: 30s
+allowed:
+  failedRead: [fatal, retry]
+  fault: [outage, kill, none]
 
 clusters:
   hub: {}

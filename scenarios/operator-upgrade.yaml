@@ -6,6 +6,8 @@ params:
   bundle: 4.8-broken
   within: 15s
   namespace: openshift-kube-descheduler-operator
+allowed:
+  bundle: [4.8-broken, 4.8-incomplete, 4.8-fixed]
 
 clusters:
   cluster: {}

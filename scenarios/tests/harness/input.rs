@@ -50,6 +50,7 @@ fn a_bad_scenario(#[case] steps: &str, #[case] message: &str) {
 #[case(&["hub-reimprot"], "did you mean `hub-reimport`?")]
 #[case(&["hub-reimport", "--variant=fixd"], "did you mean `fixed`?")]
 #[case(&["hub-reimport", "--set=cleanup=false"], "did you mean `cleanUp`?")]
+#[case(&["local-cluster-upgrade", "--set=fault=outtage"], "did you mean `outage`?")]
 #[case(&["hub-reimport", "--set=cleanUp=perhaps"], "not of the same type")]
 #[case(&["hub-reimport", "--image=descheduler-4.7=/bin/sh"], "never used")]
 #[case(&["addon-rollout", "--stack=upstream"], "does not support stack upstream")]
