@@ -2,9 +2,12 @@ name: local-cluster-upgrade
 about: The hub offers no update for itself, and after a manual upgrade stays at 84%.
 
 params:
-  failedRead: fatal   # what a failed read does to the curator's Job: fatal or retry
-  fault: outage       # outage, kill or none
-  within: 12s
+  failedRead: fatal   # what a failed read does to the curator's Job
+  fault: outage
+  within: 30s
+allowed:
+  failedRead: [fatal, retry]
+  fault: [outage, kill, none]
 
 clusters:
   hub: {}
@@ -12,8 +15,8 @@ clusters:
 
 variants:
   reported: {expect: reproduced, stacks: [bundled]}
-  fixed: {expect: healthy, stacks: [bundled], params: {failedRead: retry, within: 90s}}
-  no-outage: {expect: healthy, stacks: [bundled], params: {fault: none, within: 90s}}
+  fixed: {expect: healthy, stacks: [bundled], params: {failedRead: retry}}
+  no-outage: {expect: healthy, stacks: [bundled], params: {fault: none}}
   pod-killed: {expect: reproduced, stacks: [bundled], params: {failedRead: retry, fault: kill}}
 
 steps:

@@ -50,6 +50,7 @@ fn a_bad_scenario(#[case] steps: &str, #[case] message: &str) {
 #[case(&["hub-reimprot"], "did you mean `hub-reimport`?")]
 #[case(&["hub-reimport", "--variant=fixd"], "did you mean `fixed`?")]
 #[case(&["hub-reimport", "--set=cleanup=false"], "did you mean `cleanUp`?")]
+#[case(&["local-cluster-upgrade", "--set=fault=outtage"], "did you mean `outage`?")]
 #[case(&["hub-reimport", "--set=cleanUp=perhaps"], "not of the same type")]
 #[case(&["hub-reimport", "--image=descheduler-4.7=/bin/sh"], "never used")]
 #[case(&["addon-rollout", "--stack=upstream"], "does not support stack upstream")]
@@ -185,7 +186,7 @@ fn the_upstream_stack_plans_every_scenario_that_supports_it() {
     for stack in ["--stack=upstream", "--stack=spoke=upstream", "--stack=hub=upstream"] {
         let planned =
             exits(0, desk.command(&["check", "hub-reimport", "work-and-addon", stack]).env_remove("HUBSPOKE_OFFLINE"));
-        assert_has(&planned, &["ok (reported, fixed, crd-kept)"]);
+        assert_has(&planned, &["ok (reported, fixed, crd-kept, no-rebuild)"]);
     }
     let missing = desk.exits(3, &["prepare", "operator-upgrade", "--stack=upstream", "--offline", &olm]);
     assert_has(&missing, &["--image olm=", "--image descheduler-4.8="]);

@@ -15,3 +15,4 @@ mod sharing;
 mod support;
 mod trouble;
 mod warnings;
+mod writes;
