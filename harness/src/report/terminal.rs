@@ -53,7 +53,9 @@ impl Terminal {
             Style::Live | Style::Aside => self.line(&format!("  warning: {message}")),
             // Past the test runner's capture, which would hide it just when the test passes.
             Style::Captured | Style::Silent => {
-                let _ = writeln!(std::io::stderr(), "warning: {}: {message}", record.title());
+                // In one write, because tests run side by side.
+                let line = format!("warning: {}: {message}\n", record.title());
+                let _ = std::io::stderr().write_all(line.as_bytes());
             }
         }
     }
