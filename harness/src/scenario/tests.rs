@@ -171,7 +171,7 @@ steps:
     let Action::Helm(helm) = &steps[0].action else { panic!("{:?}", steps[0]) };
     assert_eq!(helm.version.as_ref().unwrap().0, "1.10");
     assert_eq!(json!(helm.values), json!({"tag": "1.20", "size": 1.5}));
-    assert_eq!(plan.needs.checked[0].1.selector(), "v=1.10");
+    assert_eq!(plan.needs.checked[0].1.0["metadata"]["labels"]["v"], "1.10");
     assert_eq!(words(&plan), ["echo", "1.10", "123e4567"]);
 }
 
