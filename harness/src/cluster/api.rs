@@ -89,11 +89,24 @@ pub struct Api {
     client: Arc<Mutex<Option<kube::Client>>>,
     served: Arc<Mutex<HashMap<(String, String), Resource>>>,
     connections: Arc<AtomicU64>,
+    /// How long a request that gets a 429 is sent again.
+    patience: Duration,
 }
 
 impl Api {
     pub fn new(cluster: &str) -> Self {
-        Self { cluster: cluster.into(), client: Arc::default(), served: Arc::default(), connections: Arc::default() }
+        Self {
+            cluster: cluster.into(),
+            client: Arc::default(),
+            served: Arc::default(),
+            connections: Arc::default(),
+            patience: THROTTLED_FOR,
+        }
+    }
+
+    /// For a caller that makes its own retries, and reports them.
+    pub fn without_retries(&self) -> Self {
+        Self { patience: Duration::ZERO, ..self.clone() }
     }
 
     pub fn connect(&self, mut config: kube::Config) -> Result<()> {
@@ -120,7 +133,10 @@ impl Api {
     }
 
     pub async fn text(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResult<String> {
-        patiently(|| async { Ok(self.client()?.request_text(request(method.clone(), path, body)?).await?) }).await
+        patiently(self.patience, || async {
+            Ok(self.client()?.request_text(request(method.clone(), path, body)?).await?)
+        })
+        .await
     }
 
     async fn json(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResult<Value> {
@@ -157,7 +173,7 @@ impl Api {
     /// The lines of a response that may go on for as long as the server likes.
     pub async fn lines(&self, path: &str) -> ApiResult<impl Stream<Item = std::io::Result<String>> + use<>> {
         let open = || async { Ok(self.client()?.request_stream(request(Method::GET, path, None)?).await?) };
-        let body = patiently(open).await?;
+        let body = patiently(self.patience, open).await?;
         // Not `lines()`, which ends at the first byte of a log that is not UTF-8.
         Ok(futures::stream::try_unfold(Box::pin(body), async |mut body| {
             let mut line = Vec::new();
@@ -174,7 +190,7 @@ impl Api {
     /// The API server's own time, in whole seconds.
     pub async fn date(&self) -> ApiResult<jiff::Timestamp> {
         let ask = || async { Ok(self.client()?.send(request(Method::GET, "/version", None)?.map(Into::into)).await?) };
-        let answer = patiently(ask).await?;
+        let answer = patiently(self.patience, ask).await?;
         let header = answer.headers().get(http::header::DATE).map(http::HeaderValue::as_bytes).unwrap_or_default();
         let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header);
         date.map_err(|_| ApiError::Unreachable("its answers have no Date header".into()))
@@ -215,8 +231,8 @@ impl Api {
 }
 
 /// Sends a request again while it gets a 429: the server has then done nothing, and nothing is lost.
-async fn patiently<T, F: Future<Output = ApiResult<T>>>(send: impl Fn() -> F) -> ApiResult<T> {
-    let deadline = tokio::time::Instant::now() + THROTTLED_FOR;
+async fn patiently<T, F: Future<Output = ApiResult<T>>>(patience: Duration, send: impl Fn() -> F) -> ApiResult<T> {
+    let deadline = tokio::time::Instant::now() + patience;
     loop {
         match tokio::time::timeout(REQUEST_TIMEOUT, send()).await {
             Err(_) => return Err(ApiError::Unreachable(format!("no answer in {REQUEST_TIMEOUT:?}"))),
@@ -239,4 +255,22 @@ fn request(method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResul
 
 pub fn take_items(list: &mut Value) -> Vec<Value> {
     list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_429_is_sent_again_for_a_while_and_no_other_refusal_is() {
+        let refused_until = async |code: u16, seconds: u64| {
+            let end = tokio::time::Instant::now() + Duration::from_secs(seconds);
+            let refusal = || Err(ApiError::Refused { code, message: String::new() });
+            patiently(THROTTLED_FOR, || async { if tokio::time::Instant::now() < end { refusal() } else { Ok(()) } })
+                .await
+        };
+        refused_until(429, 20).await.unwrap();
+        assert!(refused_until(429, 40).await.unwrap_err().is(429));
+        assert!(refused_until(503, 1).await.unwrap_err().is(503));
+    }
 }
