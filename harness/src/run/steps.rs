@@ -96,11 +96,11 @@ impl World {
         if !step.action.checks().is_empty() {
             return self.check(&step.action, script).await;
         }
-        let api = |cluster: &str| self.cluster(cluster).map(|cluster| &cluster.api);
+        let vantage = |cluster: &str| self.observer.vantage(cluster);
         match &step.action {
-            Action::Apply(apply) => return writes::apply(api(&apply.cluster)?, &self.events, step).await,
-            Action::Upload(upload) => return writes::apply(api(&upload.cluster)?, &self.events, step).await,
-            Action::Patch(patch) => return writes::patch(api(&patch.cluster)?, &self.events, patch).await,
+            Action::Apply(apply) => return writes::apply(&*vantage(&apply.cluster)?, &self.events, step).await,
+            Action::Upload(upload) => return writes::apply(&*vantage(&upload.cluster)?, &self.events, step).await,
+            Action::Patch(patch) => return writes::patch(&*vantage(&patch.cluster)?, &self.events, patch).await,
             Action::Delete(delete) => self.delete(delete, script).await?,
             Action::Run(run) => return programs::run(self, run, step.body.dir()).await,
             Action::Helm(helm) => programs::helm(self, helm, step.body.dir()).await?,
@@ -116,12 +116,11 @@ impl World {
                 if let Some(earlier) = lock(&self.progress).approvers.insert(selection, cancel.clone()) {
                     earlier.cancel();
                 }
-                let approving = objects::approve(self.observer.vantage(&approve.cluster)?, approve.clone());
+                let approving = objects::approve(vantage(&approve.cluster)?, approve.clone());
                 self.spawn(async move { cancel.run_until_cancelled(approving).await.unwrap_or(Ok(())) });
             }
             Action::Save(save) => {
-                vars.values
-                    .insert(save.name.clone(), objects::save(&self.observer.vantage(&save.cluster)?, save).await?);
+                vars.values.insert(save.name.clone(), objects::save(&vantage(&save.cluster)?, save).await?);
             }
             Action::Kubeconfig(request) => {
                 let kubeconfig = objects::kubeconfig(self.cluster(&request.cluster)?, request, &self.tokens).await?;

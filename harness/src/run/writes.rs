@@ -9,9 +9,11 @@ use serde_json::Value;
 
 use super::Emitter;
 use crate::cluster::Api;
-use crate::cluster::api::{ApiError, ApiResult, Resource, escape};
+use crate::cluster::api::{ApiError, ApiResult, Resource, escape, text};
 use crate::error::{Error, Result};
+use crate::observe::Vantage;
 use crate::scenario::{Action, Partial, Patch, Step};
+use crate::shape::has_boolean_word;
 use dropped::{DroppedStatus, Endpoint, Origin};
 use retries::Retries;
 pub(super) use retries::SETTLE;
@@ -20,23 +22,24 @@ pub(super) use retries::SETTLE;
 const STRICT: &str = "fieldValidation=Strict";
 
 /// Returns what there is to say about retries.
-pub async fn apply(api: &Api, events: &Emitter, step: &Step) -> Result<String> {
+pub async fn apply(vantage: &Vantage, events: &Emitter, step: &Step) -> Result<String> {
     let origin = match &step.action {
         Action::Apply(apply) if apply.manifest.is_some() => Origin::Inline,
         _ => Origin::File,
     };
     let mut notes = Vec::new();
     for object in &step.objects {
-        notes.extend(apply_one(api, events, object, origin).await?);
+        notes.extend(apply_one(vantage, events, object, origin).await?);
     }
     Ok(notes.join("\n"))
 }
 
-async fn apply_one(api: &Api, events: &Emitter, object: &Partial, origin: Origin) -> Result<Option<String>> {
+async fn apply_one(vantage: &Vantage, events: &Emitter, object: &Partial, origin: Origin) -> Result<Option<String>> {
+    let api = &vantage.api;
     let cannot = |cause: String| Error::Failed(format!("cannot apply {object}: {cause}"));
     let send = |resource: Resource| async move {
         let body = in_scope(&resource, exported::without_server_metadata(&object.0));
-        create_or_update(api, &resource, &body).await
+        create_or_update(&api.without_retries(), &resource, &with_booleans(vantage, &resource, body).await?).await
     };
     let mut retries = Retries::default();
     let written = retries.send(api, object, send).await.map_err(|error| {
@@ -88,13 +91,16 @@ fn is_untypable(error: &ApiError) -> bool {
 }
 
 /// Returns what there is to say about retries.
-pub async fn patch(api: &Api, events: &Emitter, patch: &Patch) -> Result<String> {
-    let object = &patch.object;
+pub async fn patch(vantage: &Vantage, events: &Emitter, patch: &Patch) -> Result<String> {
+    let (api, object) = (&vantage.api, &patch.object);
     let cannot = |cause: String| Error::Failed(format!("cannot patch {object}: {cause}"));
     let subresource = patch.subresource.as_deref().map(|name| format!("/{}", escape(name))).unwrap_or_default();
     let send = |resource: Resource| {
         let path = resource.object(object.namespace(), object.name().unwrap_or_default()) + &subresource;
-        async move { api.merge(&format!("{path}?{STRICT}"), &in_scope(&resource, object.0.clone())).await }
+        async move {
+            let body = with_booleans(vantage, &resource, in_scope(&resource, object.0.clone())).await?;
+            api.without_retries().merge(&format!("{path}?{STRICT}"), &body).await
+        }
     };
     let mut retries = Retries::default();
     let written = retries.send(api, object, send).await.map_err(|error| cannot(retries.explain(&error)))?;
@@ -111,6 +117,15 @@ pub async fn patch(api: &Api, events: &Emitter, patch: &Patch) -> Result<String>
         return Ok(note);
     }
     Err(cannot(format!("the server ignored `{}`; {advice}", ignored.join("`, `"))))
+}
+
+/// kubectl reads `yes` and `off` as booleans. Here they are text, unless the field holds a boolean.
+async fn with_booleans(vantage: &Vantage, resource: &Resource, mut body: Value) -> ApiResult<Value> {
+    if has_boolean_word(&body) {
+        let schema = vantage.schema(text(&body["apiVersion"]), text(&body["kind"]), resource).await?;
+        schema.root.read_booleans(&mut body);
+    }
+    Ok(body)
 }
 
 /// Charts put a namespace on every object, and kubectl ignores it where the kind has none.

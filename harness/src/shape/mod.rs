@@ -212,8 +212,17 @@ impl Shape {
     }
 }
 
+pub fn has_boolean_word(value: &Value) -> bool {
+    match value {
+        Value::String(word) => boolean_word(word).is_some(),
+        Value::Array(items) => items.iter().any(has_boolean_word),
+        Value::Object(fields) => fields.values().any(has_boolean_word),
+        _ => false,
+    }
+}
+
 /// The booleans that YAML 1.1 has beside `true` and `false`.
-pub fn boolean_word(word: &str) -> Option<bool> {
+fn boolean_word(word: &str) -> Option<bool> {
     match word {
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true),
         "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Some(false),

@@ -72,6 +72,7 @@ async fn writes_do_what_was_meant_or_say_so(#[future(awt)] mut one_cluster: Clus
     let main = &mut one_cluster;
     duplicates_are_taken_and_misspellings_are_not(main).await;
     an_exported_object_is_taken(main).await;
+    yes_is_a_boolean_only_where_the_field_holds_one(main).await;
     a_field_sent_to_the_wrong_place_fails(main).await;
     a_field_that_is_set_already_passes(main).await;
     assert_eq!(messages("warning"), [""; 0]);
@@ -111,6 +112,14 @@ async fn an_exported_object_is_taken(main: &mut Clusters) {
     let mut role = named("rbac.authorization.k8s.io/v1", "ClusterRole", "from-a-chart");
     role["metadata"]["namespace"] = "no-such-namespace".into();
     main.apply("main", role).await.unwrap();
+}
+
+async fn yes_is_a_boolean_only_where_the_field_holds_one(main: &mut Clusters) {
+    let map = |immutable: Value| with(config_map("worded", json!({"debug": "yes"})), "immutable", immutable);
+    main.apply("main", map(json!("no"))).await.unwrap();
+    main.holds(BRIEF, Check::object("main", map(json!(false)))).await.unwrap();
+    main.patch("main", map(json!("yes"))).await.unwrap();
+    main.holds(BRIEF, Check::object("main", map(json!(true)))).await.unwrap();
 }
 
 async fn a_field_sent_to_the_wrong_place_fails(main: &mut Clusters) {
