@@ -14,11 +14,14 @@ use cel::{Context, DeclarationError, Env, ExecutionError, Value, extensions};
 use regex::Regex;
 
 use super::convert::to_cel;
-use crate::shape::Quantity;
+use crate::shape::{Quantity, is_encoding_of};
 
 /// These stand in for `==` and `in`, which in CEL are simply false across types.
 pub const EQUALS: &str = "@equals";
 pub const MEMBER: &str = "@member";
+/// The same, for the second reading in which case and base64 make no difference.
+pub const LOOSELY_EQUALS: &str = "@loosely_equals";
+pub const LOOSE_MEMBER: &str = "@loose_member";
 
 /// For suggestions. Whether a function exists is the interpreter's to say.
 pub const COMMON_NAMES: &str = "size has all exists exists_one filter map contains startsWith endsWith matches find \
@@ -62,7 +65,9 @@ fn environment() -> Result<Env, DeclarationError> {
 fn root() -> Result<Context<'static, 'static>, DeclarationError> {
     let mut root = Context::with_env(ENV.clone());
     root.add_function(EQUALS, |one: Value, other: Value| equals(&one, &other))?;
-    root.add_function(MEMBER, member)?;
+    root.add_function(MEMBER, |wanted: Value, collection: Value| member(&wanted, &collection, equals))?;
+    root.add_function(LOOSELY_EQUALS, |one: Value, other: Value| loosely_equals(&one, &other))?;
+    root.add_function(LOOSE_MEMBER, |wanted: Value, collection: Value| member(&wanted, &collection, loosely_equals))?;
     root.add_function("unbase64", unbase64)?;
     root.add_function("yaml", yaml)?;
 
@@ -139,14 +144,21 @@ fn equals(one: &Value, other: &Value) -> Outcome<bool> {
     }
 }
 
+fn loosely_equals(one: &Value, other: &Value) -> Outcome<bool> {
+    match (one, other) {
+        (Value::String(one), Value::String(other)) => Ok(one.eq_ignore_ascii_case(other) || is_encoding_of(one, other)),
+        _ => equals(one, other),
+    }
+}
+
 /// A list may mix types, so it is an error only if no element has the type that is looked for.
-fn member(wanted: Value, collection: Value) -> Outcome<bool> {
-    let candidates: Vec<Value> = match &collection {
+fn member(wanted: &Value, collection: &Value, equals: fn(&Value, &Value) -> Outcome<bool>) -> Outcome<bool> {
+    let candidates: Vec<Value> = match collection {
         Value::List(items) => items.to_vec(),
         Value::Map(map) => map.map.keys().map(Value::from).collect(),
         other => return Err(ExecutionError::function_error(MEMBER, format!("`in` is given {}", type_name(other)))),
     };
-    let answers: Vec<Outcome<bool>> = candidates.iter().map(|candidate| equals(&wanted, candidate)).collect();
+    let answers: Vec<Outcome<bool>> = candidates.iter().map(|candidate| equals(wanted, candidate)).collect();
     match answers.first() {
         Some(error) if answers.iter().all(Result::is_err) => error.clone(),
         _ => Ok(answers.contains(&Ok(true))),

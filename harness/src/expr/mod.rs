@@ -3,6 +3,7 @@
 mod build;
 mod convert;
 mod functions;
+mod reading;
 #[cfg(test)]
 mod tests;
 mod typing;
@@ -19,7 +20,8 @@ pub use typing::{Known, Reach};
 use crate::shape::{Misfit, Shape};
 use convert::{from_cel, to_cel};
 use functions::{ENV, ROOT};
-use typing::{Omissions, Typing, expect_boolean};
+use reading::{Reading, SECOND_READINGS};
+use typing::{Typing, expect_boolean};
 
 /// The parser recurses, so an expression's size is bounded before it sees it.
 const MAX_LENGTH: usize = 2000;
@@ -48,6 +50,7 @@ pub struct Program {
     code: IdedExpr,
     /// The same, passing over elements of lists that lack a field.
     skipping: IdedExpr,
+    second_readings: Vec<(IdedExpr, &'static str)>,
     pub reaches: Vec<Reach>,
 }
 
@@ -89,22 +92,29 @@ impl Expr {
 
     /// For a `where`, or without an object for a `when`. An omitted field is empty where its schema says so.
     pub fn as_condition(&self, object: Option<&Arc<Shape>>) -> Result<Program, Misfit> {
-        let (program, shape) = self.compile(object, Omissions::Empty)?;
+        let (program, shape) = self.compile(object, Reading::BySchema)?;
         expect_boolean(&shape).map_err(|misfit| self.misfit(misfit))?;
         Ok(program)
     }
 
     /// For a value to keep. An omitted field gives none, so that a step can wait for it.
     pub fn as_value(&self, object: &Arc<Shape>) -> Result<Program, Misfit> {
-        Ok(self.compile(Some(object), Omissions::Stop)?.0)
+        Ok(self.compile(Some(object), Reading::Literal)?.0)
     }
 
-    fn compile(&self, object: Option<&Arc<Shape>>, omissions: Omissions) -> Result<(Program, Arc<Shape>), Misfit> {
+    fn compile(&self, object: Option<&Arc<Shape>>, reading: Reading) -> Result<(Program, Arc<Shape>), Misfit> {
         let compiled = on_a_large_stack(|| {
-            let mut typing = Typing::new(object, &self.params.shape, omissions);
+            let mut typing = Typing::new(object, &self.params.shape, reading);
             let typed = typing.check(&self.code)?;
-            let skipping = Typing::new(object, &self.params.shape, Omissions::SkipElements).check(&self.code)?.code;
-            Ok((Program { expr: self.clone(), code: typed.code, skipping, reaches: typing.reaches }, typed.shape))
+            let read = |reading| Typing::new(object, &self.params.shape, reading).check(&self.code);
+            let skipping = read(Reading::SkippingElements)?.code;
+            let mut second_readings = Vec::new();
+            for (reading, condition) in SECOND_READINGS {
+                second_readings.push((read(reading)?.code, condition));
+            }
+            let program =
+                Program { expr: self.clone(), code: typed.code, skipping, second_readings, reaches: typing.reaches };
+            Ok((program, typed.shape))
         });
         compiled.map_err(|misfit| self.misfit(misfit))
     }
@@ -174,6 +184,14 @@ impl Program {
             None if self.expr.run(&self.skipping, object) == Ok(Some(cel::Value::Bool(true))) => Ok(Answer::Ambiguous),
             None => Ok(Answer::Missing),
         }
+    }
+
+    /// Set if another reading, which its author may have had in mind, gives the opposite for `object`.
+    pub fn second_opinion(&self, object: &Value) -> Option<String> {
+        let opposite = self.test(object) != Ok(Answer::Yes);
+        let gives_opposite = |code| self.expr.run(code, object) == Ok(Some(cel::Value::Bool(opposite)));
+        let (_, condition) = self.second_readings.iter().find(|(code, _)| gives_opposite(code))?;
+        Some(format!("`{}` would be {opposite} {condition}", self.expr.text))
     }
 }
 

@@ -18,6 +18,7 @@ fn shape() -> Arc<Shape> {
         "none": {"type": "array", "items": text},
         "data": {"type": "object", "additionalProperties": text},
         "free": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+        "status": {"type": "object", "properties": {"parts": {"type": "array", "items": part}}},
     });
     Schema::of_definition(&json!({"type": "object", "properties": properties})).root
 }
@@ -88,6 +89,23 @@ fn a_missing_field_is_not_yet(#[case] text: &str, #[case] expected: Answer) {
 fn a_mistake_is_an_error(#[case] text: &str, #[case] cause: &str) {
     let message = answer(text).unwrap_err();
     assert!(message.contains(cause), "{message}");
+}
+
+#[rstest]
+#[case("object.free.status == 'false'", Some("be true if case"))]
+#[case("object.free.status != 'false'", Some("be false if case"))]
+#[case("object.words[0] in ['A', 'C']", Some("be true if case"))]
+#[case("object.data.k == 'YTogMQ==' && object.words[0] == 'YQ=='", Some("base64"))]
+#[case("object.data.missing != 'x'", Some("be true if what is not set"))]
+#[case("!object.parts[0].on", Some("be true if what is not set"))]
+#[case("object.status.parts.all(part, part.on)", Some("be false if `all` needed"))]
+#[case("!object.status.parts.exists(part, part.on) && object.none.all(word, word == 'a')", None)]
+#[case("object.data.missing == 'x' || object.free.status == 'True' || object.parts[0].on", None)]
+#[case("has(object.data.missing) && object.data.missing != 'x'", None)]
+fn a_second_reading_that_differs_is_told(#[case] text: &str, #[case] told: Option<&str>) {
+    let opinion = Expr::parse(text).unwrap().as_condition(Some(&shape())).unwrap().second_opinion(&object());
+    assert_eq!(opinion.is_some(), told.is_some(), "{opinion:?}");
+    assert!(opinion.unwrap_or_default().contains(told.unwrap_or_default()));
 }
 
 #[test]

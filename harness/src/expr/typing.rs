@@ -10,20 +10,10 @@ use serde_json::{Value, json};
 
 use super::build::{call, literal, method, name, node, or_on_error, select, select_or};
 use super::convert::from_cel;
-use super::functions::{COMMON_NAMES, EQUALS, MEMBER, ROOT};
+use super::functions::{COMMON_NAMES, EQUALS, LOOSE_MEMBER, LOOSELY_EQUALS, MEMBER, ROOT};
+use super::reading::Reading;
 use crate::error::unknown;
 use crate::shape::{Misfit, Shape};
-
-/// What a field that is not there does.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Omissions {
-    /// It stops the expression.
-    Stop,
-    /// It is empty where the schema says so, and else stops the expression.
-    Empty,
-    /// As `Empty`, and an element that would stop a loop over a list is passed over.
-    SkipElements,
-}
 
 /// A field that an expression reads from `object`. Lists are left out of the path.
 #[derive(Clone, Debug, PartialEq)]
@@ -69,7 +59,7 @@ impl Typed {
 }
 
 pub struct Typing {
-    omissions: Omissions,
+    reading: Reading,
     /// Innermost last.
     variables: Vec<(String, Typed)>,
     /// Params that a `has` has asked about, and that need not exist therefore.
@@ -78,13 +68,13 @@ pub struct Typing {
 }
 
 impl Typing {
-    pub fn new(object: Option<&Arc<Shape>>, params: &Arc<Shape>, omissions: Omissions) -> Self {
+    pub fn new(object: Option<&Arc<Shape>>, params: &Arc<Shape>, reading: Reading) -> Self {
         let variable = |called: &str, shape: &Arc<Shape>, path| {
             (called.to_owned(), Typed { code: name(called), shape: shape.clone(), path, constant: None })
         };
         let mut variables = vec![variable("params", params, None)];
         variables.extend(object.map(|shape| variable("object", shape, Some(Vec::new()))));
-        Self { omissions, variables, guarded: Vec::new(), reaches: Vec::new() }
+        Self { reading, variables, guarded: Vec::new(), reaches: Vec::new() }
     }
 
     pub fn check(&mut self, code: &IdedExpr) -> Result<Typed, Misfit> {
@@ -150,10 +140,13 @@ impl Typing {
         let path = operand.path.map(|path| [path, vec![called.to_owned()]].concat());
         let known = Known::of(&operand.shape, called);
         self.reaches.extend(path.clone().map(|path| Reach { path, known }));
-        let code = match field.omitted {
-            Some(empty) if self.omissions != Omissions::Stop && !is_optional(&operand.code) => {
-                select_or(operand.code, called, &empty)
-            }
+        let omitted = match self.reading {
+            Reading::Literal => None,
+            Reading::UnsetAsEmpty => field.omitted.or(field.shape.zero()),
+            _ => field.omitted,
+        };
+        let code = match omitted {
+            Some(empty) if !is_optional(&operand.code) => select_or(operand.code, called, &empty),
             // The brackets say the same of a name that is no identifier.
             _ if called.contains('.') => call(operators::INDEX, vec![operand.code, literal(&called.into())]),
             _ => select(operand.code, called, false),
@@ -210,7 +203,9 @@ impl Typing {
                 if let Some(key) = wanted.constant.as_ref().and_then(Value::as_str) {
                     self.guard(collection, key);
                 }
-                membership(wanted, collection).map(|()| Typed::new(call(MEMBER, codes()), Shape::Boolean))
+                membership(wanted, collection)?;
+                let member = if self.reading == Reading::LooseText { LOOSE_MEMBER } else { MEMBER };
+                Ok(Typed::new(call(member, codes()), Shape::Boolean))
             }
             (operators::LOGICAL_AND | operators::LOGICAL_OR | operators::LOGICAL_NOT, _) => {
                 arguments.iter().try_for_each(|argument| expect_boolean(&argument.shape))?;
@@ -278,6 +273,8 @@ impl Typing {
             call(EQUALS, vec![call("quantity", vec![one.code]), call("quantity", vec![other.code])])
         } else if either_is(Shape::NumberOrText) {
             call(operators::EQUALS, vec![one.code, other.code])
+        } else if self.reading == Reading::LooseText {
+            call(LOOSELY_EQUALS, vec![one.code, other.code])
         } else {
             call(EQUALS, vec![one.code, other.code])
         })
@@ -300,8 +297,15 @@ impl Typing {
         let mut result = self.check(&written.result)?;
         self.variables.truncate(self.variables.len() - 2);
 
-        if self.omissions == Omissions::SkipElements {
-            let is_all = start.constant == Some(Value::Bool(true));
+        let is_all = start.constant == Some(Value::Bool(true));
+        let is_in_status = range.path.as_ref().is_some_and(|path| path.first().is_some_and(|top| top == "status"));
+        let mut accu_init = start.code;
+        // What `filter` has emptied was there.
+        let is_filtered = matches!(range.code.expr, Node::Comprehension(_));
+        if self.reading == Reading::NoEmptyAll && is_all && is_in_status && !is_filtered {
+            accu_init = call(operators::GREATER, vec![call("size", vec![range.code.clone()]), literal(&0.into())]);
+        }
+        if self.reading == Reading::SkippingElements {
             loop_step = or_on_error(loop_step, if is_all { literal(&false.into()) } else { name(&written.accu_var) });
         }
         if is_filter(written) && matches!(*range.shape, Shape::List(_) | Shape::Any) {
@@ -309,7 +313,7 @@ impl Typing {
         }
         let rewritten = ComprehensionExpr {
             iter_range: range.code,
-            accu_init: start.code,
+            accu_init,
             loop_step,
             result: result.code.clone(),
             ..written.clone()

@@ -185,6 +185,16 @@ impl Shape {
         }
     }
 
+    /// The empty value of a boolean, a number or a text.
+    pub fn zero(&self) -> Option<Value> {
+        match self {
+            Self::Boolean => Some(false.into()),
+            Self::Number(_) => Some(0.into()),
+            Self::Text(rules) if rules.format != Format::Time => Some("".into()),
+            _ => None,
+        }
+    }
+
     /// The same type, with any value.
     pub fn widened(&self) -> Self {
         match self {
@@ -210,6 +220,11 @@ impl Shape {
             _ => {}
         }
     }
+}
+
+/// Whether one is the other in base64, as when a check gives a Secret's data in plain text.
+pub fn is_encoding_of(one: &str, other: &str) -> bool {
+    !one.is_empty() && (BASE64_STANDARD.encode(one) == other || BASE64_STANDARD.encode(other) == one)
 }
 
 pub fn has_boolean_word(value: &Value) -> bool {

@@ -39,7 +39,7 @@ pub struct Suspicion {
 pub enum Reason {
     NothingSelected,
     NeverHad(Reach),
-    NearMiss(String),
+    Slip(String),
 }
 
 impl Census {
@@ -61,7 +61,7 @@ impl Census {
             Reason::NothingSelected if population.identities.values().any(|one| selection.selects(one)) => return None,
             Reason::NothingSelected => "it never selected any object; check its name, namespace and labels".into(),
             Reason::NeverHad(reach) => population.fields.complaint(reach, &selection.kind)?,
-            Reason::NearMiss(difference) => format!("it only just missed {difference}"),
+            Reason::Slip(cause) => cause.clone(),
         };
         Some(format!("{check}: {cause}"))
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::shape::{Quantity, Shape};
+use crate::shape::{Format, Quantity, Shape, is_encoding_of};
 
 /// Keys that tell which element of a list is meant.
 const IDENTITY: [&str; 3] = ["type", "kind", "name"];
@@ -25,6 +25,8 @@ pub enum Gravity {
     NearMiss,
     /// The two can never be equal, which is a mistake in the check and not a "not yet".
     Mistake,
+    /// It gives the plain text of what is stored in base64.
+    Unencoded,
 }
 
 impl fmt::Display for Difference {
@@ -50,6 +52,10 @@ impl Place<'_> {
         let hidden = self.secret && !self.path.contains("metadata.");
         let show = |value: &Value| describe(value, gravity == Gravity::Mistake, hidden);
         vec![Difference { path: self.path.clone(), expected: show(expected), found: show(actual), gravity }]
+    }
+
+    fn holds_base64(&self) -> bool {
+        matches!(self.shape, Shape::Text(rules) if rules.format == Format::Base64)
     }
 
     fn is_condition(&self) -> bool {
@@ -82,6 +88,11 @@ fn gravity(expected: &Value, actual: &Value, place: &Place) -> Gravity {
         // The schema does not say that leaving this field out means zero.
         (_, Value::Null) if *place.shape != Shape::Any && (*expected == false || *expected == 0) => Gravity::NearMiss,
         (_, Value::Null) => Gravity::Plain,
+        (Value::String(one), Value::String(other))
+            if place.holds_base64() && one.len() < other.len() && is_encoding_of(one, other) =>
+        {
+            Gravity::Unencoded
+        }
         (Value::String(one), Value::String(other)) if one.eq_ignore_ascii_case(other) => {
             if place.is_condition() && place.path.ends_with(".status") { Gravity::Mistake } else { Gravity::NearMiss }
         }

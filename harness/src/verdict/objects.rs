@@ -129,6 +129,13 @@ impl Objects {
         self.with_fit(Fit::Matches).filter(is_recent).count()
     }
 
+    fn is_met_by(&self, matching: usize) -> bool {
+        match self.demand {
+            Demand::Count(count) | Demand::Recent(count, _) => count.admits(matching),
+            Demand::Every => matching > 0 && matching == self.entries.len(),
+        }
+    }
+
     pub fn truth(&self, now: Duration) -> Truth {
         if let Some(misfit) = &self.misfit {
             return Truth::Unknown(Doubt::NotYet(misfit.clone()));
@@ -136,30 +143,30 @@ impl Objects {
         if let Some(doubt) = &self.doubt {
             return Truth::Unknown(doubt.clone());
         }
-        let is_met = |matching: usize| match self.demand {
-            Demand::Count(count) | Demand::Recent(count, _) => count.admits(matching),
-            Demand::Every => matching > 0 && matching == self.entries.len(),
-        };
         // Any number of the unclear ones may match.
         let least = self.counted(now);
-        if (least..=least + self.unclear).all(|matching| is_met(matching) == is_met(least)) {
-            return is_met(least).into();
+        if (least..=least + self.unclear).all(|matching| self.is_met_by(matching) == self.is_met_by(least)) {
+            return self.is_met_by(least).into();
         }
         let reasons = self.with_fit(Fit::Unclear).take(1).flat_map(|entry| self.objections(entry));
         Truth::Unknown(Doubt::Gap(reasons.collect::<Vec<_>>().join("\n    ")))
     }
 
-    /// What could make this check find nothing, whatever the system does.
+    /// What could have decided this check, whatever the system does.
     pub fn reasons_for_suspicion(&self) -> Vec<Reason> {
         let Some(wanted) = &self.wanted else { return vec![Reason::NothingSelected] };
+        let slip = |entry: &Entry| wanted.slip(&entry.object).map(Reason::Slip);
         if self.matching > 0 {
-            return wanted.absences.iter().cloned().map(Reason::NeverHad).collect();
+            let mut reasons: Vec<Reason> = wanted.absences.iter().cloned().map(Reason::NeverHad).collect();
+            let mut slips: Vec<Reason> = self.with_fit(Fit::Matches).filter_map(slip).collect();
+            if self.is_met_by(self.matching - slips.len()) != self.is_met_by(self.matching) {
+                reasons.extend(slips.pop());
+            }
+            return reasons;
         }
-        let near_miss =
-            |(name, entry): (&String, &Entry)| Some(format!("{name}: {}", wanted.near_miss(&entry.object)?));
         let mut reasons = vec![Reason::NothingSelected];
         reasons.extend(wanted.reaches.iter().cloned().map(Reason::NeverHad));
-        reasons.extend(self.entries.iter().find_map(near_miss).map(Reason::NearMiss));
+        reasons.extend(self.entries.values().find_map(slip));
         reasons
     }
 

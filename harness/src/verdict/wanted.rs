@@ -85,6 +85,12 @@ impl Wanted {
         if let Some(mistake) = found.iter().find(|difference| difference.gravity == Gravity::Mistake) {
             return Err(format!("wrong type or spelling in {} {}: {mistake}", text(&self.object["kind"]), key(object)));
         }
+        if let Some(plain) = found.iter().find(|difference| difference.gravity == Gravity::Unencoded) {
+            return Err(format!(
+                "{} holds base64, and is given the plain text; a Secret's `stringData` takes that",
+                plain.path
+            ));
+        }
         if !found.is_empty() {
             return Ok(Fit::Differs);
         }
@@ -109,11 +115,14 @@ impl Wanted {
         differences(&self.object, object, &self.shape).len()
     }
 
-    /// Set if all that keeps `object` from matching looks like a slip in the check.
-    pub fn near_miss(&self, object: &Value) -> Option<String> {
+    /// Set if whether `object` matches hangs on what looks like a slip in the check.
+    pub fn slip(&self, object: &Value) -> Option<String> {
         let found = differences(&self.object, object, &self.shape);
+        let Some(first) = found.first() else {
+            return Some(format!("for {}, {}", key(object), self.filter.as_ref()?.second_opinion(object)?));
+        };
         let only_slips = found.iter().all(|difference| difference.gravity == Gravity::NearMiss);
-        found.first().filter(|_| only_slips).map(ToString::to_string)
+        only_slips.then(|| format!("it only just missed {}: {first}", key(object)))
     }
 
     /// Why `object` does not match, a line for each reason.

@@ -83,6 +83,13 @@ fn what_no_object_can_have_is_refused_before_any_is_seen(#[case] fields: Value, 
 }
 
 #[test]
+fn plain_text_that_happens_to_be_base64_is_a_mistake() {
+    let stored = json!({"apiVersion": "v1", "kind": "Secret", "data": {"k": "cG9zdGdyZXM="}});
+    let cause = wanted(json!({"data": {"k": "postgres"}}), None).unwrap().fit(&stored).unwrap_err();
+    assert!(cause.contains("`stringData`") && !cause.contains("postgres"), "{cause}");
+}
+
+#[test]
 fn a_false_where_shows_its_values_and_no_secret() {
     let filter = "object.limits.cpu == '2' || object.data.k == 'bmV3'";
     let lines = wanted(json!({}), Some(filter)).unwrap().objections(&object());
@@ -91,7 +98,7 @@ fn a_false_where_shows_its_values_and_no_secret() {
 
 #[test]
 fn a_slip_in_a_conditions_type_is_a_near_miss() {
-    let near_miss = |name: &str| wanted(json!({"conditions": [{"type": name}]}), None).unwrap().near_miss(&object());
+    let near_miss = |name: &str| wanted(json!({"conditions": [{"type": name}]}), None).unwrap().slip(&object());
     assert!(near_miss("Raedy").unwrap().contains("\"Ready\""));
     assert_eq!(near_miss("Degraded"), None);
 }

@@ -71,7 +71,7 @@ const SHOWN_BY_THE_FILE: [(&str, &str); 12] = [
     ("log: {namespace: default, selector: 'app: web', matches: panic}", "selector"),
 ];
 
-const FAILING: [(&str, &str); 25] = [
+const FAILING: [(&str, &str); 26] = [
     ("object: {WEB, status: {availableReplicas: 0}}", "it was true"),
     ("object: {WEB}, where: object.status.readyReplicas < object.spec.replicas", "it was true"),
     ("object: {WEB, spec: {paused: false}}", "it was true"),
@@ -91,6 +91,7 @@ const FAILING: [(&str, &str); 25] = [
     ("object: {MAP, data: {limit: 10}}", "put it in quotes"),
     ("object: {MAP}, where: object.data.limit > 5", "CEL error"),
     ("object: {SECRET}, where: object.stringData.user == 'postgres'", "never returns `stringData`"),
+    ("object: {SECRET, data: {user: postgres}}", "given the plain text"),
     ("object: {GAUGE, mode: auto}", "did you mean `Auto`"),
     ("object: {apiVersion: v1, kind: Configmap}", "did you mean `ConfigMap`"),
     ("object: {apiVersion: v1, kind: Deployment}", "lack a group"),
@@ -99,7 +100,7 @@ const FAILING: [(&str, &str); 25] = [
     ("object: {apiVersion: v1, kind: Node, metadata: {namespace: default}}", "has no namespace"),
 ];
 
-const DOUBTFUL: [(&str, &str); 7] = [
+const DOUBTFUL: [(&str, &str); 10] = [
     ("object: {apiVersion: v1, kind: ConfigMap, metadata: {name: setings}}", "never selected"),
     ("object: {apiVersion: v1, kind: Pod, metadata: {namespace: defualt}}", "never selected"),
     ("object: {apiVersion: v1, kind: Pod, metadata: {labels: {name: web}}}", "never selected"),
@@ -107,6 +108,9 @@ const DOUBTFUL: [(&str, &str); 7] = [
     ("object: {MAP, data: {stste: broken}}", "did you mean `state`"),
     ("object: {MAP, data: {state: Broken}}", "only just missed"),
     ("object: {WEB, status: {conditions: [{type: Availabe, status: 'False'}]}}", "only just missed"),
+    ("object: {WEB}, where: \"object.status.conditions.exists(c, c.type == 'available')\"", "if case"),
+    ("object: {SECRET}, where: object.data.user == 'postgres'", "base64"),
+    ("object: {POD}, where: '!object.status.containerStatuses.all(c, c.ready)'", "if `all` needed an element"),
 ];
 
 /// These are right, and pass under `--strict`.
