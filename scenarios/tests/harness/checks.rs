@@ -63,7 +63,7 @@ async fn each_object_check_fails_when_it_should(#[future(awt)] mut one_cluster: 
         (Check::absent("main", ready()), "matching: default/a"),
         (Check::every("main", ready()), "stragglers: default/b"),
         (Check::every("main", config_map("c", Value::Null)), "0 of 0"),
-        (Check::object("main", ready()).filter("object.status.missing == 1"), "reads a field that is not there"),
+        (Check::object("main", ready()).filter("object.data.missing == 'x'"), "reads a field that is not there"),
         (Check::any([has("c"), has("d")]), "any of"),
         (Check::all([has("a"), has("c")]), "false: ConfigMap default/c"),
     ];
@@ -79,6 +79,7 @@ async fn each_object_check_fails_when_it_should(#[future(awt)] mut one_cluster: 
         (Check::object("main", unserved()), "never served"),
         (Check::absent("main", letters(json!({"ready": true}))), "wrong type"),
         (Check::absent("main", ready()).filter("object.data.ready > 1"), "CEL error"),
+        (Check::absent("main", ready()).filter("object.status.missing == 1"), "unknown field `status`"),
     ];
     for (check, reason) in neither {
         fails(main.eventually(BRIEF, check.clone()).await, &[reason]);

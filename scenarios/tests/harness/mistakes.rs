@@ -71,7 +71,7 @@ const SHOWN_BY_THE_FILE: [(&str, &str); 12] = [
     ("log: {namespace: default, selector: 'app: web', matches: panic}", "selector"),
 ];
 
-const FAILING: [(&str, &str); 26] = [
+const FAILING: [(&str, &str); 27] = [
     ("object: {WEB, status: {availableReplicas: 0}}", "it was true"),
     ("object: {WEB}, where: object.status.readyReplicas < object.spec.replicas", "it was true"),
     ("object: {WEB, spec: {paused: false}}", "it was true"),
@@ -87,7 +87,14 @@ const FAILING: [(&str, &str); 26] = [
     ("object: {WEB}, where: has(object.status.unavailable_replicas)", "did you mean"),
     ("object: {POD, status: {phase: pending}}", "did you mean `Pending`"),
     ("object: {POD, status: {phase: CrashLoopBackOff}}", "unknown value"),
-    ("object: {POD}, where: 'size(object.spec.containers.filter(c, c.securityContext.privileged)) == 1'", "guard it"),
+    (
+        "object: {POD}, where: 'size(object.spec.containers.filter(c, c.securityContext.privileged)) == 1'",
+        "it was true",
+    ),
+    (
+        "object: {POD}, where: \"size(object.spec.containers.filter(c, c.resources.requests.cpu == '0.25')) > 0\"",
+        "guard it",
+    ),
     ("object: {MAP, data: {limit: 10}}", "put it in quotes"),
     ("object: {MAP}, where: object.data.limit > 5", "CEL error"),
     ("object: {SECRET}, where: object.stringData.user == 'postgres'", "never returns `stringData`"),

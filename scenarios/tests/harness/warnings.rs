@@ -58,6 +58,7 @@ fn every_report_has_the_warning_and_strict_fails_on_it() {
 #[tokio::test]
 async fn a_strict_rust_test_fails_at_its_finish() {
     let mut clusters = Clusters::boot(&["main"], &options().strict()).await.unwrap();
+    clusters.apply("main", config_map("a", json!({}))).await.unwrap();
     clusters.watch("w", has("a")).await.unwrap();
     let Err(Error::Failed(message)) = clusters.finish().await else { panic!("it had to fail") };
     assert_has(&message, &["nothing reads the watch `w`"]);
