@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use http::Method;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
@@ -61,9 +62,10 @@ fn group(api_version: &str) -> &str {
 
 /// Null if it cannot be had. Fields are then compared as under a schema that keeps unknown ones.
 async fn document(api: &Api, api_version: &str) -> ApiResult<Value> {
-    match api.get(&format!("/openapi/v3{}", group_path(api_version))).await {
+    match api.text(Method::GET, &format!("/openapi/v3{}", group_path(api_version)), None).await {
         Err(error) if error.is(403) || error.is(404) || error.is(503) => Ok(Value::Null),
-        other => other,
+        // Just after a group's last definition is deleted, the answer is a 200 with no body.
+        other => Ok(serde_json::from_str(&other?).unwrap_or_default()),
     }
 }
 
