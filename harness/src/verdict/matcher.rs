@@ -37,7 +37,7 @@ impl fmt::Display for Difference {
 
 /// The fields of `expected` that `actual` does not have. Empty means a match.
 pub fn differences(expected: &Value, actual: &Value, shape: &Shape) -> Vec<Difference> {
-    compare(expected, actual, &Place { path: String::new(), shape, secret: false })
+    compare(expected, actual, &Place { path: String::new(), shape, secret: false, has_parent: true })
 }
 
 struct Place<'a> {
@@ -45,6 +45,8 @@ struct Place<'a> {
     shape: &'a Shape,
     /// Inside a Secret, values are never shown.
     secret: bool,
+    /// The map that would hold this field is there.
+    has_parent: bool,
 }
 
 impl Place<'_> {
@@ -86,7 +88,7 @@ fn gravity(expected: &Value, actual: &Value, place: &Place) -> Gravity {
     match (expected, actual) {
         (Value::Null, _) => Gravity::Plain,
         // The schema does not say that leaving this field out means zero.
-        (_, Value::Null) if *place.shape != Shape::Any && (*expected == false || *expected == 0) => Gravity::NearMiss,
+        (_, Value::Null) if place.has_parent && (*expected == false || *expected == 0) => Gravity::NearMiss,
         (_, Value::Null) => Gravity::Plain,
         (Value::String(one), Value::String(other))
             if place.holds_base64() && one.len() < other.len() && is_encoding_of(one, other) =>
@@ -123,7 +125,11 @@ fn compare_fields(expected: &Value, actual: &Value, place: &Place) -> Vec<Differ
             _ => &actual[key],
         };
         let path = if place.path.is_empty() { key.clone() } else { format!("{}.{key}", place.path) };
-        found.extend(compare(wanted, present, &Place { path, shape: &field.shape, secret }));
+        found.extend(compare(
+            wanted,
+            present,
+            &Place { path, shape: &field.shape, secret, has_parent: !actual.is_null() },
+        ));
     }
     found
 }
@@ -144,7 +150,7 @@ fn describe(value: &Value, with_type: bool, hidden: bool) -> String {
 /// Each wanted element needs an element of its own, so this is a bipartite matching and not a greedy search.
 fn compare_lists(wanted: &[Value], present: &[Value], list: &Place) -> Vec<Difference> {
     let shape = list.shape.element();
-    let place = |index: usize| Place { path: format!("{}[{index}]", list.path), shape: &shape, secret: list.secret };
+    let place = |index: usize| Place { path: format!("{}[{index}]", list.path), shape: &shape, ..*list };
     let mut fits: Vec<Vec<bool>> = Vec::new();
     for (index, one) in wanted.iter().enumerate() {
         fits.push(present.iter().map(|other| compare(one, other, &place(index)).is_empty()).collect());

@@ -97,6 +97,17 @@ fn a_false_where_shows_its_values_and_no_secret() {
 }
 
 #[test]
+fn a_zero_that_no_schema_explains_is_a_near_miss() {
+    let kind = Kind { schema: Schema::unknown(), namespaced: true };
+    let slip = |status: Value| {
+        let wanted = Wanted::new(&Partial(json!({"status": status})), None, &kind).unwrap();
+        wanted.slip(&json!({"status": {"wanted": 1}}))
+    };
+    assert!(slip(json!({"ready": 0})).unwrap().contains("status.ready"));
+    assert_eq!(slip(json!({"ended": {"code": 0}})), None);
+}
+
+#[test]
 fn a_slip_in_a_conditions_type_is_a_near_miss() {
     let near_miss = |name: &str| wanted(json!({"conditions": [{"type": name}]}), None).unwrap().slip(&object());
     assert!(near_miss("Raedy").unwrap().contains("\"Ready\""));
