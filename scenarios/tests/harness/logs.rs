@@ -48,7 +48,7 @@ fn lines_are_counted_through_a_replaced_pod_restarts_and_a_rebuild() {
         apply(finishing),
         reach("finishing", json!({"phase": "Succeeded"})),
         {"delete": {"cluster": "main", "object": named("old", json!({}))}},
-        apply(pod("new", &format!("echo hello; {STAY}"))),
+        apply(pod("new", &format!("echo hello; printf '%100000s\\n' 'a long last line'; {STAY}"))),
         running("new"),
         kill, restarted(1), kill, restarted(2), kill, restarted(3),
         exactly("panic", 1),

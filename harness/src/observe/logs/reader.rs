@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -243,7 +243,7 @@ impl Reader {
                 return Err(format!("cannot read the log of {} to its end: {obstacle}", self.life));
             }
             if is_running && end.is_none() {
-                match self.time_of_line("tailLines=1").await {
+                match self.time_of_last_line().await {
                     Ok(time) => end = Some(time),
                     Err(failure) => {
                         obstacle = failure.to_string();
@@ -274,6 +274,22 @@ impl Reader {
         let (name, since) = (format!("{number}.log.*"), format!("@{}", self.topic.since.as_second()));
         let found = node.container.shell(r#"find "$1" -name "$2" -newermt "$3""#, &[&directory, &name, &since]).await;
         found.is_ok_and(|files| !files.trim().is_empty())
+    }
+
+    /// `None` if the file is empty. The runtime stores a long line in pieces, and a tail counts those. A line has
+    /// the time of its first piece, so the tail has to reach back into the line before it, or to the file's start.
+    async fn time_of_last_line(&self) -> Result<Option<Timestamp>, Failure> {
+        let (mut pieces, mut earlier) = (2_usize, None);
+        loop {
+            let tail = self.lines(&format!("tailLines={pieces}")).await?.try_collect::<Vec<Line>>();
+            let tail =
+                timeout(PATIENCE, tail).await.map_err(|_| Failure::Broken("the connection stalled".into()))??;
+            let time = tail.last().map(|line| line.time);
+            if tail.len() != 1 || time == earlier {
+                return Ok(time);
+            }
+            (pieces, earlier) = (pieces.saturating_mul(8), time);
+        }
     }
 
     /// Of the first line that `options` give. `None` if the file is empty.
