@@ -118,10 +118,9 @@ impl Sandbox {
         reaper.dismiss();
         Ok(())
     }
-}
 
-impl Drop for Sandbox {
-    fn drop(&mut self) {
+    /// [`remove`](Self::remove) for a `drop`, which cannot await. What it fails to remove is left to the reaper.
+    pub fn remove_blocking(&self) {
         let Some(reaper) = lock(&self.reaper).take() else { return };
         // This may be a panic inside the caller's runtime, so the work gets a thread and a connection of its own.
         let remove = || {
@@ -133,5 +132,11 @@ impl Drop for Sandbox {
         if matches!(std::thread::scope(|scope| scope.spawn(remove).join()), Ok(Ok(()))) && settled {
             reaper.dismiss();
         }
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.remove_blocking();
     }
 }

@@ -270,3 +270,11 @@ impl World {
         Ok(())
     }
 }
+
+impl Drop for World {
+    /// Background tasks share the sandbox, and an aborted task lets go of it only when its runtime next turns.
+    fn drop(&mut self) {
+        lock(&self.background).abort_all();
+        self.sandbox.remove_blocking();
+    }
+}
