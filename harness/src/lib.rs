@@ -12,22 +12,25 @@
 
 #[doc(hidden)]
 pub mod cli;
-mod cluster;
-mod docker;
 mod embedded;
+mod engine;
+mod env;
 mod error;
+mod events;
 mod expr;
 mod host;
+mod json;
 mod library;
 mod observe;
 mod options;
+mod plan;
 mod report;
-mod run;
-mod scenario;
+mod runner;
 mod shape;
+mod spec;
 mod verdict;
 
 pub use error::{Error, Result};
 pub use library::{Check, Clusters, run, variants};
 pub use options::Options;
-pub use scenario::Verdict;
+pub use spec::Verdict;

@@ -2,8 +2,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::error::{Error, Result, unknown};
-use crate::run::{Keep, Settings};
-use crate::scenario::{Choices, Plan, Scenario, Span};
+use crate::plan::{Choices, Plan};
+use crate::runner::{Keep, Settings};
+use crate::spec::{Scenario, Span};
 
 /// The flags of `hubspoke run`, for Rust. `HUBSPOKE_OFFLINE=1` is honoured as it is there.
 ///

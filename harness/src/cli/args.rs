@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use crate::options::Options;
-use crate::scenario::Span;
+use crate::spec::Span;
 
 /// Turns a multi-cluster Kubernetes bug report into a test.
 #[derive(Parser)]

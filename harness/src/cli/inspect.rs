@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 
 use super::{complain, say, status};
-use crate::docker::Engine;
+use crate::engine::Engine;
+use crate::env::preflight::{Demand, Machine};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::report::compare;
-use crate::run::preflight::{Demand, Machine};
-use crate::scenario::{BUILT_IN_STACKS, Scenario, Stack};
+use crate::spec::{BUILT_IN_STACKS, Scenario, Stack};
 
 /// Reports every file, not only the first bad one.
 pub fn check(paths: &[PathBuf], options: &Options, strict: bool) -> u8 {

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use super::say;
-use crate::docker::Engine;
-use crate::docker::reaper::{self, State};
+use crate::engine::Engine;
+use crate::engine::reaper::{self, State};
 use crate::error::{Error, Result, unknown};
+use crate::events::{Emitter, Event, Redactor};
 use crate::host;
 use crate::options::Options;
-use crate::run::{Emitter, Event, Redactor, World};
-use crate::scenario::{Plan, Scenario};
+use crate::plan::Plan;
+use crate::runner::World;
+use crate::spec::Scenario;
 
 pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
     let mut scenarios = names.iter().map(|name| Scenario::find(name)).collect::<Result<Vec<_>>>()?;
@@ -85,6 +87,6 @@ pub async fn clean() -> Result<()> {
             _ => format!("left run {id}: it is live"),
         });
     }
-    say(format!("removed {} image archives that were not used for a day", crate::docker::archive::prune()?));
+    say(format!("removed {} image archives that were not used for a day", crate::engine::archive::prune()?));
     Ok(())
 }

@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::error::{Context, Error, Result};
 use crate::options::Options;
-use crate::run::{Stop, StopReason};
+use crate::runner::{Stop, StopReason};
 use args::{Cli, Command};
 
 const INTERRUPTED: u8 = 130;
@@ -84,7 +84,7 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         Command::List => inspect::list()?,
         Command::Doctor => inspect::doctor(&options).await?,
         Command::Compare { earlier, later, tolerance } => inspect::compare(&earlier, &later, tolerance)?,
-        Command::Schema => say(format!("{:#}", crate::scenario::schema())),
+        Command::Schema => say(format!("{:#}", crate::spec::schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "hubspoke", &mut script);

@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 use super::args::Run;
 use super::{say, status};
 use crate::error::{Error, Result};
+use crate::events::{Emitter, Event, Redactor};
 use crate::host::{self, lock};
 use crate::options::Options;
 use crate::report::{Record, Reporter, Style, Terminal};
-use crate::run::{Emitter, Event, Keep, Redactor, Stop, play};
-use crate::scenario::{Located, Scenario, Verdict};
+use crate::runner::{Keep, Stop, play};
+use crate::spec::{Located, Scenario, Verdict};
 
 pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
     let mut options = run.inputs.apply_to(options);

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::error::{Context, Error, Result};
+use crate::events::Event;
 use crate::options::Options;
+use crate::plan::{Plan, Validator, Vars};
 use crate::report::{Recording, Reporter};
-use crate::run::{Event, Stop, World, finish};
-use crate::scenario::{Located, Plan, Scenario, Validator, Vars, Verdict};
+use crate::runner::{Stop, World, finish};
+use crate::spec::{Located, Scenario, Verdict};
 
 /// Running clusters, with a method for each verb of a scenario file.
 ///

@@ -12,8 +12,8 @@ pub use clusters::Clusters;
 use crate::error::Result;
 use crate::options::Options;
 use crate::report::{Reporter, Style, Terminal};
-use crate::run::{Stop, play};
-use crate::scenario::{Scenario, Verdict};
+use crate::runner::{Stop, play};
+use crate::spec::{Scenario, Verdict};
 
 /// Validates a scenario, built-in by name or a file, and names the variants that [`run`] would play. Needs no Docker.
 pub fn variants(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<String>> {

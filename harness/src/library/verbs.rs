@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::check::list;
 use super::{Check, Clusters};
 use crate::error::Result;
-use crate::scenario::{Span, Verdict};
+use crate::spec::{Span, Verdict};
 
 fn span(duration: Duration) -> String {
     Span(duration).to_string()

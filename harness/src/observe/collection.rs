@@ -9,10 +9,12 @@ use serde_json::Value;
 use super::Vantage;
 use super::feed::{Collection, Events, Listing, Trouble, WatchEvent};
 use super::schemas::definition;
-use crate::cluster::api::{ApiError, ApiResult, Resource, escape, take_items};
+use crate::env::api::{ApiError, ApiResult, Resource, escape};
 use crate::error::{nearest, with_causes};
+use crate::json::{items, take_items, text};
 use crate::shape::Schema;
-use crate::verdict::{Kind, Selection, items, text};
+use crate::spec::Selection;
+use crate::verdict::Kind;
 
 #[derive(Clone)]
 pub struct Selected {

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::monitor::{Message, Source};
-use crate::scenario::Count;
+use crate::spec::Count;
 use crate::verdict::{Doubt, News, Tally};
 
 /// Why a counter is asked to catch up.

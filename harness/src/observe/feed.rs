@@ -13,7 +13,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::verdict::{Change, Doubt, Kind, key, text};
+use crate::json::{key, text};
+use crate::verdict::{Change, Doubt, Kind};
 
 const RETRY: Duration = Duration::from_millis(300);
 /// The server is asked to end each watch after this long, so a silence that is longer is a stall.

@@ -12,11 +12,11 @@ use super::counter::{Counter, Occasion};
 use super::logs::{self, Followers, Start};
 use super::monitor::Source;
 use super::{Monitor, SharedBoard, Vantage, recorder};
-use crate::cluster::Cluster;
+use crate::env::Cluster;
 use crate::error::{Error, Result};
 use crate::host::lock;
-use crate::scenario::{Check, Count, Form, LogQuery};
-use crate::verdict::{Board, Census, Change, Doubt, Selection, Suspicion};
+use crate::spec::{Check, Count, Form, LogQuery, Selection};
+use crate::verdict::{Board, Census, Change, Doubt, Suspicion};
 
 #[derive(Default)]
 pub struct Observer {

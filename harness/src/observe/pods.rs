@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::scenario::LabelSelector;
-use crate::verdict::{Change, items, key, text};
+use crate::json::{items, key, text};
+use crate::spec::LabelSelector;
+use crate::verdict::Change;
 
 /// A container waits for these in the ordinary course of things.
 const ORDINARY_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];

@@ -6,10 +6,10 @@ use http::Method;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use crate::cluster::Api;
-use crate::cluster::api::{ApiResult, Resource, escape, group_path};
+use crate::env::Api;
+use crate::env::api::{ApiResult, Resource, escape, group_path};
+use crate::json::items;
 use crate::shape::Schema;
-use crate::verdict::items;
 
 /// What does not change while a cluster lives: the schemas of its built-in kinds.
 #[derive(Default)]

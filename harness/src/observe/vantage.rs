@@ -7,10 +7,10 @@ use super::collection::Selected;
 use super::feed::{Feed, Recovery};
 use super::pods::PodRecord;
 use super::schemas::Schemas;
-use crate::cluster::api::{ApiResult, Resource};
-use crate::cluster::{Api, Cluster};
+use crate::env::api::{ApiResult, Resource};
+use crate::env::{Api, Cluster};
 use crate::shape::Schema;
-use crate::verdict::Selection;
+use crate::spec::Selection;
 
 pub struct Vantage {
     pub cluster: Arc<Cluster>,

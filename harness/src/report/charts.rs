@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::Record;
-use crate::run::{Measurement, RequestRate, Status};
+use crate::events::Status;
+use crate::runner::{Measurement, RequestRate};
 
 const WIDTH: f64 = 1000.0;
 const HEIGHT: f64 = 200.0;

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::cluster::api::{items, text};
 use crate::error::{Context, Error, Result};
-use crate::run::NO_STACK;
+use crate::events::NO_STACK;
+use crate::json::{items, text};
 
 /// Below this, a slowdown is within the noise of a shared machine.
 const NOISE_SECONDS: f64 = 5.0;

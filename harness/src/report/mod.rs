@@ -19,9 +19,9 @@ pub use record::Record;
 pub use terminal::{Style, Terminal};
 
 use crate::error::{Context, Error, Result};
+use crate::events::{Emitter, Redactor};
 use crate::host::lock;
-use crate::run::{Emitter, Redactor};
-use crate::scenario::Plan;
+use crate::plan::Plan;
 
 /// The `format` of report.json.
 const FORMAT: u32 = 1;

@@ -5,8 +5,9 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::error::Error;
-use crate::run::{Event, ImageRecord, Measurement, Status};
-use crate::scenario::Verdict;
+use crate::events::{Event, ImageRecord, Status};
+use crate::runner::Measurement;
+use crate::spec::Verdict;
 
 const MAX_CONDITIONS: usize = 1000;
 /// Of one image in one line; report.json has them all.

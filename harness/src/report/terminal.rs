@@ -8,7 +8,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::record::{Record, rates};
 use crate::error::Error;
-use crate::run::{Event, Measurement, NO_STACK, Status};
+use crate::events::{Event, NO_STACK, Status};
+use crate::runner::Measurement;
 
 const ROWS_PER_CLIENT: usize = 3;
 

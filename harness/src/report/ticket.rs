@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Record;
 use super::terminal::{headline, measurement_lines};
 use crate::error::{Context, Result};
-use crate::run::Status;
+use crate::events::Status;
 
 /// Indented, because text from a cluster could close a fence.
 fn block(text: &str) -> String {

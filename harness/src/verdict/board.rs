@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::objects::{Demand, Objects};
-use super::{Census, Doubt, Fit, Selection, Suspicion, Tally, Truth};
-use crate::scenario::{Check, Count, Form};
+use super::{Census, Doubt, Fit, Suspicion, Tally, Truth};
 use crate::shape::Schema;
+use crate::spec::{Check, Count, Form, Selection};
 
 /// A kind as a cluster serves it.
 #[derive(Clone, Debug, PartialEq)]

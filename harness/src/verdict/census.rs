@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{Selection, text};
 use crate::error::nearest;
 use crate::expr::{Known, Reach};
+use crate::json::text;
+use crate::spec::Selection;
 
 #[derive(Default)]
 pub struct Census {

@@ -1,7 +1,7 @@
 //! A check on things that only ever add up: lines of a log, or the times that a `watch` has fired.
 
 use super::{Doubt, Truth};
-use crate::scenario::Count;
+use crate::spec::Count;
 
 /// What has been counted so far.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Board, Census, Next, Suspicion, Truth, Window};
-use crate::scenario::{Check, Judge, Span, Verdict};
+use crate::spec::{Check, Judge, Span, Verdict};
 
 const SYMPTOM: usize = 0;
 const HEALTHY: usize = 1;

@@ -7,9 +7,10 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::census::Reason;
-use super::{Change, Doubt, Fit, Kind, Selection, Truth, Wanted, items, key, text};
+use super::{Change, Doubt, Fit, Kind, Truth, Wanted};
 use crate::expr::Expr;
-use crate::scenario::{Count, Partial, Span};
+use crate::json::{items, key, text};
+use crate::spec::{Count, Partial, Selection, Span};
 
 const NAMES_SHOWN: usize = 10;
 

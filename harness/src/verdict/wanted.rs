@@ -5,11 +5,12 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use super::Kind;
 use super::matcher::{Gravity, differences};
-use super::{Kind, items, key, text};
 use crate::expr::{Answer, Expr, Known, Program, Reach};
-use crate::scenario::{Partial, names};
+use crate::json::{items, key, text};
 use crate::shape::{Misfit, Shape};
+use crate::spec::{Partial, names};
 
 const LONGEST_VALUE_SHOWN: usize = 600;
 

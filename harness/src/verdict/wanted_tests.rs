@@ -1,11 +1,10 @@
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use super::{Fit, Wanted};
+use super::{Fit, Kind, Wanted};
 use crate::expr::Expr;
-use crate::scenario::Partial;
 use crate::shape::{Misfit, Schema};
-use crate::verdict::Kind;
+use crate::spec::Partial;
 
 /// A document in the form of the API server's, for a kind `Secret` with a little of everything.
 fn kind() -> Kind {

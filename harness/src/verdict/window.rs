@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::board::Glimpse;
 use super::{Board, Doubt, Tally, Truth};
-use crate::scenario::Span;
+use crate::spec::Span;
 
 pub enum Next<T> {
     Wait,

@@ -21,8 +21,8 @@ use crate::observe::collection::Selected;
 use crate::observe::counter::{Ask, Counter, Counting, Occasion};
 use crate::observe::feed::{Feed, Recovery};
 use crate::observe::pods::uid;
-use crate::scenario::{LabelSelector, LogQuery};
-use crate::verdict::{Change, Doubt, Selection};
+use crate::spec::{LabelSelector, LogQuery, Selection};
+use crate::verdict::{Change, Doubt};
 
 const RETRY: Duration = Duration::from_secs(1);
 

@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use crate::json::text;
 use crate::observe::pods::{container_statuses, uid};
-use crate::verdict::text;
 
 #[derive(Clone, Debug)]
 pub struct Life {

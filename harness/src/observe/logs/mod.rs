@@ -16,7 +16,7 @@ pub use follower::follow;
 
 use super::counter::Counter;
 use crate::host::lock;
-use crate::scenario::LogQuery;
+use crate::spec::LogQuery;
 
 /// From when lines count.
 #[derive(Clone, Copy)]

@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Start;
 use super::ledger::Ledger;
 use super::life::{Life, Place};
-use crate::cluster::api::{ApiError, escape};
+use crate::env::api::{ApiError, escape};
 use crate::host::lock;
 use crate::observe::Vantage;
-use crate::scenario::LogQuery;
+use crate::spec::LogQuery;
 
 const MAX_LOG_BYTES: usize = 256 << 20;
 /// A log up to this size is read again whole once its container has ended.

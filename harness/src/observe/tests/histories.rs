@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::simulation::*;
 use crate::observe::counter::Occasion;
 use crate::observe::recorder;
-use crate::scenario::{Judge, Verdict};
+use crate::spec::{Judge, Verdict};
 use crate::verdict::{Eventually, Judging, Throughout};
 
 const HORIZON: u64 = 12_000;

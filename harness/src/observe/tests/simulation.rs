@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::observe::Monitor;
 use crate::observe::feed::{Collection, Events, Feed, Listing, Recovery, Trouble, WatchEvent};
 use crate::observe::monitor::Source;
-use crate::scenario::{Check, Span};
 use crate::shape::Schema;
+use crate::spec::{Check, Span};
 use crate::verdict::{Board, Kind};
 
 pub const KINDS: [&str; 2] = ["Apple", "Pear"];

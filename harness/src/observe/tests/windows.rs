@@ -10,7 +10,7 @@ use super::simulation::*;
 use crate::observe::counter::{Counter, Occasion};
 use crate::observe::feed::Recovery;
 use crate::observe::{Monitor, recorder};
-use crate::scenario::{Count, Judge, Verdict};
+use crate::spec::{Count, Judge, Verdict};
 use crate::verdict::{Board, Change, Eventually, Judging, Tally, Throughout};
 
 async fn never(history: &History, written: Value, millis: u64) -> Result<(), String> {

@@ -1,0 +1,120 @@
+//! The API server's own record of requests, read from a node.
+
+use std::io::{BufRead, BufReader, Read};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::{AUDIT_LOG, Node};
+use crate::error::{Context, Result};
+use crate::host::blocking;
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    pub request_received_timestamp: Timestamp,
+    #[serde(skip_serializing)]
+    stage: String,
+    #[serde(default)]
+    user: User,
+    #[serde(default)]
+    user_agent: String,
+    pub verb: String,
+    #[serde(rename = "requestURI")]
+    uri: String,
+    #[serde(skip_serializing)]
+    object_ref: Option<Target>,
+    #[serde(default)]
+    pub response_status: Answer,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+struct User {
+    #[serde(default)]
+    username: String,
+}
+
+#[derive(Deserialize)]
+struct Target {
+    #[serde(default)]
+    resource: String,
+    subresource: Option<String>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct Answer {
+    #[serde(default)]
+    pub code: u16,
+    message: Option<String>,
+}
+
+impl Request {
+    /// A ServiceAccount by its name. Others by their program, so that thousands of agents make one row.
+    pub fn client(&self) -> &str {
+        match self.user.username.strip_prefix("system:serviceaccount:") {
+            Some(account) => account.rsplit(':').next().unwrap_or(account),
+            None => {
+                self.user_agent.split('/').next().filter(|program| !program.is_empty()).unwrap_or(&self.user.username)
+            }
+        }
+    }
+
+    pub fn resource(&self) -> String {
+        match &self.object_ref {
+            Some(Target { resource, subresource: Some(subresource) }) => format!("{resource}/{subresource}"),
+            Some(target) => target.resource.clone(),
+            None => "(discovery)".into(),
+        }
+    }
+}
+
+/// Folds every file under `path` on the node into `state`, without holding any in memory.
+pub async fn fold_files<S: Send + 'static>(
+    node: &Node,
+    path: &str,
+    mut state: S,
+    each: impl Fn(&mut S, &str, &mut dyn Read) -> std::io::Result<()> + Send + 'static,
+) -> Result<S> {
+    let mut archive = tar::Archive::new(SyncIoBridge::new(StreamReader::new(Box::pin(node.container.download(path)))));
+    let cannot = format!("cannot read {path} on {}", node.container.name);
+    blocking(move || {
+        for file in archive.entries().environment(&cannot)? {
+            let mut file = file.environment(&cannot)?;
+            if file.header().entry_type().is_file() {
+                let name = String::from_utf8_lossy(&file.path_bytes()).into_owned();
+                each(&mut state, &name, &mut file).environment(&cannot)?;
+            }
+        }
+        Ok(state)
+    })
+    .await
+}
+
+/// Folds each logged request, once, into `state`. Only lines that `wanted` finds are parsed.
+pub async fn fold<S: Send + 'static>(
+    node: &Node,
+    wanted: &str,
+    state: S,
+    each: impl Fn(&mut S, Request) + Send + 'static,
+) -> Result<S> {
+    let wanted = regex::Regex::new(wanted).environment("audit filter")?;
+    fold_files(node, AUDIT_LOG, state, move |state, _, log| {
+        for line in BufReader::with_capacity(1 << 20, log).lines() {
+            // The last line may be half written.
+            let Some(request) = Some(line?)
+                .filter(|line| wanted.is_match(line))
+                .and_then(|line| serde_json::from_str::<Request>(&line).ok())
+            else {
+                continue;
+            };
+            // A watch that is let in is logged twice: as it starts, and as it ends.
+            let open_watch = request.verb == "watch" && request.response_status.code == 200;
+            if request.stage == if open_watch { "ResponseStarted" } else { "ResponseComplete" } {
+                each(state, request);
+            }
+        }
+        Ok(())
+    })
+    .await
+}

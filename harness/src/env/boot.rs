@@ -1,0 +1,169 @@
+//! From no container to a cluster whose pods get addresses, Services and DNS.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::config::{self, Preloaded};
+use super::health::Part;
+use super::pki::Authority;
+use super::{Api, Cluster, Endpoint, Node};
+use crate::engine::archive::Archive;
+use crate::error::{Context, Error, Result};
+use crate::host::lock;
+use crate::json::{items, text};
+
+const PHASE_TIMEOUT: Duration = Duration::from_secs(180);
+const POLL: Duration = Duration::from_millis(100);
+/// The node's container, and its kubelet, are looked at this often during a wait.
+const HEALTH_PERIOD: Duration = Duration::from_secs(3);
+
+pub(super) async fn first_boot(cluster: &Cluster, images: &[Archive]) -> Result<()> {
+    let node = cluster.node()?;
+    let root = Arc::new(Authority::new("root", None)?);
+    let serving = Authority::new("serving", Some(&root))?;
+    let admin = root.client("hubspoke", Some("system:masters"))?;
+    cluster.adopt(&config::certificate_kubeconfig(&cluster.name, &node.host_server(), &root, &admin)).await?;
+    *lock(&cluster.endpoint) = Endpoint { server: node.server(), authority: serving.pair.certificate.clone() };
+    node.launch(&config::initial_files(node, &root, &serving)?).await?;
+    *lock(&node.root) = Some(root);
+
+    let preloaded = Preloaded(wait_for_containerd(node).await?);
+    node.restore_partitions().await?;
+    tokio::try_join!(start_control_plane(cluster, node, &preloaded), cluster.load(images))?;
+    node.mark_running(&[]).await
+}
+
+pub(super) async fn restart(cluster: &Cluster) -> Result<()> {
+    let node = cluster.node()?;
+    let began = Timestamp::now();
+    node.container.start().await?;
+    wait_for_containerd(node).await?;
+    node.restore_partitions().await?;
+    wait_for_api(node, &cluster.api).await?;
+    wait_for_workloads(node, &cluster.api, Some(began)).await?;
+    // This time they started beside the API server and not after it, and may yet give up on it.
+    node.mark_running(&[Part::ControllerManager, Part::Scheduler]).await
+}
+
+/// Returns the names of the images that it holds.
+async fn wait_for_containerd(node: &Node) -> Result<String> {
+    // ctr itself would try again only after a second.
+    let script = "for _ in $(seq 3000); do [ -S /run/containerd/containerd.sock ] && break; sleep 0.04; done
+        ctr --namespace k8s.io images list --quiet";
+    let listed = node.container.shell(script, &[]).await;
+    match node.container.trouble().await? {
+        Some(trouble) => Err(Error::Environment(format!("its container {trouble}"))),
+        None => listed,
+    }
+}
+
+async fn start_control_plane(cluster: &Cluster, node: &Node, preloaded: &Preloaded) -> Result<()> {
+    let mut files = config::static_pods(node, preloaded)?;
+    files.push(config::kubelet_file());
+    node.container.upload(&files).await?;
+    node.container.shell("systemctl restart kubelet", &[]).await?;
+    tracing::debug!(cluster = cluster.name, "kubelet started");
+    until(node, "etcd and the API server to listen", || connects(node, &["127.0.0.1/2379", "127.0.0.1/6443"])).await?;
+
+    // From here a client is kept waiting, not refused. The kubelet is deep in its back-off, and a new one is not.
+    let start_the_rest = r#"mv "$1"/* /etc/kubernetes/manifests; systemctl restart kubelet"#;
+    node.container.shell(start_the_rest, &[config::LATE_PODS]).await?;
+    wait_for_api(node, &cluster.api).await?;
+    let mut addons = config::addons(node, preloaded)?;
+    addons.push(config::cluster_info(&cluster.endpoint()));
+    for object in addons {
+        until(node, "the cluster's addons to be accepted", || apply(&cluster.api, &object)).await?;
+    }
+    let role = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
+    let path = format!("/api/v1/nodes/{}", node.container.name);
+    until(node, "the kubelet to register", || async {
+        cluster.api.merge(&path, &role).await.map(drop).environment("node")
+    })
+    .await?;
+    let storage = "/kind/manifests/default-storage.yaml";
+    let script = r#"[ ! -s "$1" ] || kubectl --kubeconfig /etc/kubernetes/admin.conf apply -f "$1""#;
+    node.container.shell(script, &[storage]).await?;
+    wait_for_workloads(node, &cluster.api, None).await
+}
+
+pub(super) async fn apply(api: &Api, object: &Value) -> Result<()> {
+    let kind = text(&object["kind"]);
+    let resource = api.resource(text(&object["apiVersion"]), kind).await.environment(kind)?;
+    let resource = resource.ok_or_else(|| Error::Environment(format!("{kind} is not served")))?;
+    api.apply(&resource, object).await.map(drop).environment(kind)
+}
+
+pub(super) async fn wait_for_api(node: &Node, api: &Api) -> Result<()> {
+    until(node, "the API server", || async {
+        api.text(Method::GET, "/readyz", None).await.map(drop).environment("/readyz")
+    })
+    .await
+}
+
+/// A running CoreDNS proves the controller manager and the scheduler; its Service, kube-proxy and the pod network.
+/// After a restart the API still holds the old statuses, so only a container started `since` counts.
+async fn wait_for_workloads(node: &Node, api: &Api, since: Option<Timestamp>) -> Result<()> {
+    let fresh = |status: &Value| {
+        let started = text(&status["state"]["running"]["startedAt"]).parse::<Timestamp>();
+        started.is_ok_and(|started| since.is_none_or(|since| started.as_second() >= since.as_second()))
+    };
+    let dns_is_ready = || async {
+        let pods = api
+            .list("/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-dns")
+            .await
+            .environment("pods")?;
+        let mut statuses = pods.iter().flat_map(|pod| items(&pod["status"]["containerStatuses"]));
+        match statuses.any(|status| status["ready"] == true && fresh(status)) {
+            true => api
+                .get("/api/v1/namespaces/default/serviceaccounts/default")
+                .await
+                .map(drop)
+                .environment("default account"),
+            false => Err(Error::Environment("its pod is not ready".into())),
+        }
+    };
+    until(node, "CoreDNS", dns_is_ready).await?;
+    until(node, "the DNS Service", || connects(node, &["10.96.0.10/53"])).await
+}
+
+/// Tries each `ADDRESS/PORT` for a moment from inside the node, where a try costs far less than from outside.
+async fn connects(node: &Node, targets: &[&str]) -> Result<()> {
+    let script = r#"for target; do
+        timeout 0.5 bash -c 'until : </dev/tcp/$0; do sleep 0.05; done' "$target" 2>/dev/null ||
+            { echo "nothing answers at $target" >&2; exit 1; }
+    done"#;
+    node.container.shell(script, targets).await.map(drop)
+}
+
+/// Polls `probe`. These waits come before there is an API server to watch, or are for things that it does not show.
+pub(super) async fn until<F: Future<Output = Result<()>>>(
+    node: &Node,
+    what: &str,
+    probe: impl Fn() -> F,
+) -> Result<()> {
+    let deadline = Instant::now() + PHASE_TIMEOUT;
+    let mut looked = Instant::now();
+    while let Err(cause) = probe().await {
+        if Instant::now() > deadline {
+            return Err(Error::Environment(format!("waited {PHASE_TIMEOUT:?} for {what}: {cause}")));
+        }
+        if looked.elapsed() >= HEALTH_PERIOD {
+            looked = Instant::now();
+            if let Some(trouble) = node.container.trouble().await? {
+                return Err(Error::Environment(format!("its container {trouble}")));
+            }
+            let restarts = node.container.shell("systemctl show kubelet --property NRestarts --value", &[]).await?;
+            if restarts.trim().parse::<u32>().is_ok_and(|restarts| restarts >= 4) {
+                return Err(Error::Environment("its kubelet keeps exiting".into()));
+            }
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    tracing::debug!(node = node.kind_name, "done waiting for {what}");
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! The files that turn a node into a control plane. They replace `kubeadm init`, which spends most of its time
+//! making RSA keys and polling.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::PublicKeyData;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::pki::{self, Authority, Pair};
+use super::{Endpoint, Node};
+use crate::engine::Files;
+use crate::error::{Context, Error, Result};
+
+pub const AUDIT_LOG: &str = "/var/log/kubernetes/audit.log";
+/// Where static pods wait until the API server listens.
+pub(super) const LATE_PODS: &str = "/kind/hubspoke/late";
+const LOOPBACK: &str = "https://127.0.0.1:6443";
+
+macro_rules! template {
+    ($name:literal) => {
+        include_str!(concat!("../../../fixtures/node/boot/", $name))
+    };
+}
+
+/// `user` is the kubeconfig's own form, such as `{"token": ...}`.
+pub fn kubeconfig(name: &str, endpoint: &Endpoint, user: Option<Value>) -> String {
+    let mut cluster = json!({"server": endpoint.server});
+    if !endpoint.authority.is_empty() {
+        cluster["certificate-authority-data"] = BASE64_STANDARD.encode(&endpoint.authority).into();
+    }
+    let mut config = json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": name, "cluster": cluster}]});
+    if let Some(user) = user {
+        config["users"] = json!([{"name": name, "user": user}]);
+        config["contexts"] = json!([{"name": name, "context": {"cluster": name, "user": name}}]);
+        config["current-context"] = name.into();
+    }
+    format!("{config:#}\n")
+}
+
+pub(super) fn certificate_kubeconfig(name: &str, server: &str, authority: &Authority, client: &Pair) -> String {
+    let user = json!({
+        "client-certificate-data": BASE64_STANDARD.encode(&client.certificate),
+        "client-key-data": BASE64_STANDARD.encode(&client.key),
+    });
+    kubeconfig(name, &Endpoint { server: server.into(), authority: authority.pair.certificate.clone() }, Some(user))
+}
+
+fn pki_file(name: &str, content: String) -> (String, String) {
+    (format!("/etc/kubernetes/pki/{name}"), content)
+}
+
+pub(super) fn serving_files(node: &Node, serving: &Authority) -> Result<Files> {
+    let service =
+        ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+    let own = ["127.0.0.1", "localhost", "10.96.0.1", &node.address.to_string(), &node.container.name];
+    Ok(vec![pki_file("serving.pem", serving.server(&[&service[..], &own].concat())?.bundle())])
+}
+
+pub(super) fn signer_files(root: &Authority, signer: &Authority) -> Files {
+    vec![
+        pki_file("signer.pem", signer.pair.bundle()),
+        pki_file("client-cas.crt", format!("{}{}", root.pair.certificate, signer.pair.certificate)),
+    ]
+}
+
+/// Everything but the kubelet's configuration and the static pods, whose arrival starts the cluster.
+pub(super) fn initial_files(node: &Node, root: &Authority, serving: &Authority) -> Result<Files> {
+    let front_proxy = Authority::new("front-proxy", None)?;
+    let service_accounts = pki::new_key()?;
+    let conf = |name: &str, server: &str, client: Pair| {
+        (format!("/etc/kubernetes/{name}.conf"), certificate_kubeconfig(&node.kind_name, server, root, &client))
+    };
+    let master = |user: &str| root.client(user, Some("system:masters"));
+    let mut files = vec![
+        pki_file("ca.crt", root.pair.certificate.clone()),
+        pki_file("kubelet.pem", root.server(&[&node.address.to_string(), &node.container.name])?.bundle()),
+        pki_file("kubelet-client.pem", master("kube-apiserver-kubelet-client")?.bundle()),
+        pki_file("front-proxy-client.pem", front_proxy.client("front-proxy-client", None)?.bundle()),
+        pki_file("front-proxy-ca.crt", front_proxy.pair.certificate),
+        pki_file("sa.key", service_accounts.serialize_pem()),
+        pki_file("sa.pub", pki::pem("PUBLIC KEY", &service_accounts.subject_public_key_info())),
+        conf("admin", &node.server(), master("kubernetes-admin")?),
+        // One identity for all its controllers spares a ServiceAccount and a token for each at start-up.
+        conf("controller-manager", LOOPBACK, master("system:kube-controller-manager")?),
+        conf("scheduler", LOOPBACK, master("system:kube-scheduler")?),
+        conf("kube-proxy", LOOPBACK, master("system:kube-proxy")?),
+        conf("kubelet", LOOPBACK, root.client(&format!("system:node:{}", node.container.name), Some("system:nodes"))?),
+        ("/etc/kubernetes/audit-policy.yaml".into(), template!("audit-policy.yaml").into()),
+        ("/etc/cni/net.d/10-hubspoke.conflist".into(), template!("../files/etc/cni/net.d/10-hubspoke.conflist").into()),
+        ("/etc/systemd/system/kubelet.service.d/90-hubspoke.conf".into(), fill(template!("kubelet.conf"), node)),
+        ("/kind/hubspoke/firewall.sh".into(), fill(template!("firewall.sh"), node)),
+    ];
+    files.extend(serving_files(node, serving)?);
+    files.extend(signer_files(root, &Authority::new("signer", None)?));
+    Ok(files)
+}
+
+pub(super) fn kubelet_file() -> (String, String) {
+    ("/var/lib/kubelet/config.yaml".into(), template!("kubelet.yaml").into())
+}
+
+fn fill(template: &str, node: &Node) -> String {
+    template.replace("@address@", &node.address.to_string()).replace("@subnet@", &node.site.network.subnet())
+}
+
+/// The names of the images that the node came with.
+pub(super) struct Preloaded(pub String);
+
+impl Preloaded {
+    fn find(&self, part: &str) -> Result<&str> {
+        let tagged =
+            |name: &&str| [format!("/{part}:"), format!("/{part}-amd64:")].iter().any(|tag| name.contains(tag));
+        let missing = || Error::Environment(format!("the node image holds no {part} image; is it a kind node image?"));
+        self.0.lines().find(tagged).ok_or_else(missing)
+    }
+}
+
+#[derive(Deserialize)]
+struct Part {
+    name: String,
+    command: Vec<String>,
+    mounts: Vec<String>,
+    #[serde(default)]
+    late: bool,
+    #[serde(default)]
+    privileged: bool,
+}
+
+pub(super) fn static_pods(node: &Node, images: &Preloaded) -> Result<Files> {
+    let parts: Vec<Part> =
+        serde_saphyr::from_str(&fill(template!("control-plane.yaml"), node)).environment("control plane")?;
+    let pod = |part: Part| {
+        let named = || part.mounts.iter().map(|path| (path[1..].replace('/', "-"), path));
+        let mounts: Vec<Value> = named().map(|(name, path)| json!({"name": name, "mountPath": path})).collect();
+        let volumes: Vec<Value> = named()
+            .map(|(name, path)| json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}))
+            .collect();
+        let pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": part.name, "namespace": "kube-system", "labels": {"component": part.name}},
+            "spec": {
+                "hostNetwork": true,
+                "priorityClassName": "system-node-critical",
+                "volumes": volumes,
+                "containers": [{
+                    "name": part.name,
+                    "image": images.find(&part.name)?,
+                    "command": part.command,
+                    // Trades memory for CPU time, which is what a boot and a large fleet run out of.
+                    "env": [{"name": "GOGC", "value": "200"}],
+                    "volumeMounts": mounts,
+                    // A share of the CPU, so that busy pods do not starve the control plane.
+                    "resources": {"requests": {"cpu": "100m"}},
+                    "securityContext": {"privileged": part.privileged, "runAsUser": 0},
+                }],
+            },
+        });
+        let dir = if part.late { LATE_PODS } else { "/etc/kubernetes/manifests" };
+        Ok((format!("{dir}/{}.yaml", part.name), pod.to_string()))
+    };
+    parts.into_iter().map(pod).collect()
+}
+
+pub(super) fn addons(node: &Node, images: &Preloaded) -> Result<Vec<Value>> {
+    let text = fill(template!("addons.yaml"), node).replace("@coredns@", images.find("coredns")?);
+    serde_saphyr::from_str_multiple(&text).environment("cluster addons")
+}
+
+pub(super) fn cluster_info(endpoint: &Endpoint) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "cluster-info", "namespace": "kube-public"},
+        "data": {"kubeconfig": kubeconfig("", endpoint, None)},
+    })
+}

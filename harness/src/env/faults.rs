@@ -1,0 +1,170 @@
+//! Faults and their inverses. Each returns once it has taken effect.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use kube::config::Kubeconfig;
+use serde_json::Value;
+
+use super::api::escape;
+use super::health::Part;
+use super::pki::{Authority, Pair};
+use super::{Api, Cluster, Node, Power, boot, client_config, config};
+use crate::engine::Files;
+use crate::error::{Context, Error, Result};
+use crate::host::lock;
+use crate::json::{items, text};
+
+/// Shell functions that make a rule present or absent. Ours go first, ahead of kube-proxy's ACCEPT rules.
+const RULES: &str = r#"add() { iptables -w -C "$@" 2>/dev/null || iptables -w -I "$@"; }
+remove() { while iptables -w -D "$@" 2>/dev/null; do :; done; }
+"#;
+
+/// Resets the API server's connections from outside the node. Not every kernel can; the rules stop their data anyway.
+const CUT_API_CONNECTIONS: &str =
+    "ss -tK state established '( sport = :6443 and not dst 127.0.0.1 and not dst [::1] )' >/dev/null 2>&1 || true";
+
+impl Cluster {
+    pub async fn destroy(&self) -> Result<()> {
+        let node = self.node()?;
+        *lock(&node.power) = Power::Absent;
+        node.container.remove().await
+    }
+
+    pub async fn stop(&self) -> Result<()> {
+        let node = self.node()?;
+        *lock(&node.power) = Power::Stopped;
+        node.container.kill().await
+    }
+
+    /// Makes the API server unreachable from pods, other nodes and the host, or reachable again.
+    pub async fn set_outage(&self, on: bool) -> Result<()> {
+        let node = self.node()?;
+        let rules = r#"$1 OUTPUT ! -o lo -p tcp --sport 6443 ! --tcp-flags RST RST -j DROP
+            $1 INPUT ! -i lo -p tcp --dport 6443 -j REJECT --reject-with tcp-reset"#;
+        node.firewall(rules, on, "").await?;
+        match on {
+            true => node.container.shell(CUT_API_CONNECTIONS, &[]).await.map(drop),
+            false => boot::wait_for_api(node, &self.api).await,
+        }
+    }
+
+    /// Cuts or restores all traffic between two clusters.
+    pub async fn set_partition(&self, other: &Self, on: bool) -> Result<()> {
+        let (one, other) = (self.node()?, other.node()?);
+        for (node, peer) in [(one, other), (other, one)] {
+            match on {
+                true => lock(&node.cut_off_from).insert(peer.address),
+                false => lock(&node.cut_off_from).remove(&peer.address),
+            };
+            if node.power() == Power::Running {
+                node.partition_rules(peer.address, on).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Serves a certificate from a new authority. Clients that were given the old one fail their next handshake.
+    pub async fn rotate_serving_ca(&self) -> Result<()> {
+        let (node, root) = (self.node()?, self.root()?);
+        let serving = Authority::new("serving", Some(&root))?;
+        node.rewrite(config::serving_files(node, &serving)?).await?;
+        self.wait_for_access(&serving, &root.client("hubspoke-probe", None)?).await?;
+        lock(&self.endpoint).authority = serving.pair.certificate;
+        boot::apply(&self.api, &config::cluster_info(&self.endpoint())).await?;
+        // A replaced certificate comes with a restart of whatever serves it; open connections would hide the change.
+        let from_other_nodes = r#"open="( sport = :6443 and dst $1 and not dst $2 )"
+            before=$(ss -tnH state established "$open")
+            cut=$(ss -tnHK state established "$open" 2>/dev/null || true)
+            [ -z "$before" ] || [ -n "$cut" ] || [ -z "$(ss -tnH state established "$open")" ] ||
+                { echo "open connections cannot be cut: use a kernel with CONFIG_INET_DIAG_DESTROY" >&2; exit 1; }"#;
+        let network = &node.site.network;
+        node.container.shell(from_other_nodes, &[&network.subnet(), &network.gateway().to_string()]).await.map(drop)
+    }
+
+    /// Signs requests with a new authority. Certificates from the old one get 401, on open connections too.
+    pub async fn rotate_client_ca(&self) -> Result<()> {
+        let root = self.root()?;
+        let signer = Authority::new("signer", None)?;
+        self.node()?.rewrite(config::signer_files(&root, &signer)).await?;
+        self.wait_for_access(&root, &signer.client("hubspoke-probe", None)?).await
+    }
+
+    fn root(&self) -> Result<Arc<Authority>> {
+        lock(&self.node()?.root).clone().ok_or_else(|| Error::Failed(format!("cluster {} does not exist", self.name)))
+    }
+
+    /// The API server reloads its files in its own time.
+    async fn wait_for_access(&self, trusted: &Authority, client: &Pair) -> Result<()> {
+        let node = self.node()?;
+        let kubeconfig = config::certificate_kubeconfig("probe", &node.host_server(), trusted, client);
+        let config = client_config(Kubeconfig::from_yaml(&kubeconfig), &self.kubeconfig).await?;
+        let probe = || async {
+            let api = Api::new(&self.name);
+            api.connect(config.clone())?;
+            // Unlike /version, this needs a user.
+            api.get("/api").await.map(drop).environment("a request with it")
+        };
+        boot::until(node, "the new authority to take effect", probe).await
+    }
+
+    /// Sends SIGKILL to every running container of the selected pods. Returns how many there were.
+    pub async fn kill(&self, namespace: &str, selector: &str) -> Result<usize> {
+        let path = format!("/api/v1/namespaces/{}/pods?labelSelector={}", escape(namespace), escape(selector));
+        let pods = self.api.list(&path).await.failed("cannot list the pods to kill")?;
+        let running: Vec<&str> = (pods.iter().flat_map(|pod| items(&pod["status"]["containerStatuses"])))
+            .filter(|status| status["state"]["running"].is_object())
+            .map(|status| text(&status["containerID"]).trim_start_matches("containerd://"))
+            .collect();
+        self.node()?.excuse_killing(namespace, &pods).await?;
+        let script = r#"for id; do ctr --namespace k8s.io tasks kill --signal SIGKILL "$id"; done"#;
+        self.node()?.container.shell(script, &running).await.failed("cannot kill")?;
+        Ok(running.len())
+    }
+}
+
+impl Node {
+    /// Where `pods` are of the control plane, their end is no trouble. An earlier end of theirs still is.
+    async fn excuse_killing(&self, namespace: &str, pods: &[Value]) -> Result<()> {
+        let part = |pod: &Value| Part::of_pod(namespace, text(&pod["metadata"]["name"]), &self.container.name);
+        let parts: Vec<Part> = pods.iter().filter_map(part).collect();
+        if !parts.is_empty() {
+            self.check_health(true).await?;
+        }
+        for part in parts {
+            lock(&self.health).excuse(part, Instant::now());
+        }
+        Ok(())
+    }
+
+    async fn firewall(&self, rules: &str, on: bool, argument: &str) -> Result<()> {
+        self.container.shell(&format!("{RULES}{rules}"), &[if on { "add" } else { "remove" }, argument]).await.map(drop)
+    }
+
+    /// Only resets may still pass, so that both ends of an open connection learn at once that it is gone.
+    async fn partition_rules(&self, peer: Ipv4Addr, on: bool) -> Result<()> {
+        let rules = r#"for chain in OUTPUT FORWARD; do
+                $1 $chain -d "$2" ! -p tcp -j REJECT
+                $1 $chain -d "$2" -p tcp ! --tcp-flags RST RST -j REJECT --reject-with tcp-reset
+            done
+            [ "$1" = remove ] || ss -tK state established dst "$2" >/dev/null 2>&1 || true"#;
+        self.firewall(rules, on, &peer.to_string()).await
+    }
+
+    pub(super) async fn restore_partitions(&self) -> Result<()> {
+        let peers = lock(&self.cut_off_from).clone();
+        for peer in peers {
+            self.partition_rules(peer, true).await?;
+        }
+        Ok(())
+    }
+
+    /// In place and from inside, which is what the servers' file watches notice.
+    async fn rewrite(&self, files: Files) -> Result<()> {
+        for (path, content) in files {
+            self.container.shell_with_input(r#"cat >"$1""#, &[&path], Some(content.as_bytes())).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! Keeps the params and images of a run's stacks apart, since two stacks may use one name for different things.
+//!
+//! The first stack to have a name keeps it. That of a later one goes under `CLUSTER/NAME`.
+
+use indexmap::IndexMap;
+
+use super::{Choices, Vars};
+use crate::error::Result;
+use crate::spec::{ImageSpec, Scenario, Stack};
+
+/// A stack, and the cluster that it was chosen for. The default stack has none.
+pub struct Chosen<'a> {
+    pub cluster: Option<&'a str>,
+    pub stack: &'a Stack,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Scopes {
+    /// Those of all stacks, by key.
+    pub params: Vars,
+    /// Those of the scenario and of all stacks, by key.
+    pub images: IndexMap<String, ImageSpec>,
+    /// What each stack has itself, by its cluster.
+    own: IndexMap<Option<String>, Vars>,
+}
+
+impl Scopes {
+    pub fn settle(scenario: &Scenario, stacks: &[Chosen], choices: &Choices) -> Result<Self> {
+        let mut scopes = Self { images: scenario.file.images.clone(), ..Self::default() };
+        for &Chosen { cluster, stack } in stacks {
+            let mut own = Vars { allowed: stack.allowed.clone(), ..Vars::default() };
+            own.insert_all(&stack.source.at("params"));
+            choices.set_params(&stack.source, cluster, &mut own)?;
+            for (name, value) in &own.spellings {
+                let is_taken = scopes.params.values.contains_key(name);
+                if let Some(key) = key(name, cluster, is_taken) {
+                    scopes.params.insert(&key, value.clone());
+                }
+            }
+            // A scenario's image replaces every stack's on purpose.
+            for (name, image) in stack.images.iter().filter(|(name, _)| !scenario.file.images.contains_key(*name)) {
+                own.image_keys.extend(scopes.add_image(image, cluster).map(|key| (name.clone(), key)));
+            }
+            scopes.own.insert(cluster.map(Into::into), own);
+        }
+        Ok(scopes)
+    }
+
+    /// Returns its key.
+    fn add_image(&mut self, image: &ImageSpec, cluster: Option<&str>) -> Option<String> {
+        if let Some((key, _)) = self.images.iter().find(|(_, other)| is_same(image, other)) {
+            return Some(key.clone());
+        }
+        let key = key(&image.name, cluster, self.images.contains_key(&image.name))?;
+        self.images.insert(key.clone(), image.clone());
+        Some(key)
+    }
+
+    /// What the steps of `cluster`'s stack see: its own names, and then the other stacks'.
+    pub fn of(&self, cluster: &str) -> Vars {
+        let own = self.own.get(&Some(cluster.to_owned())).or(self.own.get(&None));
+        let mut vars = own.cloned().unwrap_or_default();
+        vars.fill_from(&self.params);
+        vars
+    }
+}
+
+/// The default stack comes after another only if no cluster runs it, and then it needs no key.
+fn key(name: &str, cluster: Option<&str>, is_taken: bool) -> Option<String> {
+    if is_taken { cluster.map(|cluster| format!("{cluster}/{name}")) } else { Some(name.into()) }
+}
+
+fn is_same(one: &ImageSpec, other: &ImageSpec) -> bool {
+    // A binary that is not beside its stack is looked for in the same places for both.
+    let beside = |image: &ImageSpec| image.dir.join(image.binary.as_ref()?).canonicalize().ok();
+    let elsewhere = ImageSpec { dir: other.dir.clone(), ..one.clone() };
+    elsewhere == *other && beside(one) == beside(other)
+}

@@ -1,0 +1,66 @@
+//! A feed for the verbs that act on each matching object: `delete`, `save`, `approve` and `measure`.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::expr::{Expr, Program};
+use crate::observe::{Feed, Vantage};
+use crate::shape::Misfit;
+use crate::spec::{Partial, Selection};
+use crate::verdict::{Change, Kind, Wanted};
+
+pub struct Sieve {
+    feed: Feed,
+    partial: Partial,
+    filter: Option<Expr>,
+    value: Option<Expr>,
+    /// The above, checked against the kind's schema once that is known.
+    checked: Option<Checked>,
+}
+
+struct Checked {
+    wanted: Wanted,
+    value: Option<Program>,
+}
+
+impl Sieve {
+    /// `value` is what to read from an object that matches.
+    pub fn new(vantage: &Arc<Vantage>, partial: &Partial, filter: Option<&Expr>, value: Option<&Expr>) -> Self {
+        let feed = vantage.feed(Selection::of(partial));
+        Self { feed, partial: partial.clone(), filter: filter.cloned(), value: value.cloned(), checked: None }
+    }
+
+    /// An error is a refusal, or a mistake in the step.
+    pub async fn next(&mut self) -> Result<Change, String> {
+        loop {
+            match self.feed.next().await {
+                Change::Served(kind) => self.checked = Some(self.check(&kind).map_err(|misfit| misfit.cause)?),
+                Change::Refused(cause) | Change::Forbidden(cause) => return Err(cause),
+                change => return Ok(change),
+            }
+        }
+    }
+
+    fn check(&self, kind: &Kind) -> Result<Checked, Misfit> {
+        let value = self.value.as_ref().map(|value| value.as_value(&kind.schema.root)).transpose()?;
+        Ok(Checked { wanted: Wanted::new(&self.partial, self.filter.as_ref(), kind)?, value })
+    }
+
+    pub fn matches(&self, object: &Value) -> Result<bool, String> {
+        self.checked.as_ref().map_or(Ok(false), |checked| checked.wanted.matches(object))
+    }
+
+    /// `None` if the object does not match, or has not got the value.
+    pub fn value(&self, object: &Value) -> Result<Option<Value>, String> {
+        match self.checked.as_ref().and_then(|checked| checked.value.as_ref()) {
+            Some(value) if self.matches(object)? => value.value(object),
+            _ => Ok(None),
+        }
+    }
+
+    /// The first reason why the object does not match.
+    pub fn objection(&self, object: &Value) -> Option<String> {
+        self.checked.as_ref()?.wanted.objections(object).into_iter().next()
+    }
+}

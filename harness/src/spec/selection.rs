@@ -1,0 +1,59 @@
+//! Which objects a check looks at.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::Partial;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    /// `None` is a label that must not be there.
+    pub labels: BTreeMap<String, Option<String>>,
+}
+
+impl Selection {
+    pub fn all(api_version: &str, kind: &str) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into(), ..Default::default() }
+    }
+
+    pub fn of(partial: &Partial) -> Self {
+        let labels = partial.0["metadata"]["labels"].as_object().into_iter().flatten();
+        Self {
+            namespace: partial.namespace().map(Into::into),
+            name: partial.name().map(Into::into),
+            labels: labels.map(|(key, value)| (key.clone(), value.as_str().map(Into::into))).collect(),
+            ..Self::all(partial.api_version(), partial.kind())
+        }
+    }
+
+    pub fn is_whole_kind(&self) -> bool {
+        self.namespace.is_none() && self.name.is_none() && self.labels.is_empty()
+    }
+
+    /// Gives up what the two do not share, so that it selects all that either does.
+    pub fn widen(&mut self, other: &Self) {
+        self.namespace.take_if(|namespace| other.namespace.as_ref() != Some(namespace));
+        self.name.take_if(|name| other.name.as_ref() != Some(name));
+        self.labels.retain(|key, value| other.labels.get(key) == Some(value));
+    }
+
+    pub fn selects(&self, object: &Value) -> bool {
+        let metadata = &object["metadata"];
+        self.namespace.as_ref().is_none_or(|namespace| metadata["namespace"] == *namespace)
+            && self.name.as_ref().is_none_or(|name| metadata["name"] == *name)
+            && self.labels.iter().all(|(key, value)| metadata["labels"][key].as_str() == value.as_deref())
+    }
+
+    pub fn label_selector(&self) -> String {
+        let term = |(key, value): (&String, &Option<String>)| match value {
+            Some(value) => format!("{key}={value}"),
+            None => format!("!{key}"),
+        };
+        self.labels.iter().map(term).collect::<Vec<_>>().join(",")
+    }
+}
