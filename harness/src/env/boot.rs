@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Method;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{self, ContainerStatus, Pod, ServiceAccount};
+use kube::api::{ListParams, PatchParams};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -13,9 +14,10 @@ use super::health::Part;
 use super::pki::Authority;
 use super::{Api, Cluster, Endpoint, Node};
 use crate::engine::archive::Archive;
+use crate::env::api::Resource;
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
-use crate::json::{items, text};
+use crate::json::text;
 
 const PHASE_TIMEOUT: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(100);
@@ -80,9 +82,9 @@ async fn start_control_plane(cluster: &Cluster, node: &Node, preloaded: &Preload
         until(node, "the cluster's addons to be accepted", || apply(&cluster.api, &object)).await?;
     }
     let role = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
-    let path = format!("/api/v1/nodes/{}", node.container.name);
+    let nodes = cluster.api.objects(&Resource::built_in::<v1::Node>(false), None);
     until(node, "the kubelet to register", || async {
-        cluster.api.merge(&path, &role).await.map(drop).environment("node")
+        nodes.merge(&node.container.name, None, &PatchParams::default(), &role).await.map(drop).environment("node")
     })
     .await?;
     let storage = "/kind/manifests/default-storage.yaml";
@@ -95,40 +97,44 @@ pub(super) async fn apply(api: &Api, object: &Value) -> Result<()> {
     let kind = text(&object["kind"]);
     let resource = api.resource(text(&object["apiVersion"]), kind).await.environment(kind)?;
     let resource = resource.ok_or_else(|| Error::Environment(format!("{kind} is not served")))?;
-    api.apply(&resource, object).await.map(drop).environment(kind)
+    api.objects_beside(&resource, object)
+        .apply(text(&object["metadata"]["name"]), object)
+        .await
+        .map(drop)
+        .environment(kind)
 }
 
 pub(super) async fn wait_for_api(node: &Node, api: &Api) -> Result<()> {
-    until(node, "the API server", || async {
-        api.text(Method::GET, "/readyz", None).await.map(drop).environment("/readyz")
-    })
-    .await
+    until(node, "the API server", || async { api.get_text("/readyz").await.map(drop).environment("/readyz") }).await
 }
 
 /// A running CoreDNS proves the controller manager and the scheduler; its Service, kube-proxy and the pod network.
 /// After a restart the API still holds the old statuses, so only a container started `since` counts.
 async fn wait_for_workloads(node: &Node, api: &Api, since: Option<Timestamp>) -> Result<()> {
-    let fresh = |status: &Value| {
-        let started = text(&status["state"]["running"]["startedAt"]).parse::<Timestamp>();
-        started.is_ok_and(|started| since.is_none_or(|since| started.as_second() >= since.as_second()))
-    };
-    let dns_is_ready = || async {
-        let pods = api
-            .list("/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-dns")
-            .await
-            .environment("pods")?;
-        let mut statuses = pods.iter().flat_map(|pod| items(&pod["status"]["containerStatuses"]));
-        match statuses.any(|status| status["ready"] == true && fresh(status)) {
-            true => api
-                .get("/api/v1/namespaces/default/serviceaccounts/default")
-                .await
-                .map(drop)
-                .environment("default account"),
-            false => Err(Error::Environment("its pod is not ready".into())),
-        }
-    };
-    until(node, "CoreDNS", dns_is_ready).await?;
+    until(node, "CoreDNS", || dns_is_ready(api, since)).await?;
     until(node, "the DNS Service", || connects(node, &["10.96.0.10/53"])).await
+}
+
+async fn dns_is_ready(api: &Api, since: Option<Timestamp>) -> Result<()> {
+    let dns = &ListParams::default().labels("k8s-app=kube-dns");
+    let pods = api.call(|client| async move { kube::Api::<Pod>::namespaced(client, "kube-system").list(dns).await });
+    let mut statuses = Vec::new();
+    for pod in pods.await.environment("pods")? {
+        statuses.extend(pod.status.unwrap_or_default().container_statuses.unwrap_or_default());
+    }
+    if !statuses.iter().any(|status| status.ready && has_started(status, since)) {
+        return Err(Error::Environment("its pod is not ready".into()));
+    }
+    let accounts = api.objects(&Resource::built_in::<ServiceAccount>(true), Some("default"));
+    accounts.get("default").await.environment("default account")?;
+    Ok(())
+}
+
+fn has_started(status: &ContainerStatus, since: Option<Timestamp>) -> bool {
+    let Some(started) = status.state.as_ref().and_then(|state| state.running.as_ref()?.started_at.as_ref()) else {
+        return false;
+    };
+    since.is_none_or(|since| started.0.as_second() >= since.as_second())
 }
 
 /// Tries each `ADDRESS/PORT` for a moment from inside the node, where a try costs far less than from outside.

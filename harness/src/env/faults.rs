@@ -4,17 +4,17 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::ListParams;
 use kube::config::Kubeconfig;
-use serde_json::Value;
 
-use super::api::escape;
 use super::health::Part;
 use super::pki::{Authority, Pair};
 use super::{Api, Cluster, Node, Power, boot, client_config, config};
 use crate::engine::Files;
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
-use crate::json::{items, text};
 
 /// Shell functions that make a rule present or absent. Ours go first, ahead of kube-proxy's ACCEPT rules.
 const RULES: &str = r#"add() { iptables -w -C "$@" 2>/dev/null || iptables -w -I "$@"; }
@@ -104,19 +104,17 @@ impl Cluster {
             let api = Api::new(&self.name);
             api.connect(config.clone())?;
             // Unlike /version, this needs a user.
-            api.get("/api").await.map(drop).environment("a request with it")
+            api.get_text("/api").await.map(drop).environment("a request with it")
         };
         boot::until(node, "the new authority to take effect", probe).await
     }
 
     /// Sends SIGKILL to every running container of the selected pods. Returns how many there were.
     pub async fn kill(&self, namespace: &str, selector: &str) -> Result<usize> {
-        let path = format!("/api/v1/namespaces/{}/pods?labelSelector={}", escape(namespace), escape(selector));
-        let pods = self.api.list(&path).await.failed("cannot list the pods to kill")?;
-        let running: Vec<&str> = (pods.iter().flat_map(|pod| items(&pod["status"]["containerStatuses"])))
-            .filter(|status| status["state"]["running"].is_object())
-            .map(|status| text(&status["containerID"]).trim_start_matches("containerd://"))
-            .collect();
+        let selected = &ListParams::default().labels(selector);
+        let list = |client| async move { kube::Api::<Pod>::namespaced(client, namespace).list(selected).await };
+        let pods = self.api.call(list).await.failed("cannot list the pods to kill")?.items;
+        let running: Vec<&str> = pods.iter().flat_map(running_containers).collect();
         self.node()?.excuse_killing(namespace, &pods).await?;
         let script = r#"for id; do ctr --namespace k8s.io tasks kill --signal SIGKILL "$id"; done"#;
         self.node()?.container.shell(script, &running).await.failed("cannot kill")?;
@@ -126,8 +124,8 @@ impl Cluster {
 
 impl Node {
     /// Where `pods` are of the control plane, their end is no trouble. An earlier end of theirs still is.
-    async fn excuse_killing(&self, namespace: &str, pods: &[Value]) -> Result<()> {
-        let part = |pod: &Value| Part::of_pod(namespace, text(&pod["metadata"]["name"]), &self.container.name);
+    async fn excuse_killing(&self, namespace: &str, pods: &[Pod]) -> Result<()> {
+        let part = |pod: &Pod| Part::of_pod(namespace, &pod.name_any(), &self.container.name);
         let parts: Vec<Part> = pods.iter().filter_map(part).collect();
         if !parts.is_empty() {
             self.check_health(true).await?;
@@ -167,4 +165,16 @@ impl Node {
         }
         Ok(())
     }
+}
+
+/// Their ids, as containerd knows them.
+fn running_containers(pod: &Pod) -> Vec<&str> {
+    let mut ids = Vec::new();
+    for status in pod.status.iter().flat_map(|status| &status.container_statuses).flatten() {
+        let is_running = status.state.as_ref().is_some_and(|state| state.running.is_some());
+        if is_running && let Some(id) = &status.container_id {
+            ids.push(id.trim_start_matches("containerd://"));
+        }
+    }
+    ids
 }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use kube::api::{ListParams, WatchParams};
 use serde_json::Value;
 
 use super::Vantage;
 use super::feed::{Collection, Events, Listing, Trouble, WatchEvent};
 use super::schemas::definition;
-use crate::env::api::{ApiError, ApiResult, Resource, escape};
-use crate::error::{nearest, with_causes};
+use crate::env::api::{ApiError, ApiResult, Objects, Resource, Unreachable, escape};
+use crate::error::nearest;
 use crate::json::{items, take_items, text};
 use crate::shape::Schema;
 use crate::spec::Selection;
@@ -29,7 +30,7 @@ pub struct Selected {
 impl Collection for Selected {
     async fn list(&self) -> Result<Listing, Trouble> {
         let resource = self.resource().await?;
-        let mut list = self.explained(&resource, self.vantage.api.get(&self.url(&resource)).await).await?;
+        let mut list = self.explained(&resource, self.objects(&resource).list(&self.list_params()).await).await?;
         let objects = take_items(&mut list).into_iter().map(|object| self.complete(object)).collect();
         Ok(Listing { version: text(&list["metadata"]["resourceVersion"]).into(), objects })
     }
@@ -47,9 +48,14 @@ impl Collection for Selected {
 
     async fn watch(&self, version: &str, length: Duration) -> Result<Events, Trouble> {
         let resource = self.resource().await?;
-        let options = format!("allowWatchBookmarks=true&timeoutSeconds={}", length.as_secs());
-        let url = format!("{}&watch=true&{options}&resourceVersion={}", self.url(&resource), escape(version));
-        let lines = self.explained(&resource, self.vantage.api.lines(&url).await).await?;
+        let params = WatchParams {
+            label_selector: Some(self.labels.clone()),
+            field_selector: self.field_selector(),
+            timeout: u32::try_from(length.as_secs()).ok(),
+            bookmarks: true,
+            send_initial_events: false,
+        };
+        let lines = self.explained(&resource, self.objects(&resource).watch(&params, version).await).await?;
         let selected = self.clone();
         Ok(lines.map(move |line| selected.event(line)).boxed())
     }
@@ -60,12 +66,21 @@ impl Collection for Selected {
 }
 
 impl Selected {
-    fn url(&self, resource: &Resource) -> String {
-        let escaped = |name: &String| name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        let name = self.selection.name.as_ref().map(|name| format!("metadata.name={}", escaped(name)));
-        let collection = resource.collection(self.selection.namespace.as_deref());
-        let fields = escape(&name.unwrap_or_default());
-        format!("{collection}?labelSelector={}&fieldSelector={fields}", escape(&self.labels))
+    fn objects(&self, resource: &Resource) -> Objects {
+        self.vantage.api.objects(resource, self.selection.namespace.as_deref())
+    }
+
+    fn list_params(&self) -> ListParams {
+        ListParams {
+            label_selector: Some(self.labels.clone()),
+            field_selector: self.field_selector(),
+            ..Default::default()
+        }
+    }
+
+    fn field_selector(&self) -> Option<String> {
+        let name = self.selection.name.as_ref()?.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        Some(format!("metadata.name={name}"))
     }
 
     /// The items of a list come without their kind.
@@ -77,10 +92,10 @@ impl Selected {
         Arc::new(object)
     }
 
-    fn event(&self, line: std::io::Result<String>) -> Result<WatchEvent, Trouble> {
-        let broken = |error: &dyn std::error::Error| self.trouble(ApiError::Unreachable(with_causes(error)));
-        let line = line.map_err(|error| broken(&error))?;
-        let mut event: Value = serde_json::from_str(&line).map_err(|error| broken(&error))?;
+    fn event(&self, line: ApiResult<String>) -> Result<WatchEvent, Trouble> {
+        let line = line.map_err(|error| self.trouble(error))?;
+        let mut event: Value =
+            serde_json::from_str(&line).map_err(|error| self.trouble(Unreachable::Garbled(error).into()))?;
         let object = event.get_mut("object").map(Value::take).unwrap_or_default();
         match text(&event["type"]) {
             "ERROR" if object["code"] == 429 => Ok(WatchEvent::Throttled),
@@ -105,7 +120,7 @@ impl Selected {
         let cause = format!("cluster {} has never served {kind} in {api_version}", self.vantage.api.cluster);
         let served = self.vantage.api.discover(api_version).await?;
         let is_core = !api_version.contains('/');
-        Ok(match nearest(kind, served.iter().map(|(kind, _)| kind)) {
+        Ok(match nearest(kind, served.iter().map(|resource| &resource.names.kind)) {
             // It has come since the first look.
             Some(near) if near == kind => Trouble::NeverServed(cause),
             Some(near) if is_core || near.eq_ignore_ascii_case(kind) => {
@@ -151,9 +166,9 @@ impl Selected {
     async fn other_version(&self) -> ApiResult<Option<String>> {
         let api = &self.vantage.api;
         let Some((group, _)) = self.selection.api_version.split_once('/') else { return Ok(None) };
-        let versions = match api.get(&format!("/apis/{}", escape(group))).await {
+        let versions: Value = match api.get_text(&format!("/apis/{}", escape(group))).await {
             Err(error) if error.is(404) => return Ok(None),
-            other => other?,
+            other => serde_json::from_str(&other?).map_err(Unreachable::Garbled)?,
         };
         for other in items(&versions["versions"]).iter().map(|version| text(&version["groupVersion"])) {
             if other == self.selection.api_version {
@@ -161,7 +176,7 @@ impl Selected {
             }
             let Some(resource) = api.resource(other, &self.selection.kind).await? else { continue };
             // Discovery lags behind a definition that was deleted.
-            match api.get(&format!("{}&limit=1", self.url(&resource))).await {
+            match self.objects(&resource).list(&self.list_params().limit(1)).await {
                 Err(error) if error.is(404) => {}
                 Err(error) if error.is_transient() => return Err(error),
                 _ => return Ok(Some(other.into())),

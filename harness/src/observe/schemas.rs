@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use http::Method;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
 use crate::env::Api;
-use crate::env::api::{ApiResult, Resource, escape, group_path};
+use crate::env::api::{ApiResult, Resource};
 use crate::json::items;
 use crate::shape::Schema;
 
@@ -62,7 +62,8 @@ fn group(api_version: &str) -> &str {
 
 /// Null if it cannot be had. Fields are then compared as under a schema that keeps unknown ones.
 async fn document(api: &Api, api_version: &str) -> ApiResult<Value> {
-    match api.text(Method::GET, &format!("/openapi/v3{}", group_path(api_version)), None).await {
+    let root = if group(api_version).is_empty() { "api" } else { "apis" };
+    match api.get_text(&format!("/openapi/v3/{root}/{api_version}")).await {
         Err(error) if error.is(403) || error.is(404) || error.is(503) => Ok(Value::Null),
         // Just after a group's last definition is deleted, the answer is a 200 with no body.
         other => Ok(serde_json::from_str(&other?).unwrap_or_default()),
@@ -75,8 +76,8 @@ pub async fn definition(api: &Api, api_version: &str, resource: &Resource) -> Ap
     if !group.contains('.') {
         return Ok(None);
     }
-    let name = escape(&format!("{}.{group}", resource.plural));
-    match api.get(&format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")).await {
+    let name = format!("{}.{group}", resource.names.plural);
+    match api.objects(&Resource::built_in::<CustomResourceDefinition>(false), None).get(&name).await {
         Err(error) if error.is(403) || error.is(404) => Ok(None),
         other => other.map(Some),
     }

@@ -6,22 +6,26 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::join_all;
-use http::Method;
+use k8s_openapi::api::core::v1::{self, Pod};
+use kube::ResourceExt;
+use kube::api::{ListParams, LogParams};
 use serde_json::{Value, json};
 
 use super::World;
+use crate::env::api::Resource;
 use crate::env::audit;
 use crate::env::{Api, Cluster, Node, Power};
 use crate::error::{Context, Result};
 use crate::events::Event;
-use crate::json::{items, key, take_items, text};
+use crate::json::{key, take_items, text};
 
 /// Of each container's log, from the end.
 const MAX_LOG_BYTES: usize = 2 << 20;
 const MAX_DENIALS: usize = 2000;
 /// Per kind: a fleet's hub has thousands.
-const MAX_OBJECTS: usize = 500;
-const MAX_PODS_BY_API: usize = 50;
+const MAX_OBJECTS: u32 = 500;
+const MAX_PODS_BY_API: u32 = 50;
+const LINES_BY_API: i64 = 2000;
 const API_TIME: Duration = Duration::from_secs(30);
 
 enum Content {
@@ -130,20 +134,25 @@ async fn logs_from_node(node: &Node) -> Result<Found> {
 }
 
 async fn logs_from_api(api: &Api) -> Result<Found> {
-    let pods = api
-        .list(&format!("/api/v1/pods?limit={MAX_PODS_BY_API}&fieldSelector=metadata.namespace%21%3Dkube-system"))
-        .await;
+    let selected = &ListParams::default().limit(MAX_PODS_BY_API).fields("metadata.namespace!=kube-system");
+    let pods = api.call(|client| async move { kube::Api::<Pod>::all(client).list(selected).await }).await;
     let mut found = Found::new();
     for pod in pods.environment("cannot list pods")? {
-        let [namespace, name] = ["namespace", "name"].map(|field| text(&pod["metadata"][field]));
-        for container in items(&pod["spec"]["containers"]).iter().map(|container| text(&container["name"])) {
-            for (life, previous) in [("current", false), ("previous", true)] {
-                let query = format!("container={container}&previous={previous}&timestamps=true&tailLines=2000");
-                if let Ok(log) = api
-                    .text(Method::GET, &format!("/api/v1/namespaces/{namespace}/pods/{name}/log?{query}"), None)
-                    .await
-                {
-                    found.push((log_file(&[&format!("{namespace}_{name}"), container, life]), Content::Text(log)));
+        let (namespace, name) = (&pod.namespace().unwrap_or_default(), &pod.name_any());
+        for container in pod.spec.unwrap_or_default().containers {
+            for life in ["current", "previous"] {
+                let params = &LogParams {
+                    container: Some(container.name.clone()),
+                    previous: life == "previous",
+                    timestamps: true,
+                    tail_lines: Some(LINES_BY_API),
+                    ..Default::default()
+                };
+                let read =
+                    |client| async move { kube::Api::<Pod>::namespaced(client, namespace).logs(name, params).await };
+                if let Ok(log) = api.call(read).await {
+                    found
+                        .push((log_file(&[&format!("{namespace}_{name}"), &container.name, life]), Content::Text(log)));
                 }
             }
         }
@@ -151,43 +160,50 @@ async fn logs_from_api(api: &Api) -> Result<Found> {
     Ok(found)
 }
 
+async fn list_some(api: &Api, resource: &Resource) -> Result<Vec<Value>> {
+    let list = api.objects(resource, None).list(&ListParams::default().limit(MAX_OBJECTS)).await;
+    Ok(take_items(&mut list.environment(format!("cannot list {}", resource.names.plural))?))
+}
+
 async fn objects(api: &Api) -> Result<Found> {
-    let list = async |path: &str| {
-        api.list(&format!("{path}?limit={MAX_OBJECTS}")).await.environment(format!("cannot list {path}"))
-    };
-    let event = |event: &Value| {
-        let (about, time) =
-            (&event["involvedObject"], event["lastTimestamp"].as_str().unwrap_or(text(&event["eventTime"])));
-        let subject = format!("{} {}", text(&about["kind"]), key(&json!({"metadata": about})));
-        format!("{time} {} {} {subject}: {}\n", text(&event["type"]), text(&event["reason"]), text(&event["message"]))
-    };
-    let mut events: Vec<String> = list("/api/v1/events").await?.iter().map(event).collect();
+    let mut events: Vec<String> =
+        list_some(api, &Resource::built_in::<v1::Event>(true)).await?.iter().map(event_line).collect();
     events.sort();
     Ok(vec![
         ("events.txt".into(), Content::Text(events.concat())),
-        ("pods.jsonl".into(), Content::Objects(list("/api/v1/pods").await?)),
+        ("pods.jsonl".into(), Content::Objects(list_some(api, &Resource::built_in::<Pod>(true)).await?)),
         ("stuck.jsonl".into(), Content::Objects(stuck_on_finalizers(api).await?)),
     ])
 }
 
+fn event_line(event: &Value) -> String {
+    let about = &event["involvedObject"];
+    let time = event["lastTimestamp"].as_str().unwrap_or(text(&event["eventTime"]));
+    let subject = format!("{} {}", text(&about["kind"]), key(&json!({"metadata": about})));
+    format!("{time} {} {} {subject}: {}\n", text(&event["type"]), text(&event["reason"]), text(&event["message"]))
+}
+
 async fn stuck_on_finalizers(api: &Api) -> Result<Vec<Value>> {
-    let groups = api.get("/apis").await.environment("cannot list API groups")?;
-    let versions =
-        items(&groups["groups"]).iter().map(|group| text(&group["preferredVersion"]["groupVersion"])).chain(["v1"]);
-    let mut kinds = Vec::new();
-    for version in versions {
-        kinds.extend(api.discover(version).await.unwrap_or_default());
+    let groups = api.call(|client| async move { client.list_api_groups().await }).await;
+    let mut kinds = api.discover("v1").await.unwrap_or_default();
+    for group in groups.environment("cannot list API groups")?.groups {
+        if let Some(preferred) = group.preferred_version {
+            kinds.extend(api.discover(&preferred.group_version).await.unwrap_or_default());
+        }
     }
-    let stuck_of = |(kind, resource): (String, crate::env::api::Resource)| async move {
-        // Not every kind can be listed.
-        let mut list = api.get(&format!("{}?limit={MAX_OBJECTS}", resource.collection(None))).await.unwrap_or_default();
-        let mut objects = take_items(&mut list);
-        objects.retain(|object| {
-            object["metadata"]["deletionTimestamp"].is_string()
-                && (kind == "Namespace" || object["metadata"]["finalizers"].is_array())
-        });
-        objects.iter_mut().for_each(|object| object["kind"] = kind.as_str().into());
-        objects
-    };
-    Ok(futures::stream::iter(kinds).map(stuck_of).buffer_unordered(4).concat().await)
+    Ok(futures::stream::iter(kinds).map(|kind| stuck_of_kind(api, kind)).buffer_unordered(4).concat().await)
+}
+
+async fn stuck_of_kind(api: &Api, resource: Resource) -> Vec<Value> {
+    let kind = &resource.names.kind;
+    let mut stuck = Vec::new();
+    // Not every kind can be listed.
+    for mut object in list_some(api, &resource).await.unwrap_or_default() {
+        let is_held = kind == "Namespace" || object["metadata"]["finalizers"].is_array();
+        if is_held && object["metadata"]["deletionTimestamp"].is_string() {
+            object["kind"] = kind.as_str().into();
+            stuck.push(object);
+        }
+    }
+    stuck
 }

@@ -5,18 +5,21 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::StreamExt;
-use http::Method;
+use k8s_openapi::api::authentication::v1::TokenRequest;
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
+use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
+use kube::api::{DeleteParams, PostParams, PropagationPolicy};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::sieve::Sieve;
-use crate::env::api::escape;
+use crate::env::api::Resource;
 use crate::env::{self, Cluster};
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
 use crate::json::{items, key, text};
 use crate::observe::Vantage;
-use crate::spec::{Approve, Delete, Kubeconfig, Save, Span};
+use crate::spec::{Approve, Delete, Kubeconfig, Propagation, Save, Span};
 use crate::verdict::{Change, Doubt};
 
 const RETRY: Duration = Duration::from_millis(200);
@@ -50,15 +53,16 @@ pub async fn delete(vantage: &Arc<Vantage>, delete: &Delete) -> Result<Vec<Arc<V
         return Err(failed("there is no such object (`ifPresent: true` allows that)".into()));
     }
 
-    let options = json!({"propagationPolicy": delete.propagation.unwrap_or(crate::spec::Propagation::Background)});
-    let paths: Vec<String> = doomed
-        .iter()
-        .map(|object| resource.object(object["metadata"]["namespace"].as_str(), text(&object["metadata"]["name"])))
-        .collect();
-    let options = &options;
-    let mut answers = futures::stream::iter(paths)
-        .map(|path| async move { api.send(Method::DELETE, &path, options).await })
-        .buffer_unordered(PARALLEL_DELETES);
+    let policy = match delete.propagation {
+        Some(Propagation::Orphan) => PropagationPolicy::Orphan,
+        Some(Propagation::Foreground) => PropagationPolicy::Foreground,
+        Some(Propagation::Background) | None => PropagationPolicy::Background,
+    };
+    let (params, resource) = (&DeleteParams { propagation_policy: Some(policy), ..Default::default() }, &resource);
+    let delete_one = |object: Arc<Value>| async move {
+        api.objects_beside(resource, &object).delete(text(&object["metadata"]["name"]), params).await
+    };
+    let mut answers = futures::stream::iter(doomed.clone()).map(delete_one).buffer_unordered(PARALLEL_DELETES);
     while let Some(answer) = answers.next().await {
         answer.map(drop).or_else(|error| if error.is(404) { Ok(()) } else { Err(error) }).failed(cannot())?;
     }
@@ -131,19 +135,21 @@ pub async fn kubeconfig(
     request: &Kubeconfig,
     tokens: &Mutex<HashMap<String, Value>>,
 ) -> Result<String> {
-    let path = format!(
-        "/api/v1/namespaces/{}/serviceaccounts/{}",
-        escape(&request.namespace),
-        escape(&request.service_account)
-    );
-    let cannot = || format!("cannot get a token for {}/{}", request.namespace, request.service_account);
-    let uid = text(&cluster.api.get(&path).await.failed(cannot())?["metadata"]["uid"]).to_owned();
-    let lifetime = json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});
-    let answer = cluster.api.send(Method::POST, &format!("{path}/token"), &lifetime).await.failed(cannot())?;
+    let (namespace, name) = (&request.namespace, &request.service_account);
+    let accounts = |client| kube::Api::<ServiceAccount>::namespaced(client, namespace);
+    let cannot = || format!("cannot get a token for {namespace}/{name}");
+    let account = cluster.api.call(|client| async move { accounts(client).get(name).await }).await.failed(cannot())?;
+    let lifetime = &json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});
+    let ask = |client| async move {
+        accounts(client).create_subresource::<_, TokenRequest>("token", name, &PostParams::default(), lifetime).await
+    };
+    let answer = json!(cluster.api.call(ask).await.failed(cannot())?);
+    let uid = account.metadata.uid.unwrap_or_default();
     let token = lock(tokens).entry(uid).or_insert_with(|| answer["status"]["token"].clone()).clone();
     let mut endpoint = cluster.endpoint();
     if request.in_cluster {
-        let root = cluster.api.get("/api/v1/namespaces/default/configmaps/kube-root-ca.crt").await;
+        let root =
+            cluster.api.objects(&Resource::built_in::<ConfigMap>(true), Some("default")).get("kube-root-ca.crt").await;
         endpoint.authority = text(&root.failed("cannot read the cluster's authority")?["data"]["ca.crt"]).into();
         endpoint.server = "https://kubernetes.default.svc".into();
     }
@@ -162,15 +168,15 @@ pub async fn approve(vantage: Arc<Vantage>, rule: Approve) -> Result<()> {
             _ => continue,
         };
         let mut must_relist = false;
-        for mut request in requests.into_iter().map(Arc::unwrap_or_clone) {
+        for request in requests {
             if !sieve.matches(&request).map_err(Error::Failed)? || !items(&request["status"]["conditions"]).is_empty() {
                 continue;
             }
-            request["status"] =
+            let mut approved = Value::clone(&request);
+            approved["status"] =
                 json!({"conditions": [{"type": "Approved", "status": "True", "reason": "ApprovedByHubspoke"}]});
-            let path =
-                format!("/apis/certificates.k8s.io/v1/certificatesigningrequests/{}/approval", escape(&key(&request)));
-            match api.send(Method::PUT, &path, &request).await {
+            let all = api.objects(&Resource::built_in::<CertificateSigningRequest>(false), None);
+            match all.replace_subresource(&key(&request), "approval", &approved).await {
                 Err(error) if error.is_transient() => must_relist = true,
                 Err(error) if !error.is(404) && !error.is(409) => return Err(error).failed("cannot approve a request"),
                 _ => {}

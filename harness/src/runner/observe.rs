@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
+use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
 use super::World;
+use crate::env::api::Resource;
 use crate::env::{Api, Cluster};
 use crate::error::Result;
 use crate::events::{Emitter, Event};
@@ -88,8 +90,9 @@ fn remember_kind(api: &Api, definition: &Value) {
     }
     let (kind, plural) = (text(&spec["names"]["kind"]), text(&spec["names"]["plural"]));
     for version in items(&spec["versions"]).iter().filter(|version| version["served"] == true) {
-        let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
-        api.remember(&api_version, kind, plural, spec["scope"] == "Namespaced");
+        let served = GroupVersionKind::gvk(text(&spec["group"]), text(&version["name"]), kind);
+        let names = ApiResource::from_gvk_with_plural(&served, plural);
+        api.remember(Resource { names, namespaced: spec["scope"] == "Namespaced", watchable: true });
     }
 }
 

@@ -4,11 +4,11 @@ mod dropped;
 mod exported;
 mod retries;
 
-use http::Method;
+use kube::api::PatchParams;
 use serde_json::Value;
 
 use crate::env::Api;
-use crate::env::api::{ApiError, ApiResult, Resource, escape};
+use crate::env::api::{ApiError, ApiResult, FIELD_MANAGER, Resource};
 use crate::error::{Error, Result};
 use crate::events::Emitter;
 use crate::json::text;
@@ -19,9 +19,6 @@ use crate::spec::{Action, Partial, Patch};
 use dropped::{DroppedStatus, Endpoint, Origin};
 use retries::Retries;
 pub(super) use retries::SETTLE;
-
-/// A misspelt field would otherwise be dropped, and the step would do nothing in silence.
-const STRICT: &str = "fieldValidation=Strict";
 
 /// Returns what there is to say about retries.
 pub async fn apply(vantage: &Vantage, events: &Emitter, step: &Step) -> Result<String> {
@@ -68,21 +65,19 @@ async fn apply_one(vantage: &Vantage, events: &Emitter, object: &Partial, origin
 }
 
 async fn create_or_update(api: &Api, resource: &Resource, body: &Value) -> ApiResult<Value> {
-    let namespace = body["metadata"]["namespace"].as_str();
-    let query = format!("fieldManager=hubspoke&{STRICT}");
+    let objects = api.objects_beside(resource, body);
     if let Some(name) = body["metadata"]["name"].as_str() {
-        match api.apply(resource, body).await {
+        match objects.apply(name, body).await {
             // `kubectl apply` takes some of these, such as a variable that is given twice. So write as it does.
             Err(error) if is_untypable(&error) && !error.to_string().contains("field not declared") => {}
             answer => return answer,
         }
-        match api.merge(&format!("{}?{query}", resource.object(namespace, name)), body).await {
+        match objects.merge(name, None, &PatchParams::apply(FIELD_MANAGER).validation_strict(), body).await {
             Err(error) if error.is(404) => {}
             answer => return answer,
         }
     }
-    let collection = resource.collection(namespace.or(Some("default")));
-    api.send(Method::POST, &format!("{collection}?{query}"), body).await
+    objects.create_strictly(body).await
 }
 
 /// Whether server-side apply could not fit the object to its schema. That is a 500, so only the words tell it from a
@@ -96,13 +91,12 @@ fn is_untypable(error: &ApiError) -> bool {
 pub async fn patch(vantage: &Vantage, events: &Emitter, patch: &Patch) -> Result<String> {
     let (api, object) = (&vantage.api, &patch.object);
     let cannot = |cause: String| Error::Failed(format!("cannot patch {object}: {cause}"));
-    let subresource = patch.subresource.as_deref().map(|name| format!("/{}", escape(name))).unwrap_or_default();
-    let send = |resource: Resource| {
-        let path = resource.object(object.namespace(), object.name().unwrap_or_default()) + &subresource;
-        async move {
-            let body = with_booleans(vantage, &resource, in_scope(&resource, object.0.clone())).await?;
-            api.without_retries().merge(&format!("{path}?{STRICT}"), &body).await
-        }
+    let send = |resource: Resource| async move {
+        let body = with_booleans(vantage, &resource, in_scope(&resource, object.0.clone())).await?;
+        // A misspelt field would otherwise be dropped, and the step would do nothing in silence.
+        let strict = PatchParams::default().validation_strict();
+        let objects = api.without_retries().objects_beside(&resource, &object.0);
+        objects.merge(object.name().unwrap_or_default(), patch.subresource.as_deref(), &strict, &body).await
     };
     let mut retries = Retries::default();
     let written = retries.send(api, object, send).await.map_err(|error| cannot(retries.explain(&error)))?;

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, TryStreamExt};
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::LogParams;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Start;
 use super::ledger::Ledger;
 use super::life::{Life, Place};
-use crate::env::api::{ApiError, escape};
+use crate::env::api::{ApiError, Objects, Resource};
 use crate::host::lock;
 use crate::observe::Vantage;
 use crate::spec::LogQuery;
@@ -113,7 +115,7 @@ impl Reader {
         let mut rotated_since: Option<Instant> = None;
         let mut anchor = None;
         while *place.borrow_and_update() == Place::Running {
-            let result = self.read("follow=true", anchor, anchor).await;
+            let result = self.read(LogParams { follow: true, ..Default::default() }, anchor, anchor).await;
             anchor = self.progress().last;
             match result {
                 Ok(()) => (ended_in_order, rotated_since) = (true, None),
@@ -144,7 +146,8 @@ impl Reader {
             }
             let Progress { first, last, bytes, .. } = self.progress();
             let (from, anchor) = if bytes <= SMALL_LOG_BYTES { (None, first) } else { (last, last) };
-            match self.read(&format!("previous={}", place == Place::Previous), from, anchor).await {
+            let params = LogParams { previous: place == Place::Previous, ..Default::default() };
+            match self.read(params, from, anchor).await {
                 Ok(()) if self.is_still_at(place).await => return true,
                 Ok(()) | Err(Failure::Broken(_)) => {}
                 Err(Failure::Refused(cause)) => return self.fail(cause),
@@ -160,16 +163,21 @@ impl Reader {
 
     /// A log is asked for by its place, which another life may have taken meanwhile.
     async fn is_still_at(&self, place: Place) -> bool {
-        match self.topic.vantage.api.get(&self.pod_path()).await {
+        match self.pods().get(&self.life.pod).await {
             Ok(pod) => Life::all_in(&pod).iter().any(|life| life.id == self.life.id && life.place == place),
             Err(error) => error.is(404),
         }
     }
 
     /// Counts lines from `from`, or from the window's opening. The line at `anchor` was read before, and has to come again.
-    async fn read(&self, options: &str, from: Option<Timestamp>, mut anchor: Option<Timestamp>) -> Result<(), Failure> {
+    async fn read(
+        &self,
+        params: LogParams,
+        from: Option<Timestamp>,
+        mut anchor: Option<Timestamp>,
+    ) -> Result<(), Failure> {
         let from = from.unwrap_or(self.topic.since);
-        let mut lines = Box::pin(self.lines(&format!("{options}&sinceTime={from:.0}")).await?);
+        let mut lines = Box::pin(self.lines(LogParams { since_time: Some(from), ..params }).await?);
         let opened = self.topic.vantage.clock.at(Instant::now());
         lock(&self.progress).is_open = true;
         // Tells apart equal lines that a coarse clock gave the same time.
@@ -262,8 +270,9 @@ impl Reader {
 
     /// Whether the log's present file begins after the first line that was read.
     async fn may_have_skipped_a_file(&self) -> bool {
-        let options = format!("limitBytes=64&previous={}", *self.place.borrow() == Place::Previous);
-        !matches!(self.time_of_line(&options).await, Ok(Some(head)) if Some(head) <= self.progress().first)
+        let previous = *self.place.borrow() == Place::Previous;
+        let start = LogParams { limit_bytes: Some(64), previous, ..Default::default() };
+        !matches!(self.time_of_line(start).await, Ok(Some(head)) if Some(head) <= self.progress().first)
     }
 
     /// The API shows only the newest file of a log, so this takes a look inside a kind node.
@@ -279,9 +288,12 @@ impl Reader {
     /// `None` if the file is empty. The runtime stores a long line in pieces, and a tail counts those. A line has
     /// the time of its first piece, so the tail has to reach back into the line before it, or to the file's start.
     async fn time_of_last_line(&self) -> Result<Option<Timestamp>, Failure> {
-        let (mut pieces, mut earlier) = (2_usize, None);
+        let (mut pieces, mut earlier) = (2_i64, None);
         loop {
-            let tail = self.lines(&format!("tailLines={pieces}")).await?.try_collect::<Vec<Line>>();
+            let tail = self
+                .lines(LogParams { tail_lines: Some(pieces), ..Default::default() })
+                .await?
+                .try_collect::<Vec<Line>>();
             let tail =
                 timeout(PATIENCE, tail).await.map_err(|_| Failure::Broken("the connection stalled".into()))??;
             let time = tail.last().map(|line| line.time);
@@ -292,17 +304,17 @@ impl Reader {
         }
     }
 
-    /// Of the first line that `options` give. `None` if the file is empty.
-    async fn time_of_line(&self, options: &str) -> Result<Option<Timestamp>, Failure> {
-        let mut lines = Box::pin(self.lines(options).await?);
+    /// Of the first line that `params` give. `None` if the file is empty.
+    async fn time_of_line(&self, params: LogParams) -> Result<Option<Timestamp>, Failure> {
+        let mut lines = Box::pin(self.lines(params).await?);
         let line =
             timeout(PATIENCE, lines.next()).await.map_err(|_| Failure::Broken("the connection stalled".into()))?;
         Ok(line.transpose()?.map(|line| line.time))
     }
 
-    async fn lines(&self, options: &str) -> Result<impl Stream<Item = Result<Line, Failure>> + use<>, Failure> {
-        let path = format!("{}/log?container={}&timestamps=true&{options}", self.pod_path(), self.life.container);
-        let lines = self.topic.vantage.api.lines(&path).await.map_err(|error| match error {
+    async fn lines(&self, params: LogParams) -> Result<impl Stream<Item = Result<Line, Failure>> + use<>, Failure> {
+        let params = LogParams { container: Some(self.life.container.clone()), timestamps: true, ..params };
+        let lines = self.pods().log(&self.life.pod, &params).await.map_err(|error| match error {
             ApiError::Refused { code: 400 | 404, message } => Failure::Missing(message),
             _ if error.is_transient() => Failure::Broken(error.to_string()),
             _ => Failure::Refused(error.to_string()),
@@ -316,8 +328,8 @@ impl Reader {
         }))
     }
 
-    fn pod_path(&self) -> String {
-        format!("/api/v1/namespaces/{}/pods/{}", escape(&self.topic.query.namespace), escape(&self.life.pod))
+    fn pods(&self) -> Objects {
+        self.topic.vantage.api.objects(&Resource::built_in::<Pod>(true), Some(&self.topic.query.namespace))
     }
 
     fn progress(&self) -> Progress {

@@ -3,6 +3,7 @@
 //! Where a kind has a status subresource, the object itself takes no status, and the subresource little else. The server
 //! answers 200 either way.
 
+use kube::api::PatchParams;
 use serde_json::{Value, json};
 
 use super::exported::is_exported;
@@ -127,10 +128,11 @@ fn is_set(patch: &Value, stored: &Value) -> bool {
 /// The names of the fields of `sent` that had no effect at `endpoint`, and would have had one at the other.
 pub async fn find(api: &Api, written: &Written, sent: &Value, endpoint: Endpoint) -> Vec<String> {
     let Written { resource, stored } = written;
-    let path = resource.object(stored["metadata"]["namespace"].as_str(), text(&stored["metadata"]["name"]));
-    let rehearsal = match endpoint {
-        Endpoint::Main => format!("{path}/status?dryRun=All"),
-        Endpoint::Status => format!("{path}?dryRun=All"),
+    let (objects, name) = (api.objects_beside(resource, stored), text(&stored["metadata"]["name"]));
+    let rehearsal = PatchParams::default().dry_run();
+    let other_endpoint = match endpoint {
+        Endpoint::Main => Some("status"),
+        Endpoint::Status => None,
     };
     let mut ignored = Vec::new();
     for field in misplaced(sent, endpoint) {
@@ -138,7 +140,7 @@ pub async fn find(api: &Api, written: &Written, sent: &Value, endpoint: Endpoint
             continue;
         }
         // The server fills in defaults and rewrites quantities, so only it can tell whether the difference is real.
-        let is_ignored = match api.merge(&rehearsal, &field.patch(field.of(sent))).await {
+        let is_ignored = match objects.merge(name, other_endpoint, &rehearsal, &field.patch(field.of(sent))).await {
             Ok(rehearsed) => field.of(&rehearsed) != field.of(stored),
             // A 404 is a kind with no status subresource.
             Err(error) => !error.is(404),

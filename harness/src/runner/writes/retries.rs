@@ -98,7 +98,7 @@ where
         Ok(kinds) => kinds,
         Err(error) => return Attempt::Final(Err(error)),
     };
-    let Some((_, resource)) = kinds.into_iter().find(|(kind, _)| kind == object.kind()) else {
+    let Some(resource) = kinds.into_iter().find(|resource| resource.names.kind == object.kind()) else {
         let message = format!("the cluster does not serve {} in {}", object.kind(), object.api_version());
         return Attempt::NotNow(ApiError::Refused { code: 404, message });
     };

@@ -1,0 +1,56 @@
+//! Why a request to an API server did not work.
+
+use std::time::Duration;
+
+use crate::error::with_causes;
+
+pub type ApiResult<T> = Result<T, ApiError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{code} {message}")]
+    Refused { code: u16, message: String },
+    #[error(transparent)]
+    Unreachable(#[from] Unreachable),
+}
+
+/// No answer came that says anything about the request.
+#[derive(Debug, thiserror::Error)]
+pub enum Unreachable {
+    #[error("it has not booted yet")]
+    NotBooted,
+    #[error("no answer in {0:?}")]
+    Silent(Duration),
+    #[error("{}", with_causes(.0))]
+    Transport(#[source] Box<kube::Error>),
+    #[error("{}", with_causes(.0))]
+    BrokenStream(#[source] std::io::Error),
+    #[error("its answer is no JSON: {0}")]
+    Garbled(#[source] serde_json::Error),
+    #[error("its answers have no Date header")]
+    Undated(#[source] jiff::Error),
+}
+
+impl ApiError {
+    pub fn is(&self, status: u16) -> bool {
+        matches!(self, Self::Refused { code, .. } if *code == status)
+    }
+
+    /// Whether the same request could work a moment later.
+    pub fn is_transient(&self) -> bool {
+        !matches!(self, Self::Refused { code: 400..=428, .. })
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
+            // No server would take a request that cannot even be spelled.
+            kube::Error::BuildRequest(_) | kube::Error::HttpError(_) => {
+                Self::Refused { code: 400, message: with_causes(&error) }
+            }
+            other => Unreachable::Transport(Box::new(other)).into(),
+        }
+    }
+}

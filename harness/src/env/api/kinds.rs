@@ -1,0 +1,67 @@
+//! The kinds that a cluster serves, and a memory of those that it has served.
+
+use kube::core::{ApiResource, GroupVersion};
+use kube::discovery::{Scope, verbs};
+
+use super::{Api, ApiResult};
+use crate::host::lock;
+
+/// A kind, and where its objects live.
+#[derive(Clone, Debug)]
+pub struct Resource {
+    pub names: ApiResource,
+    pub namespaced: bool,
+    /// A review, for example, is only ever answered.
+    pub watchable: bool,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct KindKey {
+    api_version: String,
+    kind: String,
+}
+
+impl Resource {
+    /// A kind that every cluster has, and so needs no discovery.
+    pub fn built_in<K: kube::Resource<DynamicType = ()>>(namespaced: bool) -> Self {
+        Self { names: ApiResource::erase::<K>(&()), namespaced, watchable: true }
+    }
+}
+
+impl Api {
+    /// The kind's resource, if this cluster has served it at any time so far. It may be gone by now.
+    pub async fn resource(&self, api_version: &str, kind: &str) -> ApiResult<Option<Resource>> {
+        let key = KindKey { api_version: api_version.into(), kind: kind.into() };
+        if !lock(&self.served).contains_key(&key) {
+            self.discover(api_version).await?;
+        }
+        Ok(lock(&self.served).get(&key).cloned())
+    }
+
+    /// The kinds that are served in `api_version` now.
+    pub async fn discover(&self, api_version: &str) -> ApiResult<Vec<Resource>> {
+        let Ok(wanted) = &api_version.parse::<GroupVersion>() else { return Ok(Vec::new()) };
+        let answer = self.call(|client| async move { kube::discovery::pinned_group(&client, wanted).await }).await;
+        let group = match answer {
+            Err(error) if error.is(404) => return Ok(Vec::new()),
+            other => other?,
+        };
+        let mut resources = Vec::new();
+        for (names, abilities) in group.versioned_resources(&wanted.version) {
+            let resource = Resource {
+                names,
+                namespaced: abilities.scope == Scope::Namespaced,
+                watchable: abilities.supports_operation(verbs::LIST) && abilities.supports_operation(verbs::WATCH),
+            };
+            self.remember(resource.clone());
+            resources.push(resource);
+        }
+        Ok(resources)
+    }
+
+    /// Notes a kind as served.
+    pub fn remember(&self, resource: Resource) {
+        let key = KindKey { api_version: resource.names.api_version.clone(), kind: resource.names.kind.clone() };
+        lock(&self.served).insert(key, resource);
+    }
+}

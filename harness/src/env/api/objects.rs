@@ -1,0 +1,131 @@
+//! The objects of one kind, as plain JSON.
+//!
+//! kube spells the requests. The answers do not pass through `DynamicObject`, whose typed `metadata` would hide from
+//! a check what the server really sent.
+
+use futures::{Stream, TryStreamExt};
+use kube::Resource as _;
+use kube::api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams, WatchParams};
+use kube::core::{DynamicObject, Request};
+use serde_json::Value;
+use tokio::io::AsyncBufReadExt;
+use tokio_stream::wrappers::SplitStream;
+use tokio_util::compat::FuturesAsyncReadCompatExt;
+
+use super::{Api, ApiResult, Resource, Unreachable};
+
+/// The manager of the fields that hubspoke writes.
+pub const FIELD_MANAGER: &str = "hubspoke";
+
+type Spelled = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+pub struct Objects {
+    api: Api,
+    requests: Request,
+}
+
+impl Api {
+    /// Without a `namespace`, those of all namespaces. A kind that has none ignores it.
+    pub fn objects(&self, resource: &Resource, namespace: Option<&str>) -> Objects {
+        let namespace = namespace.filter(|_| resource.namespaced);
+        Objects { api: self.clone(), requests: Request::new(DynamicObject::url_path(&resource.names, namespace)) }
+    }
+
+    /// Those beside `object`, which is in `default` if it names no namespace.
+    pub fn objects_beside(&self, resource: &Resource, object: &Value) -> Objects {
+        self.objects(resource, Some(object["metadata"]["namespace"].as_str().unwrap_or("default")))
+    }
+}
+
+impl Objects {
+    pub async fn get(&self, name: &str) -> ApiResult<Value> {
+        self.json(|| self.requests.get(name, &GetParams::default())).await
+    }
+
+    /// The whole list, with its resource version.
+    pub async fn list(&self, params: &ListParams) -> ApiResult<Value> {
+        self.json(|| self.requests.list(params)).await
+    }
+
+    /// A misspelt field fails it.
+    pub async fn create_strictly(&self, object: &Value) -> ApiResult<Value> {
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
+        let request = || {
+            let mut request = self.requests.create(&params, object.to_string().into_bytes())?;
+            // kube has this option for patches only.
+            let strict = format!("{}&fieldValidation=Strict", request.uri()).parse::<http::Uri>();
+            *request.uri_mut() = strict.map_err(|error| kube::core::request::Error::BuildRequest(error.into()))?;
+            Ok(request)
+        };
+        self.json(request).await
+    }
+
+    /// Server-side apply, which takes over the fields of other managers.
+    pub async fn apply(&self, name: &str, object: &Value) -> ApiResult<Value> {
+        self.json(|| self.requests.patch(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(object))).await
+    }
+
+    pub async fn merge(
+        &self,
+        name: &str,
+        subresource: Option<&str>,
+        params: &PatchParams,
+        patch: &Value,
+    ) -> ApiResult<Value> {
+        let request = || match subresource {
+            Some(subresource) => {
+                self.requests.patch_subresource(&super::escape(subresource), name, params, &Patch::Merge(patch))
+            }
+            None => self.requests.patch(name, params, &Patch::Merge(patch)),
+        };
+        self.json(request).await
+    }
+
+    pub async fn replace_subresource(&self, name: &str, subresource: &str, object: &Value) -> ApiResult<Value> {
+        let body = || object.to_string().into_bytes();
+        self.json(|| self.requests.replace_subresource(subresource, name, &PostParams::default(), body())).await
+    }
+
+    pub async fn delete(&self, name: &str, params: &DeleteParams) -> ApiResult<()> {
+        self.json(|| self.requests.delete(name, params)).await?;
+        Ok(())
+    }
+
+    /// A line for each event after `version`.
+    pub async fn watch(
+        &self,
+        params: &WatchParams,
+        version: &str,
+    ) -> ApiResult<impl Stream<Item = ApiResult<String>> + use<>> {
+        self.lines(&|| self.requests.watch(params, version)).await
+    }
+
+    /// The lines of a pod's log.
+    pub async fn log(&self, pod: &str, params: &LogParams) -> ApiResult<impl Stream<Item = ApiResult<String>> + use<>> {
+        self.lines(&|| self.requests.logs(pod, params)).await
+    }
+
+    async fn json(&self, request: impl Fn() -> Spelled) -> ApiResult<Value> {
+        let request = &request;
+        let send = |client: kube::Client| async move {
+            client.request_text(request().map_err(kube::Error::BuildRequest)?).await
+        };
+        let text = self.api.call(send).await?;
+        Ok(serde_json::from_str(&text).map_err(Unreachable::Garbled)?)
+    }
+
+    async fn lines(
+        &self,
+        request: &(dyn Fn() -> Spelled + Sync),
+    ) -> ApiResult<impl Stream<Item = ApiResult<String>> + use<>> {
+        let open = |client: kube::Client| async move {
+            client.request_stream(request().map_err(kube::Error::BuildRequest)?).await
+        };
+        let body = self.api.call(open).await?;
+        // Not `lines()`, which ends at the first byte of a log that is not UTF-8.
+        let lines = SplitStream::new(body.compat().split(b'\n'));
+        Ok(lines
+            .map_ok(|line| String::from_utf8_lossy(&line).trim_end_matches('\r').to_owned())
+            .map_err(|error| Unreachable::BrokenStream(error).into()))
+    }
+}
