@@ -1,3 +1,5 @@
+//! One container, by its name.
+
 use bollard::container::LogOutput;
 use bollard::exec::StartExecResults;
 use bollard::models::{ContainerCreateBody, ExecConfig};
@@ -7,11 +9,34 @@ use bollard::query_parameters::{
 use futures::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncWriteExt};
 
-use super::{ByteStream, Engine, status};
-use crate::error::{Context, Error, Result};
+use super::error::{During, status};
+use super::{ByteStream, Engine, EngineError, EngineResult};
 
-/// Files to put into a container: absolute path and content.
-pub type Files = Vec<(String, String)>;
+/// A file to put into a container.
+pub struct File {
+    /// Absolute.
+    pub path: String,
+    pub content: String,
+}
+
+impl File {
+    pub fn new(path: impl Into<String>, content: impl Into<String>) -> Self {
+        Self { path: path.into(), content: content.into() }
+    }
+}
+
+/// Why a container is not running.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Down {
+    #[error("was removed")]
+    Removed,
+    #[error("was paused")]
+    Paused,
+    #[error("ran out of memory")]
+    OutOfMemory,
+    #[error("exited with status {0}")]
+    Exited(i64),
+}
 
 #[derive(Clone)]
 pub struct Container {
@@ -20,44 +45,48 @@ pub struct Container {
 }
 
 impl Container {
-    pub async fn create(&self, body: ContainerCreateBody) -> Result<()> {
+    pub(super) async fn create(&self, body: ContainerCreateBody) -> EngineResult<()> {
         let options = CreateContainerOptions { name: Some(self.name.clone()), ..Default::default() };
         let request = self.engine.create(|api| async move { api.create_container(Some(options), body).await });
-        request.await.map(drop).environment(self.cannot("create"))
+        request.await.during(self.cannot("create"))?;
+        Ok(())
     }
 
-    pub async fn start(&self) -> Result<()> {
-        self.engine.api.start_container(&self.name, None).await.environment(self.cannot("start"))
+    pub async fn start(&self) -> EngineResult<()> {
+        self.engine.api.start_container(&self.name, None).await.during(self.cannot("start"))
     }
 
     /// Ends it at once, as a power cut would, and returns when it has gone down.
-    pub async fn kill(&self) -> Result<()> {
-        self.engine.api.kill_container(&self.name, None).await.environment(self.cannot("stop"))?;
+    pub async fn kill(&self) -> EngineResult<()> {
+        self.engine.api.kill_container(&self.name, None).await.during(self.cannot("stop"))?;
         // The wait reports the exit status of a killed container as an error.
         self.engine.api.wait_container(&self.name, None).next().await;
         Ok(())
     }
 
     /// Removes it with its volumes. One that is already gone is no error.
-    pub async fn remove(&self) -> Result<()> {
+    pub async fn remove(&self) -> EngineResult<()> {
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
         match self.engine.api.remove_container(&self.name, Some(options)).await {
-            Err(error) if status(&error) != Some(404) => Err(error).environment(self.cannot("remove")),
+            Err(error) if status(&error) != Some(404) => Err(error).during(self.cannot("remove")),
             _ => Ok(()),
         }
     }
 
     /// Why it is not running, if it is not.
-    pub async fn trouble(&self) -> Result<Option<String>> {
+    pub async fn trouble(&self) -> EngineResult<Option<Down>> {
         let state = match self.engine.api.inspect_container(&self.name, None).await {
-            Err(error) if status(&error) == Some(404) => return Ok(Some("was removed".into())),
-            other => other.environment(self.cannot("inspect"))?.state.unwrap_or_default(),
+            Err(error) if status(&error) == Some(404) => return Ok(Some(Down::Removed)),
+            other => other.during(self.cannot("inspect"))?.state.unwrap_or_default(),
         };
-        Ok(match (state.running, state.paused, state.oom_killed) {
-            (_, Some(true), _) => Some("was paused".into()),
-            (Some(true), ..) => None,
-            (.., Some(true)) => Some("ran out of memory".into()),
-            _ => Some(format!("exited with status {}", state.exit_code.unwrap_or_default())),
+        Ok(if state.paused == Some(true) {
+            Some(Down::Paused)
+        } else if state.running == Some(true) {
+            None
+        } else if state.oom_killed == Some(true) {
+            Some(Down::OutOfMemory)
+        } else {
+            Some(Down::Exited(state.exit_code.unwrap_or_default()))
         })
     }
 
@@ -68,20 +97,20 @@ impl Container {
         output.map(|chunk| chunk.map(|chunk| chunk.to_string()).unwrap_or_default()).collect().await
     }
 
-    pub async fn upload(&self, files: &Files) -> Result<()> {
+    pub async fn upload(&self, files: &[File]) -> EngineResult<()> {
         let mut archive = tar::Builder::new(Vec::new());
-        for (path, content) in files {
+        for File { path, content } in files {
             super::archive::append(&mut archive, path.trim_start_matches('/'), 0o600, content.as_bytes())
-                .environment(self.cannot("pack files for"))?;
+                .during(self.cannot("pack files for"))?;
         }
-        let archive = archive.into_inner().environment(self.cannot("pack files for"))?;
+        let archive = archive.into_inner().during(self.cannot("pack files for"))?;
         self.upload_archive(futures::stream::iter([Ok(archive.into())])).await
     }
 
-    pub async fn upload_archive(&self, archive: impl ByteStream) -> Result<()> {
+    pub async fn upload_archive(&self, archive: impl ByteStream) -> EngineResult<()> {
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         let upload = self.engine.api.upload_to_container(&self.name, Some(options), bollard::body_try_stream(archive));
-        upload.await.environment(self.cannot("copy files into"))
+        upload.await.during(self.cannot("copy files into"))
     }
 
     /// A tar of `path`. Works on a stopped container too.
@@ -96,7 +125,7 @@ impl Container {
     }
 
     /// Runs a shell script with `arguments` as `$1`..., and returns its standard output.
-    pub async fn shell(&self, script: &str, arguments: &[&str]) -> Result<String> {
+    pub async fn shell(&self, script: &str, arguments: &[&str]) -> EngineResult<String> {
         self.shell_with_input(script, arguments, None::<tokio::io::Empty>).await
     }
 
@@ -105,7 +134,7 @@ impl Container {
         script: &str,
         arguments: &[&str],
         input: Option<impl AsyncRead + Unpin>,
-    ) -> Result<String> {
+    ) -> EngineResult<String> {
         let cannot = || self.cannot("run a command in");
         let config = ExecConfig {
             cmd: Some(["sh", "-ec", script, "sh"].iter().chain(arguments).map(ToString::to_string).collect()),
@@ -114,11 +143,11 @@ impl Container {
             attach_stderr: Some(true),
             ..Default::default()
         };
-        let id = self.engine.api.create_exec(&self.name, config).await.environment(cannot())?.id;
+        let id = self.engine.api.create_exec(&self.name, config).await.during(cannot())?.id;
         let StartExecResults::Attached { mut output, input: mut stdin } =
-            self.engine.api.start_exec(&id, None).await.environment(cannot())?
+            self.engine.api.start_exec(&id, None).await.during(cannot())?
         else {
-            return Err(Error::Environment(format!("{}: Docker did not attach", cannot())));
+            return Err(EngineError::NotAttached(self.name.clone()));
         };
         let feed = async {
             if let Some(input) = input {
@@ -140,19 +169,19 @@ impl Container {
         let stdout = String::from_utf8_lossy(&stdout).into_owned();
         match self.exit_code(&id).await? {
             0 => Ok(stdout),
-            code => Err(Error::Environment(format!(
-                "`{}` exited with {code} in {}: {}",
-                script.trim().lines().next().unwrap_or_default(),
-                self.name,
-                format!("{}\n{stdout}", String::from_utf8_lossy(&stderr)).trim()
-            ))),
+            code => Err(EngineError::Script {
+                container: self.name.clone(),
+                script: first_command(script).into(),
+                code,
+                output: format!("{}\n{stdout}", String::from_utf8_lossy(&stderr)).trim().into(),
+            }),
         }
     }
 
     /// The engine can close the output a moment before it records the exit.
-    async fn exit_code(&self, exec: &str) -> Result<i64> {
+    async fn exit_code(&self, exec: &str) -> EngineResult<i64> {
         loop {
-            let state = self.engine.api.inspect_exec(exec).await.environment(self.cannot("run a command in"))?;
+            let state = self.engine.api.inspect_exec(exec).await.during(self.cannot("run a command in"))?;
             if state.running != Some(true) {
                 return Ok(state.exit_code.unwrap_or(-1));
             }
@@ -163,4 +192,8 @@ impl Container {
     fn cannot(&self, verb: &str) -> String {
         format!("cannot {verb} container {}", self.name)
     }
+}
+
+fn first_command(script: &str) -> &str {
+    script.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or_default()
 }

@@ -5,25 +5,42 @@ use std::path::Path;
 use bollard::models::ImageInspect;
 use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions};
 use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
 use tokio_util::io::StreamReader;
 
-use super::{ByteStream, Engine, status};
-use crate::error::{Context, Error, Result};
+use super::error::{During, status};
+use super::{ByteStream, Engine, EngineError, EngineResult};
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Image {
+    pub reference: String,
+    pub id: String,
+    /// With its default arguments.
+    pub entrypoint: Vec<String>,
+}
+
+impl Image {
+    fn of(reference: &str, image: ImageInspect) -> Self {
+        let config = image.config.unwrap_or_default();
+        let entrypoint = [config.entrypoint.unwrap_or_default(), config.cmd.unwrap_or_default()].concat();
+        Self { reference: reference.into(), id: image.id.unwrap_or_default(), entrypoint }
+    }
+}
 
 impl Engine {
-    pub async fn image(&self, reference: &str) -> Result<Option<ImageInspect>> {
+    pub async fn image(&self, reference: &str) -> EngineResult<Option<Image>> {
         match self.api.inspect_image(reference).await {
             Err(error) if matches!(status(&error), Some(400 | 404)) => Ok(None),
-            other => other.map(Some).environment(format!("cannot inspect image {reference}")),
+            other => Ok(Some(Image::of(reference, other.during(format!("cannot inspect image {reference}"))?))),
         }
     }
 
     /// The image, pulled first if the engine lacks it and `offline` allows.
-    pub async fn obtain(&self, reference: &str, offline: bool, progress: &impl Fn(String)) -> Result<ImageInspect> {
+    pub async fn obtain(&self, reference: &str, offline: bool, progress: &impl Fn(String)) -> EngineResult<Image> {
         if let Some(image) = self.image(reference).await? {
             return Ok(image);
         }
-        let missing = || Error::Environment(format!("Docker has no image {reference}, and offline it is not pulled"));
+        let missing = || EngineError::NoImage(reference.into());
         if offline {
             return Err(missing());
         }
@@ -36,20 +53,20 @@ impl Engine {
             ..Default::default()
         };
         let pull = self.api.create_image(Some(options), None, None).try_for_each(async |_| Ok(()));
-        pull.await.environment(format!("cannot pull {reference} (if it needs a login, `docker pull` it first)"))?;
+        pull.await.during(format!("cannot pull {reference} (if it needs a login, `docker pull` it first)"))?;
         self.image(reference).await?.ok_or_else(missing)
     }
 
     /// As `docker save`.
-    pub async fn save(&self, reference: &str, to: &Path) -> Result<()> {
+    pub async fn save(&self, reference: &str, to: &Path) -> EngineResult<()> {
         let cannot = || format!("cannot save image {reference} to {}", to.display());
         let mut archive = StreamReader::new(Box::pin(self.api.export_image(reference).map_err(std::io::Error::other)));
-        let mut file = tokio::fs::File::create(to).await.environment(cannot())?;
-        tokio::io::copy(&mut archive, &mut file).await.map(drop).environment(cannot())
+        let mut file = tokio::fs::File::create(to).await.during(cannot())?;
+        tokio::io::copy(&mut archive, &mut file).await.map(drop).during(cannot())
     }
 
     /// As `docker import`; `changes` are Dockerfile instructions.
-    pub async fn import(&self, rootfs: impl ByteStream, reference: &str, changes: &[&str]) -> Result<()> {
+    pub async fn import(&self, rootfs: impl ByteStream, reference: &str, changes: &[&str]) -> EngineResult<()> {
         let options = CreateImageOptions {
             from_src: Some("-".into()),
             repo: Some(reference.into()),
@@ -57,11 +74,11 @@ impl Engine {
             ..Default::default()
         };
         let import = self.api.create_image(Some(options), Some(bollard::body_try_stream(rootfs)), None);
-        import.try_for_each(async |_| Ok(())).await.environment(format!("cannot import {reference}"))
+        import.try_for_each(async |_| Ok(())).await.during(format!("cannot import {reference}"))
     }
 
-    pub async fn remove_image(&self, reference: &str) -> Result<()> {
+    pub async fn remove_image(&self, reference: &str) -> EngineResult<()> {
         let removal = self.api.remove_image(reference, None::<RemoveImageOptions>, None);
-        removal.await.map(drop).environment(format!("cannot remove image {reference}"))
+        removal.await.map(drop).during(format!("cannot remove image {reference}"))
     }
 }

@@ -1,35 +1,82 @@
-//! Access to the Docker engine: labels, networks, images and the reaper.
+//! Containers, networks, volumes, images and the reaper. This is the only place that names bollard.
 
 pub mod archive;
 mod container;
+mod error;
 mod image;
+mod launch;
+mod network;
 pub mod reaper;
 mod sandbox;
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use bollard::Docker;
+use bollard::models::SystemInfo;
 use tokio_util::task::TaskTracker;
 
-pub use container::{Container, Files};
-pub use sandbox::{Network, Sandbox};
+pub use container::{Container, File};
+pub use error::{EngineError, EngineResult};
+pub use image::Image;
+pub use launch::NodeSpec;
+pub use network::Network;
+pub use sandbox::Sandbox;
 
-use crate::error::{Context, Error, Result, with_causes};
+use crate::error::{Context, Result};
 
 /// On every container, network and volume; its value is the run's id.
 pub const RUN_LABEL: &str = "hubspoke.run";
 
 /// Importing a node image is one long request.
-const REQUEST_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(900);
-const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(900);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Engine {
-    pub api: Docker,
-    pub info: std::sync::Arc<bollard::models::SystemInfo>,
+    api: Docker,
+    pub facts: Arc<Facts>,
     creating: TaskTracker,
 }
 
+/// What the engine says of itself.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub id: String,
+    /// Its version, storage driver and cgroup version.
+    pub description: String,
+    pub api_version: (usize, usize),
+    pub runs_linux: bool,
+    /// Memory, CPU and process limits.
+    pub has_controllers: bool,
+    pub memory_bytes: Option<u64>,
+    pub root_dir: Option<String>,
+    pub kernel: Option<String>,
+}
+
+impl Facts {
+    fn of(api: &Docker, info: SystemInfo) -> Self {
+        let version = api.client_version();
+        Self {
+            id: info.id.unwrap_or_default(),
+            description: format!(
+                "Docker {}, {} storage, cgroup v{}",
+                info.server_version.as_deref().unwrap_or("?"),
+                info.driver.as_deref().unwrap_or("?"),
+                info.cgroup_version.map(|version| version.to_string()).unwrap_or_default()
+            ),
+            api_version: (version.major_version, version.minor_version),
+            runs_linux: info.os_type.as_deref() == Some("linux"),
+            has_controllers: ![info.memory_limit, info.cpu_shares, info.pids_limit].contains(&Some(false)),
+            memory_bytes: info.mem_total.map(i64::unsigned_abs),
+            root_dir: info.docker_root_dir,
+            kernel: info.kernel_version,
+        }
+    }
+}
+
 impl Engine {
-    pub async fn connect() -> Result<Self> {
+    pub async fn connect() -> EngineResult<Self> {
         // rustls cannot pick a provider once a dependent crate enables a second one.
         #[allow(
             deprecated,
@@ -38,16 +85,12 @@ impl Engine {
         let _ = rustls::crypto::ring::default_provider().install_default();
         let connect = async {
             let api = Docker::connect_with_defaults()?.with_timeout(CONNECT_TIMEOUT).negotiate_version().await?;
-            let info = api.info().await?.into();
-            Ok(Self { api: api.with_timeout(REQUEST_TIMEOUT), info, creating: TaskTracker::new() })
+            let facts = Arc::new(Facts::of(&api, api.info().await?));
+            Ok(Self { api: api.with_timeout(REQUEST_TIMEOUT), facts, creating: TaskTracker::new() })
         };
         connect.await.map_err(|error: bollard::errors::Error| {
             let host = std::env::var("DOCKER_HOST").unwrap_or_else(|_| "unix:///var/run/docker.sock".into());
-            Error::Environment(format!(
-                "cannot reach Docker at {host}: {}. Start the Docker engine, check that `docker info` works for this \
-                 user, or set DOCKER_HOST",
-                with_causes(&error)
-            ))
+            EngineError::Unreachable { host, source: Box::new(error) }
         })
     }
 
@@ -67,11 +110,4 @@ impl<S: futures::Stream<Item = std::io::Result<bytes::Bytes>> + Send + 'static> 
 pub async fn stream_of(file: std::path::PathBuf) -> Result<impl ByteStream> {
     let content = tokio::fs::File::open(&file).await.environment(format!("cannot read {}", file.display()))?;
     Ok(tokio_util::io::ReaderStream::with_capacity(content, 1 << 20))
-}
-
-fn status(error: &bollard::errors::Error) -> Option<u16> {
-    match error {
-        bollard::errors::Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
-        _ => None,
-    }
 }

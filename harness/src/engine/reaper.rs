@@ -10,8 +10,9 @@ use std::time::Duration;
 use bollard::query_parameters::{ListContainersOptions, ListNetworksOptions, ListVolumesOptions, RemoveVolumeOptions};
 use futures::future::join_all;
 
-use super::{Container, Engine, RUN_LABEL};
-use crate::error::{Context, Error, Result};
+use super::error::During;
+use super::{Container, Engine, EngineError, RUN_LABEL};
+use crate::error::{Context, Error, Result, with_causes};
 use crate::host::Lock;
 
 pub const OWNER_LABEL: &str = "hubspoke.owner";
@@ -132,22 +133,28 @@ pub async fn remove_run(engine: &Engine, id: &str, dir: Option<&Path>) -> Result
             }
             return Ok(());
         };
-        let remove = async |name: String| Container { engine: engine.clone(), name }.remove().await.err();
-        problems = join_all(run.containers.into_iter().map(remove)).await.into_iter().flatten().collect();
-        for network in run.networks {
-            problems.extend(engine.api.remove_network(&network).await.environment("network").err());
-        }
-        for volume in run.volumes {
-            let removal = engine.api.remove_volume(&volume, Some(RemoveVolumeOptions { force: true }));
-            problems.extend(removal.await.environment("volume").err());
-        }
+        problems = remove_holdings(engine, run).await;
         if !problems.is_empty() {
             // Another process may be half-way through the same removal.
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
     }
-    let cause = problems.first().map(ToString::to_string).unwrap_or_default();
+    let cause = problems.first().map(|problem| with_causes(problem)).unwrap_or_default();
     Err(Error::Environment(format!("cannot remove run {id}: {cause}. Try `hubspoke clean`")))
+}
+
+/// Returns what went wrong.
+async fn remove_holdings(engine: &Engine, run: Holdings) -> Vec<EngineError> {
+    let remove = async |name: String| Container { engine: engine.clone(), name }.remove().await;
+    let mut results = join_all(run.containers.into_iter().map(remove)).await;
+    for network in run.networks {
+        results.push(engine.api.remove_network(&network).await.during("network"));
+    }
+    for volume in run.volumes {
+        let forced = Some(RemoveVolumeOptions { force: true });
+        results.push(engine.api.remove_volume(&volume, forced).await.during("volume"));
+    }
+    results.into_iter().filter_map(Result::err).collect()
 }
 
 /// Removes this user's runs that are in one of `states`, and returns their ids.

@@ -1,17 +1,13 @@
+//! The owner of what one run has in Docker.
+
 use std::collections::HashMap;
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
-
 use super::reaper::{self, Reaper};
 use super::{Engine, RUN_LABEL};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::host::{self, Lock, lock};
-
-/// Fixed addresses start here. Docker gives side containers theirs from the upper half of the subnet.
-const FIRST_NODE: u8 = 10;
 
 /// Owns everything that one run has in Docker. Dropping it removes all of that, unless it is kept.
 pub struct Sandbox {
@@ -22,30 +18,6 @@ pub struct Sandbox {
     /// `None` once the run is kept or removed.
     reaper: Mutex<Option<Reaper>>,
     _alive: Option<Lock>,
-}
-
-#[derive(Clone)]
-pub struct Network {
-    pub name: String,
-    prefix: [u8; 3],
-}
-
-impl Network {
-    pub fn subnet(&self) -> String {
-        format!("{}/24", self.address(0))
-    }
-
-    pub fn gateway(&self) -> Ipv4Addr {
-        self.address(1)
-    }
-
-    pub fn node_address(&self, index: u8) -> Ipv4Addr {
-        self.address(FIRST_NODE + index)
-    }
-
-    fn address(&self, host: u8) -> Ipv4Addr {
-        Ipv4Addr::new(self.prefix[0], self.prefix[1], self.prefix[2], host)
-    }
 }
 
 impl Sandbox {
@@ -63,41 +35,6 @@ impl Sandbox {
             (reaper::OWNER_LABEL.into(), reaper::owner()),
             (reaper::DIR_LABEL.into(), self.dir.display().to_string()),
         ])
-    }
-
-    /// Fixed addresses need a subnet that we name, but only Docker knows which ones are free and clash with no route
-    /// of the host. So it picks one for a throwaway network, and we take that over.
-    pub async fn create_network(&self) -> Result<Network> {
-        let name = format!("hubspoke-{}", self.id);
-        let cannot = "cannot create the run's network (`docker network prune` frees unused subnets)";
-        let api = &self.engine.api;
-        let request = NetworkCreateRequest {
-            name: name.clone(),
-            labels: Some(self.labels()),
-            // Beside each node's own firewall: without masquerading, no reply could come back from outside.
-            options: Some([("com.docker.network.bridge.enable_ip_masquerade".into(), "false".into())].into()),
-            ..Default::default()
-        };
-        // Another run must not be offered the same subnet between the two steps.
-        let _turn = Lock::any_of(&["network".into()], || ()).await?;
-        let create = |request| self.engine.create(|api| async move { api.create_network(request).await });
-        create(request.clone()).await.environment(cannot)?;
-        let offered = api.inspect_network(&name, None).await.environment(cannot)?.ipam.unwrap_or_default();
-        api.remove_network(&name).await.environment(cannot)?;
-        let base = |config: IpamConfig| config.subnet?.split('/').next()?.parse::<Ipv4Addr>().ok();
-        let [a, b, c, _] = (offered.config.into_iter().flatten().find_map(base))
-            .ok_or_else(|| Error::Environment(format!("{cannot}: Docker offered no IPv4 subnet")))?
-            .octets();
-        let network = Network { name, prefix: [a, b, c] };
-        let config = IpamConfig {
-            subnet: Some(network.subnet()),
-            gateway: Some(network.gateway().to_string()),
-            ip_range: Some(format!("{}/25", network.address(128))),
-            ..Default::default()
-        };
-        let ipam = Some(Ipam { config: Some(vec![config]), ..Default::default() });
-        create(NetworkCreateRequest { ipam, ..request }).await.environment(cannot)?;
-        Ok(network)
     }
 
     /// Leaves everything running, past the end of this process.

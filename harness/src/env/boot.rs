@@ -60,7 +60,7 @@ async fn wait_for_containerd(node: &Node) -> Result<String> {
     let listed = node.container.shell(script, &[]).await;
     match node.container.trouble().await? {
         Some(trouble) => Err(Error::Environment(format!("its container {trouble}"))),
-        None => listed,
+        None => Ok(listed?),
     }
 }
 
@@ -137,13 +137,10 @@ fn has_started(status: &ContainerStatus, since: Option<Timestamp>) -> bool {
     since.is_none_or(|since| started.0.as_second() >= since.as_second())
 }
 
-/// Tries each `ADDRESS/PORT` for a moment from inside the node, where a try costs far less than from outside.
+/// Each target is `ADDRESS/PORT`.
 async fn connects(node: &Node, targets: &[&str]) -> Result<()> {
-    let script = r#"for target; do
-        timeout 0.5 bash -c 'until : </dev/tcp/$0; do sleep 0.05; done' "$target" 2>/dev/null ||
-            { echo "nothing answers at $target" >&2; exit 1; }
-    done"#;
-    node.container.shell(script, targets).await.map(drop)
+    node.container.shell(include_str!("scripts/connects.sh"), targets).await?;
+    Ok(())
 }
 
 /// Polls `probe`. These waits come before there is an API server to watch, or are for things that it does not show.

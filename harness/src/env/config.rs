@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::pki::{self, Authority, Pair};
 use super::{Endpoint, Node};
-use crate::engine::Files;
+use crate::engine::File;
 use crate::error::{Context, Error, Result};
 
 pub const AUDIT_LOG: &str = "/var/log/kubernetes/audit.log";
@@ -45,18 +45,18 @@ pub(super) fn certificate_kubeconfig(name: &str, server: &str, authority: &Autho
     kubeconfig(name, &Endpoint { server: server.into(), authority: authority.pair.certificate.clone() }, Some(user))
 }
 
-fn pki_file(name: &str, content: String) -> (String, String) {
-    (format!("/etc/kubernetes/pki/{name}"), content)
+fn pki_file(name: &str, content: String) -> File {
+    File::new(format!("/etc/kubernetes/pki/{name}"), content)
 }
 
-pub(super) fn serving_files(node: &Node, serving: &Authority) -> Result<Files> {
+pub(super) fn serving_files(node: &Node, serving: &Authority) -> Result<Vec<File>> {
     let service =
         ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
     let own = ["127.0.0.1", "localhost", "10.96.0.1", &node.address.to_string(), &node.container.name];
     Ok(vec![pki_file("serving.pem", serving.server(&[&service[..], &own].concat())?.bundle())])
 }
 
-pub(super) fn signer_files(root: &Authority, signer: &Authority) -> Files {
+pub(super) fn signer_files(root: &Authority, signer: &Authority) -> Vec<File> {
     vec![
         pki_file("signer.pem", signer.pair.bundle()),
         pki_file("client-cas.crt", format!("{}{}", root.pair.certificate, signer.pair.certificate)),
@@ -64,11 +64,14 @@ pub(super) fn signer_files(root: &Authority, signer: &Authority) -> Files {
 }
 
 /// Everything but the kubelet's configuration and the static pods, whose arrival starts the cluster.
-pub(super) fn initial_files(node: &Node, root: &Authority, serving: &Authority) -> Result<Files> {
+pub(super) fn initial_files(node: &Node, root: &Authority, serving: &Authority) -> Result<Vec<File>> {
     let front_proxy = Authority::new("front-proxy", None)?;
     let service_accounts = pki::new_key()?;
     let conf = |name: &str, server: &str, client: Pair| {
-        (format!("/etc/kubernetes/{name}.conf"), certificate_kubeconfig(&node.kind_name, server, root, &client))
+        File::new(
+            format!("/etc/kubernetes/{name}.conf"),
+            certificate_kubeconfig(&node.kind_name, server, root, &client),
+        )
     };
     let master = |user: &str| root.client(user, Some("system:masters"));
     let mut files = vec![
@@ -85,18 +88,18 @@ pub(super) fn initial_files(node: &Node, root: &Authority, serving: &Authority) 
         conf("scheduler", LOOPBACK, master("system:kube-scheduler")?),
         conf("kube-proxy", LOOPBACK, master("system:kube-proxy")?),
         conf("kubelet", LOOPBACK, root.client(&format!("system:node:{}", node.container.name), Some("system:nodes"))?),
-        ("/etc/kubernetes/audit-policy.yaml".into(), template!("audit-policy.yaml").into()),
-        ("/etc/cni/net.d/10-hubspoke.conflist".into(), template!("../files/etc/cni/net.d/10-hubspoke.conflist").into()),
-        ("/etc/systemd/system/kubelet.service.d/90-hubspoke.conf".into(), fill(template!("kubelet.conf"), node)),
-        ("/kind/hubspoke/firewall.sh".into(), fill(template!("firewall.sh"), node)),
+        File::new("/etc/kubernetes/audit-policy.yaml", template!("audit-policy.yaml")),
+        File::new("/etc/cni/net.d/10-hubspoke.conflist", template!("../files/etc/cni/net.d/10-hubspoke.conflist")),
+        File::new("/etc/systemd/system/kubelet.service.d/90-hubspoke.conf", fill(template!("kubelet.conf"), node)),
+        File::new("/kind/hubspoke/firewall.sh", fill(template!("firewall.sh"), node)),
     ];
     files.extend(serving_files(node, serving)?);
     files.extend(signer_files(root, &Authority::new("signer", None)?));
     Ok(files)
 }
 
-pub(super) fn kubelet_file() -> (String, String) {
-    ("/var/lib/kubelet/config.yaml".into(), template!("kubelet.yaml").into())
+pub(super) fn kubelet_file() -> File {
+    File::new("/var/lib/kubelet/config.yaml", template!("kubelet.yaml"))
 }
 
 fn fill(template: &str, node: &Node) -> String {
@@ -126,40 +129,42 @@ struct Part {
     privileged: bool,
 }
 
-pub(super) fn static_pods(node: &Node, images: &Preloaded) -> Result<Files> {
+pub(super) fn static_pods(node: &Node, images: &Preloaded) -> Result<Vec<File>> {
     let parts: Vec<Part> =
         serde_saphyr::from_str(&fill(template!("control-plane.yaml"), node)).environment("control plane")?;
-    let pod = |part: Part| {
-        let named = || part.mounts.iter().map(|path| (path[1..].replace('/', "-"), path));
-        let mounts: Vec<Value> = named().map(|(name, path)| json!({"name": name, "mountPath": path})).collect();
-        let volumes: Vec<Value> = named()
-            .map(|(name, path)| json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}))
-            .collect();
-        let pod = json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {"name": part.name, "namespace": "kube-system", "labels": {"component": part.name}},
-            "spec": {
-                "hostNetwork": true,
-                "priorityClassName": "system-node-critical",
-                "volumes": volumes,
-                "containers": [{
-                    "name": part.name,
-                    "image": images.find(&part.name)?,
-                    "command": part.command,
-                    // Trades memory for CPU time, which is what a boot and a large fleet run out of.
-                    "env": [{"name": "GOGC", "value": "200"}],
-                    "volumeMounts": mounts,
-                    // A share of the CPU, so that busy pods do not starve the control plane.
-                    "resources": {"requests": {"cpu": "100m"}},
-                    "securityContext": {"privileged": part.privileged, "runAsUser": 0},
-                }],
-            },
-        });
-        let dir = if part.late { LATE_PODS } else { "/etc/kubernetes/manifests" };
-        Ok((format!("{dir}/{}.yaml", part.name), pod.to_string()))
-    };
-    parts.into_iter().map(pod).collect()
+    parts.into_iter().map(|part| static_pod(part, images)).collect()
+}
+
+fn static_pod(part: Part, images: &Preloaded) -> Result<File> {
+    let (mut mounts, mut volumes) = (Vec::new(), Vec::new());
+    for path in &part.mounts {
+        let name = path.trim_start_matches('/').replace('/', "-");
+        mounts.push(json!({"name": name, "mountPath": path}));
+        volumes.push(json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}));
+    }
+    let pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": part.name, "namespace": "kube-system", "labels": {"component": part.name}},
+        "spec": {
+            "hostNetwork": true,
+            "priorityClassName": "system-node-critical",
+            "volumes": volumes,
+            "containers": [{
+                "name": part.name,
+                "image": images.find(&part.name)?,
+                "command": part.command,
+                // Trades memory for CPU time, which is what a boot and a large fleet run out of.
+                "env": [{"name": "GOGC", "value": "200"}],
+                "volumeMounts": mounts,
+                // A share of the CPU, so that busy pods do not starve the control plane.
+                "resources": {"requests": {"cpu": "100m"}},
+                "securityContext": {"privileged": part.privileged, "runAsUser": 0},
+            }],
+        },
+    });
+    let dir = if part.late { LATE_PODS } else { "/etc/kubernetes/manifests" };
+    Ok(File::new(format!("{dir}/{}.yaml", part.name), pod.to_string()))
 }
 
 pub(super) fn addons(node: &Node, images: &Preloaded) -> Result<Vec<Value>> {

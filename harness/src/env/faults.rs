@@ -12,42 +12,31 @@ use kube::config::Kubeconfig;
 use super::health::Part;
 use super::pki::{Authority, Pair};
 use super::{Api, Cluster, Node, Power, boot, client_config, config};
-use crate::engine::Files;
+use crate::engine::File;
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
-
-/// Shell functions that make a rule present or absent. Ours go first, ahead of kube-proxy's ACCEPT rules.
-const RULES: &str = r#"add() { iptables -w -C "$@" 2>/dev/null || iptables -w -I "$@"; }
-remove() { while iptables -w -D "$@" 2>/dev/null; do :; done; }
-"#;
-
-/// Resets the API server's connections from outside the node. Not every kernel can; the rules stop their data anyway.
-const CUT_API_CONNECTIONS: &str =
-    "ss -tK state established '( sport = :6443 and not dst 127.0.0.1 and not dst [::1] )' >/dev/null 2>&1 || true";
 
 impl Cluster {
     pub async fn destroy(&self) -> Result<()> {
         let node = self.node()?;
         *lock(&node.power) = Power::Absent;
-        node.container.remove().await
+        Ok(node.container.remove().await?)
     }
 
     pub async fn stop(&self) -> Result<()> {
         let node = self.node()?;
         *lock(&node.power) = Power::Stopped;
-        node.container.kill().await
+        Ok(node.container.kill().await?)
     }
 
     /// Makes the API server unreachable from pods, other nodes and the host, or reachable again.
     pub async fn set_outage(&self, on: bool) -> Result<()> {
         let node = self.node()?;
-        let rules = r#"$1 OUTPUT ! -o lo -p tcp --sport 6443 ! --tcp-flags RST RST -j DROP
-            $1 INPUT ! -i lo -p tcp --dport 6443 -j REJECT --reject-with tcp-reset"#;
-        node.firewall(rules, on, "").await?;
-        match on {
-            true => node.container.shell(CUT_API_CONNECTIONS, &[]).await.map(drop),
-            false => boot::wait_for_api(node, &self.api).await,
+        node.firewall(include_str!("scripts/outage.sh"), on, "").await?;
+        if !on {
+            boot::wait_for_api(node, &self.api).await?;
         }
+        Ok(())
     }
 
     /// Cuts or restores all traffic between two clusters.
@@ -74,13 +63,11 @@ impl Cluster {
         lock(&self.endpoint).authority = serving.pair.certificate;
         boot::apply(&self.api, &config::cluster_info(&self.endpoint())).await?;
         // A replaced certificate comes with a restart of whatever serves it; open connections would hide the change.
-        let from_other_nodes = r#"open="( sport = :6443 and dst $1 and not dst $2 )"
-            before=$(ss -tnH state established "$open")
-            cut=$(ss -tnHK state established "$open" 2>/dev/null || true)
-            [ -z "$before" ] || [ -n "$cut" ] || [ -z "$(ss -tnH state established "$open")" ] ||
-                { echo "open connections cannot be cut: use a kernel with CONFIG_INET_DIAG_DESTROY" >&2; exit 1; }"#;
         let network = &node.site.network;
-        node.container.shell(from_other_nodes, &[&network.subnet(), &network.gateway().to_string()]).await.map(drop)
+        node.container
+            .shell(include_str!("scripts/cut-other-nodes.sh"), &[&network.subnet(), &network.gateway().to_string()])
+            .await?;
+        Ok(())
     }
 
     /// Signs requests with a new authority. Certificates from the old one get 401, on open connections too.
@@ -137,17 +124,14 @@ impl Node {
     }
 
     async fn firewall(&self, rules: &str, on: bool, argument: &str) -> Result<()> {
-        self.container.shell(&format!("{RULES}{rules}"), &[if on { "add" } else { "remove" }, argument]).await.map(drop)
+        let script = [include_str!("scripts/rules.sh"), rules].concat();
+        self.container.shell(&script, &[if on { "add" } else { "remove" }, argument]).await?;
+        Ok(())
     }
 
     /// Only resets may still pass, so that both ends of an open connection learn at once that it is gone.
     async fn partition_rules(&self, peer: Ipv4Addr, on: bool) -> Result<()> {
-        let rules = r#"for chain in OUTPUT FORWARD; do
-                $1 $chain -d "$2" ! -p tcp -j REJECT
-                $1 $chain -d "$2" -p tcp ! --tcp-flags RST RST -j REJECT --reject-with tcp-reset
-            done
-            [ "$1" = remove ] || ss -tK state established dst "$2" >/dev/null 2>&1 || true"#;
-        self.firewall(rules, on, &peer.to_string()).await
+        self.firewall(include_str!("scripts/partition.sh"), on, &peer.to_string()).await
     }
 
     pub(super) async fn restore_partitions(&self) -> Result<()> {
@@ -159,8 +143,8 @@ impl Node {
     }
 
     /// In place and from inside, which is what the servers' file watches notice.
-    async fn rewrite(&self, files: Files) -> Result<()> {
-        for (path, content) in files {
+    async fn rewrite(&self, files: Vec<File>) -> Result<()> {
+        for File { path, content } in files {
             self.container.shell_with_input(r#"cat >"$1""#, &[&path], Some(content.as_bytes())).await?;
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::{Node, Power};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, with_causes};
 use crate::host::lock;
 
 const MIN_FREE_KIB: u64 = 32 << 10;
@@ -232,10 +232,10 @@ impl Node {
         let names = Part::ALL.map(Part::process_name);
         let mut cause = String::new();
         for _ in 0..INSPECTION_TRIES {
-            let command = self.container.shell(include_str!("health.sh"), &names);
+            let command = self.container.shell(include_str!("scripts/health.sh"), &names);
             cause = match tokio::time::timeout(INSPECTION_TIMEOUT, command).await {
                 Ok(Ok(output)) => return Ok(Inspection::parse(&output)),
-                Ok(Err(error)) => error.to_string(),
+                Ok(Err(error)) => with_causes(&error),
                 Err(_) => format!("no answer within {INSPECTION_TIMEOUT:?}"),
             };
             self.check_container().await?;

@@ -223,7 +223,7 @@ async fn pack(
         }
         Origin::Reference(reference) => {
             let image = engine.obtain(reference, offline, &|message| events.progress(message)).await;
-            image.map_err(|error| error.within(format!("--image {name}")))?;
+            image.environment(format!("--image {name}"))?;
             let saved = tempfile::NamedTempFile::new_in(host::cache("images")?).environment("cannot save an image")?;
             engine.save(reference, saved.path()).await?;
             let reference = reference.clone();

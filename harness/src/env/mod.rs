@@ -8,7 +8,7 @@ mod faults;
 mod health;
 mod images;
 mod node;
-mod node_image;
+pub mod node_image;
 mod pki;
 pub mod preflight;
 
@@ -22,7 +22,6 @@ pub use api::Api;
 pub use config::{AUDIT_LOG, kubeconfig};
 pub use images::Images;
 pub use node::{Node, Power, Site};
-pub use node_image::{BUILD_TOOLS, NodeImage};
 
 use crate::engine::archive::Archive;
 use crate::error::{Context, Error, Result};

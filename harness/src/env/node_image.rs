@@ -2,11 +2,8 @@
 
 use std::process::Stdio;
 
-use bollard::models::{ContainerCreateBody, HostConfig, ImageInspect};
-
-use super::node::labelled_volume;
 use crate::embedded;
-use crate::engine::{Container, Engine, Sandbox, stream_of};
+use crate::engine::{Container, Engine, Image, Sandbox, stream_of};
 use crate::error::{Context, Error, Result};
 use crate::host::{self, Lock};
 
@@ -16,58 +13,32 @@ const OFFICIAL: &str = "kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1
 const REPOSITORY: &str = "hubspoke/node";
 pub const BUILD_TOOLS: [&str; 2] = ["mmdebstrap", "micromamba"];
 
-#[derive(Clone)]
-pub struct NodeImage {
-    pub reference: String,
-    pub id: String,
-    pub entrypoint: Vec<String>,
+/// The built or the official image, if the engine has one.
+pub async fn present(engine: &Engine) -> Result<Option<Image>> {
+    match engine.image(&format!("{REPOSITORY}:{}", built_tag())).await? {
+        Some(built) => Ok(Some(built)),
+        None => Ok(engine.image(OFFICIAL).await?),
+    }
 }
 
-impl NodeImage {
-    fn of(reference: &str, image: ImageInspect) -> Self {
-        let config = image.config.unwrap_or_default();
-        let entrypoint = config.entrypoint.into_iter().chain(config.cmd).flatten().collect();
-        Self { reference: reference.into(), id: image.id.unwrap_or_default(), entrypoint }
+pub async fn obtain(engine: &Engine, chosen: Option<&str>, offline: bool, progress: &impl Fn(String)) -> Result<Image> {
+    if let Some(reference) = chosen {
+        return engine.obtain(reference, offline, progress).await.environment("--node-image");
     }
-
-    /// The built or the official image, if the engine has one.
-    pub async fn present(engine: &Engine) -> Result<Option<Self>> {
-        for reference in [&format!("{REPOSITORY}:{}", built_tag()), OFFICIAL] {
-            if let Some(image) = engine.image(reference).await? {
-                return Ok(Some(Self::of(reference, image)));
-            }
-        }
-        Ok(None)
+    if let Some(image) = present(engine).await? {
+        return Ok(image);
     }
-
-    pub async fn obtain(
-        engine: &Engine,
-        chosen: Option<&str>,
-        offline: bool,
-        progress: &impl Fn(String),
-    ) -> Result<Self> {
-        if let Some(reference) = chosen {
-            let image = engine.obtain(reference, offline, progress).await;
-            return Ok(Self::of(reference, image.map_err(|error| error.within("--node-image"))?));
-        }
-        if let Some(image) = Self::present(engine).await? {
-            return Ok(image);
-        }
-        if !offline {
-            let remedy = "no node image (with no registry, pass --offline to build one from packages)";
-            let image = engine.obtain(OFFICIAL, false, progress).await.map_err(|error| error.within(remedy))?;
-            return Ok(Self::of(OFFICIAL, image));
-        }
-        let waiting = || progress("waiting for another process to build the node image".into());
-        let _turn = Lock::any_of(&["node-image".into()], waiting).await?;
-        if Self::present(engine).await?.is_none() {
-            progress("building the node image from packages; this happens once and takes a few minutes".into());
-            build(engine).await.map_err(|error| error.within("cannot build the node image"))?;
-        }
-        Self::present(engine)
-            .await?
-            .ok_or_else(|| Error::Environment("the node image was removed as it was built".into()))
+    if !offline {
+        let remedy = "no node image (with no registry, pass --offline to build one from packages)";
+        return engine.obtain(OFFICIAL, false, progress).await.environment(remedy);
     }
+    let waiting = || progress("waiting for another process to build the node image".into());
+    let _turn = Lock::any_of(&["node-image".into()], waiting).await?;
+    if present(engine).await?.is_none() {
+        progress("building the node image from packages; this happens once and takes a few minutes".into());
+        build(engine).await.map_err(|error| error.within("cannot build the node image"))?;
+    }
+    present(engine).await?.ok_or_else(|| Error::Environment("the node image was removed as it was built".into()))
 }
 
 fn built_tag() -> String {
@@ -101,23 +72,7 @@ async fn build(engine: &Engine) -> Result<()> {
     let unfinished = format!("{REPOSITORY}:unfinished");
     engine.import(stream_of(work.path().join("base.tar")).await?, &unfinished, &[]).await?;
     let builder = Container { engine: engine.clone(), name: format!("hubspoke-{}-builder", sandbox.id) };
-    let host_config = HostConfig {
-        network_mode: Some("none".into()),
-        // containerd mounts each layer that it unpacks.
-        cap_add: Some(vec!["SYS_ADMIN".into()]),
-        security_opt: Some(vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]),
-        mounts: Some(vec![labelled_volume(&sandbox, "/scratch")]),
-        ..Default::default()
-    };
-    builder
-        .create(ContainerCreateBody {
-            image: Some(unfinished.clone()),
-            cmd: Some(vec!["sleep".into(), "3600".into()]),
-            labels: Some(sandbox.labels()),
-            host_config: Some(host_config),
-            ..Default::default()
-        })
-        .await?;
+    builder.create_builder(&sandbox, &unfinished).await?;
     builder.upload_archive(stream_of(work.path().join("extra.tar")).await?).await?;
     builder.start().await?;
     builder.shell("bash /opt/staged/finish.sh", &[]).await?;
@@ -125,5 +80,5 @@ async fn build(engine: &Engine) -> Result<()> {
     let entrypoint = r#"ENTRYPOINT ["env", "container=docker", "/usr/local/bin/entrypoint", "/lib/systemd/systemd"]"#;
     engine.import(builder.export(), &format!("{REPOSITORY}:{}", built_tag()), &[entrypoint]).await?;
     sandbox.remove().await?;
-    engine.remove_image(&unfinished).await
+    Ok(engine.remove_image(&unfinished).await?)
 }

@@ -3,7 +3,7 @@
 //! The root is what the cluster's own parts and the harness trust. Clients outside get the `serving` authority under
 //! it, and certificates from the `signer`, so a scenario can replace either and the cluster keeps running.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
@@ -86,6 +86,5 @@ impl Authority {
 }
 
 pub fn pem(label: &str, der: &[u8]) -> String {
-    let lines: Vec<String> = der.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk)).collect();
-    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", lines.join("\n"))
+    pem::encode_config(&Pem::new(label, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
 }

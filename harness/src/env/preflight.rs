@@ -4,7 +4,7 @@ use std::fs::read_to_string;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::{BUILD_TOOLS, NodeImage};
+use super::node_image::{self, BUILD_TOOLS};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host;
@@ -57,126 +57,126 @@ pub struct Machine {
 
 impl Machine {
     pub async fn inspect(engine: &Engine) -> Result<Self> {
-        let info = &engine.info;
-        let number = |path: &str| read_to_string(path).ok()?.trim().parse::<u64>().ok();
-        let local = read_to_string("/proc/sys/kernel/osrelease")
-            .is_ok_and(|own| Some(own.trim()) == info.kernel_version.as_deref());
-        let available = || {
-            let line = read_to_string("/proc/meminfo")
-                .ok()?
-                .lines()
-                .find(|line| line.starts_with("MemAvailable:"))?
-                .to_owned();
-            Some(line.split_whitespace().nth(1)?.parse::<u64>().ok()? >> 10)
+        let facts = &engine.facts;
+        let mut machine = Self {
+            api_version: facts.api_version,
+            engine: facts.description.clone(),
+            linux: facts.runs_linux,
+            controllers: facts.has_controllers,
+            memory_mib: facts.memory_bytes.map(|bytes| bytes >> 20),
+            has_node_image: node_image::present(engine).await?.is_some(),
+            ..Self::default()
         };
-        let disk = || {
-            rustix::fs::statvfs(info.docker_root_dir.as_deref()?).ok().map(|disk| (disk.f_bavail * disk.f_frsize) >> 20)
-        };
-        let version = engine.api.client_version();
-        Ok(Self {
-            api_version: (version.major_version, version.minor_version),
-            engine: format!(
-                "Docker {}, {} storage, cgroup v{}",
-                info.server_version.as_deref().unwrap_or("?"),
-                info.driver.as_deref().unwrap_or("?"),
-                info.cgroup_version.map(|version| version.to_string()).unwrap_or_default()
-            ),
-            linux: info.os_type.as_deref() == Some("linux"),
-            controllers: [info.memory_limit, info.cpu_shares, info.pids_limit].iter().all(|on| *on != Some(false)),
-            memory_mib: local.then(available).flatten().or(info.mem_total.map(|bytes| bytes.unsigned_abs() >> 20)),
-            disk_mib: local.then(disk).flatten(),
-            inotify_instances: number("/proc/sys/fs/inotify/max_user_instances").filter(|_| local),
-            inotify_watches: number("/proc/sys/fs/inotify/max_user_watches").filter(|_| local),
-            descriptors: getrlimit(Resource::Nofile).maximum.filter(|_| local),
-            has_node_image: NodeImage::present(engine).await?.is_some(),
-        })
+        let own_kernel = read_to_string("/proc/sys/kernel/osrelease");
+        if own_kernel.is_ok_and(|own| Some(own.trim()) == facts.kernel.as_deref()) {
+            machine.memory_mib = available_memory_mib().or(machine.memory_mib);
+            machine.disk_mib = facts.root_dir.as_deref().and_then(free_disk_mib);
+            machine.inotify_instances = number_in("/proc/sys/fs/inotify/max_user_instances");
+            machine.inotify_watches = number_in("/proc/sys/fs/inotify/max_user_watches");
+            machine.descriptors = getrlimit(Resource::Nofile).maximum;
+        }
+        Ok(machine)
     }
 
     pub fn findings(&self, demand: &Demand) -> Vec<Finding> {
+        let is_building = demand.builds_node_image && !self.has_node_image;
         let mut findings = vec![
-            Finding::new(
-                "engine",
-                self.engine.clone(),
-                self.linux && self.api_version >= (1, 41),
-                "use Docker 20.10 or later, with Linux containers",
-            ),
-            Finding::new(
-                "cgroups",
-                "memory, cpu and pids controllers".into(),
-                self.controllers,
-                "enable them, or for rootless Docker delegate them",
-            ),
+            Finding {
+                topic: "engine",
+                seen: self.engine.clone(),
+                ok: self.linux && self.api_version >= (1, 41),
+                remedy: "use Docker 20.10 or later, with Linux containers",
+            },
+            Finding {
+                topic: "cgroups",
+                seen: "memory, cpu and pids controllers".into(),
+                ok: self.controllers,
+                remedy: "enable them, or for rootless Docker delegate them",
+            },
         ];
-        let building = demand.builds_node_image && !self.has_node_image;
-        let amounts = [
-            (
-                "memory",
-                " MiB",
-                self.memory_mib,
-                demand.nodes * NODE_MEMORY_MIB + (demand.fleet_memory_kib >> 10),
-                "free memory, or use fewer clusters",
-            ),
-            (
-                "disk",
-                " MiB",
-                self.disk_mib,
-                demand.nodes * NODE_DISK_MIB + u64::from(building) * IMAGE_DISK_MIB,
-                "free space under Docker's root directory; try `hubspoke clean`",
-            ),
-            (
-                "inotify instances",
-                "",
-                self.inotify_instances,
-                demand.nodes * NODE_INOTIFY_INSTANCES,
-                "run `sudo sysctl fs.inotify.max_user_instances=1024`",
-            ),
-            (
-                "inotify watches",
-                "",
-                self.inotify_watches,
-                demand.nodes * NODE_INOTIFY_WATCHES,
-                "run `sudo sysctl fs.inotify.max_user_watches=524288`",
-            ),
-            (
-                "descriptors",
-                "",
-                self.descriptors,
-                BASE_DESCRIPTORS.saturating_add(demand.fleet_descriptors),
-                "raise the hard limit on open files (`ulimit -Hn`) for Docker and this shell, or use fewer clusters",
-            ),
-        ];
-        for (topic, unit, have, need, remedy) in amounts {
-            let seen = have.map_or("cannot be read from here".into(), |have| {
-                format!("{have}{unit} available, {need}{unit} needed")
-            });
-            findings.push(Finding::new(topic, seen, have.is_none_or(|have| have >= need), remedy));
+        findings.extend(self.amounts(demand, is_building).map(Finding::of_amount));
+        findings.push(Finding::of_program("docker", "install the Docker CLI: it cleans up after a killed run"));
+        findings.push(Finding::of_program("ldd", "install it: it finds a binary's libraries"));
+        if is_building {
+            let remedy = "install it to build the node image, or pass --node-image";
+            findings.extend(BUILD_TOOLS.map(|tool| Finding::of_program(tool, remedy)));
         }
-        let builders = BUILD_TOOLS
-            .iter()
-            .filter(|_| building)
-            .map(|tool| (*tool, "install it to build the node image, or pass --node-image"));
-        let always = [
-            ("docker", "install the Docker CLI: it cleans up after a killed run"),
-            ("ldd", "install it: it finds a binary's libraries"),
-        ];
-        for (program, remedy) in
-            always.into_iter().chain(builders).chain(demand.programs.iter().map(|program| (*program, "install it")))
-        {
-            let path = host::find_program(program);
-            let seen = path.as_ref().map_or("not on PATH".into(), |path| path.display().to_string());
-            findings.push(Finding::new(program, seen, path.is_some(), remedy));
-        }
+        findings.extend(demand.programs.iter().map(|program| Finding::of_program(program, "install it")));
         findings
+    }
+
+    fn amounts(&self, demand: &Demand, is_building: bool) -> [Amount; 5] {
+        [
+            Amount {
+                topic: "memory",
+                unit: " MiB",
+                available: self.memory_mib,
+                needed: demand.nodes * NODE_MEMORY_MIB + (demand.fleet_memory_kib >> 10),
+                remedy: "free memory, or use fewer clusters",
+            },
+            Amount {
+                topic: "disk",
+                unit: " MiB",
+                available: self.disk_mib,
+                needed: demand.nodes * NODE_DISK_MIB + if is_building { IMAGE_DISK_MIB } else { 0 },
+                remedy: "free space under Docker's root directory; try `hubspoke clean`",
+            },
+            Amount {
+                topic: "inotify instances",
+                unit: "",
+                available: self.inotify_instances,
+                needed: demand.nodes * NODE_INOTIFY_INSTANCES,
+                remedy: "run `sudo sysctl fs.inotify.max_user_instances=1024`",
+            },
+            Amount {
+                topic: "inotify watches",
+                unit: "",
+                available: self.inotify_watches,
+                needed: demand.nodes * NODE_INOTIFY_WATCHES,
+                remedy: "run `sudo sysctl fs.inotify.max_user_watches=524288`",
+            },
+            Amount {
+                topic: "descriptors",
+                unit: "",
+                available: self.descriptors,
+                needed: BASE_DESCRIPTORS.saturating_add(demand.fleet_descriptors),
+                remedy: "raise the hard limit on open files (`ulimit -Hn`) for Docker and this shell, or use fewer clusters",
+            },
+        ]
     }
 
     pub fn admit(&self, demand: &Demand) -> Result<()> {
         let problems: Vec<String> =
             self.findings(demand).iter().filter(|finding| !finding.ok).map(ToString::to_string).collect();
-        match problems.is_empty() {
-            true => Ok(()),
-            false => Err(Error::Environment(format!("this machine cannot hold the run:\n  {}", problems.join("\n  ")))),
+        if problems.is_empty() {
+            return Ok(());
         }
+        Err(Error::Environment(format!("this machine cannot hold the run:\n  {}", problems.join("\n  "))))
     }
+}
+
+fn number_in(path: &str) -> Option<u64> {
+    read_to_string(path).ok()?.trim().parse().ok()
+}
+
+fn available_memory_mib() -> Option<u64> {
+    let memory = read_to_string("/proc/meminfo").ok()?;
+    let line = memory.lines().find(|line| line.starts_with("MemAvailable:"))?;
+    let kib: u64 = line.split_whitespace().nth(1)?.parse().ok()?;
+    Some(kib >> 10)
+}
+
+fn free_disk_mib(dir: &str) -> Option<u64> {
+    let disk = rustix::fs::statvfs(dir).ok()?;
+    Some((disk.f_bavail * disk.f_frsize) >> 20)
+}
+
+struct Amount {
+    topic: &'static str,
+    unit: &'static str,
+    available: Option<u64>,
+    needed: u64,
+    remedy: &'static str,
 }
 
 #[derive(Debug)]
@@ -188,8 +188,18 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn new(topic: &'static str, seen: String, ok: bool, remedy: &'static str) -> Self {
-        Self { ok, topic, seen, remedy }
+    fn of_amount(Amount { topic, unit, available, needed, remedy }: Amount) -> Self {
+        let seen = match available {
+            Some(available) => format!("{available}{unit} available, {needed}{unit} needed"),
+            None => "cannot be read from here".into(),
+        };
+        Self { ok: available.is_none_or(|available| available >= needed), topic, seen, remedy }
+    }
+
+    fn of_program(name: &'static str, remedy: &'static str) -> Self {
+        let path = host::find_program(name);
+        let seen = path.as_ref().map_or("not on PATH".into(), |path| path.display().to_string());
+        Self { ok: path.is_some(), topic: name, seen, remedy }
     }
 }
 

@@ -16,9 +16,9 @@ use super::measure::Measuring;
 use super::observe::History;
 use super::script::Script;
 use crate::engine::reaper::{self, State};
-use crate::engine::{Engine, Sandbox};
+use crate::engine::{Engine, Image, Sandbox};
 use crate::env::preflight::{Demand, Machine};
-use crate::env::{Cluster, Images, NodeImage, Site};
+use crate::env::{Cluster, Images, Site, node_image};
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, ImageRecord, Workload};
 use crate::host::{self, Lock, lock};
@@ -42,7 +42,7 @@ pub struct World {
     background: Mutex<JoinSet<Result<()>>>,
     clusters: OnceLock<IndexMap<String, Arc<Cluster>>>,
     site: OnceLock<Arc<Site>>,
-    node_image: Option<NodeImage>,
+    node_image: Option<Image>,
     pub sandbox: Arc<Sandbox>,
     _slot: Option<Lock>,
 }
@@ -100,7 +100,7 @@ impl World {
         settings: &Settings,
         engine: &Engine,
         events: &Emitter,
-    ) -> Result<(Images, Option<NodeImage>)> {
+    ) -> Result<(Images, Option<Image>)> {
         let demand = Demand { builds_node_image: plan.offline && settings.node_image.is_none(), ..Demand::of(plan) };
         Machine::inspect(engine).await?.admit(&demand)?;
         let images = Images::default();
@@ -109,7 +109,7 @@ impl World {
             return Ok((images, None));
         }
         let progress = |message: String| events.progress(message);
-        Ok((images, Some(NodeImage::obtain(engine, settings.node_image.as_deref(), plan.offline, &progress).await?)))
+        Ok((images, Some(node_image::obtain(engine, settings.node_image.as_deref(), plan.offline, &progress).await?)))
     }
 
     pub async fn boot(&self) -> Result<()> {

@@ -1,0 +1,61 @@
+//! Why the engine did not do something.
+
+use crate::error::{Error, with_causes};
+
+pub type EngineResult<T> = Result<T, EngineError>;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum EngineError {
+    #[error(
+        "cannot reach Docker at {host}: {}. Start the Docker engine, check that `docker info` works for this user, \
+         or set DOCKER_HOST",
+        with_causes(.source)
+    )]
+    Unreachable { host: String, source: Box<bollard::errors::Error> },
+    #[error("{operation}")]
+    Request { operation: String, source: Box<bollard::errors::Error> },
+    #[error("`{script}` exited with {code} in {container}: {output}")]
+    Script { container: String, script: String, code: i64, output: String },
+    #[error("cannot run a command in container {0}: Docker did not attach")]
+    NotAttached(String),
+    #[error("Docker has no image {0}, and offline it is not pulled")]
+    NoImage(String),
+}
+
+impl EngineError {
+    /// Whether the host lacks a capability that a container asks for. Docker has no status for that, only words.
+    pub(super) fn is_missing_capability(&self) -> bool {
+        let Self::Request { source, .. } = self else { return false };
+        match &**source {
+            bollard::errors::Error::DockerResponseServerError { message, .. } => {
+                message.contains("unable to apply caps")
+            }
+            _ => false,
+        }
+    }
+}
+
+impl From<EngineError> for Error {
+    fn from(error: EngineError) -> Self {
+        Self::Environment(with_causes(&error))
+    }
+}
+
+/// Names the operation that a request was for.
+pub(super) trait During<T> {
+    fn during(self, operation: impl Into<String>) -> EngineResult<T>;
+}
+
+impl<T, E: Into<bollard::errors::Error>> During<T> for Result<T, E> {
+    fn during(self, operation: impl Into<String>) -> EngineResult<T> {
+        self.map_err(|source| EngineError::Request { operation: operation.into(), source: Box::new(source.into()) })
+    }
+}
+
+pub(super) fn status(error: &bollard::errors::Error) -> Option<u16> {
+    match error {
+        bollard::errors::Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}

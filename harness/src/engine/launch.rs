@@ -1,0 +1,152 @@
+//! The two kinds of container that hubspoke makes: a node, and the one in which a node image is finished.
+
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+
+use bollard::models::{
+    ContainerCreateBody, DeviceMapping, EndpointIpamConfig, EndpointSettings, HostConfig, HostConfigCgroupnsModeEnum,
+    Mount, MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
+};
+
+use super::{Container, EngineResult, File, Image, Network, Sandbox};
+use crate::error::Result;
+use crate::host;
+
+const API_PORT: &str = "6443/tcp";
+
+/// A container that follows kind's node-image contract.
+pub struct NodeSpec<'a> {
+    pub sandbox: &'a Sandbox,
+    pub network: &'a Network,
+    pub image: &'a Image,
+    /// What `kind get clusters` calls it.
+    pub kind_name: &'a str,
+    pub address: Ipv4Addr,
+    /// Where 127.0.0.1 reaches its API server.
+    pub port: u16,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Privileges {
+    All,
+    OneByOne,
+}
+
+impl Container {
+    /// Creates and starts a node, privileged as kind's are unless this engine is known to refuse that.
+    pub async fn launch_node(&self, spec: &NodeSpec<'_>, files: &[File]) -> Result<()> {
+        let engine = host::sha256(&self.engine.facts.id);
+        let refused = host::cache("engines")?.join(format!("{}-unprivileged", &engine[..12]));
+        if !refused.exists() {
+            match self.launch(spec, Privileges::All, files).await {
+                // Docker 20.10 asks for every capability, also those that the host itself lacks.
+                Err(error) if error.is_missing_capability() => host::write_private(&refused, b"")?,
+                launched => return Ok(launched?),
+            }
+            self.remove().await?;
+        }
+        Ok(self.launch(spec, Privileges::OneByOne, files).await?)
+    }
+
+    async fn launch(&self, spec: &NodeSpec<'_>, privileges: Privileges, files: &[File]) -> EngineResult<()> {
+        self.create(self.node_description(spec, privileges)).await?;
+        self.upload(files).await?;
+        self.start().await
+    }
+
+    fn node_description(&self, spec: &NodeSpec, privileges: Privileges) -> ContainerCreateBody {
+        let NodeSpec { sandbox, network, image, kind_name, address, port } = *spec;
+        let mut labels = sandbox.labels();
+        labels.insert("io.x-k8s.kind.cluster".into(), kind_name.into());
+        labels.insert("io.x-k8s.kind.role".into(), "control-plane".into());
+        let published = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: Some(port.to_string()) };
+        let mut host_config = HostConfig {
+            privileged: Some(privileges == Privileges::All),
+            security_opt: Some(vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]),
+            cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
+            // systemd has to be process 1, whatever the engine's default.
+            init: Some(false),
+            tmpfs: Some(HashMap::from([("/tmp".into(), String::new()), ("/run".into(), String::new())])),
+            // overlayfs cannot be stacked on the container's own root.
+            mounts: Some(vec![labelled_volume(sandbox, "/var")]),
+            network_mode: Some(network.name.clone()),
+            // Docker would pass unknown names on to the host's resolver; this address has no listener.
+            dns: Some(vec!["127.0.0.1".into()]),
+            port_bindings: Some(HashMap::from([(API_PORT.into(), Some(vec![published]))])),
+            ..Default::default()
+        };
+        let mut entrypoint = image.entrypoint.clone();
+        if privileges == Privileges::OneByOne {
+            stand_in_for_privileges(&mut host_config, &mut entrypoint);
+        }
+        let fixed = EndpointIpamConfig { ipv4_address: Some(address.to_string()), ..Default::default() };
+        let endpoint = EndpointSettings { ipam_config: Some(fixed), ..Default::default() };
+        ContainerCreateBody {
+            image: Some(image.id.clone()),
+            hostname: Some(self.name.clone()),
+            entrypoint: Some(entrypoint),
+            // kind's entrypoint would pick a snapshotter by the root's file system, though the images are on /var.
+            env: Some(vec!["container=docker".into(), "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER=overlayfs".into()]),
+            // systemd reports only to a terminal.
+            tty: Some(true),
+            stop_signal: Some("SIGRTMIN+3".into()),
+            exposed_ports: Some(vec![API_PORT.into()]),
+            labels: Some(labels),
+            host_config: Some(host_config),
+            networking_config: Some(NetworkingConfig {
+                endpoints_config: Some([(network.name.clone(), endpoint)].into()),
+            }),
+            ..Default::default()
+        }
+    }
+
+    /// Creates a container with no network that idles, and in which containerd can unpack images.
+    pub async fn create_builder(&self, sandbox: &Sandbox, image: &str) -> EngineResult<()> {
+        let host_config = HostConfig {
+            network_mode: Some("none".into()),
+            // containerd mounts each layer that it unpacks.
+            cap_add: Some(vec!["SYS_ADMIN".into()]),
+            security_opt: Some(vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]),
+            mounts: Some(vec![labelled_volume(sandbox, "/scratch")]),
+            ..Default::default()
+        };
+        let description = ContainerCreateBody {
+            image: Some(image.into()),
+            cmd: Some(vec!["sleep".into(), "3600".into()]),
+            labels: Some(sandbox.labels()),
+            host_config: Some(host_config),
+            ..Default::default()
+        };
+        self.create(description).await
+    }
+}
+
+fn labelled_volume(sandbox: &Sandbox, target: &str) -> Mount {
+    Mount {
+        typ: Some(MountType::VOLUME),
+        target: Some(target.into()),
+        volume_options: Some(MountVolumeOptions { labels: Some(sandbox.labels()), ..Default::default() }),
+        ..Default::default()
+    }
+}
+
+/// What `privileged` gives, less `CAP_SYS_RESOURCE` and the host's devices.
+fn stand_in_for_privileges(host_config: &mut HostConfig, entrypoint: &mut Vec<String>) {
+    let capabilities = "AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND DAC_READ_SEARCH IPC_LOCK IPC_OWNER LEASE LINUX_IMMUTABLE \
+        MAC_ADMIN MAC_OVERRIDE NET_ADMIN NET_BROADCAST SYS_ADMIN SYS_BOOT SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE \
+        SYS_RAWIO SYS_TIME SYS_TTY_CONFIG SYSLOG WAKE_ALARM";
+    host_config.cap_add = Some(capabilities.split_whitespace().map(Into::into).collect());
+    host_config.masked_paths = Some(Vec::new());
+    host_config.readonly_paths = Some(Vec::new());
+    // The kubelet reads OOM kills from it.
+    host_config.devices = Some(vec![DeviceMapping {
+        path_on_host: Some("/dev/kmsg".into()),
+        path_in_container: Some("/dev/kmsg".into()),
+        cgroup_permissions: Some("rwm".into()),
+    }]);
+    // A privileged pod asks for every device of the node, and its cgroup cannot allow more than the node's.
+    host_config.device_cgroup_rules = Some(vec!["a *:* rwm".into()]);
+    let writable_cgroups = r#"for path in $(findmnt -rn -o TARGET -R /sys/fs/cgroup); do mount -o remount,bind,rw "$path"; done
+        mount -o remount,rw /sys/fs/cgroup; exec "$@""#;
+    entrypoint.splice(0..0, ["sh", "-c", writable_cgroups, "sh"].map(String::from));
+}
