@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::granit_parser::{self, Event, Parser};
-use serde_saphyr::{Budget, Error, Options};
+use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser};
+use serde_saphyr::{Budget, Error, ExternalMessageSource, Options};
 
 pub const MAX_BYTES: usize = 64 << 20;
 pub const MAX_DOCUMENTS: usize = 100_000;
@@ -106,6 +106,11 @@ pub fn explain(error: &Error) -> Option<String> {
             _ => None,
         },
         // The scanner reads ahead of the depth that is counted, and has a higher limit of its own.
-        other => other.to_string().contains("recursion limit").then(too_deep),
+        Error::ExternalMessage { source, .. } if is_recursion_limit(source) => Some(too_deep()),
+        _ => None,
     }
+}
+
+fn is_recursion_limit(source: &ExternalMessageSource) -> bool {
+    matches!(source, ExternalMessageSource::Parser(error) if matches!(error.kind(), ErrorKind::RecursionLimitExceeded))
 }
