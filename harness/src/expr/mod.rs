@@ -10,7 +10,7 @@ mod typing;
 
 use std::sync::Arc;
 
-use cel::common::ast::{Expr as Node, LiteralValue, operators};
+use cel::common::ast::{EntryExpr, Expr as Node, IdedEntryExpr, LiteralValue, operators};
 use cel::{ExecutionError, IdedExpr};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -213,8 +213,17 @@ fn children(code: &IdedExpr) -> Vec<&IdedExpr> {
         Node::Select(selection) => vec![&selection.operand],
         Node::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
         Node::List(list) => list.elements.iter().collect(),
+        Node::Map(map) => map.entries.iter().flat_map(keys_and_values).collect(),
+        Node::Struct(message) => message.entries.iter().flat_map(keys_and_values).collect(),
         Node::Comprehension(each) => vec![&each.iter_range, &each.accu_init, &each.loop_step],
-        _ => Vec::new(),
+        Node::Ident(_) | Node::Literal(_) | Node::Unspecified => Vec::new(),
+    }
+}
+
+fn keys_and_values(entry: &IdedEntryExpr) -> Vec<&IdedExpr> {
+    match &entry.expr {
+        EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
+        EntryExpr::StructField(field) => vec![&field.value],
     }
 }
 

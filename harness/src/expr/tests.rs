@@ -115,6 +115,17 @@ fn a_value_to_keep_waits_for_an_omitted_field() {
 }
 
 #[rstest]
+#[case::map_value("{'a': params.x}.a == 1")]
+#[case::map_key("'a' in {params.x: 1}")]
+#[case::nested("{'a': [{'b': params.x.y}]}.size() == 1")]
+#[case::struct_field("Thing{a: params.x}.a == 1")]
+fn a_param_is_found_inside_a_literal(#[case] text: &str) {
+    let expr = Expr::parse(text).unwrap();
+    assert!(expr.reads_param("x"));
+    assert!(!expr.reads_param("a"));
+}
+
+#[rstest]
 #[case("a ==".to_owned())]
 #[case("(".repeat(900))]
 #[case("1+".repeat(5000))]
