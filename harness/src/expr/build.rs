@@ -20,8 +20,14 @@ pub fn method(target: IdedExpr, function: &str, args: Vec<IdedExpr>) -> IdedExpr
     node(Node::Call(CallExpr { func_name: function.into(), target: Some(Box::new(target)), args }))
 }
 
-pub fn select(operand: IdedExpr, field: &str, test: bool) -> IdedExpr {
-    node(Node::Select(SelectExpr { operand: Box::new(operand), field: field.into(), test }))
+/// `operand.field`
+pub fn select(operand: IdedExpr, field: &str) -> IdedExpr {
+    node(Node::Select(SelectExpr { operand: Box::new(operand), field: field.into(), test: false }))
+}
+
+/// `has(operand.field)`
+pub fn has(operand: IdedExpr, field: &str) -> IdedExpr {
+    node(Node::Select(SelectExpr { operand: Box::new(operand), field: field.into(), test: true }))
 }
 
 /// `operand.?field.orValue(otherwise)`

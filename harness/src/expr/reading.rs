@@ -16,9 +16,20 @@ pub enum Reading {
     NoEmptyAll,
 }
 
-/// Each with the condition under which it would be the right one.
-pub const SECOND_READINGS: [(Reading, &str); 3] = [
-    (Reading::LooseText, "if case or base64 made no difference"),
-    (Reading::UnsetAsEmpty, "if what is not set were empty; say what is meant with has() or .?"),
-    (Reading::NoEmptyAll, "if `all` needed an element; say what is meant with size() or !exists()"),
+pub struct SecondReading {
+    pub reading: Reading,
+    /// When it would be the right one.
+    pub condition: &'static str,
+}
+
+pub const SECOND_READINGS: [SecondReading; 3] = [
+    SecondReading { reading: Reading::LooseText, condition: "if case or base64 made no difference" },
+    SecondReading {
+        reading: Reading::UnsetAsEmpty,
+        condition: "if what is not set were empty; say what is meant with has() or .?",
+    },
+    SecondReading {
+        reading: Reading::NoEmptyAll,
+        condition: "if `all` needed an element; say what is meant with size() or !exists()",
+    },
 ];

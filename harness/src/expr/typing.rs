@@ -8,7 +8,7 @@ use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr as Node, Lis
 use cel::{ExecutionError, IdedExpr};
 use serde_json::{Value, json};
 
-use super::build::{call, literal, method, name, node, or_on_error, select, select_or};
+use super::build::{call, has, literal, method, name, node, or_on_error, select, select_or};
 use super::convert::from_cel;
 use super::functions::{COMMON_NAMES, EQUALS, LOOSE_MEMBER, LOOSELY_EQUALS, MEMBER, ROOT};
 use super::reading::Reading;
@@ -89,7 +89,7 @@ impl Typing {
                 let operand = self.check(&selection.operand)?;
                 self.guard(&operand, &selection.field);
                 self.field(operand.clone(), &selection.field)?;
-                Ok(Typed::new(select(operand.code, &selection.field, true), Shape::Boolean))
+                Ok(Typed::new(has(operand.code, &selection.field), Shape::Boolean))
             }
             Node::Select(selection) => {
                 let operand = self.check(&selection.operand)?;
@@ -149,7 +149,7 @@ impl Typing {
             Some(empty) if !is_optional(&operand.code) => select_or(operand.code, called, &empty),
             // The brackets say the same of a name that is no identifier.
             _ if called.contains('.') => call(operators::INDEX, vec![operand.code, literal(&called.into())]),
-            _ => select(operand.code, called, false),
+            _ => select(operand.code, called),
         };
         Ok(Typed { code, shape: field.shape, path, constant: None })
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Kind;
 use super::matcher::{Gravity, differences};
-use crate::expr::{Answer, Expr, Known, Program, Reach};
+use crate::expr::{Answer, Expr, Input, Known, Program, Reach};
 use crate::json::{items, key, text};
 use crate::shape::{Misfit, Shape};
 use crate::spec::{Partial, names};
@@ -138,7 +138,7 @@ impl Wanted {
             Ok(Answer::Ambiguous) => "reads a field that some elements of a list lack; guard it with has() or .?",
         };
         lines.push(format!("`{}` {problem}", filter.expr().text));
-        for (path, value) in filter.expr().inputs(object) {
+        for Input { path, value } in filter.expr().inputs(object) {
             let hidden = is_secret(&self.object) && (path == "object" || path.starts_with("object.data"));
             lines.push(format!("  {path} is {}", if hidden { "[redacted]".into() } else { show(value) }));
         }

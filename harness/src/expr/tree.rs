@@ -1,0 +1,66 @@
+//! Walks CEL's syntax tree.
+
+use cel::IdedExpr;
+use cel::common::ast::{EntryExpr, Expr as Node, IdedEntryExpr, LiteralValue, operators};
+
+use super::build;
+
+/// A chain of fields and fixed indexes from a variable, such as `object.spec.ports[0]`.
+pub struct Path {
+    pub text: String,
+    /// Gives the value at its end.
+    pub code: IdedExpr,
+}
+
+fn children(code: &IdedExpr) -> Vec<&IdedExpr> {
+    match &code.expr {
+        Node::Select(selection) => vec![&selection.operand],
+        Node::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
+        Node::List(list) => list.elements.iter().collect(),
+        Node::Map(map) => map.entries.iter().flat_map(keys_and_values).collect(),
+        Node::Struct(message) => message.entries.iter().flat_map(keys_and_values).collect(),
+        Node::Comprehension(each) => vec![&each.iter_range, &each.accu_init, &each.loop_step],
+        Node::Ident(_) | Node::Literal(_) | Node::Unspecified => Vec::new(),
+    }
+}
+
+fn keys_and_values(entry: &IdedEntryExpr) -> Vec<&IdedExpr> {
+    match &entry.expr {
+        EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
+        EntryExpr::StructField(field) => vec![&field.value],
+    }
+}
+
+pub fn depth(code: &IdedExpr) -> usize {
+    1 + children(code).into_iter().map(depth).max().unwrap_or(0)
+}
+
+/// The longest chains of fields and fixed indexes from `root`.
+pub fn paths(code: &IdedExpr, root: &str) -> Vec<Path> {
+    match path(code, root) {
+        Some(path) => vec![path],
+        None => children(code).into_iter().flat_map(|child| paths(child, root)).collect(),
+    }
+}
+
+fn path(code: &IdedExpr, root: &str) -> Option<Path> {
+    match &code.expr {
+        Node::Ident(name) if name == root => Some(Path { text: name.clone(), code: code.clone() }),
+        Node::Select(selection) => {
+            let Path { text, code: operand } = path(&selection.operand, root)?;
+            Some(Path { text: format!("{text}.{}", selection.field), code: build::select(operand, &selection.field) })
+        }
+        Node::Call(call)
+            if [operators::INDEX, operators::OPT_INDEX, operators::OPT_SELECT].contains(&&*call.func_name) =>
+        {
+            let Path { text, code: operand } = path(&call.args[0], root)?;
+            let text = match &call.args[1].expr {
+                Node::Literal(LiteralValue::String(key)) => format!("{text}.{}", key.inner()),
+                Node::Literal(LiteralValue::Int(index)) => format!("{text}[{}]", index.inner()),
+                _ => return None,
+            };
+            Some(Path { text, code: build::call(operators::INDEX, vec![operand, call.args[1].clone()]) })
+        }
+        _ => None,
+    }
+}
