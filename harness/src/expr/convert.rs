@@ -10,9 +10,10 @@ pub fn to_cel(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,
         Value::Bool(flag) => cel::Value::Bool(*flag),
-        Value::Number(number) => {
-            number.as_i64().map_or_else(|| cel::Value::Float(number.as_f64().unwrap_or(f64::NAN)), cel::Value::Int)
-        }
+        Value::Number(number) => match number.as_i64() {
+            Some(whole) => cel::Value::Int(whole),
+            None => cel::Value::Float(number.as_f64().unwrap_or(f64::NAN)),
+        },
         Value::String(text) => text.as_str().into(),
         Value::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
         Value::Object(fields) => {
@@ -32,11 +33,12 @@ pub fn from_cel(value: &cel::Value) -> Option<Value> {
         cel::Value::Timestamp(time) => time.to_rfc3339().into(),
         cel::Value::List(items) => Value::Array(items.iter().map(from_cel).collect::<Option<_>>()?),
         cel::Value::Map(map) => {
-            let field = |(key, field): (&Key, &cel::Value)| match key {
-                Key::String(key) => Some((key.to_string(), from_cel(field)?)),
-                _ => None,
-            };
-            Value::Object(map.map.iter().map(field).collect::<Option<_>>()?)
+            let mut fields = serde_json::Map::new();
+            for (key, field) in map.map.iter() {
+                let Key::String(key) = key else { return None };
+                fields.insert(key.to_string(), from_cel(field)?);
+            }
+            Value::Object(fields)
         }
         _ => return None,
     })

@@ -70,18 +70,31 @@ fn root() -> Result<Context<'static, 'static>, DeclarationError> {
     root.add_function(LOOSE_MEMBER, |wanted: Value, collection: Value| member(&wanted, &collection, loosely_equals))?;
     root.add_function("unbase64", unbase64)?;
     root.add_function("yaml", yaml)?;
+    add_regex_functions(&mut root)?;
+    add_list_functions(&mut root)?;
+    add_quantity_functions(&mut root)?;
+    Ok(root)
+}
 
+fn add_regex_functions(root: &mut Context<'static, 'static>) -> Result<(), DeclarationError> {
     root.add_function("find", |This(text): This<Arc<String>>, pattern: Arc<String>| -> Outcome {
         Ok(regex(&pattern)?.find(&text).map_or("", |found| found.as_str()).into())
     })?;
     root.add_function("findAll", |This(text): This<Arc<String>>, pattern: Arc<String>| -> Outcome {
         Ok(regex(&pattern)?.find_iter(&text).map(|found| found.as_str()).collect::<Vec<_>>().into())
     })?;
+    Ok(())
+}
+
+fn add_list_functions(root: &mut Context<'static, 'static>) -> Result<(), DeclarationError> {
     root.add_function("isSorted", |This(list): This<List>| list.is_sorted())?;
     root.add_function("min", |This(list): This<List>| extreme(&list, Ordering::Less))?;
     root.add_function("max", |This(list): This<List>| extreme(&list, Ordering::Greater))?;
     root.add_function("sum", sum)?;
+    Ok(())
+}
 
+fn add_quantity_functions(root: &mut Context<'static, 'static>) -> Result<(), DeclarationError> {
     root.add_function("quantity", |value: Value| amount(&value).map(opaque))?;
     root.add_function("isQuantity", |value: Value| amount(&value).is_ok())?;
     root.add_function("isLessThan", |This(one): This<Value>, other: Value| order(&one, &other).map(Ordering::is_lt))?;
@@ -101,7 +114,7 @@ fn root() -> Result<Context<'static, 'static>, DeclarationError> {
     root.add_function("sub", |This(one): This<Value>, other: Value| -> Outcome {
         Ok(opaque(Quantity(amount(&one)?.0.saturating_sub(amount(&other)?.0))))
     })?;
-    Ok(root)
+    Ok(())
 }
 
 fn on_list<'b, 'v>(
@@ -138,7 +151,12 @@ fn equals(one: &Value, other: &Value) -> Outcome<bool> {
     }
     match (one, other) {
         (Value::List(one), Value::List(other)) if one.len() == other.len() => {
-            one.iter().zip(other.iter()).try_fold(true, |so_far, (one, other)| Ok(so_far && equals(one, other)?))
+            for (one, other) in one.iter().zip(other.iter()) {
+                if !equals(one, other)? {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
         }
         _ => Ok(one == other),
     }
@@ -168,8 +186,10 @@ fn member(wanted: &Value, collection: &Value, equals: fn(&Value, &Value) -> Outc
 fn extreme(list: &[Value], wanted: Ordering) -> Outcome {
     let mut best = list.first().ok_or(ExecutionError::IndexOutOfBounds(Value::Int(0)))?;
     for item in list {
-        let order = item.partial_cmp(best);
-        if order.ok_or_else(|| ExecutionError::ValuesNotComparable(item.clone(), best.clone()))? == wanted {
+        let Some(order) = item.partial_cmp(best) else {
+            return Err(ExecutionError::ValuesNotComparable(item.clone(), best.clone()));
+        };
+        if order == wanted {
             best = item;
         }
     }

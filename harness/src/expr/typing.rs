@@ -15,6 +15,8 @@ use super::reading::Reading;
 use crate::error::unknown;
 use crate::shape::{Misfit, Shape};
 
+const NAMESPACES: [&str; 6] = ["math", "sets", "lists", "strings", "base64", "optional"];
+
 /// A field that an expression reads from `object`. Lists are left out of the path.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reach {
@@ -56,12 +58,21 @@ impl Typed {
     fn new(code: IdedExpr, shape: Shape) -> Self {
         Self { code, shape: Arc::new(shape), path: None, constant: None }
     }
+
+    fn constant_text(&self) -> Option<&str> {
+        self.constant.as_ref()?.as_str()
+    }
+}
+
+struct Variable {
+    name: String,
+    value: Typed,
 }
 
 pub struct Typing {
     reading: Reading,
     /// Innermost last.
-    variables: Vec<(String, Typed)>,
+    variables: Vec<Variable>,
     /// Params that a `has` has asked about, and that need not exist therefore.
     guarded: Vec<String>,
     pub reaches: Vec<Reach>,
@@ -69,11 +80,14 @@ pub struct Typing {
 
 impl Typing {
     pub fn new(object: Option<&Arc<Shape>>, params: &Arc<Shape>, reading: Reading) -> Self {
-        let variable = |called: &str, shape: &Arc<Shape>, path| {
-            (called.to_owned(), Typed { code: name(called), shape: shape.clone(), path, constant: None })
+        let variable = |called: &str, shape: &Arc<Shape>, path| Variable {
+            name: called.to_owned(),
+            value: Typed { code: name(called), shape: shape.clone(), path, constant: None },
         };
         let mut variables = vec![variable("params", params, None)];
-        variables.extend(object.map(|shape| variable("object", shape, Some(Vec::new()))));
+        if let Some(shape) = object {
+            variables.push(variable("object", shape, Some(Vec::new())));
+        }
         Self { reading, variables, guarded: Vec::new(), reaches: Vec::new() }
     }
 
@@ -112,14 +126,15 @@ impl Typing {
     }
 
     fn variable(&self, called: &str) -> Result<Typed, Misfit> {
-        if let Some((_, variable)) = self.variables.iter().rfind(|(known, _)| known == called) {
-            return Ok(variable.clone());
+        if let Some(variable) = self.variables.iter().rfind(|variable| variable.name == called) {
+            return Ok(variable.value.clone());
         }
         // The name of a type, as in `type(x) == int`.
         if ROOT.resolve(&name(called)).is_ok() {
             return Ok(Typed::new(name(called), Shape::Any));
         }
-        let known = self.variables.iter().map(|(known, _)| known).filter(|known| !known.starts_with(['@', '#']));
+        // The variables that macros add are not the user's to name.
+        let known = self.variables.iter().map(|variable| &variable.name).filter(|known| !known.starts_with(['@', '#']));
         Err((unknown("name", called, known) + " (text goes in quotes)").into())
     }
 
@@ -139,7 +154,9 @@ impl Typing {
         };
         let path = operand.path.map(|path| [path, vec![called.to_owned()]].concat());
         let known = Known::of(&operand.shape, called);
-        self.reaches.extend(path.clone().map(|path| Reach { path, known }));
+        if let Some(path) = &path {
+            self.reaches.push(Reach { path: path.clone(), known });
+        }
         let omitted = match self.reading {
             Reading::Literal => None,
             Reading::UnsetAsEmpty => field.omitted.or(field.shape.zero()),
@@ -184,23 +201,10 @@ impl Typing {
         let codes = || arguments.iter().map(|argument| argument.code.clone()).collect();
         match (function, &arguments[..]) {
             (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, [operand, index]) => {
-                let optional = function != operators::INDEX;
-                let as_written = call(function, codes());
-                match (&*operand.shape, index.constant.as_ref().and_then(Value::as_str)) {
-                    (_, Some(field)) if optional => {
-                        self.guard(operand, field);
-                        Ok(Typed { code: as_written, ..self.field(operand.clone(), field)? })
-                    }
-                    (_, Some(field)) => self.field(operand.clone(), field),
-                    (Shape::Map(values), None) => Ok(Typed::new(as_written, (**values).clone())),
-                    (Shape::Record(_), None) => Ok(Typed::new(as_written, Shape::Any)),
-                    (shape, None) => {
-                        Ok(Typed { code: as_written, shape: shape.element(), constant: None, ..operand.clone() })
-                    }
-                }
+                self.index(function, operand, index)
             }
             (operators::IN, [wanted, collection]) => {
-                if let Some(key) = wanted.constant.as_ref().and_then(Value::as_str) {
+                if let Some(key) = wanted.constant_text() {
                     self.guard(collection, key);
                 }
                 membership(wanted, collection)?;
@@ -208,7 +212,9 @@ impl Typing {
                 Ok(Typed::new(call(member, codes()), Shape::Boolean))
             }
             (operators::LOGICAL_AND | operators::LOGICAL_OR | operators::LOGICAL_NOT, _) => {
-                arguments.iter().try_for_each(|argument| expect_boolean(&argument.shape))?;
+                for argument in &arguments {
+                    expect_boolean(&argument.shape)?;
+                }
                 Ok(Typed::new(call(function, codes()), Shape::Boolean))
             }
             (operators::CONDITIONAL, [condition, one, other]) => {
@@ -230,11 +236,28 @@ impl Typing {
         }
     }
 
+    /// `operand[index]`, `operand[?index]` or `operand.?index`.
+    fn index(&mut self, operator: &str, operand: &Typed, index: &Typed) -> Result<Typed, Misfit> {
+        let as_written = call(operator, vec![operand.code.clone(), index.code.clone()]);
+        if let Some(field) = index.constant_text() {
+            if operator == operators::INDEX {
+                return self.field(operand.clone(), field);
+            }
+            self.guard(operand, field);
+            return Ok(Typed { code: as_written, ..self.field(operand.clone(), field)? });
+        }
+        Ok(match &*operand.shape {
+            Shape::Map(values) => Typed::new(as_written, (**values).clone()),
+            Shape::Record(_) => Typed::new(as_written, Shape::Any),
+            shape => Typed { code: as_written, shape: shape.element(), path: operand.path.clone(), constant: None },
+        })
+    }
+
     fn method(&mut self, target: &IdedExpr, written: &CallExpr) -> Result<Typed, Misfit> {
         let function = written.func_name.as_str();
         // `math.abs(x)` is a function in a namespace, and no method.
         if let Node::Ident(namespace) = &target.expr
-            && ["math", "sets", "lists", "strings", "base64", "optional"].contains(&namespace.as_str())
+            && NAMESPACES.contains(&namespace.as_str())
             && self.variable(namespace).is_err()
         {
             let func_name = format!("{namespace}.{function}");
@@ -292,10 +315,12 @@ impl Typing {
             other => return Err(format!("{} has no elements to go through", other.name()).into()),
         };
         let so_far = Typed { code: name(&written.accu_var), constant: None, ..start.clone() };
-        self.variables.extend([(written.accu_var.clone(), so_far), (written.iter_var.clone(), element)]);
+        let outer_variables = self.variables.len();
+        self.variables.push(Variable { name: written.accu_var.clone(), value: so_far });
+        self.variables.push(Variable { name: written.iter_var.clone(), value: element });
         let mut loop_step = self.check(&written.loop_step)?.code;
         let mut result = self.check(&written.result)?;
-        self.variables.truncate(self.variables.len() - 2);
+        self.variables.truncate(outer_variables);
 
         let is_all = start.constant == Some(Value::Bool(true));
         let is_in_status = range.path.as_ref().is_some_and(|path| path.first().is_some_and(|top| top == "status"));
@@ -306,10 +331,12 @@ impl Typing {
             accu_init = call(operators::GREATER, vec![call("size", vec![range.code.clone()]), literal(&0.into())]);
         }
         if self.reading == Reading::SkippingElements {
-            loop_step = or_on_error(loop_step, if is_all { literal(&false.into()) } else { name(&written.accu_var) });
+            let when_skipped = if is_all { literal(&false.into()) } else { name(&written.accu_var) };
+            loop_step = or_on_error(loop_step, when_skipped);
         }
         if is_filter(written) && matches!(*range.shape, Shape::List(_) | Shape::Any) {
-            (result.shape, result.path) = (range.shape, range.path);
+            result.shape = range.shape;
+            result.path = range.path;
         }
         let rewritten = ComprehensionExpr {
             iter_range: range.code,
@@ -348,13 +375,13 @@ pub fn expect_boolean(shape: &Shape) -> Result<(), Misfit> {
 }
 
 fn comparable(one: &Shape, other: &Shape) -> bool {
-    let is_either = |shape: &Shape| matches!(shape, Shape::NumberOrText | Shape::Quantity);
-    let is_scalar = |shape: &Shape| matches!(shape, Shape::Number(_) | Shape::Text(_)) || is_either(shape);
+    let is_number_or_text = |shape: &Shape| matches!(shape, Shape::NumberOrText | Shape::Quantity);
+    let is_scalar = |shape: &Shape| matches!(shape, Shape::Number(_) | Shape::Text(_)) || is_number_or_text(shape);
     *one == Shape::Any
         || *other == Shape::Any
         || one.name() == other.name()
-        || is_either(one) && is_scalar(other)
-        || is_either(other) && is_scalar(one)
+        || is_number_or_text(one) && is_scalar(other)
+        || is_number_or_text(other) && is_scalar(one)
 }
 
 fn can_be_equal(one: &Typed, other: &Typed) -> Result<(), Misfit> {
@@ -374,10 +401,17 @@ fn membership(wanted: &Typed, collection: &Typed) -> Result<(), Misfit> {
     match (&*collection.shape, &collection.constant) {
         (_, Some(Value::Array(choices))) => {
             let alike: Vec<&Value> = choices.iter().filter(|one| comparable(&wanted.shape, &Shape::of(one))).collect();
-            if let (Some(first), []) = (choices.first(), &alike[..]) {
+            if alike.is_empty()
+                && let Some(first) = choices.first()
+            {
                 return Err(format!("it compares {} with {}", wanted.shape.name(), Shape::of(first).name()).into());
             }
-            alike.into_iter().filter(|one| one.is_string()).try_for_each(|one| wanted.shape.admit(one))
+            for choice in alike {
+                if choice.is_string() {
+                    wanted.shape.admit(choice)?;
+                }
+            }
+            Ok(())
         }
         (Shape::List(element), _) => can_be_equal(wanted, &Typed::new(name("element"), (**element).clone())),
         (Shape::Any | Shape::Map(_) | Shape::Record(_), _) => Ok(()),
