@@ -211,7 +211,11 @@ impl Shape {
                     *value = flag.into();
                 }
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.element().read_booleans(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.element().read_booleans(item);
+                }
+            }
             Value::Object(fields) => {
                 for (name, field) in fields {
                     self.field(name).unwrap_or_default().shape.read_booleans(field);
@@ -247,16 +251,24 @@ fn boolean_word(word: &str) -> Option<bool> {
 
 impl Range {
     fn admit(&self, number: f64) -> Result<(), Misfit> {
-        match (self.min, self.max) {
-            _ if self.whole && number.fract() != 0.0 => {
-                Err(format!("it holds a whole number, and is given {number}").into())
-            }
-            // Zero is how an omitted field is asked for.
-            _ if number == 0.0 => Ok(()),
-            (Some(min), _) if number < min => Err(format!("it is never below {min}").into()),
-            (_, Some(max)) if number > max => Err(format!("it is never above {max}").into()),
-            _ => Ok(()),
+        if self.whole && number.fract() != 0.0 {
+            return Err(format!("it holds a whole number, and is given {number}").into());
         }
+        // Zero is how an omitted field is asked for.
+        if number == 0.0 {
+            return Ok(());
+        }
+        if let Some(min) = self.min
+            && number < min
+        {
+            return Err(format!("it is never below {min}").into());
+        }
+        if let Some(max) = self.max
+            && number > max
+        {
+            return Err(format!("it is never above {max}").into());
+        }
+        Ok(())
     }
 }
 

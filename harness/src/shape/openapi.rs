@@ -110,7 +110,7 @@ impl Reader<'_> {
         // A built-in type without properties is raw JSON. In a definition, it is an object that loses every field.
         let open = schema["x-kubernetes-preserve-unknown-fields"] == true
             || schema["additionalProperties"] == true
-            || properties.is_empty() && !self.custom;
+            || (properties.is_empty() && !self.custom);
         if schema["x-kubernetes-embedded-resource"] == true {
             properties.insert("apiVersion".into(), json!({"type": "string"}));
             properties.insert("kind".into(), json!({"type": "string"}));
@@ -120,10 +120,8 @@ impl Reader<'_> {
         let mut record = Record { open, never_empty: !required.is_empty(), ..Default::default() };
         for (name, property) in properties {
             let shape = self.shape(&property);
-            let omitted = match required.contains(&name.as_str().into()) {
-                true => None,
-                false => self.omitted(&name, &property, &shape),
-            };
+            let is_required = required.contains(&name.as_str().into());
+            let omitted = if is_required { None } else { self.omitted(&name, &property, &shape) };
             record.fields.insert(name, Field { shape, omitted });
         }
         record
@@ -142,7 +140,8 @@ impl Reader<'_> {
             Shape::Record(record) if !record.never_empty => return Some(json!({})),
             _ => return None,
         };
-        (property["default"].is_null() || property["default"] == zero).then_some(zero)
+        let has_other_default = !property["default"].is_null() && property["default"] != zero;
+        if has_other_default { None } else { Some(zero) }
     }
 }
 

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-const NANO: i128 = 1_000_000_000;
+const NANO_DIGITS: i64 = 9;
+const NANO: i128 = 10_i128.pow(NANO_DIGITS as u32);
 
 /// In billionths, the finest that the API server keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,15 +23,9 @@ impl Quantity {
         let (number, suffix) = text.split_at(end);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
-        let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].iter().position(|name| *name == suffix);
-        let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().position(|name| *name == suffix);
-        let (factor, exponent) = match (binary, decimal) {
-            (Some(index), _) => (1024_i128.pow(index as u32 + 1), 0),
-            (_, Some(index)) => (1, index as i64 * 3 - 9),
-            _ => (1, i64::from(suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?)),
-        };
+        let Scale { factor, exponent } = Scale::of_suffix(suffix)?;
         let scaled = digits.checked_mul(factor)?;
-        let shift = exponent + 9 - fraction.len() as i64;
+        let shift = exponent + NANO_DIGITS - fraction.len() as i64;
         let power = 10_i128.checked_pow(shift.unsigned_abs().try_into().ok()?)?;
         if shift >= 0 {
             return scaled.checked_mul(power).map(Self);
@@ -49,6 +44,38 @@ impl Quantity {
 
     pub fn approximately(self) -> f64 {
         self.0 as f64 / NANO as f64
+    }
+}
+
+/// What a suffix multiplies by: `factor`, and ten to the power of `exponent`.
+struct Scale {
+    factor: i128,
+    exponent: i64,
+}
+
+impl Scale {
+    fn of_suffix(suffix: &str) -> Option<Self> {
+        let binary = |power: u32| Self { factor: 1024_i128.pow(power), exponent: 0 };
+        let decimal = |exponent: i32| Self { factor: 1, exponent: exponent.into() };
+        Some(match suffix {
+            "Ki" => binary(1),
+            "Mi" => binary(2),
+            "Gi" => binary(3),
+            "Ti" => binary(4),
+            "Pi" => binary(5),
+            "Ei" => binary(6),
+            "n" => decimal(-9),
+            "u" => decimal(-6),
+            "m" => decimal(-3),
+            "" => decimal(0),
+            "k" => decimal(3),
+            "M" => decimal(6),
+            "G" => decimal(9),
+            "T" => decimal(12),
+            "P" => decimal(15),
+            "E" => decimal(18),
+            _ => decimal(suffix.strip_prefix(['e', 'E'])?.parse().ok()?),
+        })
     }
 }
 
