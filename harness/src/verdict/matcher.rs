@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::shape::{Format, Quantity, Shape, is_encoding_of};
 
 /// Keys that tell which element of a list is meant.
-const IDENTITY: [&str; 3] = ["type", "kind", "name"];
+const IDENTITY_KEYS: [&str; 3] = ["type", "kind", "name"];
 const NO_ELEMENT: &str = "no such element";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,17 +119,14 @@ fn compare_fields(expected: &Value, actual: &Value, place: &Place) -> Vec<Differ
         let field = shape.field(key).unwrap_or_default();
         // `null` asks whether a field is left out, and `running: {}` whether it is there.
         let asks_for_presence = wanted.is_null()
-            || matches!(*field.shape, Shape::Record(_)) && wanted.as_object().is_some_and(|fields| fields.is_empty());
+            || (matches!(*field.shape, Shape::Record(_)) && wanted.as_object().is_some_and(|fields| fields.is_empty()));
         let present = match &field.omitted {
             Some(empty) if actual[key].is_null() && !asks_for_presence => empty,
             _ => &actual[key],
         };
         let path = if place.path.is_empty() { key.clone() } else { format!("{}.{key}", place.path) };
-        found.extend(compare(
-            wanted,
-            present,
-            &Place { path, shape: &field.shape, secret, has_parent: !actual.is_null() },
-        ));
+        let inner = Place { path, shape: &field.shape, secret, has_parent: !actual.is_null() };
+        found.extend(compare(wanted, present, &inner));
     }
     found
 }
@@ -156,56 +153,104 @@ fn compare_lists(wanted: &[Value], present: &[Value], list: &Place) -> Vec<Diffe
         fits.push(present.iter().map(|other| compare(one, other, &place(index)).is_empty()).collect());
     }
     let mut owners = vec![None; present.len()];
-    let unmatched: Vec<usize> = (0..wanted.len())
-        .filter(|index| !assign(*index, &fits, &mut owners, &mut vec![false; present.len()]))
-        .collect();
+    let mut unmatched = Vec::new();
+    for index in 0..wanted.len() {
+        let mut tried = vec![false; present.len()];
+        if !assign(index, &fits, &mut owners, &mut tried) {
+            unmatched.push(index);
+        }
+    }
     let free: Vec<&Value> =
         present.iter().zip(&owners).filter(|(_, owner)| owner.is_none()).map(|(item, _)| item).collect();
     unmatched.into_iter().flat_map(|index| explain_element(&wanted[index], &free, &place(index))).collect()
 }
 
+/// Finds the wanted element `index` a slot among those present, if need be by moving that slot's owner to another.
 fn assign(index: usize, fits: &[Vec<bool>], owners: &mut [Option<usize>], tried: &mut [bool]) -> bool {
-    (0..owners.len()).any(|slot| {
-        let available = fits[index][slot]
-            && !std::mem::replace(&mut tried[slot], true)
-            && owners[slot].is_none_or(|owner| assign(owner, fits, owners, tried));
-        if available {
-            owners[slot] = Some(index);
+    for slot in 0..owners.len() {
+        if !fits[index][slot] || tried[slot] {
+            continue;
         }
-        available
-    })
+        tried[slot] = true;
+        let is_available = match owners[slot] {
+            None => true,
+            Some(owner) => assign(owner, fits, owners, tried),
+        };
+        if is_available {
+            owners[slot] = Some(index);
+            return true;
+        }
+    }
+    false
+}
+
+/// The field that tells which element of a list is meant, such as `type: Ready`.
+#[derive(Clone, Copy)]
+struct Identity<'a> {
+    key: &'static str,
+    value: &'a str,
+}
+
+impl<'a> Identity<'a> {
+    fn of(element: &'a Value) -> Option<Self> {
+        IDENTITY_KEYS.into_iter().find_map(|key| Some(Self { key, value: element[key].as_str()? }))
+    }
 }
 
 /// How the nearest free element differs; never empty.
 fn explain_element(wanted: &Value, free: &[&Value], place: &Place) -> Vec<Difference> {
-    let identity = IDENTITY.iter().find_map(|key| Some((*key, wanted.get(key)?.as_str()?)));
-    let candidates = free.iter().filter(|item| identity.is_none_or(|(key, value)| item[key] == value));
-    let has = |found: &[Difference], gravity: Gravity| found.iter().any(|difference| difference.gravity == gravity);
-    let nearest = candidates
-        .map(|item| compare(wanted, item, place))
-        .min_by_key(|found| (has(found, Gravity::Mistake), found.len(), has(found, Gravity::Plain)));
-    if let Some(found) = nearest.filter(|found| !found.is_empty())
-        && (wanted.is_object() || !has(&found, Gravity::Plain))
+    let identity = Identity::of(wanted);
+    let candidates = free.iter().filter(|item| identity.is_none_or(|identity| item[identity.key] == identity.value));
+    let nearest = candidates.map(|item| compare(wanted, item, place)).min_by_key(|found| Distance::of(found));
+    if let Some(found) = nearest
+        && !found.is_empty()
+        && (wanted.is_object() || !has_gravity(&found, Gravity::Plain))
     {
         return found;
     }
-    let Some((key, value)) = identity else {
-        let expected = describe(wanted, false, place.secret);
-        return vec![Difference {
+    let difference = match identity {
+        Some(identity) => missing_identity(identity, free, place),
+        None => Difference {
             path: place.path.clone(),
-            expected,
+            expected: describe(wanted, false, place.secret),
             found: NO_ELEMENT.into(),
             gravity: Gravity::Plain,
-        }];
+        },
     };
+    vec![difference]
+}
+
+/// How far an element is from the wanted one. The fields are compared in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Distance {
+    has_mistake: bool,
+    differences: usize,
+    has_plain_difference: bool,
+}
+
+impl Distance {
+    fn of(found: &[Difference]) -> Self {
+        Self {
+            has_mistake: has_gravity(found, Gravity::Mistake),
+            differences: found.len(),
+            has_plain_difference: has_gravity(found, Gravity::Plain),
+        }
+    }
+}
+
+fn has_gravity(found: &[Difference], gravity: Gravity) -> bool {
+    found.iter().any(|difference| difference.gravity == gravity)
+}
+
+fn missing_identity(Identity { key, value }: Identity, free: &[&Value], place: &Place) -> Difference {
     let is_slip = |other: &&str| {
-        other.eq_ignore_ascii_case(value) || place.is_condition() && strsim::damerau_levenshtein(other, value) == 1
+        other.eq_ignore_ascii_case(value) || (place.is_condition() && strsim::damerau_levenshtein(other, value) == 1)
     };
     let (found, gravity) = match free.iter().filter_map(|item| item[key].as_str()).find(is_slip) {
         Some(other) => (format!("one with {key} {other:?}"), Gravity::NearMiss),
         None => (NO_ELEMENT.into(), Gravity::Plain),
     };
-    vec![Difference { path: place.path.clone(), expected: format!("one with {key} {value:?}"), found, gravity }]
+    Difference { path: place.path.clone(), expected: format!("one with {key} {value:?}"), found, gravity }
 }
 
 #[cfg(test)]

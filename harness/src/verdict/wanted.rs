@@ -39,7 +39,9 @@ impl Wanted {
         if !kind.namespaced && partial.namespace().is_some() {
             return Err(format!("{} has no namespace, and the check gives one", partial.kind()).into());
         }
-        if let Some(name) = partial.name().filter(|_| kind.schema.custom) {
+        if kind.schema.custom
+            && let Some(name) = partial.name()
+        {
             names::subdomain(name)?;
         }
         let shape = kind.schema.root.clone();
@@ -120,24 +122,27 @@ impl Wanted {
     pub fn slip(&self, object: &Value) -> Option<String> {
         let found = differences(&self.object, object, &self.shape);
         let Some(first) = found.first() else {
-            return Some(format!("for {}, {}", key(object), self.filter.as_ref()?.second_opinion(object)?));
+            let opinion = self.filter.as_ref()?.second_opinion(object)?;
+            return Some(format!("for {}, {opinion}", key(object)));
         };
         let only_slips = found.iter().all(|difference| difference.gravity == Gravity::NearMiss);
-        only_slips.then(|| format!("it only just missed {}: {first}", key(object)))
+        if only_slips { Some(format!("it only just missed {}: {first}", key(object))) } else { None }
     }
 
     /// Why `object` does not match, a line for each reason.
     pub fn objections(&self, object: &Value) -> Vec<String> {
         let found = differences(&self.object, object, &self.shape);
-        let mut lines: Vec<String> = found.iter().map(ToString::to_string).collect();
-        let Some(filter) = self.filter.as_ref().filter(|_| found.is_empty()) else { return lines };
+        if !found.is_empty() {
+            return found.iter().map(ToString::to_string).collect();
+        }
+        let Some(filter) = &self.filter else { return Vec::new() };
         let problem = match filter.test(object) {
-            Ok(Answer::Yes) | Err(_) => return lines,
+            Ok(Answer::Yes) | Err(_) => return Vec::new(),
             Ok(Answer::No) => "is false",
             Ok(Answer::Missing) => "reads a field that is not there",
             Ok(Answer::Ambiguous) => "reads a field that some elements of a list lack; guard it with has() or .?",
         };
-        lines.push(format!("`{}` {problem}", filter.expr().text));
+        let mut lines = vec![format!("`{}` {problem}", filter.expr().text)];
         for Input { path, value } in filter.expr().inputs(object) {
             let hidden = is_secret(&self.object) && (path == "object" || path.starts_with("object.data"));
             lines.push(format!("  {path} is {}", if hidden { "[redacted]".into() } else { show(value) }));
@@ -166,7 +171,8 @@ fn encode_string_data(secret: &mut Value) -> Result<(), String> {
     let Some(plain) = secret.as_object_mut().and_then(|fields| fields.shift_remove("stringData")) else {
         return Ok(());
     };
-    if !plain.is_object() && !plain.is_null() || !secret["data"].is_object() && !secret["data"].is_null() {
+    let is_map_or_absent = |value: &Value| value.is_object() || value.is_null();
+    if !is_map_or_absent(&plain) || !is_map_or_absent(&secret["data"]) {
         return Err("`data` and `stringData` are maps".into());
     }
     for (name, value) in plain.as_object().into_iter().flatten() {
