@@ -83,6 +83,46 @@ impl Leaf {
             State::Counted(wanted, tally) => tally.truth(*wanted),
         }
     }
+
+    fn take(&mut self, news: &News, now: Duration) -> Result<(), String> {
+        match (&mut self.state, news) {
+            (State::Objects(objects), News::Objects(change)) => objects.take(change, now),
+            (State::Counted(_, tally), News::Count(new)) => {
+                tally.clone_from(new);
+                match &new.error {
+                    Some(error) => Err(error.clone()),
+                    None => Ok(()),
+                }
+            }
+            _ => Err("it was given another check's news".into()),
+        }
+    }
+
+    /// The first of its suspicions that the run has not cleared so far.
+    fn suspicion(&self, census: &Census) -> Option<Suspicion> {
+        let (State::Objects(objects), Check::On { cluster, .. }) = (&self.state, &self.check) else { return None };
+        for reason in objects.reasons_for_suspicion() {
+            let suspicion = Suspicion {
+                check: self.check.to_string(),
+                cluster: cluster.clone(),
+                selection: objects.selection.clone(),
+                reason,
+            };
+            if census.warning(&suspicion).is_some() {
+                return Some(suspicion);
+            }
+        }
+        None
+    }
+
+    /// The check, with the objects or the line that it found.
+    fn witness(&self) -> String {
+        let found = match &self.state {
+            State::Objects(objects) => objects.names(Fit::Matches),
+            State::Counted(_, tally) => tally.samples.last().cloned().unwrap_or_default(),
+        };
+        if found.is_empty() { self.check.to_string() } else { format!("{} ({found})", self.check) }
+    }
 }
 
 pub struct Board {
@@ -102,6 +142,7 @@ pub struct Glimpse {
     latest: Vec<usize>,
 }
 
+/// Stands in for a leaf that must not count either way.
 fn set_aside() -> Truth {
     Truth::Unknown(Doubt::NotYet(String::new()))
 }
@@ -126,7 +167,10 @@ impl Board {
             Check::On { form, .. } => match &**form {
                 Form::Log { count, .. } => counted(count),
                 Form::Objects { partial, filter, count, recent } => {
-                    let demand = recent.map_or(Demand::Count(*count), |recent| Demand::Recent(*count, recent));
+                    let demand = match recent {
+                        Some(recent) => Demand::Recent(*count, *recent),
+                        None => Demand::Count(*count),
+                    };
                     State::Objects(Box::new(Objects::new(partial, filter.as_ref(), demand)))
                 }
                 Form::Every { partial, filter } => {
@@ -147,17 +191,14 @@ impl Board {
     pub fn take(&mut self, leaves: &[usize], news: &News, now: Duration) -> Result<(), String> {
         for index in leaves {
             let leaf = &mut self.leaves[*index];
-            let taken = match (&mut leaf.state, news) {
-                (State::Objects(objects), News::Objects(change)) => objects.take(change, now),
-                (State::Counted(_, tally), News::Count(new)) => {
-                    tally.clone_from(new);
-                    new.error.clone().map_or(Ok(()), Err)
-                }
-                _ => Err("it was given another check's news".into()),
-            };
-            taken.map_err(|cause| format!("{}: {cause}", leaf.check))?;
-            self.has_moved |= leaf.answered;
-            leaf.answered |= !matches!(news, News::Objects(Change::Served(_)));
+            leaf.take(news, now).map_err(|cause| format!("{}: {cause}", leaf.check))?;
+            if leaf.answered {
+                self.has_moved = true;
+            }
+            // A schema says nothing about the objects yet.
+            if !matches!(news, News::Objects(Change::Served(_))) {
+                leaf.answered = true;
+            }
         }
         self.tick(now);
         self.latest = leaves.to_vec();
@@ -170,7 +211,9 @@ impl Board {
         self.latest.clear();
         for leaf in &mut self.leaves {
             let truth = leaf.truth_at(now);
-            leaf.flips += u64::from(truth != leaf.truth);
+            if truth != leaf.truth {
+                leaf.flips += 1;
+            }
             leaf.truth = truth;
         }
     }
@@ -203,18 +246,16 @@ impl Board {
 
     /// Whether the latest news makes it true, whatever is still on its way from other feeds.
     pub fn is_true_by_latest(&self, root: usize) -> bool {
-        let truth = |index: usize| match self.latest.contains(&index) {
-            true => self.leaves[index].truth.clone(),
-            false => set_aside(),
-        };
+        let truth =
+            |index: usize| if self.latest.contains(&index) { self.leaves[index].truth.clone() } else { set_aside() };
         evaluate(&self.roots[root], &truth) == Truth::True
     }
 
     /// After a barrier: whether it was true at `then` by leaves that turn out not to have been behind.
     pub fn was_true(&self, root: usize, then: &Glimpse) -> bool {
-        let truth = |index: usize| match then.latest.contains(&index) || then.flips[index] == self.leaves[index].flips {
-            true => then.truths[index].clone(),
-            false => set_aside(),
+        let truth = |index: usize| {
+            let was_up_to_date = then.latest.contains(&index) || then.flips[index] == self.leaves[index].flips;
+            if was_up_to_date { then.truths[index].clone() } else { set_aside() }
         };
         evaluate(&self.roots[root], &truth) == Truth::True
     }
@@ -237,17 +278,7 @@ impl Board {
 
     /// Doubts about the leaves under `root`, if its truth rests on them.
     pub fn suspicions(&self, root: usize, census: &Census) -> Vec<Suspicion> {
-        let of_leaf = |leaf: &Leaf| {
-            let (State::Objects(objects), Check::On { cluster, .. }) = (&leaf.state, &leaf.check) else { return None };
-            let suspicion = |reason| Suspicion {
-                check: leaf.check.to_string(),
-                cluster: cluster.clone(),
-                selection: objects.selection.clone(),
-                reason,
-            };
-            let mut suspicions = objects.reasons_for_suspicion().into_iter().map(suspicion);
-            suspicions.find(|suspicion| leaf.root == root && census.warning(suspicion).is_some())
-        };
+        let of_leaf = |leaf: &Leaf| if leaf.root == root { leaf.suspicion(census) } else { None };
         let found: Vec<Option<Suspicion>> = self.leaves.iter().map(of_leaf).collect();
         let without_them = |index: usize| match found[index] {
             Some(_) => set_aside(),
@@ -261,14 +292,7 @@ impl Board {
 
     /// The leaves that are true, with the objects or lines that make them so.
     pub fn witnesses(&self) -> String {
-        let witness = |leaf: &Leaf| {
-            let found = match &leaf.state {
-                State::Objects(objects) => objects.names(Fit::Matches),
-                State::Counted(_, tally) => tally.samples.last().cloned().unwrap_or_default(),
-            };
-            if found.is_empty() { leaf.check.to_string() } else { format!("{} ({found})", leaf.check) }
-        };
-        self.leaves.iter().filter(|leaf| leaf.truth == Truth::True).map(witness).collect::<Vec<_>>().join("; ")
+        self.leaves.iter().filter(|leaf| leaf.truth == Truth::True).map(Leaf::witness).collect::<Vec<_>>().join("; ")
     }
 
     /// Cluster and text of the first lines that log checks matched.

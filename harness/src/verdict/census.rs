@@ -9,10 +9,18 @@ use crate::expr::{Known, Reach};
 use crate::json::text;
 use crate::spec::Selection;
 
+/// Any shorter key is near any other.
+const SHORTEST_KEY_TO_CORRECT: usize = 4;
+
 #[derive(Default)]
 pub struct Census {
-    /// By cluster and kind.
-    kinds: HashMap<(String, String), Population>,
+    kinds: HashMap<KindInCluster, Population>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct KindInCluster {
+    cluster: String,
+    kind: String,
 }
 
 #[derive(Default)]
@@ -45,7 +53,8 @@ pub enum Reason {
 
 impl Census {
     pub fn note(&mut self, cluster: &str, object: &Value) {
-        let population = self.kinds.entry((cluster.into(), text(&object["kind"]).into())).or_default();
+        let kind = KindInCluster { cluster: cluster.into(), kind: text(&object["kind"]).into() };
+        let population = self.kinds.entry(kind).or_default();
         let [name, namespace, labels] = ["name", "namespace", "labels"].map(|key| &object["metadata"][key]);
         let identity = json!({"metadata": {"name": name, "namespace": namespace, "labels": labels}});
         population.identities.insert(identity.to_string(), identity);
@@ -56,7 +65,8 @@ impl Census {
     pub fn warning(&self, suspicion: &Suspicion) -> Option<String> {
         let Suspicion { check, cluster, selection, reason } = suspicion;
         let nobody = Population::default();
-        let population = self.kinds.get(&(cluster.clone(), selection.kind.clone())).unwrap_or(&nobody);
+        let kind = KindInCluster { cluster: cluster.clone(), kind: selection.kind.clone() };
+        let population = self.kinds.get(&kind).unwrap_or(&nobody);
         let cause = match reason {
             Reason::NothingSelected if selection.is_whole_kind() => return None,
             Reason::NothingSelected if population.identities.values().any(|one| selection.selects(one)) => return None,
@@ -71,7 +81,11 @@ impl Census {
 impl Fields {
     fn add(&mut self, value: &Value) {
         match value {
-            Value::Array(items) => items.iter().for_each(|item| self.add(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.add(item);
+                }
+            }
             Value::Object(fields) => {
                 for (name, field) in fields.iter().filter(|(name, _)| *name != "managedFields") {
                     self.0.entry(name.clone()).or_default().add(field);
@@ -89,8 +103,7 @@ impl Fields {
         }
         let never_had = format!("no {kind} ever had `{}`", reach.path.join("."));
         match siblings.and_then(|siblings| nearest(name, siblings.0.keys())) {
-            // Any short key is near any other.
-            Some(near) if name.len() > 3 => Some(format!("{never_had}; did you mean `{near}`?")),
+            Some(near) if name.len() >= SHORTEST_KEY_TO_CORRECT => Some(format!("{never_had}; did you mean `{near}`?")),
             _ if reach.known == Known::Undeclared => Some(format!("{never_had}, and its schema does not name it")),
             _ => None,
         }

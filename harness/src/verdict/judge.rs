@@ -105,7 +105,8 @@ impl Window for Judging {
         if !board.has_started() {
             return Next::Wait;
         }
-        let now = board.now() - *self.began.get_or_insert(board.now());
+        let began = *self.began.get_or_insert(board.now());
+        let now = board.now() - began;
         let showing = match (board.truth(SYMPTOM), board.truth(HEALTHY)) {
             (Truth::True, Truth::False) => Showing::Symptom,
             (Truth::False, Truth::True) => Showing::Health,
@@ -114,7 +115,8 @@ impl Window for Judging {
             (Truth::False, Truth::False) => Showing::Neither,
         };
         if showing != self.showing {
-            (self.showing, self.since) = (showing, now);
+            self.showing = showing;
+            self.since = now;
         }
         if !caught_up {
             return Next::Wait;

@@ -66,14 +66,19 @@ impl Objects {
         match change {
             Change::Served(kind) => self.take_schema(kind, now)?,
             Change::Listed(objects) => {
-                self.replace_all(objects, self.listed.then_some(now))?;
-                (self.listed, self.doubt) = (true, None);
+                // What matches in the first list began to at a time that nobody knows.
+                let matched_at = if self.listed { Some(now) } else { None };
+                self.replace_all(objects, matched_at)?;
+                self.listed = true;
+                self.doubt = None;
             }
             Change::Changed(object) => {
                 let before = self.forget(object);
                 self.insert(object, before.as_ref(), Some(now))?;
             }
-            Change::Deleted(object) => drop(self.forget(object)),
+            Change::Deleted(object) => {
+                self.forget(object);
+            }
             Change::Doubt(doubt) => self.doubt = Some(doubt.clone()),
             Change::Resumed => self.doubt = None,
             Change::Refused(cause) | Change::Forbidden(cause) => return Err(cause.clone()),
@@ -83,25 +88,38 @@ impl Objects {
     }
 
     fn take_schema(&mut self, kind: &Kind, now: Duration) -> Result<(), String> {
-        (self.wanted, self.misfit) = match Wanted::new(&self.partial, self.filter.as_ref(), kind) {
-            Ok(wanted) => (Some(wanted), None),
-            Err(misfit) if misfit.is_new_name && kind.schema.custom => (None, Some(misfit.cause)),
+        match Wanted::new(&self.partial, self.filter.as_ref(), kind) {
+            Ok(wanted) => {
+                self.wanted = Some(wanted);
+                self.misfit = None;
+            }
+            Err(misfit) if misfit.is_new_name && kind.schema.custom => {
+                self.wanted = None;
+                self.misfit = Some(misfit.cause);
+            }
             Err(misfit) => return Err(misfit.cause),
-        };
+        }
         let objects: Vec<Arc<Value>> = self.entries.values().map(|entry| entry.object.clone()).collect();
         self.replace_all(&objects, Some(now))
     }
 
     fn replace_all(&mut self, objects: &[Arc<Value>], now: Option<Duration>) -> Result<(), String> {
         let before = std::mem::take(&mut self.entries);
-        (self.matching, self.unclear) = (0, 0);
-        objects.iter().try_for_each(|object| self.insert(object, before.get(&key(object)), now))
+        self.matching = 0;
+        self.unclear = 0;
+        for object in objects {
+            self.insert(object, before.get(&key(object)), now)?;
+        }
+        Ok(())
     }
 
     fn forget(&mut self, object: &Value) -> Option<Entry> {
         let entry = self.entries.remove(&key(object))?;
-        self.matching -= usize::from(entry.fit == Fit::Matches);
-        self.unclear -= usize::from(entry.fit == Fit::Unclear);
+        match entry.fit {
+            Fit::Matches => self.matching -= 1,
+            Fit::Unclear => self.unclear -= 1,
+            Fit::Differs => {}
+        }
         Some(entry)
     }
 
@@ -118,8 +136,11 @@ impl Objects {
             Some(before) if before.fit == Fit::Matches => before.matched_at,
             _ => now,
         };
-        self.matching += usize::from(fit == Fit::Matches);
-        self.unclear += usize::from(fit == Fit::Unclear);
+        match fit {
+            Fit::Matches => self.matching += 1,
+            Fit::Unclear => self.unclear += 1,
+            Fit::Differs => {}
+        }
         self.entries.insert(key(object), Entry { object: object.clone(), fit, matched_at });
         Ok(())
     }
@@ -149,8 +170,11 @@ impl Objects {
         if (least..=least + self.unclear).all(|matching| self.is_met_by(matching) == self.is_met_by(least)) {
             return self.is_met_by(least).into();
         }
-        let reasons = self.with_fit(Fit::Unclear).take(1).flat_map(|entry| self.objections(entry));
-        Truth::Unknown(Doubt::Gap(reasons.collect::<Vec<_>>().join("\n    ")))
+        let reasons = match self.with_fit(Fit::Unclear).next() {
+            Some(entry) => self.objections(entry),
+            None => Vec::new(),
+        };
+        Truth::Unknown(Doubt::Gap(reasons.join("\n    ")))
     }
 
     /// What could have decided this check, whatever the system does.
@@ -160,7 +184,8 @@ impl Objects {
         if self.matching > 0 {
             let mut reasons: Vec<Reason> = wanted.absences.iter().cloned().map(Reason::NeverHad).collect();
             let mut slips: Vec<Reason> = self.with_fit(Fit::Matches).filter_map(slip).collect();
-            if self.is_met_by(self.matching - slips.len()) != self.is_met_by(self.matching) {
+            let hangs_on_slips = self.is_met_by(self.matching - slips.len()) != self.is_met_by(self.matching);
+            if hangs_on_slips {
                 reasons.extend(slips.pop());
             }
             return reasons;
@@ -189,21 +214,12 @@ impl Objects {
 
     /// The count, and then the objects that explain it.
     pub fn explain(&self, now: Duration) -> Vec<String> {
-        let of_selected = format!("{} of {} selected match", self.matching, self.entries.len());
-        let (summary, too_few) = match self.demand {
-            Demand::Count(count) => (format!("{of_selected}; wanted {count}"), self.matching < count.min),
-            Demand::Every => {
-                (format!("{of_selected}; wanted all, and at least one"), self.matching < self.entries.len())
-            }
-            Demand::Recent(count, recent) => (
-                format!("{} began to match in the last {recent}; wanted {count}", self.counted(now)),
-                self.matching < count.min,
-            ),
-        };
         let is_every = matches!(self.demand, Demand::Every);
         let distance = |entry: &&Entry| self.wanted.as_ref().map(|wanted| wanted.distance(&entry.object));
-        let mut lines = vec![summary];
-        if too_few && let Some(nearest) = self.with_fit(Fit::Differs).min_by_key(distance) {
+        let mut lines = vec![self.summary(now)];
+        if self.has_too_few()
+            && let Some(nearest) = self.with_fit(Fit::Differs).min_by_key(distance)
+        {
             if is_every {
                 lines.push(format!("stragglers: {}", self.names(Fit::Differs)));
             }
@@ -212,11 +228,29 @@ impl Objects {
             lines.extend(conditions(&nearest.object));
         } else if !is_every && let Some(first) = self.with_fit(Fit::Matches).next() {
             lines.push(format!("matching: {}", self.names(Fit::Matches)));
-            if self.truth(now) == Truth::False || self.matching == 1 && self.asks_for_conditions() {
+            if self.truth(now) == Truth::False || (self.matching == 1 && self.asks_for_conditions()) {
                 lines.extend(conditions(&first.object));
             }
         }
         lines
+    }
+
+    fn summary(&self, now: Duration) -> String {
+        let of_selected = format!("{} of {} selected match", self.matching, self.entries.len());
+        match self.demand {
+            Demand::Count(count) => format!("{of_selected}; wanted {count}"),
+            Demand::Every => format!("{of_selected}; wanted all, and at least one"),
+            Demand::Recent(count, recent) => {
+                format!("{} began to match in the last {recent}; wanted {count}", self.counted(now))
+            }
+        }
+    }
+
+    fn has_too_few(&self) -> bool {
+        match self.demand {
+            Demand::Count(count) | Demand::Recent(count, _) => self.matching < count.min,
+            Demand::Every => self.matching < self.entries.len(),
+        }
     }
 
     fn asks_for_conditions(&self) -> bool {

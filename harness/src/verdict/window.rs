@@ -9,6 +9,9 @@ use super::board::Glimpse;
 use super::{Board, Doubt, Tally, Truth};
 use crate::spec::Span;
 
+/// The only check on the board.
+const ROOT: usize = 0;
+
 pub enum Next<T> {
     Wait,
     /// Find where the clusters are now, and read up to there.
@@ -46,17 +49,17 @@ impl Window for Eventually {
     type Outcome = Result<(), String>;
 
     fn look(&mut self, board: &Board, caught_up: bool) -> Next<Self::Outcome> {
-        let is_true = board.truth(0) == Truth::True;
-        if is_true && board.is_fresh() || board.is_true_by_latest(0) {
+        let is_true = board.truth(ROOT) == Truth::True;
+        if (is_true && board.is_fresh()) || board.is_true_by_latest(ROOT) {
             return Next::Done(Ok(()));
         }
         if !caught_up || !board.has_started() {
             return Next::Wait;
         }
         match &self.phase {
-            Phase::Confirming(then) if is_true || board.was_true(0, then) => Next::Done(Ok(())),
+            Phase::Confirming(then) if is_true || board.was_true(ROOT, then) => Next::Done(Ok(())),
             Phase::Closing if is_true => Next::Done(Ok(())),
-            Phase::Closing => Next::Done(Err(format!("not true within {}\n{}", self.within, board.explain(0)))),
+            Phase::Closing => Next::Done(Err(format!("not true within {}\n{}", self.within, board.explain(ROOT)))),
             Phase::Waiting if is_true => {
                 self.phase = Phase::Confirming(board.glimpse());
                 Next::Barrier
@@ -94,15 +97,16 @@ impl Window for Throughout {
         if !board.has_started() {
             return Next::Wait;
         }
-        let elapsed = board.now() - *self.began.get_or_insert(board.now());
-        let problem = match board.truth(0) {
+        let began = *self.began.get_or_insert(board.now());
+        let elapsed = board.now() - began;
+        let problem = match board.truth(ROOT) {
             truth if truth == self.expected => None,
             Truth::Unknown(Doubt::Gap(_)) => Some("there is a gap".to_owned()),
             truth => Some(format!("it was {}", truth.word())),
         };
         if let Some(problem) = problem {
             let (expected, span, at) = (self.expected.word(), self.span, elapsed.as_secs_f64());
-            let seen = board.explain(0);
+            let seen = board.explain(ROOT);
             return Next::Done(Err(format!("had to be {expected} for {span}, and at {at:.1}s {problem}\n{seen}")));
         }
         if self.closing && caught_up {
@@ -128,7 +132,7 @@ impl Recording {
         if !board.has_started() {
             return;
         }
-        let truth = board.truth(0);
+        let truth = board.truth(ROOT);
         if truth == Truth::True && !self.was_true {
             let at = board.now().as_secs_f64();
             self.tally.add(|| format!("fired {at:.1}s after the watch began, on {}", board.witnesses()));
@@ -139,8 +143,10 @@ impl Recording {
         // A gap stays a doubt for good. A kind that is not served yet is one only until it is.
         if !matches!(self.tally.doubt, Some(Doubt::Gap(_))) {
             self.tally.doubt = match truth {
-                Truth::Unknown(Doubt::Gap(_)) => Some(Doubt::Gap(format!("the watch has a gap: {}", board.explain(0)))),
-                Truth::Unknown(Doubt::NotYet(_)) => Some(Doubt::NotYet(board.explain(0))),
+                Truth::Unknown(Doubt::Gap(_)) => {
+                    Some(Doubt::Gap(format!("the watch has a gap: {}", board.explain(ROOT))))
+                }
+                Truth::Unknown(Doubt::NotYet(_)) => Some(Doubt::NotYet(board.explain(ROOT))),
                 Truth::True | Truth::False => None,
             };
         }
