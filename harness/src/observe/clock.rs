@@ -15,7 +15,9 @@ const POLL: Duration = Duration::from_millis(25);
 const MOST_POLLS: usize = 80;
 
 #[derive(Default)]
-pub struct Clock(OnceCell<Mutex<Bounds>>);
+pub struct Clock {
+    bounds: OnceCell<Mutex<Bounds>>,
+}
 
 /// At `instant`, the cluster's clock showed a time between `earliest` and `latest`.
 struct Bounds {
@@ -27,39 +29,41 @@ struct Bounds {
 impl Clock {
     /// Takes up to a second, once. The server gives whole seconds, so this waits for one to turn.
     pub async fn set(&self, api: &Api) -> ApiResult<()> {
-        let measure = || async {
-            let instant = Instant::now();
-            let first = api.date().await?;
-            let mut bounds = Bounds::around(instant, Instant::now(), first);
-            for _ in 0..MOST_POLLS {
-                sleep(POLL).await;
-                let asked = Instant::now();
-                let date = api.date().await?;
-                bounds.narrow(&Bounds::around(asked, Instant::now(), date));
-                if date != first {
-                    break;
-                }
-            }
-            Ok(Mutex::new(bounds))
-        };
-        self.0.get_or_try_init(measure).await.map(drop)
+        self.bounds.get_or_try_init(|| async { Bounds::measure(api).await.map(Mutex::new) }).await?;
+        Ok(())
     }
 
     /// The earliest time that it can have been, so that a window never opens late. `None` until it is set.
     pub fn at(&self, instant: Instant) -> Option<Timestamp> {
-        let bounds = lock(self.0.get()?);
+        let bounds = lock(self.bounds.get()?);
         Some(moved(bounds.earliest, bounds.instant, instant))
     }
 
     /// A line that has been read is in the past, and must not fall into a window that opens later.
     pub fn has_passed(&self, time: Timestamp) {
-        if let Some(bounds) = self.0.get() {
+        if let Some(bounds) = self.bounds.get() {
             lock(bounds).raise(time, Instant::now());
         }
     }
 }
 
 impl Bounds {
+    async fn measure(api: &Api) -> ApiResult<Self> {
+        let instant = Instant::now();
+        let first = api.date().await?;
+        let mut bounds = Self::around(instant, Instant::now(), first);
+        for _ in 0..MOST_POLLS {
+            sleep(POLL).await;
+            let asked = Instant::now();
+            let date = api.date().await?;
+            bounds.narrow(&Self::around(asked, Instant::now(), date));
+            if date != first {
+                break;
+            }
+        }
+        Ok(bounds)
+    }
+
     /// From an answer that was dated at some point between the two instants.
     fn around(asked: Instant, answered: Instant, date: Timestamp) -> Self {
         let latest = date.checked_add(SignedDuration::from_secs(1)).unwrap_or(date);

@@ -55,21 +55,34 @@ impl Counter {
     /// For the leaves that want these `counts` of it.
     pub fn source(self: &Arc<Self>, leaves: Vec<usize>, counts: &[Count]) -> Source {
         let (asks, asked) = mpsc::unbounded_channel();
-        let turning = |count: &Count| [Some(count.min), count.max.map(|max| max.saturating_add(1))];
-        let mut turning_points: Vec<usize> = counts.iter().flat_map(turning).flatten().collect();
-        turning_points.sort_unstable();
+        let turning_points = turning_points(counts);
         let relay = Relay { tally: self.tally.clone(), counter: self.clone(), asked, turning_points, last: None };
         let batches = futures::stream::unfold(relay, |mut relay| async move { Some((relay.next().await, relay)) });
         Source::new(leaves, asks, batches.flat_map(futures::stream::iter).boxed())
     }
 }
 
+/// In rising order, the counts at which one of `wanted` begins or ceases to be met.
+fn turning_points(wanted: &[Count]) -> Vec<usize> {
+    let mut points = Vec::new();
+    for count in wanted {
+        points.push(count.min);
+        if let Some(max) = count.max {
+            points.push(max.saturating_add(1));
+        }
+    }
+    points.sort_unstable();
+    points
+}
+
+/// Turns a counter's tallies into a monitor's messages.
 struct Relay {
     counter: Arc<Counter>,
     tally: watch::Receiver<Tally>,
     asked: mpsc::UnboundedReceiver<()>,
     /// The counts at which some leaf changes its truth.
     turning_points: Vec<usize>,
+    /// The tally that was passed on last. `None` before the first.
     last: Option<Tally>,
 }
 
@@ -77,7 +90,7 @@ impl Relay {
     async fn next(&mut self) -> Vec<Message> {
         let Some(last) = self.last.take() else {
             self.counter.catch_up(Occasion::Check).await;
-            return vec![self.news()];
+            return vec![news(self.read_tally())];
         };
         let is_asked = tokio::select! {
             biased;
@@ -90,21 +103,30 @@ impl Relay {
         if is_asked || is_cleared {
             self.counter.catch_up(Occasion::Check).await;
         }
-        let news = self.news();
+        let now = self.read_tally();
         let mut messages = Vec::new();
         // A burst goes through every count on its way, and a window must see those that matter.
-        if let Some(now) = self.last.as_ref().filter(|_| last.doubt.is_none()) {
-            let passed = self.turning_points.iter().filter(|count| last.count < **count && **count < now.count);
-            messages.extend(passed.map(|count| Message::News(News::Count(Tally { count: *count, ..now.clone() }))));
+        if last.doubt.is_none() {
+            for &count in &self.turning_points {
+                if last.count < count && count < now.count {
+                    messages.push(news(Tally { count, ..now.clone() }));
+                }
+            }
         }
-        messages.push(news);
-        messages.extend(is_asked.then_some(Message::CaughtUp));
+        messages.push(news(now));
+        if is_asked {
+            messages.push(Message::CaughtUp);
+        }
         messages
     }
 
-    fn news(&mut self) -> Message {
+    fn read_tally(&mut self) -> Tally {
         let tally = self.tally.borrow_and_update().clone();
         self.last = Some(tally.clone());
-        Message::News(News::Count(tally))
+        tally
     }
+}
+
+fn news(tally: Tally) -> Message {
+    Message::News(News::Count(tally))
 }

@@ -110,8 +110,11 @@ struct Position {
 
 /// How a watch ended in good order.
 enum End {
+    /// A barrier was asked for.
     Asked,
+    /// The server ended it after at least one event.
     Spoke,
+    /// The server ended it without any.
     Silent,
 }
 
@@ -120,8 +123,10 @@ struct Reader<C> {
     recovery: Recovery,
     out: mpsc::Sender<Change>,
     asked: mpsc::UnboundedReceiver<()>,
+    /// An ask has been taken, and its `CaughtUp` is still to be said.
     owes_answer: bool,
     kind: Option<Kind>,
+    /// `None` if it has to begin with a list.
     position: Option<Position>,
 }
 
@@ -145,7 +150,11 @@ impl<C: Collection> Reader<C> {
     }
 
     async fn follow(&mut self) -> Result<Infallible, Trouble> {
-        self.position.take_if(|position| position.connection != self.collection.connection());
+        if let Some(position) = &self.position
+            && position.connection != self.collection.connection()
+        {
+            self.position = None;
+        }
         if self.position.is_some() {
             self.catch_up().await?;
             self.say(Change::Resumed).await;
@@ -156,7 +165,8 @@ impl<C: Collection> Reader<C> {
             self.answer().await;
             let end = self.watch().await?;
             self.owes_answer = matches!(end, End::Asked);
-            if self.take_kind().await? {
+            let has_new_definition = self.take_kind().await?;
+            if has_new_definition {
                 // Under the old definition, objects came without their new fields.
                 let objects = self.catch_up().await?;
                 self.say(Change::Listed(objects)).await;
@@ -243,7 +253,7 @@ impl<C: Collection> Reader<C> {
                 WatchEvent::Throttled => return Ok(false),
             };
             // What came after the barrier is left for the next watch.
-            if !is_at_least(target, &version) && is_at_least(&version, target) {
+            if is_after(&version, target) {
                 self.position().version = target.into();
                 return Ok(true);
             }
@@ -279,7 +289,8 @@ impl<C: Collection> Reader<C> {
     }
 
     async fn answer(&mut self) {
-        if std::mem::take(&mut self.owes_answer) {
+        if self.owes_answer {
+            self.owes_answer = false;
             self.say(Change::CaughtUp).await;
         }
     }
@@ -291,8 +302,11 @@ impl<C: Collection> Reader<C> {
 }
 
 async fn next_event(events: &mut Events, length: Duration) -> Result<Option<WatchEvent>, Trouble> {
-    let stalled = || Trouble::Interrupted(format!("the watch stalled: nothing came for {:?}", length + LATE_BY));
-    timeout(length + LATE_BY, events.next()).await.map_err(|_| stalled())?.transpose()
+    let limit = length + LATE_BY;
+    match timeout(limit, events.next()).await {
+        Ok(event) => event.transpose(),
+        Err(_) => Err(Trouble::Interrupted(format!("the watch stalled: nothing came for {limit:?}"))),
+    }
 }
 
 fn version_of(object: &Value) -> String {
@@ -301,6 +315,10 @@ fn version_of(object: &Value) -> String {
 
 fn versions(objects: &[Arc<Value>]) -> HashMap<String, String> {
     objects.iter().map(|object| (key(object), version_of(object))).collect()
+}
+
+fn is_after(version: &str, other: &str) -> bool {
+    is_at_least(version, other) && !is_at_least(other, version)
 }
 
 /// An aggregated API need not number its versions.

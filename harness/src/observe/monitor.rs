@@ -84,7 +84,9 @@ impl Monitor {
     }
 
     pub(super) fn raise_barrier(&mut self) {
-        self.sources.iter_mut().for_each(Source::ask);
+        for source in &mut self.sources {
+            source.ask();
+        }
     }
 
     pub(super) fn is_caught_up(&self) -> bool {
@@ -113,10 +115,11 @@ impl Monitor {
 
     /// While a barrier is open, a source that has reached it waits there for the others.
     fn poll(&mut self, context: &mut Context) -> Poll<(usize, Message)> {
-        let (is_open, count) = (!self.is_caught_up(), self.sources.len());
+        let is_barrier_open = !self.is_caught_up();
+        let count = self.sources.len();
         for index in (0..count).map(|offset| (self.turn + offset) % count) {
             let source = &mut self.sources[index];
-            if is_open && !source.is_behind {
+            if is_barrier_open && !source.is_behind {
                 continue;
             }
             if let Poll::Ready(Some(message)) = source.messages.poll_next_unpin(context) {
@@ -129,7 +132,8 @@ impl Monitor {
 
     fn narrow(&mut self, index: usize) {
         let wide = self.sources.remove(index);
-        for mut source in wide.narrower.into_iter().flat_map(|narrower| narrower()) {
+        let Some(narrower) = wide.narrower else { return };
+        for mut source in narrower() {
             if wide.is_behind {
                 source.ask();
             }

@@ -43,12 +43,18 @@ impl PodRecord {
         match change {
             Change::Listed(pods) => {
                 let present: HashSet<&str> = pods.iter().map(|pod| uid(pod)).collect();
-                self.pods.iter_mut().filter(|(uid, _)| !present.contains(uid.as_str())).for_each(|(_, pod)| pod.end());
+                for (uid, known) in &mut self.pods {
+                    if !present.contains(uid.as_str()) {
+                        known.end();
+                    }
+                }
                 for pod in pods {
                     self.note(pod);
                 }
             }
-            Change::Changed(pod) => drop(self.note(pod)),
+            Change::Changed(pod) => {
+                self.note(pod);
+            }
             Change::Deleted(pod) => self.note(pod).end(),
             _ => {}
         }
@@ -56,13 +62,16 @@ impl PodRecord {
 
     fn note(&mut self, pod: &Value) -> &mut Summary {
         let has_finished = matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed");
-        let before = self.pods.remove(uid(pod));
+        let mut ended = self.pods.remove(uid(pod)).and_then(|before| before.ended);
+        if has_finished && ended.is_none() {
+            ended = Some(Instant::now());
+        }
         let summary = Summary {
             key: key(pod),
             namespace: text(&pod["metadata"]["namespace"]).into(),
             labels: pod["metadata"]["labels"].clone(),
             has_run: container_statuses(pod).any(|status| status["containerID"].is_string()),
-            ended: before.and_then(|before| before.ended).or(has_finished.then(Instant::now)),
+            ended,
             obstacle: obstacle(pod),
         };
         self.pods.entry(uid(pod).into()).or_insert(summary)
@@ -103,9 +112,8 @@ fn obstacle(pod: &Value) -> Option<String> {
         let ended = &status["state"]["terminated"];
         if ended["exitCode"].as_i64().is_some_and(|code| code != 0) && pod["metadata"]["deletionTimestamp"].is_null() {
             let (name, code) = (text(&status["name"]), &ended["exitCode"]);
-            return Some(
-                format!("container {name} exited with {code}: {}", explain(ended)).trim_end_matches([':', ' ']).into(),
-            );
+            let line = format!("container {name} exited with {code}: {}", explain(ended));
+            return Some(line.trim_end_matches([':', ' ']).into());
         }
     }
     let is_unscheduled = |condition: &&Value| condition["type"] == "PodScheduled" && condition["status"] == "False";

@@ -24,7 +24,10 @@ async fn keep_recording(mut monitor: Monitor, Counting { tally, mut asks }: Coun
         if *tally.borrow() != recording.tally {
             tally.send_replace(recording.tally.clone());
         }
-        open.take_if(|_| monitor.is_caught_up());
+        if monitor.is_caught_up() {
+            // Dropping the ask answers it.
+            open = None;
+        }
         tokio::select! {
             biased;
             Some(ask) = asks.recv(), if open.is_none() => {
