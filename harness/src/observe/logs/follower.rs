@@ -25,6 +25,8 @@ use crate::spec::{LabelSelector, LogQuery, Selection};
 use crate::verdict::{Change, Doubt};
 
 const RETRY: Duration = Duration::from_secs(1);
+/// A container that restarts during a barrier brings a new reader, whose lines may be older than the barrier.
+const BARRIER_ROUNDS: usize = 2;
 
 pub fn follow(vantage: Arc<Vantage>, query: LogQuery, start: Start) -> Arc<Counter> {
     Counter::start(async move |Counting { tally, mut asks }| {
@@ -73,24 +75,27 @@ struct Follower {
 
 struct Running {
     reader: Arc<Reader>,
+    /// `None` for a life that ended before the window opened.
     _task: Option<AbortOnDropHandle<()>>,
 }
 
 impl Follower {
     /// Ends on a refusal.
     async fn track_pods(&self, mut feed: Feed) {
-        let (mut has_answered, mut has_listed) = (false, false);
+        let mut has_answered = false;
+        let mut has_listed = false;
         loop {
             let change = feed.next().await;
             match &change {
                 Change::Served(_) => continue,
                 Change::Listed(pods) => {
-                    if std::mem::replace(&mut has_listed, true) {
+                    if has_listed {
                         self.take_relist(pods);
                     } else {
                         self.take_first_list(pods);
+                        has_listed = true;
                     }
-                    self.topic.write(|ledger| (ledger.unreachable, ledger.is_sealed) = (None, false));
+                    self.topic.write(Ledger::regain_pods);
                 }
                 Change::Changed(pod) => self.take_pod(pod, Start::Now(self.start.instant())),
                 Change::Deleted(pod) => {
@@ -98,25 +103,29 @@ impl Follower {
                     self.forget(|life| life.pod_uid == uid(pod));
                 }
                 Change::Doubt(doubt) => self.topic.write(|ledger| ledger.unreachable = Some(doubt.clone())),
-                Change::Resumed => self.topic.write(|ledger| (ledger.unreachable, ledger.is_sealed) = (None, false)),
+                Change::Resumed => self.topic.write(Ledger::regain_pods),
                 Change::CaughtUp => {}
                 Change::Refused(cause) | Change::Forbidden(cause) => {
                     return self.topic.write(|ledger| ledger.fail(cause.clone()));
                 }
             }
-            if !std::mem::replace(&mut has_answered, true) || matches!(change, Change::CaughtUp) {
+            if !has_answered || matches!(change, Change::CaughtUp) {
                 self.pods_answered.notify_one();
             }
+            has_answered = true;
         }
     }
 
     fn take_first_list(&self, pods: &[Arc<Value>]) {
-        pods.iter().for_each(|pod| self.take_pod(pod, self.start));
+        for pod in pods {
+            self.take_pod(pod, self.start);
+        }
         let Topic { vantage, query, .. } = &*self.topic;
-        let (Start::Past(since), Ok(selector)) = (self.start, LabelSelector::parse(&query.selector)) else { return };
-        let mut ran = lock(&vantage.pods).ran(&query.namespace, &selector, since);
-        ran.retain(|ran, _| !pods.iter().any(|pod| uid(pod) == ran));
-        if let Some(name) = ran.values().min() {
+        let Start::Past(since) = self.start else { return };
+        let Ok(selector) = LabelSelector::parse(&query.selector) else { return };
+        let mut gone = lock(&vantage.pods).ran(&query.namespace, &selector, since);
+        gone.retain(|known_uid, _| !pods.iter().any(|pod| uid(pod) == known_uid));
+        if let Some(name) = gone.values().min() {
             self.topic.write(|ledger| ledger.lose(format!("pod {name} was gone before its log was first asked for")));
         }
     }
@@ -132,7 +141,9 @@ impl Follower {
                 .write(|ledger| ledger.lose("pods may have come and gone while the watch on them was broken".into()));
         }
         self.forget(|life| !present.contains(life.pod_uid.as_str()));
-        pods.iter().for_each(|pod| self.take_pod(pod, Start::Now(self.start.instant())));
+        for pod in pods {
+            self.take_pod(pod, Start::Now(self.start.instant()));
+        }
     }
 
     /// `start` is `Past` if the pod may have been logging for long with nobody reading.
@@ -147,22 +158,33 @@ impl Follower {
                 running.reader.place.send_replace(life.place);
                 continue;
             }
-            let since = self.topic.since;
-            let is_just_before = |other: &Life| other.is_of_same_container(&life) && other.number + 1 == life.number;
-            let follows_known = life.number == 0 || readers.iter().any(|running| is_just_before(&running.reader.life));
-            // A container's lives do not overlap, so the unseen one before it ended before this one started.
-            if !follows_known && life.started.or(life.finished).is_some_and(|started| started >= since) {
-                self.topic
-                    .write(|ledger| ledger.lose(format!("{life} restarted, and the log of an earlier run is gone")));
-            }
-            if life.place == Place::Running || life.finished.is_some_and(|finished| finished >= since) {
-                self.topic.write(|ledger| ledger.has_run = true);
-            }
-            let is_wanted = life.may_have_run_after(since);
-            let reader = Arc::new(Reader::new(self.topic.clone(), life, is_wanted));
-            let task = is_wanted.then(|| AbortOnDropHandle::new(tokio::spawn(reader.clone().run(start))));
-            readers.push(Running { reader, _task: task });
+            self.note_new_life(&life, &readers);
+            readers.push(self.start_reader(life, start));
         }
+    }
+
+    /// Writes down what it shows that `life` has turned up, beside those that are `known`.
+    fn note_new_life(&self, life: &Life, known: &[Running]) {
+        let since = self.topic.since;
+        let is_just_before = |other: &Life| other.is_of_same_container(life) && other.number + 1 == life.number;
+        let follows_known = life.number == 0 || known.iter().any(|running| is_just_before(&running.reader.life));
+        // A container's lives do not overlap, so the unseen one before it ended before this one started.
+        if !follows_known && life.started.or(life.finished).is_some_and(|started| started >= since) {
+            self.topic.write(|ledger| ledger.lose(format!("{life} restarted, and the log of an earlier run is gone")));
+        }
+        if life.place == Place::Running || life.finished.is_some_and(|finished| finished >= since) {
+            self.topic.write(|ledger| ledger.has_run = true);
+        }
+    }
+
+    fn start_reader(&self, life: Life, start: Start) -> Running {
+        let is_wanted = life.may_have_run_after(self.topic.since);
+        let reader = Arc::new(Reader::new(self.topic.clone(), life, is_wanted));
+        if !is_wanted {
+            return Running { reader, _task: None };
+        }
+        let task = tokio::spawn(reader.clone().run(start));
+        Running { reader, _task: Some(AbortOnDropHandle::new(task)) }
     }
 
     fn forget(&self, is_gone: impl Fn(&Life) -> bool) {
@@ -179,6 +201,7 @@ impl Follower {
         }
         self.pods_answered.notified().await;
         self.catch_up(Occasion::Check).await;
+        // Dropping an ask answers it.
         early.clear();
         loop {
             let is_behind = lock(&self.topic.ledger).behind.is_some();
@@ -199,11 +222,15 @@ impl Follower {
             return;
         }
         let mut reached: HashSet<String> = HashSet::new();
-        // A container that restarts meanwhile brings a new reader, whose lines may be older than the barrier.
-        for _ in 0..2 {
+        for _ in 0..BARRIER_ROUNDS {
             let all: Vec<Arc<Reader>> = lock(&self.readers).iter().map(|running| running.reader.clone()).collect();
-            let waiting: Vec<&Arc<Reader>> =
-                all.iter().filter(|reader| reached.insert(reader.life.id.clone())).collect();
+            let mut waiting = Vec::new();
+            for reader in &all {
+                let is_new = reached.insert(reader.life.id.clone());
+                if is_new {
+                    waiting.push(reader);
+                }
+            }
             let results = join_all(waiting.iter().map(|reader| reader.catch_up())).await;
             if let Some(cause) = results.into_iter().find_map(Result::err) {
                 return self.topic.write(|ledger| ledger.behind = Some(cause));
@@ -211,7 +238,9 @@ impl Follower {
         }
         self.topic.write(|ledger| {
             ledger.behind = None;
-            ledger.is_sealed |= occasion == Occasion::Shutdown;
+            if occasion == Occasion::Shutdown {
+                ledger.is_sealed = true;
+            }
         });
     }
 }

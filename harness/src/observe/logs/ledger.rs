@@ -41,7 +41,9 @@ impl Ledger {
     }
 
     pub fn count(&mut self, identity: impl Hash, sample: impl FnOnce() -> String) {
-        if self.counted.insert(self.counted.hasher().hash_one(identity)) {
+        let hash = self.counted.hasher().hash_one(identity);
+        let is_new = self.counted.insert(hash);
+        if is_new {
             self.tally.add(sample);
         }
     }
@@ -52,6 +54,12 @@ impl Ledger {
 
     pub fn fail(&mut self, cause: String) {
         self.tally.error.get_or_insert(cause);
+    }
+
+    /// The pods are known again, so what was read before a shutdown is no longer all there is.
+    pub fn regain_pods(&mut self) {
+        self.unreachable = None;
+        self.is_sealed = false;
     }
 
     pub fn publish(&mut self) {
@@ -65,15 +73,20 @@ impl Ledger {
         if let Some(cause) = &self.lost {
             return Some(Doubt::Gap(cause.clone()));
         }
-        if self.unreachable.is_some() || self.behind.is_some() {
-            return self.unreachable.clone().or(self.behind.clone().map(Doubt::Gap));
+        if let Some(doubt) = &self.unreachable {
+            return Some(doubt.clone());
         }
-        match (self.has_run, self.has_selected) {
-            (true, _) => None,
-            (false, true) => {
-                Some(Doubt::NotYet("no selected pod is running, or has run since the window opened".into()))
-            }
-            (false, false) => Some(Doubt::NotYet("no pod is selected".into())),
+        if let Some(cause) = &self.behind {
+            return Some(Doubt::Gap(cause.clone()));
         }
+        if !self.has_run {
+            let cause = if self.has_selected {
+                "no selected pod is running, or has run since the window opened"
+            } else {
+                "no pod is selected"
+            };
+            return Some(Doubt::NotYet(cause.into()));
+        }
+        None
     }
 }

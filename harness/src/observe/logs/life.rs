@@ -36,30 +36,40 @@ impl Life {
         let mut lives = Vec::new();
         for status in container_statuses(pod) {
             let restarts = status["restartCount"].as_u64().unwrap_or_default();
-            let life = |id: &Value, state: &Value, number: u64, place: Place| {
-                // A container that never started has the year 1970.
-                let time = |name: &str| text(&state[name]).parse().ok().filter(|time| *time > Timestamp::UNIX_EPOCH);
-                Some(Self {
-                    id: id.as_str().filter(|_| state.is_object())?.into(),
-                    pod: text(&pod["metadata"]["name"]).into(),
-                    pod_uid: uid(pod).into(),
-                    container: text(&status["name"]).into(),
-                    number,
-                    started: time("startedAt"),
-                    finished: time("finishedAt"),
-                    place,
-                })
-            };
-            let (id, state, last) = (&status["containerID"], &status["state"], &status["lastState"]["terminated"]);
-            let running = life(id, &state["running"], restarts, Place::Running);
-            let current = running.or(life(id, &state["terminated"], restarts, Place::Ended));
+            let id = &status["containerID"];
+            let running = Self::read(pod, status, id, &status["state"]["running"], restarts, Place::Running);
+            let ended = Self::read(pod, status, id, &status["state"]["terminated"], restarts, Place::Ended);
+            let current = running.or(ended);
             // While a container waits to start again, its count of restarts is still that of the last life.
             let number = if current.is_some() { restarts.saturating_sub(1) } else { restarts };
-            let previous = life(&last["containerID"], last, number, Place::Previous);
-            lives.extend(previous.filter(|life| current.as_ref().is_none_or(|current| current.id != life.id)));
+            let last = &status["lastState"]["terminated"];
+            if let Some(previous) = Self::read(pod, status, &last["containerID"], last, number, Place::Previous)
+                && current.as_ref().is_none_or(|current| current.id != previous.id)
+            {
+                lives.push(previous);
+            }
             lives.extend(current);
         }
         lives
+    }
+
+    /// `None` if the container's `status` has no such `state`, or no id for it.
+    fn read(pod: &Value, status: &Value, id: &Value, state: &Value, number: u64, place: Place) -> Option<Self> {
+        if !state.is_object() {
+            return None;
+        }
+        // A container that never started has the year 1970.
+        let time = |name: &str| text(&state[name]).parse().ok().filter(|time| *time > Timestamp::UNIX_EPOCH);
+        Some(Self {
+            id: id.as_str()?.into(),
+            pod: text(&pod["metadata"]["name"]).into(),
+            pod_uid: uid(pod).into(),
+            container: text(&status["name"]).into(),
+            number,
+            started: time("startedAt"),
+            finished: time("finishedAt"),
+            place,
+        })
     }
 
     /// A status has its times cut to whole seconds.

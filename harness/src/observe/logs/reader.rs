@@ -29,6 +29,13 @@ const STATUS_LAG: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The kubelet rotates a log at most this often. A stream that is further behind can skip a whole file.
 const ROTATION_PERIOD: SignedDuration = SignedDuration::from_secs(10);
+/// How long a stream has to be silent to count as through with a file that was rotated away.
+const QUIET: Duration = RETRY.saturating_mul(3);
+/// Enough for the time of a log's first line.
+const HEAD_BYTES: i64 = 64;
+/// How many pieces a tail asks for at first, and by what factor that grows.
+const FIRST_TAIL: i64 = 2;
+const TAIL_GROWTH: i64 = 8;
 
 /// What all readers of one check share.
 pub struct Topic {
@@ -78,6 +85,20 @@ enum Failure {
     Refused(String),
 }
 
+impl Failure {
+    fn stalled() -> Self {
+        Self::Broken("the connection stalled".into())
+    }
+}
+
+/// Where a log ends, for one barrier.
+#[derive(Clone, Copy, PartialEq)]
+enum LogEnd {
+    Unknown,
+    EmptyFile,
+    LineAt(Timestamp),
+}
+
 struct Line {
     time: Timestamp,
     text: String,
@@ -118,15 +139,26 @@ impl Reader {
             let result = self.read(LogParams { follow: true, ..Default::default() }, anchor, anchor).await;
             anchor = self.progress().last;
             match result {
-                Ok(()) => (ended_in_order, rotated_since) = (true, None),
-                Err(Failure::Broken(_)) => (ended_in_order, rotated_since) = (false, None),
+                Ok(()) => {
+                    ended_in_order = true;
+                    rotated_since = None;
+                }
+                Err(Failure::Broken(_)) => {
+                    ended_in_order = false;
+                    rotated_since = None;
+                }
                 Err(Failure::Missing(_)) => {}
-                Err(Failure::Refused(cause)) => return self.fail(cause),
+                Err(Failure::Refused(cause)) => {
+                    self.fail(cause);
+                    // The error stands for the rest, so no gap is reported beside it.
+                    return true;
+                }
                 // At first, this may only be a restart that the pod's status does not show yet.
                 Err(Failure::Rotated) => {
                     if rotated_since.get_or_insert_with(Instant::now).elapsed() > STATUS_LAG {
                         self.lose("was rotated while nobody could read it");
-                        (anchor, rotated_since) = (None, None);
+                        anchor = None;
+                        rotated_since = None;
                     }
                 }
             }
@@ -150,7 +182,11 @@ impl Reader {
             match self.read(params, from, anchor).await {
                 Ok(()) if self.is_still_at(place).await => return true,
                 Ok(()) | Err(Failure::Broken(_)) => {}
-                Err(Failure::Refused(cause)) => return self.fail(cause),
+                Err(Failure::Refused(cause)) => {
+                    self.fail(cause);
+                    // The error stands for the rest, so no gap is reported beside it.
+                    return true;
+                }
                 Err(Failure::Missing(_) | Failure::Rotated) => {
                     if missing_since.get_or_insert_with(Instant::now).elapsed() > STATUS_LAG {
                         return false;
@@ -181,12 +217,16 @@ impl Reader {
         let opened = self.topic.vantage.clock.at(Instant::now());
         lock(&self.progress).is_open = true;
         // Tells apart equal lines that a coarse clock gave the same time.
-        let (mut time_before, mut nth) = (None, 0_usize);
+        let mut nth = 0_usize;
+        let mut time_before = None;
         while let Some(line) = lines.next().await.transpose()? {
-            if anchor.take().is_some_and(|anchor| line.time > anchor) {
+            if anchor.is_some_and(|anchor| line.time > anchor) {
                 return Err(Failure::Rotated);
             }
-            nth = if time_before.replace(line.time) == Some(line.time) { nth + 1 } else { 0 };
+            // Only the first line has to reach back to it.
+            anchor = None;
+            nth = if time_before == Some(line.time) { nth + 1 } else { 0 };
+            time_before = Some(line.time);
             self.count(&line, nth);
             self.advance(&line, opened)?;
         }
@@ -226,20 +266,22 @@ impl Reader {
 
     /// Waits until the log has been read up to where it ends now. An error says why it was not.
     pub async fn catch_up(&self) -> Result<(), String> {
-        let mut end: Option<Option<Timestamp>> = None;
+        let mut end = LogEnd::Unknown;
         let mut obstacle = format!("nothing came for {PATIENCE:?}");
-        let (mut last, mut moved) = (self.progress().last, Instant::now());
+        let mut last = self.progress().last;
+        let mut moved = Instant::now();
         loop {
             let progress = self.progress();
             if progress.last != last {
-                (last, moved) = (progress.last, Instant::now());
+                last = progress.last;
+                moved = Instant::now();
             }
             let is_running = *self.place.borrow() == Place::Running;
             let is_there = match end {
-                Some(Some(end)) => end < self.topic.since || last >= Some(end),
-                // The file is empty. If that is by rotation, the stream may still be in the old one.
-                Some(None) => last.is_none() || moved.elapsed() > RETRY * 3,
-                None => false,
+                LogEnd::LineAt(end) => end < self.topic.since || last >= Some(end),
+                // If it is empty by rotation, the stream may still be in the old one.
+                LogEnd::EmptyFile => last.is_none() || moved.elapsed() > QUIET,
+                LogEnd::Unknown => false,
             };
             if progress.is_done {
                 return Ok(());
@@ -250,9 +292,10 @@ impl Reader {
             if moved.elapsed() > PATIENCE || lock(&self.topic.ledger).unreachable.is_some() {
                 return Err(format!("cannot read the log of {} to its end: {obstacle}", self.life));
             }
-            if is_running && end.is_none() {
+            if is_running && end == LogEnd::Unknown {
                 match self.time_of_last_line().await {
-                    Ok(time) => end = Some(time),
+                    Ok(Some(time)) => end = LogEnd::LineAt(time),
+                    Ok(None) => end = LogEnd::EmptyFile,
                     Err(failure) => {
                         obstacle = failure.to_string();
                         sleep(RETRY).await;
@@ -262,7 +305,8 @@ impl Reader {
                 sleep(POLL).await;
             }
         }
-        if std::mem::take(&mut lock(&self.progress).has_lagged) && self.may_have_skipped_a_file().await {
+        let had_lagged = std::mem::take(&mut lock(&self.progress).has_lagged);
+        if had_lagged && self.may_have_skipped_a_file().await {
             self.lose("was rotated faster than it could be read");
         }
         Ok(())
@@ -271,8 +315,11 @@ impl Reader {
     /// Whether the log's present file begins after the first line that was read.
     async fn may_have_skipped_a_file(&self) -> bool {
         let previous = *self.place.borrow() == Place::Previous;
-        let start = LogParams { limit_bytes: Some(64), previous, ..Default::default() };
-        !matches!(self.time_of_line(start).await, Ok(Some(head)) if Some(head) <= self.progress().first)
+        let start = LogParams { limit_bytes: Some(HEAD_BYTES), previous, ..Default::default() };
+        match self.time_of_line(start).await {
+            Ok(Some(head)) => self.progress().first.is_none_or(|first| head > first),
+            Ok(None) | Err(_) => true,
+        }
     }
 
     /// The API shows only the newest file of a log, so this takes a look inside a kind node.
@@ -280,7 +327,8 @@ impl Reader {
         let Some(node) = self.topic.vantage.cluster.kind_node() else { return false };
         let Life { pod, pod_uid, container, number, .. } = &self.life;
         let directory = format!("/var/log/pods/{}_{pod}_{pod_uid}/{container}", self.topic.query.namespace);
-        let (name, since) = (format!("{number}.log.*"), format!("@{}", self.topic.since.as_second()));
+        let name = format!("{number}.log.*");
+        let since = format!("@{}", self.topic.since.as_second());
         let found = node.container.shell(r#"find "$1" -name "$2" -newermt "$3""#, &[&directory, &name, &since]).await;
         found.is_ok_and(|files| !files.trim().is_empty())
     }
@@ -288,27 +336,24 @@ impl Reader {
     /// `None` if the file is empty. The runtime stores a long line in pieces, and a tail counts those. A line has
     /// the time of its first piece, so the tail has to reach back into the line before it, or to the file's start.
     async fn time_of_last_line(&self) -> Result<Option<Timestamp>, Failure> {
-        let (mut pieces, mut earlier) = (2_i64, None);
+        let mut pieces = FIRST_TAIL;
+        let mut earlier = None;
         loop {
-            let tail = self
-                .lines(LogParams { tail_lines: Some(pieces), ..Default::default() })
-                .await?
-                .try_collect::<Vec<Line>>();
-            let tail =
-                timeout(PATIENCE, tail).await.map_err(|_| Failure::Broken("the connection stalled".into()))??;
+            let lines = self.lines(LogParams { tail_lines: Some(pieces), ..Default::default() }).await?;
+            let tail = timeout(PATIENCE, lines.try_collect::<Vec<Line>>()).await.map_err(|_| Failure::stalled())??;
             let time = tail.last().map(|line| line.time);
             if tail.len() != 1 || time == earlier {
                 return Ok(time);
             }
-            (pieces, earlier) = (pieces.saturating_mul(8), time);
+            pieces = pieces.saturating_mul(TAIL_GROWTH);
+            earlier = time;
         }
     }
 
     /// Of the first line that `params` give. `None` if the file is empty.
     async fn time_of_line(&self, params: LogParams) -> Result<Option<Timestamp>, Failure> {
         let mut lines = Box::pin(self.lines(params).await?);
-        let line =
-            timeout(PATIENCE, lines.next()).await.map_err(|_| Failure::Broken("the connection stalled".into()))?;
+        let line = timeout(PATIENCE, lines.next()).await.map_err(|_| Failure::stalled())?;
         Ok(line.transpose()?.map(|line| line.time))
     }
 
@@ -340,9 +385,8 @@ impl Reader {
         self.topic.write(|ledger| ledger.lose(format!("that of {} {how}", self.life)));
     }
 
-    fn fail(&self, cause: String) -> bool {
+    fn fail(&self, cause: String) {
         let cluster = &self.topic.vantage.api.cluster;
         self.topic.write(|ledger| ledger.fail(format!("cannot read the log of {} on {cluster}: {cause}", self.life)));
-        true
     }
 }
