@@ -41,7 +41,9 @@ impl LabelSelector {
             let written = part("value").or(part("values")).unwrap_or_default();
             let values: Vec<String> = written.split(',').map(|value| value.trim().to_owned()).collect();
             names::label_key(&found["key"])?;
-            values.iter().try_for_each(|value| names::label_value(value))?;
+            for value in &values {
+                names::label_value(value)?;
+            }
             let demand = match (part("not"), part("operator").or(part("set"))) {
                 (None, None) => Demand::Present,
                 (Some(_), None) => Demand::Absent,
@@ -58,19 +60,23 @@ impl LabelSelector {
     }
 
     pub fn selects(&self, labels: &Value) -> bool {
-        self.0.iter().all(|term| {
-            let value = labels[&term.key].as_str();
-            let number = value.and_then(|value| value.parse::<i64>().ok());
-            let is_among = |values: &[String]| values.iter().any(|one| Some(one.as_str()) == value);
-            match &term.demand {
-                Demand::Present => value.is_some(),
-                Demand::Absent => value.is_none(),
-                Demand::OneOf(values) => is_among(values),
-                Demand::NoneOf(values) => !is_among(values),
-                Demand::Above(bound) => number.is_some_and(|number| number > *bound),
-                Demand::Below(bound) => number.is_some_and(|number| number < *bound),
-            }
-        })
+        self.0.iter().all(|term| term.demand.is_met_by(labels[&term.key].as_str()))
+    }
+}
+
+impl Demand {
+    /// `value` is `None` if the label is not there.
+    fn is_met_by(&self, value: Option<&str>) -> bool {
+        let number = value.and_then(|value| value.parse::<i64>().ok());
+        let is_among = |values: &[String]| values.iter().any(|one| Some(one.as_str()) == value);
+        match self {
+            Self::Present => value.is_some(),
+            Self::Absent => value.is_none(),
+            Self::OneOf(values) => is_among(values),
+            Self::NoneOf(values) => !is_among(values),
+            Self::Above(bound) => number.is_some_and(|number| number > *bound),
+            Self::Below(bound) => number.is_some_and(|number| number < *bound),
+        }
     }
 }
 

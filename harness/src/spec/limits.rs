@@ -44,14 +44,16 @@ pub fn alias_bomb(text: &str) -> Option<u64> {
     if !text.contains('&') || !text.contains('*') {
         return None;
     }
-    let (mut open, mut sizes) = (Vec::new(), HashMap::new());
-    let (mut values, mut aliased) = (0, 0);
+    let mut open = Vec::new();
+    let mut size_by_anchor = HashMap::new();
+    let mut values = 0;
+    let mut aliased = 0;
     let parser = Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false });
     // A mistake in the syntax is reported when the text is parsed in earnest.
     for (event, span) in parser.map_while(Result::ok) {
         match event {
             Event::Scalar { anchor_id, .. } => {
-                sizes.insert(anchor_id, 1);
+                size_by_anchor.insert(anchor_id, 1);
                 values += 1;
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
@@ -60,10 +62,10 @@ pub fn alias_bomb(text: &str) -> Option<u64> {
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 let ended = open.pop()?;
-                sizes.insert(ended.anchor, values - ended.values_before);
+                size_by_anchor.insert(ended.anchor, values - ended.values_before);
             }
             Event::Alias { anchor_id, .. } => {
-                let size = sizes.get(&anchor_id).copied().unwrap_or(1);
+                let size = size_by_anchor.get(&anchor_id).copied().unwrap_or(1);
                 values += size;
                 aliased += size;
                 if aliased > MAX_ALIASED_VALUES {

@@ -67,15 +67,18 @@ pub fn namespace(name: &str) -> Result<(), String> {
 }
 
 pub fn label_key(key: &str) -> Result<(), String> {
-    let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
-    if subdomain(prefix).is_ok() && name.len() <= LONGEST_LABEL && LABEL_PART.is_match(name) {
+    let (has_valid_prefix, name) = match key.split_once('/') {
+        Some((prefix, name)) => (subdomain(prefix).is_ok(), name),
+        None => (true, key),
+    };
+    if has_valid_prefix && name.len() <= LONGEST_LABEL && LABEL_PART.is_match(name) {
         return Ok(());
     }
     Err(format!("no label can have the key `{key}`; write it like `app` or `example.com/app`"))
 }
 
 pub fn label_value(value: &str) -> Result<(), String> {
-    if value.is_empty() || value.len() <= LONGEST_LABEL && LABEL_PART.is_match(value) {
+    if value.is_empty() || (value.len() <= LONGEST_LABEL && LABEL_PART.is_match(value)) {
         return Ok(());
     }
     Err(format!("no label can have the value `{value}`: a value has up to 63 letters, digits, `-`, `_` and `.`"))

@@ -28,7 +28,10 @@ impl Marks {
         match value {
             Value::Array(items) => items.iter().enumerate().map(|(at, item)| inner(&at.to_string(), item)).collect(),
             Value::Object(fields) => fields.iter().map(|(key, field)| (key.clone(), inner(key, field))).collect(),
-            scalar => self.spelling.as_deref().map_or_else(|| scalar.clone(), Value::from),
+            scalar => match self.spelling.as_deref() {
+                Some(spelling) => spelling.into(),
+                None => scalar.clone(),
+            },
         }
     }
 }
@@ -83,9 +86,10 @@ impl Source<'_> {
                 number.into()
             }
             // A word such as the commit 123e4567 is too large for a number, so it is text.
-            Node::Scalar(Value::String(text)) if text.ends_with(".inf") => {
-                self.word_at(node.defined).map_or(text, Into::into).into()
-            }
+            Node::Scalar(Value::String(text)) if text.ends_with(".inf") => match self.word_at(node.defined) {
+                Some(word) => word.into(),
+                None => text.into(),
+            },
             Node::Scalar(other) => other,
         };
         Marked { value, marks }
@@ -96,7 +100,8 @@ impl Source<'_> {
         let start = usize::try_from(location.span().byte_offset()?).ok()?;
         let length = usize::try_from(location.span().byte_len()?).ok()?;
         let word = self.text.get(start..start + length)?;
-        (length > 0 && word.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))).then_some(word)
+        let is_word = length > 0 && word.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c));
+        if is_word { Some(word) } else { None }
     }
 }
 
@@ -143,10 +148,18 @@ impl<'de> Visitor<'de> for NodeVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| access.next_element().transpose()).collect::<Result<_, _>>().map(Node::List)
+        let mut items = Vec::new();
+        while let Some(item) = access.next_element()? {
+            items.push(item);
+        }
+        Ok(Node::List(items))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| access.next_entry().transpose()).collect::<Result<_, _>>().map(Node::Map)
+        let mut fields = Vec::new();
+        while let Some(field) = access.next_entry()? {
+            fields.push(field);
+        }
+        Ok(Node::Map(fields))
     }
 }

@@ -38,7 +38,12 @@ impl Spelled {
         if value.is_number() && as_text(&value) != text.trim() {
             return Ok(Self { value, written: text.trim().into() });
         }
-        Ok(Self { written: reader::as_written(text).filter(|_| is_nested(&value)).unwrap_or(value.clone()), value })
+        if is_nested(&value)
+            && let Some(written) = reader::as_written(text)
+        {
+            return Ok(Self { value, written });
+        }
+        Ok(Self::plain(value))
     }
 
     /// What `${name}` gives inside a longer text. A list or a map gives JSON.
@@ -64,9 +69,12 @@ fn json(value: &Value, written: &Value) -> String {
             format!("[{}]", items.join(","))
         }
         (Value::Object(fields), _) => {
-            let field =
-                |(key, field): (&String, &Value)| format!("{}:{}", Value::from(&**key), json(field, &written[key]));
-            format!("{{{}}}", fields.iter().map(field).collect::<Vec<_>>().join(","))
+            let mut entries = Vec::new();
+            for (key, field) in fields {
+                let quoted_key = Value::from(key.as_str());
+                entries.push(format!("{quoted_key}:{}", json(field, &written[key])));
+            }
+            format!("{{{}}}", entries.join(","))
         }
         (Value::Number(_), Value::String(text)) if text.parse::<serde_json::Number>().is_ok() => text.clone(),
         _ => value.to_string(),

@@ -60,20 +60,36 @@ impl Located {
 
     pub fn spelled(&self) -> Spelled {
         let value = self.value().clone();
-        match self.marks_on_the_way().last().flatten() {
+        match self.marks() {
             Some(marks) => Spelled { written: marks.as_written(&value), value },
             None => Spelled::plain(value),
         }
     }
 
-    /// From the document's down to this value's. `None` where the file has no such value.
-    fn marks_on_the_way(&self) -> impl Iterator<Item = Option<&Marks>> {
-        let root = Some(&self.document.marks);
-        let below = self.pointer.split('/').skip(1).scan(root, |marks, key| {
-            *marks = marks.and_then(|marks| marks.inner.get(&key.replace("~1", "/").replace("~0", "~")));
-            Some(*marks)
-        });
-        std::iter::once(root).chain(below)
+    /// The keys and indexes that lead from the document to this value.
+    fn steps(&self) -> impl Iterator<Item = String> {
+        self.pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
+    }
+
+    /// `None` if the file has no such value.
+    fn marks(&self) -> Option<&Marks> {
+        let mut marks = &self.document.marks;
+        for step in self.steps() {
+            marks = marks.inner.get(&step)?;
+        }
+        Some(marks)
+    }
+
+    fn nearest_line(&self) -> Option<u64> {
+        let mut marks = &self.document.marks;
+        let mut line = marks.line?;
+        for step in self.steps() {
+            let Some(inner) = marks.inner.get(&step) else { break };
+            let Some(inner_line) = inner.line else { break };
+            marks = inner;
+            line = inner_line;
+        }
+        Some(line)
     }
 
     pub fn at(&self, key: impl Display) -> Self {
@@ -105,7 +121,7 @@ impl Located {
 
     /// `file:line`, of this value or else of the nearest one around it.
     pub fn place(&self) -> String {
-        match self.marks_on_the_way().map_while(|marks| marks?.line).last() {
+        match self.nearest_line() {
             Some(line) => format!("{}:{line}", self.file().display()),
             None => self.file().display().to_string(),
         }
@@ -117,33 +133,42 @@ impl Located {
 
     /// Decodes `value`, which was derived from this one, and reports a mistake at its line.
     pub fn decode<T: DeserializeOwned>(&self, value: Value) -> Result<T> {
-        serde_path_to_error::deserialize(value).map_err(|error| {
-            let (mut place, mut field) = (self.clone(), String::new());
-            for segment in error.path() {
-                let name = segment.to_string().trim_matches(['[', ']']).to_owned();
-                // A segment that is not in the file is one that the decoder added.
-                if place.document.value.pointer(&child(&place.pointer, &name)).is_some() {
-                    place = place.at(&name);
-                    if name.parse::<usize>().is_err() {
-                        field = format!("`{name}`: ");
-                    }
-                }
+        serde_path_to_error::deserialize(value).map_err(|error| self.decoding_error(&error))
+    }
+
+    fn decoding_error(&self, error: &serde_path_to_error::Error<serde_json::Error>) -> Error {
+        let mut place = self.clone();
+        let mut key_prefix = String::new();
+        for segment in error.path() {
+            let name = segment.to_string().trim_matches(['[', ']']).to_owned();
+            // A segment that is not in the file is one that the decoder added.
+            if place.document.value.pointer(&child(&place.pointer, &name)).is_none() {
+                continue;
             }
-            let cause = error.inner().to_string();
-            place.error(
-                suggest(&cause).unwrap_or_else(|| format!("{field}{}", cause.replace("missing field", "missing key"))),
-            )
-        })
+            place = place.at(&name);
+            let is_index = name.parse::<usize>().is_ok();
+            if !is_index {
+                key_prefix = format!("`{name}`: ");
+            }
+        }
+        let cause = error.inner().to_string();
+        match suggest(&cause) {
+            Some(suggestion) => place.error(suggestion),
+            None => place.error(format!("{key_prefix}{}", cause.replace("missing field", "missing key"))),
+        }
     }
 }
 
 /// Rewords serde's "unknown field `a`, expected one of `b`, `c`".
 fn suggest(cause: &str) -> Option<String> {
-    let (what, names) = [("unknown field ", "key"), ("unknown variant ", "word")]
-        .into_iter()
-        .find_map(|(prefix, what)| Some((what, cause.strip_prefix(prefix)?)))?;
-    let mut names = names.split('`').skip(1).step_by(2);
-    Some(unknown(what, names.next()?, names))
+    // serde_json gives this error no type, so its message is all there is to read.
+    let (what, rest) = match cause.strip_prefix("unknown field ") {
+        Some(rest) => ("key", rest),
+        None => ("word", cause.strip_prefix("unknown variant ")?),
+    };
+    let mut quoted = rest.split('`').skip(1).step_by(2);
+    let given = quoted.next()?;
+    Some(unknown(what, given, quoted))
 }
 
 fn child(pointer: &str, key: &str) -> String {
