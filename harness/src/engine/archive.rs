@@ -14,6 +14,11 @@ use crate::host::{self, sha256};
 /// Manifests and configurations are small; anything larger in an archive is a layer.
 const MAX_METADATA: u64 = 1 << 20;
 const STALE: Duration = Duration::from_secs(24 * 3600);
+const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// How much of a hash goes into an image's tag, and into the name of its file.
+const TAG_DIGITS: usize = 16;
+const FILE_NAME_DIGITS: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct Archive {
@@ -35,7 +40,7 @@ pub fn append(archive: &mut tar::Builder<impl Write>, path: &str, mode: u32, con
 
 pub fn is_linux_binary(path: &Path) -> bool {
     let mut magic = [0; 4];
-    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"\x7fELF"
+    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == ELF_MAGIC
 }
 
 /// An image with `binary` at `destination`, and the shared libraries that it loads on this machine.
@@ -59,7 +64,9 @@ pub fn wrap_binary(name: &str, binary: &Path, destination: &str, entrypoint: &[S
 
 fn layer_of(binary: &Path, destination: &str) -> io::Result<Vec<u8>> {
     let mut files = BTreeMap::from([(destination.to_owned(), binary.to_owned())]);
-    files.extend(shared_libraries(binary)?.into_iter().map(|library| (library.clone(), library.into())));
+    for library in shared_libraries(binary)? {
+        files.insert(library.clone(), library.into());
+    }
     let mut layer = tar::Builder::new(Vec::new());
     let mut tmp = tar::Header::new_gnu();
     tmp.set_entry_type(tar::EntryType::Directory);
@@ -82,8 +89,14 @@ fn shared_libraries(binary: &Path) -> io::Result<Vec<String>> {
     if let Some(missing) = listing.lines().find(|line| line.contains("=> not found")) {
         return Err(io::Error::other(format!("this machine lacks its library {}", missing.trim())));
     }
-    let path = |line: &str| Some(line.rsplit("=> ").next()?.trim().rsplit_once(" (0x")?.0.to_owned());
-    Ok(listing.lines().filter_map(path).filter(|path| path.starts_with('/')).collect())
+    Ok(listing.lines().filter_map(library_path).map(Into::into).collect())
+}
+
+/// From a line of ldd's: `libc.so.6 => /lib/libc.so.6 (0x…)`, or `/lib/ld.so (0x…)` for the loader.
+fn library_path(line: &str) -> Option<&str> {
+    let resolved = line.rsplit("=> ").next()?.trim();
+    let (path, _address) = resolved.rsplit_once(" (0x")?;
+    if path.starts_with('/') { Some(path) } else { None }
 }
 
 /// A copy of a one-image Docker or OCI archive, gzipped or not, under our tag and `also_as`.
@@ -94,10 +107,12 @@ pub fn retag(name: &str, source: &Path, also_as: Option<&str>) -> Result<Archive
     let metadata = read_metadata(source).map_err(|error| not_an_image(&error))?;
     let entry = manifest_entry(&metadata).ok_or_else(|| not_an_image(&"make it with `docker save -o FILE IMAGE`"))?;
     let config = entry["Config"].as_str().and_then(|path| metadata.get(path));
-    store(name, config.ok_or_else(|| not_an_image(&"its configuration is missing"))?, also_as, |archive| {
+    let config = config.ok_or_else(|| not_an_image(&"its configuration is missing"))?;
+    store(name, config, also_as, |archive| {
         for file in open(source)?.entries()? {
             let mut file = file?;
-            let (path, mut header) = (file.path()?.into_owned(), file.header().clone());
+            let path = file.path()?.into_owned();
+            let mut header = file.header().clone();
             // Without the OCI index, containerd takes the names from the manifest that `store` adds.
             if !["manifest.json", "index.json", "oci-layout"].iter().any(|index| path.ends_with(index)) {
                 archive.append_data(&mut header, path, &mut file)?;
@@ -112,7 +127,7 @@ fn open(source: &Path) -> io::Result<tar::Archive<Box<dyn Read>>> {
     let mut magic = [0; 2];
     file.read_exact(&mut magic)?;
     file.rewind()?;
-    let gzipped = magic == [0x1f, 0x8b];
+    let gzipped = magic == GZIP_MAGIC;
     Ok(tar::Archive::new(if gzipped { Box::new(flate2::read::GzDecoder::new(file)) } else { Box::new(file) }))
 }
 
@@ -136,7 +151,9 @@ fn manifest_entry(metadata: &HashMap<String, Vec<u8>>) -> Option<Value> {
         return only(&manifest).filter(Value::is_object);
     }
     let blob = |descriptor: &Value| Some(format!("blobs/{}", descriptor["digest"].as_str()?.replace(':', "/")));
-    let manifest = parse(&blob(&only(&parse("index.json")?["manifests"])?)?)?;
+    let index = parse("index.json")?;
+    let descriptor = only(&index["manifests"])?;
+    let manifest = parse(&blob(&descriptor)?)?;
     let layers: Vec<String> = manifest["layers"].as_array()?.iter().map(blob).collect::<Option<_>>()?;
     Some(json!({"Config": blob(&manifest["config"])?, "Layers": layers}))
 }
@@ -149,10 +166,16 @@ fn store(
     fill: impl FnOnce(&mut tar::Builder<&File>) -> io::Result<Value>,
 ) -> Result<Archive> {
     let hash = sha256(config);
-    let tag = format!("hubspoke.local/{name}:{}", &hash[..16]);
-    let tags: Vec<&str> = [tag.as_str()].into_iter().chain(also_as.filter(|name| !name.contains('@'))).collect();
+    let tag = format!("hubspoke.local/{name}:{}", &hash[..TAG_DIGITS]);
+    let mut tags = vec![tag.as_str()];
+    // A name with a digest is no tag.
+    if let Some(other) = also_as
+        && !other.contains('@')
+    {
+        tags.push(other);
+    }
     let dir = host::cache("images")?;
-    let path = dir.join(format!("{}.tar", &sha256(tags.join(" "))[..32]));
+    let path = dir.join(format!("{}.tar", &sha256(tags.join(" "))[..FILE_NAME_DIGITS]));
     if !path.exists() {
         let write = || -> io::Result<()> {
             // Renamed only when whole, so a killed process leaves no broken entry.
@@ -162,7 +185,8 @@ fn store(
             entry["RepoTags"] = json!(tags);
             append(&mut archive, "manifest.json", 0o644, json!([entry]).to_string().as_bytes())?;
             archive.into_inner()?;
-            file.persist(&path).map(drop).map_err(io::Error::other)
+            file.persist(&path).map_err(io::Error::other)?;
+            Ok(())
         };
         write().environment(format!("cannot write image {name} into {}", dir.display()))?;
     }
@@ -173,9 +197,17 @@ fn store(
 
 /// Removes the archives that no run has asked for lately, and returns their number. Every rebuild of a binary adds one.
 pub fn prune() -> Result<usize> {
-    let is_stale = |entry: &fs::DirEntry| {
-        entry.metadata().and_then(|file| file.modified()).is_ok_and(|used| used.elapsed().is_ok_and(|age| age > STALE))
-    };
-    let entries = fs::read_dir(host::cache("images")?).into_iter().flatten().flatten();
-    Ok(entries.filter(is_stale).filter(|entry| fs::remove_file(entry.path()).is_ok()).count())
+    let Ok(entries) = fs::read_dir(host::cache("images")?) else { return Ok(0) };
+    let mut removed = 0;
+    for entry in entries.flatten() {
+        if is_stale(&entry) && fs::remove_file(entry.path()).is_ok() {
+            removed += 1;
+        }
+    }
+    Ok(removed)
+}
+
+fn is_stale(entry: &fs::DirEntry) -> bool {
+    let Ok(last_used) = entry.metadata().and_then(|file| file.modified()) else { return false };
+    last_used.elapsed().is_ok_and(|age| age > STALE)
 }
