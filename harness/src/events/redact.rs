@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use regex::Regex;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::host::lock;
 use crate::json::as_text;
@@ -16,6 +16,8 @@ const MARK: &str = "[redacted]";
 /// Anything shorter would blank out ordinary words.
 const SHORTEST: usize = 6;
 const SHORTEST_LINE: usize = 24;
+/// base64 encodes this many bytes at a time.
+const BASE64_GROUP: usize = 3;
 
 /// Private keys, also in base64; JSON web tokens; and the value after a word that announces a credential.
 static SHAPES: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -38,6 +40,40 @@ struct Known {
     searcher: Option<AhoCorasick>,
 }
 
+impl Known {
+    fn searcher(&mut self) -> Option<AhoCorasick> {
+        if self.searcher.is_none() {
+            self.searcher = AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+                .build(&self.spellings)
+                .ok();
+        }
+        self.searcher.clone()
+    }
+}
+
+/// The ways in which `secret` may turn up in a text.
+fn spellings_of(secret: &[u8]) -> Vec<String> {
+    let mut spellings = Vec::new();
+    // Inside a longer base64 text, a value is spelled in one of three ways, by its offset.
+    for skipped in 0..BASE64_GROUP {
+        let whole_groups = (secret.len() - skipped) / BASE64_GROUP * BASE64_GROUP;
+        spellings.push(BASE64_STANDARD_NO_PAD.encode(&secret[skipped..skipped + whole_groups]));
+    }
+    spellings.push(BASE64_STANDARD.encode(secret));
+    if let Ok(text) = std::str::from_utf8(secret) {
+        spellings.push(text.to_owned());
+        let quoted = Value::from(text).to_string();
+        let json_escaped = &quoted[1..quoted.len() - 1];
+        spellings.push(json_escaped.to_owned());
+        // A log has each line of a multi-line value behind its own prefix.
+        let is_opaque = |line: &&str| line.len() >= SHORTEST_LINE && !line.contains(' ');
+        spellings.extend(text.lines().map(str::trim).filter(is_opaque).map(Into::into));
+    }
+    spellings
+}
+
 fn names_a_credential(key: &str) -> bool {
     let key = key.to_ascii_lowercase().replace(['-', '_'], "");
     ["token", "password", "passwd", "apikey", "privatekey", "keydata"].iter().any(|word| key.ends_with(word))
@@ -57,23 +93,42 @@ impl Redactor {
                 for (key, field) in fields {
                     match field {
                         Value::Object(data) if value["kind"] == "Secret" && (key == "data" || key == "stringData") => {
-                            // Secrets carry plain identifiers too, and a report without its clusters' names is useless.
-                            for (_, datum) in
-                                data.iter().filter(|(name, _)| !name.ends_with("-name") && *name != "namespace")
-                            {
-                                let text = as_text(datum);
-                                let decoded = BASE64_STANDARD.decode(&text).ok().filter(|_| key == "data");
-                                self.learn_bytes(decoded.as_deref().unwrap_or(text.as_bytes()));
-                            }
+                            self.learn_secret_data(key, data);
                         }
                         Value::String(text) if names_a_credential(key) => self.learn_bytes(text.as_bytes()),
                         _ => self.learn(field),
                     }
                 }
             }
-            Value::Array(items) => items.iter().for_each(|item| self.learn(item)),
-            Value::String(text) => embedded_secret(text).iter().for_each(|inner| self.learn(inner)),
+            Value::Array(items) => {
+                for item in items {
+                    self.learn(item);
+                }
+            }
+            Value::String(text) => {
+                if let Some(inner) = embedded_secret(text) {
+                    self.learn(&inner);
+                }
+            }
             _ => {}
+        }
+    }
+
+    /// `section` is `data` or `stringData`.
+    fn learn_secret_data(&self, section: &str, data: &Map<String, Value>) {
+        for (name, datum) in data {
+            // Secrets carry plain identifiers too, and a report without its clusters' names is useless.
+            if name.ends_with("-name") || name == "namespace" {
+                continue;
+            }
+            let text = as_text(datum);
+            if section == "data"
+                && let Ok(decoded) = BASE64_STANDARD.decode(&text)
+            {
+                self.learn_bytes(&decoded);
+            } else {
+                self.learn_bytes(text.as_bytes());
+            }
         }
     }
 
@@ -82,19 +137,7 @@ impl Redactor {
         if secret.len() < SHORTEST {
             return;
         }
-        // Inside a longer base64 text, a value is spelled in one of three ways, by its offset.
-        let encoded = (0..3).map(|skipped| {
-            let whole_groups = (secret.len() - skipped) / 3 * 3;
-            BASE64_STANDARD_NO_PAD.encode(&secret[skipped..skipped + whole_groups])
-        });
-        let mut spellings: Vec<String> = encoded.chain([BASE64_STANDARD.encode(secret)]).collect();
-        if let Ok(text) = std::str::from_utf8(secret) {
-            let quoted = Value::from(text).to_string();
-            spellings.extend([text.to_owned(), quoted[1..quoted.len() - 1].to_owned()]);
-            // A log has each line of a multi-line value behind its own prefix.
-            let is_opaque = |line: &&str| line.len() >= SHORTEST_LINE && !line.contains(' ');
-            spellings.extend(text.lines().map(str::trim).filter(is_opaque).map(Into::into));
-        }
+        let spellings = spellings_of(secret);
         let mut known = lock(&self.0);
         for spelling in spellings.into_iter().filter(|spelling| spelling.len() >= SHORTEST) {
             if known.spellings.insert(spelling) {
@@ -104,17 +147,8 @@ impl Redactor {
     }
 
     pub fn text(&self, text: &str) -> String {
-        let searcher = {
-            let mut known = lock(&self.0);
-            if known.searcher.is_none() {
-                let mut builder = AhoCorasick::builder();
-                builder
-                    .match_kind(aho_corasick::MatchKind::LeftmostLongest)
-                    .kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA));
-                known.searcher = builder.build(&known.spellings).ok();
-            }
-            known.searcher.clone()
-        };
+        let searcher = lock(&self.0).searcher();
+        // What cannot be searched is hidden whole.
         let (Some(searcher), Some(shapes)) = (searcher, &*SHAPES) else { return MARK.into() };
         let mut result = String::new();
         searcher.replace_all_with(text, &mut result, |_, _, result| {
@@ -131,14 +165,20 @@ impl Redactor {
                 for (key, field) in fields {
                     match field {
                         Value::Object(data) if is_secret && (key == "data" || key == "stringData") => {
-                            data.values_mut().for_each(|datum| *datum = MARK.into());
+                            for datum in data.values_mut() {
+                                *datum = MARK.into();
+                            }
                         }
                         Value::String(_) if names_a_credential(key) => *field = MARK.into(),
                         _ => self.value(field),
                     }
                 }
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.value(item);
+                }
+            }
             Value::String(text) => match embedded_secret(text) {
                 Some(mut inner) => {
                     self.value(&mut inner);
@@ -153,7 +193,10 @@ impl Redactor {
 
 /// kubectl keeps a copy of what it applied in an annotation.
 fn embedded_secret(text: &str) -> Option<Value> {
-    (text.starts_with('{') && text.contains("\"Secret\"")).then(|| serde_json::from_str(text).ok())?
+    if !text.starts_with('{') || !text.contains("\"Secret\"") {
+        return None;
+    }
+    serde_json::from_str(text).ok()
 }
 
 #[cfg(test)]
