@@ -42,20 +42,23 @@ fn times(runs: &[&Value]) -> BTreeMap<String, f64> {
     for run in runs {
         samples.entry("the run".into()).or_default().extend(run["seconds"].as_f64());
         for measurement in items(&run["measurements"]) {
-            // With subjects still waiting, a percentile says only how long the run was.
-            for stage in
-                items(&measurement["stages"]).iter().filter(|stage| stage["reached"] == measurement["subjects"])
-            {
+            for stage in items(&measurement["stages"]) {
+                // With subjects still waiting, a percentile says only how long the run was.
+                if stage["reached"] != measurement["subjects"] {
+                    continue;
+                }
                 let name = format!("p95 of {}/{}", text(&measurement["name"]), text(&stage["name"]));
                 samples.entry(name).or_default().extend(stage["p95"].as_f64());
             }
         }
     }
-    let median = |(name, mut values): (String, Vec<f64>)| {
-        values.sort_by(f64::total_cmp);
-        Some((name, *values.get(values.len() / 2)?))
-    };
-    samples.into_iter().filter_map(median).collect()
+    samples.into_iter().filter_map(|(name, values)| Some((name, median(values)?))).collect()
+}
+
+/// Of an even number, the higher of the middle two.
+fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
 }
 
 /// How far a measured stage got.
@@ -96,7 +99,8 @@ fn reaches(runs: &[&Value]) -> BTreeMap<String, Reach> {
 }
 
 fn stalled_stages(before: &[&Value], after: &[&Value], tolerance: u32) -> Vec<String> {
-    let (mut found, now) = (Vec::new(), reaches(after));
+    let mut found = Vec::new();
+    let now = reaches(after);
     for (name, then) in reaches(before) {
         match now.get(&name) {
             None => found.push(format!("stage {name} was not measured this time")),
@@ -111,7 +115,8 @@ fn stalled_stages(before: &[&Value], after: &[&Value], tolerance: u32) -> Vec<St
 }
 
 fn slowdowns(before: &[&Value], after: &[&Value], tolerance: u32) -> Vec<String> {
-    let (mut found, now) = (Vec::new(), times(after));
+    let mut found = Vec::new();
+    let now = times(after);
     for (name, then) in times(before) {
         let limit = (then * (1.0 + f64::from(tolerance) / 100.0)).max(then + NOISE_SECONDS);
         if let Some(now) = now.get(&name).filter(|now| **now > limit) {
@@ -123,7 +128,8 @@ fn slowdowns(before: &[&Value], after: &[&Value], tolerance: u32) -> Vec<String>
 
 /// What is worse in `new`, by more than `tolerance` percent for times.
 pub fn regressions(old: &Value, new: &Value, tolerance: u32) -> Vec<String> {
-    let (mut found, new) = (Vec::new(), by_inputs(new));
+    let mut found = Vec::new();
+    let new = by_inputs(new);
     for (inputs, before) in by_inputs(old) {
         // Older reports name the chosen stack even for a run that used none.
         let without_stack = inputs_of(before[0], NO_STACK);
