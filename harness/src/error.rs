@@ -1,4 +1,9 @@
+//! The error that leaves the crate. Its variants are released and hold text, so a typed error from inside, such as
+//! `EngineError` or `ApiError`, becomes one of them with all its causes.
+
 use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
 
 /// Why something did not work, sorted by whose problem it is.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,15 +26,38 @@ pub enum Error {
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// An [`Error`] without its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ErrorKind {
+    Input,
+    Environment,
+    Failed,
+    Interrupted,
+}
+
 impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
+        match kind {
+            ErrorKind::Input => Self::Input(message),
+            ErrorKind::Environment => Self::Environment(message),
+            ErrorKind::Failed => Self::Failed(message),
+            ErrorKind::Interrupted => Self::Interrupted,
+        }
+    }
+
+    pub(crate) fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Input(_) => ErrorKind::Input,
+            Self::Environment(_) => ErrorKind::Environment,
+            Self::Failed(_) => ErrorKind::Failed,
+            Self::Interrupted => ErrorKind::Interrupted,
+        }
+    }
+
     /// Puts `context` before the message and keeps the kind.
     pub(crate) fn within(self, context: impl Display) -> Self {
-        match self {
-            Self::Input(message) => Self::Input(format!("{context}: {message}")),
-            Self::Environment(message) => Self::Environment(format!("{context}: {message}")),
-            Self::Failed(message) => Self::Failed(format!("{context}: {message}")),
-            Self::Interrupted => Self::Interrupted,
-        }
+        Self::new(self.kind(), format!("{context}: {self}"))
     }
 }
 

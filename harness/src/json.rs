@@ -36,3 +36,10 @@ pub fn take_items(list: &mut Value) -> Vec<Value> {
         _ => Vec::new(),
     }
 }
+
+/// They are often longer than all the rest, and explain nothing.
+pub fn remove_managed_fields(object: &mut Value) {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.shift_remove("managedFields");
+    }
+}

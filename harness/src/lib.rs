@@ -10,6 +10,7 @@
 //! ```
 #![warn(missing_docs)]
 
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod embedded;
@@ -28,9 +29,11 @@ mod report;
 mod runner;
 mod shape;
 mod spec;
+mod verbs;
 mod verdict;
 
 pub use error::{Error, Result};
 pub use library::{Check, Clusters, run, variants};
 pub use options::Options;
+pub use runner::Outcome;
 pub use spec::Verdict;

@@ -1,9 +1,11 @@
+//! The commands and their flags.
+
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::options::Options;
+use crate::options::{Assignment, Options};
 use crate::spec::Span;
 
 /// Turns a multi-cluster Kubernetes bug report into a test.
@@ -29,7 +31,7 @@ pub enum Command {
         #[arg(required = true, value_name = "PATH")]
         scenarios: Vec<PathBuf>,
         #[command(flatten)]
-        inputs: Inputs,
+        flags: OptionFlags,
         /// Exit with 1 if there is a warning
         #[arg(long)]
         strict: bool,
@@ -40,7 +42,7 @@ pub enum Command {
         #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(..100))]
         spokes: u8,
         #[command(flatten)]
-        inputs: Inputs,
+        flags: OptionFlags,
     },
     /// Remove what `up` or `run --keep` left running
     Down {
@@ -60,10 +62,16 @@ pub enum Command {
         #[arg(value_name = "NAME|PATH")]
         scenarios: Vec<PathBuf>,
         #[command(flatten)]
-        inputs: Inputs,
+        flags: OptionFlags,
     },
     /// Remove what dead runs left behind, and stale image archives; live and kept runs stay
     Clean,
+    /// Make the reports again from the events of the runs in a directory, also of a run that was killed
+    Report {
+        /// What was given to --out
+        #[arg(value_name = "DIR", default_value = "hubspoke-out")]
+        dir: PathBuf,
+    },
     /// Fail if a report.json is worse than an earlier one
     Compare {
         earlier: PathBuf,
@@ -84,7 +92,7 @@ pub struct Run {
     #[arg(required = true, value_name = "NAME|PATH")]
     pub scenarios: Vec<PathBuf>,
     #[command(flatten)]
-    pub inputs: Inputs,
+    pub flags: OptionFlags,
     /// Where reports and evidence go
     #[arg(long, value_name = "DIR", default_value = "hubspoke-out")]
     pub out: PathBuf,
@@ -106,7 +114,7 @@ pub struct Run {
 }
 
 #[derive(Args)]
-pub struct Inputs {
+pub struct OptionFlags {
     /// Only this variant; by default, all that support the stack
     #[arg(long)]
     variant: Option<String>,
@@ -114,24 +122,24 @@ pub struct Inputs {
     #[arg(long, value_name = "NAME|DIR")]
     stack: Vec<String>,
     /// Override a param of the scenario or the stack
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
-    set: Vec<(String, String)>,
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+    set: Vec<Assignment>,
     /// Replace an image by a reference, an archive or a Linux binary
-    #[arg(long, value_name = "NAME=REF|TAR|BINARY", value_parser = pair)]
-    image: Vec<(String, String)>,
+    #[arg(long, value_name = "NAME=REF|TAR|BINARY", value_parser = assignment)]
+    image: Vec<Assignment>,
     /// Boot nodes from this kind node image
     #[arg(long, value_name = "IMAGE")]
     node_image: Option<String>,
 }
 
-fn pair(text: &str) -> Result<(String, String), String> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "it has no `=`".into())
+fn assignment(text: &str) -> Result<Assignment, String> {
+    let (name, value) = text.split_once('=').ok_or("it has no `=`")?;
+    Ok(Assignment { name: name.into(), value: value.into() })
 }
 
-impl Inputs {
-    pub fn apply_to(self, mut options: Options) -> Options {
-        (options.choices.variant, options.choices.stacks, options.choices.set) = (self.variant, self.stack, self.set);
-        (options.settings.overrides, options.settings.node_image) = (self.image, self.node_image);
-        options
+impl OptionFlags {
+    pub fn apply_to(self, options: Options) -> Options {
+        let Self { variant, stack, set, image, node_image } = self;
+        Options { variant, stacks: stack, set, images: image, node_image, ..options }
     }
 }

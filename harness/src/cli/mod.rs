@@ -1,6 +1,7 @@
 //! The command line. It is public only for the binary, and is no part of the library's API.
 
 mod args;
+mod check;
 mod inspect;
 mod lifecycle;
 mod play;
@@ -18,6 +19,10 @@ use crate::runner::{Stop, StopReason};
 use args::{Cli, Command};
 
 const INTERRUPTED: u8 = 130;
+/// What `git bisect run` makes of a status.
+const BISECT_BAD: u8 = 1;
+const BISECT_SKIP: u8 = 125;
+const BISECT_ABORT: u8 = 128;
 
 pub fn main() -> ExitCode {
     // To git, the usual status of a usage error would mean "this commit is bad".
@@ -26,24 +31,28 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
-            return if error.use_stderr() { status(&Error::Input(String::new()), bisect) } else { 0 }.into();
+            let is_help = !error.use_stderr();
+            return ExitCode::from(if is_help { 0 } else { status(&Error::Input(String::new()), bisect) });
         }
     };
     let filter = tracing_subscriber::EnvFilter::from_env("HUBSPOKE_LOG")
         .add_directive(tracing::level_filters::LevelFilter::OFF.into());
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
-    let result = tokio::runtime::Runtime::new().environment("cannot start").and_then(|runtime| {
-        let result = runtime.block_on(dispatch(cli));
-        // File work that an interrupt left behind is not worth waiting for.
-        runtime.shutdown_background();
-        result
-    });
-    result
-        .unwrap_or_else(|error| {
+    match execute(cli) {
+        Ok(status) => status.into(),
+        Err(error) => {
             complain(&error);
-            status(&error, bisect)
-        })
-        .into()
+            status(&error, bisect).into()
+        }
+    }
+}
+
+fn execute(cli: Cli) -> Result<u8> {
+    let runtime = tokio::runtime::Runtime::new().environment("cannot start")?;
+    let result = runtime.block_on(dispatch(cli));
+    // File work that an interrupt left behind is not worth waiting for.
+    runtime.shutdown_background();
+    result
 }
 
 fn complain(error: &Error) {
@@ -56,13 +65,13 @@ fn say(text: impl std::fmt::Display) {
 }
 
 fn status(error: &Error, bisect: bool) -> u8 {
-    match (error, bisect) {
-        (Error::Interrupted, _) => INTERRUPTED,
-        (Error::Input(_), true) => 128,
-        (_, true) => 125,
-        (Error::Failed(_), false) => 1,
-        (Error::Input(_), false) => 2,
-        (Error::Environment(_), false) => 3,
+    match error {
+        Error::Interrupted => INTERRUPTED,
+        Error::Input(_) if bisect => BISECT_ABORT,
+        _ if bisect => BISECT_SKIP,
+        Error::Failed(_) => 1,
+        Error::Input(_) => 2,
+        Error::Environment(_) => 3,
     }
 }
 
@@ -70,21 +79,22 @@ async fn dispatch(cli: Cli) -> Result<u8> {
     let options = if cli.offline { Options::new().offline() } else { Options::new() };
     match cli.command {
         Command::Run(run) => return play::run(run, options, &*stop_on_signals()?).await,
-        Command::Up { spokes, inputs } => {
-            return play::up(spokes, inputs.apply_to(options), &*stop_on_signals()?).await;
+        Command::Up { spokes, flags } => {
+            return play::up(spokes, flags.apply_to(options), &*stop_on_signals()?).await;
         }
-        Command::Check { scenarios, inputs, strict } => {
-            return Ok(inspect::check(&scenarios, &inputs.apply_to(options), strict));
+        Command::Check { scenarios, flags, strict } => {
+            return Ok(check::check(&scenarios, &flags.apply_to(options), strict));
         }
-        Command::Prepare { scenarios, inputs } => {
-            stop_on_signals()?.unless_requested(lifecycle::prepare(&scenarios, &inputs.apply_to(options))).await?;
+        Command::Prepare { scenarios, flags } => {
+            stop_on_signals()?.unless_requested(lifecycle::prepare(&scenarios, &flags.apply_to(options))).await?;
         }
         Command::Down { runs, all } => lifecycle::down(runs, all).await?,
         Command::Clean => lifecycle::clean().await?,
         Command::List => inspect::list()?,
         Command::Doctor => inspect::doctor(&options).await?,
         Command::Compare { earlier, later, tolerance } => inspect::compare(&earlier, &later, tolerance)?,
-        Command::Schema => say(format!("{:#}", crate::spec::schema())),
+        Command::Report { dir } => inspect::report(&dir)?,
+        Command::Schema => say(format!("{:#}", crate::verbs::schema::schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "hubspoke", &mut script);

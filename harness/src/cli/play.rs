@@ -1,27 +1,27 @@
 //! The commands that boot clusters.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::args::Run;
-use super::{say, status};
+use super::{BISECT_ABORT, BISECT_BAD, complain, say, status};
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, Redactor};
 use crate::host::{self, lock};
-use crate::options::Options;
-use crate::report::{Record, Reporter, Style, Terminal};
-use crate::runner::{Keep, Stop, play};
+use crate::library::play_and_report;
+use crate::options::{Keep, Options};
+use crate::plan::Plan;
+use crate::report::{Fold, Reporter, Style, Terminal};
+use crate::runner::{Outcome, Stop, play_in_new_clusters};
 use crate::spec::{Located, Scenario, Verdict};
 
 pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
-    let mut options = run.inputs.apply_to(options);
-    options.settings.timeout = run.timeout;
-    options.settings.strict = run.strict;
-    options.settings.keep = if run.keep { Keep::Always } else { Keep::Never };
-    let mut plans =
-        options.plans(&run.scenarios.iter().map(|name| Scenario::find(name)).collect::<Result<Vec<_>>>()?)?;
+    let keep = if run.keep { Keep::Always } else { Keep::Never };
+    let options = Options { timeout: run.timeout, strict: run.strict, keep, ..run.flags.apply_to(options) };
+    let scenarios = run.scenarios.iter().map(|name| Scenario::find(name)).collect::<Result<Vec<_>>>()?;
+    let mut plans = Plan::of_all(&scenarios, &options)?;
     if run.bisect {
         match &mut plans[..] {
             // The commit under test decides the verdict, so none is expected.
@@ -34,65 +34,67 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
         }
     }
     let mut reporter = Reporter::new(&run.out, Terminal::new(Style::Live))?;
+    let mut outcomes = Vec::new();
     for plan in plans.iter().flat_map(|plan| std::iter::repeat_n(plan, run.repeat.get() as usize)) {
-        let recording = reporter.begin(plan, &options.command(plan))?;
-        play(plan, &options.settings, &recording.events, recording.dir.clone(), stop).await;
-        reporter.end(&recording)?;
-        // After anything but a failed check, the next run would only fail in the same way.
-        if reporter.records.last().is_some_and(|record| !matches!(record.error, None | Some(Error::Failed(_)))) {
+        let outcome = play_and_report(plan, &mut reporter, stop).await?;
+        let dooms_the_rest = outcome.dooms_other_runs();
+        outcomes.push(outcome);
+        if dooms_the_rest {
             break;
         }
     }
     reporter.close()?;
-    Ok(exit_status(&reporter.records, run.bisect))
+    Ok(exit_status(&outcomes, run.bisect))
 }
 
-fn exit_status(records: &[Record], bisect: bool) -> u8 {
-    let worst =
-        records.iter().filter_map(|record| record.error.as_ref()).map(|error| status(error, bisect)).max().unwrap_or(0);
+fn exit_status(outcomes: &[Outcome], bisect: bool) -> u8 {
+    let errors = outcomes.iter().filter_map(|outcome| outcome.error.as_ref());
+    let worst = errors.map(|error| status(error, bisect)).max().unwrap_or(0);
     // One reproduction among the repeats shows that the commit has the bug.
     // One that `--strict` has failed shows nothing.
-    let doubted = |record: &Record| !record.passed && !record.warnings.is_empty();
-    let reproduced = records.iter().any(|record| record.verdict == Some(Verdict::Reproduced) && !doubted(record));
-    if bisect && reproduced && worst < 128 { 1 } else { worst }
+    let is_doubted = |outcome: &Outcome| !outcome.passed() && !outcome.warnings.is_empty();
+    let reproduced =
+        outcomes.iter().any(|outcome| outcome.verdict == Some(Verdict::Reproduced) && !is_doubted(outcome));
+    if bisect && reproduced && worst < BISECT_ABORT { BISECT_BAD } else { worst }
 }
 
 /// Progress goes to standard error, and `export` lines to standard output, for `eval`.
-pub async fn up(spokes: u8, mut options: Options, stop: &Stop) -> Result<u8> {
-    let spokes: Vec<String> = (1..=spokes).map(|number| format!("spoke{number}")).collect();
-    let clusters: Value =
-        ["hub"].into_iter().chain(spokes.iter().map(String::as_str)).map(|name| (name, json!({}))).collect();
-    let imports = spokes.iter().map(|spoke| json!({"import": {"hub": "hub", "cluster": spoke}}));
-    let steps: Value =
-        [json!({"install": {"cluster": "hub", "component": "hub"}})].into_iter().chain(imports).collect();
-    let file = Located::unlocated(Path::new("up"), json!({"name": "up", "clusters": clusters, "steps": steps}));
-    options.settings.keep = Keep::IfPassed;
-    let mut plans = options.plans(&[Scenario::from_source(file)?])?;
+pub async fn up(spokes: u8, options: Options, stop: &Stop) -> Result<u8> {
+    let mut plan = Plan::of_all(&[hub_with_spokes(spokes)?], &Options { keep: Keep::IfPassed, ..options })?.remove(0);
     // The checks are those of whoever uses the clusters.
-    plans[0].needs.warnings.clear();
+    plan.needs.warnings.clear();
 
-    let (record, terminal) = (Arc::new(Mutex::new(Record::default())), Terminal::new(Style::Aside));
-    let shared = record.clone();
-    let events = Emitter::new(Redactor::default(), move |at, event| {
-        let mut record = lock(&shared);
-        record.take(at, event);
-        terminal.show(&record, event);
-        if let Event::Kept { run, clusters } = event {
+    let (fold, terminal) = (std::sync::Arc::new(Mutex::new(Fold::default())), Terminal::new(Style::Aside));
+    let shared = fold.clone();
+    let events = Emitter::new(Redactor::default(), move |entry| {
+        let mut fold = lock(&shared);
+        fold.take(entry);
+        terminal.show(&fold.record, entry);
+        if let Event::Kept { run, clusters } = &entry.event {
             say(format!("export HUBSPOKE_RUN={run}"));
             for (name, kubeconfig) in clusters {
-                say(format!(
-                    "export KUBECONFIG_{}={}",
-                    name.to_uppercase(),
-                    shlex::try_quote(kubeconfig).unwrap_or_default()
-                ));
+                let kubeconfig = shlex::try_quote(kubeconfig).unwrap_or_default();
+                say(format!("export KUBECONFIG_{}={kubeconfig}", name.to_uppercase()));
             }
         }
     });
-    let out = host::cache("up")?;
-    play(&plans[0], &options.settings, &events, out.clone(), stop).await;
-    let record = lock(&record).clone();
-    if !record.evidence.is_empty() {
-        super::complain(&Error::Failed(format!("evidence is in {}", out.display())));
+    let outcome = play_in_new_clusters(&plan, &events, host::cache("up")?, stop).await;
+    if !lock(&fold).record.evidence.is_empty() {
+        complain(&Error::Failed(format!("evidence is in {}", outcome.directory.display())));
     }
-    Ok(exit_status(&[record], false))
+    Ok(exit_status(&[outcome], false))
+}
+
+fn hub_with_spokes(spokes: u8) -> Result<Scenario> {
+    let mut clusters = json!({"hub": {}});
+    let mut steps = vec![json!({"install": {"cluster": "hub", "component": "hub"}})];
+    for number in 1..=spokes {
+        let spoke = format!("spoke{number}");
+        clusters[&spoke] = json!({});
+        steps.push(json!({"import": {"hub": "hub", "cluster": spoke}}));
+    }
+    Scenario::from_source(Located::unlocated(
+        Path::new("up"),
+        json!({"name": "up", "clusters": clusters, "steps": steps}),
+    ))
 }

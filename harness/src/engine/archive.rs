@@ -20,7 +20,7 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const TAG_DIGITS: usize = 16;
 const FILE_NAME_DIGITS: usize = 32;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Archive {
     pub path: PathBuf,
     /// The name that pods use. It holds the digest, so it never means two images.

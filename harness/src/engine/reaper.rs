@@ -13,7 +13,7 @@ use futures::future::join_all;
 use super::error::During;
 use super::{Container, Engine, EngineError, RUN_LABEL};
 use crate::error::{Context, Error, Result, with_causes};
-use crate::host::Lock;
+use crate::host::{self, Lock};
 
 pub const OWNER_LABEL: &str = "hubspoke.owner";
 pub const DIR_LABEL: &str = "hubspoke.dir";
@@ -84,7 +84,7 @@ impl Holdings {
     }
 }
 
-pub fn state_of(dir: &Path) -> State {
+fn state_of(dir: &Path) -> State {
     if dir.join(KEPT).exists() {
         State::Kept
     } else if dir.exists() && !matches!(Lock::try_at(&dir.join(ALIVE)), Ok(Some(_))) {
@@ -92,6 +92,19 @@ pub fn state_of(dir: &Path) -> State {
     } else {
         State::Dead
     }
+}
+
+/// By id, the directories of this user's runs that are in `state`, also of those that have nothing in Docker.
+pub fn run_dirs(state: State) -> Result<BTreeMap<String, PathBuf>> {
+    let mut dirs = BTreeMap::new();
+    for entry in std::fs::read_dir(host::cache("runs")?).into_iter().flatten().flatten() {
+        let dir = entry.path();
+        // A directory without its lock file belongs to a run that is only just starting.
+        if dir.join(ALIVE).exists() && state_of(&dir) == state {
+            dirs.insert(entry.file_name().to_string_lossy().into_owned(), dir);
+        }
+    }
+    Ok(dirs)
 }
 
 /// What each run has in the engine, by run id.

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use super::reaper::{self, Reaper};
+use super::reaper::{self, Reaper, State};
 use super::{Engine, RUN_LABEL};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result, unknown};
 use crate::host::{self, Lock, lock};
 
 /// Owns everything that one run has in Docker. Dropping it removes all of that, unless it is kept.
@@ -27,6 +27,16 @@ impl Sandbox {
         let alive = Lock::try_at(&dir.join(reaper::ALIVE))?;
         let reaper = Mutex::new(Some(Reaper::start(&id, &dir)?));
         Ok(Self { engine, id, dir, reaper, _alive: alive })
+    }
+
+    /// One that was kept. It stays kept, whatever becomes of this process.
+    pub fn attach(engine: Engine, id: &str) -> Result<Self> {
+        let mut kept = reaper::run_dirs(State::Kept)?;
+        let Some(dir) = kept.remove(id) else { return Err(Error::Input(unknown("kept run", id, kept.keys()))) };
+        let Some(alive) = Lock::try_at(&dir.join(reaper::ALIVE))? else {
+            return Err(Error::Environment(format!("run {id} is in use; wait until its other user has ended")));
+        };
+        Ok(Self { engine, id: id.into(), dir, reaper: Mutex::new(None), _alive: Some(alive) })
     }
 
     pub fn labels(&self) -> HashMap<String, String> {

@@ -101,16 +101,16 @@ pub async fn fold<S: Send + 'static>(
     let wanted = regex::Regex::new(wanted).environment("audit filter")?;
     fold_files(node, AUDIT_LOG, state, move |state, _, log| {
         for line in BufReader::with_capacity(1 << 20, log).lines() {
-            // The last line may be half written.
-            let Some(request) = Some(line?)
-                .filter(|line| wanted.is_match(line))
-                .and_then(|line| serde_json::from_str::<Request>(&line).ok())
-            else {
+            let line = line?;
+            if !wanted.is_match(&line) {
                 continue;
-            };
+            }
+            // The last line may be half written.
+            let Ok(request) = serde_json::from_str::<Request>(&line) else { continue };
             // A watch that is let in is logged twice: as it starts, and as it ends.
-            let open_watch = request.verb == "watch" && request.response_status.code == 200;
-            if request.stage == if open_watch { "ResponseStarted" } else { "ResponseComplete" } {
+            let is_open_watch = request.verb == "watch" && request.response_status.code == 200;
+            let counted_stage = if is_open_watch { "ResponseStarted" } else { "ResponseComplete" };
+            if request.stage == counted_stage {
                 each(state, request);
             }
         }

@@ -12,8 +12,7 @@ use tokio::time::Instant;
 use super::config::{self, Preloaded};
 use super::health::Part;
 use super::pki::Authority;
-use super::{Api, Cluster, Endpoint, Node};
-use crate::engine::archive::Archive;
+use super::{Api, Cluster, Endpoint, Environment, Node};
 use crate::env::api::Resource;
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
@@ -24,32 +23,59 @@ const POLL: Duration = Duration::from_millis(100);
 /// The node's container, and its kubelet, are looked at this often during a wait.
 const HEALTH_PERIOD: Duration = Duration::from_secs(3);
 
-pub(super) async fn first_boot(cluster: &Cluster, images: &[Archive]) -> Result<()> {
+/// Boots with empty storage and new authorities, and loads the cluster's images meanwhile.
+pub(super) async fn create(env: &Environment, cluster: &Cluster) -> Result<()> {
     let node = cluster.node()?;
+    let actions = async {
+        launch_with_new_authorities(cluster, node).await?;
+        env.save()?;
+        let preloaded = Preloaded(wait_for_containerd(node).await?);
+        renew_faults(env, cluster).await?;
+        let images = cluster.wanted();
+        tokio::try_join!(set_up_kubernetes(cluster, node, &preloaded), cluster.load(&images))?;
+        node.mark_running(&[]).await
+    };
+    explained(cluster, actions.await).await
+}
+
+/// Boots a node that was stopped.
+pub(super) async fn start(env: &Environment, cluster: &Cluster) -> Result<()> {
+    let node = cluster.node()?;
+    let began = Timestamp::now();
+    let actions = async {
+        node.container.start().await?;
+        wait_for_containerd(node).await?;
+        renew_faults(env, cluster).await?;
+        wait_for_api(node, &cluster.api).await?;
+        wait_for_workloads(node, &cluster.api, Some(began)).await?;
+        // This time they started beside the API server and not after it, and may yet give up on it.
+        node.mark_running(&[Part::ControllerManager, Part::Scheduler]).await
+    };
+    explained(cluster, actions.await).await
+}
+
+async fn explained(cluster: &Cluster, booted: Result<()>) -> Result<()> {
+    let Err(error) = booted else { return Ok(()) };
+    let log = cluster.node()?.boot_log().await;
+    Err(Error::Environment(format!("cluster {} did not boot: {error}\n{log}", cluster.name)))
+}
+
+async fn launch_with_new_authorities(cluster: &Cluster, node: &Node) -> Result<()> {
     let root = Arc::new(Authority::new("root", None)?);
     let serving = Authority::new("serving", Some(&root))?;
     let admin = root.client("hubspoke", Some("system:masters"))?;
-    cluster.adopt(&config::certificate_kubeconfig(&cluster.name, &node.host_server(), &root, &admin)).await?;
-    *lock(&cluster.endpoint) = Endpoint { server: node.server(), authority: serving.pair.certificate.clone() };
+    let kubeconfig = config::certificate_kubeconfig(&cluster.name, &node.host_server(), &root, &admin);
+    cluster.adopt(&kubeconfig, Endpoint { server: node.server(), authority: serving.pair.certificate.clone() }).await?;
     node.launch(&config::initial_files(node, &root, &serving)?).await?;
     *lock(&node.root) = Some(root);
-
-    let preloaded = Preloaded(wait_for_containerd(node).await?);
-    node.restore_partitions().await?;
-    tokio::try_join!(start_control_plane(cluster, node, &preloaded), cluster.load(images))?;
-    node.mark_running(&[]).await
+    Ok(())
 }
 
-pub(super) async fn restart(cluster: &Cluster) -> Result<()> {
-    let node = cluster.node()?;
-    let began = Timestamp::now();
-    node.container.start().await?;
-    wait_for_containerd(node).await?;
-    node.restore_partitions().await?;
-    wait_for_api(node, &cluster.api).await?;
-    wait_for_workloads(node, &cluster.api, Some(began)).await?;
-    // This time they started beside the API server and not after it, and may yet give up on it.
-    node.mark_running(&[Part::ControllerManager, Part::Scheduler]).await
+async fn renew_faults(env: &Environment, cluster: &Cluster) -> Result<()> {
+    for fault in env.active_faults().on(&cluster.name) {
+        fault.effect().renew(env, cluster).await?;
+    }
+    Ok(())
 }
 
 /// Returns the names of the images that it holds.
@@ -64,33 +90,56 @@ async fn wait_for_containerd(node: &Node) -> Result<String> {
     }
 }
 
-async fn start_control_plane(cluster: &Cluster, node: &Node, preloaded: &Preloaded) -> Result<()> {
+async fn set_up_kubernetes(cluster: &Cluster, node: &Node, preloaded: &Preloaded) -> Result<()> {
+    start_etcd_and_api_server(node, preloaded).await?;
+    start_other_static_pods(node).await?;
+    wait_for_api(node, &cluster.api).await?;
+    install_addons(cluster, node, preloaded).await?;
+    label_node(node, &cluster.api).await?;
+    install_storage(node).await?;
+    wait_for_workloads(node, &cluster.api, None).await
+}
+
+async fn start_etcd_and_api_server(node: &Node, preloaded: &Preloaded) -> Result<()> {
     let mut files = config::static_pods(node, preloaded)?;
     files.push(config::kubelet_file());
     node.container.upload(&files).await?;
     node.container.shell("systemctl restart kubelet", &[]).await?;
-    tracing::debug!(cluster = cluster.name, "kubelet started");
-    until(node, "etcd and the API server to listen", || connects(node, &["127.0.0.1/2379", "127.0.0.1/6443"])).await?;
+    tracing::debug!(node = node.kind_name, "kubelet started");
+    until(node, "etcd and the API server to listen", || connects(node, &["127.0.0.1/2379", "127.0.0.1/6443"])).await
+}
 
-    // From here a client is kept waiting, not refused. The kubelet is deep in its back-off, and a new one is not.
-    let start_the_rest = r#"mv "$1"/* /etc/kubernetes/manifests; systemctl restart kubelet"#;
-    node.container.shell(start_the_rest, &[config::LATE_PODS]).await?;
-    wait_for_api(node, &cluster.api).await?;
+/// By now a client is kept waiting, not refused. The kubelet is deep in its back-off, and a new one is not.
+async fn start_other_static_pods(node: &Node) -> Result<()> {
+    let script = r#"mv "$1"/* /etc/kubernetes/manifests; systemctl restart kubelet"#;
+    node.container.shell(script, &[config::LATE_PODS]).await?;
+    Ok(())
+}
+
+async fn install_addons(cluster: &Cluster, node: &Node, preloaded: &Preloaded) -> Result<()> {
     let mut addons = config::addons(node, preloaded)?;
     addons.push(config::cluster_info(&cluster.endpoint()));
     for object in addons {
         until(node, "the cluster's addons to be accepted", || apply(&cluster.api, &object)).await?;
     }
+    Ok(())
+}
+
+async fn label_node(node: &Node, api: &Api) -> Result<()> {
     let role = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
-    let nodes = cluster.api.objects(&Resource::built_in::<v1::Node>(false), None);
-    until(node, "the kubelet to register", || async {
-        nodes.merge(&node.container.name, None, &PatchParams::default(), &role).await.map(drop).environment("node")
-    })
-    .await?;
-    let storage = "/kind/manifests/default-storage.yaml";
+    let nodes = api.objects(&Resource::built_in::<v1::Node>(false), None);
+    let label = || async {
+        nodes.merge(&node.container.name, None, &PatchParams::default(), &role).await.environment("node")?;
+        Ok(())
+    };
+    until(node, "the kubelet to register", label).await
+}
+
+/// If the node image has a provisioner.
+async fn install_storage(node: &Node) -> Result<()> {
     let script = r#"[ ! -s "$1" ] || kubectl --kubeconfig /etc/kubernetes/admin.conf apply -f "$1""#;
-    node.container.shell(script, &[storage]).await?;
-    wait_for_workloads(node, &cluster.api, None).await
+    node.container.shell(script, &["/kind/manifests/default-storage.yaml"]).await?;
+    Ok(())
 }
 
 pub(super) async fn apply(api: &Api, object: &Value) -> Result<()> {

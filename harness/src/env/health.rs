@@ -19,6 +19,13 @@ const BRIEF_FREEZE: Duration = Duration::from_secs(1);
 const SETTLING: Duration = Duration::from_secs(60);
 const LONGEST_ABSENCE: Duration = Duration::from_secs(180);
 
+/// How closely a node is looked at. Its container always is; a look inside takes a command in the node.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scrutiny {
+    InsideIfDue,
+    Inside,
+}
+
 /// A process that a cluster cannot do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Part {
@@ -57,16 +64,16 @@ impl Part {
     }
 }
 
-/// A process id can be used again, but not with the same start.
+/// A pid can be used again, but not with the same start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Identity {
+struct ProcessId {
     start_tick: u64,
     pid: u32,
 }
 
 struct Process {
     part: Part,
-    identity: Identity,
+    id: ProcessId,
     frozen: bool,
 }
 
@@ -87,8 +94,8 @@ impl Inspection {
                 ["process", name, state, pid, start_tick] => {
                     let part = Part::ALL.into_iter().find(|part| part.process_name() == name);
                     if let (Some(part), Ok(pid), Ok(start_tick)) = (part, pid.parse(), start_tick.parse()) {
-                        let identity = Identity { start_tick, pid };
-                        inspection.processes.push(Process { part, identity, frozen: state == "T" });
+                        let id = ProcessId { start_tick, pid };
+                        inspection.processes.push(Process { part, id, frozen: state == "T" });
                     }
                 }
                 ["free", kib] => inspection.free_kib.extend(kib.parse::<u64>()),
@@ -100,16 +107,16 @@ impl Inspection {
 
     /// The oldest, because a child has its parent's name until it runs its own program.
     fn process(&self, part: Part) -> Option<&Process> {
-        self.processes.iter().filter(|process| process.part == part).min_by_key(|process| process.identity)
+        self.processes.iter().filter(|process| process.part == part).min_by_key(|process| process.id)
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Expected {
     /// This very process goes on running.
-    Steady(Identity),
+    Steady(ProcessId),
     /// A fault of the scenario's has ended it, and it may take several starts to come back.
-    Returning { last_seen: Option<Identity>, since: Instant },
+    Returning { last_seen: Option<ProcessId>, since: Instant },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,7 +140,9 @@ impl Health {
     fn booted(&mut self, inspection: &Inspection, now: Instant) {
         for part in Part::ALL {
             match inspection.process(part) {
-                Some(process) => drop(self.expected.insert(part, Expected::Steady(process.identity))),
+                Some(process) => {
+                    self.expected.insert(part, Expected::Steady(process.id));
+                }
                 None => self.excuse(part, now),
             }
         }
@@ -152,7 +161,7 @@ impl Health {
             if process.is_some_and(|process| process.frozen) {
                 return Some(Trouble::Frozen(part));
             }
-            match (*expected, process.map(|process| process.identity)) {
+            match (*expected, process.map(|process| process.id)) {
                 (Expected::Steady(_), None) => return Some(Trouble::Died(part)),
                 (Expected::Steady(booted), Some(seen)) if seen != booted => return Some(Trouble::Restarted(part)),
                 (Expected::Returning { last_seen, .. }, seen) if seen != last_seen => {
@@ -177,18 +186,31 @@ impl Node {
         let inspection = self.inspect().await?;
         let (mut health, now) = (lock(&self.health), Instant::now());
         health.booted(&inspection, now);
-        unsettled.iter().for_each(|part| health.excuse(*part, now));
+        for part in unsettled {
+            health.excuse(*part, now);
+        }
         *lock(&self.power) = Power::Running;
         Ok(())
     }
 
-    /// Fails if the container is down. If `thorough`, or when that is due, it also fails on a part in trouble or a
-    /// full disk, which takes a command in the node.
-    pub async fn check_health(&self, thorough: bool) -> Result<()> {
+    /// Begins to watch a node that another process has booted. Every part has to be there.
+    pub(super) async fn resume_watching(&self) -> Result<()> {
+        self.check_container().await?;
+        let inspection = self.inspect().await?;
+        if let Some(missing) = Part::ALL.into_iter().find(|part| inspection.process(*part).is_none()) {
+            return Err(self.explain(Trouble::Died(missing)));
+        }
+        lock(&self.health).booted(&inspection, Instant::now());
+        *lock(&self.power) = Power::Running;
+        Ok(())
+    }
+
+    /// Fails if the container is down, and after a look inside also on a part in trouble or a full disk.
+    pub async fn check_health(&self, scrutiny: Scrutiny) -> Result<()> {
         let Some(boot) = self.current_boot() else { return Ok(()) };
         let due = lock(&self.health).inspected.is_none_or(|last| last.elapsed() >= INSPECTION_PERIOD);
         let mut result = self.check_container().await;
-        if result.is_ok() && (thorough || due) {
+        if result.is_ok() && (scrutiny == Scrutiny::Inside || due) {
             result = self.check_inside(boot).await;
         }
         // The scenario may have stopped or destroyed the node meanwhile.

@@ -1,128 +1,160 @@
-//! Kind nodes and existing clusters behind one handle.
+//! An [`Environment`]: clusters that are made from a topology, and that can outlive any one run.
+//!
+//! It knows nothing of scenarios, steps or verdicts.
 
 pub mod api;
 pub mod audit;
 mod boot;
+mod cluster;
 mod config;
-mod faults;
+pub mod faults;
 mod health;
-mod images;
+mod identity;
 mod node;
 pub mod node_image;
 mod pki;
 pub mod preflight;
+mod processes;
+mod rotation;
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use futures::future::try_join_all;
+use indexmap::IndexMap;
 
 pub use api::Api;
+pub use cluster::{Cluster, Endpoint};
 pub use config::{AUDIT_LOG, kubeconfig};
-pub use images::Images;
+pub use health::Scrutiny;
 pub use node::{Node, Power, Site};
 
-use crate::engine::archive::Archive;
-use crate::error::{Context, Error, Result};
-use crate::host::{self, lock};
+use crate::engine::reaper::{self, State};
+use crate::engine::{Engine, Image, Sandbox};
+use crate::error::{Error, Result, unknown};
+use crate::events::{Emitter, Event};
+use crate::host::{self, Lock, lock};
+use crate::spec::{Provider, Topology};
+use faults::{Fault, Faults};
 
-pub struct Cluster {
-    pub name: String,
-    pub api: Api,
-    /// An administrator's kubeconfig for programs on the host.
-    pub kubeconfig: PathBuf,
-    node: Option<Node>,
-    loaded: tokio::sync::Mutex<HashSet<PathBuf>>,
-    /// What a client outside the cluster needs to reach it.
-    endpoint: Mutex<Endpoint>,
+/// Dropping it removes its clusters, unless they are kept.
+pub struct Environment {
+    pub sandbox: Arc<Sandbox>,
+    /// `None` where all clusters exist already.
+    site: Option<Arc<Site>>,
+    clusters: IndexMap<String, Arc<Cluster>>,
+    faults: Mutex<Faults>,
+    _slot: Option<Lock>,
 }
 
-#[derive(Clone, Default)]
-pub struct Endpoint {
-    pub server: String,
-    /// PEM.
-    pub authority: String,
-}
-
-impl Cluster {
-    /// A kind cluster that has its address but does not exist until [`Self::create`].
-    pub fn planned(name: &str, site: Arc<Site>, index: u8) -> Result<Self> {
-        let kubeconfig = site.sandbox.dir.join(format!("{name}.kubeconfig"));
-        Ok(Self::new(name, kubeconfig, Some(Node::new(name, site, index)?)))
-    }
-
-    pub async fn existing(name: &str, kubeconfig: &Path) -> Result<Self> {
-        let cluster = Self::new(name, kubeconfig.to_owned(), None);
-        let config = client_config(Kubeconfig::read_from(kubeconfig), kubeconfig).await?;
-        let authority = config.root_cert.iter().flatten().map(|der| pki::pem("CERTIFICATE", der)).collect();
-        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        *lock(&cluster.endpoint) = Endpoint { server, authority };
-        cluster.api.connect(config)?;
-        let unreachable = format!("cannot reach cluster {name} through {}", kubeconfig.display());
-        cluster.api.ping().await.environment(unreachable)?;
-        Ok(cluster)
-    }
-
-    fn new(name: &str, kubeconfig: PathBuf, node: Option<Node>) -> Self {
-        let api = Api::new(name);
-        Self { name: name.into(), api, kubeconfig, node, loaded: Default::default(), endpoint: Mutex::default() }
-    }
-
-    pub fn kind_node(&self) -> Option<&Node> {
-        self.node.as_ref()
-    }
-
-    pub fn node(&self) -> Result<&Node> {
-        let existing = || Error::Input(format!("{} is an existing cluster, and this needs a kind node", self.name));
-        self.kind_node().ok_or_else(existing)
-    }
-
-    pub fn endpoint(&self) -> Endpoint {
-        lock(&self.endpoint).clone()
-    }
-
-    /// Boots with empty storage and new authorities, and loads `images` meanwhile.
-    pub async fn create(&self, images: &[Archive]) -> Result<()> {
-        self.loaded.lock().await.clear();
-        let booted = boot::first_boot(self, images).await;
-        self.explain(booted).await
-    }
-
-    pub async fn start(&self) -> Result<()> {
-        let booted = boot::restart(self).await;
-        self.explain(booted).await
-    }
-
-    async fn explain(&self, booted: Result<()>) -> Result<()> {
-        let Err(error) = booted else { return Ok(()) };
-        Err(Error::Environment(format!(
-            "cluster {} did not boot: {error}\n{}",
-            self.name,
-            self.node()?.boot_log().await
-        )))
-    }
-
-    /// An existing cluster pulls its own images.
-    pub async fn load(&self, images: &[Archive]) -> Result<()> {
-        let Some(node) = &self.node else { return Ok(()) };
-        let mut loaded = self.loaded.lock().await;
-        for image in images {
-            if !loaded.contains(&image.path) {
-                node.load(image).await?;
-                loaded.insert(image.path.clone());
+impl Environment {
+    /// Waits for a slot, and gives each cluster its name and address. No node exists until [`Self::boot`].
+    pub async fn new(topology: &Topology, engine: Engine, node_image: Option<Image>, events: &Emitter) -> Result<Self> {
+        // What a reaper could not remove, because the machine went down with it.
+        let _ = reaper::sweep(&engine, &[State::Dead]).await;
+        let slot = if node_image.is_some() { Some(wait_for_slot(events).await?) } else { None };
+        let sandbox = Arc::new(Sandbox::new(engine)?);
+        let site = match node_image {
+            Some(image) => {
+                Some(Arc::new(Site { network: sandbox.create_network().await?, sandbox: sandbox.clone(), image }))
             }
+            None => None,
+        };
+        let mut env = Self { sandbox, site, clusters: IndexMap::new(), faults: Mutex::default(), _slot: slot };
+        for (index, (name, provider)) in (0..).zip(topology) {
+            let cluster = match provider {
+                Provider::Kind => Cluster::on(name, Node::new(name, env.site()?.clone(), index)?),
+                Provider::Existing { kubeconfig } => Cluster::existing(name, kubeconfig).await?,
+            };
+            env.clusters.insert(name.clone(), Arc::new(cluster));
         }
+        Ok(env)
+    }
+
+    /// Boots, side by side, the clusters that have never run.
+    pub async fn boot(&self, events: &Emitter) -> Result<()> {
+        let began = Instant::now();
+        let boot = async |cluster: &Arc<Cluster>| {
+            if cluster.kind_node().is_some_and(|node| !node.has_booted()) {
+                boot::create(self, cluster).await?;
+            }
+            events.emit(Event::ClusterReady { cluster: cluster.name.clone(), seconds: began.elapsed().as_secs_f64() });
+            Ok::<(), Error>(())
+        };
+        let boots: Vec<_> = self.clusters().map(|cluster| Box::pin(boot(cluster))).collect();
+        try_join_all(boots).await?;
         Ok(())
     }
 
-    async fn adopt(&self, admin_kubeconfig: &str) -> Result<()> {
-        host::write_private(&self.kubeconfig, admin_kubeconfig.as_bytes())?;
-        self.api.connect(client_config(Kubeconfig::from_yaml(admin_kubeconfig), &self.kubeconfig).await?)
+    pub fn id(&self) -> &str {
+        &self.sandbox.id
+    }
+
+    pub fn site(&self) -> Result<&Arc<Site>> {
+        self.site.as_ref().ok_or_else(|| Error::Input("this run has no kind cluster, and so no network".into()))
+    }
+
+    pub fn cluster(&self, name: &str) -> Result<&Arc<Cluster>> {
+        self.clusters.get(name).ok_or_else(|| Error::Input(unknown("cluster", name, self.clusters.keys())))
+    }
+
+    pub fn clusters(&self) -> impl Iterator<Item = &Arc<Cluster>> {
+        self.clusters.values()
+    }
+
+    pub fn topology(&self) -> Topology {
+        self.clusters().map(|cluster| (cluster.name.clone(), cluster.provider())).collect()
+    }
+
+    /// Fails if a node is not as the active faults should have left it.
+    pub async fn check_health(&self, scrutiny: Scrutiny) -> Result<()> {
+        let mut checks = Vec::new();
+        for cluster in self.clusters() {
+            checks.extend(cluster.kind_node().map(|node| node.check_health(scrutiny)));
+        }
+        try_join_all(checks).await?;
+        Ok(())
+    }
+
+    pub fn active_faults(&self) -> Faults {
+        lock(&self.faults).clone()
+    }
+
+    /// Returns once the fault has taken effect.
+    pub async fn inject(&self, fault: &Fault) -> Result<()> {
+        // Noted first, because a fault that is cut short may have taken effect all the same.
+        lock(&self.faults).add(fault);
+        self.save()?;
+        fault.effect().inject(self).await
+    }
+
+    /// Returns once service is restored.
+    pub async fn lift(&self, fault: &Fault) -> Result<()> {
+        lock(&self.faults).remove(fault);
+        fault.effect().lift(self).await?;
+        self.save()
+    }
+
+    /// Leaves the clusters running past the end of this process, for [`Self::attach`] and `hubspoke down`.
+    pub fn keep(&self) -> Result<()> {
+        self.save()?;
+        self.sandbox.keep()
+    }
+
+    /// Clusters that were kept, or attached to, stay.
+    pub async fn remove(&self) -> Result<()> {
+        self.sandbox.remove().await
     }
 }
 
-async fn client_config(parsed: Result<Kubeconfig, kube::config::KubeconfigError>, path: &Path) -> Result<kube::Config> {
-    let cannot = || format!("cannot use kubeconfig {}", path.display());
-    kube::Config::from_custom_kubeconfig(parsed.input(cannot())?, &KubeConfigOptions::default()).await.input(cannot())
+impl Drop for Environment {
+    /// Background tasks share the sandbox, and an aborted task lets go of it only when its runtime next turns.
+    fn drop(&mut self) {
+        self.sandbox.remove_blocking();
+    }
+}
+
+async fn wait_for_slot(events: &Emitter) -> Result<Lock> {
+    let slots: Vec<String> = (0..host::slots()).map(|slot| format!("slot-{slot}")).collect();
+    Lock::any_of(&slots, || events.progress(format!("waiting for one of {} slots (HUBSPOKE_SLOTS)", slots.len()))).await
 }

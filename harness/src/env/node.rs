@@ -1,6 +1,5 @@
 //! The container of a kind node.
 
-use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::{Arc, Mutex};
 
@@ -13,6 +12,7 @@ use crate::host::{Lock, lock};
 
 /// Below the kernel's ephemeral ports, so that no outgoing connection takes one while its node is down.
 const API_PORTS: std::ops::Range<u16> = 20000..32000;
+const PORT_TRIES: usize = 500;
 
 /// What the nodes of one run have in common.
 pub struct Site {
@@ -35,42 +35,44 @@ pub struct Node {
     pub container: Container,
     pub address: Ipv4Addr,
     pub port: u16,
-    _port_claim: Lock,
+    /// Keeps other runs off the port while the node is down. `None` if one of them has it.
+    port_claim: Option<Lock>,
     /// What the scenario has asked for. A container that differs from it has died.
     pub(super) power: Mutex<Power>,
     pub(super) health: Mutex<Health>,
     pub(super) root: Mutex<Option<Arc<Authority>>>,
-    /// Firewall rules do not survive a restart or a rebuild, so partitions are remembered here.
-    pub(super) cut_off_from: Mutex<BTreeSet<Ipv4Addr>>,
-}
-
-fn claim_port() -> Result<(u16, Lock)> {
-    for port in (0..500).map(|_| rand::random_range(API_PORTS)) {
-        if let Some(claim) = Lock::try_named(&format!("port-{port}"))?
-            && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
-        {
-            return Ok((port, claim));
-        }
-    }
-    Err(Error::Environment(format!("no free port on 127.0.0.1 in {API_PORTS:?}")))
 }
 
 impl Node {
+    /// The `index`th of its site, on a port that is free.
     pub(super) fn new(cluster: &str, site: Arc<Site>, index: u8) -> Result<Self> {
+        for _ in 0..PORT_TRIES {
+            let port = rand::random_range(API_PORTS);
+            let node = Self::at(cluster, site.clone(), site.network.node_address(index), port)?;
+            if node.port_claim.is_some() && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() {
+                return Ok(node);
+            }
+        }
+        Err(Error::Environment(format!("no free port on 127.0.0.1 in {API_PORTS:?}")))
+    }
+
+    pub(super) fn at(cluster: &str, site: Arc<Site>, address: Ipv4Addr, port: u16) -> Result<Self> {
         let kind_name = format!("hubspoke-{}-{cluster}", site.sandbox.id);
-        let (port, _port_claim) = claim_port()?;
         Ok(Self {
             container: Container { engine: site.sandbox.engine.clone(), name: format!("{kind_name}-control-plane") },
-            address: site.network.node_address(index),
+            port_claim: Lock::try_named(&format!("port-{port}"))?,
             power: Mutex::new(Power::Absent),
             health: Mutex::default(),
             root: Mutex::default(),
-            cut_off_from: Mutex::default(),
             site,
             kind_name,
+            address,
             port,
-            _port_claim,
         })
+    }
+
+    pub(super) fn has_booted(&self) -> bool {
+        lock(&self.root).is_some()
     }
 
     /// The API server's address for other nodes.

@@ -8,6 +8,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
+use serde::{Deserialize, Serialize};
 use time::{Duration, OffsetDateTime};
 
 use crate::error::{Context, Result};
@@ -19,7 +20,7 @@ pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Pair {
     pub certificate: String,
     pub key: String,
@@ -63,6 +64,12 @@ impl Authority {
         };
         let pair = Pair { certificate: certificate.environment(CANNOT)?.pem(), key: key.serialize_pem() };
         Ok(Self { pair, issuer: Issuer::new(params, key) })
+    }
+
+    pub fn restore(pair: Pair) -> Result<Self> {
+        let cannot = "cannot read a saved authority";
+        let key = KeyPair::from_pem(&pair.key).environment(cannot)?;
+        Ok(Self { issuer: Issuer::from_ca_cert_pem(&pair.certificate, key).environment(cannot)?, pair })
     }
 
     pub fn client(&self, user: &str, group: Option<&str>) -> Result<Pair> {

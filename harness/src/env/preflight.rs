@@ -8,7 +8,6 @@ use super::node_image::{self, BUILD_TOOLS};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host;
-use crate::plan::Plan;
 
 const NODE_MEMORY_MIB: u64 = 600;
 const NODE_DISK_MIB: u64 = 500;
@@ -25,18 +24,6 @@ pub struct Demand {
     pub fleet_descriptors: u64,
     pub programs: Vec<&'static str>,
     pub builds_node_image: bool,
-}
-
-impl Demand {
-    pub fn of(plan: &Plan) -> Self {
-        Self {
-            nodes: plan.clusters.values().filter(|kubeconfig| kubeconfig.is_none()).count() as u64,
-            fleet_memory_kib: plan.needs.memory_kib,
-            fleet_descriptors: plan.needs.descriptors,
-            programs: plan.needs.programs.iter().copied().collect(),
-            builds_node_image: false,
-        }
-    }
 }
 
 /// `None` where it cannot be read from here, as with an engine in a virtual machine.

@@ -10,7 +10,6 @@ use serde_json::{Map, Value};
 
 use crate::host::lock;
 use crate::json::as_text;
-use crate::plan::Plan;
 
 const MARK: &str = "[redacted]";
 /// Anything shorter would blank out ordinary words.
@@ -80,12 +79,6 @@ fn names_a_credential(key: &str) -> bool {
 }
 
 impl Redactor {
-    pub fn learn_plan(&self, plan: &Plan) {
-        plan.needs.objects.iter().for_each(|object| self.learn(object));
-        self.learn(&plan.params.clone().into());
-        self.learn(&plan.stack_params.clone().into());
-    }
-
     /// Remembers the secrets in `value`, at any depth, so that they are found in any text from now on.
     pub fn learn(&self, value: &Value) {
         match value {

@@ -1,16 +1,21 @@
+//! Clusters that a Rust test drives one step at a time.
+
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use crate::engine::Engine;
+use crate::env::{Environment, Scrutiny};
 use crate::error::{Context, Error, Result};
 use crate::events::Event;
-use crate::options::Options;
-use crate::plan::{Plan, Validator, Vars};
+use crate::options::{Keep, Options};
+use crate::plan::{Basis, Compiler, Needs, Plan};
 use crate::report::{Recording, Reporter};
-use crate::runner::{Stop, World, finish};
-use crate::spec::{Located, Scenario, Verdict};
+use crate::runner::{Images, Outcome, Outfit, Runner, Stop, Supplies, announce, close};
+use crate::spec::{Located, Provider, Scenario, Topology, Verdict};
 
 /// Running clusters, with a method for each verb of a scenario file.
 ///
@@ -37,9 +42,9 @@ use crate::spec::{Located, Scenario, Verdict};
 /// # }
 /// ```
 pub struct Clusters {
-    world: World,
-    vars: Vars,
-    validator: Validator,
+    runner: Runner,
+    basis: Arc<Basis>,
+    compiler: Compiler,
     reporter: Reporter,
     recording: Recording,
     last_failure: Option<Error>,
@@ -47,24 +52,66 @@ pub struct Clusters {
 
 /// Stands for the file in messages. Relative paths start from the current directory.
 const ORIGIN: &str = "(Rust)";
+/// Stands for the scenario in reports.
+const NAME: &str = "clusters";
+
+/// A run whose first event is out, and that has no clusters yet.
+struct Opening {
+    plan: Plan,
+    reporter: Reporter,
+    recording: Recording,
+}
+
+impl Opening {
+    fn new(topology: &Topology, options: &Options) -> Result<Self> {
+        let mut clusters = json!({});
+        for (name, provider) in topology {
+            clusters[name] = match provider {
+                Provider::Kind => json!({}),
+                Provider::Existing { kubeconfig } => json!({"kubeconfig": kubeconfig.to_string_lossy()}),
+            };
+        }
+        let file = Located::unlocated(Path::new(ORIGIN), json!({"name": NAME, "clusters": clusters, "steps": []}));
+        let plan = Plan::without_steps(&Scenario::from_source(file)?, options)?;
+        let reporter = super::reporter(NAME, options)?;
+        let recording = reporter.begin(NAME, &plan.basis.variant)?;
+        announce(&plan, &std::env::args().collect::<Vec<_>>(), &recording.events);
+        Ok(Self { plan, reporter, recording })
+    }
+
+    async fn enter(self, env: Arc<Environment>, images: Images) -> Result<Clusters> {
+        let Self { plan, reporter, recording } = self;
+        let compiler = Compiler::new(plan.basis.clone(), env.active_faults());
+        let runner =
+            Runner::new(env, &plan, Outfit { events: recording.events.clone(), images, out: recording.dir.clone() });
+        runner.start(&plan.needs).await?;
+        Ok(Clusters { runner, basis: plan.basis, compiler, reporter, recording, last_failure: None })
+    }
+}
 
 impl Clusters {
     /// Boots a kind cluster for each name, side by side.
     pub async fn boot(names: &[&str], options: &Options) -> Result<Self> {
-        let clusters: Value = names.iter().map(|name| (*name, json!({}))).collect();
-        let file = json!({"name": "clusters", "clusters": clusters, "steps": []});
-        let mut plans =
-            Plan::all(&Scenario::from_source(Located::unlocated(Path::new(ORIGIN), file))?, &options.choices)?;
-        options.check_names(&plans)?;
-        // The steps are yet to come, and the checks may be the test's own assertions.
-        plans[0].needs.warnings.clear();
-        let plan = &plans[0];
-        let reporter = super::reporter("clusters", options)?;
-        let recording = reporter.begin(plan, &std::env::args().collect::<Vec<_>>())?;
-        recording.events.announce(plan);
-        let world = World::prepare(plan, &options.settings, &recording.events, recording.dir.clone()).await?;
-        world.boot().await?;
-        Ok(Self { vars: world.vars(), validator: Validator::default(), last_failure: None, world, reporter, recording })
+        let topology = names.iter().map(|name| (name.to_string(), Provider::Kind)).collect();
+        let opening = Opening::new(&topology, options)?;
+        let (plan, events) = (&opening.plan, &opening.recording.events);
+        let (env, images) = Supplies::gather(plan, events).await?.into_environment(plan, events).await?;
+        opening.enter(env, images).await
+    }
+
+    /// Takes over clusters that [`Options::keep`], `hubspoke run --keep` or `hubspoke up` left running. Their faults
+    /// are still active, and can be lifted.
+    ///
+    /// They stay when this is dropped or finished, until `hubspoke down`. Only one process at a time can attach.
+    pub async fn attach(id: &str, options: &Options) -> Result<Self> {
+        let env = Arc::new(Environment::attach(id, Engine::connect().await?).await?);
+        let options = Options { keep: Keep::Always, ..options.clone() };
+        Opening::new(&env.topology(), &options)?.enter(env, Images::default()).await
+    }
+
+    /// The run's id, for [`attach`](Self::attach) and `hubspoke down`.
+    pub fn id(&self) -> &str {
+        self.runner.env().id()
     }
 
     /// Any step, as a scenario file would have it. This reaches the keys that the other methods leave out.
@@ -77,74 +124,85 @@ impl Clusters {
     pub async fn step(&mut self, step: Value) -> Result<()> {
         let source = Located::unlocated(Path::new(ORIGIN), step);
         // A step that is refused must leave no trace in what later steps are checked against.
-        let mut validator = self.validator.clone();
-        validator.add(&self.world.plan, &source, &mut self.vars.clone())?;
-        let needs = std::mem::take(&mut validator.needs);
-        self.validator = validator;
-        needs.objects.iter().for_each(|object| self.world.events.redactor.learn(object));
-        needs.warnings.iter().for_each(|warning| self.world.events.warn(warning.clone()));
-        if needs.uses_stack {
-            self.world.events.emit(Event::StackUsed { stack: self.world.plan.stack_label() });
-        }
-        self.world.add_images(&needs.images).await?;
-        self.vars.images = self.world.vars().images;
-        self.world.follow_histories(&needs.checked)?;
-        let result = self.world.while_healthy(self.world.step(&source, &mut self.vars)).await;
-        let result = self
-            .world
-            .check_health(result.is_err())
-            .await
-            .and(result)
-            .map_err(|error| self.world.events.clean_error(error));
+        let mut compiler = self.compiler.clone();
+        let step = compiler.add(&source)?;
+        self.provide(&compiler.take_needs()).await?;
+        self.compiler = compiler;
+
+        let runner = &self.runner;
+        let played = runner.supervised(runner.step(&step, &runner.scenario)).await;
+        let scrutiny = if played.is_err() { Scrutiny::Inside } else { Scrutiny::InsideIfDue };
+        // Trouble with a node overrules whatever the step made of it.
+        let result = runner.check_health(scrutiny).await.and(played).map_err(|error| runner.events.clean_error(error));
         self.last_failure = result.clone().err();
         result
     }
 
+    async fn provide(&self, needs: &Needs) -> Result<()> {
+        if needs.uses_stack {
+            self.runner.events.emit(Event::StackUsed { stack: self.basis.stacks.label() });
+        }
+        self.runner.provide(needs).await
+    }
+
     /// An administrator's client. After `create`, ask again: the cluster has new authorities.
     pub fn client(&self, cluster: &str) -> Result<kube::Client> {
-        self.world.cluster(cluster)?.api.client().environment(cluster)
+        self.runner.env().cluster(cluster)?.api.client().environment(cluster)
     }
 
     /// An administrator's kubeconfig, for other programs.
     pub fn kubeconfig(&self, cluster: &str) -> Result<PathBuf> {
-        Ok(self.world.cluster(cluster)?.kubeconfig.clone())
+        Ok(self.runner.env().cluster(cluster)?.kubeconfig.clone())
     }
 
     /// The node's address on the run's network. The API server listens on its port 6443.
     pub fn address(&self, cluster: &str) -> Result<Ipv4Addr> {
-        Ok(self.world.cluster(cluster)?.node()?.address)
+        Ok(self.runner.env().cluster(cluster)?.node()?.address)
     }
 
     /// The run's Docker network. Pods can reach containers on it, by address, and nothing beyond it.
     pub fn network(&self) -> Result<&str> {
-        Ok(&self.world.site()?.network.name)
+        Ok(&self.runner.env().site()?.network.name)
     }
 
     /// Give these to a side container, and it is removed with the run.
     pub fn labels(&self) -> HashMap<String, String> {
-        self.world.sandbox.labels()
+        self.runner.env().sandbox.labels()
     }
 
     /// Writes the reports and removes the clusters. If the last step failed, it collects evidence and returns that error.
     ///
     /// It also fails if no container ran an [`Options::image`], and with [`Options::strict`] after a warning.
-    pub async fn finish(mut self) -> Result<()> {
-        self.validator.unread_watches().into_iter().for_each(|warning| self.world.events.warn(warning));
-        let steps = self.last_failure.take().map_or(Ok(()), Err);
-        let steps = steps
-            .and_then(|()| self.world.images.check_overrides_named(&self.world.plan, &self.world.settings.overrides));
-        self.world.forget_verdicts();
-        let result = finish(&self.world, steps, self.world.settings.keep, &Stop::default()).await;
-        self.reporter.end(&self.recording).and_then(|()| self.reporter.close()).and(result)
+    pub async fn finish(self) -> Result<()> {
+        self.into_outcome().await?.into_result()?;
+        Ok(())
+    }
+
+    /// Like [`finish`](Self::finish), but a failure is in the [`Outcome`], beside the warnings and the directory. An
+    /// error here is one of writing the reports.
+    pub async fn into_outcome(mut self) -> Result<Outcome> {
+        let (runner, stop) = (&self.runner, &Stop::default());
+        for warning in self.compiler.unread_watches() {
+            runner.events.warn(warning);
+        }
+        let steps = match self.last_failure.take() {
+            Some(error) => Err(error),
+            None => runner.images.check_overrides_named(&self.basis),
+        };
+        // A Rust test draws its own conclusions from each judge, so they need not agree.
+        runner.take_ruling();
+        let outcome = runner.finish(steps, stop).await;
+        let outcome = close(runner.env(), outcome, self.basis.options.keep, &runner.events, stop).await;
+        self.reporter.end(&self.recording)?;
+        self.reporter.close()?;
+        Ok(outcome)
     }
 
     pub(super) fn saved(&self, name: &str) -> Value {
-        self.vars.values.get(name).cloned().unwrap_or_default()
+        self.runner.scenario.saved(name).unwrap_or_default()
     }
 
     pub(super) fn take_verdict(&self) -> Verdict {
-        let verdict = self.world.verdict().unwrap_or(Verdict::Inconclusive);
-        self.world.forget_verdicts();
-        verdict
+        self.runner.take_ruling().map_or(Verdict::Inconclusive, |ruling| ruling.verdict)
     }
 }

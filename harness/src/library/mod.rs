@@ -11,13 +11,15 @@ pub use clusters::Clusters;
 
 use crate::error::Result;
 use crate::options::Options;
+use crate::plan::Plan;
 use crate::report::{Reporter, Style, Terminal};
-use crate::runner::{Stop, play};
+use crate::runner::{Outcome, Stop, play_in_new_clusters};
 use crate::spec::{Scenario, Verdict};
 
 /// Validates a scenario, built-in by name or a file, and names the variants that [`run`] would play. Needs no Docker.
 pub fn variants(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<String>> {
-    Ok(options.plans(&[Scenario::find(scenario.as_ref())?])?.into_iter().map(|plan| plan.variant).collect())
+    let plans = Plan::of_all(&[Scenario::find(scenario.as_ref())?], options)?;
+    Ok(plans.iter().map(|plan| plan.basis.variant.clone()).collect())
 }
 
 /// Plays a scenario, built-in by name or a file, and stops at the first variant that does not pass.
@@ -25,30 +27,37 @@ pub fn variants(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Str
 /// Returns each variant's verdict, which is `None` where there is no judge.
 pub async fn run(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Option<Verdict>>> {
     let scenario = Scenario::find(scenario.as_ref())?;
-    let plans = options.plans(std::slice::from_ref(&scenario))?;
+    let plans = Plan::of_all(std::slice::from_ref(&scenario), options)?;
     let mut reporter = reporter(&scenario.file.name, options)?;
+    let mut verdicts = Vec::new();
     for plan in &plans {
-        let recording = reporter.begin(plan, &options.command(plan))?;
-        play(plan, &options.settings, &recording.events, recording.dir.clone(), &Stop::default()).await;
-        reporter.end(&recording)?;
-        if let Some(error) = reporter.records.last().and_then(|record| record.error.clone()) {
-            reporter.close()?;
-            return Err(error.within(format!(
-                "variant {} (see {})",
-                plan.variant,
-                reporter.dir.join("report.html").display()
-            )));
+        match play_and_report(plan, &mut reporter, &Stop::default()).await?.into_result() {
+            Ok(verdict) => verdicts.push(verdict),
+            Err(error) => {
+                reporter.close()?;
+                return Err(error.within(format!(
+                    "variant {} (see {})",
+                    plan.basis.variant,
+                    reporter.page().display()
+                )));
+            }
         }
     }
     reporter.close()?;
-    Ok(reporter.records.iter().map(|record| record.verdict).collect())
+    Ok(verdicts)
+}
+
+/// An error is one of the reports. Whatever became of the run is in its outcome.
+pub(crate) async fn play_and_report(plan: &Plan, reporter: &mut Reporter, stop: &Stop) -> Result<Outcome> {
+    let recording = reporter.begin(&plan.basis.scenario.file.name, &plan.basis.variant)?;
+    let outcome = play_in_new_clusters(plan, &recording.events, recording.dir.clone(), stop).await;
+    reporter.end(&recording)?;
+    Ok(outcome)
 }
 
 /// Tests run side by side, so by default each gets a directory of its own.
 fn reporter(name: &str, options: &Options) -> Result<Reporter> {
     let own = || Path::new("hubspoke-out").join(format!("{name}-{}", hex::encode(rand::random::<[u8; 3]>())));
-    Reporter::new(
-        &options.out.clone().unwrap_or_else(own),
-        Terminal::new(if options.quiet { Style::Silent } else { Style::Captured }),
-    )
+    let style = if options.quiet { Style::Silent } else { Style::Captured };
+    Reporter::new(&options.out.clone().unwrap_or_else(own), Terminal::new(style))
 }

@@ -10,12 +10,15 @@ mod observer;
 mod pods;
 mod recorder;
 mod schemas;
+mod scope;
+mod sieve;
 #[cfg(test)]
 mod tests;
 mod vantage;
 
 pub use feed::Feed;
-pub use logs::Followers;
 pub use monitor::{Monitor, SharedBoard};
 pub use observer::Observer;
+pub use scope::{Author, NameScope};
+pub use sieve::Sieve;
 pub use vantage::Vantage;

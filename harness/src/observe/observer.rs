@@ -1,6 +1,5 @@
 //! What the checks of one run share: its clusters, its watches, the starts of its steps, and its doubts.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use futures::future::join_all;
@@ -11,18 +10,19 @@ use tokio::time::Instant;
 use super::counter::{Counter, Occasion};
 use super::logs::{self, Followers, Start};
 use super::monitor::Source;
-use super::{Monitor, SharedBoard, Vantage, recorder};
+use super::scope::Named;
+use super::{Author, Monitor, NameScope, SharedBoard, Vantage, recorder};
 use crate::env::Cluster;
 use crate::error::{Error, Result};
 use crate::host::lock;
-use crate::spec::{Check, Count, Form, LogQuery, Selection};
+use crate::spec::{Check, ClusterLog, Count, Form, LogQuery, Selection};
 use crate::verdict::{Board, Census, Change, Doubt, Suspicion};
 
 #[derive(Default)]
 pub struct Observer {
     vantages: Mutex<IndexMap<String, Arc<Vantage>>>,
-    watches: Mutex<IndexMap<String, Watch>>,
-    step_starts: Mutex<HashMap<String, Instant>>,
+    watches: Mutex<Named<Watch>>,
+    step_starts: Mutex<Named<Instant>>,
     /// With the cluster of each.
     followers: Mutex<Vec<(String, Weak<Counter>)>>,
     census: Arc<Mutex<Census>>,
@@ -59,13 +59,13 @@ impl Observer {
     }
 
     /// Notes that the step `name` starts now, and follows the logs that will be counted from there.
-    pub async fn mark(&self, name: &str, logs: Vec<(String, LogQuery)>, followers: &Followers) {
+    pub async fn mark(&self, name: &str, logs: Vec<ClusterLog>, author: Author<'_>) {
         let now = Instant::now();
-        lock(&self.step_starts).insert(name.into(), now);
+        lock(&self.step_starts).insert(name, author, now);
         let mut started = Vec::new();
-        for (cluster, query) in logs {
+        for ClusterLog { cluster, query } in logs {
             if let Ok(vantage) = self.vantage(&cluster) {
-                started.push(self.follow(vantage, &query, Start::Now(now), followers));
+                started.push(self.follow(vantage, &query, Start::Now(now), author.scope.followers()));
             }
         }
         // The step must not remove a pod before its log is open.
@@ -87,11 +87,11 @@ impl Observer {
     pub async fn before_shutdown(&self, cluster: &str) {
         let on_cluster = |(name, counter): &(String, Weak<Counter>)| counter.upgrade().filter(|_| name == cluster);
         let mut counters: Vec<Arc<Counter>> = lock(&self.followers).iter().filter_map(on_cluster).collect();
-        counters.extend(lock(&self.watches).values().map(|watch| watch.counter.clone()));
+        counters.extend(lock(&self.watches).iter().map(|(_, watch)| watch.counter.clone()));
         join_all(counters.iter().map(|counter| counter.catch_up(Occasion::Shutdown))).await;
     }
 
-    pub fn monitor(&self, checks: &[Check], followers: &Followers) -> Result<Monitor> {
+    pub fn monitor(&self, checks: &[Check], scope: &NameScope) -> Result<Monitor> {
         let board = Board::new(checks);
         let mut audiences: IndexMap<String, (&Check, Audience)> = IndexMap::new();
         for (index, leaf) in board.leaves().enumerate() {
@@ -110,20 +110,20 @@ impl Observer {
         }
         let mut sources = Vec::new();
         for (leaf, audience) in audiences.into_values() {
-            sources.extend(self.source(leaf, audience, followers)?);
+            sources.extend(self.source(leaf, audience, scope)?);
         }
         Ok(Monitor::new(board, sources))
     }
 
-    fn source(&self, leaf: &Check, audience: Audience, followers: &Followers) -> Result<Option<Source>> {
+    fn source(&self, leaf: &Check, audience: Audience, scope: &NameScope) -> Result<Option<Source>> {
         let counter = match (leaf, leaf.log_query()) {
             (Check::Seen { watch, .. }, _) => {
-                lock(&self.watches).get(watch).ok_or_else(|| missing(watch))?.counter.clone()
+                lock(&self.watches).get(watch, scope).ok_or_else(|| missing(watch))?.counter.clone()
             }
             (Check::On { cluster, .. }, Some(query)) => match &query.since {
                 Some(step) => {
-                    let since = *lock(&self.step_starts).get(step).ok_or_else(|| missing(step))?;
-                    self.follow(self.vantage(cluster)?, query, Start::Past(since), followers)
+                    let since = *lock(&self.step_starts).get(step, scope).ok_or_else(|| missing(step))?;
+                    self.follow(self.vantage(cluster)?, query, Start::Past(since), scope.followers())
                 }
                 None => self.follow(self.vantage(cluster)?, query, Start::Now(Instant::now()), &Followers::default()),
             },
@@ -136,11 +136,16 @@ impl Observer {
     }
 
     /// Starts a `watch`. The future that it returns ends with the watch's error, if it ever has one.
-    pub async fn watch(&self, name: &str, monitor: Monitor) -> Result<impl Future<Output = Result<()>> + use<>> {
+    pub async fn watch(
+        &self,
+        name: &str,
+        author: Author<'_>,
+        monitor: Monitor,
+    ) -> Result<impl Future<Output = Result<()>> + use<>> {
         let board = monitor.board.clone();
         let counter = recorder::record(monitor).await?;
         let (mut tally, name) = (counter.tally.clone(), name.to_owned());
-        lock(&self.watches).insert(name.clone(), Watch { counter, board });
+        lock(&self.watches).insert(&name, author, Watch { counter, board });
         Ok(async move {
             let error = tally.wait_for(|tally| tally.error.is_some()).await.ok().and_then(|tally| tally.error.clone());
             error.map_or(Ok(()), |cause| Err(Error::Failed(format!("watch `{name}`: {cause}"))))
@@ -161,8 +166,9 @@ impl Observer {
 
     /// Brings every watch to its end. Returns the warnings that are left.
     pub async fn conclude(&self) -> Result<Vec<String>> {
-        let watches = lock(&self.watches).clone();
-        join_all(watches.values().map(|watch| watch.counter.catch_up(Occasion::Check))).await;
+        let watches: Vec<(String, Watch)> =
+            lock(&self.watches).iter().map(|(name, watch)| (name.to_owned(), watch.clone())).collect();
+        join_all(watches.iter().map(|(_, watch)| watch.counter.catch_up(Occasion::Check))).await;
         let mut warnings = Vec::new();
         for (name, watch) in watches {
             let (tally, board) = (watch.counter.tally.borrow().clone(), lock(&watch.board));
@@ -201,11 +207,16 @@ fn subject(leaf: &Check) -> String {
 /// One feed for all leaves on a kind, so that they see one sequence of events.
 fn objects_source(vantage: Arc<Vantage>, census: Arc<Mutex<Census>>, audience: Audience) -> Source {
     let mut widest = audience.selections[0].clone();
-    audience.selections.iter().for_each(|selection| widest.widen(selection));
+    for selection in &audience.selections {
+        widest.widen(selection);
+    }
     let is_wider = audience.selections.iter().any(|selection| *selection != widest);
     let (cluster, noted) = (vantage.cluster.name.clone(), census.clone());
-    let overhear =
-        move |change: &Change| change.objects().iter().for_each(|object| lock(&noted).note(&cluster, object));
+    let overhear = move |change: &Change| {
+        for object in change.objects() {
+            lock(&noted).note(&cluster, object);
+        }
+    };
     let mut source = Source::of_feed(audience.leaves.clone(), vantage.feed(widest), overhear);
     if is_wider {
         source.narrower = Some(Box::new(move || {

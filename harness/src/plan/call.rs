@@ -1,112 +1,176 @@
-//! What `install`, `import`, `detach` and `fleet` stand for in the run's stacks.
+//! A call to a stack: what `install`, `import`, `detach` and `fleet` stand for.
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
-use super::vars::Side;
-use super::{Plan, Step, Vars};
+use super::step::Position;
+use super::vars::{Hole, Vars};
+use super::walk::{Frame, Place};
+use super::{Late, Planning, Standing, Step, Vet};
 use crate::error::{Result, unknown};
-use crate::spec::stack::{Cost, Procedure};
-use crate::spec::{Action, Check, Located};
+use crate::spec::Located;
+use crate::spec::spelling::Spelled;
+use crate::spec::stack::Procedure;
 
-#[derive(Clone)]
-pub struct Call {
-    pub steps: Vec<Located>,
-    /// A stack's steps see its own params and the verb's, never the scenario's.
-    pub vars: Vars,
-    /// Steps that take a fleet out of an existing hub.
-    pub cleanup: Vec<Located>,
-    pub cost: Cost,
-    joined: Option<Located>,
-}
+const MAX_CALL_DEPTH: usize = 8;
 
 /// The steps that one cluster's stack gives to a call.
-struct Part<'a> {
-    cluster: &'a str,
-    procedure: &'a Procedure,
-    key: &'static str,
+pub struct Part<'a> {
+    pub cluster: &'a str,
+    pub procedure: &'a Procedure,
+    /// Of the list in the procedure.
+    pub key: &'static str,
 }
 
-impl<'a> Part<'a> {
-    fn of_verb(plan: &'a Plan, cluster: &'a str, verb: &str, key: &'static str) -> Result<Self, String> {
-        Ok(Self { cluster, procedure: plan.stack_of(cluster).verb(verb)?, key })
+/// A call whose parts have been walked.
+pub struct Call {
+    pub steps: Vec<Step>,
+    /// As the first part sees things at the end.
+    frame: Frame,
+    is_open: bool,
+}
+
+impl Planning<'_> {
+    /// Whether there is a stack to call. Only `check` plans without one.
+    pub fn has_stack(&self) -> bool {
+        !matches!(self.walk.basis.stacks.standing, Standing::Missing(_))
     }
 
-    fn steps(&self) -> Located {
-        self.procedure.part(self.key)
-    }
-
-    /// What its steps see. `given` is what the verb tells them.
-    fn vars(&self, step: &Step, plan: &Plan, caller: &Vars, given: &Map<String, Value>) -> Result<Vars> {
-        let mut vars = Vars { images: caller.images.clone(), ..plan.stack_vars(self.cluster) };
-        vars.values.extend(given.clone());
-        // The action has the values, but not how they were typed.
-        let with = caller.expander().expand_spelled(&step.body)?.at("with");
-        for name in self.procedure.param_names().filter(|name| with.value.get(name).is_some()) {
-            let source = step.body.at("with").at(name);
-            if caller.is_pending(&source) {
-                vars.pending.insert(name.clone());
-            } else {
-                self.procedure.check_allowed(name, &with.at(name)).map_err(|cause| source.error(cause))?;
+    /// Walks the parts in turn. Each sees its own stack's params, the step's `with`, what the verb has `given`, and
+    /// what the parts before it have saved; never the scenario's params.
+    pub fn call(&mut self, parts: &[Part], given: &Value) -> Result<Call> {
+        self.needs().uses_stack = true;
+        if self.position.calls >= MAX_CALL_DEPTH {
+            return Err(self.body.error("components install each other in a circle"));
+        }
+        let with = self.frame.vars.expander().expand_spelled(&self.body)?.at("with");
+        self.check_keys(&with, parts)?;
+        let mut all_vars = Vec::new();
+        for part in parts {
+            match self.vars_of(part, &with, given)? {
+                Some(vars) => all_vars.push(vars),
+                None => {
+                    self.needs().has_unopened_call = true;
+                    return Ok(Call::unopened());
+                }
             }
         }
-        self.procedure.bind(&with, &mut vars).map_err(|cause| step.body.error(cause))?;
-        Ok(vars)
+        // A part may use a param that only another declares.
+        for other in all_vars.clone() {
+            for vars in &mut all_vars {
+                vars.fill_from(&other);
+            }
+        }
+
+        let mut call = Call { steps: Vec::new(), frame: Frame::default(), is_open: true };
+        for (part, vars) in parts.iter().zip(&all_vars) {
+            call.look_through(vars.clone());
+            let steps = self.steps_of(&part.procedure.part(part.key), &mut call)?;
+            call.steps.extend(steps);
+        }
+        if let Some(first) = all_vars.into_iter().next() {
+            call.look_through(first);
+        }
+        Ok(call)
+    }
+
+    /// More steps of `call`, which are numbered after those that it has.
+    pub fn steps_of(&mut self, list: &Located, call: &mut Call) -> Result<Vec<Step>> {
+        let mut steps = Vec::new();
+        if !call.is_open {
+            return Ok(steps);
+        }
+        let position = Position { calls: self.position.calls + 1, ..Position::default() };
+        for (number, source) in (call.steps.len() + 1..).zip(list.elements()) {
+            let step = self.walk.step(&source, Place { id: self.id.child(number), position }, &mut call.frame);
+            steps.push(step.map_err(|error| error.within(self.body.place()))?);
+        }
+        Ok(steps)
+    }
+
+    fn check_keys(&self, with: &Spelled, parts: &[Part]) -> Result<()> {
+        let known: Vec<&String> = parts.iter().flat_map(|part| part.procedure.param_names()).collect();
+        for key in with.value.as_object().into_iter().flat_map(|fields| fields.keys()) {
+            if !known.contains(&key) {
+                return Err(self.body.at("with").at(key).error(unknown("param", key, &known)));
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the stack is only borrowed, and needs something that its user would set up.
+    fn vars_of(&self, part: &Part, with: &Spelled, given: &Value) -> Result<Option<Vars>> {
+        let basis = self.basis();
+        let procedure = part.procedure;
+        let mut vars = Vars { images: self.frame.vars.images.clone(), ..basis.scopes.of(part.cluster) };
+        for (name, value) in given.as_object().into_iter().flatten() {
+            vars.insert(name, Spelled::plain(value.clone()));
+        }
+        vars.insert("offline", Spelled::plain(basis.options.offline.into()));
+        vars.insert_run_id("run");
+        for name in procedure.param_names() {
+            self.bind(name, procedure, with, &mut vars)?;
+        }
+        vars.allowed.extend(procedure.allowed().clone());
+
+        for requirement in procedure.requirements() {
+            let condition = Vet::new(&vars).condition(&requirement.that).map_err(|cause| self.body.error(cause))?;
+            if condition.is_taken_as_true() {
+                continue;
+            }
+            let is_callers_affair = procedure.param_names().any(|name| requirement.that.reads_param(name));
+            if basis.stacks.standing == Standing::Borrowed && !is_callers_affair {
+                return Ok(None);
+            }
+            return Err(self.body.error(&requirement.otherwise));
+        }
+        Ok(Some(vars))
+    }
+
+    /// Gives a procedure's param the caller's value, or else its default.
+    fn bind(&self, name: &str, procedure: &Procedure, with: &Spelled, vars: &mut Vars) -> Result<()> {
+        let is_given = with.value.get(name).is_some();
+        let value = if is_given { with.at(name) } else { procedure.default_of(name) };
+        let source = self.body.at("with").at(name);
+        let is_pending = is_given && self.needs_saved_value(&source);
+        if is_given && !is_pending {
+            procedure.check_allowed(name, &value).map_err(|cause| source.error(cause))?;
+        }
+        if value.value.is_null() {
+            return Err(self.body.error(format!("`with` needs `{name}`")));
+        }
+        vars.insert(name, value);
+        if is_pending {
+            vars.doubt(name);
+        }
+        // It hides a param of the stack that has its name.
+        vars.allowed.shift_remove(name);
+        Ok(())
+    }
+
+    fn needs_saved_value(&self, source: &Located) -> bool {
+        let mut expander = self.frame.vars.expander();
+        expander.expand(source).is_ok() && expander.holes.iter().any(|hole| matches!(hole, Hole::Saved(_)))
     }
 }
 
 impl Call {
-    /// `None` for a verb that the engine carries out itself.
-    pub fn of(step: &Step, plan: &Plan, caller: &Vars, run_id: &str) -> Result<Option<Self>> {
-        let part = |cluster, verb, key| Part::of_verb(plan, cluster, verb, key).map_err(|cause| step.body.error(cause));
-        let (first, second, with, given) = match &step.action {
-            Action::Install(install) => {
-                let component = plan.stack_of(&install.cluster).component(&install.component);
-                let procedure = component.map_err(|cause| step.body.at("component").error(cause))?;
-                let only = Part { cluster: &install.cluster, procedure, key: "steps" };
-                (only, None, &install.with, json!({"cluster": install.cluster}))
-            }
-            Action::Import(import) | Action::Detach(import) => {
-                let verb = if matches!(step.action, Action::Import(_)) { "import" } else { "detach" };
-                let given = json!({"hub": import.hub, "cluster": import.cluster, "as": import.name()});
-                (part(&import.hub, verb, "hub")?, Some(part(&import.cluster, verb, "cluster")?), &import.with, given)
-            }
-            Action::Fleet(fleet) => {
-                let shards = fleet.shards.map_or(1, u32::from).min(fleet.count.into());
-                let given = json!({"hub": fleet.hub, "count": fleet.count, "shards": shards});
-                (part(&fleet.hub, "fleet", "steps")?, None, &fleet.with, given)
-            }
-            _ => return Ok(None),
-        };
-        let known = || std::iter::once(&first).chain(&second).flat_map(|part| part.procedure.param_names());
-        if let Some(key) = with.keys().find(|key| !known().any(|name| name == *key)) {
-            return Err(step.body.at("with").at(key).error(unknown("param", key, known())));
-        }
-        let mut given = given.as_object().cloned().unwrap_or_default();
-        given.extend([("offline".into(), plan.offline.into()), ("run".into(), run_id.into())]);
-        let caller = caller.seen_from(&step.body);
-        let mut vars = first.vars(step, plan, &caller, &given)?;
-        let mut steps = first.steps().elements();
-        if let Some(second) = second {
-            let mut own = second.vars(step, plan, &caller, &given)?;
-            own.fill_from(&vars);
-            vars.fill_from(&own);
-            vars.other_side =
-                Some(Arc::new(Side { steps: second.steps(), vars: own, first_values: vars.values.clone() }));
-            steps.extend(second.steps().elements());
-        }
-        Ok(Some(Self {
-            steps,
-            cleanup: first.procedure.part("cleanup").elements(),
-            cost: first.procedure.cost(),
-            joined: Some(first.procedure.part("joined")).filter(|joined| !joined.value().is_null()),
-            vars,
-        }))
+    /// One that `check` cannot look into.
+    pub fn unopened() -> Self {
+        Self { steps: Vec::new(), frame: Frame::default(), is_open: false }
     }
 
-    /// What shows that an import has worked.
-    pub fn joined(&self) -> Result<Option<Check>> {
-        self.joined.as_ref().map(|joined| joined.decode(self.vars.expander().expand(joined)?)).transpose()
+    /// Goes on with the params of another part, and with all that was saved so far.
+    fn look_through(&mut self, vars: Vars) {
+        self.frame.vars = vars;
+        for name in &self.frame.saved {
+            self.frame.vars.insert_saved(name);
+        }
+    }
+
+    /// A part of the procedure that is read after its steps. `None` if the call is unopened.
+    pub fn afterwards(&self, source: Located) -> Option<Late> {
+        self.is_open.then(|| Late { source, vars: Arc::new(self.frame.vars.clone()) })
     }
 }

@@ -1,228 +1,178 @@
-//! One variant of a scenario with its stacks and values settled.
+//! One walk turns a scenario and its params into a tree of steps with ids, and finds every mistake that can be known
+//! before a cluster boots. It reads files, and touches neither Docker nor a cluster.
+//!
+//! What only the run will know stays a [`Hole`](vars::Hole). A step that has one is kept as a [`Draft`], and the same
+//! walk completes it when its turn comes.
 
+mod basis;
 mod call;
-mod manifest;
-mod parse;
+mod expander;
+mod ledger;
+mod needs;
+mod nesting;
+mod planning;
+mod reading;
+mod references;
 mod scopes;
-#[cfg(test)]
-mod tests;
-mod upload;
-mod validate;
+mod stacks;
+mod step;
 mod vars;
-pub mod vet;
+mod vet;
+mod walk;
 mod wanted;
 
-pub use call::Call;
-pub use parse::Step;
-pub use validate::Validator;
-pub use vars::Vars;
-
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-use serde_json::{Map, Value};
+use indexmap::IndexSet;
 
-use crate::error::{Context, Error, Result, unknown};
-use crate::spec::allowed;
-use crate::spec::file::Variant;
-use crate::spec::spelling::Spelled;
-use crate::spec::{ImageSpec, Located, Scenario, Stack, Verdict};
-use scopes::{Chosen, Scopes};
-use validate::Needs;
+pub use basis::Basis;
+pub use call::{Call, Part};
+pub use expander::Expander;
+pub use needs::Needs;
+pub use planning::Planning;
+pub use stacks::Standing;
+pub use step::{Draft, Late, Step, Work};
+pub use vars::Known;
+pub use vet::Vet;
+pub use walk::Compiler;
+pub use wanted::Wanted;
 
-/// What the user chose beyond the file.
-#[derive(Clone, Debug, Default)]
-pub struct Choices {
-    pub variant: Option<String>,
-    /// `NAME|DIR` for all clusters, or `CLUSTER=NAME|DIR` for one.
-    pub stacks: Vec<String>,
-    pub set: Vec<(String, String)>,
-    pub offline: bool,
-}
+use crate::env::faults::Faults;
+use crate::error::{Error, Result, unknown};
+use crate::options::Options;
+use crate::spec::{Scenario, Verdict};
+use stacks::Stacks;
 
-impl Choices {
-    /// Applies `--set` to the params of `owner`, a scenario or `cluster`'s stack, and holds them to its `allowed`.
-    pub(super) fn set_params(&self, owner: &Located, cluster: Option<&str>, vars: &mut Vars) -> Result<()> {
-        let mut flags = HashMap::new();
-        for (key, text) in &self.set {
-            let name = cluster.and_then(|cluster| key.strip_prefix(cluster)?.strip_prefix('/')).unwrap_or(key);
-            let Some(old) = vars.get(name) else { continue };
-            let new = Spelled::typed_like(&old, text);
-            vars.insert(name, new.map_err(|cause| Error::Input(format!("--set {key}: {cause}")))?);
-            flags.insert(name, key);
-        }
-        for (name, value) in &vars.spellings {
-            allowed::check_value(owner, name, value).map_err(|cause| match flags.get(name.as_str()) {
-                Some(key) => Error::Input(format!("--set {key}: {cause}")),
-                None => owner.at("params").at(name).error(cause),
-            })?;
-        }
-        Ok(())
-    }
-}
-
-#[derive(Clone, Debug)]
+/// One variant of a scenario, ready to be played.
 pub struct Plan {
-    pub scenario: Scenario,
-    pub variant: String,
+    pub basis: Arc<Basis>,
     pub expect: Option<Verdict>,
-    pub params: Map<String, Value>,
-    /// These two are by name, or by `CLUSTER/NAME` where an earlier stack has that name.
-    pub stack_params: Map<String, Value>,
-    pub images: IndexMap<String, ImageSpec>,
-    /// Each cluster's kubeconfig, if it is an existing one.
-    pub clusters: IndexMap<String, Option<PathBuf>>,
-    pub offline: bool,
+    pub steps: Vec<Step>,
     pub needs: Needs,
-    vars: Vars,
-    scopes: Scopes,
-    stacks: Stacks,
-}
-
-#[derive(Clone, Debug)]
-struct Stacks {
-    default: Arc<Stack>,
-    by_cluster: IndexMap<String, Arc<Stack>>,
-}
-
-impl Stacks {
-    fn choose(scenario: &Scenario, choices: &Choices) -> Result<Self> {
-        let (mut default, mut by_cluster) = (None, IndexMap::new());
-        for choice in &choices.stacks {
-            match choice.split_once('=').filter(|(cluster, _)| !cluster.contains('/')) {
-                Some((cluster, _)) if !scenario.file.clusters.contains_key(cluster) => {
-                    return Err(Error::Input(format!(
-                        "--stack: {}",
-                        unknown("cluster", cluster, scenario.file.clusters.keys())
-                    )));
-                }
-                Some((cluster, stack)) => {
-                    drop(by_cluster.insert(cluster.into(), Arc::new(Stack::find(stack, Path::new(""))?)))
-                }
-                None if default.is_some() => {
-                    return Err(Error::Input("--stack: give one stack, or CLUSTER=STACK".into()));
-                }
-                None => default = Some(Stack::find(choice, Path::new(""))?),
-            }
-        }
-        let own = || {
-            let stack = Stack::find(scenario.file.stack.as_deref().unwrap_or("bundled"), scenario.source.dir());
-            stack.map_err(|error| error.within(scenario.source.at("stack").place()))
-        };
-        Ok(Self { default: Arc::new(default.map_or_else(own, Ok)?), by_cluster })
-    }
-
-    fn all(&self) -> impl Iterator<Item = &Arc<Stack>> {
-        std::iter::once(&self.default).chain(self.by_cluster.values())
-    }
-
-    /// The default stack is first, unless no cluster runs it.
-    fn by_precedence(&self, scenario: &Scenario) -> Vec<Chosen<'_>> {
-        let mut stacks: Vec<Chosen> =
-            self.by_cluster.iter().map(|(cluster, stack)| Chosen { cluster: Some(cluster), stack }).collect();
-        let place = if stacks.len() < scenario.file.clusters.len() { 0 } else { stacks.len() };
-        stacks.insert(place, Chosen { cluster: None, stack: &self.default });
-        stacks
-    }
-
-    fn support(&self, variant: &Variant) -> bool {
-        variant.stacks.as_ref().is_none_or(|names| self.all().all(|stack| names.contains(&stack.name)))
-    }
-
-    fn label(&self) -> String {
-        let exceptions = self.by_cluster.iter().map(|(cluster, stack)| format!(",{cluster}={}", stack.name));
-        self.default.name.clone() + &exceptions.collect::<String>()
-    }
 }
 
 impl Plan {
-    /// A validated plan for the chosen variant, or for every variant that supports the stacks.
-    pub fn all(scenario: &Scenario, choices: &Choices) -> Result<Vec<Self>> {
-        let stacks = Stacks::choose(scenario, choices)?;
-        let (name, variants) = (&scenario.file.name, &scenario.file.variants);
-        if let Some(chosen) = choices.variant.as_ref().filter(|chosen| !variants.contains_key(*chosen)) {
-            return Err(Error::Input(format!("{name}: {}", unknown("variant", chosen, variants.keys()))));
+    /// The plans of all `scenarios`. A `--set` or `--image` that none of them uses is a mistake.
+    pub fn of_all(scenarios: &[Scenario], options: &Options) -> Result<Vec<Self>> {
+        let mut plans = Vec::new();
+        for scenario in scenarios {
+            plans.extend(Self::of(scenario, options)?);
         }
-        let chosen = variants.iter().filter(|(name, _)| choices.variant.as_ref().is_none_or(|chosen| chosen == *name));
-        let (supported, others): (Vec<_>, Vec<_>) = chosen.partition(|(_, variant)| stacks.support(variant));
-        if let ([], [(variant, other), ..]) = (&supported[..], &others[..]) {
-            let (label, only) = (stacks.label(), other.stacks.clone().unwrap_or_default().join(", "));
-            let cause = format!("variant {variant} of {name} does not support stack {label}; it runs on: {only}");
-            return Err(scenario.source.at("variants").at(variant).error(cause));
-        }
-        supported
-            .into_iter()
-            .map(|(name, variant)| Self::new(scenario, name, variant, stacks.clone(), choices))
-            .collect()
+        check_flags_are_known(&plans, options)?;
+        check_images_are_used(&plans, options)?;
+        Ok(plans)
     }
 
-    fn new(scenario: &Scenario, name: &str, variant: &Variant, stacks: Stacks, choices: &Choices) -> Result<Self> {
-        let mut vars = Vars { allowed: scenario.file.allowed.clone(), ..Vars::default() };
-        vars.insert_all(&scenario.source.at("params"));
-        vars.insert_all(&scenario.source.at("variants").at(name).at("params"));
-        choices.set_params(&scenario.source, None, &mut vars)?;
-        let scopes = Scopes::settle(scenario, &stacks.by_precedence(scenario), choices)?;
-        let mut plan = Self {
-            scenario: scenario.clone(),
-            variant: name.into(),
-            expect: variant.expect,
-            clusters: IndexMap::new(),
-            offline: choices.offline,
-            needs: Needs::default(),
-            params: vars.values.clone(),
-            stack_params: scopes.params.values.clone(),
-            vars,
-            images: scopes.images.clone(),
-            scopes,
-            stacks,
-        };
-        plan.clusters = plan.kubeconfigs()?;
-        plan.needs = Validator::whole(&plan)?;
+    /// A plan for the chosen variant, or for every variant that supports the stacks.
+    pub fn of(scenario: &Scenario, options: &Options) -> Result<Vec<Self>> {
+        let stacks = Stacks::choose(scenario, options)?;
+        let chosen = chosen_variants(scenario, options)?;
+        let mut plans = Vec::new();
+        for variant in &chosen {
+            if stacks.support(&scenario.file.variants[*variant]) {
+                plans.push(Self::compile(Basis::new(scenario, variant, stacks.clone(), options)?)?);
+            }
+        }
+        match chosen.first() {
+            Some(variant) if plans.is_empty() => Err(stacks.refusal(scenario, variant)),
+            _ => Ok(plans),
+        }
+    }
+
+    /// Like [`Self::of_all`], but a variant that does not support the stacks is planned on those that it names.
+    /// Such a plan is only good for finding mistakes.
+    #[cfg(feature = "cli")]
+    pub fn of_every_variant(scenario: &Scenario, options: &Options) -> Result<Vec<Self>> {
+        let stacks = Stacks::choose(scenario, options)?;
+        let chosen = chosen_variants(scenario, options)?;
+        let is_supported = |variant: &&str| stacks.support(&scenario.file.variants[*variant]);
+        if !options.stacks.is_empty() && !chosen.iter().any(is_supported) {
+            return Err(stacks.refusal(scenario, chosen[0]));
+        }
+        let mut plans = Vec::new();
+        for variant in chosen {
+            let candidates =
+                if is_supported(&variant) { vec![stacks.clone()] } else { Stacks::named_by(scenario, variant)? };
+            for stacks in candidates {
+                plans.push(Self::compile(Basis::new(scenario, variant, stacks, options)?)?);
+            }
+        }
+        check_flags_are_known(&plans, options)?;
+        check_images_are_used(&plans, options)?;
+        Ok(plans)
+    }
+
+    /// For steps that come one at a time, from Rust.
+    pub fn without_steps(scenario: &Scenario, options: &Options) -> Result<Self> {
+        let mut plans = Self::of(scenario, options)?;
+        check_flags_are_known(&plans, options)?;
+        let mut plan = plans.remove(0);
+        // The steps are yet to come, and the checks may be the test's own assertions.
+        plan.needs.warnings.clear();
         Ok(plan)
     }
 
-    fn kubeconfigs(&self) -> Result<IndexMap<String, Option<PathBuf>>> {
-        let kubeconfig = |name: &String| {
-            let source = self.scenario.source.at("clusters").at(name).at("kubeconfig");
-            let path: Option<String> = source.decode(self.vars().expander().expand(&source)?)?;
-            // Absolute, because commands run beside the file and not where we do.
-            let path = path.filter(|path| !path.is_empty()).map(|path| std::path::absolute(source.dir().join(path)));
-            Ok((name.clone(), path.transpose().input(source.place())?))
-        };
-        self.scenario.file.clusters.keys().map(kubeconfig).collect()
+    fn compile(basis: Basis) -> Result<Self> {
+        let basis = Arc::new(basis);
+        let mut compiler = Compiler::new(basis.clone(), Faults::default());
+        let mut steps = Vec::new();
+        for source in basis.scenario.source.at("steps").elements() {
+            steps.push(compiler.add(&source)?);
+        }
+        let mut needs = compiler.take_needs();
+        needs.warnings.extend(compiler.empty_pass());
+        needs.warnings.extend(compiler.unread_watches());
+
+        let expect = basis.scenario.file.variants[&basis.variant].expect;
+        let variant = basis.scenario.source.at("variants").at(&basis.variant);
+        if needs.has_judge && expect.is_none() {
+            return Err(variant.error("there is a judge, so `variants` is needed, each with an `expect`"));
+        }
+        if !needs.has_judge && expect.is_some() {
+            return Err(variant.at("expect").error("`expect` needs a `judge` step"));
+        }
+        Ok(Self { basis, expect, steps, needs })
     }
 
-    /// The values that the first step sees. Images stand for themselves until a run has resolved them.
-    pub fn vars(&self) -> Vars {
-        Vars { images: self.images.keys().map(|name| (name.clone(), name.clone())).collect(), ..self.vars.clone() }
+    /// The command line that runs it again.
+    pub fn command(&self) -> Vec<String> {
+        let Basis { scenario, variant, options, .. } = &*self.basis;
+        let mut words = vec!["hubspoke".into(), "run".into(), scenario.argument(), "--variant".into(), variant.clone()];
+        words.extend(options.flags());
+        words
     }
+}
 
-    pub(super) fn stack_vars(&self, cluster: &str) -> Vars {
-        self.scopes.of(cluster)
+fn chosen_variants<'a>(scenario: &'a Scenario, options: &'a Options) -> Result<Vec<&'a str>> {
+    let variants = &scenario.file.variants;
+    match &options.variant {
+        None => Ok(variants.keys().map(String::as_str).collect()),
+        Some(chosen) if variants.contains_key(chosen) => Ok(vec![chosen]),
+        Some(chosen) => {
+            Err(Error::Input(format!("{}: {}", scenario.file.name, unknown("variant", chosen, variants.keys()))))
+        }
     }
+}
 
-    /// For reports: a number such as `4.10` is text here, so that it is shown as it was typed.
-    pub fn params_as_written(&self) -> Map<String, Value> {
-        self.params.keys().filter_map(|name| Some((name.clone(), self.vars.get(name)?.written))).collect()
+fn check_flags_are_known(plans: &[Plan], options: &Options) -> Result<()> {
+    let params: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.param_names()).collect();
+    if let Some(set) = options.set.iter().find(|set| !params.contains(&set.name)) {
+        return Err(Error::Input(format!("--set: {}", unknown("param", &set.name, params))));
     }
+    let images: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.images().keys()).collect();
+    if let Some(image) = options.images.iter().find(|image| !images.contains(&image.name)) {
+        return Err(Error::Input(format!("--image: {}", unknown("image", &image.name, images))));
+    }
+    Ok(())
+}
 
-    /// Whether `--image FLAG=...` replaces the image under `key`. A plain name stands for every stack's.
-    pub fn image_is_named(&self, key: &str, flag: &str) -> bool {
-        key == flag || self.images.get(key).is_some_and(|image| image.name == flag)
+fn check_images_are_used(plans: &[Plan], options: &Options) -> Result<()> {
+    for flag in &options.images {
+        let name = &flag.name;
+        let uses_it = |plan: &Plan| plan.needs.image_keys().any(|key| plan.basis.image_is_named(key, name));
+        if !plans.iter().any(uses_it) {
+            return Err(Error::Input(format!("--image {name} is never used: no step of this run names that image")));
+        }
     }
-
-    pub fn steps(&self) -> Vec<Located> {
-        self.scenario.source.at("steps").elements()
-    }
-
-    pub fn stack_of(&self, cluster: &str) -> &Stack {
-        self.stacks.by_cluster.get(cluster).unwrap_or(&self.stacks.default)
-    }
-
-    /// `bundled`, or for a mixed install `bundled,spoke=upstream`.
-    pub fn stack_label(&self) -> String {
-        self.stacks.label()
-    }
+    Ok(())
 }

@@ -4,8 +4,9 @@
 
 use indexmap::IndexMap;
 
-use super::{Choices, Vars};
+use super::vars::Vars;
 use crate::error::Result;
+use crate::options::Assignment;
 use crate::spec::{ImageSpec, Scenario, Stack};
 
 /// A stack, and the cluster that it was chosen for. The default stack has none.
@@ -25,12 +26,12 @@ pub struct Scopes {
 }
 
 impl Scopes {
-    pub fn settle(scenario: &Scenario, stacks: &[Chosen], choices: &Choices) -> Result<Self> {
+    pub fn settle(scenario: &Scenario, stacks: &[Chosen], set: &[Assignment]) -> Result<Self> {
         let mut scopes = Self { images: scenario.file.images.clone(), ..Self::default() };
         for &Chosen { cluster, stack } in stacks {
             let mut own = Vars { allowed: stack.allowed.clone(), ..Vars::default() };
             own.insert_all(&stack.source.at("params"));
-            choices.set_params(&stack.source, cluster, &mut own)?;
+            own.apply_flags(set, &stack.source, cluster)?;
             for (name, value) in &own.spellings {
                 let is_taken = scopes.params.values.contains_key(name);
                 if let Some(key) = key(name, cluster, is_taken) {

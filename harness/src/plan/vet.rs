@@ -1,57 +1,112 @@
 //! What a step alone shows about its expressions and selections, before any schema is known.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Vars;
+use super::vars::{Hole, Vars};
 use crate::expr::{Answer, Expr, Params};
 use crate::shape::{Field, Record, Schema, Shape, TextRules};
-use crate::spec::{Action, Check, Form, LabelSelector, Partial, names};
+use crate::spec::{Check, Form, LabelSelector, Partial, names};
 
-/// Gives the action's expressions their params, and refuses what can never be right.
-pub fn action(action: &mut Action, vars: &Vars, enabled: bool) -> Result<(), String> {
-    let vet = Vet { vars, enabled };
-    match action {
-        Action::Eventually(verb) => vet.check(&mut verb.check),
-        Action::Holds(verb) | Action::Never(verb) => vet.check(&mut verb.check),
-        Action::Watch(verb) => vet.check(&mut verb.check),
-        Action::Judge(judge) => judge.symptom.iter_mut().chain(&mut judge.healthy).try_for_each(|one| vet.check(one)),
-        Action::Delete(delete) => vet.selection(&delete.object, &mut None),
-        Action::Approve(approve) => vet.selection(&approve.object, &mut approve.filter),
-        Action::Save(save) => {
-            vet.selection(&save.object, &mut None)?;
-            vet.value(&mut save.value)
-        }
-        Action::Measure(measure) => measure.stages.iter_mut().try_for_each(|stage| {
-            vet.selection(&stage.object, &mut stage.filter)?;
-            vet.value(&mut stage.by)
-        }),
-        _ => Ok(()),
+/// The answer to a `when` or a `requires`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Condition {
+    True,
+    False,
+    /// It reads a value that only the run will know. With stand-ins, it is true.
+    LikelyTrue,
+    /// The same, and with stand-ins it is not.
+    LikelyFalse,
+}
+
+impl Condition {
+    pub fn is_taken_as_true(self) -> bool {
+        matches!(self, Self::True | Self::LikelyTrue)
     }
 }
 
-/// The answer to a `when` or a `requires`.
-pub fn holds(condition: &Expr, vars: &Vars) -> Result<bool, String> {
-    let mut condition = condition.clone();
-    condition.bind(params(vars));
-    let program = condition.as_condition(None).map_err(|misfit| misfit.cause)?;
-    if vars.pending.iter().any(|name| condition.reads_param(name)) {
-        return Ok(condition.is_true_of_stand_ins());
+/// Gives expressions their params, and refuses what can never be right.
+pub struct Vet<'a> {
+    vars: &'a Vars,
+    /// A step that is off may name its object by a param that is empty.
+    pub(super) is_on: bool,
+    pub(super) holes: BTreeSet<Hole>,
+}
+
+impl<'a> Vet<'a> {
+    pub(super) fn new(vars: &'a Vars) -> Self {
+        Self { vars, is_on: true, holes: BTreeSet::new() }
     }
-    match program.test(&Value::Null)? {
-        Answer::Yes => Ok(true),
-        Answer::No => Ok(false),
-        Answer::Missing | Answer::Ambiguous => {
-            Err(format!("`{}` reads a part of a param that does not exist; guard it with has()", condition.text))
+
+    pub(super) fn condition(&mut self, condition: &Expr) -> Result<Condition, String> {
+        let mut condition = condition.clone();
+        let is_open = self.bind(&mut condition);
+        let program = condition.as_condition(None).map_err(|misfit| misfit.cause)?;
+        if is_open {
+            return Ok(if condition.is_true_of_stand_ins() { Condition::LikelyTrue } else { Condition::LikelyFalse });
         }
+        match program.test(&Value::Null)? {
+            Answer::Yes => Ok(Condition::True),
+            Answer::No => Ok(Condition::False),
+            Answer::Missing | Answer::Ambiguous => {
+                Err(format!("`{}` reads a part of a param that does not exist; guard it with has()", condition.text))
+            }
+        }
+    }
+
+    pub fn check(&mut self, check: &mut Check) -> Result<(), String> {
+        match check {
+            Check::Any(checks) | Check::All(checks) => checks.iter_mut().try_for_each(|check| self.check(check)),
+            Check::Seen { .. } => Ok(()),
+            Check::On { form, .. } => match &mut **form {
+                Form::Objects { partial, filter, .. } | Form::Every { partial, filter } => {
+                    self.selection(partial, filter.as_mut())
+                }
+                Form::Log { query, .. } => {
+                    names::namespace(&query.namespace)?;
+                    LabelSelector::parse(&query.selector)?;
+                    Ok(())
+                }
+            },
+        }
+    }
+
+    pub fn selection(&mut self, partial: &Partial, filter: Option<&mut Expr>) -> Result<(), String> {
+        if self.is_on {
+            names::selection(partial)?;
+        }
+        if let Some(filter) = filter {
+            self.bind(filter);
+            filter.as_condition(Some(&Schema::unknown().root)).map_err(|misfit| misfit.cause)?;
+        }
+        Ok(())
+    }
+
+    /// An expression that gives a value to keep.
+    pub fn value(&mut self, value: &mut Expr) -> Result<(), String> {
+        self.bind(value);
+        value.as_value(&Schema::unknown().root).map_err(|misfit| misfit.cause)?;
+        Ok(())
+    }
+
+    /// Returns whether it reads a param that only the run will know.
+    fn bind(&mut self, expr: &mut Expr) -> bool {
+        expr.bind(params(self.vars));
+        let read = self.vars.pending.names().filter(|name| expr.reads_param(name));
+        let holes: Vec<Hole> = read.filter_map(|name| self.vars.pending.hole(name)).collect();
+        let is_open = !holes.is_empty();
+        self.holes.extend(holes);
+        is_open
     }
 }
 
 fn params(vars: &Vars) -> Params {
     let mut record = Record::default();
     for (name, value) in &vars.values {
-        let shape = if vars.pending.contains(name) { Shape::Any } else { shape_of(value, vars.allowed.get(name)) };
+        let shape =
+            if vars.pending.hole(name).is_some() { Shape::Any } else { shape_of(value, vars.allowed.get(name)) };
         record.fields.insert(name.clone(), Field { shape: Arc::new(shape), omitted: None });
     }
     Params { values: Arc::new(Value::Object(vars.values.clone())), shape: Arc::new(Shape::Record(record)) }
@@ -63,45 +118,5 @@ fn shape_of(value: &Value, allowed: Option<&Vec<Value>>) -> Shape {
     match allowed.filter(|all| all.contains(value)).and_then(texts) {
         Some(choices) => Shape::Text(TextRules { choices, ..Default::default() }),
         None => Shape::of(value),
-    }
-}
-
-struct Vet<'a> {
-    vars: &'a Vars,
-    /// A step that is off may name its object by a param that is empty.
-    enabled: bool,
-}
-
-impl Vet<'_> {
-    fn check(&self, check: &mut Check) -> Result<(), String> {
-        match check {
-            Check::Any(checks) | Check::All(checks) => checks.iter_mut().try_for_each(|check| self.check(check)),
-            Check::Seen { .. } => Ok(()),
-            Check::On { form, .. } => match &mut **form {
-                Form::Objects { partial, filter, .. } | Form::Every { partial, filter } => {
-                    self.selection(partial, filter)
-                }
-                Form::Log { query, .. } => {
-                    names::namespace(&query.namespace)?;
-                    LabelSelector::parse(&query.selector).map(drop)
-                }
-            },
-        }
-    }
-
-    fn selection(&self, partial: &Partial, filter: &mut Option<Expr>) -> Result<(), String> {
-        if self.enabled {
-            names::selection(partial)?;
-        }
-        if let Some(filter) = filter {
-            filter.bind(params(self.vars));
-            filter.as_condition(Some(&Schema::unknown().root)).map_err(|misfit| misfit.cause)?;
-        }
-        Ok(())
-    }
-
-    fn value(&self, value: &mut Expr) -> Result<(), String> {
-        value.bind(params(self.vars));
-        value.as_value(&Schema::unknown().root).map(drop).map_err(|misfit| misfit.cause)
     }
 }

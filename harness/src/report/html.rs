@@ -1,22 +1,14 @@
+//! report.html.
+
 use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::{Value, json};
 
-use super::{Record, charts};
+use super::{Record, charts, timeline};
 use crate::error::{Context, Result};
 
 /// One file that needs no network and has no script. The template's name turns on escaping for every value.
 pub fn render(records: &[Record]) -> Result<String> {
-    let run = |record: &Record| {
-        let mut run = json!(record);
-        run["outcome"] = record.outcome().into();
-        run["overrides"] = record.overrides().into();
-        run["timeline"] = charts::timeline(record);
-        for (index, measurement) in record.measurements.iter().enumerate() {
-            run["measurements"][index]["charts"] = charts::curves(measurement).into();
-        }
-        run
-    };
     let page = json!({"runs": records.iter().map(run).collect::<Vec<Value>>()});
     let cannot = "cannot make report.html";
     let mut templates = Environment::new();
@@ -25,4 +17,20 @@ pub fn render(records: &[Record]) -> Result<String> {
     });
     templates.add_template("report.html", include_str!("report.html")).environment(cannot)?;
     templates.get_template("report.html").and_then(|template| template.render(Serde(page))).environment(cannot)
+}
+
+/// The record, with what the template cannot work out.
+fn run(record: &Record) -> Value {
+    let mut run = json!(record);
+    run["outcome"] = record.outcome().into();
+    run["overrides"] = record.overrides().into();
+    run["timeline"] = json!(timeline::timeline(record));
+    for (index, measurement) in record.measurements.iter().enumerate() {
+        run["measurements"][index]["charts"] = json!(charts::curves(measurement));
+    }
+    for (index, step) in record.steps.iter().enumerate() {
+        let inside: Vec<_> = record.inner_steps.iter().filter(|inner| inner.id.is_inside(&step.id)).collect();
+        run["steps"][index]["inside"] = json!(inside);
+    }
+    run
 }

@@ -1,3 +1,5 @@
+//! junit.xml.
+
 use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
@@ -17,16 +19,14 @@ pub fn render(records: &[Record]) -> Result<String> {
 }
 
 fn case(record: &Record) -> TestCase {
-    let status = record.error.as_ref().map_or_else(TestCaseStatus::success, |error| {
-        let kind = if matches!(error, Error::Failed(_)) { NonSuccessKind::Failure } else { NonSuccessKind::Error };
-        let (mut status, text) = (TestCaseStatus::non_success(kind), error.to_string());
-        status.set_message(text.lines().next().unwrap_or_default()).set_description(text.as_str());
-        status
-    });
+    let status = match &record.error {
+        Some(error) => failure(error),
+        None => TestCaseStatus::success(),
+    };
     let steps = record.steps.iter().map(|step| format!("{:?} {:.1}s {}\n", step.status, step.seconds, step.name));
     let mut case = TestCase::new(format!("{} [{}]", record.variant, record.stack), status);
     case.set_classname(record.scenario.as_str())
-        .set_time(Duration::from_secs_f64(record.seconds))
+        .set_time(Duration::try_from_secs_f64(record.seconds).unwrap_or_default())
         .add_property(("stack", record.stack.as_str()))
         .add_property(("outcome", record.outcome().as_str()))
         .add_properties(record.overrides().iter().map(|line| ("override", line.as_str())))
@@ -37,4 +37,12 @@ fn case(record: &Record) -> TestCase {
         case.set_system_err(record.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect::<String>());
     }
     case
+}
+
+fn failure(error: &Error) -> TestCaseStatus {
+    let kind = if matches!(error, Error::Failed(_)) { NonSuccessKind::Failure } else { NonSuccessKind::Error };
+    let mut status = TestCaseStatus::non_success(kind);
+    let text = error.to_string();
+    status.set_message(text.lines().next().unwrap_or_default()).set_description(text.as_str());
+    status
 }

@@ -1,12 +1,19 @@
-//! Terminal, JUnit, JSON and HTML. All of them are made from the run's events and nothing else.
+//! Terminal, JUnit, JSON and HTML. All of them are a fold over the run's events, and decide nothing.
 
 mod charts;
+#[cfg(feature = "cli")]
 pub mod compare;
+mod fold;
 mod html;
 mod junit;
+mod rates;
 mod record;
+#[cfg(feature = "cli")]
+pub mod replay;
+mod spinner;
 mod terminal;
 mod ticket;
+mod timeline;
 
 use std::fs::File;
 use std::io::Write;
@@ -15,21 +22,25 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
+pub use fold::Fold;
 pub use record::Record;
+#[cfg(feature = "cli")]
+pub use terminal::headline;
 pub use terminal::{Style, Terminal};
 
 use crate::error::{Context, Error, Result};
-use crate::events::{Emitter, Redactor};
+use crate::events::{Emitter, Entry, Redactor};
 use crate::host::lock;
-use crate::plan::Plan;
 
 /// The `format` of report.json.
 const FORMAT: u32 = 1;
+/// In a run's directory.
+const EVENTS: &str = "events.jsonl";
 
 /// One output directory, and the runs that have gone into it.
 pub struct Reporter {
-    pub dir: PathBuf,
-    pub records: Vec<Record>,
+    dir: PathBuf,
+    records: Vec<Record>,
     terminal: Arc<Terminal>,
     redactor: Redactor,
 }
@@ -38,7 +49,26 @@ pub struct Reporter {
 pub struct Recording {
     pub events: Emitter,
     pub dir: PathBuf,
-    state: Arc<Mutex<(Record, Option<Error>)>>,
+    journal: Arc<Mutex<Journal>>,
+}
+
+/// Takes each event to the file and to the record.
+struct Journal {
+    path: PathBuf,
+    /// Unbuffered, so that a killed run leaves all of it.
+    file: File,
+    fold: Fold,
+    first_error: Option<Error>,
+}
+
+impl Journal {
+    fn take(&mut self, entry: &Entry) {
+        self.fold.take(entry);
+        let written = self.file.write_all(format!("{}\n", json!(entry)).as_bytes());
+        if self.first_error.is_none() {
+            self.first_error = written.environment(format!("cannot write {}", self.path.display())).err();
+        }
+    }
 }
 
 impl Reporter {
@@ -47,57 +77,54 @@ impl Reporter {
         Ok(Self { dir: dir.into(), records: Vec::new(), terminal: Arc::new(terminal), redactor: Redactor::default() })
     }
 
-    /// `command` is what reruns it.
-    pub fn begin(&self, plan: &Plan, command: &[String]) -> Result<Recording> {
-        let name = format!("{}-{}-{}", plan.scenario.file.name, plan.variant, hex::encode(rand::random::<[u8; 3]>()));
+    pub fn page(&self) -> PathBuf {
+        self.dir.join("report.html")
+    }
+
+    pub fn begin(&self, scenario: &str, variant: &str) -> Result<Recording> {
+        let name = format!("{scenario}-{variant}-{}", hex::encode(rand::random::<[u8; 3]>()));
         let dir = self.dir.join(&name);
-        let path = dir.join("events.jsonl");
-        let log = std::fs::create_dir(&dir)
-            .and_then(|()| File::create(&path))
-            .environment(format!("cannot write {}", path.display()))?;
-        self.redactor.learn_plan(plan);
-        let words: Vec<String> = command.iter().map(|word| self.redactor.text(word)).collect();
-        let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
-        let state = Arc::new(Mutex::new((Record::new(name, command), None)));
-        let (shared, terminal) = (state.clone(), self.terminal.clone());
-        let events = Emitter::new(self.redactor.clone(), move |at, event| {
-            let (record, write_error) = &mut *lock(&shared);
-            record.take(at, event);
-            terminal.show(record, event);
-            let mut line = json!(event);
-            line["at"] = json!((at * 1000.0).round() / 1000.0);
-            // Unbuffered, so that a killed run leaves all of it.
-            let written = (&log)
-                .write_all(format!("{line}\n").as_bytes())
-                .environment(format!("cannot write {}", path.display()));
-            *write_error = write_error.take().or(written.err());
+        let path = dir.join(EVENTS);
+        let cannot = format!("cannot write {}", path.display());
+        std::fs::create_dir(&dir).environment(&cannot)?;
+        let file = File::create(&path).environment(&cannot)?;
+        let journal = Arc::new(Mutex::new(Journal { path, file, fold: Fold::new(name), first_error: None }));
+        let (shared, terminal) = (journal.clone(), self.terminal.clone());
+        let events = Emitter::new(self.redactor.clone(), move |entry| {
+            let mut journal = lock(&shared);
+            journal.take(entry);
+            terminal.show(&journal.fold.record, entry);
         });
-        Ok(Recording { events, dir, state })
+        Ok(Recording { events, dir, journal })
     }
 
     /// Writes the reports anew, so that they are whole after every run.
     pub fn end(&mut self, recording: &Recording) -> Result<()> {
-        let (record, write_error) = lock(&recording.state).clone();
-        self.records.push(record);
-        let report = json!({"format": FORMAT, "runs": self.records, "rates": record::rates(&self.records)});
-        let files = [
-            ("report.json", format!("{report:#}\n")),
-            ("junit.xml", junit::render(&self.records)?),
-            ("report.html", html::render(&self.records)?),
-            ("summary.md", ticket::summary(&self.records)),
-        ];
-        for (name, content) in &files {
-            let path = self.dir.join(name);
-            std::fs::write(&path, content).environment(format!("cannot write {}", path.display()))?;
-        }
-        write_error.map_or(Ok(()), Err)
+        let journal = lock(&recording.journal);
+        self.add(vec![journal.fold.clone().into_record()])?;
+        journal.first_error.clone().map_or(Ok(()), Err)
+    }
+
+    /// The same, for runs that are over.
+    pub fn add(&mut self, records: Vec<Record>) -> Result<()> {
+        self.records.extend(records);
+        let report = json!({"format": FORMAT, "runs": self.records, "rates": rates::rates(&self.records)});
+        self.write("report.json", &format!("{report:#}\n"))?;
+        self.write("junit.xml", &junit::render(&self.records)?)?;
+        self.write("report.html", &html::render(&self.records)?)?;
+        self.write("summary.md", &ticket::summary(&self.records))
+    }
+
+    fn write(&self, name: &str, content: &str) -> Result<()> {
+        let path = self.dir.join(name);
+        std::fs::write(&path, content).environment(format!("cannot write {}", path.display()))
     }
 
     /// Packs the ticket and prints the closing lines.
     pub fn close(&self) -> Result<()> {
         if !self.records.is_empty() {
             ticket::pack(&self.dir, &self.records)?;
-            self.terminal.summarize(&self.records, &self.dir);
+            self.terminal.summarize(&self.records, &self.page());
         }
         Ok(())
     }

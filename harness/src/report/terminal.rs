@@ -2,18 +2,17 @@
 
 use std::io::{IsTerminal, Write};
 use std::path::Path;
-use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
-
-use super::record::{Record, rates};
+use super::Record;
+use super::rates::rates;
+use super::spinner::Spinner;
 use crate::error::Error;
-use crate::events::{Event, NO_STACK, Status};
-use crate::runner::Measurement;
+use crate::events::{Entry, Event, Measurement, NO_STACK, Status};
 
 const ROWS_PER_CLIENT: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "two of them are the command line's"))]
 pub enum Style {
     /// Standard output, for `run`.
     Live,
@@ -26,7 +25,7 @@ pub enum Style {
 
 pub struct Terminal {
     style: Style,
-    spinner: ProgressBar,
+    spinner: Spinner,
 }
 
 impl Terminal {
@@ -34,18 +33,21 @@ impl Terminal {
         let live = matches!(style, Style::Live | Style::Aside)
             && std::io::stdout().is_terminal()
             && std::io::stderr().is_terminal();
-        let look = ProgressStyle::with_template("  {spinner}    {elapsed:>7}  {wide_msg}")
-            .unwrap_or(ProgressStyle::default_spinner());
-        Self { style, spinner: if live { ProgressBar::new_spinner().with_style(look) } else { ProgressBar::hidden() } }
+        Self { style, spinner: Spinner::new(live) }
     }
 
     fn line(&self, text: &str) {
-        // A closed pipe must not end a run that has clusters to remove.
-        self.spinner.suspend(|| match self.style {
-            Style::Live => drop(writeln!(std::io::stdout(), "{text}")),
-            Style::Aside => drop(writeln!(std::io::stderr(), "{text}")),
-            Style::Captured => println!("{text}"),
-            Style::Silent => {}
+        self.spinner.make_way_for(|| {
+            // A closed pipe must not end a run that has clusters to remove.
+            let _ = match self.style {
+                Style::Live => writeln!(std::io::stdout(), "{text}"),
+                Style::Aside => writeln!(std::io::stderr(), "{text}"),
+                Style::Captured => {
+                    println!("{text}");
+                    Ok(())
+                }
+                Style::Silent => Ok(()),
+            };
         });
     }
 
@@ -61,72 +63,84 @@ impl Terminal {
         }
     }
 
-    fn busy(&self, with: &str) {
-        self.spinner.reset();
-        self.spinner.set_message(with.to_owned());
-        if !self.spinner.is_hidden() {
-            self.spinner.enable_steady_tick(Duration::from_millis(120));
-        }
-    }
-
-    /// `record` has already taken `event`.
-    pub fn show(&self, record: &Record, event: &Event) {
-        match event {
-            Event::RunStarted { stack, .. } if stack == NO_STACK => self.line(&record.title()),
-            Event::RunStarted { stack, .. } => self.line(&format!("{} on stack {stack}", record.title())),
+    /// `record` has already taken `entry`.
+    pub fn show(&self, record: &Record, entry: &Entry) {
+        let inner_step = entry.step.as_ref().filter(|id| !id.is_top());
+        match &entry.event {
+            Event::RunStarted(start) if start.stack == NO_STACK => self.line(&record.title()),
+            Event::RunStarted(start) => self.line(&format!("{} on stack {}", record.title(), start.stack)),
             Event::Progress { message } => {
                 self.line(&format!("  {message}"));
-                self.busy(message);
+                self.spinner.busy(message);
             }
             Event::Warning { message } => self.warn(record, message),
-            Event::Booting { clusters, .. } => self.busy(&format!("booting {}", clusters.join(", "))),
+            Event::Booting { clusters, .. } => self.spinner.busy(&format!("booting {}", clusters.join(", "))),
             Event::ClusterReady { cluster, seconds } => {
-                self.line(&format!("  ok   {seconds:6.1}s  cluster {cluster} is ready"))
+                self.line(&format!("  ok   {seconds:6.1}s  cluster {cluster} is ready"));
             }
-            Event::StepStarted { name, .. } => self.busy(name),
-            Event::StepFinished { name, status: Status::Skipped, .. } => self.line(&format!("  skip          {name}")),
-            Event::StepFinished { name, status, seconds, message } => {
-                let mark = if *status == Status::Passed { "ok  " } else { "FAIL" };
-                self.line(&format!("  {mark} {seconds:6.1}s  {name}"));
-                message.lines().for_each(|line| self.line(&format!("                  {line}")));
-            }
+            Event::StepStarted { name, .. } => self.spinner.busy(name),
+            Event::StepFinished { name, status, seconds, message } => match inner_step {
+                None => self.step(name, *status, *seconds, message),
+                // Of the steps inside a step, only a fault is worth a line. A failure is told by the step around it.
+                Some(id) if record.inner_steps.last().is_some_and(|step| step.id == *id && step.fault) => {
+                    self.step(&format!("  {id} {name}"), *status, *seconds, "");
+                }
+                Some(_) => {}
+            },
             Event::Measured(measurement) => {
-                measurement_lines(measurement).iter().for_each(|line| self.line(&format!("  {line}")))
+                for line in measurement_lines(measurement) {
+                    self.line(&format!("  {line}"));
+                }
             }
             Event::Kept { run, clusters } => {
                 self.line(&format!("  kept run {run}; remove it with: hubspoke down {run}"));
                 for (name, kubeconfig) in clusters {
-                    self.line(&format!(
-                        "    {name}: kubectl --kubeconfig {} get pods -A",
-                        shlex::try_quote(kubeconfig).unwrap_or_default()
-                    ));
+                    let kubeconfig = shlex::try_quote(kubeconfig).unwrap_or_default();
+                    self.line(&format!("    {name}: kubectl --kubeconfig {kubeconfig} get pods -A"));
                 }
             }
-            Event::RunFinished { error, .. } => {
-                self.spinner.finish_and_clear();
-                record.overrides().iter().for_each(|line| self.line(&format!("  {line}")));
-                // A step that failed has said why already.
-                let told = record.steps.iter().any(|step| step.status == Status::Failed)
-                    && matches!(error, Some(Error::Failed(_)));
-                match error.as_ref().filter(|_| !told) {
-                    Some(Error::Failed(message)) => {
-                        self.line(&format!("  {}", message.lines().next().unwrap_or_default()))
-                    }
-                    Some(error) if self.style == Style::Live => drop(writeln!(std::io::stderr(), "error: {error}")),
-                    Some(error) => self.line(&format!("error: {error}")),
-                    None => {}
-                }
-                self.line(&format!("{}\n", headline(record)));
-            }
+            Event::RunFinished { .. } => self.ending(record),
             _ => {}
         }
     }
 
-    pub fn summarize(&self, records: &[Record], dir: &Path) {
-        if records.len() > 1 {
-            rates(records).iter().for_each(|rate| self.line(&rate.to_string()));
+    fn step(&self, name: &str, status: Status, seconds: f64, message: &str) {
+        let mark = match status {
+            Status::Skipped => return self.line(&format!("  skip          {name}")),
+            Status::Passed => "ok  ",
+            Status::Failed => "FAIL",
+        };
+        self.line(&format!("  {mark} {seconds:6.1}s  {name}"));
+        for line in message.lines() {
+            self.line(&format!("                  {line}"));
         }
-        self.line(&format!("report: {}", dir.join("report.html").display()));
+    }
+
+    fn ending(&self, record: &Record) {
+        self.spinner.clear();
+        for line in record.overrides() {
+            self.line(&format!("  {line}"));
+        }
+        let a_step_has_said_why = record.steps.iter().any(|step| step.status == Status::Failed);
+        match &record.error {
+            None => {}
+            Some(Error::Failed(_)) if a_step_has_said_why => {}
+            Some(Error::Failed(message)) => self.line(&format!("  {}", message.lines().next().unwrap_or_default())),
+            Some(error) if self.style == Style::Live => {
+                let _ = writeln!(std::io::stderr(), "error: {error}");
+            }
+            Some(error) => self.line(&format!("error: {error}")),
+        }
+        self.line(&format!("{}\n", headline(record)));
+    }
+
+    pub fn summarize(&self, records: &[Record], page: &Path) {
+        if records.len() > 1 {
+            for rate in rates(records) {
+                self.line(&rate.to_string());
+            }
+        }
+        self.line(&format!("report: {}", page.display()));
     }
 }
 
@@ -176,7 +190,9 @@ pub fn measurement_lines(measurement: &Measurement) -> Vec<String> {
     for rate in measurement.requests_by_client(ROWS_PER_CLIENT).into_iter().flat_map(|(_, rates)| rates) {
         lines.push(format!("  {:>7.1}/s  {} {} {}", rate.per_second, rate.client, rate.verb, rate.resource));
     }
-    lines.extend((!requests.is_empty()).then(|| format!("  {throttled} requests were answered with 429")));
+    if !requests.is_empty() {
+        lines.push(format!("  {throttled} requests were answered with 429"));
+    }
     lines.extend(notes.iter().map(|note| format!("  note: {note}")));
     lines
 }

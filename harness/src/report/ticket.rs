@@ -14,29 +14,37 @@ fn block(text: &str) -> String {
 }
 
 pub fn summary(records: &[Record]) -> String {
-    let mut text = String::new();
-    for record in records {
-        text += &format!("# {}\n\n", headline(record));
-        text +=
-            &format!("{}\n\n", [record.about.as_str(), record.source.as_deref().unwrap_or_default()].join(" ").trim());
-        if !record.warnings.is_empty() {
-            text += &format!("Warnings:\n\n{}", block(&record.warnings.join("\n")));
-        }
-        text += &format!("Run it again:\n\n{}", block(&record.command));
-        let images = record.images.iter().map(|image| format!("{} {} ({})\n", image.name, image.digest, image.source));
-        text += &format!(
-            "Params and images:\n\n{}",
-            block(&format!("{}\n{}", serde_json::Value::from(record.params.clone()), images.collect::<String>()))
-        );
-        if !record.overrides().is_empty() {
-            text += &format!("Overrides:\n\n{}", block(&record.overrides().join("\n")));
-        }
-        let told = record.steps.iter().filter(|step| step.status == Status::Passed && !step.message.is_empty());
-        let findings = (told.map(|step| format!("{}:\n{}", step.name, step.message)))
-            .chain(record.measurements.iter().map(|measurement| measurement_lines(measurement).join("\n")))
-            .chain(record.message.clone());
-        text += &format!("Findings:\n\n{}", findings.map(|finding| block(&finding)).collect::<String>());
-        text += &format!("Events and evidence are in `{}/`.\n\n", record.directory);
+    records.iter().map(summary_of).collect()
+}
+
+fn summary_of(record: &Record) -> String {
+    let mut text = format!("# {}\n\n", headline(record));
+    text += &format!("{}\n\n", [record.about.as_str(), record.source.as_deref().unwrap_or_default()].join(" ").trim());
+    if !record.warnings.is_empty() {
+        text += &format!("Warnings:\n\n{}", block(&record.warnings.join("\n")));
+    }
+    text += &format!("Run it again:\n\n{}", block(&record.command));
+    text += &format!("Params and images:\n\n{}", block(&inputs(record)));
+    if !record.overrides().is_empty() {
+        text += &format!("Overrides:\n\n{}", block(&record.overrides().join("\n")));
+    }
+    text += "Findings:\n\n";
+    for step in record.steps.iter().filter(|step| step.status == Status::Passed && !step.message.is_empty()) {
+        text += &block(&format!("{}:\n{}", step.name, step.message));
+    }
+    for measurement in &record.measurements {
+        text += &block(&measurement_lines(measurement).join("\n"));
+    }
+    if let Some(message) = &record.message {
+        text += &block(message);
+    }
+    text + &format!("Events and evidence are in `{}/`.\n\n", record.directory)
+}
+
+fn inputs(record: &Record) -> String {
+    let mut text = format!("{}\n", serde_json::Value::from(record.params.clone()));
+    for image in &record.images {
+        text += &format!("{} {} ({})\n", image.name, image.digest, image.source);
     }
     text
 }

@@ -1,141 +1,181 @@
-//! Executes a plan and emits events. It prints nothing.
+//! Plays a plan in an environment, emits events, and returns an [`Outcome`]. It prints nothing.
 
-mod checks;
+mod background;
+mod dispatch;
+mod ending;
 mod evidence;
-mod import;
-mod measure;
-mod objects;
-mod observe;
-mod programs;
-mod script;
-mod sieve;
-mod steps;
-mod world;
-mod writes;
+mod history;
+mod images;
+mod lifecycle;
+mod lookouts;
+mod measuring;
+mod open_steps;
+mod outcome;
+mod program;
+mod stop;
+mod turn;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
+pub use dispatch::Scope;
+pub use ending::{Cleanup, Ruling};
+pub use images::Images;
+pub use lifecycle::{Supplies, announce, close, play_in_new_clusters};
+pub use measuring::Measuring;
+pub use outcome::Outcome;
+pub use program::{Program, ProgramError};
+pub use stop::{Stop, StopReason};
+pub use turn::Turn;
 
-use crate::events::Emitter;
-pub use measure::{Measurement, RequestRate};
-pub use world::World;
-
+use crate::env::{Environment, Scrutiny};
 use crate::error::{Error, Result};
-use crate::plan::Plan;
-use crate::spec::{Span, Verdict};
+use crate::events::{Emitter, Event, StepId};
+use crate::host::lock;
+use crate::observe::Observer;
+use crate::plan::{Basis, Late, Needs, Plan};
+use crate::spec::Verdict;
+use background::Background;
+use ending::Loose;
+use evidence::Evidence;
+use open_steps::OpenSteps;
 
-/// Whoever sent SIGTERM will send SIGKILL soon.
-const EVIDENCE_ON_SIGTERM: Duration = Duration::from_secs(8);
-const EVIDENCE_OTHERWISE: Duration = Duration::from_secs(120);
+const HEALTH_PERIOD: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    /// `--image`: name, and reference or path.
-    pub overrides: Vec<(String, String)>,
-    pub node_image: Option<String>,
-    pub timeout: Option<Span>,
-    pub keep: Keep,
-    /// A warning fails the run.
-    pub strict: bool,
+/// What a run brings along to its environment.
+pub struct Outfit {
+    pub events: Emitter,
+    /// Those that it has already. It gets the others as it needs them.
+    pub images: Images,
+    /// Where evidence goes.
+    pub out: PathBuf,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Keep {
-    #[default]
-    Never,
-    IfPassed,
-    Always,
+/// Plays all of `plan`. The clusters stay, and another plan can be played in them.
+pub async fn play(env: &Arc<Environment>, plan: &Plan, outfit: Outfit, stop: &Stop) -> Outcome {
+    let runner = Runner::new(env.clone(), plan, outfit);
+    let steps = runner.supervised(async {
+        runner.start(&plan.needs).await?;
+        runner.steps(&plan.steps, &runner.scenario).await
+    });
+    let result = stop.unless_requested(runner.in_time(steps)).await;
+    runner.finish(result, stop).await
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StopReason {
-    /// Ctrl-C: someone is waiting, so nothing is collected.
-    Interrupt,
-    /// SIGTERM: a CI job is out of time, and its evidence is all that will be left.
-    Terminate,
+/// One run. Dropping it ends all that it has started, and leaves the environment alone.
+pub struct Runner {
+    /// First, so that its programs have ended before the environment may go.
+    background: Background,
+    env: Arc<Environment>,
+    basis: Arc<Basis>,
+    expect: Option<Verdict>,
+    has_judge: bool,
+    pub events: Emitter,
+    pub images: Images,
+    /// That of the scenario's own steps.
+    pub scenario: Scope,
+    observer: Observer,
+    evidence: Evidence,
+    open_steps: OpenSteps,
+    /// The log checks that count from each step.
+    logs_since: Mutex<HashMap<StepId, Vec<Late>>>,
+    loose: Mutex<Loose>,
 }
 
-#[derive(Debug, Default)]
-pub struct Stop {
-    token: CancellationToken,
-    reason: OnceLock<StopReason>,
-}
-
-impl Stop {
-    pub fn request(&self, reason: StopReason) {
-        let _ = self.reason.set(reason);
-        self.token.cancel();
+impl Runner {
+    pub fn new(env: Arc<Environment>, plan: &Plan, Outfit { events, images, out }: Outfit) -> Self {
+        Self {
+            background: Background::default(),
+            env,
+            basis: plan.basis.clone(),
+            expect: plan.expect,
+            has_judge: plan.needs.has_judge,
+            evidence: Evidence::new(out, events.clone()),
+            events,
+            images,
+            scenario: Scope::default(),
+            observer: Observer::default(),
+            open_steps: OpenSteps::default(),
+            logs_since: Mutex::default(),
+            loose: Mutex::default(),
+        }
     }
 
-    pub fn reason(&self) -> Option<StopReason> {
-        self.reason.get().copied()
+    pub fn env(&self) -> &Environment {
+        &self.env
     }
 
-    pub async fn unless_requested<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.token.run_until_cancelled(work).await.unwrap_or(Err(Error::Interrupted))
+    /// Boots what is not up yet, and begins to watch it.
+    pub async fn start(&self, needs: &Needs) -> Result<()> {
+        let clusters = self.env.clusters().map(|cluster| cluster.name.clone()).collect();
+        self.events.emit(Event::Booting { run: self.env.id().into(), clusters });
+        self.provide_images(needs).await?;
+        self.report_images();
+        self.env.boot(&self.events).await?;
+        for cluster in self.env.clusters() {
+            lookouts::post(&self.observer.add(cluster), &self.background, &self.events.redactor, &self.images);
+        }
+        self.provide(needs).await
     }
-}
 
-/// Plays `plan` from boot to teardown. Evidence goes under `out`.
-pub async fn play(plan: &Plan, settings: &Settings, events: &Emitter, out: PathBuf, stop: &Stop) {
-    events.announce(plan);
-    let world = match stop.unless_requested(World::prepare(plan, settings, events, out)).await {
-        Ok(world) => world,
-        Err(error) => return events.conclude(plan, None, Err(error)),
-    };
-    let steps = async {
-        world.boot().await?;
-        let mut vars = world.vars();
-        for source in plan.steps() {
-            world.step(&source, &mut vars).await?;
+    /// Gets ready for some steps.
+    pub async fn provide(&self, needs: &Needs) -> Result<()> {
+        for object in &needs.objects {
+            self.events.redactor.learn(object);
+        }
+        self.provide_images(needs).await?;
+        for log in &needs.logs {
+            lock(&self.logs_since).entry(log.step.clone()).or_default().push(log.check.clone());
+        }
+        for checked in &needs.checked {
+            self.evidence.history.follow(&checked.cluster, &checked.partial, &self.observer, &self.background)?;
         }
         Ok(())
-    };
-    let result = stop.unless_requested(in_time(&world, world.while_healthy(steps))).await;
-    let _ = finish(&world, result, settings.keep, stop).await;
-}
+    }
 
-async fn in_time(world: &World, work: impl Future<Output = Result<()>>) -> Result<()> {
-    let Some(timeout) = world.settings.timeout else { return work.await };
-    let late = || world.with_context(Error::Failed(format!("the run passed its timeout of {timeout}")));
-    tokio::time::timeout(timeout.0, work).await.unwrap_or_else(|_| Err(late()))
-}
+    async fn provide_images(&self, needs: &Needs) -> Result<()> {
+        self.images.obtain(needs, &self.basis, &self.env.sandbox.engine, &self.events).await?;
+        for (cluster, keys) in &needs.images {
+            self.env.cluster(cluster)?.want(self.images.archives(keys));
+        }
+        Ok(())
+    }
 
-/// Settles the verdict, collects evidence, and tears down or keeps. `result` is that of the steps.
-pub async fn finish(world: &World, mut result: Result<()>, keep: Keep, stop: &Stop) -> Result<()> {
-    if let Err(error) = &result {
-        world.fail_open_step(error);
+    /// Runs `work`, and ends it early if a node dies or background work fails.
+    pub async fn supervised(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let trouble = async {
+            loop {
+                tokio::time::sleep(HEALTH_PERIOD).await;
+                if let Err(error) = self.check_health(Scrutiny::InsideIfDue).await {
+                    return error;
+                }
+            }
+        };
+        let error = tokio::select! {
+            result = work => return result,
+            error = trouble => error,
+        };
+        self.open_steps.fail_inside(&StepId::ROOT, &error.to_string());
+        Err(error)
     }
-    if stop.reason().is_none() {
-        if result.is_ok() {
-            result = stop.unless_requested(world.conclude_checks()).await;
+
+    pub async fn check_health(&self, scrutiny: Scrutiny) -> Result<()> {
+        self.env.check_health(scrutiny).await?;
+        self.background.check()
+    }
+
+    async fn in_time(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let Some(limit) = self.basis.options.timeout else { return work.await };
+        match tokio::time::timeout(limit.0, work).await {
+            Ok(result) => result,
+            Err(_) => Err(self.with_context(Error::Failed(format!("the run passed its timeout of {limit}")))),
         }
-        // A dead node or a full disk overrules whatever the steps made of it.
-        result = world.check_health(true).await.and(result);
-        let measured = stop.unless_requested(world.finish_measurements(None)).await;
-        result = result.and(measured).and_then(|()| world.images.check_overrides_ran());
     }
-    let verdict = result.as_ref().ok().and(world.verdict());
-    if let Some(verdict) = verdict {
-        result = world.check_expectation(verdict);
+
+    fn report_images(&self) {
+        let node = images::node_record(&self.env, &self.basis.options);
+        self.events.emit(Event::Images { images: node.into_iter().chain(self.images.records()).collect() });
     }
-    let check_warnings = || world.events.check_warnings(world.settings.strict);
-    result = result.and_then(|()| check_warnings());
-    let evidence = world.collect_evidence("final");
-    match stop.reason() {
-        Some(StopReason::Terminate) => drop(tokio::time::timeout(EVIDENCE_ON_SIGTERM, evidence).await),
-        None if result.is_err() || verdict == Some(Verdict::Reproduced) => {
-            stop.token.run_until_cancelled(tokio::time::timeout(EVIDENCE_OTHERWISE, evidence)).await;
-        }
-        _ => {}
-    }
-    let keeping = keep == Keep::Always || keep == Keep::IfPassed && result.is_ok();
-    // The teardown runs steps too, and they can warn.
-    let closed = world.close(keeping).await.and_then(|()| check_warnings());
-    result = if stop.reason().is_some() { Err(Error::Interrupted) } else { result.and(closed) };
-    world.events.conclude(&world.plan, verdict, result.clone());
-    result.map_err(|error| world.events.clean_error(error))
 }

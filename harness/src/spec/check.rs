@@ -3,123 +3,9 @@
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
-use super::{Selection, Span};
+use super::{Partial, Span};
 use crate::expr::Expr;
-
-/// Part of an object. `apiVersion`, `kind`, and any name, namespace or labels select; the rest must match.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(try_from = "Map<String, Value>")]
-#[schemars(extend("required" = ["apiVersion", "kind"]))]
-pub struct Partial(pub Value);
-
-impl TryFrom<Map<String, Value>> for Partial {
-    type Error = String;
-
-    fn try_from(fields: Map<String, Value>) -> Result<Self, String> {
-        let object = Value::Object(fields);
-        if let Some(key) = ["apiVersion", "kind"].iter().find(|key| object[key].as_str().is_none_or(str::is_empty)) {
-            return Err(format!("an object needs `{key}`"));
-        }
-        let object = Self(object);
-        // Only its schema can tell whether a custom kind has such a field of its own.
-        let is_certain = object.is_built_in() || object.0.get("metadata").is_none();
-        let is_event = object.kind() == "Event";
-        if let Some(cause) = object.misplaced_key(|key| is_certain && !(is_event && key == "count")) {
-            return Err(cause);
-        }
-        let Self(object) = object;
-        let metadata = &object["metadata"];
-        if !metadata.is_null() && !metadata.is_object()
-            || !metadata["labels"].is_null() && !metadata["labels"].is_object()
-        {
-            return Err("`metadata` and its `labels` must be maps".into());
-        }
-        if let Some(key) =
-            metadata.as_object().into_iter().flat_map(Map::keys).find(|key| !METADATA.contains(&key.as_str()))
-        {
-            return Err(crate::error::unknown("metadata key", key, METADATA));
-        }
-        let identity = ["name", "namespace"].into_iter().filter_map(|key| Some((key, metadata.get(key)?)));
-        let labels = metadata["labels"].as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value));
-        // A null label is how a patch removes one.
-        if let Some((key, value)) =
-            identity.chain(labels.filter(|(_, value)| !value.is_null())).find(|(_, value)| !value.is_string())
-        {
-            return Err(format!("`{key}` must be text, and is {value}; put it in quotes"));
-        }
-        Ok(Self(object))
-    }
-}
-
-const METADATA: [&str; 15] = [
-    "name",
-    "namespace",
-    "labels",
-    "annotations",
-    "generateName",
-    "finalizers",
-    "ownerReferences",
-    "uid",
-    "generation",
-    "resourceVersion",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-    "managedFields",
-    "selfLink",
-];
-
-impl Partial {
-    pub fn api_version(&self) -> &str {
-        self.0["apiVersion"].as_str().unwrap_or_default()
-    }
-
-    pub fn kind(&self) -> &str {
-        self.0["kind"].as_str().unwrap_or_default()
-    }
-
-    pub fn name(&self) -> Option<&str> {
-        self.0["metadata"]["name"].as_str()
-    }
-
-    pub fn namespace(&self) -> Option<&str> {
-        self.0["metadata"]["namespace"].as_str()
-    }
-
-    pub fn group(&self) -> &str {
-        self.api_version().split_once('/').map_or("", |(group, _)| group)
-    }
-
-    fn is_built_in(&self) -> bool {
-        !self.group().contains('.') || self.group().ends_with(".k8s.io")
-    }
-
-    /// A key that belongs elsewhere. It would be a field that no object has, and `absent` would hold for ever.
-    pub fn misplaced_key(&self, is_no_field: impl Fn(&str) -> bool) -> Option<String> {
-        let is_misplaced = |key: &&str| self.0.get(key).is_some() && is_no_field(key);
-        if let Some(key) = ["name", "namespace", "labels"].into_iter().find(is_misplaced) {
-            return Some(format!("`{key}` belongs under `metadata`"));
-        }
-        let key = ["where", "count", "within", "for"].into_iter().find(is_misplaced)?;
-        Some(format!("`{key}` belongs beside the object, not inside it"))
-    }
-}
-
-impl std::fmt::Display for Partial {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "{}", self.kind())?;
-        match (self.namespace(), self.name()) {
-            (Some(namespace), Some(name)) => write!(out, " {namespace}/{name}")?,
-            (None, Some(name)) => write!(out, " {name}")?,
-            (Some(namespace), None) => write!(out, " in {namespace}")?,
-            (None, None) => {}
-        }
-        let labels = Selection::of(self).label_selector();
-        if labels.is_empty() { Ok(()) } else { write!(out, " with {labels}") }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Count {
@@ -167,6 +53,14 @@ pub struct LogQuery {
     pub matches: Regex,
     /// The name of the step from whose start lines count. By default, this one.
     pub since: Option<String>,
+}
+
+/// The part of a `log` check that says what to read.
+#[derive(Clone, Debug, Deserialize)]
+pub struct ClusterLog {
+    pub cluster: String,
+    #[serde(rename = "log")]
+    pub query: LogQuery,
 }
 
 fn regex<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Regex, D::Error> {
@@ -236,53 +130,75 @@ impl JsonSchema for Check {
     }
 }
 
-impl TryFrom<WrittenCheck> for Check {
-    type Error = String;
+impl WrittenCheck {
+    /// Refuses a key that the check's form has no use for.
+    fn check_companions(&self) -> Result<(), String> {
+        let is_countable = self.object.is_some() || self.log.is_some() || self.seen.is_some();
+        let selects_objects = self.object.is_some() || self.absent.is_some() || self.every.is_some();
+        let spans_clusters = self.seen.is_some() || self.any.is_some() || self.all.is_some();
+        let rule = if self.count.is_some() && !is_countable {
+            "`count` goes only with `object`, `log` or `seen`"
+        } else if self.filter.is_some() && !selects_objects {
+            "`where` goes only with `object`, `absent` or `every`"
+        } else if self.recent.is_some() && self.object.is_none() {
+            "`recent` goes only with `object`"
+        } else if self.cluster.is_some() && spans_clusters {
+            "`cluster` goes only with `object`, `absent`, `every` or `log`"
+        } else {
+            return Ok(());
+        };
+        Err(rule.into())
+    }
 
-    fn try_from(written: WrittenCheck) -> Result<Self, String> {
-        let WrittenCheck { cluster, object, absent, every, log, seen, any, all, count, filter, recent } = written;
-        let misplaced = [
-            (
-                "count",
-                count.is_some() && object.is_none() && log.is_none() && seen.is_none(),
-                "`object`, `log` or `seen`",
-            ),
-            (
-                "where",
-                filter.is_some() && object.is_none() && absent.is_none() && every.is_none(),
-                "`object`, `absent` or `every`",
-            ),
-            ("recent", recent.is_some() && object.is_none(), "`object`"),
-            (
-                "cluster",
-                cluster.is_some() && (seen.is_some() || any.is_some() || all.is_some()),
-                "`object`, `absent`, `every` or `log`",
-            ),
-        ];
-        if let Some((key, _, forms)) = misplaced.iter().find(|(_, misplaced, _)| *misplaced) {
-            return Err(format!("`{key}` goes only with {forms}"));
-        }
-        let count = match count {
+    fn count(&self) -> Result<Count, String> {
+        let count = match self.count {
             None => Count::SOME,
             Some(WrittenCount::Exactly(count)) => Count { min: count, max: Some(count) },
             Some(WrittenCount::Between { min, max }) => Count { min: min.unwrap_or(0), max },
         };
-        if count.max.map_or(count.min == 0, |max| max < count.min) {
+        let decides_something = match count.max {
+            Some(max) => max >= count.min,
+            None => count.min > 0,
+        };
+        if !decides_something {
             return Err(
                 "this `count` is always true or never true; give a `min` above 0, or a `max` not below it".into()
             );
         }
-        let form = match (object, absent, every, log, seen, any, all) {
-            (Some(partial), None, None, None, None, None, None) => Form::Objects { partial, filter, count, recent },
-            (None, Some(partial), None, None, None, None, None) => Form::Objects { partial, filter, count: Count::NONE, recent },
-            (None, None, Some(partial), None, None, None, None) => Form::Every { partial, filter },
-            (None, None, None, Some(query), None, None, None) => Form::Log { query, count },
-            (None, None, None, None, Some(watch), None, None) => return Ok(Self::Seen { watch, count }),
-            (None, None, None, None, None, Some(checks), None) if !checks.is_empty() => return Ok(Self::Any(checks)),
-            (None, None, None, None, None, None, Some(checks)) if !checks.is_empty() => return Ok(Self::All(checks)),
-            _ => return Err("a check needs exactly one of `object`, `absent`, `every`, `log`, `seen`, or a non-empty `any` or `all`".into()),
+        Ok(count)
+    }
+}
+
+impl TryFrom<WrittenCheck> for Check {
+    type Error = String;
+
+    fn try_from(written: WrittenCheck) -> Result<Self, String> {
+        const ONE_FORM: &str =
+            "a check needs exactly one of `object`, `absent`, `every`, `log`, `seen`, or a non-empty `any` or `all`";
+        written.check_companions()?;
+        let count = written.count()?;
+        let WrittenCheck { cluster, object, absent, every, log, seen, any, all, filter, recent, count: _ } = written;
+        let on_cluster = |form: Form| match &cluster {
+            Some(cluster) => Ok(Self::On { cluster: cluster.clone(), form: Box::new(form) }),
+            None => Err("missing key `cluster`"),
         };
-        Ok(Self::On { cluster: cluster.ok_or("missing key `cluster`")?, form: Box::new(form) })
+        let of_several = |checks: Vec<Self>| if checks.is_empty() { Err(ONE_FORM) } else { Ok(checks) };
+        let forms = [
+            object.map(|partial| on_cluster(Form::Objects { partial, filter: filter.clone(), count, recent })),
+            absent.map(|partial| {
+                on_cluster(Form::Objects { partial, filter: filter.clone(), count: Count::NONE, recent })
+            }),
+            every.map(|partial| on_cluster(Form::Every { partial, filter: filter.clone() })),
+            log.map(|query| on_cluster(Form::Log { query, count })),
+            seen.map(|watch| Ok(Self::Seen { watch, count })),
+            any.map(|checks| of_several(checks).map(Self::Any)),
+            all.map(|checks| of_several(checks).map(Self::All)),
+        ];
+        let mut given = forms.into_iter().flatten();
+        match (given.next(), given.next()) {
+            (Some(only), None) => Ok(only?),
+            _ => Err(ONE_FORM.into()),
+        }
     }
 }
 
@@ -292,6 +208,15 @@ impl Check {
         match self {
             Self::Any(checks) | Self::All(checks) => checks.iter().flat_map(Self::leaves).collect(),
             leaf => vec![leaf],
+        }
+    }
+
+    /// The clusters that its leaves look at.
+    pub fn clusters(&self) -> Vec<&str> {
+        match self {
+            Self::On { cluster, .. } => vec![cluster],
+            Self::Seen { .. } => Vec::new(),
+            Self::Any(checks) | Self::All(checks) => checks.iter().flat_map(Self::clusters).collect(),
         }
     }
 

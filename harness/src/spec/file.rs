@@ -52,6 +52,7 @@ pub struct ScenarioFile {
     pub stack: Option<String>,
     /// Used as `${name}`; `--set` overrides.
     #[serde(default)]
+    #[expect(dead_code, reason = "read from the source, which has their spellings")]
     pub params: Map<String, Value>,
     /// The values that a param may take. Any other is bad input.
     #[serde(default)]
@@ -64,9 +65,22 @@ pub struct ScenarioFile {
     #[serde(default)]
     #[schemars(!default)]
     pub variants: IndexMap<String, Variant>,
-    #[schemars(with = "Vec<super::schema::WrittenStep>")]
+    #[schemars(with = "Vec<WrittenStep>")]
     #[expect(dead_code, reason = "read from the source, which has their lines")]
     pub steps: Vec<Value>,
+}
+
+/// In the JSON Schema, stands for a step. The verbs say what that is.
+pub struct WrittenStep;
+
+impl JsonSchema for WrittenStep {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Step".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        true.into()
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -149,6 +163,13 @@ impl Scenario {
         found.ok_or_else(|| Error::Input(unknown("scenario", &name, names)))
     }
 
+    /// What finds it again: the name of a built-in one, or else the path.
+    pub fn argument(&self) -> String {
+        let path = self.source.file();
+        let is_built_in = embedded::root().is_ok_and(|root| path.starts_with(root));
+        if is_built_in { self.file.name.clone() } else { path.display().to_string() }
+    }
+
     pub fn built_in() -> Result<Vec<Self>> {
         let root = embedded::root()?.join("scenarios");
         let mut scenarios = Self::all_in(&root)?;
@@ -173,36 +194,44 @@ impl Scenario {
         check_name(&file.name, "scenario", &source.at("name"))?;
         check_images(&mut file.images, &source)?;
         allowed::check_declaration(&source)?;
-        if !(1..=MAX_CLUSTERS).contains(&file.clusters.len()) {
-            return Err(source.at("clusters").error(format!("a scenario has 1 to {MAX_CLUSTERS} clusters")));
-        }
-        for name in file.clusters.keys() {
-            let plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-            if !plain || !(1..=MAX_CLUSTER_NAME).contains(&name.len()) || name.starts_with('-') || name.ends_with('-') {
-                let rule = format!("use up to {MAX_CLUSTER_NAME} lower-case letters, digits and inner `-`");
-                return Err(source
-                    .at("clusters")
-                    .at(name)
-                    .error(format!("`{name}` is not a valid cluster name: {rule}")));
-            }
-        }
+        check_clusters(&source.at("clusters"))?;
         for (name, variant) in &file.variants {
-            for param in variant.params.keys() {
-                let given = source.at("variants").at(name).at("params").at(param);
-                allowed::check_value(&source, param, &given.spelled()).map_err(|cause| given.error(cause))?;
-            }
-            let source = source.at("variants").at(name);
-            check_name(name, "variant", &source)?;
-            if let Some(param) = variant.params.keys().find(|param| !file.params.contains_key(*param)) {
-                return Err(source.at("params").at(param).error(unknown("param", param, file.params.keys())));
-            }
-            if variant.expect == Some(Verdict::Inconclusive) {
-                return Err(source.at("expect").error("`inconclusive` never passes; expect `reproduced` or `healthy`"));
-            }
+            check_variant(name, variant, &source)?;
         }
         if file.variants.is_empty() {
             file.variants.insert("default".into(), Variant::default());
         }
         Ok(Self { file, source })
     }
+}
+
+fn check_clusters(clusters: &Located) -> Result<()> {
+    if !(1..=MAX_CLUSTERS).contains(&clusters.keys().len()) {
+        return Err(clusters.error(format!("a scenario has 1 to {MAX_CLUSTERS} clusters")));
+    }
+    for name in clusters.keys() {
+        let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+        if !is_plain || !(1..=MAX_CLUSTER_NAME).contains(&name.len()) || name.starts_with('-') || name.ends_with('-') {
+            let rule = format!("use up to {MAX_CLUSTER_NAME} lower-case letters, digits and inner `-`");
+            return Err(clusters.at(&name).error(format!("`{name}` is not a valid cluster name: {rule}")));
+        }
+    }
+    Ok(())
+}
+
+fn check_variant(name: &str, variant: &Variant, scenario: &Located) -> Result<()> {
+    let source = scenario.at("variants").at(name);
+    check_name(name, "variant", &source)?;
+    let declared = scenario.at("params").keys();
+    for param in variant.params.keys() {
+        let given = source.at("params").at(param);
+        if !declared.contains(param) {
+            return Err(given.error(unknown("param", param, &declared)));
+        }
+        allowed::check_value(scenario, param, &given.spelled()).map_err(|cause| given.error(cause))?;
+    }
+    if variant.expect == Some(Verdict::Inconclusive) {
+        return Err(source.at("expect").error("`inconclusive` never passes; expect `reproduced` or `healthy`"));
+    }
+    Ok(())
 }

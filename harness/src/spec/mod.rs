@@ -1,25 +1,29 @@
-//! Scenario and stack files, as typed values. Nothing here needs Docker.
+//! Scenario and stack files, as typed values. It reads files, and touches neither Docker nor a cluster.
 
 pub mod allowed;
 mod check;
-pub mod file;
+mod file;
+mod judge;
 mod labels;
 mod limits;
 pub mod names;
 mod node;
+mod partial;
 pub mod reader;
-pub mod schema;
 mod selection;
 pub mod spelling;
 pub mod stack;
-mod step;
+mod topology;
+mod values;
 mod yaml;
 
-pub use check::{Check, Count, Form, LogQuery, Partial};
-pub use file::{ImageSpec, Scenario, Verdict};
+pub use check::{Check, ClusterLog, Count, Form, LogQuery};
+pub use file::{ImageSpec, Scenario, ScenarioFile, Variant, Verdict, WrittenStep};
+pub use judge::Judge;
 pub use labels::LabelSelector;
-pub use schema::schema;
+pub use partial::{METADATA_KEYS, Partial};
 pub use selection::Selection;
 pub use stack::{BUILT_IN as BUILT_IN_STACKS, Stack};
-pub use step::*;
+pub use topology::{Provider, Topology};
+pub use values::{Span, Word, seconds, yes};
 pub use yaml::Located;

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::Spanned;
@@ -93,22 +94,18 @@ pub fn read_text(path: &Path) -> Result<String> {
     if read.input(format!("cannot read {}", path.display()))? > MAX_BYTES {
         return Err(Error::Input(format!("{}:1: {}", path.display(), limits::too_large())));
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (units, odd) = bytes.as_chunks::<2>();
-        String::from_utf16(&units.iter().copied().map(unit).collect::<Vec<_>>())
-            .ok()
-            .filter(|_| odd.is_empty())
-            .ok_or(1)
+    // A BOM overrules this. Stored scenarios may be UTF-16 without one, which YAML tells by its first character.
+    let assumed = match bytes.as_slice() {
+        [1..=255, 0, ..] => UTF_16LE,
+        [0, 1..=255, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    let line_of = |offset: usize| 1 + bytes[..offset].iter().filter(|byte| **byte == b'\n').count();
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
-        _ => std::str::from_utf8(&bytes).map(Into::into).map_err(|error| line_of(error.valid_up_to())),
-    };
-    let encoding =
-        |line| Error::Input(format!("{}:{line}: neither UTF-8 nor UTF-16; save it as UTF-8", path.display()));
-    Ok(text.map_err(encoding)?.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    let (text, _, is_malformed) = assumed.decode(&bytes);
+    if is_malformed {
+        let line = text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count() + 1;
+        return Err(Error::Input(format!("{}:{line}: neither UTF-8 nor UTF-16; save it as UTF-8", path.display())));
+    }
+    Ok(text.replace("\r\n", "\n"))
 }
 
 /// `text` as a file would give it, if that is a number.

@@ -13,8 +13,6 @@ use super::{ImageSpec, Located};
 use crate::embedded;
 use crate::error::{Error, Result, unknown};
 use crate::expr::Expr;
-use crate::plan::Vars;
-use crate::plan::vet;
 
 pub const BUILT_IN: [&str; 2] = ["bundled", "upstream"];
 
@@ -61,9 +59,9 @@ struct Definition {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Requirement {
-    that: Expr,
-    otherwise: String,
+pub struct Requirement {
+    pub that: Expr,
+    pub otherwise: String,
 }
 
 /// What one virtual spoke takes from the machine, the hub's share included.
@@ -99,11 +97,15 @@ impl Stack {
             return Self::read(&embedded::root()?.join("fixtures/stacks").join(name_or_dir));
         }
         let dir = base.join(name_or_dir);
-        if !dir.join("stack.yaml").is_file() {
+        if !Self::exists(name_or_dir, base) {
             let unknown = unknown("stack", name_or_dir, BUILT_IN);
             return Err(Error::Input(format!("{unknown} (or pass a directory that holds a stack.yaml)")));
         }
         Self::read(&dir)
+    }
+
+    pub fn exists(name_or_dir: &str, base: &Path) -> bool {
+        BUILT_IN.contains(&name_or_dir) || base.join(name_or_dir).join("stack.yaml").is_file()
     }
 
     fn read(dir: &Path) -> Result<Self> {
@@ -112,20 +114,21 @@ impl Stack {
         check_name(&file.name, "stack", &source.at("name"))?;
         check_images(&mut file.images, &source)?;
         allowed::check_declaration(&source)?;
-        let component = |(name, definition): (String, Definition)| {
-            Ok((name.clone(), Procedure::new(definition, &source, &["components", &name], &["steps"])?))
-        };
-        let components = file.components.into_iter().map(component).collect::<Result<_>>()?;
+        let mut components = IndexMap::new();
+        for (name, definition) in file.components {
+            let procedure = Procedure::new(definition, &source, &["components", &name], &["steps"])?;
+            components.insert(name, procedure);
+        }
         let mut verbs = IndexMap::new();
-        for (verb, definition, keys) in [
-            ("import", file.import, &["hub", "cluster", "joined"][..]),
-            ("detach", file.detach, &["hub", "cluster"]),
-            ("fleet", file.fleet, &["steps", "cleanup"]),
-        ] {
+        let mut define = |verb: &'static str, definition: Option<Definition>, keys: &[&str]| -> Result<()> {
             if let Some(definition) = definition {
                 verbs.insert(verb, Procedure::new(definition, &source, &[verb], keys)?);
             }
-        }
+            Ok(())
+        };
+        define("import", file.import, &["hub", "cluster", "joined"])?;
+        define("detach", file.detach, &["hub", "cluster"])?;
+        define("fleet", file.fleet, &["steps", "cleanup"])?;
         let StackFile { name, about, allowed, images, .. } = file;
         Ok(Self { name, about, allowed, images, source, components, verbs })
     }
@@ -181,24 +184,15 @@ impl Procedure {
         allowed::check_value(&self.source, name, value)
     }
 
-    /// Adds its params to `vars`: the caller's value, or else the default.
-    pub fn bind(&self, with: &Spelled, vars: &mut Vars) -> Result<(), String> {
-        for name in self.param_names() {
-            let is_given = with.value.get(name).is_some();
-            let value = if is_given { with.at(name) } else { self.source.at("params").at(name).spelled() };
-            if value.value.is_null() {
-                return Err(format!("`with` needs `{name}`"));
-            }
-            vars.insert(name, value);
-            // It hides a param of the stack that has its name.
-            vars.allowed.shift_remove(name);
-        }
-        vars.allowed.extend(self.definition.allowed.clone());
-        for requirement in &self.definition.requires {
-            if !vet::holds(&requirement.that, vars)? {
-                return Err(requirement.otherwise.clone());
-            }
-        }
-        Ok(())
+    pub fn default_of(&self, param: &str) -> Spelled {
+        self.source.at("params").at(param).spelled()
+    }
+
+    pub fn allowed(&self) -> &Allowed {
+        &self.definition.allowed
+    }
+
+    pub fn requirements(&self) -> &[Requirement] {
+        &self.definition.requires
     }
 }

@@ -104,12 +104,6 @@ impl Located {
         self.value().as_object().map(|fields| fields.keys().cloned().collect()).unwrap_or_default()
     }
 
-    /// Whether this is a value inside `outer`.
-    pub fn is_inside(&self, outer: &Self) -> bool {
-        let below = self.pointer.strip_prefix(&outer.pointer).is_some_and(|rest| rest.starts_with('/'));
-        below && Arc::ptr_eq(&self.document, &outer.document)
-    }
-
     pub fn file(&self) -> &Path {
         &self.document.path
     }

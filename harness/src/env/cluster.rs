@@ -1,0 +1,133 @@
+//! A kind node or an existing cluster, behind one handle.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use indexmap::IndexMap;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use serde::{Deserialize, Serialize};
+
+use super::{Api, Node, pki};
+use crate::engine::archive::Archive;
+use crate::error::{Context, Error, Result};
+use crate::host::{self, lock};
+use crate::spec::Provider;
+
+pub struct Cluster {
+    pub name: String,
+    pub api: Api,
+    /// An administrator's kubeconfig for programs on the host.
+    pub kubeconfig: PathBuf,
+    node: Option<Node>,
+    pub(super) endpoint: Mutex<Endpoint>,
+    /// The images that it gets whenever it is created, by their archives' paths.
+    wanted: Mutex<IndexMap<PathBuf, Archive>>,
+    loaded: tokio::sync::Mutex<HashSet<PathBuf>>,
+    /// By the UID of their ServiceAccount.
+    tokens: Mutex<HashMap<String, String>>,
+}
+
+/// What a client outside the cluster needs to reach it.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Endpoint {
+    pub server: String,
+    /// PEM.
+    pub authority: String,
+}
+
+impl Cluster {
+    pub(super) fn on(name: &str, node: Node) -> Self {
+        let kubeconfig = node.site.sandbox.dir.join(format!("{name}.kubeconfig"));
+        Self::new(name, kubeconfig, Some(node))
+    }
+
+    pub(super) async fn existing(name: &str, kubeconfig: &Path) -> Result<Self> {
+        let cluster = Self::new(name, kubeconfig.to_owned(), None);
+        let config = client_config(Kubeconfig::read_from(kubeconfig), kubeconfig).await?;
+        let authority = config.root_cert.iter().flatten().map(|der| pki::pem("CERTIFICATE", der)).collect();
+        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        *lock(&cluster.endpoint) = Endpoint { server, authority };
+        cluster.api.connect(config)?;
+        let unreachable = format!("cannot reach cluster {name} through {}", kubeconfig.display());
+        cluster.api.ping().await.environment(unreachable)?;
+        Ok(cluster)
+    }
+
+    fn new(name: &str, kubeconfig: PathBuf, node: Option<Node>) -> Self {
+        Self {
+            name: name.into(),
+            api: Api::new(name),
+            kubeconfig,
+            node,
+            endpoint: Mutex::default(),
+            wanted: Mutex::default(),
+            loaded: Default::default(),
+            tokens: Mutex::default(),
+        }
+    }
+
+    pub fn kind_node(&self) -> Option<&Node> {
+        self.node.as_ref()
+    }
+
+    pub fn node(&self) -> Result<&Node> {
+        let existing = || Error::Input(format!("{} is an existing cluster, and this needs a kind node", self.name));
+        self.kind_node().ok_or_else(existing)
+    }
+
+    pub(super) fn provider(&self) -> Provider {
+        match self.node {
+            Some(_) => Provider::Kind,
+            None => Provider::Existing { kubeconfig: self.kubeconfig.clone() },
+        }
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        lock(&self.endpoint).clone()
+    }
+
+    /// An account keeps the first token that it got: an import that is applied again must not restart an agent.
+    pub fn lasting_token(&self, account_uid: String, new: String) -> String {
+        lock(&self.tokens).entry(account_uid).or_insert(new).clone()
+    }
+
+    /// Has `images` loaded into every node that is made for this cluster from now on.
+    pub fn want(&self, images: Vec<Archive>) {
+        lock(&self.wanted).extend(images.into_iter().map(|image| (image.path.clone(), image)));
+    }
+
+    pub(super) fn wanted(&self) -> Vec<Archive> {
+        lock(&self.wanted).values().cloned().collect()
+    }
+
+    /// An existing cluster pulls its own images.
+    pub async fn load(&self, images: &[Archive]) -> Result<()> {
+        let Some(node) = &self.node else { return Ok(()) };
+        let mut loaded = self.loaded.lock().await;
+        for image in images {
+            if !loaded.contains(&image.path) {
+                node.load(image).await?;
+                loaded.insert(image.path.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes on a new node, which has none of the old one's images or authorities.
+    pub(super) async fn adopt(&self, admin_kubeconfig: &str, endpoint: Endpoint) -> Result<()> {
+        self.loaded.lock().await.clear();
+        *lock(&self.endpoint) = endpoint;
+        host::write_private(&self.kubeconfig, admin_kubeconfig.as_bytes())?;
+        self.connect().await
+    }
+
+    pub(super) async fn connect(&self) -> Result<()> {
+        self.api.connect(client_config(Kubeconfig::read_from(&self.kubeconfig), &self.kubeconfig).await?)
+    }
+}
+
+pub(super) async fn client_config(parsed: Result<Kubeconfig, KubeconfigError>, path: &Path) -> Result<kube::Config> {
+    let cannot = || format!("cannot use kubeconfig {}", path.display());
+    kube::Config::from_custom_kubeconfig(parsed.input(cannot())?, &KubeConfigOptions::default()).await.input(cannot())
+}

@@ -1,0 +1,132 @@
+//! An environment as data: all that another process needs to take it over. It holds private keys.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::faults::Faults;
+use super::pki::{Authority, Pair};
+use super::{Cluster, Endpoint, Environment, Node, Power, Site};
+use crate::engine::archive::Archive;
+use crate::engine::{Engine, Image, Network, Sandbox};
+use crate::error::{Context, Error, Result};
+use crate::host::{self, lock};
+
+/// In the run's private directory.
+const FILE: &str = "environment.json";
+const FORMAT: u32 = 1;
+
+#[derive(Deserialize, Serialize)]
+struct Identity {
+    format: u32,
+    site: Option<SiteIdentity>,
+    clusters: IndexMap<String, ClusterIdentity>,
+    faults: Faults,
+}
+
+#[derive(Deserialize, Serialize)]
+struct SiteIdentity {
+    network: Network,
+    image: Image,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum ClusterIdentity {
+    Kind(NodeIdentity),
+    Existing { kubeconfig: PathBuf },
+}
+
+#[derive(Deserialize, Serialize)]
+struct NodeIdentity {
+    address: Ipv4Addr,
+    port: u16,
+    /// `None` before its first boot.
+    root: Option<Pair>,
+    endpoint: Endpoint,
+    images: Vec<Archive>,
+}
+
+impl Environment {
+    /// Writes the identity down. Whatever changes it calls this, so that a process which is killed leaves a true one.
+    pub fn save(&self) -> Result<()> {
+        // Held throughout, so that an older identity cannot be written over a newer one.
+        let faults = lock(&self.faults);
+        let identity = Identity {
+            format: FORMAT,
+            site: self
+                .site
+                .as_ref()
+                .map(|site| SiteIdentity { network: site.network.clone(), image: site.image.clone() }),
+            clusters: self.clusters().map(|cluster| (cluster.name.clone(), identity_of(cluster))).collect(),
+            faults: faults.clone(),
+        };
+        let text = serde_json::to_string_pretty(&identity).environment("cannot write down the clusters")?;
+        host::write_private(&self.sandbox.dir.join(FILE), text.as_bytes())
+    }
+
+    /// Takes over the kept run `id`, with its faults still active. Only one process at a time can.
+    pub async fn attach(id: &str, engine: Engine) -> Result<Self> {
+        let sandbox = Arc::new(Sandbox::attach(engine, id)?);
+        let identity = read(&sandbox)?;
+        let site = identity
+            .site
+            .map(|SiteIdentity { network, image }| Arc::new(Site { sandbox: sandbox.clone(), network, image }));
+        let mut env =
+            Self { sandbox, site, clusters: IndexMap::new(), faults: Mutex::new(identity.faults), _slot: None };
+        for (name, cluster) in identity.clusters {
+            let cluster = match cluster {
+                ClusterIdentity::Kind(node) => env.attach_node(&name, node).await?,
+                ClusterIdentity::Existing { kubeconfig } => Cluster::existing(&name, &kubeconfig).await?,
+            };
+            env.clusters.insert(name, Arc::new(cluster));
+        }
+        Ok(env)
+    }
+
+    async fn attach_node(&self, name: &str, identity: NodeIdentity) -> Result<Cluster> {
+        let Some(root) = identity.root else {
+            return Err(Error::Environment(format!("cluster {name} of run {} never booted", self.id())));
+        };
+        let node = Node::at(name, self.site()?.clone(), identity.address, identity.port)?;
+        *lock(&node.root) = Some(Arc::new(Authority::restore(root)?));
+        match self.active_faults().power_of(name) {
+            Power::Running => node.resume_watching().await?,
+            down => *lock(&node.power) = down,
+        }
+        let cluster = Cluster::on(name, node);
+        *lock(&cluster.endpoint) = identity.endpoint;
+        // `hubspoke clean` removes archives that have not been used for a day.
+        cluster.want(identity.images.into_iter().filter(|image| image.path.exists()).collect());
+        cluster.connect().await?;
+        Ok(cluster)
+    }
+}
+
+fn identity_of(cluster: &Cluster) -> ClusterIdentity {
+    let Some(node) = cluster.kind_node() else {
+        return ClusterIdentity::Existing { kubeconfig: cluster.kubeconfig.clone() };
+    };
+    ClusterIdentity::Kind(NodeIdentity {
+        address: node.address,
+        port: node.port,
+        root: lock(&node.root).as_ref().map(|root| root.pair.clone()),
+        endpoint: cluster.endpoint(),
+        images: cluster.wanted(),
+    })
+}
+
+fn read(sandbox: &Sandbox) -> Result<Identity> {
+    let (id, path) = (&sandbox.id, sandbox.dir.join(FILE));
+    let cannot =
+        format!("cannot attach to run {id}, which another release may have kept; `hubspoke down {id}` removes it");
+    let text = std::fs::read(&path).input(format!("{cannot}: {}", path.display()))?;
+    let identity: Identity = serde_json::from_slice(&text).input(format!("{cannot}: {}", path.display()))?;
+    if identity.format != FORMAT {
+        return Err(Error::Input(format!("{cannot}: its format is {}, and not {FORMAT}", identity.format)));
+    }
+    Ok(identity)
+}

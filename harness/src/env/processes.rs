@@ -1,0 +1,53 @@
+//! Kills the processes of pods, behind the kubelet's back.
+
+use std::time::Instant;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::ListParams;
+
+use super::health::Part;
+use super::{Cluster, Node, Scrutiny};
+use crate::error::{Context, Result};
+use crate::host::lock;
+
+impl Cluster {
+    /// Sends SIGKILL to every running container of the selected pods. Returns how many there were.
+    pub async fn kill(&self, namespace: &str, selector: &str) -> Result<usize> {
+        let selected = &ListParams::default().labels(selector);
+        let list = |client| async move { kube::Api::<Pod>::namespaced(client, namespace).list(selected).await };
+        let pods = self.api.call(list).await.failed("cannot list the pods to kill")?.items;
+        let running: Vec<&str> = pods.iter().flat_map(running_containers).collect();
+        self.node()?.excuse_killing(namespace, &pods).await?;
+        let script = r#"for id; do ctr --namespace k8s.io tasks kill --signal SIGKILL "$id"; done"#;
+        self.node()?.container.shell(script, &running).await.failed("cannot kill")?;
+        Ok(running.len())
+    }
+}
+
+impl Node {
+    /// Where `pods` are of the control plane, their end is no trouble. An earlier end of theirs still is.
+    async fn excuse_killing(&self, namespace: &str, pods: &[Pod]) -> Result<()> {
+        let part = |pod: &Pod| Part::of_pod(namespace, &pod.name_any(), &self.container.name);
+        let parts: Vec<Part> = pods.iter().filter_map(part).collect();
+        if !parts.is_empty() {
+            self.check_health(Scrutiny::Inside).await?;
+        }
+        for part in parts {
+            lock(&self.health).excuse(part, Instant::now());
+        }
+        Ok(())
+    }
+}
+
+/// Their ids, as containerd knows them.
+fn running_containers(pod: &Pod) -> Vec<&str> {
+    let mut ids = Vec::new();
+    for status in pod.status.iter().flat_map(|status| &status.container_statuses).flatten() {
+        let is_running = status.state.as_ref().is_some_and(|state| state.running.is_some());
+        if is_running && let Some(id) = &status.container_id {
+            ids.push(id.trim_start_matches("containerd://"));
+        }
+    }
+    ids
+}

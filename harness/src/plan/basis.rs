@@ -1,0 +1,98 @@
+//! What steps are planned against: one variant of a scenario, with its stacks and params settled.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value};
+
+use super::scopes::Scopes;
+use super::stacks::{Stacks, Standing};
+use super::vars::Vars;
+use crate::error::{Context, Result};
+use crate::options::{Assignment, Options};
+use crate::spec::{ImageSpec, Provider, Scenario, Topology};
+
+pub struct Basis {
+    pub scenario: Scenario,
+    pub variant: String,
+    pub options: Options,
+    pub topology: Topology,
+    pub stacks: Stacks,
+    /// What the scenario's first step sees.
+    pub(super) vars: Vars,
+    pub(super) scopes: Scopes,
+}
+
+impl Basis {
+    pub(super) fn new(scenario: &Scenario, variant: &str, stacks: Stacks, options: &Options) -> Result<Self> {
+        let mut vars = Vars { allowed: scenario.file.allowed.clone(), ..Vars::default() };
+        vars.insert_all(&scenario.source.at("params"));
+        vars.insert_all(&scenario.source.at("variants").at(variant).at("params"));
+        vars.apply_flags(&options.set, &scenario.source, None)?;
+        let scopes = Scopes::settle(scenario, &stacks.by_precedence(scenario), &options.set)?;
+        // Images stand for themselves until a run has resolved them.
+        vars.images = Arc::new(scopes.images.keys().map(|key| (key.clone(), key.clone())).collect());
+        vars.takes_any_image = matches!(stacks.standing, Standing::Missing(_));
+        let topology = topology(scenario, &vars)?;
+        Ok(Self {
+            scenario: scenario.clone(),
+            variant: variant.into(),
+            options: options.clone(),
+            topology,
+            stacks,
+            vars,
+            scopes,
+        })
+    }
+
+    /// The scenario's params, and then the stacks'. Those are by name, or by `CLUSTER/NAME` where an earlier stack has
+    /// that name.
+    pub fn all_params(&self) -> [&Map<String, Value>; 2] {
+        [&self.vars.values, &self.scopes.params.values]
+    }
+
+    pub fn param_names(&self) -> impl Iterator<Item = &String> {
+        self.all_params().into_iter().flat_map(Map::keys)
+    }
+
+    /// For reports: a number such as `4.10` is text here, so that it is shown as it was typed.
+    pub fn params_as_written(&self) -> Map<String, Value> {
+        self.vars.spellings.iter().map(|(name, value)| (name.clone(), value.written.clone())).collect()
+    }
+
+    /// By key, which is a name as for [params](Self::all_params).
+    pub fn images(&self) -> &IndexMap<String, ImageSpec> {
+        &self.scopes.images
+    }
+
+    /// Whether `--image FLAG=...` replaces the image under `key`. A plain name stands for every stack's.
+    pub fn image_is_named(&self, key: &str, flag: &str) -> bool {
+        key == flag || self.images().get(key).is_some_and(|image| image.name == flag)
+    }
+
+    /// The `--image` that replaces the image under `key`.
+    pub fn override_of(&self, key: &str) -> Option<&Assignment> {
+        self.options.images.iter().rfind(|flag| self.image_is_named(key, &flag.name))
+    }
+
+    pub fn is_existing(&self, cluster: &str) -> bool {
+        matches!(self.topology.get(cluster), Some(Provider::Existing { .. }))
+    }
+}
+
+fn topology(scenario: &Scenario, vars: &Vars) -> Result<Topology> {
+    let mut topology = Topology::new();
+    for name in scenario.file.clusters.keys() {
+        let source = scenario.source.at("clusters").at(name).at("kubeconfig");
+        let path: Option<String> = source.decode(vars.expander().expand(&source)?)?;
+        let provider = match path.as_deref() {
+            None | Some("") => Provider::Kind,
+            // Absolute, because commands run beside the file and not where we do.
+            Some(path) => {
+                Provider::Existing { kubeconfig: std::path::absolute(source.dir().join(path)).input(source.place())? }
+            }
+        };
+        topology.insert(name.clone(), provider);
+    }
+    Ok(topology)
+}

@@ -1,0 +1,91 @@
+//! What a verb may ask of the walk, and tell it, while its step is planned.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::step::Position;
+use super::vars::Hole;
+use super::walk::{Frame, Walk};
+use super::{Basis, Expander, Needs};
+use crate::env::faults::Fault;
+use crate::error::Result;
+use crate::events::StepId;
+use crate::spec::Located;
+
+pub struct Planning<'a> {
+    /// The value under the verb, for errors and for relative paths.
+    pub body: Located,
+    pub(super) walk: &'a mut Walk,
+    pub(super) frame: &'a mut Frame,
+    pub(super) id: StepId,
+    pub(super) position: Position,
+    pub(super) holes: BTreeSet<Hole>,
+}
+
+impl Planning<'_> {
+    pub fn basis(&self) -> Arc<Basis> {
+        self.walk.basis.clone()
+    }
+
+    pub fn needs(&mut self) -> &mut Needs {
+        &mut self.walk.needs
+    }
+
+    /// For `${...}` outside the step's own body.
+    pub fn expand<T>(&mut self, work: impl FnOnce(&mut Expander) -> Result<T>) -> Result<T> {
+        let mut expander = self.frame.vars.expander();
+        let result = work(&mut expander);
+        self.holes.extend(expander.holes);
+        result
+    }
+
+    /// Has the step planned again when its turn comes, so that it gets what its files hold then.
+    pub fn reads_files(&mut self) {
+        self.holes.insert(Hole::Files);
+    }
+
+    /// The documents of a file of objects.
+    pub fn read_manifests(&mut self, path: &Path) -> Result<Vec<Located>> {
+        self.reads_files();
+        if !self.walk.manifests.contains_key(path) {
+            self.walk.manifests.insert(path.into(), Located::read_manifests(path)?);
+        }
+        Ok(self.walk.manifests[path].clone())
+    }
+
+    /// The step gives later ones the param `name`.
+    pub fn saves(&mut self, name: &str) {
+        self.frame.vars.insert_saved(name);
+        self.frame.saved.push(name.into());
+    }
+
+    /// The step can fail on what the clusters do.
+    pub fn decides(&mut self) {
+        if let Some(ledger) = &mut self.walk.ledger {
+            ledger.any_check_runs |= self.position.is_in_scenario();
+        }
+    }
+
+    pub fn starts_watch(&mut self, name: &str) -> Result<()> {
+        let Some(ledger) = &mut self.walk.ledger else { return Ok(()) };
+        if !ledger.watches.give(name, self.position) {
+            return Err(self.body.at("as").error(format!("another watch is already named `{name}`")));
+        }
+        if self.position.is_in_scenario() {
+            ledger.unread_watches.insert(name.into(), self.body.place());
+        }
+        Ok(())
+    }
+
+    pub fn injects(&mut self, fault: &Fault) -> Result<()> {
+        let Some(ledger) = &mut self.walk.ledger else { return Ok(()) };
+        ledger.inject(fault).map_err(|cause| self.body.error(cause))
+    }
+
+    /// So a `start` without a `stop` is a mistake in the file, and not a failed run.
+    pub fn lifts(&mut self, fault: &Fault) -> Result<()> {
+        let Some(ledger) = &mut self.walk.ledger else { return Ok(()) };
+        ledger.lift(fault).map_err(|cause| self.body.error(cause))
+    }
+}

@@ -1,0 +1,225 @@
+//! The walk itself: what it does for every step, whatever the verb.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::ledger::Ledger;
+use super::reading::Reading;
+use super::step::Position;
+use super::vars::{Hole, Known, Vars};
+use super::vet::Condition;
+use super::{Basis, Draft, Needs, Planning, Step, Work};
+use crate::env::faults::Faults;
+use crate::error::Result;
+use crate::events::StepId;
+use crate::spec::Located;
+use crate::verbs::{Action, Verb};
+
+pub const MAX_STEPS: usize = 100_000;
+
+#[derive(Clone)]
+pub struct Walk {
+    pub basis: Arc<Basis>,
+    /// `None` while a draft is completed: its order among the steps was checked with the whole plan.
+    pub ledger: Option<Ledger>,
+    pub needs: Needs,
+    pub steps: usize,
+    /// So that the rounds of a `repeat` parse a file once.
+    pub manifests: HashMap<PathBuf, Vec<Located>>,
+}
+
+/// What the steps of one list share: the scenario's, or those of one call to a stack.
+#[derive(Clone, Default)]
+pub struct Frame {
+    pub vars: Vars,
+    /// The latest step of each name.
+    pub named: HashMap<String, StepId>,
+    /// Each name that was saved, in order.
+    pub saved: Vec<String>,
+}
+
+/// Where the walk is.
+#[derive(Clone)]
+pub struct Place {
+    pub id: StepId,
+    pub position: Position,
+}
+
+impl Frame {
+    pub fn new(vars: Vars) -> Self {
+        Self { vars, ..Self::default() }
+    }
+}
+
+impl Walk {
+    fn new(basis: Arc<Basis>, ledger: Option<Ledger>) -> Self {
+        Self { basis, ledger, needs: Needs::default(), steps: 0, manifests: HashMap::new() }
+    }
+
+    /// A step that has holes comes out as a draft.
+    pub fn step(&mut self, source: &Located, place: Place, frame: &mut Frame) -> Result<Step> {
+        let vars = frame.vars.clone();
+        let (mut step, holes) = self.step_as_it_stands(source, place, frame)?;
+        if !holes.is_empty() {
+            step.work = Work::Draft(Draft { vars: Arc::new(vars), holes });
+        }
+        Ok(step)
+    }
+
+    fn step_as_it_stands(
+        &mut self,
+        source: &Located,
+        place: Place,
+        frame: &mut Frame,
+    ) -> Result<(Step, BTreeSet<Hole>)> {
+        self.steps += 1;
+        if self.steps > MAX_STEPS {
+            return Err(source.error(format!("with its repeats, the scenario passes the limit of {MAX_STEPS} steps")));
+        }
+        let reading = Reading::of(source, &frame.vars)?;
+        self.check_references(source, &reading, &place, frame)?;
+        let Reading { verb, body, name, title, when, holes } = reading;
+        let clusters: Vec<String> = verb.clusters().into_iter().map(Into::into).collect();
+        let is_fault = verb.is_fault();
+
+        let Place { id, position } = place;
+        let around_inner_steps = Position { is_conditional: position.is_conditional || when.is_some(), ..position };
+        let mut planning = Planning { walk: self, frame, body, id: id.clone(), position: around_inner_steps, holes };
+        let work = match when {
+            None | Some(Condition::True | Condition::LikelyTrue) => Work::Ready(planning.plan(verb)?),
+            Some(Condition::False) => Work::Skip,
+            Some(Condition::LikelyFalse) => {
+                planning.foresee(verb);
+                Work::Skip
+            }
+        };
+        let (images, holes) = (planning.images(), planning.holes);
+        Ok((Step { id, source: source.clone(), position, name, title, clusters, images, is_fault, work }, holes))
+    }
+}
+
+impl Planning<'_> {
+    fn plan(&mut self, verb: Box<dyn Verb>) -> Result<Box<dyn Action>> {
+        let clusters: Vec<String> = verb.clusters().into_iter().map(Into::into).collect();
+        let basis = self.basis();
+        if verb.is_fault()
+            && let Some(cluster) = clusters.iter().find(|cluster| basis.is_existing(cluster))
+        {
+            let cause = format!("{cluster} is an existing cluster; faults, `destroy` and `create` need a kind cluster");
+            return Err(self.body.error(cause));
+        }
+        if let Some(ledger) = &mut self.walk.ledger {
+            ledger.any_step_runs = true;
+        }
+        let action = verb.plan(self)?;
+        let images = self.images();
+        self.needs().uses_stack |= images.iter().any(|key| !basis.scenario.file.images.contains_key(key));
+        if let Some(first) = clusters.first() {
+            self.needs().images.entry(first.clone()).or_default().extend(images);
+        }
+        Ok(action)
+    }
+
+    /// For a step that seems to be off, and may yet run. What it would need may not be there unless it does, so nothing
+    /// in it is a mistake so far, and the run gets its images when it comes to it.
+    fn foresee(&mut self, verb: Box<dyn Verb>) {
+        let basis = self.basis();
+        let mut walk = Walk { steps: self.walk.steps, ..Walk::new(basis.clone(), None) };
+        let mut frame = Frame::new(self.frame.vars.clone());
+        let (body, id, holes) = (self.body.clone(), self.id.clone(), self.holes.clone());
+        let _ = Planning { walk: &mut walk, frame: &mut frame, body, id, position: self.position, holes }.plan(verb);
+
+        self.walk.steps = walk.steps;
+        for name in frame.saved {
+            self.frame.vars.doubt(&name);
+            self.frame.saved.push(name);
+        }
+        let needs = self.needs();
+        needs.uses_stack |= walk.needs.uses_stack;
+        needs.objects.extend(walk.needs.objects);
+        // An override that never runs has to fail the run.
+        for (cluster, keys) in walk.needs.images {
+            let overridden = keys.into_iter().filter(|key| basis.override_of(key).is_some());
+            needs.images.entry(cluster).or_default().extend(overridden);
+        }
+    }
+
+    fn images(&self) -> BTreeSet<String> {
+        let key = |hole: &Hole| if let Hole::Image(key) = hole { Some(key.clone()) } else { None };
+        self.holes.iter().filter_map(key).collect()
+    }
+}
+
+/// A draft, with what the run knows in its holes.
+pub struct Completed {
+    pub step: Step,
+    pub needs: Needs,
+}
+
+impl Draft {
+    /// Walks `step`, whose draft this is, once more.
+    pub fn complete(&self, step: &Step, basis: &Arc<Basis>, known: &Known) -> Result<Completed> {
+        let vars = self.vars.with_known(known);
+        for hole in &self.holes {
+            if let Hole::Saved(name) = hole
+                && vars.pending.hole(name).is_some()
+            {
+                return Err(step.source.error(format!("`{name}` has no value: the step that saves it did not run")));
+            }
+        }
+        let mut walk = Walk::new(basis.clone(), None);
+        let place = Place { id: step.id.clone(), position: step.position };
+        let (step, _) = walk.step_as_it_stands(&step.source, place, &mut Frame::new(vars))?;
+        Ok(Completed { step, needs: walk.needs })
+    }
+}
+
+/// Takes a scenario's own steps, one at a time.
+#[derive(Clone)]
+pub struct Compiler {
+    walk: Walk,
+    frame: Frame,
+    added: usize,
+}
+
+impl Compiler {
+    /// `faults` are those that are active before the first step.
+    pub fn new(basis: Arc<Basis>, faults: Faults) -> Self {
+        Self { frame: Frame::new(basis.vars.clone()), walk: Walk::new(basis, Some(Ledger::new(faults))), added: 0 }
+    }
+
+    pub fn add(&mut self, source: &Located) -> Result<Step> {
+        self.added += 1;
+        let place = Place { id: StepId::ROOT.child(self.added), position: Position::default() };
+        let step = self.walk.step(source, place, &mut self.frame);
+        self.walk.manifests.clear();
+        step
+    }
+
+    /// Those of the steps since the last call.
+    pub fn take_needs(&mut self) -> Needs {
+        std::mem::take(&mut self.walk.needs)
+    }
+
+    /// The warning for a scenario that would pass whatever the clusters do.
+    pub fn empty_pass(&self) -> Option<String> {
+        let ledger = self.walk.ledger.as_ref()?;
+        let doubt = if !ledger.any_step_runs {
+            "no step runs, so a pass says nothing; add a step, or look at each `when`"
+        } else if !ledger.any_check_runs {
+            "there is no check, so a pass says only that the steps ran; add `eventually`, `holds`, `never` or `judge`"
+        } else {
+            return None;
+        };
+        Some(format!("{}: {doubt}", self.walk.basis.scenario.source.at("steps").place()))
+    }
+
+    /// A warning for each watch that no step so far reads.
+    pub fn unread_watches(&self) -> Vec<String> {
+        let warning = |(name, place): (&String, &String)| {
+            format!("{place}: nothing reads the watch `{name}`, so it decides nothing; check it with `seen: {name}`")
+        };
+        self.walk.ledger.iter().flat_map(|ledger| &ledger.unread_watches).map(warning).collect()
+    }
+}

@@ -1,0 +1,48 @@
+//! How often each variant gave each verdict.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::Record;
+use crate::spec::Verdict;
+
+/// How the repeats of one variant came out.
+#[derive(Default, Serialize)]
+pub struct Rate {
+    pub scenario: String,
+    pub variant: String,
+    pub runs: usize,
+    pub passed: usize,
+    pub reproduced: usize,
+    pub healthy: usize,
+    pub inconclusive: usize,
+}
+
+pub fn rates(records: &[Record]) -> Vec<Rate> {
+    let mut rates: IndexMap<String, Rate> = IndexMap::new();
+    for record in records {
+        let new = || Rate { scenario: record.scenario.clone(), variant: record.variant.clone(), ..Default::default() };
+        let rate = rates.entry(record.title()).or_insert_with(new);
+        rate.runs += 1;
+        rate.passed += usize::from(record.passed);
+        match record.verdict {
+            Some(Verdict::Reproduced) => rate.reproduced += 1,
+            Some(Verdict::Healthy) => rate.healthy += 1,
+            Some(Verdict::Inconclusive) => rate.inconclusive += 1,
+            None => {}
+        }
+    }
+    rates.into_values().collect()
+}
+
+impl std::fmt::Display for Rate {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { scenario, variant, runs, passed, reproduced, healthy, inconclusive } = self;
+        write!(out, "{scenario}/{variant}: {passed} of {runs} passed")?;
+        if reproduced + healthy + inconclusive == 0 {
+            return Ok(());
+        }
+        let percent = 100 * reproduced / runs;
+        write!(out, "; reproduced {reproduced} of {runs} ({percent}%), healthy {healthy}, inconclusive {inconclusive}")
+    }
+}

@@ -1,0 +1,76 @@
+//! Reads runs back from their events.jsonl.
+
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+
+use super::{EVENTS, Fold, Record};
+use crate::error::{Context, Error, Result};
+use crate::events::{Entry, Event};
+use crate::spec::reader;
+
+/// The output directory that `path` is or lies in: it may also be a run's directory, or its events.
+pub fn output_directory(path: &Path) -> Result<PathBuf> {
+    let path = path.canonicalize().input(format!("cannot read {}", path.display()))?;
+    let levels_up = if path.is_file() && path.ends_with(EVENTS) {
+        2
+    } else if path.join(EVENTS).is_file() {
+        1
+    } else {
+        0
+    };
+    Ok(path.ancestors().nth(levels_up).unwrap_or(&path).into())
+}
+
+/// Every run in `dir`, the oldest first.
+pub fn records(dir: &Path) -> Result<Vec<Record>> {
+    let mut runs = Vec::new();
+    for run in reader::entries(dir)? {
+        if run.join(EVENTS).is_file() {
+            runs.extend(replay(&run)?);
+        }
+    }
+    if runs.is_empty() {
+        let advice = "name the directory that was given to --out";
+        return Err(Error::Input(format!("{} holds no run with events in an {EVENTS}; {advice}", dir.display())));
+    }
+    runs.sort_by_key(|run| run.began);
+    Ok(runs.into_iter().map(|run| run.record).collect())
+}
+
+struct Replayed {
+    began: Option<Timestamp>,
+    record: Record,
+}
+
+/// `None` for a run that was killed before its first event.
+fn replay(run: &Path) -> Result<Option<Replayed>> {
+    let path = run.join(EVENTS);
+    let entries = read_entries(&path)?;
+    let began = match entries.first().map(|entry| &entry.event) {
+        None => return Ok(None),
+        Some(Event::RunStarted(start)) => start.time,
+        Some(_) => return Err(Error::Input(format!("{}:1: the run's first event is missing", path.display()))),
+    };
+    let mut fold = Fold::new(run.file_name().unwrap_or_default().to_string_lossy().into_owned());
+    for entry in &entries {
+        fold.take(entry);
+    }
+    Ok(Some(Replayed { began, record: fold.into_record() }))
+}
+
+fn read_entries(path: &Path) -> Result<Vec<Entry>> {
+    let bytes = std::fs::read(path).input(format!("cannot read {}", path.display()))?;
+    let mut entries = Vec::new();
+    for entry in serde_json::Deserializer::from_slice(&bytes).into_iter() {
+        match entry {
+            Ok(entry) => entries.push(entry),
+            // A kill may have cut the last line short.
+            Err(error) if error.is_eof() => break,
+            Err(error) => {
+                return Err(Error::Input(format!("{}:{}: not an event: {error}", path.display(), error.line())));
+            }
+        }
+    }
+    Ok(entries)
+}

@@ -1,0 +1,114 @@
+//! The latest versions of the objects that checks select, for the evidence and the timeline.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+use super::background::Background;
+use crate::error::Result;
+use crate::events::{Emitter, Event};
+use crate::host::lock;
+use crate::json::{items, key, remove_managed_fields, text};
+use crate::observe::{Feed, Observer};
+use crate::spec::{Partial, Selection};
+use crate::verdict::Change;
+
+/// A selection larger than this is a fleet's, and `measure` is the way to see those.
+const MAX_OBJECTS_FOLLOWED: usize = 20;
+/// For each cluster.
+const MAX_VERSIONS: usize = 2000;
+
+/// Clones share their state.
+#[derive(Clone)]
+pub struct History {
+    by_cluster: Arc<Mutex<HashMap<String, Past>>>,
+    events: Emitter,
+}
+
+#[derive(Default)]
+struct Past {
+    /// The selections that have a feed.
+    followed: HashSet<String>,
+    versions: VecDeque<Value>,
+    /// By UID.
+    objects: HashMap<String, LastSeen>,
+}
+
+#[derive(Default)]
+struct LastSeen {
+    version: u64,
+    /// By type, the status of each condition.
+    conditions: HashMap<String, String>,
+}
+
+impl History {
+    pub fn new(events: Emitter) -> Self {
+        Self { by_cluster: Arc::default(), events }
+    }
+
+    pub fn of(&self, cluster: &str) -> Vec<Value> {
+        lock(&self.by_cluster).get(cluster).map(|past| past.versions.iter().cloned().collect()).unwrap_or_default()
+    }
+
+    pub fn follow(&self, cluster: &str, partial: &Partial, observer: &Observer, background: &Background) -> Result<()> {
+        let is_new = lock(&self.by_cluster).entry(cluster.into()).or_default().followed.insert(partial.to_string());
+        if is_new {
+            let feed = observer.vantage(cluster)?.plain_feed(Selection::of(partial));
+            background.spawn(self.clone().go_on(cluster.into(), feed, observer.census_taker(cluster)));
+        }
+        Ok(())
+    }
+
+    async fn go_on(self, cluster: String, mut feed: Feed, note_in_census: impl Fn(&Value)) -> Result<()> {
+        let mut names = HashSet::new();
+        while names.len() <= MAX_OBJECTS_FOLLOWED {
+            let change = feed.next().await;
+            let word = match change {
+                Change::Listed(_) => "listed",
+                Change::Changed(_) => "changed",
+                Change::Deleted(_) => "deleted",
+                Change::Refused(_) | Change::Forbidden(_) => break,
+                _ => continue,
+            };
+            for object in change.objects().iter().take(MAX_OBJECTS_FOLLOWED + 1) {
+                names.insert(key(object));
+                note_in_census(object);
+                self.record(&cluster, word, Value::clone(object));
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&self, cluster: &str, change: &str, mut object: Value) {
+        let mut history = lock(&self.by_cluster);
+        let past = history.entry(cluster.into()).or_default();
+        let last = past.objects.entry(text(&object["metadata"]["uid"]).into()).or_default();
+        let version = text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(u64::MAX);
+        // Selections overlap.
+        if last.version >= version {
+            return;
+        }
+        last.version = version;
+        for entry in items(&object["status"]["conditions"]) {
+            let [condition, status, reason] = ["type", "status", "reason"].map(|field| text(&entry[field]).to_owned());
+            let before = last.conditions.insert(condition.clone(), status.clone());
+            if before.as_ref() != Some(&status) {
+                let object = format!("{} {}", text(&object["kind"]), key(&object));
+                self.events.emit(Event::ConditionChanged {
+                    cluster: cluster.into(),
+                    object,
+                    condition,
+                    status,
+                    reason,
+                });
+            }
+        }
+        self.events.redactor.learn(&object);
+        remove_managed_fields(&mut object);
+        if past.versions.len() == MAX_VERSIONS {
+            past.versions.pop_front();
+        }
+        past.versions.push_back(json!({"time": jiff::Timestamp::now(), "change": change, "object": object}));
+    }
+}

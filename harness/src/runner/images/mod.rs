@@ -1,0 +1,230 @@
+//! From the keys that a plan uses to archives that nodes can load, and a record of which ones ran.
+
+mod origin;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+
+use crate::engine::Engine;
+use crate::engine::archive::Archive;
+use crate::env::Environment;
+use crate::error::{Error, Result};
+use crate::events::{Emitter, ImageRecord, Workload};
+use crate::host::lock;
+use crate::json::{items, text};
+use crate::options::Options;
+use crate::plan::{Basis, Needs};
+use origin::Origin;
+
+#[derive(Clone)]
+struct Resolved {
+    archive: Archive,
+    /// What `${images.NAME}` gives.
+    reference: String,
+    source: String,
+    overridden: bool,
+}
+
+/// Clones share their state.
+#[derive(Clone, Default)]
+pub struct Images {
+    resolved: Arc<Mutex<BTreeMap<String, Resolved>>>,
+    /// By reference, where a container has started from it.
+    ran: Arc<Mutex<HashMap<String, BTreeSet<Workload>>>>,
+}
+
+impl Images {
+    /// Gets every image of `needs` that it does not have yet.
+    pub async fn obtain(&self, needs: &Needs, basis: &Basis, engine: &Engine, events: &Emitter) -> Result<()> {
+        let offline = basis.options.offline;
+        let mut missing = Vec::new();
+        for key in self.lacking(needs) {
+            let origin = match Origin::of(key, basis)? {
+                None => {
+                    missing.push(remedy(key, NO_DEFAULT));
+                    continue;
+                }
+                Some(Origin::Reference(reference)) if offline && engine.image(&reference).await?.is_none() => {
+                    missing.push(remedy(key, &format!("Docker has no {reference}, and offline it is not pulled")));
+                    continue;
+                }
+                Some(origin) => origin,
+            };
+            let archive = origin.pack(key, basis, engine, events).await?;
+            // An existing cluster loads nothing, so it needs the name that its registry knows.
+            let has_existing = basis.topology.keys().any(|cluster| basis.is_existing(cluster));
+            let reference = match &origin {
+                Origin::Reference(reference) if has_existing => reference.clone(),
+                _ => archive.tag.clone(),
+            };
+            let resolved = Resolved {
+                archive,
+                reference,
+                source: origin.to_string(),
+                overridden: basis.override_of(key).is_some(),
+            };
+            lock(&self.resolved).insert(key.clone(), resolved);
+        }
+        refuse(&missing)
+    }
+
+    /// What can be said without Docker: whether each image has somewhere to come from.
+    pub fn check_sources(needs: &Needs, basis: &Basis) -> Result<()> {
+        let mut missing = Vec::new();
+        for key in Self::default().lacking(needs) {
+            if Origin::of(key, basis)?.is_none() {
+                missing.push(remedy(key, NO_DEFAULT));
+            }
+        }
+        refuse(&missing)
+    }
+
+    fn lacking<'a>(&self, needs: &'a Needs) -> BTreeSet<&'a String> {
+        let resolved = lock(&self.resolved);
+        needs.image_keys().filter(|key| !resolved.contains_key(*key)).collect()
+    }
+
+    pub fn has_all(&self, needs: &Needs) -> bool {
+        self.lacking(needs).is_empty()
+    }
+
+    pub fn references(&self) -> BTreeMap<String, String> {
+        lock(&self.resolved).iter().map(|(name, image)| (name.clone(), image.reference.clone())).collect()
+    }
+
+    pub fn archives<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<Archive> {
+        let resolved = lock(&self.resolved);
+        names.into_iter().filter_map(|name| Some(resolved.get(name)?.archive.clone())).collect()
+    }
+
+    /// Notes the images from which containers of `pod` have started.
+    pub fn note_pod(&self, cluster: &str, pod: &Value) {
+        for (containers, statuses) in [("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")]
+        {
+            for container in items(&pod["spec"][containers]) {
+                let started = |status: &Value| status["name"] == container["name"] && status["containerID"].is_string();
+                if items(&pod["status"][statuses]).iter().any(started) {
+                    let workload = Workload { cluster: cluster.into(), name: workload_of(pod) };
+                    lock(&self.ran).entry(text(&container["image"]).into()).or_default().insert(workload);
+                }
+            }
+        }
+    }
+
+    fn ran_in(&self, image: &Resolved) -> BTreeSet<Workload> {
+        let ran = lock(&self.ran);
+        [&image.reference, &image.source].into_iter().filter_map(|name| ran.get(name)).flatten().cloned().collect()
+    }
+
+    fn has_run(&self, image: &Resolved) -> bool {
+        !self.ran_in(image).is_empty()
+    }
+
+    pub fn records(&self) -> Vec<ImageRecord> {
+        let record = |(name, image): (&String, &Resolved)| ImageRecord {
+            name: name.clone(),
+            source: image.source.clone(),
+            digest: image.archive.digest.clone(),
+            ran: self.has_run(image),
+            ran_in: self.ran_in(image).into_iter().collect(),
+            overridden: image.overridden,
+        };
+        lock(&self.resolved).iter().map(record).collect()
+    }
+
+    /// A result that is taken for one about the user's build, and is not, would be a false pass.
+    pub fn check_overrides_ran(&self) -> Result<()> {
+        match lock(&self.resolved).iter().find(|(_, image)| image.overridden && !self.has_run(image)) {
+            Some((name, image)) => Err(Error::Failed(format!(
+                "--image {name}={} was never used: no container ran it, so the result says nothing about it",
+                image.source
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// For a Rust test, whose steps are not known ahead. A scenario file is refused for this before it boots.
+    pub fn check_overrides_named(&self, basis: &Basis) -> Result<()> {
+        for flag in &basis.options.images {
+            if !lock(&self.resolved).keys().any(|key| basis.image_is_named(key, &flag.name)) {
+                return Err(Error::Failed(format!(
+                    "--image {flag} was never used: no step named that image, so the result says nothing about it"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+const NO_DEFAULT: &str = "it has no default";
+
+fn remedy(key: &str, reason: &str) -> String {
+    format!("--image {key}=REF|TAR|BINARY   ({reason})")
+}
+
+fn refuse(missing: &[String]) -> Result<()> {
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Environment(format!("images are missing; pass:\n  {}", missing.join("\n  "))))
+}
+
+/// `None` where all clusters exist already.
+pub fn node_record(env: &Environment, options: &Options) -> Option<ImageRecord> {
+    let image = &env.site().ok()?.image;
+    let nodes = env.clusters().filter(|cluster| cluster.kind_node().is_some());
+    Some(ImageRecord {
+        name: "node".into(),
+        source: image.reference.clone(),
+        digest: image.id.clone(),
+        ran: true,
+        ran_in: nodes.map(|cluster| Workload { cluster: cluster.name.clone(), name: "node".into() }).collect(),
+        overridden: options.node_image.is_some(),
+    })
+}
+
+/// The pod's controller, or else the pod. A ReplicaSet's name is its Deployment's, followed by the template's hash.
+fn workload_of(pod: &Value) -> String {
+    let metadata = &pod["metadata"];
+    let (kind, name) = match items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true) {
+        Some(owner) => (text(&owner["kind"]), text(&owner["name"])),
+        None => ("Pod", text(&metadata["name"])),
+    };
+    let namespace = text(&metadata["namespace"]);
+    match name.strip_suffix(&format!("-{}", text(&metadata["labels"]["pod-template-hash"]))) {
+        Some(deployment) if kind == "ReplicaSet" => format!("Deployment {namespace}/{deployment}"),
+        _ => format!("{kind} {namespace}/{name}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rstest::rstest;
+    use serde_json::json;
+
+    fn pod(owner: Value, status: Value) -> Value {
+        let labels = json!({"pod-template-hash": "5d9f"});
+        json!({
+            "metadata": {"namespace": "shop", "name": "cart-5d9f-x", "labels": labels, "ownerReferences": [owner]},
+            "spec": {"initContainers": [{"name": "c", "image": "cart:1"}]},
+            "status": {"initContainerStatuses": [status]},
+        })
+    }
+
+    #[rstest]
+    #[case(json!({"controller": true, "kind": "ReplicaSet", "name": "cart-5d9f"}), "Deployment shop/cart")]
+    #[case(json!({"controller": true, "kind": "ReplicaSet", "name": "cart"}), "ReplicaSet shop/cart")]
+    #[case(json!({"controller": true, "kind": "Job", "name": "cart-5d9f"}), "Job shop/cart-5d9f")]
+    #[case(json!({"kind": "ConfigMap", "name": "cart"}), "Pod shop/cart-5d9f-x")]
+    fn an_image_has_run_where_a_container_started(#[case] owner: Value, #[case] workload: &str) {
+        let images = Images::default();
+        images.note_pod("hub", &pod(owner.clone(), json!({"name": "c"})));
+        let started = pod(owner, json!({"name": "c", "containerID": "containerd://1"}));
+        images.note_pod("spoke", &started);
+        images.note_pod("spoke", &started);
+        assert_eq!(json!(lock(&images.ran)["cart:1"]), json!([{"cluster": "spoke", "workload": workload}]));
+    }
+}

@@ -1,0 +1,102 @@
+//! Where an image comes from, and its way into an archive.
+
+use std::path::{Path, PathBuf};
+
+use crate::engine::Engine;
+use crate::engine::archive::{self, Archive};
+use crate::error::{Context, Error, Result};
+use crate::events::Emitter;
+use crate::host::{self, blocking};
+use crate::plan::Basis;
+
+pub enum Origin {
+    Reference(String),
+    Binary(PathBuf),
+    Archive(PathBuf),
+}
+
+impl Origin {
+    /// `None` for an image that has no default and no `--image`.
+    pub fn of(key: &str, basis: &Basis) -> Result<Option<Self>> {
+        if let Some(flag) = basis.override_of(key) {
+            return Ok(Some(Self::of_flag(key, &flag.value)?));
+        }
+        let spec = &basis.images()[key];
+        match &spec.binary {
+            Some(binary) => Ok(Some(Self::Binary(find_binary(binary, &spec.dir)?))),
+            None => Ok(spec.reference.clone().map(Self::Reference)),
+        }
+    }
+
+    fn of_flag(key: &str, given: &str) -> Result<Self> {
+        let path = Path::new(given);
+        if path.is_file() {
+            return Ok(if archive::is_linux_binary(path) {
+                Self::Binary(path.into())
+            } else {
+                Self::Archive(path.into())
+            });
+        }
+        let looks_like_a_file =
+            given.starts_with(['/', '.', '~']) || [".tar", ".tgz", ".tar.gz"].iter().any(|end| given.ends_with(end));
+        if given.is_empty() || looks_like_a_file {
+            return Err(Error::Input(format!("--image {key}: there is no file `{given}`")));
+        }
+        Ok(Self::Reference(given.into()))
+    }
+
+    pub async fn pack(&self, key: &str, basis: &Basis, engine: &Engine, events: &Emitter) -> Result<Archive> {
+        let name = key.to_owned();
+        match self {
+            Self::Binary(binary) => {
+                let spec = &basis.images()[key];
+                let destination = spec.path.clone().unwrap_or_else(|| format!("/{}", spec.name));
+                let entrypoint = spec.entrypoint.clone().unwrap_or_else(|| vec![destination.clone()]);
+                let binary = binary.clone();
+                blocking(move || archive::wrap_binary(&name, &binary, &destination, &entrypoint)).await
+            }
+            Self::Archive(path) => {
+                let path = path.clone();
+                blocking(move || archive::retag(&name, &path, None)).await
+            }
+            Self::Reference(reference) => {
+                let progress = |message| events.progress(message);
+                engine
+                    .obtain(reference, basis.options.offline, &progress)
+                    .await
+                    .environment(format!("--image {key}"))?;
+                let saved =
+                    tempfile::NamedTempFile::new_in(host::cache("images")?).environment("cannot save an image")?;
+                engine.save(reference, saved.path()).await?;
+                let reference = reference.clone();
+                blocking(move || archive::retag(&name, saved.path(), Some(&reference))).await
+            }
+        }
+    }
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Reference(reference) => reference.fmt(out),
+            Self::Binary(path) | Self::Archive(path) => path.display().fmt(out),
+        }
+    }
+}
+
+/// In `dir`, beside this program, or on PATH.
+fn find_binary(binary: &Path, dir: &Path) -> Result<PathBuf> {
+    let program = std::env::current_exe().unwrap_or_default();
+    let mut candidates = vec![dir.join(binary)];
+    // A test's executable is one level further down, in `deps`.
+    candidates.extend(program.ancestors().skip(1).take(2).map(|dir| dir.join(binary)));
+    candidates.extend(host::find_program(&binary.to_string_lossy()));
+    candidates.into_iter().find(|path| path.is_file()).ok_or_else(|| {
+        Error::Environment(format!(
+            "cannot find the program {} in {}, beside {} or on PATH. Build or install it, or pass --image",
+            binary.display(),
+            dir.display(),
+            program.display()
+        ))
+    })
+}

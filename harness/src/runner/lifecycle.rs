@@ -1,0 +1,145 @@
+//! A run in clusters of its own: what comes before `play`, and what comes after it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Images, Outcome, Outfit, Stop, play};
+use crate::engine::{Engine, Image};
+use crate::env::preflight::{Demand, Machine};
+use crate::env::{Environment, node_image};
+use crate::error::{Error, Result};
+use crate::events::{Emitter, Event, NO_STACK, RunStart};
+use crate::options::Keep;
+use crate::plan::Plan;
+use crate::spec::{Provider, Verdict};
+
+/// Plays `plan` from boot to teardown. Evidence goes under `out`.
+pub async fn play_in_new_clusters(plan: &Plan, events: &Emitter, out: PathBuf, stop: &Stop) -> Outcome {
+    announce(plan, &plan.command(), events);
+    let set_up = async { Supplies::gather(plan, events).await?.into_environment(plan, events).await };
+    match stop.unless_requested(set_up).await {
+        Ok((env, images)) => {
+            let outcome = play(&env, plan, Outfit { events: events.clone(), images, out }, stop).await;
+            close(&env, outcome, plan.basis.options.keep, events, stop).await
+        }
+        Err(error) => {
+            let outcome = Outcome {
+                scenario: plan.basis.scenario.file.name.clone(),
+                variant: plan.basis.variant.clone(),
+                verdict: plan.needs.has_judge.then_some(Verdict::Inconclusive),
+                expected: plan.expect,
+                error: Some(error),
+                warnings: events.warnings(),
+                directory: out,
+            };
+            conclude(outcome, events)
+        }
+    }
+}
+
+/// A run's first event. `command` is what runs it again.
+pub fn announce(plan: &Plan, command: &[String], events: &Emitter) {
+    let (basis, redactor) = (&plan.basis, &events.redactor);
+    for object in &plan.needs.objects {
+        redactor.learn(object);
+    }
+    for params in basis.all_params() {
+        redactor.learn(&params.clone().into());
+    }
+    let mut params = Value::Object(basis.params_as_written());
+    redactor.value(&mut params);
+    // Word by word, because quoting could hide a secret from the redactor.
+    let words: Vec<String> = command.iter().map(|word| redactor.text(word)).collect();
+    let file = &basis.scenario.file;
+    events.emit(Event::RunStarted(Box::new(RunStart {
+        scenario: file.name.clone(),
+        about: file.about.clone(),
+        source: file.source.clone(),
+        variant: basis.variant.clone(),
+        stack: if plan.needs.uses_stack { basis.stacks.label() } else { NO_STACK.into() },
+        params: params.as_object().cloned().unwrap_or_default(),
+        expected: plan.expect,
+        has_judge: plan.needs.has_judge,
+        steps: plan.steps.iter().map(|step| step.title.clone()).collect(),
+        command: shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(),
+        time: Some(jiff::Timestamp::now()),
+    })));
+    for warning in &plan.needs.warnings {
+        events.warn(warning.clone());
+    }
+}
+
+/// All that a plan needs from this machine, before any cluster exists.
+pub struct Supplies {
+    engine: Engine,
+    pub images: Images,
+    /// `None` where all clusters exist already.
+    pub node_image: Option<Image>,
+}
+
+impl Supplies {
+    /// Checks the machine, and gets the images.
+    pub async fn gather(plan: &Plan, events: &Emitter) -> Result<Self> {
+        let options = &plan.basis.options;
+        let engine = match Engine::connect().await {
+            Ok(engine) => engine,
+            // Both at once, so that mending one does not only bring up the other.
+            Err(error) => match Images::check_sources(&plan.needs, &plan.basis) {
+                Ok(()) => return Err(error.into()),
+                Err(missing) => return Err(Error::Environment(format!("{error}\n{missing}"))),
+            },
+        };
+        let demand = Demand {
+            nodes: plan.basis.topology.values().filter(|provider| **provider == Provider::Kind).count() as u64,
+            fleet_memory_kib: plan.needs.memory_kib,
+            fleet_descriptors: plan.needs.descriptors,
+            programs: plan.needs.programs.iter().copied().collect(),
+            builds_node_image: options.offline && options.node_image.is_none(),
+        };
+        Machine::inspect(&engine).await?.admit(&demand)?;
+        let images = Images::default();
+        images.obtain(&plan.needs, &plan.basis, &engine, events).await?;
+        let progress = |message: String| events.progress(message);
+        let node_image = match demand.nodes {
+            0 => None,
+            _ => Some(node_image::obtain(&engine, options.node_image.as_deref(), options.offline, &progress).await?),
+        };
+        Ok(Self { engine, images, node_image })
+    }
+
+    /// The images are the run's, and not the environment's.
+    pub async fn into_environment(self, plan: &Plan, events: &Emitter) -> Result<(Arc<Environment>, Images)> {
+        let env = Environment::new(&plan.basis.topology, self.engine, self.node_image, events).await?;
+        Ok((Arc::new(env), self.images))
+    }
+}
+
+/// Keeps or removes the clusters, and emits the run's last event.
+pub async fn close(env: &Environment, mut outcome: Outcome, keep: Keep, events: &Emitter, stop: &Stop) -> Outcome {
+    let closed = if keep.applies(outcome.passed()) { keep_running(env, events) } else { env.remove().await };
+    if stop.reason().is_some() {
+        outcome.error = Some(Error::Interrupted);
+    } else if outcome.passed() {
+        outcome.error = closed.err();
+    }
+    conclude(outcome, events)
+}
+
+fn keep_running(env: &Environment, events: &Emitter) -> Result<()> {
+    env.keep()?;
+    let clusters = env.clusters().map(|cluster| (cluster.name.clone(), cluster.kubeconfig.display().to_string()));
+    events.emit(Event::Kept { run: env.id().into(), clusters: clusters.collect() });
+    Ok(())
+}
+
+fn conclude(mut outcome: Outcome, events: &Emitter) -> Outcome {
+    outcome.error = outcome.error.map(|error| events.clean_error(error));
+    events.emit(Event::RunFinished {
+        verdict: outcome.verdict,
+        error: outcome.error.as_ref().map(ToString::to_string),
+        error_kind: outcome.error.as_ref().map(Error::kind),
+    });
+    outcome
+}

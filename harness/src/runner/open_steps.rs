@@ -1,0 +1,82 @@
+//! The steps that have begun and not ended. Whatever cuts one short ends it here, so every start has its finish.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use tokio::sync::watch;
+
+use crate::events::{Emitter, Event, Status, StepId};
+use crate::host::lock;
+use crate::observe::SharedBoard;
+use crate::plan::Step;
+use crate::verdict::Board;
+
+#[derive(Default)]
+pub struct OpenSteps {
+    steps: Mutex<BTreeMap<StepId, OpenStep>>,
+    /// Told whenever a step ends.
+    endings: watch::Sender<()>,
+}
+
+struct OpenStep {
+    title: String,
+    is_fault: bool,
+    began: Instant,
+    events: Emitter,
+    waits_on: Option<Waiting>,
+}
+
+/// The checks that a step is waiting on.
+pub struct Waiting {
+    pub board: SharedBoard,
+    pub explain: fn(&Board) -> String,
+}
+
+impl OpenSteps {
+    pub fn open(&self, step: &Step, events: &Emitter) {
+        let mut clusters = step.clusters.clone();
+        clusters.sort();
+        clusters.dedup();
+        let (title, is_fault) = (step.title.clone(), step.is_fault);
+        events.emit(Event::StepStarted { name: title.clone(), clusters, fault: is_fault });
+        let open = OpenStep { title, is_fault, began: Instant::now(), events: events.clone(), waits_on: None };
+        lock(&self.steps).insert(step.id.clone(), open);
+    }
+
+    pub fn close(&self, id: &StepId, status: Status, message: String) {
+        let Some(step) = lock(&self.steps).remove(id) else { return };
+        let seconds = step.began.elapsed().as_secs_f64();
+        step.events.emit(Event::StepFinished { name: step.title, status, seconds, message });
+        self.endings.send_replace(());
+    }
+
+    /// The innermost first.
+    pub fn fail_inside(&self, outer: &StepId, message: &str) {
+        let inside: Vec<StepId> = lock(&self.steps).keys().filter(|id| id.is_inside(outer)).cloned().collect();
+        for id in inside.iter().rev() {
+            self.close(id, Status::Failed, message.into());
+        }
+    }
+
+    /// Returns at a moment when no fault inside `outer` is under way.
+    pub async fn between_faults(&self, outer: &StepId) {
+        let mut endings = self.endings.subscribe();
+        while lock(&self.steps).iter().any(|(id, step)| step.is_fault && id.is_inside(outer)) {
+            let _ = endings.changed().await;
+        }
+    }
+
+    pub fn set_waiting(&self, id: &StepId, waiting: Option<Waiting>) {
+        if let Some(step) = lock(&self.steps).get_mut(id) {
+            step.waits_on = waiting;
+        }
+    }
+
+    /// The last state of each check that is being waited on.
+    pub fn explain_waits(&self) -> Vec<String> {
+        let steps = lock(&self.steps);
+        let waits = steps.values().filter_map(|step| step.waits_on.as_ref());
+        waits.map(|waiting| (waiting.explain)(&lock(&waiting.board))).collect()
+    }
+}

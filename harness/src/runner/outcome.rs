@@ -1,0 +1,47 @@
+//! What a run comes to.
+
+use std::path::PathBuf;
+
+use crate::error::{Error, Result};
+use crate::spec::Verdict;
+
+/// How one variant came out. Later releases may add fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[must_use = "a run that has failed says so only here"]
+pub struct Outcome {
+    /// The scenario's name.
+    pub scenario: String,
+    /// The variant's name, which is `default` in a scenario that has none.
+    pub variant: String,
+    /// `None` where there is no judge. A run that ends before its judge has spoken is inconclusive.
+    pub verdict: Option<Verdict>,
+    /// The variant's `expect`.
+    pub expected: Option<Verdict>,
+    /// Why it did not pass.
+    pub error: Option<Error>,
+    /// Reasons to doubt a pass.
+    pub warnings: Vec<String>,
+    /// Holds its events and evidence. The reports are in the directory above.
+    pub directory: PathBuf,
+}
+
+impl Outcome {
+    /// Every step worked, and any verdict is the expected one.
+    pub fn passed(&self) -> bool {
+        self.error.is_none()
+    }
+
+    /// After anything but a failed check, the next run would only fail in the same way.
+    pub(crate) fn dooms_other_runs(&self) -> bool {
+        !matches!(self.error, None | Some(Error::Failed(_)))
+    }
+
+    /// The verdict of a run that passed, or else its error.
+    pub fn into_result(self) -> Result<Option<Verdict>> {
+        match self.error {
+            Some(error) => Err(error),
+            None => Ok(self.verdict),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! What an action may ask of the runner, while its step has its turn.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::background::Background;
+use super::open_steps::Waiting;
+use super::{Cleanup, Measuring, Ruling, Runner, Scope};
+use crate::env::{Environment, Scrutiny};
+use crate::error::{Error, Result};
+use crate::events::{Emitter, Event};
+use crate::host::lock;
+use crate::observe::{Author, Monitor, Observer, Vantage};
+use crate::plan::{Known, Step};
+use crate::spec::Check;
+use crate::verdict::{Board, Window};
+
+pub struct Turn<'a> {
+    /// They carry the step's id.
+    pub events: Emitter,
+    pub(super) runner: &'a Runner,
+    pub(super) step: &'a Step,
+    pub(super) scope: &'a Scope,
+}
+
+// The step itself.
+impl Turn<'_> {
+    pub fn title(&self) -> &str {
+        &self.step.title
+    }
+
+    /// `file:line`.
+    pub fn place(&self) -> String {
+        self.step.source.place()
+    }
+
+    /// Where its relative paths start.
+    pub fn dir(&self) -> &Path {
+        self.step.source.dir()
+    }
+
+    pub fn is_in_scenario(&self) -> bool {
+        self.step.position.is_in_scenario()
+    }
+
+    /// For a name that it gives.
+    pub fn author(&self) -> Author<'_> {
+        let position = self.step.position;
+        Author {
+            scope: &self.scope.names,
+            is_repeating: position.is_repeating(),
+            is_in_repeat: position.round.is_some(),
+        }
+    }
+}
+
+// The clusters.
+impl Turn<'_> {
+    pub fn env(&self) -> &Environment {
+        &self.runner.env
+    }
+
+    pub fn observer(&self) -> &Observer {
+        &self.runner.observer
+    }
+
+    pub fn vantage(&self, cluster: &str) -> Result<Arc<Vantage>> {
+        self.observer().vantage(cluster)
+    }
+
+    pub fn monitor(&self, checks: &[Check]) -> Result<Monitor> {
+        self.observer().monitor(checks, &self.scope.names)
+    }
+
+    /// Runs `window` to its end. If the run is cut short meanwhile, `explain` says how the checks stood.
+    pub async fn look<W: Window>(
+        &self,
+        monitor: &mut Monitor,
+        window: W,
+        explain: fn(&Board) -> String,
+    ) -> Result<W::Outcome> {
+        self.runner.open_steps.set_waiting(&self.step.id, Some(Waiting { board: monitor.board.clone(), explain }));
+        let outcome = monitor.run(window).await;
+        self.runner.open_steps.set_waiting(&self.step.id, None);
+        let board = lock(&monitor.board);
+        for (cluster, line) in board.matched_lines() {
+            self.events.emit(Event::LogMatched { cluster, line });
+        }
+        // The other leaves may have decided it, but one that can never be true is a mistake all the same.
+        match board.misfit() {
+            Some(cause) => Err(Error::Failed(cause)),
+            None => outcome,
+        }
+    }
+
+    /// Looks inside every node, and at the background work.
+    pub async fn check_health(&self) -> Result<()> {
+        self.runner.check_health(Scrutiny::Inside).await
+    }
+
+    /// Ends the cluster's measurements and saves its evidence, before its data goes.
+    pub async fn rescue_evidence(&self, cluster: &str) -> Result<()> {
+        self.runner.finish_measurements(Some(cluster)).await?;
+        self.runner.evidence.collect_before_destroy(self.env().cluster(cluster)?).await;
+        Ok(())
+    }
+}
+
+// What it leaves for later.
+impl Turn<'_> {
+    /// Gives later steps the param `name`.
+    pub fn save(&self, name: &str, value: Value) {
+        self.scope.save(name, value);
+    }
+
+    pub fn background(&self) -> &Background {
+        &self.runner.background
+    }
+
+    pub fn rule(&self, ruling: Ruling) {
+        lock(&self.runner.loose).rulings.push(ruling);
+    }
+
+    /// It goes on until the run ends, or its cluster is destroyed.
+    pub fn measure(&self, measuring: Arc<Measuring>) {
+        lock(&self.runner.loose).measurements.push(measuring);
+    }
+
+    pub fn defer(&self, cleanup: Cleanup) {
+        lock(&self.runner.loose).cleanups.push(cleanup);
+    }
+}
+
+// The steps inside it.
+impl Turn<'_> {
+    pub async fn play(&self, steps: &[Step]) -> Result<()> {
+        self.play_in(self.scope, steps).await
+    }
+
+    /// A stack's steps have a scope of their own.
+    pub async fn play_in(&self, scope: &Scope, steps: &[Step]) -> Result<()> {
+        self.runner.steps(steps, scope).await
+    }
+
+    pub fn known_in(&self, scope: &Scope) -> Known {
+        self.runner.known_in(scope)
+    }
+
+    /// Returns at a moment when none of them is a fault that is under way.
+    pub async fn between_faults(&self) {
+        self.runner.open_steps.between_faults(&self.step.id).await;
+    }
+
+    /// For those that it has stopped waiting for.
+    pub fn cut_inner_steps_short(&self, message: &str) {
+        self.runner.open_steps.fail_inside(&self.step.id, message);
+    }
+}

@@ -1,0 +1,21 @@
+//! A judge as it is written.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Check, Span, seconds};
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Judge {
+    #[serde(default = "seconds::<60>")]
+    #[schemars(!default)]
+    pub within: Span,
+    #[serde(rename = "for", default = "seconds::<5>")]
+    #[schemars(!default)]
+    pub span: Span,
+    /// `healthy` is not given before this has passed.
+    pub after: Option<Span>,
+    pub symptom: Vec<Check>,
+    pub healthy: Vec<Check>,
+}

@@ -1,0 +1,69 @@
+//! Small values that many verbs take.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::json::as_text;
+
+const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// A duration such as `500ms`, `90s` or `1h30m`.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(with = "String")]
+pub struct Span(pub Duration);
+
+impl std::str::FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match humantime::parse_duration(text) {
+            Ok(duration) if duration <= LONGEST => Ok(Self(duration)),
+            Ok(_) => Err(format!("`{text}` is longer than the limit of a week")),
+            Err(_) => Err(format!("`{text}` is not a duration; write it like 500ms, 90s or 1h30m")),
+        }
+    }
+}
+
+impl TryFrom<Value> for Span {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        as_text(&value).parse()
+    }
+}
+
+impl std::fmt::Display for Span {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        humantime::format_duration(self.0).fmt(out)
+    }
+}
+
+/// For serde's `default`, as is [`yes`].
+pub fn seconds<const N: u64>() -> Span {
+    Span(Duration::from_secs(N))
+}
+
+pub fn yes() -> bool {
+    true
+}
+
+/// Text. A number or a boolean is taken as written.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(extend("type" = ["string", "number", "boolean"]))]
+pub struct Word(pub String);
+
+impl TryFrom<Value> for Word {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value {
+            Value::Null | Value::Array(_) | Value::Object(_) => Err(format!("expected text, found {value}")),
+            scalar => Ok(Self(as_text(&scalar))),
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! `delete`.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use kube::api::{DeleteParams, PropagationPolicy};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::{Action, Verb};
+use crate::env::Api;
+use crate::env::api::Resource;
+use crate::error::{Context, Error, Result};
+use crate::json::{key, text};
+use crate::observe::{Sieve, Vantage};
+use crate::plan::{Planning, Vet};
+use crate::runner::Turn;
+use crate::spec::{Partial, Span, seconds, yes};
+use crate::verdict::{Change, Doubt};
+
+const PARALLEL_DELETES: usize = 8;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Delete {
+    cluster: String,
+    object: Partial,
+    /// Wait until the objects are gone.
+    #[serde(default = "yes")]
+    wait: bool,
+    #[serde(default = "seconds::<120>")]
+    #[schemars(!default)]
+    within: Span,
+    /// Needed when the object has no name.
+    #[serde(default)]
+    all: bool,
+    /// A named object that does not exist is no error.
+    #[serde(default)]
+    if_present: bool,
+    propagation: Option<Propagation>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+enum Propagation {
+    Orphan,
+    Background,
+    Foreground,
+}
+
+impl Verb for Delete {
+    fn clusters(&self) -> Vec<&str> {
+        vec![&self.cluster]
+    }
+
+    fn subject(&self) -> String {
+        format!("{} on {}", self.object, self.cluster)
+    }
+
+    fn vet(&mut self, vet: &mut Vet) -> Result<(), String> {
+        vet.selection(&self.object, None)?;
+        if self.object.name().is_some() == self.all {
+            return Err("`delete` needs either the object's `metadata.name` or `all: true`".into());
+        }
+        Ok(())
+    }
+
+    fn plan(self: Box<Self>, _: &mut Planning) -> Result<Box<dyn Action>> {
+        Ok(self)
+    }
+}
+
+#[async_trait]
+impl Action for Delete {
+    async fn run(&self, turn: &Turn) -> Result<String> {
+        let deleted = self.delete(&turn.vantage(&self.cluster)?).await?;
+        if deleted.is_empty() && !self.if_present && turn.is_in_scenario() {
+            let Self { object, cluster, .. } = self;
+            turn.events
+                .warn(format!("delete {object} on {cluster}: it matched nothing (`ifPresent: true` allows that)"));
+        }
+        let note = turn.observer().census_taker(&self.cluster);
+        for object in &deleted {
+            note(object);
+        }
+        Ok(String::new())
+    }
+}
+
+impl Delete {
+    /// Returns the objects that it deleted.
+    async fn delete(&self, vantage: &Arc<Vantage>) -> Result<Vec<Arc<Value>>> {
+        let resource =
+            vantage.api.resource(self.object.api_version(), self.object.kind()).await.failed(self.cannot())?;
+        let mut sieve = Sieve::new(vantage, &self.selection(resource.as_ref()), None, None);
+        let (resource, listed) = match (resource, sieve.next().await.map_err(|cause| self.failure(&cause))?) {
+            (Some(resource), Change::Listed(objects)) => (resource, objects),
+            (_, Change::Doubt(Doubt::Gap(cause))) => return Err(self.failure(&cause)),
+            _ if self.if_present => return Ok(Vec::new()),
+            _ => return Err(self.failure("the cluster does not serve this kind")),
+        };
+        let mut doomed = Vec::new();
+        for object in listed {
+            if sieve.matches(&object).map_err(|cause| self.failure(&cause))? {
+                doomed.push(object);
+            }
+        }
+        if doomed.is_empty() && !self.all && !self.if_present {
+            return Err(self.failure("there is no such object (`ifPresent: true` allows that)"));
+        }
+        self.request_all(&vantage.api, &resource, &doomed).await?;
+        if self.wait {
+            self.wait_until_gone(&mut sieve, &doomed).await?;
+        }
+        Ok(doomed)
+    }
+
+    /// One object with no namespace is in `default`, as for kubectl.
+    fn selection(&self, resource: Option<&Resource>) -> Partial {
+        let mut selection = self.object.clone();
+        if resource.is_some_and(|resource| resource.namespaced) && selection.namespace().is_none() && !self.all {
+            selection.0["metadata"]["namespace"] = "default".into();
+        }
+        selection
+    }
+
+    async fn request_all(&self, api: &Api, resource: &Resource, doomed: &[Arc<Value>]) -> Result<()> {
+        let policy = match self.propagation {
+            Some(Propagation::Orphan) => PropagationPolicy::Orphan,
+            Some(Propagation::Foreground) => PropagationPolicy::Foreground,
+            Some(Propagation::Background) | None => PropagationPolicy::Background,
+        };
+        let params = &DeleteParams { propagation_policy: Some(policy), ..Default::default() };
+        let mut requests = Vec::new();
+        for object in doomed {
+            let name = text(&object["metadata"]["name"]);
+            requests.push(async move { api.objects_beside(resource, object).delete(name, params).await });
+        }
+        let mut answers = futures::stream::iter(requests).buffer_unordered(PARALLEL_DELETES);
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Err(error) if error.is(404) => {}
+                other => other.failed(self.cannot())?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn wait_until_gone(&self, sieve: &mut Sieve, doomed: &[Arc<Value>]) -> Result<()> {
+        let mut left: HashMap<String, Arc<Value>> = doomed.iter().map(|object| (uid(object), object.clone())).collect();
+        if let Ok(followed) = timeout(self.within.0, follow_until_gone(sieve, &mut left)).await {
+            followed.map_err(Error::Failed)?;
+        }
+        let Some(stuck) = left.values().next() else { return Ok(()) };
+        let (count, name, finalizers) = (left.len(), key(stuck), &stuck["metadata"]["finalizers"]);
+        Err(Error::Failed(format!("{count} still there after {}; {name} has the finalizers {finalizers}", self.within)))
+    }
+
+    fn cannot(&self) -> String {
+        format!("cannot delete {}", self.object)
+    }
+
+    fn failure(&self, cause: &str) -> Error {
+        Error::Failed(format!("{}: {cause}", self.cannot()))
+    }
+}
+
+/// `left` is by UID: a controller may make another object of the same name at once.
+async fn follow_until_gone(sieve: &mut Sieve, left: &mut HashMap<String, Arc<Value>>) -> Result<(), String> {
+    while !left.is_empty() {
+        match sieve.next().await? {
+            Change::Deleted(object) => {
+                left.remove(&uid(&object));
+            }
+            Change::Changed(object) => {
+                if let Some(known) = left.get_mut(&uid(&object)) {
+                    *known = object;
+                }
+            }
+            Change::Listed(objects) => {
+                let present: HashSet<String> = objects.iter().map(|object| uid(object)).collect();
+                left.retain(|uid, _| present.contains(uid));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn uid(object: &Value) -> String {
+    text(&object["metadata"]["uid"]).into()
+}

@@ -1,0 +1,56 @@
+//! `judge`. Its keys are in `spec`, because `verdict` goes by them.
+
+use async_trait::async_trait;
+
+use super::{Action, Verb};
+use crate::error::{Error, Result};
+use crate::host::lock;
+use crate::plan::{Planning, Vet};
+use crate::runner::{Ruling, Turn};
+use crate::spec::{Check, Judge, Verdict};
+use crate::verdict::Judging;
+
+impl Verb for Judge {
+    fn clusters(&self) -> Vec<&str> {
+        self.checks().into_iter().flat_map(Check::clusters).collect()
+    }
+
+    fn subject(&self) -> String {
+        String::new()
+    }
+
+    fn checks(&self) -> Vec<&Check> {
+        self.symptom.iter().chain(&self.healthy).collect()
+    }
+
+    fn vet(&mut self, vet: &mut Vet) -> Result<(), String> {
+        for check in self.symptom.iter_mut().chain(&mut self.healthy) {
+            vet.check(check)?;
+        }
+        if self.symptom.is_empty() || self.healthy.is_empty() {
+            return Err("a judge needs at least one `symptom` and one `healthy` check".into());
+        }
+        if self.span.0 >= self.within.0 || self.after.is_some_and(|after| after.0 > self.within.0) {
+            return Err("a judge's `for` must be shorter than its `within`, and `after` no longer".into());
+        }
+        Ok(())
+    }
+
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        planning.decides();
+        planning.needs().has_judge = true;
+        Ok(self)
+    }
+}
+
+#[async_trait]
+impl Action for Judge {
+    async fn run(&self, turn: &Turn) -> Result<String> {
+        let mut monitor = turn.monitor(&Judging::sides(self))?;
+        let (verdict, grounds) = turn.look(&mut monitor, Judging::new(self), Judging::explain).await?;
+        turn.check_health().await?;
+        turn.observer().suspect(|census| Judging::suspicions(verdict, &lock(&monitor.board), census));
+        turn.rule(Ruling { verdict, grounds: grounds.clone() });
+        if verdict == Verdict::Inconclusive { Err(Error::Failed(grounds)) } else { Ok(grounds) }
+    }
+}

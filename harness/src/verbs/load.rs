@@ -1,0 +1,37 @@
+//! `load`.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Action, Verb};
+use crate::error::Result;
+use crate::plan::Planning;
+use crate::runner::Turn;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Load {
+    cluster: String,
+    /// Each is an `${images.NAME}`.
+    #[expect(dead_code, reason = "naming an image is what loads it")]
+    images: Vec<String>,
+}
+
+impl Verb for Load {
+    fn clusters(&self) -> Vec<&str> {
+        vec![&self.cluster]
+    }
+
+    fn plan(self: Box<Self>, _: &mut Planning) -> Result<Box<dyn Action>> {
+        Ok(self)
+    }
+}
+
+#[async_trait]
+impl Action for Load {
+    async fn run(&self, _: &Turn) -> Result<String> {
+        // The images that a step names are loaded before its action runs.
+        Ok(String::new())
+    }
+}

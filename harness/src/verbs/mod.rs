@@ -1,0 +1,161 @@
+//! The verbs. Each has its file, which says how it is written, how it is planned and how it is carried out.
+//!
+//! This is where `plan` and `runner` meet. They know a verb only as a [`Verb`] and an [`Action`], and a verb knows them
+//! only as a [`Planning`] and a [`Turn`]. Doc comments on a verb's keys become the descriptions in the JSON Schema.
+
+mod apply;
+mod approve;
+mod delete;
+mod faults;
+mod fleet;
+mod helm;
+mod import;
+mod install;
+mod judge;
+mod kill;
+mod kubeconfig;
+mod load;
+mod measure;
+mod parallel;
+mod patch;
+mod repeat;
+mod rotate;
+mod run;
+mod save;
+#[cfg(feature = "cli")]
+pub mod schema;
+#[cfg(test)]
+mod tests;
+mod upload;
+mod wait;
+mod writes;
+
+use std::any::Any;
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::env::faults::{Destroyed, Outage, Partition, Stopped};
+use crate::error::Result;
+use crate::plan::{Expander, Planning, Vet};
+use crate::runner::Turn;
+use crate::spec::{Check, Judge, Located};
+use faults::{Inject, Lift};
+
+pub const VERBS: &[Entry] = &[
+    verb::<apply::Apply>("apply", "Creates or updates objects, by server-side apply."),
+    verb::<patch::Patch>("patch", "Merge-patches one object."),
+    verb::<delete::Delete>("delete", "Deletes objects."),
+    verb::<run::RunCommand>("run", "Runs a command on the host, beside the file, with KUBECONFIG set."),
+    verb::<install::Install>("install", "Installs a component of the stack."),
+    verb::<import::Import>("import", "Joins a cluster to a hub."),
+    verb::<import::Detach>("detach", "Undoes an import."),
+    verb::<fleet::Fleet>("fleet", "Joins virtual spokes to a hub."),
+    verb::<Inject<Destroyed>>("destroy", "Removes a cluster with its data."),
+    verb::<Lift<Destroyed>>(
+        "create",
+        "Boots a destroyed cluster: same address, empty storage, new certificate authorities.",
+    ),
+    verb::<Inject<Stopped>>("stop", "Cuts a cluster's power."),
+    verb::<Lift<Stopped>>("start", "Starts a stopped cluster: same address, same data."),
+    verb::<Inject<Partition>>("partition", "Cuts all traffic between two clusters."),
+    verb::<Lift<Partition>>("heal", "Ends a partition."),
+    verb::<Inject<Outage>>("outage", "Makes the API server unreachable while pods live on."),
+    verb::<Lift<Outage>>("restore", "Ends an outage."),
+    verb::<rotate::Rotate>("rotate", "Replaces a certificate authority."),
+    verb::<kill::Kill>("kill", "Kills the processes of pods. The Pod objects stay."),
+    verb::<save::Save>("save", "Reads a value from an object, for later steps."),
+    verb::<repeat::Repeat>("repeat", "Runs steps several times."),
+    verb::<parallel::Parallel>("parallel", "Runs lists of steps side by side."),
+    verb::<wait::Eventually>("eventually", "Waits until the check is true."),
+    verb::<wait::Holds>("holds", "The check is true the whole time."),
+    verb::<wait::Never>("never", "The check is false the whole time."),
+    verb::<wait::Watch>("watch", "Records in the background each time the check turns true."),
+    verb::<Judge>("judge", "Says whether the bug is there."),
+    verb::<measure::Measure>(
+        "measure",
+        "Times objects through stages, and counts requests, from here to the end of the run.",
+    ),
+    verb::<load::Load>("load", "Loads images into a cluster whose own steps do not name them."),
+    verb::<upload::Upload>("upload", "Stores directories in a ConfigMap, as `files.tar.gz`."),
+    verb::<helm::Helm>("helm", "Installs or upgrades a Helm release."),
+    verb::<kubeconfig::Kubeconfig>("kubeconfig", "Makes a kubeconfig for a ServiceAccount, for later steps."),
+    verb::<approve::Approve>(
+        "approve",
+        "Approves matching certificate signing requests, from here to the end of the run.",
+    ),
+];
+
+/// What is written under a verb's name.
+pub trait Verb {
+    /// What it is decoded from: `body`, with each `${...}` replaced.
+    fn expand(body: &Located, expander: &mut Expander) -> Result<Value>
+    where
+        Self: Sized,
+    {
+        expander.body(body, None)
+    }
+
+    /// Those that it acts on or looks at. Images that the step names are loaded into the first.
+    fn clusters(&self) -> Vec<&str>;
+
+    /// What follows the verb in the title of a step that has no name.
+    fn subject(&self) -> String {
+        self.clusters().join(" and ")
+    }
+
+    fn checks(&self) -> Vec<&Check> {
+        Vec::new()
+    }
+
+    /// A fault or its inverse. It needs a kind node, and a `parallel` does not cut it short.
+    fn is_fault(&self) -> bool {
+        false
+    }
+
+    /// Refuses what is wrong even in a step whose `when` is false.
+    fn vet(&mut self, _: &mut Vet) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// For a step that is on. A verb that needs nothing more is its own action.
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>>;
+}
+
+/// A step that is ready to be carried out, as often as its plan is played.
+#[async_trait]
+pub trait Action: Any + Send + Sync {
+    /// Returns what there is to say about a step that worked.
+    async fn run(&self, turn: &Turn) -> Result<String>;
+}
+
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command line prints the schema"))]
+pub struct Entry {
+    pub name: &'static str,
+    about: &'static str,
+    schema: fn(&mut SchemaGenerator) -> Schema,
+    read: fn(&Located, &str, &mut Expander) -> Result<Box<dyn Verb>>,
+}
+
+const fn verb<V: Verb + DeserializeOwned + JsonSchema + 'static>(name: &'static str, about: &'static str) -> Entry {
+    Entry { name, about, schema: SchemaGenerator::subschema_for::<V>, read: read::<V> }
+}
+
+fn read<V: Verb + DeserializeOwned + 'static>(
+    step: &Located,
+    name: &str,
+    expander: &mut Expander,
+) -> Result<Box<dyn Verb>> {
+    // Decoded under its name, so that a mistake in the body as a whole names the verb.
+    let decoded: HashMap<String, V> = step.decode(json!({name: V::expand(&step.at(name), expander)?}))?;
+    Ok(Box::new(decoded.into_values().next().ok_or_else(|| step.error("this step has no verb"))?))
+}
+
+impl Entry {
+    pub fn read(&self, step: &Located, expander: &mut Expander) -> Result<Box<dyn Verb>> {
+        (self.read)(step, self.name, expander)
+    }
+}

@@ -1,0 +1,74 @@
+//! `parallel`.
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::{Action, Verb};
+use crate::error::Result;
+use crate::plan::{Expander, Planning, Step};
+use crate::runner::Turn;
+use crate::spec::{Located, WrittenStep};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Parallel(#[schemars(with = "Vec<Vec<WrittenStep>>")] Vec<Vec<IgnoredAny>>);
+
+impl Verb for Parallel {
+    /// The steps are expanded in their own turn.
+    fn expand(body: &Located, _: &mut Expander) -> Result<Value> {
+        let usage = "`parallel` takes two or more lists of steps, as in [[STEP, STEP], [STEP]]";
+        if body.elements().len() < 2 {
+            return Err(body.error(usage));
+        }
+        match body.elements().iter().find(|branch| branch.elements().is_empty()) {
+            Some(branch) => Err(branch.error(format!("this branch is not a list with a step in it: {usage}"))),
+            None => Ok(body.value().clone()),
+        }
+    }
+
+    fn clusters(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
+    fn subject(&self) -> String {
+        format!("in {} branches", self.0.len())
+    }
+
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        Ok(Box::new(Branches(planning.branches(&planning.body.elements())?)))
+    }
+}
+
+pub struct Branches(pub(super) Vec<Vec<Step>>);
+
+#[async_trait]
+impl Action for Branches {
+    async fn run(&self, turn: &Turn) -> Result<String> {
+        let mut running = FuturesUnordered::new();
+        for (number, steps) in (1..).zip(&self.0) {
+            running
+                .push(async move { turn.play(steps).await.map_err(|error| error.within(format!("branch {number}"))) });
+        }
+        let error = loop {
+            match running.next().await {
+                Some(Ok(())) => {}
+                Some(Err(error)) => break error,
+                None => return Ok(String::new()),
+            }
+        };
+        // The others may be waiting for something that will never come. Only a fault gets to finish, because half of
+        // one would leave its cluster in no known state.
+        tokio::select! {
+            biased;
+            () = turn.between_faults() => {}
+            _ = running.count() => {}
+        }
+        turn.cut_inner_steps_short("cut short, because another branch failed");
+        Err(error)
+    }
+}

@@ -1,0 +1,48 @@
+//! `patch`.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Action, Verb, writes};
+use crate::error::Result;
+use crate::plan::{Planning, Vet};
+use crate::runner::Turn;
+use crate::spec::Partial;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Patch {
+    cluster: String,
+    object: Partial,
+    subresource: Option<String>,
+}
+
+impl Verb for Patch {
+    fn clusters(&self) -> Vec<&str> {
+        vec![&self.cluster]
+    }
+
+    fn subject(&self) -> String {
+        format!("{} on {}", self.object, self.cluster)
+    }
+
+    fn vet(&mut self, _: &mut Vet) -> Result<(), String> {
+        if self.object.name().is_none() {
+            return Err("`patch` needs the object's `metadata.name`".into());
+        }
+        Ok(())
+    }
+
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        planning.needs().objects.insert(self.object.0.clone());
+        Ok(self)
+    }
+}
+
+#[async_trait]
+impl Action for Patch {
+    async fn run(&self, turn: &Turn) -> Result<String> {
+        writes::patch(&*turn.vantage(&self.cluster)?, &turn.events, &self.object, self.subresource.as_deref()).await
+    }
+}

@@ -1,0 +1,103 @@
+//! `upload`: packs directories into a ConfigMap.
+
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::apply::Applying;
+use super::writes::Origin;
+use super::{Action, Verb};
+use crate::engine::archive::append;
+use crate::error::{Context, Error, Result};
+use crate::plan::{Expander, Planning};
+use crate::spec::{Partial, reader};
+
+/// The API server's limit for a ConfigMap.
+const MAX_UPLOAD: usize = 1 << 20;
+const MAX_UPLOAD_DEPTH: usize = 16;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Upload {
+    cluster: String,
+    namespace: String,
+    config_map: String,
+    dirs: Vec<PathBuf>,
+}
+
+impl Verb for Upload {
+    fn clusters(&self) -> Vec<&str> {
+        vec![&self.cluster]
+    }
+
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        planning.reads_files();
+        let body = planning.body.clone();
+        let packed = planning.expand(|expander| pack(&self.dirs, body.dir(), expander));
+        let config_map = Partial(json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": self.config_map, "namespace": self.namespace},
+            "binaryData": {"files.tar.gz": BASE64_STANDARD.encode(packed.map_err(|error| error.within(body.place()))?)},
+        }));
+        Ok(Box::new(Applying { cluster: self.cluster, objects: vec![config_map], origin: Origin::File }))
+    }
+}
+
+/// A file or a directory that is yet to be packed.
+struct Item {
+    path: PathBuf,
+    name_in_archive: PathBuf,
+}
+
+/// Each directory keeps its own name in the archive.
+fn pack(dirs: &[PathBuf], base: &Path, expander: &mut Expander) -> Result<Vec<u8>> {
+    let too_large = || Error::Input("the directories pass a ConfigMap's limit of 1 MiB, even compressed".into());
+    let mut pending = roots(dirs, base)?;
+    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default()));
+    while let Some(Item { path, name_in_archive }) = pending.pop() {
+        if name_in_archive.components().count() > MAX_UPLOAD_DEPTH {
+            return Err(Error::Input(format!("{} is nested too deeply; is it a link to its parent?", path.display())));
+        }
+        if path.is_dir() {
+            for entry in reader::entries(&path)? {
+                pending.push(Item {
+                    name_in_archive: name_in_archive.join(entry.file_name().unwrap_or_default()),
+                    path: entry,
+                });
+            }
+            continue;
+        }
+        append(&mut archive, &name_in_archive.to_string_lossy(), 0o644, &content(&path, expander)?)
+            .input(path.display())?;
+        if archive.get_ref().get_ref().len() > MAX_UPLOAD {
+            return Err(too_large());
+        }
+    }
+    let packed = archive.into_inner().and_then(|gzip| gzip.finish()).input("cannot pack the directories")?;
+    if packed.len() > MAX_UPLOAD { Err(too_large()) } else { Ok(packed) }
+}
+
+fn roots(dirs: &[PathBuf], base: &Path) -> Result<Vec<Item>> {
+    let mut roots: Vec<Item> = Vec::new();
+    for dir in dirs {
+        let path = base.join(dir).canonicalize().input(format!("cannot read {}", base.join(dir).display()))?;
+        let name_in_archive = PathBuf::from(path.file_name().unwrap_or_default());
+        if roots.iter().any(|root| root.name_in_archive == name_in_archive) {
+            return Err(Error::Input(format!("two of the directories are named {}", name_in_archive.display())));
+        }
+        roots.push(Item { path, name_in_archive });
+    }
+    Ok(roots)
+}
+
+/// Text gets its images' references. Anything else goes in as it is.
+fn content(path: &Path, expander: &mut Expander) -> Result<Vec<u8>> {
+    let Ok(text) = reader::read_text(path) else {
+        return std::fs::read(path).input(format!("cannot read {}", path.display()));
+    };
+    Ok(expander.images_only(&text).map_err(|cause| Error::Input(format!("{}: {cause}", path.display())))?.into())
+}

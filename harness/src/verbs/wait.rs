@@ -1,0 +1,186 @@
+//! The verbs that look at one check: `eventually`, `holds`, `never` and `watch`.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Action, Verb};
+use crate::error::{Error, Result};
+use crate::host::lock;
+use crate::plan::{Expander, Planning, Vet};
+use crate::runner::Turn;
+use crate::spec::{Check, Located, Span, seconds};
+use crate::verdict::{self, Board, Window};
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Eventually {
+    #[schemars(flatten)]
+    check: Check,
+    #[serde(default = "seconds::<60>")]
+    #[schemars(!default)]
+    within: Span,
+}
+
+impl Verb for Eventually {
+    fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
+        check_beside("within", body, expander)
+    }
+
+    fn clusters(&self) -> Vec<&str> {
+        self.check.clusters()
+    }
+
+    fn subject(&self) -> String {
+        self.check.to_string()
+    }
+
+    fn checks(&self) -> Vec<&Check> {
+        vec![&self.check]
+    }
+
+    fn vet(&mut self, vet: &mut Vet) -> Result<(), String> {
+        vet.check(&mut self.check)
+    }
+
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        planning.decides();
+        Ok(self)
+    }
+}
+
+#[async_trait]
+impl Action for Eventually {
+    async fn run(&self, turn: &Turn) -> Result<String> {
+        require(turn, &self.check, verdict::Eventually::new(self.within)).await
+    }
+}
+
+pub type Holds = Stays<true>;
+pub type Never = Stays<false>;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Stays<const EXPECTED: bool>(Throughout);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Throughout {
+    #[schemars(flatten)]
+    check: Check,
+    #[serde(rename = "for")]
+    span: Span,
+}
+
+impl<const EXPECTED: bool> Verb for Stays<EXPECTED> {
+    fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
+        check_beside("for", body, expander)
+    }
+
+    fn clusters(&self) -> Vec<&str> {
+        self.0.check.clusters()
+    }
+
+    fn subject(&self) -> String {
+        self.0.check.to_string()
+    }
+
+    fn checks(&self) -> Vec<&Check> {
+        vec![&self.0.check]
+    }
+
+    fn vet(&mut self, vet: &mut Vet) -> Result<(), String> {
+        vet.check(&mut self.0.check)
+    }
+
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        planning.decides();
+        Ok(self)
+    }
+}
+
+#[async_trait]
+impl<const EXPECTED: bool> Action for Stays<EXPECTED> {
+    async fn run(&self, turn: &Turn) -> Result<String> {
+        require(turn, &self.0.check, verdict::Throughout::new(self.0.span, EXPECTED)).await
+    }
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Watch {
+    #[schemars(flatten)]
+    check: Check,
+    #[serde(rename = "as")]
+    name: String,
+}
+
+impl Verb for Watch {
+    fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
+        check_beside("as", body, expander)
+    }
+
+    fn clusters(&self) -> Vec<&str> {
+        self.check.clusters()
+    }
+
+    fn subject(&self) -> String {
+        self.name.clone()
+    }
+
+    fn checks(&self) -> Vec<&Check> {
+        vec![&self.check]
+    }
+
+    fn vet(&mut self, vet: &mut Vet) -> Result<(), String> {
+        vet.check(&mut self.check)
+    }
+
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        planning.starts_watch(&self.name)?;
+        Ok(self)
+    }
+}
+
+#[async_trait]
+impl Action for Watch {
+    async fn run(&self, turn: &Turn) -> Result<String> {
+        let monitor = turn.monitor(std::slice::from_ref(&self.check))?;
+        turn.background().spawn(turn.observer().watch(&self.name, turn.author(), monitor).await?);
+        Ok(String::new())
+    }
+}
+
+/// The keys of the check stand beside the verb's `own_key`. serde's `flatten` would lose both unknown keys and lines,
+/// so they are moved under a key of their own.
+fn check_beside(own_key: &str, body: &Located, expander: &mut Expander) -> Result<Value> {
+    let mut check = match expander.body(body, None)? {
+        Value::Object(fields) if body.value().is_object() => fields,
+        other => return Ok(other),
+    };
+    let mut fields = Map::new();
+    if let Some(own) = check.shift_remove(own_key) {
+        fields.insert(own_key.into(), own);
+    }
+    for key in check.keys() {
+        if ["within", "for", "as"].contains(&key.as_str()) || strsim::damerau_levenshtein(key, own_key) == 1 {
+            return Err(body.at(key).error(format!("unknown key `{key}`; did you mean `{own_key}`?")));
+        }
+    }
+    fields.shift_insert(0, "check".into(), check.into());
+    Ok(fields.into())
+}
+
+async fn require(turn: &Turn<'_>, check: &Check, window: impl Window<Outcome = Result<(), String>>) -> Result<String> {
+    let mut monitor = turn.monitor(std::slice::from_ref(check))?;
+    turn.look(&mut monitor, window, explain_only_check).await?.map_err(Error::Failed)?;
+    if turn.is_in_scenario() {
+        turn.observer().suspect(|census| lock(&monitor.board).suspicions(0, census));
+    }
+    Ok(String::new())
+}
+
+pub fn explain_only_check(board: &Board) -> String {
+    board.explain(0)
+}

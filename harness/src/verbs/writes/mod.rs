@@ -1,0 +1,134 @@
+//! How `apply`, `upload` and `patch` write an object, so that no write is lost or retried in silence.
+
+mod dropped;
+mod exported;
+mod retries;
+
+use kube::api::PatchParams;
+use serde_json::Value;
+
+use crate::env::Api;
+use crate::env::api::{ApiError, ApiResult, FIELD_MANAGER, Resource};
+use crate::error::{Error, Result};
+use crate::events::Emitter;
+use crate::json::text;
+use crate::observe::Vantage;
+use crate::shape::has_boolean_word;
+use crate::spec::Partial;
+pub use dropped::Origin;
+use dropped::{DroppedStatus, Endpoint};
+use retries::Retries;
+pub(super) use retries::SETTLE;
+
+/// Returns what there is to say about retries.
+pub async fn apply(vantage: &Vantage, events: &Emitter, objects: &[Partial], origin: Origin) -> Result<String> {
+    let mut notes = Vec::new();
+    for object in objects {
+        notes.extend(apply_one(vantage, events, object, origin).await?);
+    }
+    Ok(notes.join("\n"))
+}
+
+async fn apply_one(vantage: &Vantage, events: &Emitter, object: &Partial, origin: Origin) -> Result<Option<String>> {
+    let api = &vantage.api;
+    let cannot = |cause: String| Error::Failed(format!("cannot apply {object}: {cause}"));
+    let send = |resource: Resource| async move {
+        let body = in_scope(&resource, exported::without_server_metadata(&object.0));
+        create_or_update(&api.without_retries(), &resource, &with_booleans(vantage, &resource, body).await?).await
+    };
+    let mut retries = Retries::default();
+    let written = retries.send(api, object, send).await.map_err(|error| {
+        // Most kinds refuse such an object for lack of a spec, which says nothing of the real mistake.
+        let is_misplaced = error.is(422) && dropped::has_only_status(&object.0);
+        let advice = if is_misplaced { format!("\n{}", dropped::APPLY_ADVICE) } else { String::new() };
+        cannot(retries.explain(&error) + &advice)
+    })?;
+    let note = retries.report(api, object, events);
+
+    let consequence = DroppedStatus::of(&object.0, origin);
+    if consequence == DroppedStatus::Ignore {
+        return Ok(note);
+    }
+    if dropped::find(api, &written, &object.0, Endpoint::Main).await.is_empty() {
+        return Ok(note);
+    }
+    let problem = format!("the server ignored `status`; {}", dropped::APPLY_ADVICE);
+    if consequence == DroppedStatus::Fail {
+        return Err(cannot(problem));
+    }
+    events.warn(format!("{object} on {}: {problem}", api.cluster));
+    Ok(note)
+}
+
+async fn create_or_update(api: &Api, resource: &Resource, body: &Value) -> ApiResult<Value> {
+    let objects = api.objects_beside(resource, body);
+    if let Some(name) = body["metadata"]["name"].as_str() {
+        match objects.apply(name, body).await {
+            // `kubectl apply` takes some of these, such as a variable that is given twice. So write as it does.
+            Err(error) if is_untypable(&error) && !says(&error, "field not declared") => {}
+            answer => return answer,
+        }
+        match objects.merge(name, None, &PatchParams::apply(FIELD_MANAGER).validation_strict(), body).await {
+            Err(error) if error.is(404) => {}
+            answer => return answer,
+        }
+    }
+    objects.create_strictly(body).await
+}
+
+/// Whether server-side apply could not fit the object to its schema. That is a 500, so only the words tell it from a
+/// failure that may pass.
+fn is_untypable(error: &ApiError) -> bool {
+    says(error, "failed to create typed patch object") || says(error, "failed to create typed live object")
+}
+
+fn says(error: &ApiError, words: &str) -> bool {
+    matches!(error, ApiError::Refused { message, .. } if message.contains(words))
+}
+
+/// Returns what there is to say about retries.
+pub async fn patch(vantage: &Vantage, events: &Emitter, object: &Partial, subresource: Option<&str>) -> Result<String> {
+    let api = &vantage.api;
+    let cannot = |cause: String| Error::Failed(format!("cannot patch {object}: {cause}"));
+    let send = |resource: Resource| async move {
+        let body = with_booleans(vantage, &resource, in_scope(&resource, object.0.clone())).await?;
+        // A misspelt field would otherwise be dropped, and the step would do nothing in silence.
+        let strict = PatchParams::default().validation_strict();
+        let objects = api.without_retries().objects_beside(&resource, &object.0);
+        objects.merge(object.name().unwrap_or_default(), subresource, &strict, &body).await
+    };
+    let mut retries = Retries::default();
+    let written = retries.send(api, object, send).await.map_err(|error| cannot(retries.explain(&error)))?;
+    let note = retries.report(api, object, events).unwrap_or_default();
+
+    let (endpoint, advice) = match subresource {
+        None => (Endpoint::Main, "add `subresource: status`, and send any other field in a step of its own"),
+        Some("status") => (Endpoint::Status, "remove `subresource: status`, and send any status in a step of its own"),
+        // What another subresource takes is its own affair.
+        Some(_) => return Ok(note),
+    };
+    let ignored = dropped::find(api, &written, &object.0, endpoint).await;
+    if ignored.is_empty() {
+        return Ok(note);
+    }
+    Err(cannot(format!("the server ignored `{}`; {advice}", ignored.join("`, `"))))
+}
+
+/// kubectl reads `yes` and `off` as booleans. Here they are text, unless the field holds a boolean.
+async fn with_booleans(vantage: &Vantage, resource: &Resource, mut body: Value) -> ApiResult<Value> {
+    if has_boolean_word(&body) {
+        let schema = vantage.schema(text(&body["apiVersion"]), text(&body["kind"]), resource).await?;
+        schema.root.read_booleans(&mut body);
+    }
+    Ok(body)
+}
+
+/// Charts put a namespace on every object, and kubectl ignores it where the kind has none.
+fn in_scope(resource: &Resource, mut body: Value) -> Value {
+    if !resource.namespaced
+        && let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut)
+    {
+        metadata.remove("namespace");
+    }
+    body
+}
