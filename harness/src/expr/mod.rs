@@ -103,10 +103,9 @@ impl Expr {
 
     pub fn reads_param(&self, name: &str) -> bool {
         let param = format!("params.{name}");
-        let inside_param = format!("{param}.");
-        paths(&self.code, "params")
-            .iter()
-            .any(|path| path.text == "params" || path.text == param || path.text.starts_with(&inside_param))
+        let is_of_param =
+            |path: &str| path.strip_prefix(&param).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
+        paths(&self.code, "params").iter().any(|path| path.text == "params" || is_of_param(&path.text))
     }
 
     /// For a `where`, or without an object for a `when`. An omitted field is empty where its schema says so.

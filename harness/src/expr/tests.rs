@@ -118,8 +118,10 @@ fn a_value_to_keep_waits_for_an_omitted_field() {
 #[case::map_value("{'a': params.x}.a == 1")]
 #[case::map_key("'a' in {params.x: 1}")]
 #[case::nested("{'a': [{'b': params.x.y}]}.size() == 1")]
+#[case::element("params.x[0] == params.ab")]
+#[case::sort_key("[1].sortBy(e, e * params.x) == [1]")]
 #[case::struct_field("Thing{a: params.x}.a == 1")]
-fn a_param_is_found_inside_a_literal(#[case] text: &str) {
+fn a_param_is_found_wherever_it_is_read(#[case] text: &str) {
     let expr = Expr::parse(text).unwrap();
     assert!(expr.reads_param("x"));
     assert!(!expr.reads_param("a"));

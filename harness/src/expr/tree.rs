@@ -19,7 +19,7 @@ fn children(code: &IdedExpr) -> Vec<&IdedExpr> {
         Node::List(list) => list.elements.iter().collect(),
         Node::Map(map) => map.entries.iter().flat_map(keys_and_values).collect(),
         Node::Struct(message) => message.entries.iter().flat_map(keys_and_values).collect(),
-        Node::Comprehension(each) => vec![&each.iter_range, &each.accu_init, &each.loop_step],
+        Node::Comprehension(each) => vec![&each.iter_range, &each.accu_init, &each.loop_step, &each.result],
         Node::Ident(_) | Node::Literal(_) | Node::Unspecified => Vec::new(),
     }
 }
