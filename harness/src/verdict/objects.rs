@@ -26,7 +26,20 @@ struct Entry {
     object: Arc<Value>,
     fit: Fit,
     /// `None` if it already matched at the first look.
-    matched_at: Option<Duration>,
+    matched_at: Option<Onset>,
+}
+
+/// When an object began to match. The two differ if that was during a gap.
+#[derive(Clone, Copy)]
+struct Onset {
+    earliest: Duration,
+    latest: Duration,
+}
+
+impl Onset {
+    fn at(now: Duration) -> Self {
+        Self { earliest: now, latest: now }
+    }
 }
 
 pub struct Objects {
@@ -39,6 +52,8 @@ pub struct Objects {
     pub misfit: Option<String>,
     doubt: Option<Doubt>,
     listed: bool,
+    /// When the feed last said anything but a doubt.
+    last_heard: Duration,
     entries: BTreeMap<String, Entry>,
     matching: usize,
     unclear: usize,
@@ -55,6 +70,7 @@ impl Objects {
             misfit: None,
             doubt: Some(Doubt::NotYet("no answer yet".into())),
             listed: false,
+            last_heard: Duration::ZERO,
             entries: BTreeMap::new(),
             matching: 0,
             unclear: 0,
@@ -67,14 +83,14 @@ impl Objects {
             Change::Served(kind) => self.take_schema(kind, now)?,
             Change::Listed(objects) => {
                 // What matches in the first list began to at a time that nobody knows.
-                let matched_at = if self.listed { Some(now) } else { None };
-                self.replace_all(objects, matched_at)?;
+                let earliest = if self.doubt.is_some() { self.last_heard } else { now };
+                self.replace_all(objects, self.listed.then_some(Onset { earliest, latest: now }))?;
                 self.listed = true;
                 self.doubt = None;
             }
             Change::Changed(object) => {
                 let before = self.forget(object);
-                self.insert(object, before.as_ref(), Some(now))?;
+                self.insert(object, before.as_ref(), Some(Onset::at(now)))?;
             }
             Change::Deleted(object) => {
                 self.forget(object);
@@ -83,6 +99,9 @@ impl Objects {
             Change::Resumed => self.doubt = None,
             Change::Refused(cause) | Change::Forbidden(cause) => return Err(cause.clone()),
             Change::CaughtUp => {}
+        }
+        if self.doubt.is_none() {
+            self.last_heard = now;
         }
         Ok(())
     }
@@ -100,15 +119,15 @@ impl Objects {
             Err(misfit) => return Err(misfit.cause),
         }
         let objects: Vec<Arc<Value>> = self.entries.values().map(|entry| entry.object.clone()).collect();
-        self.replace_all(&objects, Some(now))
+        self.replace_all(&objects, Some(Onset::at(now)))
     }
 
-    fn replace_all(&mut self, objects: &[Arc<Value>], now: Option<Duration>) -> Result<(), String> {
+    fn replace_all(&mut self, objects: &[Arc<Value>], onset: Option<Onset>) -> Result<(), String> {
         let before = std::mem::take(&mut self.entries);
         self.matching = 0;
         self.unclear = 0;
         for object in objects {
-            self.insert(object, before.get(&key(object)), now)?;
+            self.insert(object, before.get(&key(object)), onset)?;
         }
         Ok(())
     }
@@ -123,7 +142,7 @@ impl Objects {
         Some(entry)
     }
 
-    fn insert(&mut self, object: &Arc<Value>, before: Option<&Entry>, now: Option<Duration>) -> Result<(), String> {
+    fn insert(&mut self, object: &Arc<Value>, before: Option<&Entry>, onset: Option<Onset>) -> Result<(), String> {
         // The feed may serve other checks too, and bring more than this one selects.
         if !self.selection.selects(object) {
             return Ok(());
@@ -134,7 +153,7 @@ impl Objects {
         };
         let matched_at = match before {
             Some(before) if before.fit == Fit::Matches => before.matched_at,
-            _ => now,
+            _ => onset,
         };
         match fit {
             Fit::Matches => self.matching += 1,
@@ -147,8 +166,17 @@ impl Objects {
 
     fn counted(&self, now: Duration) -> usize {
         let Demand::Recent(_, recent) = self.demand else { return self.matching };
-        let is_recent = |entry: &&Entry| entry.matched_at.is_some_and(|at| now.saturating_sub(at) <= recent.0);
+        let is_recent =
+            |entry: &&Entry| entry.matched_at.is_some_and(|onset| now.saturating_sub(onset.earliest) <= recent.0);
         self.with_fit(Fit::Matches).filter(is_recent).count()
+    }
+
+    /// Those that began to match during a gap, recently enough or not.
+    fn perhaps_recent(&self, now: Duration) -> usize {
+        let Demand::Recent(_, recent) = self.demand else { return 0 };
+        let may_be_recent =
+            |entry: &&Entry| entry.matched_at.is_some_and(|onset| now.saturating_sub(onset.latest) <= recent.0);
+        self.with_fit(Fit::Matches).filter(may_be_recent).count() - self.counted(now)
     }
 
     fn is_met_by(&self, matching: usize) -> bool {
@@ -167,12 +195,13 @@ impl Objects {
         }
         // Any number of the unclear ones may match.
         let least = self.counted(now);
-        if (least..=least + self.unclear).all(|matching| self.is_met_by(matching) == self.is_met_by(least)) {
+        let most = least + self.unclear + self.perhaps_recent(now);
+        if (least..=most).all(|matching| self.is_met_by(matching) == self.is_met_by(least)) {
             return self.is_met_by(least).into();
         }
         let reasons = match self.with_fit(Fit::Unclear).next() {
             Some(entry) => self.objections(entry),
-            None => Vec::new(),
+            None => vec!["an object began to match during a gap, so it may or may not be recent".into()],
         };
         Truth::Unknown(Doubt::Gap(reasons.join("\n    ")))
     }
@@ -268,4 +297,32 @@ fn conditions(object: &Value) -> impl Iterator<Item = String> {
         }
         line
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::shape::Schema;
+
+    #[rstest::rstest]
+    #[case::short_gap(5, 5, "true")]
+    #[case::long_gap(60, 60, "unknown")]
+    #[case::long_after(60, 71, "false")]
+    fn what_came_during_a_gap_is_recent_only_if_all_the_gap_is(
+        #[case] back: u64,
+        #[case] now: u64,
+        #[case] truth: &str,
+    ) {
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}});
+        let mut objects =
+            Objects::new(&Partial(pod.clone()), None, Demand::Recent(Count::SOME, Span(Duration::from_secs(10))));
+        let kind = Kind { schema: Schema::unknown(), namespaced: true };
+        for change in [Change::Served(kind), Change::Listed(Vec::new()), Change::Doubt(Doubt::Gap("down".into()))] {
+            objects.take(&change, Duration::ZERO).unwrap();
+        }
+        objects.take(&Change::Listed(vec![pod.into()]), Duration::from_secs(back)).unwrap();
+        assert_eq!(objects.truth(Duration::from_secs(now)).word(), truth);
+    }
 }
