@@ -15,6 +15,7 @@ use crate::plan::{Draft, Known, Step, Work};
 use crate::verbs::Action;
 
 const PODS_SHOWN: usize = 5;
+pub const CUT_SHORT: &str = "cut short, because a step beside it failed";
 
 /// What the steps of one list share: the scenario's, or those of one call to a stack.
 #[derive(Default)]
@@ -37,6 +38,9 @@ impl Runner {
     /// In turn, up to the first that fails.
     pub(super) async fn steps(&self, steps: &[Step], scope: &Scope) -> Result<()> {
         for step in steps {
+            if self.open_steps.is_halted(&step.id) {
+                return Err(Error::Failed(CUT_SHORT.into()));
+            }
             self.step(step, scope).await?;
         }
         Ok(())

@@ -25,6 +25,8 @@ struct OpenStep {
     began: Instant,
     events: Emitter,
     waits_on: Option<Waiting>,
+    /// No further step inside it may begin.
+    is_halted: bool,
 }
 
 /// The checks that a step is waiting on.
@@ -40,7 +42,14 @@ impl OpenSteps {
         clusters.dedup();
         let (title, is_fault) = (step.title.clone(), step.is_fault);
         events.emit(Event::StepStarted { name: title.clone(), clusters, fault: is_fault });
-        let open = OpenStep { title, is_fault, began: Instant::now(), events: events.clone(), waits_on: None };
+        let open = OpenStep {
+            title,
+            is_fault,
+            began: Instant::now(),
+            events: events.clone(),
+            waits_on: None,
+            is_halted: false,
+        };
         lock(&self.steps).insert(step.id.clone(), open);
     }
 
@@ -59,8 +68,15 @@ impl OpenSteps {
         }
     }
 
-    /// Returns at a moment when no fault inside `outer` is under way.
-    pub async fn between_faults(&self, outer: &StepId) {
+    pub fn is_halted(&self, id: &StepId) -> bool {
+        lock(&self.steps).iter().any(|(outer, step)| step.is_halted && id.is_inside(outer))
+    }
+
+    /// Lets no further step inside `outer` begin, and returns once no fault there is under way.
+    pub async fn halt(&self, outer: &StepId) {
+        if let Some(step) = lock(&self.steps).get_mut(outer) {
+            step.is_halted = true;
+        }
         let mut endings = self.endings.subscribe();
         while lock(&self.steps).iter().any(|(id, step)| step.is_fault && id.is_inside(outer)) {
             let _ = endings.changed().await;

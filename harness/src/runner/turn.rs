@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::background::Background;
+use super::dispatch::CUT_SHORT;
 use super::open_steps::Waiting;
 use super::{Cleanup, Measuring, Ruling, Runner, Scope};
 use crate::env::{Environment, Scrutiny};
@@ -148,13 +149,15 @@ impl Turn<'_> {
         self.runner.known_in(scope)
     }
 
-    /// Returns at a moment when none of them is a fault that is under way.
-    pub async fn between_faults(&self) {
-        self.runner.open_steps.between_faults(&self.step.id).await;
-    }
-
-    /// For those that it has stopped waiting for.
-    pub fn cut_inner_steps_short(&self, message: &str) {
-        self.runner.open_steps.fail_inside(&self.step.id, message);
+    /// Ends those that are under way, which `running` drives. Only a fault gets to finish, because half of one would
+    /// leave its cluster in no known state.
+    pub async fn cut_short(&self, running: impl Future) {
+        let open_steps = &self.runner.open_steps;
+        tokio::select! {
+            biased;
+            () = open_steps.halt(&self.step.id) => {}
+            _ = running => {}
+        }
+        open_steps.fail_inside(&self.step.id, CUT_SHORT);
     }
 }

@@ -61,14 +61,8 @@ impl Action for Branches {
                 None => return Ok(String::new()),
             }
         };
-        // The others may be waiting for something that will never come. Only a fault gets to finish, because half of
-        // one would leave its cluster in no known state.
-        tokio::select! {
-            biased;
-            () = turn.between_faults() => {}
-            _ = running.count() => {}
-        }
-        turn.cut_inner_steps_short("cut short, because another branch failed");
+        // The others may be waiting for something that will never come.
+        turn.cut_short(running.count()).await;
         Err(error)
     }
 }
