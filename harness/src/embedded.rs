@@ -1,5 +1,6 @@
 //! Scenarios and fixtures travel inside the binary, because `cargo install` ships no data files.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -10,32 +11,24 @@ use sha2::{Digest, Sha256};
 use crate::error::{Context, Result};
 use crate::host;
 
+/// The folder holds links to the repository's `fixtures` and `scenarios`, which `cargo package` follows.
 #[derive(Embed)]
-#[folder = "../fixtures"]
-#[exclude = "controllers/*"]
-#[prefix = "fixtures/"]
-struct Fixtures;
+#[folder = "embedded"]
+#[exclude = "fixtures/controllers/*"]
+struct Embedded;
 
-#[derive(Embed)]
-#[folder = "../scenarios"]
-#[include = "*.yaml"]
-#[exclude = "tests/*"]
-#[prefix = "scenarios/"]
-struct Scenarios;
-
-fn files() -> Vec<(String, Vec<u8>)> {
-    let mut files: Vec<(String, Vec<u8>)> = Fixtures::iter()
-        .chain(Scenarios::iter())
-        .filter_map(|name| {
-            let file = Fixtures::get(&name).or_else(|| Scenarios::get(&name))?;
-            Some((name.into_owned(), file.data.into_owned()))
-        })
-        .collect();
-    files.sort();
+/// Contents by name.
+fn files() -> BTreeMap<String, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    for name in Embedded::iter() {
+        if let Some(file) = Embedded::get(&name) {
+            files.insert(name.into_owned(), file.data.into_owned());
+        }
+    }
     files
 }
 
-fn hash<'a>(files: impl Iterator<Item = &'a (String, Vec<u8>)>) -> String {
+fn hash(files: &BTreeMap<String, Vec<u8>>) -> String {
     let mut hash = Sha256::new();
     for (name, content) in files {
         hash.update(name);
@@ -46,7 +39,9 @@ fn hash<'a>(files: impl Iterator<Item = &'a (String, Vec<u8>)>) -> String {
 
 /// A short hash of the embedded files whose names `include` accepts.
 pub fn fingerprint(include: impl Fn(&str) -> bool) -> String {
-    hash(files().iter().filter(|(name, _)| include(name)))
+    let mut files = files();
+    files.retain(|name, _| include(name));
+    hash(&files)
 }
 
 /// A directory with `scenarios/` and `fixtures/`, laid out as in the repository so that relative paths hold.
@@ -58,7 +53,7 @@ pub fn root() -> Result<PathBuf> {
 fn unpack() -> Result<PathBuf> {
     let files = files();
     let parent = host::cache("files")?;
-    let root = parent.join(hash(files.iter()));
+    let root = parent.join(hash(&files));
     if root.exists() {
         return Ok(root);
     }
@@ -66,10 +61,8 @@ fn unpack() -> Result<PathBuf> {
     let staging = tempfile::tempdir_in(&parent).environment(cannot())?;
     for (name, content) in files {
         let path = staging.path().join(name);
-        path.parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| fs::write(path, content))
-            .environment(cannot())?;
+        fs::create_dir_all(path.parent().unwrap_or(staging.path())).environment(cannot())?;
+        fs::write(path, content).environment(cannot())?;
     }
     match fs::rename(staging.path(), &root) {
         // Another process may have been first, with the same content.

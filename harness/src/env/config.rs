@@ -18,7 +18,7 @@ const LOOPBACK: &str = "https://127.0.0.1:6443";
 
 macro_rules! template {
     ($name:literal) => {
-        include_str!(concat!("../../../fixtures/node/boot/", $name))
+        include_str!(concat!("../../embedded/fixtures/node/boot/", $name))
     };
 }
 

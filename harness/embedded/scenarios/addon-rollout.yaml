@@ -1,0 +1,1 @@
+../../../scenarios/addon-rollout.yaml

@@ -1,0 +1,1 @@
+../../../scenarios/hub-reimport.yaml

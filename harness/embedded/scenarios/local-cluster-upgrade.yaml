@@ -1,0 +1,1 @@
+../../../scenarios/local-cluster-upgrade.yaml

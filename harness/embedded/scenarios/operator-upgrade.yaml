@@ -1,0 +1,1 @@
+../../../scenarios/operator-upgrade.yaml
