@@ -25,9 +25,9 @@ pub struct Cli {
 pub enum Command {
     /// Play scenarios on kind clusters and give their verdicts
     Run(Run),
-    /// Validate scenario files, without Docker
+    /// Validate every variant of some scenarios, without Docker
     Check {
-        /// Scenario files, or names of built-in scenarios
+        /// Scenario files, directories of them, or names of built-in scenarios
         #[arg(required = true, value_name = "PATH")]
         scenarios: Vec<PathBuf>,
         #[command(flatten)]

@@ -9,13 +9,18 @@ use super::{complain, say, status};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::plan::{Plan, Standing};
-use crate::spec::Scenario;
+use crate::spec::search::search;
+use crate::spec::{Scenario, Stack};
 
 /// Reports every file, not only the first bad one.
 pub fn check(paths: &[PathBuf], options: &Options, strict: bool) -> u8 {
     let mut worst = 0;
     for path in paths {
-        if let Err(error) = check_file(path, options, strict) {
+        // A built-in scenario's name stays its name, whatever directories there are.
+        let is_directory = path.is_dir() && Scenario::find(path).is_err();
+        let results =
+            if is_directory { check_directory(path, options, strict) } else { vec![check_file(path, options, strict)] };
+        for error in results.into_iter().filter_map(Result::err) {
             complain(&error);
             worst = worst.max(status(&error, false));
         }
@@ -25,7 +30,44 @@ pub fn check(paths: &[PathBuf], options: &Options, strict: bool) -> u8 {
 
 fn check_file(path: &Path, options: &Options, strict: bool) -> Result<()> {
     let plans = Plan::of_every_variant(&Scenario::find(path)?, options)?;
-    let warnings = warnings(&plans);
+    Plan::check_flags(&plans, options)?;
+    report(path, &plans, strict)
+}
+
+/// A flag has to fit only one of its scenarios.
+fn check_directory(dir: &Path, options: &Options, strict: bool) -> Vec<Result<()>> {
+    let found = match search(dir) {
+        Ok(found) => found,
+        Err(error) => return vec![Err(error)],
+    };
+    if found.scenarios.is_empty() && found.stacks.is_empty() {
+        return vec![Err(Error::Input(format!("{} holds no scenario and no stack.yaml", dir.display())))];
+    }
+    let mut results: Vec<Result<()>> = found.stacks.iter().map(|stack| check_stack(stack)).collect();
+    let mut all_plans = Vec::new();
+    for path in &found.scenarios {
+        match Scenario::find(path).and_then(|scenario| Plan::of_every_variant(&scenario, options)) {
+            Ok(plans) => {
+                results.push(report(path, &plans, strict));
+                all_plans.extend(plans);
+            }
+            Err(error) => results.push(Err(error)),
+        }
+    }
+    if results.iter().all(Result::is_ok) {
+        results.push(Plan::check_flags(&all_plans, options));
+    }
+    results
+}
+
+fn check_stack(dir: &Path) -> Result<()> {
+    Stack::read(dir)?;
+    say(format!("{}: ok (its steps are checked where a scenario calls them)", dir.join("stack.yaml").display()));
+    Ok(())
+}
+
+fn report(path: &Path, plans: &[Plan], strict: bool) -> Result<()> {
+    let warnings = warnings(plans);
     for warning in &warnings {
         let _ = writeln!(std::io::stderr(), "warning: {warning}");
     }

@@ -51,16 +51,28 @@ pub struct Plan {
     pub needs: Needs,
 }
 
+#[cfg(feature = "trials")]
+pub struct Listed {
+    pub name: String,
+    /// Whether it runs on the chosen stacks.
+    pub is_supported: bool,
+}
+
 impl Plan {
-    /// The plans of all `scenarios`. A `--set` or `--image` that none of them uses is a mistake.
+    /// The plans of all `scenarios`, with the flags checked against them.
     pub fn of_all(scenarios: &[Scenario], options: &Options) -> Result<Vec<Self>> {
         let mut plans = Vec::new();
         for scenario in scenarios {
             plans.extend(Self::of(scenario, options)?);
         }
-        check_flags_are_known(&plans, options)?;
-        check_images_are_used(&plans, options)?;
+        Self::check_flags(&plans, options)?;
         Ok(plans)
+    }
+
+    /// Refuses a `--set` or an `--image` that none of `plans` uses.
+    pub fn check_flags(plans: &[Self], options: &Options) -> Result<()> {
+        check_flags_are_known(plans, options)?;
+        check_images_are_used(plans, options)
     }
 
     /// A plan for the chosen variant, or for every variant that supports the stacks.
@@ -79,7 +91,7 @@ impl Plan {
         }
     }
 
-    /// Like [`Self::of_all`], but a variant that does not support the stacks is planned on those that it names.
+    /// Like [`Self::of`], but a variant that does not support the stacks is planned on those that it names.
     /// Such a plan is only good for finding mistakes.
     #[cfg(feature = "cli")]
     pub fn of_every_variant(scenario: &Scenario, options: &Options) -> Result<Vec<Self>> {
@@ -97,9 +109,16 @@ impl Plan {
                 plans.push(Self::compile(Basis::new(scenario, variant, stacks, options)?)?);
             }
         }
-        check_flags_are_known(&plans, options)?;
-        check_images_are_used(&plans, options)?;
         Ok(plans)
+    }
+
+    /// The chosen variant, or all. Nothing is planned, so this is quick.
+    #[cfg(feature = "trials")]
+    pub fn variants_of(scenario: &Scenario, options: &Options) -> Result<Vec<Listed>> {
+        let stacks = Stacks::choose(scenario, options)?;
+        let listed =
+            |name: &str| Listed { name: name.into(), is_supported: stacks.support(&scenario.file.variants[name]) };
+        Ok(chosen_variants(scenario, options)?.into_iter().map(listed).collect())
     }
 
     /// For steps that come one at a time, from Rust.

@@ -108,7 +108,7 @@ impl Stack {
         BUILT_IN.contains(&name_or_dir) || base.join(name_or_dir).join("stack.yaml").is_file()
     }
 
-    fn read(dir: &Path) -> Result<Self> {
+    pub fn read(dir: &Path) -> Result<Self> {
         let source = Located::read_one(&dir.join("stack.yaml"))?;
         let mut file: StackFile = source.decode(source.value().clone())?;
         check_name(&file.name, "stack", &source.at("name"))?;
