@@ -1,7 +1,8 @@
 //! Turns a multi-cluster Kubernetes bug report into a test: boots kind clusters through Docker, plays steps in them,
 //! and says whether the bug is there.
 //!
-//! [`run`] plays a scenario file, and [`Clusters`] offers the same verbs to a test written in Rust.
+//! [`run`] plays a scenario file, `test_directory` makes tests of a directory of them, and [`Clusters`] offers the same
+//! verbs to a test written in Rust.
 //!
 //! ```no_run
 //! # async fn example() -> hubspoke::Result<()> {
@@ -33,7 +34,13 @@ mod verbs;
 mod verdict;
 
 pub use error::{Error, Result};
-pub use library::{Check, Clusters, run, variants};
+/// The object types that go with [`kube`].
+pub use k8s_openapi;
+/// The client library of [`Clusters::client`], for a test whose own is of another version.
+pub use kube;
+#[cfg(feature = "trials")]
+pub use library::test_directory;
+pub use library::{Check, Clusters, Judge, play, run, variants};
 pub use options::Options;
 pub use runner::Outcome;
 pub use spec::Verdict;

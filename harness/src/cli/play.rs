@@ -1,7 +1,7 @@
 //! The commands that boot clusters.
 
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
@@ -10,7 +10,7 @@ use super::{BISECT_ABORT, BISECT_BAD, complain, say, status};
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, Redactor};
 use crate::host::{self, lock};
-use crate::library::play_and_report;
+use crate::library::play_all;
 use crate::options::{Keep, Options};
 use crate::plan::Plan;
 use crate::report::{Fold, Reporter, Style, Terminal};
@@ -33,17 +33,8 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
             }
         }
     }
-    let mut reporter = Reporter::new(&run.out, Terminal::new(Style::Live))?;
-    let mut outcomes = Vec::new();
-    for plan in plans.iter().flat_map(|plan| std::iter::repeat_n(plan, run.repeat.get() as usize)) {
-        let outcome = play_and_report(plan, &mut reporter, stop).await?;
-        let dooms_the_rest = outcome.dooms_other_runs();
-        outcomes.push(outcome);
-        if dooms_the_rest {
-            break;
-        }
-    }
-    reporter.close()?;
+    let runs = plans.iter().flat_map(|plan| std::iter::repeat_n(plan, run.repeat.get() as usize));
+    let outcomes = play_all(runs, Reporter::new(&run.out, Terminal::new(Style::Live))?, stop).await?;
     Ok(exit_status(&outcomes, run.bisect))
 }
 
@@ -64,7 +55,7 @@ pub async fn up(spokes: u8, options: Options, stop: &Stop) -> Result<u8> {
     // The checks are those of whoever uses the clusters.
     plan.needs.warnings.clear();
 
-    let (fold, terminal) = (std::sync::Arc::new(Mutex::new(Fold::default())), Terminal::new(Style::Aside));
+    let (fold, terminal) = (Arc::new(Mutex::new(Fold::default())), Terminal::new(Style::Aside));
     let shared = fold.clone();
     let events = Emitter::new(Redactor::default(), move |entry| {
         let mut fold = lock(&shared);

@@ -1,3 +1,7 @@
+//! A check, spelled as a scenario file would have it.
+
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 /// A statement about the clusters, with the meaning that it has in a scenario file.
@@ -72,7 +76,12 @@ impl Check {
         self.with("where", expression)
     }
 
-    /// For a log: lines count from the start of the step with this name.
+    /// For an object: only those count that began to match within this long, while the step watched.
+    pub fn recent(self, time: Duration) -> Self {
+        self.with("recent", super::verbs::span(time))
+    }
+
+    /// For a log: lines count from the start of the step that was [`named`](crate::Clusters::named) so.
     pub fn since(mut self, step: &str) -> Self {
         self.0["log"]["since"] = step.into();
         self
@@ -90,6 +99,6 @@ impl Check {
     }
 }
 
-pub(super) fn list(checks: impl IntoIterator<Item = Check>) -> Value {
+fn list(checks: impl IntoIterator<Item = Check>) -> Value {
     checks.into_iter().map(|check| check.0).collect()
 }

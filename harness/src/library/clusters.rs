@@ -48,6 +48,7 @@ pub struct Clusters {
     reporter: Reporter,
     recording: Recording,
     last_failure: Option<Error>,
+    next_name: Option<String>,
 }
 
 /// Stands for the file in messages. Relative paths start from the current directory.
@@ -85,7 +86,7 @@ impl Opening {
         let runner =
             Runner::new(env, &plan, Outfit { events: recording.events.clone(), images, out: recording.dir.clone() });
         runner.start(&plan.needs).await?;
-        Ok(Clusters { runner, basis: plan.basis, compiler, reporter, recording, last_failure: None })
+        Ok(Clusters { runner, basis: plan.basis, compiler, reporter, recording, last_failure: None, next_name: None })
     }
 }
 
@@ -114,6 +115,12 @@ impl Clusters {
         self.runner.env().id()
     }
 
+    /// Gives the next step a name, for the reports and for [`Check::since`](crate::Check::since).
+    pub fn named(&mut self, name: &str) -> &mut Self {
+        self.next_name = Some(name.into());
+        self
+    }
+
     /// Any step, as a scenario file would have it. This reaches the keys that the other methods leave out.
     ///
     /// ```no_run
@@ -121,7 +128,10 @@ impl Clusters {
     /// clusters.step(serde_json::json!({"import": {"hub": "hub", "cluster": "spoke", "tryFor": "30s"}})).await
     /// # }
     /// ```
-    pub async fn step(&mut self, step: Value) -> Result<()> {
+    pub async fn step(&mut self, mut step: Value) -> Result<()> {
+        if let (Some(name), Some(keys)) = (self.next_name.take(), step.as_object_mut()) {
+            keys.insert("name".into(), name.into());
+        }
         let source = Located::unlocated(Path::new(ORIGIN), step);
         // A step that is refused must leave no trace in what later steps are checked against.
         let mut compiler = self.compiler.clone();

@@ -2,14 +2,20 @@
 
 mod check;
 mod clusters;
+mod judge;
+#[cfg(feature = "trials")]
+mod trials;
 mod verbs;
 
 use std::path::Path;
 
 pub use check::Check;
 pub use clusters::Clusters;
+pub use judge::Judge;
+#[cfg(feature = "trials")]
+pub use trials::test_directory;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::plan::Plan;
 use crate::report::{Reporter, Style, Terminal};
@@ -27,10 +33,49 @@ pub fn variants(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Str
 /// Returns each variant's verdict, which is `None` where there is no judge.
 pub async fn run(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Option<Verdict>>> {
     let scenario = Scenario::find(scenario.as_ref())?;
+    run_plans(&Plan::of_all(std::slice::from_ref(&scenario), options)?, &scenario.file.name, options).await
+}
+
+/// Plays every variant of a scenario, also after one has failed, and returns how each came out.
+///
+/// An error is bad input, or a report that cannot be written. Trouble with the machine is in an outcome, and is the last.
+///
+/// ```no_run
+/// # async fn example() -> hubspoke::Result<()> {
+/// for outcome in hubspoke::play("tests/my-bug.yaml", &hubspoke::Options::new()).await? {
+///     assert!(outcome.passed() && outcome.warnings.is_empty(), "{outcome:#?}");
+/// }
+/// # Ok(()) }
+/// ```
+pub async fn play(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Outcome>> {
+    let scenario = Scenario::find(scenario.as_ref())?;
     let plans = Plan::of_all(std::slice::from_ref(&scenario), options)?;
-    let mut reporter = reporter(&scenario.file.name, options)?;
+    play_all(&plans, reporter(&scenario.file.name, options)?, &Stop::default()).await
+}
+
+/// Goes on after a failed check. After any other error, the next run would only fail in the same way.
+pub(crate) async fn play_all(
+    plans: impl IntoIterator<Item = &Plan>,
+    mut reporter: Reporter,
+    stop: &Stop,
+) -> Result<Vec<Outcome>> {
+    let mut outcomes = Vec::new();
+    for plan in plans {
+        let outcome = play_and_report(plan, &mut reporter, stop).await?;
+        let goes_on = matches!(outcome.error, None | Some(Error::Failed(_)));
+        outcomes.push(outcome);
+        if !goes_on {
+            break;
+        }
+    }
+    reporter.close()?;
+    Ok(outcomes)
+}
+
+async fn run_plans(plans: &[Plan], name: &str, options: &Options) -> Result<Vec<Option<Verdict>>> {
+    let mut reporter = reporter(name, options)?;
     let mut verdicts = Vec::new();
-    for plan in &plans {
+    for plan in plans {
         match play_and_report(plan, &mut reporter, &Stop::default()).await?.into_result() {
             Ok(verdict) => verdicts.push(verdict),
             Err(error) => {
@@ -48,7 +93,7 @@ pub async fn run(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Op
 }
 
 /// An error is one of the reports. Whatever became of the run is in its outcome.
-pub(crate) async fn play_and_report(plan: &Plan, reporter: &mut Reporter, stop: &Stop) -> Result<Outcome> {
+async fn play_and_report(plan: &Plan, reporter: &mut Reporter, stop: &Stop) -> Result<Outcome> {
     let recording = reporter.begin(&plan.basis.scenario.file.name, &plan.basis.variant)?;
     let outcome = play_in_new_clusters(plan, &recording.events, recording.dir.clone(), stop).await;
     reporter.end(&recording)?;

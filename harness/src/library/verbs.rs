@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::check::list;
-use super::{Check, Clusters};
+use super::{Check, Clusters, Judge};
 use crate::error::Result;
+use crate::json::as_text;
 use crate::spec::{Span, Verdict};
 
-fn span(duration: Duration) -> String {
+pub(super) fn span(duration: Duration) -> String {
     Span(duration).to_string()
 }
 
@@ -30,6 +30,16 @@ impl Clusters {
         self.step(json!({"patch": {"cluster": cluster, "object": partial}})).await
     }
 
+    /// The same, on its status subresource.
+    pub async fn patch_status(&mut self, cluster: &str, partial: Value) -> Result<()> {
+        self.step(json!({"patch": {"cluster": cluster, "object": partial, "subresource": "status"}})).await
+    }
+
+    /// Deletes all that `partial` matches, and waits until they are gone.
+    pub async fn delete_all(&mut self, cluster: &str, partial: Value) -> Result<()> {
+        self.step(json!({"delete": {"cluster": cluster, "object": partial, "all": true}})).await
+    }
+
     /// Deletes the object that `partial` names, and waits until it is gone.
     pub async fn delete(&mut self, cluster: &str, partial: Value) -> Result<()> {
         self.step(json!({"delete": {"cluster": cluster, "object": partial}})).await
@@ -38,6 +48,70 @@ impl Clusters {
     /// Runs a program on the host with `KUBECONFIG` set.
     pub async fn run(&mut self, cluster: &str, command: &[&str]) -> Result<()> {
         self.step(json!({"run": {"cluster": cluster, "command": command}})).await
+    }
+
+    /// Starts a program that lives as long as these clusters' test, such as a port-forward. If it fails, so does the test.
+    pub async fn run_in_background(&mut self, cluster: &str, command: &[&str]) -> Result<()> {
+        self.step(json!({"run": {"cluster": cluster, "command": command, "background": true}})).await
+    }
+
+    /// Plays lists of [steps](Self::step) side by side. For steps in a loop, write a loop.
+    pub async fn parallel(&mut self, branches: impl IntoIterator<Item = Vec<Value>>) -> Result<()> {
+        self.step(json!({"parallel": Value::from_iter(branches)})).await
+    }
+
+    /// Installs or upgrades a Helm release from a chart's directory.
+    pub async fn helm(
+        &mut self,
+        cluster: &str,
+        release: &str,
+        namespace: &str,
+        chart: impl AsRef<Path>,
+        values: Value,
+    ) -> Result<()> {
+        let chart = chart.as_ref().to_string_lossy();
+        let helm =
+            json!({"cluster": cluster, "release": release, "namespace": namespace, "chart": chart, "values": values});
+        self.step(json!({"helm": helm})).await
+    }
+
+    /// Stores directories in a ConfigMap, as `files.tar.gz`.
+    pub async fn upload(
+        &mut self,
+        cluster: &str,
+        namespace: &str,
+        config_map: &str,
+        dirs: &[impl AsRef<Path>],
+    ) -> Result<()> {
+        let dirs: Vec<_> = dirs.iter().map(|dir| dir.as_ref().to_string_lossy()).collect();
+        self.step(
+            json!({"upload": {"cluster": cluster, "namespace": namespace, "configMap": config_map, "dirs": dirs}}),
+        )
+        .await
+    }
+
+    /// Loads images, by their names, into a cluster that gets them in a way that no step shows.
+    pub async fn load(&mut self, cluster: &str, images: &[&str]) -> Result<()> {
+        let images: Vec<String> = images.iter().map(|name| format!("${{images.{name}}}")).collect();
+        self.step(json!({"load": {"cluster": cluster, "images": images}})).await
+    }
+
+    /// Approves the certificate signing requests that match `partial`, from now on.
+    pub async fn approve(&mut self, cluster: &str, partial: Value) -> Result<()> {
+        self.step(json!({"approve": {"cluster": cluster, "object": partial}})).await
+    }
+
+    /// Times objects through `stages`, each as a scenario file has it, and counts requests. The reports have the result.
+    pub async fn measure(&mut self, name: &str, cluster: &str, stages: impl IntoIterator<Item = Value>) -> Result<()> {
+        self.step(json!({"measure": {"as": name, "cluster": cluster, "stages": Value::from_iter(stages)}})).await
+    }
+
+    /// The verb `kubeconfig`: the text of one for a ServiceAccount, for a pod in another cluster.
+    pub async fn account_kubeconfig(&mut self, cluster: &str, namespace: &str, account: &str) -> Result<String> {
+        let request =
+            json!({"as": "kubeconfig", "cluster": cluster, "namespace": namespace, "serviceAccount": account});
+        self.step(json!({"kubeconfig": request})).await?;
+        Ok(as_text(&self.saved("kubeconfig")))
     }
 
     /// Installs a component of the stack.
@@ -145,9 +219,15 @@ impl Clusters {
         symptom: impl IntoIterator<Item = Check>,
         healthy: impl IntoIterator<Item = Check>,
     ) -> Result<Verdict> {
-        let judge =
-            json!({"within": span(within), "for": span(hold), "symptom": list(symptom), "healthy": list(healthy)});
+        let judge = symptom.into_iter().fold(Judge::within(within).hold(hold), Judge::symptom);
+        self.decide(healthy.into_iter().fold(judge, Judge::healthy)).await
+    }
+
+    /// [`judge`](Self::judge), with named parts.
+    pub async fn decide(&mut self, judge: Judge) -> Result<Verdict> {
+        // That of an earlier judge is no part of this one's.
         self.take_verdict();
-        self.step(json!({"judge": judge})).await.map(|()| self.take_verdict())
+        self.step(json!({"judge": judge.into_body()})).await?;
+        Ok(self.take_verdict())
     }
 }

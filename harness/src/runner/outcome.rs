@@ -32,11 +32,6 @@ impl Outcome {
         self.error.is_none()
     }
 
-    /// After anything but a failed check, the next run would only fail in the same way.
-    pub(crate) fn dooms_other_runs(&self) -> bool {
-        !matches!(self.error, None | Some(Error::Failed(_)))
-    }
-
     /// The verdict of a run that passed, or else its error.
     pub fn into_result(self) -> Result<Option<Verdict>> {
         match self.error {
