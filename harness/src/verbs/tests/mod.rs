@@ -1,5 +1,7 @@
 //! What the steps of a file come to: the objects that they send and the words that they run.
 
+mod tree;
+
 use std::any::Any;
 
 use rstest::rstest;
