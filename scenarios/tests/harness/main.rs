@@ -1,4 +1,4 @@
-//! Tests of the harness itself. Most boot real clusters; those in `input` never do.
+//! Tests of the harness itself. Most boot real clusters; `ci/test-without-docker` runs those that do not.
 
 mod checks;
 mod cleanup;
@@ -11,6 +11,7 @@ mod kept;
 mod library;
 mod logs;
 mod mistakes;
+mod released;
 mod sharing;
 mod support;
 mod trouble;
