@@ -8,6 +8,7 @@ mod fleet;
 mod images;
 mod input;
 mod kept;
+mod layout;
 mod library;
 mod logs;
 mod mistakes;
