@@ -2,6 +2,7 @@
 
 mod checks;
 mod cleanup;
+mod directories;
 mod evidence;
 mod faults;
 mod fleet;
