@@ -7,15 +7,6 @@ use hubspoke_scenarios::repository;
 
 use crate::support::*;
 
-/// Removes a kept run, also when the test fails.
-struct Kept(String);
-
-impl Drop for Kept {
-    fn drop(&mut self) {
-        let _ = Desk::new().command(&["down", &self.0]).output();
-    }
-}
-
 fn kind_clusters() -> String {
     let installed = repository().join("target/tools/bin/kind");
     printed(Command::new(if installed.exists() { installed } else { "kind".into() }).args(["get", "clusters"]))

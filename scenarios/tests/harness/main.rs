@@ -1,5 +1,6 @@
 //! Tests of the harness itself. Most boot real clusters; `ci/test-without-docker` runs those that do not.
 
+mod attach;
 mod checks;
 mod cleanup;
 mod directories;
@@ -15,6 +16,7 @@ mod logs;
 mod mistakes;
 mod released;
 mod sharing;
+mod steps;
 mod support;
 mod trouble;
 mod warnings;

@@ -230,6 +230,15 @@ impl Drop for Running<'_> {
     }
 }
 
+/// Removes a kept run, also when the test fails.
+pub struct Kept(pub String);
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        let _ = Desk::new().command(&["down", &self.0]).output();
+    }
+}
+
 /// Runs a `docker` command when dropped.
 pub struct Undo(pub Vec<String>);
 
