@@ -28,7 +28,14 @@ pub fn cache(name: &str) -> Result<PathBuf> {
 
 /// Held until dropped, or until the process dies in any way.
 #[derive(Debug)]
-pub struct Lock(#[expect(dead_code, reason = "closing the file is the release")] File);
+pub struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing the file is not enough while a child that another thread is starting still has a copy of it.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
 
 impl Lock {
     pub fn try_at(path: &Path) -> Result<Option<Self>> {

@@ -17,7 +17,8 @@ pub struct Sandbox {
     pub dir: PathBuf,
     /// `None` once the run is kept or removed.
     reaper: Mutex<Option<Reaper>>,
-    _alive: Option<Lock>,
+    /// Tells other processes that the run has an owner.
+    alive: Mutex<Option<Lock>>,
 }
 
 impl Sandbox {
@@ -26,7 +27,7 @@ impl Sandbox {
         let dir = host::cache(&format!("runs/{id}"))?;
         let alive = Lock::try_at(&dir.join(reaper::ALIVE))?;
         let reaper = Mutex::new(Some(Reaper::start(&id, &dir)?));
-        Ok(Self { engine, id, dir, reaper, _alive: alive })
+        Ok(Self { engine, id, dir, reaper, alive: Mutex::new(alive) })
     }
 
     /// One that was kept. It stays kept, whatever becomes of this process.
@@ -36,7 +37,7 @@ impl Sandbox {
         let Some(alive) = Lock::try_at(&dir.join(reaper::ALIVE))? else {
             return Err(Error::Environment(format!("run {id} is in use; wait until its other user has ended")));
         };
-        Ok(Self { engine, id: id.into(), dir, reaper: Mutex::new(None), _alive: Some(alive) })
+        Ok(Self { engine, id: id.into(), dir, reaper: Mutex::new(None), alive: Mutex::new(Some(alive)) })
     }
 
     pub fn labels(&self) -> HashMap<String, String> {
@@ -66,8 +67,14 @@ impl Sandbox {
         Ok(())
     }
 
+    /// Removes the run unless it is kept, and gives it up, so that another can attach to it.
+    pub fn release(&self) {
+        self.remove_blocking();
+        *lock(&self.alive) = None;
+    }
+
     /// [`remove`](Self::remove) for a `drop`, which cannot await. What it fails to remove is left to the reaper.
-    pub fn remove_blocking(&self) {
+    fn remove_blocking(&self) {
         let Some(reaper) = lock(&self.reaper).take() else { return };
         // This may be a panic inside the caller's runtime, so the work gets a thread and a connection of its own.
         let remove = || {
@@ -84,6 +91,6 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.remove_blocking();
+        self.release();
     }
 }

@@ -150,7 +150,7 @@ impl Environment {
 impl Drop for Environment {
     /// Background tasks share the sandbox, and an aborted task lets go of it only when its runtime next turns.
     fn drop(&mut self) {
-        self.sandbox.remove_blocking();
+        self.sandbox.release();
     }
 }
 
