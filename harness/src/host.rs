@@ -82,7 +82,8 @@ pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
     let cannot = || format!("cannot write {}", path.display());
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("."))).environment(cannot())?;
     file.write_all(content).environment(cannot())?;
-    file.persist(path).map(drop).environment(cannot())
+    file.persist(path).environment(cannot())?;
+    Ok(())
 }
 
 pub fn find_program(name: &str) -> Option<PathBuf> {

@@ -62,7 +62,8 @@ impl Engine {
         let cannot = || format!("cannot save image {reference} to {}", to.display());
         let mut archive = StreamReader::new(Box::pin(self.api.export_image(reference).map_err(std::io::Error::other)));
         let mut file = tokio::fs::File::create(to).await.during(cannot())?;
-        tokio::io::copy(&mut archive, &mut file).await.map(drop).during(cannot())
+        tokio::io::copy(&mut archive, &mut file).await.during(cannot())?;
+        Ok(())
     }
 
     /// As `docker import`; `changes` are Dockerfile instructions.
@@ -79,6 +80,7 @@ impl Engine {
 
     pub async fn remove_image(&self, reference: &str) -> EngineResult<()> {
         let removal = self.api.remove_image(reference, None::<RemoveImageOptions>, None);
-        removal.await.map(drop).during(format!("cannot remove image {reference}"))
+        removal.await.during(format!("cannot remove image {reference}"))?;
+        Ok(())
     }
 }

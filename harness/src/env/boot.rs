@@ -128,10 +128,8 @@ async fn install_addons(cluster: &Cluster, node: &Node, preloaded: &Preloaded) -
 async fn label_node(node: &Node, api: &Api) -> Result<()> {
     let role = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
     let nodes = api.objects(&Resource::built_in::<v1::Node>(false), None);
-    let label = || async {
-        nodes.merge(&node.container.name, None, &PatchParams::default(), &role).await.environment("node")?;
-        Ok(())
-    };
+    let label =
+        || async { nodes.merge(&node.container.name, None, &PatchParams::default(), &role).await.environment("node") };
     until(node, "the kubelet to register", label).await
 }
 
@@ -146,15 +144,12 @@ pub(super) async fn apply(api: &Api, object: &Value) -> Result<()> {
     let kind = text(&object["kind"]);
     let resource = api.resource(text(&object["apiVersion"]), kind).await.environment(kind)?;
     let resource = resource.ok_or_else(|| Error::Environment(format!("{kind} is not served")))?;
-    api.objects_beside(&resource, object)
-        .apply(text(&object["metadata"]["name"]), object)
-        .await
-        .map(drop)
-        .environment(kind)
+    api.objects_beside(&resource, object).apply(text(&object["metadata"]["name"]), object).await.environment(kind)?;
+    Ok(())
 }
 
 pub(super) async fn wait_for_api(node: &Node, api: &Api) -> Result<()> {
-    until(node, "the API server", || async { api.get_text("/readyz").await.map(drop).environment("/readyz") }).await
+    until(node, "the API server", || async { api.get_text("/readyz").await.environment("/readyz") }).await
 }
 
 /// A running CoreDNS proves the controller manager and the scheduler; its Service, kube-proxy and the pod network.
@@ -193,7 +188,7 @@ async fn connects(node: &Node, targets: &[&str]) -> Result<()> {
 }
 
 /// Polls `probe`. These waits come before there is an API server to watch, or are for things that it does not show.
-pub(super) async fn until<F: Future<Output = Result<()>>>(
+pub(super) async fn until<T, F: Future<Output = Result<T>>>(
     node: &Node,
     what: &str,
     probe: impl Fn() -> F,

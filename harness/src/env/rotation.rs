@@ -49,7 +49,7 @@ impl Cluster {
             let api = Api::new(&self.name);
             api.connect(config.clone())?;
             // Unlike /version, this needs a user.
-            api.get_text("/api").await.map(drop).environment("a request with it")
+            api.get_text("/api").await.environment("a request with it")
         };
         boot::until(node, "the new authority to take effect", probe).await
     }

@@ -23,14 +23,20 @@ pub struct Observer {
     vantages: Mutex<IndexMap<String, Arc<Vantage>>>,
     watches: Mutex<Named<Watch>>,
     step_starts: Mutex<Named<Instant>>,
-    /// With the cluster of each.
-    followers: Mutex<Vec<(String, Weak<Counter>)>>,
+    followers: Mutex<Vec<Follower>>,
     census: Arc<Mutex<Census>>,
     suspicions: Mutex<Vec<Suspicion>>,
 }
 
+/// A log that is being followed, for as long as its scope lives.
+struct Follower {
+    cluster: String,
+    counter: Weak<Counter>,
+}
+
 #[derive(Clone)]
 struct Watch {
+    name: String,
     counter: Arc<Counter>,
     board: SharedBoard,
 }
@@ -41,6 +47,20 @@ struct Audience {
     leaves: Vec<usize>,
     selections: Vec<Selection>,
     counts: Vec<Count>,
+}
+
+impl Audience {
+    /// One for each different selection.
+    fn by_selection(self) -> Vec<Self> {
+        let mut parts: Vec<Self> = Vec::new();
+        for (leaf, selection) in self.leaves.into_iter().zip(self.selections) {
+            match parts.iter_mut().find(|part| part.selections[0] == selection) {
+                Some(part) => part.leaves.push(leaf),
+                None => parts.push(Self { leaves: vec![leaf], selections: vec![selection], counts: Vec::new() }),
+            }
+        }
+        parts
+    }
 }
 
 impl Observer {
@@ -77,17 +97,19 @@ impl Observer {
         followers.get_or_start(&cluster, query, start.instant(), || {
             let counter = logs::follow(vantage, query.clone(), start);
             let mut all = lock(&self.followers);
-            all.retain(|(_, counter)| counter.strong_count() > 0);
-            all.push((cluster.clone(), Arc::downgrade(&counter)));
+            all.retain(|follower| follower.counter.strong_count() > 0);
+            all.push(Follower { cluster: cluster.clone(), counter: Arc::downgrade(&counter) });
             counter
         })
     }
 
     /// Reads all that there is to read, before a fault takes the cluster's API server down.
     pub async fn before_shutdown(&self, cluster: &str) {
-        let on_cluster = |(name, counter): &(String, Weak<Counter>)| counter.upgrade().filter(|_| name == cluster);
-        let mut counters: Vec<Arc<Counter>> = lock(&self.followers).iter().filter_map(on_cluster).collect();
-        counters.extend(lock(&self.watches).iter().map(|(_, watch)| watch.counter.clone()));
+        let mut counters = Vec::new();
+        for follower in lock(&self.followers).iter().filter(|follower| follower.cluster == cluster) {
+            counters.extend(follower.counter.upgrade());
+        }
+        counters.extend(lock(&self.watches).values().map(|watch| watch.counter.clone()));
         join_all(counters.iter().map(|counter| counter.catch_up(Occasion::Shutdown))).await;
     }
 
@@ -145,10 +167,11 @@ impl Observer {
         let board = monitor.board.clone();
         let counter = recorder::record(monitor).await?;
         let (mut tally, name) = (counter.tally.clone(), name.to_owned());
-        lock(&self.watches).insert(&name, author, Watch { counter, board });
+        lock(&self.watches).insert(&name, author, Watch { name: name.clone(), counter, board });
         Ok(async move {
-            let error = tally.wait_for(|tally| tally.error.is_some()).await.ok().and_then(|tally| tally.error.clone());
-            error.map_or(Ok(()), |cause| Err(Error::Failed(format!("watch `{name}`: {cause}"))))
+            // A watch that another has replaced ends without an error.
+            let Ok(ended) = tally.wait_for(|tally| tally.error.is_some()).await else { return Ok(()) };
+            Err(Error::Failed(format!("watch `{name}`: {}", ended.error.as_deref().unwrap_or_default())))
         })
     }
 
@@ -166,11 +189,11 @@ impl Observer {
 
     /// Brings every watch to its end. Returns the warnings that are left.
     pub async fn conclude(&self) -> Result<Vec<String>> {
-        let watches: Vec<(String, Watch)> =
-            lock(&self.watches).iter().map(|(name, watch)| (name.to_owned(), watch.clone())).collect();
-        join_all(watches.iter().map(|(_, watch)| watch.counter.catch_up(Occasion::Check))).await;
+        let watches: Vec<Watch> = lock(&self.watches).values().cloned().collect();
+        join_all(watches.iter().map(|watch| watch.counter.catch_up(Occasion::Check))).await;
         let mut warnings = Vec::new();
-        for (name, watch) in watches {
+        for watch in watches {
+            let name = &watch.name;
             let (tally, board) = (watch.counter.tally.borrow().clone(), lock(&watch.board));
             if let Some(cause) = tally.error.or(board.misfit()) {
                 return Err(Error::Failed(format!("watch `{name}`: {cause}")));
@@ -220,16 +243,11 @@ fn objects_source(vantage: Arc<Vantage>, census: Arc<Mutex<Census>>, audience: A
     let mut source = Source::of_feed(audience.leaves.clone(), vantage.feed(widest), overhear);
     if is_wider {
         source.narrower = Some(Box::new(move || {
-            let mut alike: Vec<Audience> = Vec::new();
-            for (leaf, selection) in audience.leaves.into_iter().zip(audience.selections) {
-                match alike.iter_mut().find(|audience| audience.selections[0] == selection) {
-                    Some(audience) => audience.leaves.push(leaf),
-                    None => {
-                        alike.push(Audience { leaves: vec![leaf], selections: vec![selection], counts: Vec::new() })
-                    }
-                }
-            }
-            alike.into_iter().map(|audience| objects_source(vantage.clone(), census.clone(), audience)).collect()
+            audience
+                .by_selection()
+                .into_iter()
+                .map(|part| objects_source(vantage.clone(), census.clone(), part))
+                .collect()
         }));
     }
     source

@@ -20,8 +20,8 @@ struct BuiltIn {
     connection: u64,
     /// By API version.
     documents: HashMap<String, Value>,
-    /// By API version and kind.
-    kinds: HashMap<(String, String), Schema>,
+    /// By `API_VERSION KIND`.
+    kinds: HashMap<String, Schema>,
 }
 
 impl Schemas {
@@ -41,7 +41,7 @@ impl Schemas {
         if built_in.connection != api.connection() {
             *built_in = BuiltIn { connection: api.connection(), ..Default::default() };
         }
-        let key = (api_version.to_owned(), kind.to_owned());
+        let key = format!("{api_version} {kind}");
         if let Some(schema) = built_in.kinds.get(&key) {
             return Ok(schema.clone());
         }

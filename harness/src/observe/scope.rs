@@ -66,8 +66,8 @@ impl<T> Named<T> {
         Some(&named().find(|entry| entry.is_in(scope)).or_else(|| named().next_back())?.value)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
-        self.0.iter().map(|entry| (entry.name.as_str(), &entry.value))
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().map(|entry| &entry.value)
     }
 }
 

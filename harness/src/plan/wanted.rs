@@ -74,9 +74,13 @@ impl Wanted {
             Value::Array(items) => {
                 items.iter().enumerate().map(|(index, item)| self.shape(item, &written[index], origin)).collect()
             }
-            Value::Object(fields) => (fields.iter())
-                .map(|(key, field)| (key.clone(), self.under(fields, key).shape(field, &written[key], origin)))
-                .collect(),
+            Value::Object(fields) => {
+                let mut shaped = Map::new();
+                for (key, field) in fields {
+                    shaped.insert(key.clone(), self.under(fields, key).shape(field, &written[key], origin));
+                }
+                shaped.into()
+            }
             Value::Bool(_) if self == Self::Object(Field::Name) => value.clone(),
             Value::Bool(_) | Value::Number(_) => match (self, origin) {
                 (Self::Text, _) | (Self::Object(Field::Text | Field::Name), Origin::Param) => as_text(written).into(),

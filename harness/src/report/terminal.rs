@@ -160,25 +160,9 @@ pub fn headline(record: &Record) -> String {
 }
 
 pub fn measurement_lines(measurement: &Measurement) -> Vec<String> {
-    let Measurement { name, subjects, seconds, stages, bottleneck, stragglers, requests, throttled, notes, .. } =
-        measurement;
-    let time = |seconds: Option<f64>| seconds.map_or("-".into(), |seconds| format!("{seconds:.1}s"));
+    let Measurement { name, subjects, seconds, stragglers, requests, throttled, notes, .. } = measurement;
     let mut lines = vec![format!("measured {name}: {subjects} subjects over {seconds:.0}s")];
-    if !stages.is_empty() {
-        lines.push(format!(
-            "  {:<24}{:>8}{:>8}{:>9}{:>9}{:>9}{:>12}",
-            "stage", "reached", "waiting", "p50", "p95", "max", "per minute"
-        ));
-    }
-    for stage in stages {
-        let [p50, p95, max] = [stage.p50, stage.p95, stage.max].map(time);
-        let rate = stage.per_minute.map_or("-".into(), |rate| format!("{rate:.1}"));
-        let note = if bottleneck.as_ref() == Some(&stage.name) { " <- bottleneck" } else { "" };
-        lines.push(format!(
-            "  {:<24}{:>8}{:>8}{p50:>9}{p95:>9}{max:>9}{rate:>12}{note}",
-            stage.name, stage.reached, stage.waiting
-        ));
-    }
+    lines.extend(stage_table(measurement));
     for straggler in stragglers.iter().take(3) {
         lines.push(match &straggler.waiting_for {
             Some(stage) => {
@@ -195,4 +179,23 @@ pub fn measurement_lines(measurement: &Measurement) -> Vec<String> {
     }
     lines.extend(notes.iter().map(|note| format!("  note: {note}")));
     lines
+}
+
+fn stage_table(measurement: &Measurement) -> Vec<String> {
+    if measurement.stages.is_empty() {
+        return Vec::new();
+    }
+    let row = |[stage, reached, waiting, p50, p95, max, rate]: [&str; 7]| {
+        format!("  {stage:<24}{reached:>8}{waiting:>8}{p50:>9}{p95:>9}{max:>9}{rate:>12}")
+    };
+    let time = |seconds: Option<f64>| seconds.map_or("-".into(), |seconds| format!("{seconds:.1}s"));
+    let mut rows = vec![row(["stage", "reached", "waiting", "p50", "p95", "max", "per minute"])];
+    for stage in &measurement.stages {
+        let [reached, waiting] = [stage.reached, stage.waiting].map(|count| count.to_string());
+        let [p50, p95, max] = [stage.p50, stage.p95, stage.max].map(time);
+        let rate = stage.per_minute.map_or("-".into(), |rate| format!("{rate:.1}"));
+        let note = if measurement.bottleneck.as_ref() == Some(&stage.name) { " <- bottleneck" } else { "" };
+        rows.push(row([&stage.name, &reached, &waiting, &p50, &p95, &max, &rate]) + note);
+    }
+    rows
 }

@@ -63,5 +63,6 @@ pub fn pack(dir: &Path, records: &[Record]) -> Result<()> {
         }
         archive.into_inner()?.finish()
     };
-    write().map(drop).environment(format!("cannot write {}", path.display()))
+    write().environment(format!("cannot write {}", path.display()))?;
+    Ok(())
 }

@@ -37,8 +37,12 @@ impl Selection {
 
     /// Gives up what the two do not share, so that it selects all that either does.
     pub fn widen(&mut self, other: &Self) {
-        self.namespace.take_if(|namespace| other.namespace.as_ref() != Some(namespace));
-        self.name.take_if(|name| other.name.as_ref() != Some(name));
+        if self.namespace != other.namespace {
+            self.namespace = None;
+        }
+        if self.name != other.name {
+            self.name = None;
+        }
         self.labels.retain(|key, value| other.labels.get(key) == Some(value));
     }
 
