@@ -10,6 +10,10 @@
 //! # Ok(()) }
 //! ```
 #![warn(missing_docs)]
+#![cfg_attr(
+    not(all(feature = "cli", feature = "trials")),
+    allow(dead_code, unused_imports, reason = "some of the inside serves only those two front ends")
+)]
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

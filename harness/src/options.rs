@@ -48,7 +48,6 @@ impl std::fmt::Display for Assignment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Keep {
     Never,
-    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "it is for `up`"))]
     IfPassed,
     Always,
 }

@@ -51,7 +51,6 @@ pub struct Plan {
     pub needs: Needs,
 }
 
-#[cfg(feature = "trials")]
 pub struct Listed {
     pub name: String,
     /// Whether it runs on the chosen stacks.
@@ -93,7 +92,6 @@ impl Plan {
 
     /// Like [`Self::of`], but a variant that does not support the stacks is planned on those that it names.
     /// Such a plan is only good for finding mistakes.
-    #[cfg(feature = "cli")]
     pub fn of_every_variant(scenario: &Scenario, options: &Options) -> Result<Vec<Self>> {
         let stacks = Stacks::choose(scenario, options)?;
         let chosen = chosen_variants(scenario, options)?;
@@ -113,7 +111,6 @@ impl Plan {
     }
 
     /// The chosen variant, or all. Nothing is planned, so this is quick.
-    #[cfg(feature = "trials")]
     pub fn variants_of(scenario: &Scenario, options: &Options) -> Result<Vec<Listed>> {
         let stacks = Stacks::choose(scenario, options)?;
         let listed =

@@ -19,7 +19,6 @@ pub struct Stacks {
 
 /// How the stacks came to be those of a plan.
 #[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `check` plans on a stack that nobody chose"))]
 pub enum Standing {
     /// By the user, or by the scenario.
     Chosen,
@@ -57,7 +56,6 @@ impl Stacks {
     }
 
     /// Each stack that `variant` runs on: a built-in one, the scenario's own, or a directory of that name beside it.
-    #[cfg(feature = "cli")]
     pub fn named_by(scenario: &Scenario, variant: &str) -> Result<Vec<Self>> {
         let names = scenario.file.variants[variant].stacks.clone().unwrap_or_default();
         if names.is_empty() {

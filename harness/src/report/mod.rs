@@ -1,14 +1,12 @@
 //! Terminal, JUnit, JSON and HTML. All of them are a fold over the run's events, and decide nothing.
 
 mod charts;
-#[cfg(feature = "cli")]
 pub mod compare;
 mod fold;
 mod html;
 mod junit;
 mod rates;
 mod record;
-#[cfg(feature = "cli")]
 pub mod replay;
 mod spinner;
 mod terminal;
@@ -24,7 +22,6 @@ use serde_json::json;
 
 pub use fold::Fold;
 pub use record::Record;
-#[cfg(feature = "cli")]
 pub use terminal::headline;
 pub use terminal::{Style, Terminal};
 

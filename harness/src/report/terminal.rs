@@ -12,7 +12,6 @@ use crate::events::{Entry, Event, Measurement, NO_STACK, Status};
 const ROWS_PER_CLIENT: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "two of them are the command line's"))]
 pub enum Style {
     /// Standard output, for `run`.
     Live,

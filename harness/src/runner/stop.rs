@@ -7,7 +7,6 @@ use tokio_util::sync::CancellationToken;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command line handles signals"))]
 pub enum StopReason {
     /// Ctrl-C: someone is waiting, so nothing is collected.
     Interrupt,
@@ -22,7 +21,6 @@ pub struct Stop {
 }
 
 impl Stop {
-    #[cfg(feature = "cli")]
     pub fn request(&self, reason: StopReason) {
         let _ = self.reason.set(reason);
         self.token.cancel();

@@ -10,7 +10,6 @@ pub mod names;
 mod node;
 mod partial;
 pub mod reader;
-#[cfg(any(feature = "cli", feature = "trials"))]
 pub mod search;
 mod selection;
 pub mod spelling;

@@ -22,7 +22,6 @@ mod repeat;
 mod rotate;
 mod run;
 mod save;
-#[cfg(feature = "cli")]
 pub mod schema;
 #[cfg(test)]
 mod tests;
@@ -132,7 +131,6 @@ pub trait Action: Any + Send + Sync {
     async fn run(&self, turn: &Turn) -> Result<String>;
 }
 
-#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command line prints the schema"))]
 pub struct Entry {
     pub name: &'static str,
     about: &'static str,
