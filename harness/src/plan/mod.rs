@@ -29,6 +29,7 @@ pub use basis::Basis;
 pub use call::{Call, Part};
 pub use expander::Expander;
 pub use needs::Needs;
+pub use nesting::Branch;
 pub use planning::Planning;
 pub use stacks::Standing;
 pub use step::{Draft, Late, Step, Work};

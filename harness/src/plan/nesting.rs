@@ -23,6 +23,12 @@ impl Walk {
     }
 }
 
+pub struct Branch {
+    pub steps: Vec<Step>,
+    /// The names of the values that it saves.
+    pub saves: Vec<String>,
+}
+
 /// The names of steps and watches that a step may refer to.
 #[derive(Clone, Default)]
 struct Visible {
@@ -65,7 +71,7 @@ impl Planning<'_> {
     }
 
     /// A branch sees nothing of the others, which may not have got that far. The steps after them see all.
-    pub fn branches(&mut self, lists: &[Located]) -> Result<Vec<Vec<Step>>> {
+    pub fn branches(&mut self, lists: &[Located]) -> Result<Vec<Branch>> {
         let mut before = Visible::default();
         before.swap_with(&mut self.walk.ledger);
         let mut after = before.clone();
@@ -75,7 +81,7 @@ impl Planning<'_> {
             let (mut frame, mut visible) = (start.clone(), before.clone());
             let faults_before = self.changed_faults().len();
             visible.swap_with(&mut self.walk.ledger);
-            branches.push(self.walk.list(list, self.id.child(number), self.position, &mut frame)?);
+            let steps = self.walk.list(list, self.id.child(number), self.position, &mut frame)?;
             visible.swap_with(&mut self.walk.ledger);
 
             let own_faults = &self.changed_faults()[faults_before..];
@@ -84,7 +90,8 @@ impl Planning<'_> {
                 return Err(list.error(format!("two branches save `{name}`; give each value its own name")));
             }
             faults.extend_from_slice(own_faults);
-            saved.extend(frame.saved);
+            saved.extend_from_slice(&frame.saved);
+            branches.push(Branch { steps, saves: frame.saved });
             after.steps.extend(visible.steps);
             after.watches.extend(visible.watches);
             self.frame.named.extend(frame.named.into_iter().filter(|(_, id)| id.is_inside(&self.id)));

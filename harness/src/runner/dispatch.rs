@@ -25,6 +25,11 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// One with the same names, and with values that go their own way from here.
+    pub fn fork(&self) -> Self {
+        Self { names: self.names.clone(), saved: Mutex::new(lock(&self.saved).clone()) }
+    }
+
     pub fn save(&self, name: &str, value: Value) {
         lock(&self.saved).insert(name.into(), value);
     }

@@ -145,6 +145,10 @@ impl Turn<'_> {
         self.runner.steps(steps, scope).await
     }
 
+    pub fn scope(&self) -> &Scope {
+        self.scope
+    }
+
     pub fn known_in(&self, scope: &Scope) -> Known {
         self.runner.known_in(scope)
     }

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::{Action, Verb};
 use crate::error::Result;
-use crate::plan::{Expander, Planning, Step};
-use crate::runner::Turn;
+use crate::plan::{Branch, Expander, Planning};
+use crate::runner::{Scope, Turn};
 use crate::spec::{Located, WrittenStep};
 
 #[derive(Deserialize, JsonSchema)]
@@ -44,15 +44,14 @@ impl Verb for Parallel {
     }
 }
 
-pub struct Branches(pub(super) Vec<Vec<Step>>);
+pub struct Branches(pub(super) Vec<Branch>);
 
 #[async_trait]
 impl Action for Branches {
     async fn run(&self, turn: &Turn) -> Result<String> {
         let mut running = FuturesUnordered::new();
-        for (number, steps) in (1..).zip(&self.0) {
-            running
-                .push(async move { turn.play(steps).await.map_err(|error| error.within(format!("branch {number}"))) });
+        for (number, branch) in (1..).zip(&self.0) {
+            running.push(play(number, branch, turn.scope().fork(), turn));
         }
         let error = loop {
             match running.next().await {
@@ -65,4 +64,15 @@ impl Action for Branches {
         turn.cut_short(running.count()).await;
         Err(error)
     }
+}
+
+/// In a `scope` of its own, so that it never reads a value that another branch has replaced meanwhile.
+async fn play(number: usize, branch: &Branch, scope: Scope, turn: &Turn<'_>) -> Result<()> {
+    let played = turn.play_in(&scope, &branch.steps).await;
+    for name in &branch.saves {
+        if let Some(value) = scope.saved(name) {
+            turn.save(name, value);
+        }
+    }
+    played.map_err(|error| error.within(format!("branch {number}")))
 }

@@ -24,6 +24,7 @@ async fn steps_nest_race_and_live_on(#[future(awt)] mut one_cluster: Clusters) {
         Desk::with(&format!("name: s\nclusters: {clusters}\nsteps:\n{steps}"))
     };
     branches_meet(&desk);
+    a_branch_keeps_the_value_from_before(&desk);
     a_failed_branch_ends_the_others(&desk);
     a_background_program_ends_with_the_run(&desk);
     a_killed_run_leaves_no_program_and_gets_a_report(&desk);
@@ -58,6 +59,19 @@ fn branches_meet(desk: &dyn Fn(&str) -> Desk) {
     let live = desk.report();
     desk.exits(0, &["report"]);
     assert_eq!(desk.report(), live);
+}
+
+fn a_branch_keeps_the_value_from_before(desk: &dyn Fn(&str) -> Desk) {
+    let desk = desk(&format!(
+        "  - save: {{as: x, value: object.kind, {NODES}}}
+  - parallel:
+      - - save: {{as: x, value: object.apiVersion, {NODES}}}
+        - run: {{command: [touch, replaced]}}
+      - - run: {{command: [sh, -c, 'until [ -e replaced ]; do sleep 0.05; done']}}
+        - run: {{command: [test, '${{x}}', '=', Node]}}
+  - run: {{command: [test, '${{x}}', '=', v1]}}"
+    ));
+    desk.exits(0, &["run", "s.yaml"]);
 }
 
 fn a_failed_branch_ends_the_others(desk: &dyn Fn(&str) -> Desk) {

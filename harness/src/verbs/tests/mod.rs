@@ -49,7 +49,9 @@ fn inner_steps(action: &dyn Any) -> Vec<&Step> {
     lists.extend(action.downcast_ref::<install::StackSteps>().map(|call| &call.0));
     lists.extend(action.downcast_ref::<import::Joining>().map(|import| &import.steps));
     lists.extend(action.downcast_ref::<repeat::Rounds>().iter().flat_map(|repeat| &repeat.rounds));
-    lists.extend(action.downcast_ref::<parallel::Branches>().iter().flat_map(|parallel| &parallel.0));
+    lists.extend(
+        action.downcast_ref::<parallel::Branches>().iter().flat_map(|parallel| &parallel.0).map(|branch| &branch.steps),
+    );
     lists.into_iter().flatten().collect()
 }
 
