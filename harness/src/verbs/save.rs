@@ -23,6 +23,9 @@ pub struct Save {
     name: String,
     cluster: String,
     object: Partial,
+    /// CEL over `object`: only an object for which it is true gives the value.
+    #[serde(rename = "where")]
+    filter: Option<Expr>,
     /// CEL over `object`.
     value: Expr,
     #[serde(default = "seconds::<60>")]
@@ -40,7 +43,7 @@ impl Verb for Save {
     }
 
     fn vet(&mut self, vet: &mut Vet) -> Result<(), String> {
-        vet.selection(&self.object, None)?;
+        vet.selection(&self.object, self.filter.as_mut())?;
         vet.value(&mut self.value)
     }
 
@@ -53,7 +56,7 @@ impl Verb for Save {
 #[async_trait]
 impl Action for Save {
     async fn run(&self, turn: &Turn) -> Result<String> {
-        let sieve = Sieve::new(&turn.vantage(&self.cluster)?, &self.object, None, Some(&self.value));
+        let sieve = Sieve::new(&turn.vantage(&self.cluster)?, &self.object, self.filter.as_ref(), Some(&self.value));
         let mut obstacle = "no object is selected".to_owned();
         let value = match timeout(self.within.0, self.search(sieve, &mut obstacle)).await {
             Ok(found) => found.map_err(Error::Failed)?,
@@ -87,7 +90,7 @@ impl Save {
             match values.len() {
                 0 => {}
                 1 => return Ok(values.remove(0)),
-                _ => return Err("several objects match and give different values; select one".into()),
+                _ => return Err("several objects match and give different values; select one, or add `where`".into()),
             }
         }
     }
