@@ -27,6 +27,7 @@ pub struct Options {
     pub(crate) keep: Keep,
     /// A warning fails the run.
     pub(crate) strict: bool,
+    pub(crate) evidence: EvidenceRule,
     pub(crate) out: Option<PathBuf>,
     pub(crate) quiet: bool,
 }
@@ -62,6 +63,16 @@ impl Keep {
     }
 }
 
+/// When a run collects evidence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub(crate) enum EvidenceRule {
+    /// After a failure, or a reproduction
+    Auto,
+    /// After a pass too
+    Always,
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self::new()
@@ -83,6 +94,7 @@ impl Options {
             timeout: None,
             keep: Keep::Never,
             strict: false,
+            evidence: EvidenceRule::Auto,
             out: None,
             quiet: false,
         }
@@ -143,6 +155,12 @@ impl Options {
         self
     }
 
+    /// Collects evidence after a pass too, and not only after a failure or a reproduction.
+    pub fn evidence_always(mut self) -> Self {
+        self.evidence = EvidenceRule::Always;
+        self
+    }
+
     /// Where reports and evidence go. By default, a directory of its own under `hubspoke-out`.
     pub fn out(mut self, dir: impl Into<PathBuf>) -> Self {
         self.out = Some(dir.into());
@@ -173,6 +191,9 @@ impl Options {
         }
         if let Some(timeout) = &self.timeout {
             add("--timeout", timeout);
+        }
+        if self.evidence == EvidenceRule::Always {
+            add("--evidence", &"always");
         }
         if self.strict {
             words.push("--strict".into());

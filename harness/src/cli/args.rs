@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::options::{Assignment, Options};
+use crate::options::{Assignment, EvidenceRule, Options};
 use crate::spec::Span;
 
 /// Turns a multi-cluster Kubernetes bug report into a test.
@@ -96,6 +96,9 @@ pub struct Run {
     /// Where reports and evidence go
     #[arg(long, value_name = "DIR", default_value = "hubspoke-out")]
     pub out: PathBuf,
+    /// When to collect logs, objects and the audit log
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub(crate) evidence: EvidenceRule,
     /// Play each variant N times, and give the reproduction rate
     #[arg(long, value_name = "N", default_value = "1")]
     pub repeat: NonZeroU32,

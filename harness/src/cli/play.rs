@@ -19,7 +19,13 @@ use crate::spec::{Located, Scenario, Verdict};
 
 pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
     let keep = if run.keep { Keep::Always } else { Keep::Never };
-    let options = Options { timeout: run.timeout, strict: run.strict, keep, ..run.flags.apply_to(options) };
+    let options = Options {
+        timeout: run.timeout,
+        strict: run.strict,
+        evidence: run.evidence,
+        keep,
+        ..run.flags.apply_to(options)
+    };
     let scenarios = run.scenarios.iter().map(|name| Scenario::find(name)).collect::<Result<Vec<_>>>()?;
     let mut plans = Plan::of_all(&scenarios, &options)?;
     if run.bisect {

@@ -10,6 +10,7 @@ use crate::env::Scrutiny;
 use crate::error::{Error, Result};
 use crate::events::{Event, StepId};
 use crate::host::lock;
+use crate::options::EvidenceRule;
 use crate::plan::Step;
 use crate::spec::Verdict;
 
@@ -55,7 +56,9 @@ impl Runner {
         }
         let verdict = ruling.map(|ruling| ruling.verdict);
         result = result.and_then(|()| self.check_warnings());
-        self.collect_evidence(result.is_err() || verdict == Some(Verdict::Reproduced), stop).await;
+        let has_something_to_explain = result.is_err() || verdict == Some(Verdict::Reproduced);
+        self.collect_evidence(has_something_to_explain || self.basis.options.evidence == EvidenceRule::Always, stop)
+            .await;
 
         self.report_images();
         self.background.end();
@@ -134,13 +137,13 @@ impl Runner {
     }
 
     /// Evidence that runs out of time is left as far as it got.
-    async fn collect_evidence(&self, has_something_to_explain: bool, stop: &Stop) {
+    async fn collect_evidence(&self, is_wanted: bool, stop: &Stop) {
         let collect = self.evidence.collect_final(&self.env);
         match stop.reason() {
             Some(StopReason::Terminate) => {
                 let _ = timeout(EVIDENCE_ON_SIGTERM, collect).await;
             }
-            None if has_something_to_explain => {
+            None if is_wanted => {
                 let _ = stop.unless_requested(async { Ok(timeout(EVIDENCE_OTHERWISE, collect).await) }).await;
             }
             Some(StopReason::Interrupt) | None => {}
