@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::writes::Refusal;
 use super::{Action, Verb};
 use crate::env::Api;
 use crate::env::api::Resource;
@@ -42,6 +43,7 @@ pub struct Delete {
     #[serde(default)]
     if_present: bool,
     propagation: Option<Propagation>,
+    refused: Option<Refusal>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -65,10 +67,16 @@ impl Verb for Delete {
         if self.object.name().is_some() == self.all {
             return Err("`delete` needs either the object's `metadata.name` or `all: true`".into());
         }
+        if self.refused.is_some() && self.if_present {
+            return Err("with `refused` the object has to exist; remove `ifPresent`".into());
+        }
         Ok(())
     }
 
-    fn plan(self: Box<Self>, _: &mut Planning) -> Result<Box<dyn Action>> {
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        if self.refused.is_some() {
+            planning.decides();
+        }
         Ok(self)
     }
 }
@@ -76,7 +84,11 @@ impl Verb for Delete {
 #[async_trait]
 impl Action for Delete {
     async fn run(&self, turn: &Turn) -> Result<String> {
-        let deleted = self.delete(&turn.vantage(&self.cluster)?).await?;
+        let vantage = turn.vantage(&self.cluster)?;
+        if let Some(refusal) = &self.refused {
+            return self.be_refused(&vantage, refusal).await;
+        }
+        let deleted = self.delete(&vantage).await?;
         if deleted.is_empty() && !self.if_present && turn.is_in_scenario() {
             let Self { object, cluster, .. } = self;
             turn.events
@@ -90,32 +102,59 @@ impl Action for Delete {
     }
 }
 
+/// The objects that a step selects, and the feed that goes on from their listing.
+struct Found {
+    resource: Resource,
+    objects: Vec<Arc<Value>>,
+    sieve: Sieve,
+}
+
 impl Delete {
     /// Returns the objects that it deleted.
     async fn delete(&self, vantage: &Arc<Vantage>) -> Result<Vec<Arc<Value>>> {
+        let Some(Found { resource, objects, mut sieve }) = self.find(vantage).await? else { return Ok(Vec::new()) };
+        if objects.is_empty() && !self.all && !self.if_present {
+            return Err(self.failure("there is no such object (`ifPresent: true` allows that)"));
+        }
+        self.request_all(&vantage.api, &resource, &objects).await?;
+        if self.wait {
+            self.wait_until_gone(&mut sieve, &objects).await?;
+        }
+        Ok(objects)
+    }
+
+    /// The deletion of each selected object has to be refused.
+    async fn be_refused(&self, vantage: &Arc<Vantage>, refusal: &Refusal) -> Result<String> {
+        let Some(found) = self.find(vantage).await?.filter(|found| !found.objects.is_empty()) else {
+            return Err(self.failure("there is no such object, so there is nothing to refuse"));
+        };
+        let mut notes = Vec::new();
+        for object in &found.objects {
+            let objects = vantage.api.without_retries().objects_beside(&found.resource, object);
+            let answer = objects.delete(text(&object["metadata"]["name"]), &self.params()).await;
+            notes.push(refusal.expect(format!("{} {}", self.object.kind(), key(object)), answer)?);
+        }
+        Ok(notes.join("\n"))
+    }
+
+    /// `None` if the kind is not served, and `ifPresent` allows that.
+    async fn find(&self, vantage: &Arc<Vantage>) -> Result<Option<Found>> {
         let resource =
             vantage.api.resource(self.object.api_version(), self.object.kind()).await.failed(self.cannot())?;
         let mut sieve = Sieve::new(vantage, &self.selection(resource.as_ref()), None, None);
         let (resource, listed) = match (resource, sieve.next().await.map_err(|cause| self.failure(&cause))?) {
             (Some(resource), Change::Listed(objects)) => (resource, objects),
             (_, Change::Doubt(Doubt::Gap(cause))) => return Err(self.failure(&cause)),
-            _ if self.if_present => return Ok(Vec::new()),
+            _ if self.if_present => return Ok(None),
             _ => return Err(self.failure("the cluster does not serve this kind")),
         };
-        let mut doomed = Vec::new();
+        let mut objects = Vec::new();
         for object in listed {
             if sieve.matches(&object).map_err(|cause| self.failure(&cause))? {
-                doomed.push(object);
+                objects.push(object);
             }
         }
-        if doomed.is_empty() && !self.all && !self.if_present {
-            return Err(self.failure("there is no such object (`ifPresent: true` allows that)"));
-        }
-        self.request_all(&vantage.api, &resource, &doomed).await?;
-        if self.wait {
-            self.wait_until_gone(&mut sieve, &doomed).await?;
-        }
-        Ok(doomed)
+        Ok(Some(Found { resource, objects, sieve }))
     }
 
     /// One object with no namespace is in `default`, as for kubectl.
@@ -127,13 +166,17 @@ impl Delete {
         selection
     }
 
-    async fn request_all(&self, api: &Api, resource: &Resource, doomed: &[Arc<Value>]) -> Result<()> {
+    fn params(&self) -> DeleteParams {
         let policy = match self.propagation {
             Some(Propagation::Orphan) => PropagationPolicy::Orphan,
             Some(Propagation::Foreground) => PropagationPolicy::Foreground,
             Some(Propagation::Background) | None => PropagationPolicy::Background,
         };
-        let params = &DeleteParams { propagation_policy: Some(policy), ..Default::default() };
+        DeleteParams { propagation_policy: Some(policy), ..Default::default() }
+    }
+
+    async fn request_all(&self, api: &Api, resource: &Resource, doomed: &[Arc<Value>]) -> Result<()> {
+        let params = &self.params();
         let mut requests = Vec::new();
         for object in doomed {
             let name = text(&object["metadata"]["name"]);

@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Action, Verb, writes};
+use super::writes::{self, Refusal};
+use super::{Action, Verb};
 use crate::error::Result;
 use crate::plan::{Planning, Vet};
 use crate::runner::Turn;
@@ -16,6 +17,7 @@ pub struct Patch {
     cluster: String,
     object: Partial,
     subresource: Option<String>,
+    refused: Option<Refusal>,
 }
 
 impl Verb for Patch {
@@ -35,6 +37,9 @@ impl Verb for Patch {
     }
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        if self.refused.is_some() {
+            planning.decides();
+        }
         planning.needs().objects.insert(self.object.0.clone());
         Ok(self)
     }
@@ -43,6 +48,10 @@ impl Verb for Patch {
 #[async_trait]
 impl Action for Patch {
     async fn run(&self, turn: &Turn) -> Result<String> {
-        writes::patch(&*turn.vantage(&self.cluster)?, &turn.events, &self.object, self.subresource.as_deref()).await
+        let (vantage, subresource) = (turn.vantage(&self.cluster)?, self.subresource.as_deref());
+        match &self.refused {
+            Some(refusal) => writes::patch_refused(&vantage, &self.object, subresource, refusal).await,
+            None => writes::patch(&vantage, &turn.events, &self.object, subresource).await,
+        }
     }
 }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::writes::{self, Origin};
+use super::writes::{self, Origin, Refusal};
 use super::{Action, Verb};
 use crate::error::Result;
 use crate::plan::{Expander, Planning};
@@ -31,6 +31,7 @@ pub struct Apply {
     /// False applies the objects as they are, without replacing `${...}`.
     #[serde(default = "yes")]
     expand: bool,
+    refused: Option<Refusal>,
 }
 
 impl Verb for Apply {
@@ -76,7 +77,10 @@ impl Verb for Apply {
             return Err(body.error(format!("{source} holds no objects")));
         }
         planning.needs().objects.extend(batch.objects.iter().map(|object| object.0.clone()));
-        Ok(Box::new(Applying { cluster: self.cluster, objects: batch.objects, origin }))
+        if self.refused.is_some() {
+            planning.decides();
+        }
+        Ok(Box::new(Applying { cluster: self.cluster, objects: batch.objects, origin, refused: self.refused }))
     }
 }
 
@@ -84,11 +88,16 @@ pub struct Applying {
     pub cluster: String,
     pub objects: Vec<Partial>,
     pub origin: Origin,
+    pub refused: Option<Refusal>,
 }
 
 #[async_trait]
 impl Action for Applying {
     async fn run(&self, turn: &Turn) -> Result<String> {
-        writes::apply(&*turn.vantage(&self.cluster)?, &turn.events, &self.objects, self.origin).await
+        let vantage = turn.vantage(&self.cluster)?;
+        match &self.refused {
+            Some(refusal) => writes::apply_refused(&vantage, &self.objects, refusal).await,
+            None => writes::apply(&vantage, &turn.events, &self.objects, self.origin).await,
+        }
     }
 }

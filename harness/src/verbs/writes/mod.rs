@@ -2,6 +2,7 @@
 
 mod dropped;
 mod exported;
+mod refusal;
 mod retries;
 
 use kube::api::PatchParams;
@@ -9,7 +10,7 @@ use serde_json::Value;
 
 use crate::env::Api;
 use crate::env::api::{ApiError, ApiResult, FIELD_MANAGER, Resource};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::events::Emitter;
 use crate::json::text;
 use crate::observe::Vantage;
@@ -17,6 +18,7 @@ use crate::shape::has_boolean_word;
 use crate::spec::Partial;
 pub use dropped::Origin;
 use dropped::{DroppedStatus, Endpoint};
+pub use refusal::Refusal;
 use retries::Retries;
 pub(super) use retries::SETTLE;
 
@@ -33,8 +35,8 @@ async fn apply_one(vantage: &Vantage, events: &Emitter, object: &Partial, origin
     let api = &vantage.api;
     let cannot = |cause: String| Error::Failed(format!("cannot apply {object}: {cause}"));
     let send = |resource: Resource| async move {
-        let body = in_scope(&resource, exported::without_server_metadata(&object.0));
-        create_or_update(&api.without_retries(), &resource, &with_booleans(vantage, &resource, body).await?).await
+        let body = body_to_apply(vantage, &resource, object).await?;
+        create_or_update(&api.without_retries(), &resource, &body).await
     };
     let mut retries = Retries::default();
     let written = retries.send(api, object, send).await.map_err(|error| {
@@ -58,6 +60,22 @@ async fn apply_one(vantage: &Vantage, events: &Emitter, object: &Partial, origin
     }
     events.warn(format!("{object} on {}: {problem}", api.cluster));
     Ok(note)
+}
+
+/// Each of the `objects` has to be refused.
+pub async fn apply_refused(vantage: &Vantage, objects: &[Partial], refusal: &Refusal) -> Result<String> {
+    let mut notes = Vec::new();
+    for object in objects {
+        let cannot = format!("cannot apply {object}");
+        let resource = retries::served(&vantage.api, object).await.failed(&cannot)?;
+        let body = body_to_apply(vantage, &resource, object).await.failed(&cannot)?;
+        notes.push(refusal.expect(object, create_or_update(&vantage.api.without_retries(), &resource, &body).await)?);
+    }
+    Ok(notes.join("\n"))
+}
+
+async fn body_to_apply(vantage: &Vantage, resource: &Resource, object: &Partial) -> ApiResult<Value> {
+    with_booleans(vantage, resource, in_scope(resource, exported::without_server_metadata(&object.0))).await
 }
 
 async fn create_or_update(api: &Api, resource: &Resource, body: &Value) -> ApiResult<Value> {
@@ -92,10 +110,7 @@ pub async fn patch(vantage: &Vantage, events: &Emitter, object: &Partial, subres
     let cannot = |cause: String| Error::Failed(format!("cannot patch {object}: {cause}"));
     let send = |resource: Resource| async move {
         let body = with_booleans(vantage, &resource, in_scope(&resource, object.0.clone())).await?;
-        // A misspelt field would otherwise be dropped, and the step would do nothing in silence.
-        let strict = PatchParams::default().validation_strict();
-        let objects = api.without_retries().objects_beside(&resource, &object.0);
-        objects.merge(object.name().unwrap_or_default(), subresource, &strict, &body).await
+        merge(api, &resource, &body, subresource).await
     };
     let mut retries = Retries::default();
     let written = retries.send(api, object, send).await.map_err(|error| cannot(retries.explain(&error)))?;
@@ -112,6 +127,25 @@ pub async fn patch(vantage: &Vantage, events: &Emitter, object: &Partial, subres
         return Ok(note);
     }
     Err(cannot(format!("the server ignored `{}`; {advice}", ignored.join("`, `"))))
+}
+
+pub async fn patch_refused(
+    vantage: &Vantage,
+    object: &Partial,
+    subresource: Option<&str>,
+    refusal: &Refusal,
+) -> Result<String> {
+    let cannot = format!("cannot patch {object}");
+    let resource = retries::served(&vantage.api, object).await.failed(&cannot)?;
+    let body = with_booleans(vantage, &resource, in_scope(&resource, object.0.clone())).await.failed(&cannot)?;
+    refusal.expect(object, merge(&vantage.api, &resource, &body, subresource).await)
+}
+
+async fn merge(api: &Api, resource: &Resource, body: &Value, subresource: Option<&str>) -> ApiResult<Value> {
+    // A misspelt field would otherwise be dropped, and the step would do nothing in silence.
+    let strict = PatchParams::default().validation_strict();
+    let objects = api.without_retries().objects_beside(resource, body);
+    objects.merge(text(&body["metadata"]["name"]), subresource, &strict, body).await
 }
 
 /// kubectl reads `yes` and `off` as booleans. Here they are text, unless the field holds a boolean.

@@ -90,6 +90,12 @@ impl Retries {
     }
 }
 
+/// Waits only for the object's kind to be served, and sends nothing.
+pub async fn served(api: &Api, object: &Partial) -> ApiResult<Resource> {
+    let nothing = |_| std::future::ready(Ok(Value::Null));
+    Ok(Retries::default().send(api, object, nothing).await?.resource)
+}
+
 async fn attempt<F>(api: &Api, object: &Partial, request: &impl Fn(Resource) -> F) -> Attempt<Written>
 where
     F: Future<Output = ApiResult<Value>>,
