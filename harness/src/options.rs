@@ -21,6 +21,8 @@ pub struct Options {
     pub(crate) set: Vec<Assignment>,
     /// Each value is a reference or a path.
     pub(crate) images: Vec<Assignment>,
+    /// `VERSION` for all clusters, or `CLUSTER=VERSION` for one.
+    pub(crate) kubernetes: Vec<String>,
     pub(crate) node_image: Option<String>,
     pub(crate) offline: bool,
     pub(crate) timeout: Option<Span>,
@@ -89,6 +91,7 @@ impl Options {
             stacks: Vec::new(),
             set: Vec::new(),
             images: Vec::new(),
+            kubernetes: Vec::new(),
             node_image: None,
             offline,
             timeout: None,
@@ -124,7 +127,13 @@ impl Options {
         self
     }
 
-    /// Boots nodes from this image.
+    /// A version from `1.29` to `1.34` for every cluster, or `CLUSTER=VERSION` for one. It overrides the scenario's.
+    pub fn kubernetes(mut self, version: impl Into<String>) -> Self {
+        self.kubernetes.push(version.into());
+        self
+    }
+
+    /// Boots from this image the clusters that name no version.
     pub fn node_image(mut self, reference: impl Into<String>) -> Self {
         self.node_image = Some(reference.into());
         self
@@ -185,6 +194,9 @@ impl Options {
         }
         for image in &self.images {
             add("--image", image);
+        }
+        for version in &self.kubernetes {
+            add("--kubernetes", version);
         }
         if let Some(image) = &self.node_image {
             add("--node-image", image);

@@ -130,7 +130,10 @@ pub struct OptionFlags {
     /// Replace an image by a reference, an archive or a Linux binary
     #[arg(long, value_name = "NAME=REF|TAR|BINARY", value_parser = assignment)]
     image: Vec<Assignment>,
-    /// Boot nodes from this kind node image
+    /// The Kubernetes of every cluster, from 1.29 to 1.34. CLUSTER=VERSION sets it for one
+    #[arg(long, value_name = "VERSION")]
+    kubernetes: Vec<String>,
+    /// Boot the clusters that name no version from this kind node image
     #[arg(long, value_name = "IMAGE")]
     node_image: Option<String>,
 }
@@ -142,7 +145,7 @@ fn assignment(text: &str) -> Result<Assignment, String> {
 
 impl OptionFlags {
     pub fn apply_to(self, options: Options) -> Options {
-        let Self { variant, stack, set, image, node_image } = self;
-        Options { variant, stacks: stack, set, images: image, node_image, ..options }
+        let Self { variant, stack, set, image, kubernetes, node_image } = self;
+        Options { variant, stacks: stack, set, images: image, kubernetes, node_image, ..options }
     }
 }

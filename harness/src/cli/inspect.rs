@@ -4,11 +4,12 @@ use std::path::Path;
 
 use super::say;
 use crate::engine::Engine;
+use crate::env::node_image;
 use crate::env::preflight::{Demand, Machine};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::report::{Reporter, Style, Terminal, compare, headline, replay};
-use crate::spec::{BUILT_IN_STACKS, Scenario, Stack};
+use crate::spec::{BUILT_IN_STACKS, Kubernetes, Scenario, Stack};
 
 pub fn list() -> Result<()> {
     for Scenario { file, .. } in Scenario::built_in()? {
@@ -29,8 +30,10 @@ pub fn list() -> Result<()> {
 }
 
 pub async fn doctor(options: &Options) -> Result<()> {
-    let machine = Machine::inspect(&Engine::connect().await?).await?;
-    let hub_and_spoke = Demand { nodes: 2, builds_node_image: options.offline, ..Default::default() };
+    let engine = Engine::connect().await?;
+    let machine = Machine::inspect(&engine);
+    let has_to_build = options.offline && node_image::present(&engine, Kubernetes::NEWEST).await?.is_none();
+    let hub_and_spoke = Demand { nodes: 2, node_images_to_build: has_to_build.into(), ..Default::default() };
     for finding in machine.findings(&hub_and_spoke) {
         say(format!("{} {finding}", if finding.ok { "ok  " } else { "FAIL" }));
     }

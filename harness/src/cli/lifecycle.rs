@@ -1,6 +1,6 @@
 //! The commands that get things ready, and that clear them away.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::say;
@@ -26,15 +26,17 @@ pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
             say(message);
         }
     });
-    let mut prepared = HashSet::new();
+    let mut prepared = Vec::new();
     let mut ready = BTreeSet::new();
     for plan in Plan::of_all(&scenarios, options)? {
-        if !prepared.insert(plan.needs.images.clone()) {
+        let wanted = (plan.needs.images.clone(), plan.needs.upgrades.clone(), plan.basis.topology.clone());
+        if prepared.contains(&wanted) {
             continue;
         }
+        prepared.push(wanted);
         let supplies = Supplies::gather(&plan, &events).await?;
-        if let Some(node) = supplies.node_image {
-            ready.insert(format!("node {} {}", node.reference, node.id));
+        for node in supplies.node_images.values() {
+            ready.insert(format!("node {} {}", node.image.reference, node.image.id));
         }
         ready.extend(supplies.images.records().into_iter().map(|image| format!("{} {}", image.name, image.digest)));
     }

@@ -102,7 +102,7 @@ async fn set_up_kubernetes(cluster: &Cluster, node: &Node, preloaded: &Preloaded
 
 async fn start_etcd_and_api_server(node: &Node, preloaded: &Preloaded) -> Result<()> {
     let mut files = config::static_pods(node, preloaded)?;
-    files.push(config::kubelet_file());
+    files.push(config::kubelet_file(preloaded)?);
     node.container.upload(&files).await?;
     node.container.shell("systemctl restart kubelet", &[]).await?;
     tracing::debug!(node = node.kind_name, "kubelet started");

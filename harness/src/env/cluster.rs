@@ -77,8 +77,8 @@ impl Cluster {
     }
 
     pub(super) fn provider(&self) -> Provider {
-        match self.node {
-            Some(_) => Provider::Kind,
+        match &self.node {
+            Some(node) => Provider::Kind { kubernetes: node.image().kubernetes },
             None => Provider::Existing { kubeconfig: self.kubeconfig.clone() },
         }
     }

@@ -4,7 +4,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::PublicKeyData;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::pki::{self, Authority, Pair};
 use super::{Endpoint, Node};
@@ -98,8 +98,20 @@ pub(super) fn initial_files(node: &Node, root: &Authority, serving: &Authority) 
     Ok(files)
 }
 
-pub(super) fn kubelet_file() -> File {
-    File::new("/var/lib/kubelet/config.yaml", template!("kubelet.yaml"))
+/// Without the settings that the node's version does not know.
+pub(super) fn kubelet_file(images: &Preloaded) -> Result<File> {
+    let mut config: Map<String, Value> = serde_saphyr::from_str(template!("kubelet.yaml")).environment("kubelet")?;
+    let minor = images.minor_version().unwrap_or(u8::MAX);
+    if minor < 31 {
+        config.remove("failCgroupV1");
+    }
+    if minor < 32 {
+        config.remove("crashLoopBackOff");
+        if let Some(Value::Object(gates)) = config.get_mut("featureGates") {
+            gates.remove("KubeletCrashLoopBackOffMax");
+        }
+    }
+    Ok(File::new("/var/lib/kubelet/config.yaml", Value::from(config).to_string()))
 }
 
 fn fill(template: &str, node: &Node) -> String {
@@ -115,6 +127,12 @@ impl Preloaded {
             |name: &&str| [format!("/{part}:"), format!("/{part}-amd64:")].iter().any(|tag| name.contains(tag));
         let missing = || Error::Environment(format!("the node image holds no {part} image; is it a kind node image?"));
         self.0.lines().find(tagged).ok_or_else(missing)
+    }
+
+    /// By the API server's tag, so that it is known for a `--node-image` too.
+    fn minor_version(&self) -> Option<u8> {
+        let (_, rest) = self.find("kube-apiserver").ok()?.rsplit_once(":v1.")?;
+        rest.split('.').next()?.parse().ok()
     }
 }
 

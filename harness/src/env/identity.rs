@@ -8,29 +8,25 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::faults::Faults;
+use super::node_image::NodeImage;
 use super::pki::{Authority, Pair};
 use super::{Cluster, Endpoint, Environment, Node, Power, Site};
 use crate::engine::archive::Archive;
-use crate::engine::{Engine, Image, Network, Sandbox};
+use crate::engine::{Engine, Network, Sandbox};
 use crate::error::{Context, Error, Result};
 use crate::host::{self, lock};
 
 /// In the run's private directory.
 const FILE: &str = "environment.json";
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 #[derive(Deserialize, Serialize)]
 struct Identity {
     format: u32,
-    site: Option<SiteIdentity>,
+    /// `None` where all clusters exist already.
+    network: Option<Network>,
     clusters: IndexMap<String, ClusterIdentity>,
     faults: Faults,
-}
-
-#[derive(Deserialize, Serialize)]
-struct SiteIdentity {
-    network: Network,
-    image: Image,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -44,6 +40,7 @@ enum ClusterIdentity {
 struct NodeIdentity {
     address: Ipv4Addr,
     port: u16,
+    image: NodeImage,
     /// `None` before its first boot.
     root: Option<Pair>,
     endpoint: Endpoint,
@@ -57,10 +54,7 @@ impl Environment {
         let faults = lock(&self.faults);
         let identity = Identity {
             format: FORMAT,
-            site: self
-                .site
-                .as_ref()
-                .map(|site| SiteIdentity { network: site.network.clone(), image: site.image.clone() }),
+            network: self.site.as_ref().map(|site| site.network.clone()),
             clusters: self.clusters().map(|cluster| (cluster.name.clone(), identity_of(cluster))).collect(),
             faults: faults.clone(),
         };
@@ -72,9 +66,7 @@ impl Environment {
     pub async fn attach(id: &str, engine: Engine) -> Result<Self> {
         let sandbox = Arc::new(Sandbox::attach(engine, id)?);
         let identity = read(&sandbox)?;
-        let site = identity
-            .site
-            .map(|SiteIdentity { network, image }| Arc::new(Site { sandbox: sandbox.clone(), network, image }));
+        let site = identity.network.map(|network| Arc::new(Site { sandbox: sandbox.clone(), network }));
         let mut env =
             Self { sandbox, site, clusters: IndexMap::new(), faults: Mutex::new(identity.faults), _slot: None };
         for (name, cluster) in identity.clusters {
@@ -91,7 +83,7 @@ impl Environment {
         let Some(root) = identity.root else {
             return Err(Error::Environment(format!("cluster {name} of run {} never booted", self.id())));
         };
-        let node = Node::at(name, self.site()?.clone(), identity.address, identity.port)?;
+        let node = Node::at(name, self.site()?.clone(), identity.address, identity.port, identity.image)?;
         *lock(&node.root) = Some(Arc::new(Authority::restore(root)?));
         match self.active_faults().power_of(name) {
             Power::Running => node.resume_watching().await?,
@@ -113,6 +105,7 @@ fn identity_of(cluster: &Cluster) -> ClusterIdentity {
     ClusterIdentity::Kind(NodeIdentity {
         address: node.address,
         port: node.port,
+        image: node.image(),
         root: lock(&node.root).as_ref().map(|root| root.pair.clone()),
         endpoint: cluster.endpoint(),
         images: cluster.wanted(),

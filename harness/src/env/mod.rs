@@ -30,12 +30,13 @@ pub use health::Scrutiny;
 pub use node::{Node, Power, Site};
 
 use crate::engine::reaper::{self, State};
-use crate::engine::{Engine, Image, Sandbox};
+use crate::engine::{Engine, Sandbox};
 use crate::error::{Error, Result, unknown};
 use crate::events::{Emitter, Event};
 use crate::host::{self, Lock, lock};
 use crate::spec::{Provider, Topology};
 use faults::{Fault, Faults};
+use node_image::NodeImage;
 
 /// Dropping it removes its clusters, unless they are kept.
 pub struct Environment {
@@ -49,21 +50,28 @@ pub struct Environment {
 
 impl Environment {
     /// Waits for a slot, and gives each cluster its name and address. No node exists until [`Self::boot`].
-    pub async fn new(topology: &Topology, engine: Engine, node_image: Option<Image>, events: &Emitter) -> Result<Self> {
+    /// `node_images` has one for each kind cluster.
+    pub async fn new(
+        topology: &Topology,
+        engine: Engine,
+        node_images: &IndexMap<String, NodeImage>,
+        events: &Emitter,
+    ) -> Result<Self> {
         // What a reaper could not remove, because the machine went down with it.
         let _ = reaper::sweep(&engine, &[State::Dead]).await;
-        let slot = if node_image.is_some() { Some(wait_for_slot(events).await?) } else { None };
+        let slot = if node_images.is_empty() { None } else { Some(wait_for_slot(events).await?) };
         let sandbox = Arc::new(Sandbox::new(engine)?);
-        let site = match node_image {
-            Some(image) => {
-                Some(Arc::new(Site { network: sandbox.create_network().await?, sandbox: sandbox.clone(), image }))
-            }
-            None => None,
+        let site = if node_images.is_empty() {
+            None
+        } else {
+            Some(Arc::new(Site { network: sandbox.create_network().await?, sandbox: sandbox.clone() }))
         };
         let mut env = Self { sandbox, site, clusters: IndexMap::new(), faults: Mutex::default(), _slot: slot };
         for (index, (name, provider)) in (0..).zip(topology) {
             let cluster = match provider {
-                Provider::Kind => Cluster::on(name, Node::new(name, env.site()?.clone(), index)?),
+                Provider::Kind { .. } => {
+                    Cluster::on(name, Node::new(name, env.site()?.clone(), index, node_images[name].clone())?)
+                }
                 Provider::Existing { kubeconfig } => Cluster::existing(name, kubeconfig).await?,
             };
             env.clusters.insert(name.clone(), Arc::new(cluster));

@@ -4,9 +4,10 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::{Arc, Mutex};
 
 use super::health::Health;
+use super::node_image::NodeImage;
 use super::pki::Authority;
 use crate::engine::archive::Archive;
-use crate::engine::{Container, File, Image, Network, NodeSpec, Sandbox};
+use crate::engine::{Container, File, Network, NodeSpec, Sandbox};
 use crate::error::{Context, Error, Result};
 use crate::host::{Lock, lock};
 
@@ -18,7 +19,6 @@ const PORT_TRIES: usize = 500;
 pub struct Site {
     pub sandbox: Arc<Sandbox>,
     pub network: Network,
-    pub image: Image,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +37,8 @@ pub struct Node {
     pub port: u16,
     /// Keeps other runs off the port while the node is down. `None` if one of them has it.
     port_claim: Option<Lock>,
+    /// What its next container is made from.
+    pub(super) image: Mutex<NodeImage>,
     /// What the scenario has asked for. A container that differs from it has died.
     pub(super) power: Mutex<Power>,
     pub(super) health: Mutex<Health>,
@@ -45,10 +47,10 @@ pub struct Node {
 
 impl Node {
     /// The `index`th of its site, on a port that is free.
-    pub(super) fn new(cluster: &str, site: Arc<Site>, index: u8) -> Result<Self> {
+    pub(super) fn new(cluster: &str, site: Arc<Site>, index: u8, image: NodeImage) -> Result<Self> {
         for _ in 0..PORT_TRIES {
             let port = rand::random_range(API_PORTS);
-            let node = Self::at(cluster, site.clone(), site.network.node_address(index), port)?;
+            let node = Self::at(cluster, site.clone(), site.network.node_address(index), port, image.clone())?;
             if node.port_claim.is_some() && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() {
                 return Ok(node);
             }
@@ -56,11 +58,12 @@ impl Node {
         Err(Error::Environment(format!("no free port on 127.0.0.1 in {API_PORTS:?}")))
     }
 
-    pub(super) fn at(cluster: &str, site: Arc<Site>, address: Ipv4Addr, port: u16) -> Result<Self> {
+    pub(super) fn at(cluster: &str, site: Arc<Site>, address: Ipv4Addr, port: u16, image: NodeImage) -> Result<Self> {
         let kind_name = format!("hubspoke-{}-{cluster}", site.sandbox.id);
         Ok(Self {
             container: Container { engine: site.sandbox.engine.clone(), name: format!("{kind_name}-control-plane") },
             port_claim: Lock::try_named(&format!("port-{port}"))?,
+            image: Mutex::new(image),
             power: Mutex::new(Power::Absent),
             health: Mutex::default(),
             root: Mutex::default(),
@@ -84,12 +87,17 @@ impl Node {
         format!("https://127.0.0.1:{}", self.port)
     }
 
+    pub fn image(&self) -> NodeImage {
+        lock(&self.image).clone()
+    }
+
     pub fn power(&self) -> Power {
         *lock(&self.power)
     }
 
     pub(super) async fn launch(&self, files: &[File]) -> Result<()> {
-        let Site { sandbox, network, image } = &*self.site;
+        let Site { sandbox, network } = &*self.site;
+        let image = &self.image().image;
         let spec =
             NodeSpec { sandbox, network, image, kind_name: &self.kind_name, address: self.address, port: self.port };
         self.container.launch_node(&spec, files).await

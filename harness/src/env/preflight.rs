@@ -4,7 +4,7 @@ use std::fs::read_to_string;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::node_image::{self, BUILD_TOOLS};
+use super::node_image::BUILD_TOOLS;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host;
@@ -23,7 +23,7 @@ pub struct Demand {
     pub fleet_memory_kib: u64,
     pub fleet_descriptors: u64,
     pub programs: Vec<&'static str>,
-    pub builds_node_image: bool,
+    pub node_images_to_build: u64,
 }
 
 /// `None` where it cannot be read from here, as with an engine in a virtual machine.
@@ -39,11 +39,10 @@ pub struct Machine {
     inotify_instances: Option<u64>,
     inotify_watches: Option<u64>,
     descriptors: Option<u64>,
-    has_node_image: bool,
 }
 
 impl Machine {
-    pub async fn inspect(engine: &Engine) -> Result<Self> {
+    pub fn inspect(engine: &Engine) -> Self {
         let facts = &engine.facts;
         let mut machine = Self {
             api_version: facts.api_version,
@@ -51,7 +50,6 @@ impl Machine {
             linux: facts.runs_linux,
             controllers: facts.has_controllers,
             memory_mib: facts.memory_bytes.map(|bytes| bytes >> 20),
-            has_node_image: node_image::present(engine).await?.is_some(),
             ..Self::default()
         };
         let own_kernel = read_to_string("/proc/sys/kernel/osrelease");
@@ -62,11 +60,10 @@ impl Machine {
             machine.inotify_watches = number_in("/proc/sys/fs/inotify/max_user_watches");
             machine.descriptors = getrlimit(Resource::Nofile).maximum;
         }
-        Ok(machine)
+        machine
     }
 
     pub fn findings(&self, demand: &Demand) -> Vec<Finding> {
-        let is_building = demand.builds_node_image && !self.has_node_image;
         let mut findings = vec![
             Finding {
                 topic: "engine",
@@ -81,10 +78,10 @@ impl Machine {
                 remedy: "enable them, or for rootless Docker delegate them",
             },
         ];
-        findings.extend(self.amounts(demand, is_building).map(Finding::of_amount));
+        findings.extend(self.amounts(demand).map(Finding::of_amount));
         findings.push(Finding::of_program("docker", "install the Docker CLI: it cleans up after a killed run"));
         findings.push(Finding::of_program("ldd", "install it: it finds a binary's libraries"));
-        if is_building {
+        if demand.node_images_to_build > 0 {
             let remedy = "install it to build the node image, or pass --node-image";
             findings.extend(BUILD_TOOLS.map(|tool| Finding::of_program(tool, remedy)));
         }
@@ -92,7 +89,7 @@ impl Machine {
         findings
     }
 
-    fn amounts(&self, demand: &Demand, is_building: bool) -> [Amount; 5] {
+    fn amounts(&self, demand: &Demand) -> [Amount; 5] {
         [
             Amount {
                 topic: "memory",
@@ -105,7 +102,7 @@ impl Machine {
                 topic: "disk",
                 unit: " MiB",
                 available: self.disk_mib,
-                needed: demand.nodes * NODE_DISK_MIB + if is_building { IMAGE_DISK_MIB } else { 0 },
+                needed: demand.nodes * NODE_DISK_MIB + demand.node_images_to_build * IMAGE_DISK_MIB,
                 remedy: "free space under Docker's root directory; try `hubspoke clean`",
             },
             Amount {

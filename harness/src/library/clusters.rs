@@ -68,7 +68,7 @@ impl Opening {
         let mut clusters = json!({});
         for (name, provider) in topology {
             clusters[name] = match provider {
-                Provider::Kind => json!({}),
+                Provider::Kind { kubernetes } => json!({"kubernetes": kubernetes}),
                 Provider::Existing { kubeconfig } => json!({"kubeconfig": kubeconfig.to_string_lossy()}),
             };
         }
@@ -93,7 +93,7 @@ impl Opening {
 impl Clusters {
     /// Boots a kind cluster for each name, side by side.
     pub async fn boot(names: &[&str], options: &Options) -> Result<Self> {
-        let topology = names.iter().map(|name| (name.to_string(), Provider::Kind)).collect();
+        let topology = names.iter().map(|name| (name.to_string(), Provider::Kind { kubernetes: None })).collect();
         let opening = Opening::new(&topology, options)?;
         let (plan, events) = (&opening.plan, &opening.recording.events);
         let (env, images) = Supplies::gather(plan, events).await?.into_environment(plan, events).await?;
@@ -106,7 +106,7 @@ impl Clusters {
     /// They stay when this is dropped or finished, until `hubspoke down`. Only one process at a time can attach.
     pub async fn attach(id: &str, options: &Options) -> Result<Self> {
         let env = Arc::new(Environment::attach(id, Engine::connect().await?).await?);
-        let options = Options { keep: Keep::Always, ..options.clone() };
+        let options = Options { keep: Keep::Always, kubernetes: Vec::new(), node_image: None, ..options.clone() };
         Opening::new(&env.topology(), &options)?.enter(env, Images::default()).await
     }
 

@@ -7,8 +7,9 @@ use serde_json::{Map, Value};
 
 use super::scopes::Scopes;
 use super::stacks::{Stacks, Standing};
+use super::topology;
 use super::vars::Vars;
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::options::{Assignment, Options};
 use crate::spec::{ImageSpec, Provider, Scenario, Topology};
 
@@ -33,7 +34,7 @@ impl Basis {
         // Images stand for themselves until a run has resolved them.
         vars.images = Arc::new(scopes.images.keys().map(|key| (key.clone(), key.clone())).collect());
         vars.takes_any_image = matches!(stacks.standing, Standing::Missing(_));
-        let topology = topology(scenario, &vars)?;
+        let topology = topology::settle(scenario, &vars, options)?;
         Ok(Self {
             scenario: scenario.clone(),
             variant: variant.into(),
@@ -78,21 +79,4 @@ impl Basis {
     pub fn is_existing(&self, cluster: &str) -> bool {
         matches!(self.topology.get(cluster), Some(Provider::Existing { .. }))
     }
-}
-
-fn topology(scenario: &Scenario, vars: &Vars) -> Result<Topology> {
-    let mut topology = Topology::new();
-    for name in scenario.file.clusters.keys() {
-        let source = scenario.source.at("clusters").at(name).at("kubeconfig");
-        let path: Option<String> = source.decode(vars.expander().expand(&source)?)?;
-        let provider = match path.as_deref() {
-            None | Some("") => Provider::Kind,
-            // Absolute, because commands run beside the file and not where we do.
-            Some(path) => {
-                Provider::Existing { kubeconfig: std::path::absolute(source.dir().join(path)).input(source.place())? }
-            }
-        };
-        topology.insert(name.clone(), provider);
-    }
-    Ok(topology)
 }

@@ -16,6 +16,7 @@ mod references;
 mod scopes;
 mod stacks;
 mod step;
+mod topology;
 mod vars;
 mod vet;
 mod walk;
@@ -41,7 +42,7 @@ pub use wanted::Wanted;
 use crate::env::faults::Faults;
 use crate::error::{Error, Result, unknown};
 use crate::options::Options;
-use crate::spec::{Scenario, Verdict};
+use crate::spec::{Provider, Scenario, Verdict};
 use stacks::Stacks;
 
 /// One variant of a scenario, ready to be played.
@@ -72,6 +73,7 @@ impl Plan {
     /// Refuses a `--set` or an `--image` that none of `plans` uses.
     pub fn check_flags(plans: &[Self], options: &Options) -> Result<()> {
         check_flags_are_known(plans, options)?;
+        check_node_image_is_used(plans, options)?;
         check_images_are_used(plans, options)
     }
 
@@ -123,6 +125,7 @@ impl Plan {
     pub fn without_steps(scenario: &Scenario, options: &Options) -> Result<Self> {
         let mut plans = Self::of(scenario, options)?;
         check_flags_are_known(&plans, options)?;
+        check_node_image_is_used(&plans, options)?;
         let mut plan = plans.remove(0);
         // The steps are yet to come, and the checks may be the test's own assertions.
         plan.needs.warnings.clear();
@@ -179,6 +182,15 @@ fn check_flags_are_known(plans: &[Plan], options: &Options) -> Result<()> {
     let images: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.images().keys()).collect();
     if let Some(image) = options.images.iter().find(|image| !images.contains(&image.name)) {
         return Err(Error::Input(format!("--image: {}", unknown("image", &image.name, images))));
+    }
+    Ok(())
+}
+
+fn check_node_image_is_used(plans: &[Plan], options: &Options) -> Result<()> {
+    let providers: Vec<&Provider> = plans.iter().flat_map(|plan| plan.basis.topology.values()).collect();
+    let names_a_version = providers.iter().any(|provider| matches!(provider, Provider::Kind { kubernetes: Some(_) }));
+    if options.node_image.is_some() && names_a_version && !providers.contains(&&Provider::Kind { kubernetes: None }) {
+        return Err(Error::Input("--node-image is never used: every cluster names its Kubernetes version".into()));
     }
     Ok(())
 }

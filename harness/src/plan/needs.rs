@@ -7,12 +7,14 @@ use serde_json::Value;
 
 use super::Late;
 use crate::events::StepId;
-use crate::spec::Partial;
+use crate::spec::{Kubernetes, Partial};
 
 #[derive(Clone, Default)]
 pub struct Needs {
     /// The keys of images, by cluster.
     pub images: BTreeMap<String, BTreeSet<String>>,
+    /// The versions that clusters are upgraded to.
+    pub upgrades: BTreeSet<Kubernetes>,
     pub programs: BTreeSet<&'static str>,
     pub has_judge: bool,
     /// Whether a step calls the stack, or names one of its images.

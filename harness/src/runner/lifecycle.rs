@@ -1,19 +1,16 @@
 //! A run in clusters of its own: what comes before `play`, and what comes after it.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Images, Outcome, Outfit, Stop, play};
-use crate::engine::{Engine, Image};
-use crate::env::preflight::{Demand, Machine};
-use crate::env::{Environment, node_image};
+use super::{Outcome, Outfit, Stop, Supplies, play};
+use crate::env::Environment;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, NO_STACK, RunStart};
 use crate::options::Keep;
 use crate::plan::Plan;
-use crate::spec::{Provider, Verdict};
+use crate::spec::Verdict;
 
 /// Plays `plan` from boot to teardown. Evidence goes under `out`.
 pub async fn play_in_new_clusters(plan: &Plan, events: &Emitter, out: PathBuf, stop: &Stop) -> Outcome {
@@ -68,51 +65,6 @@ pub fn announce(plan: &Plan, command: &[String], events: &Emitter) {
     })));
     for warning in &plan.needs.warnings {
         events.warn(warning.clone());
-    }
-}
-
-/// All that a plan needs from this machine, before any cluster exists.
-pub struct Supplies {
-    engine: Engine,
-    pub images: Images,
-    /// `None` where all clusters exist already.
-    pub node_image: Option<Image>,
-}
-
-impl Supplies {
-    /// Checks the machine, and gets the images.
-    pub async fn gather(plan: &Plan, events: &Emitter) -> Result<Self> {
-        let options = &plan.basis.options;
-        let engine = match Engine::connect().await {
-            Ok(engine) => engine,
-            // Both at once, so that mending one does not only bring up the other.
-            Err(error) => match Images::check_sources(&plan.needs, &plan.basis) {
-                Ok(()) => return Err(error.into()),
-                Err(missing) => return Err(Error::Environment(format!("{error}\n{missing}"))),
-            },
-        };
-        let demand = Demand {
-            nodes: plan.basis.topology.values().filter(|provider| **provider == Provider::Kind).count() as u64,
-            fleet_memory_kib: plan.needs.memory_kib,
-            fleet_descriptors: plan.needs.descriptors,
-            programs: plan.needs.programs.iter().copied().collect(),
-            builds_node_image: options.offline && options.node_image.is_none(),
-        };
-        Machine::inspect(&engine).await?.admit(&demand)?;
-        let images = Images::default();
-        images.obtain(&plan.needs, &plan.basis, &engine, events).await?;
-        let progress = |message: String| events.progress(message);
-        let node_image = match demand.nodes {
-            0 => None,
-            _ => Some(node_image::obtain(&engine, options.node_image.as_deref(), options.offline, &progress).await?),
-        };
-        Ok(Self { engine, images, node_image })
-    }
-
-    /// The images are the run's, and not the environment's.
-    pub async fn into_environment(self, plan: &Plan, events: &Emitter) -> Result<(Arc<Environment>, Images)> {
-        let env = Environment::new(&plan.basis.topology, self.engine, self.node_image, events).await?;
-        Ok((Arc::new(env), self.images))
     }
 }
 

@@ -13,6 +13,7 @@ mod open_steps;
 mod outcome;
 mod program;
 mod stop;
+mod supplies;
 mod turn;
 
 use std::collections::HashMap;
@@ -23,11 +24,12 @@ use std::time::Duration;
 pub use dispatch::Scope;
 pub use ending::{Cleanup, Ruling};
 pub use images::Images;
-pub use lifecycle::{Supplies, announce, close, play_in_new_clusters};
+pub use lifecycle::{announce, close, play_in_new_clusters};
 pub use measuring::Measuring;
 pub use outcome::Outcome;
 pub use program::{Program, ProgramError};
 pub use stop::{Stop, StopReason};
+pub use supplies::Supplies;
 pub use turn::Turn;
 
 use crate::env::{Environment, Scrutiny};
@@ -175,7 +177,8 @@ impl Runner {
     }
 
     fn report_images(&self) {
-        let node = images::node_record(&self.env, &self.basis.options);
-        self.events.emit(Event::Images { images: node.into_iter().chain(self.images.records()).collect() });
+        let mut images = self.images.note_nodes(&self.env, &self.basis.options);
+        images.extend(self.images.records());
+        self.events.emit(Event::Images { images });
     }
 }

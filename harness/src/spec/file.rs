@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Located;
 use super::allowed::{self, Allowed};
+use super::{Kubernetes, Located};
 use crate::embedded;
 use crate::error::{Context, Error, Result, unknown};
 
@@ -89,6 +89,10 @@ pub struct ClusterSpec {
     /// An existing cluster: no faults, no destroy, no image loading. Empty means a kind cluster.
     #[expect(dead_code, reason = "read from the source, once params are known")]
     pub kubeconfig: Option<String>,
+    /// From "1.29" to "1.34". Empty means the newest.
+    #[schemars(with = "Option<Kubernetes>")]
+    #[expect(dead_code, reason = "read from the source, once params are known")]
+    pub kubernetes: Option<Value>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

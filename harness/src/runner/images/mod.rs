@@ -1,5 +1,6 @@
 //! From the keys that a plan uses to archives that nodes can load, and a record of which ones ran.
 
+mod nodes;
 mod origin;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -9,12 +10,10 @@ use serde_json::Value;
 
 use crate::engine::Engine;
 use crate::engine::archive::Archive;
-use crate::env::Environment;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, ImageRecord, Workload};
 use crate::host::lock;
 use crate::json::{items, text};
-use crate::options::Options;
 use crate::plan::{Basis, Needs};
 use origin::Origin;
 
@@ -33,6 +32,7 @@ pub struct Images {
     resolved: Arc<Mutex<BTreeMap<String, Resolved>>>,
     /// By reference, where a container has started from it.
     ran: Arc<Mutex<HashMap<String, BTreeSet<Workload>>>>,
+    nodes: Arc<Mutex<Vec<ImageRecord>>>,
 }
 
 impl Images {
@@ -169,20 +169,6 @@ fn refuse(missing: &[String]) -> Result<()> {
         return Ok(());
     }
     Err(Error::Environment(format!("images are missing; pass:\n  {}", missing.join("\n  "))))
-}
-
-/// `None` where all clusters exist already.
-pub fn node_record(env: &Environment, options: &Options) -> Option<ImageRecord> {
-    let image = &env.site().ok()?.image;
-    let nodes = env.clusters().filter(|cluster| cluster.kind_node().is_some());
-    Some(ImageRecord {
-        name: "node".into(),
-        source: image.reference.clone(),
-        digest: image.id.clone(),
-        ran: true,
-        ran_in: nodes.map(|cluster| Workload { cluster: cluster.name.clone(), name: "node".into() }).collect(),
-        overridden: options.node_image.is_some(),
-    })
 }
 
 /// The pod's controller, or else the pod. A ReplicaSet's name is its Deployment's, followed by the template's hash.

@@ -1,0 +1,59 @@
+//! Where each cluster of a scenario comes from, once params and flags are known.
+
+use super::Wanted;
+use super::vars::Vars;
+use crate::error::{Context, Error, Result, unknown};
+use crate::options::Options;
+use crate::spec::{Kubernetes, Located, Provider, Scenario, Topology};
+
+pub fn settle(scenario: &Scenario, vars: &Vars, options: &Options) -> Result<Topology> {
+    let mut topology = Topology::new();
+    for name in scenario.file.clusters.keys() {
+        topology.insert(name.clone(), provider(&scenario.source.at("clusters").at(name), vars)?);
+    }
+    // Those for one cluster last, so that they win.
+    let (for_one, for_all): (Vec<_>, Vec<_>) = options.kubernetes.iter().partition(|flag| flag.contains('='));
+    for flag in for_all.into_iter().chain(for_one) {
+        apply_flag(flag, &mut topology).map_err(|cause| Error::Input(format!("--kubernetes: {cause}")))?;
+    }
+    Ok(topology)
+}
+
+fn provider(cluster: &Located, vars: &Vars) -> Result<Provider> {
+    let (kubeconfig, version) = (cluster.at("kubeconfig"), cluster.at("kubernetes"));
+    let kubernetes = match text_of(&version, vars)? {
+        Some(text) => Some(text.parse::<Kubernetes>().map_err(|cause| version.error(cause))?),
+        None => None,
+    };
+    let Some(path) = text_of(&kubeconfig, vars)? else { return Ok(Provider::Kind { kubernetes }) };
+    if kubernetes.is_some() {
+        return Err(version.error("an existing cluster has its own version; give `kubeconfig` or `kubernetes`"));
+    }
+    // Absolute, because commands run beside the file and not where we do.
+    Ok(Provider::Existing { kubeconfig: std::path::absolute(kubeconfig.dir().join(path)).input(kubeconfig.place())? })
+}
+
+/// Empty means none, so that a param can choose.
+fn text_of(source: &Located, vars: &Vars) -> Result<Option<String>> {
+    let text: Option<String> = source.decode(vars.expander().expand_as(source, Wanted::Text)?)?;
+    Ok(text.filter(|text| !text.is_empty()))
+}
+
+/// `VERSION` is for every kind cluster, and `CLUSTER=VERSION` for one.
+fn apply_flag(flag: &str, topology: &mut Topology) -> Result<(), String> {
+    let Some((cluster, version)) = flag.split_once('=') else {
+        let chosen = Provider::Kind { kubernetes: Some(flag.parse()?) };
+        for provider in topology.values_mut().filter(|provider| matches!(provider, Provider::Kind { .. })) {
+            *provider = chosen.clone();
+        }
+        return Ok(());
+    };
+    match topology.get_mut(cluster) {
+        Some(Provider::Kind { kubernetes }) => *kubernetes = Some(version.parse()?),
+        Some(Provider::Existing { .. }) => {
+            return Err(format!("{cluster} is an existing cluster, with its own version"));
+        }
+        None => return Err(unknown("cluster", cluster, topology.keys())),
+    }
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! All that a plan needs from this machine, before any cluster exists.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::Images;
+use crate::engine::Engine;
+use crate::env::Environment;
+use crate::env::node_image::{self, NodeImage};
+use crate::env::preflight::{Demand, Machine};
+use crate::error::{Context, Error, Result};
+use crate::events::Emitter;
+use crate::options::Options;
+use crate::plan::Plan;
+use crate::spec::{Kubernetes, Provider};
+
+pub struct Supplies {
+    engine: Engine,
+    pub images: Images,
+    /// By kind cluster.
+    pub node_images: IndexMap<String, NodeImage>,
+}
+
+/// Where a node's image comes from.
+enum Source<'a> {
+    Version(Kubernetes),
+    Flag(&'a str),
+}
+
+impl<'a> Source<'a> {
+    fn of(named: Option<Kubernetes>, options: &'a Options) -> Self {
+        match (named, &options.node_image) {
+            (None, Some(reference)) => Self::Flag(reference),
+            _ => Self::Version(named.unwrap_or(Kubernetes::NEWEST)),
+        }
+    }
+}
+
+impl Supplies {
+    /// Checks the machine, and gets the images.
+    pub async fn gather(plan: &Plan, events: &Emitter) -> Result<Self> {
+        let options = &plan.basis.options;
+        let engine = connect(plan).await?;
+        Machine::inspect(&engine).admit(&demand(plan, &engine).await?)?;
+        let images = Images::default();
+        images.obtain(&plan.needs, &plan.basis, &engine, events).await?;
+
+        let progress = |message: String| events.progress(message);
+        for version in versions(plan) {
+            node_image::obtain(&engine, version, options.offline, &progress).await?;
+        }
+        let mut node_images = IndexMap::new();
+        for (cluster, kubernetes) in kind_clusters(plan) {
+            let image = match Source::of(kubernetes, options) {
+                Source::Version(version) => node_image::obtain(&engine, version, options.offline, &progress).await?,
+                Source::Flag(reference) => {
+                    engine.obtain(reference, options.offline, &progress).await.environment("--node-image")?
+                }
+            };
+            node_images.insert(cluster.clone(), NodeImage { image, kubernetes });
+        }
+        Ok(Self { engine, images, node_images })
+    }
+
+    /// The images are the run's, and not the environment's.
+    pub async fn into_environment(self, plan: &Plan, events: &Emitter) -> Result<(Arc<Environment>, Images)> {
+        let env = Environment::new(&plan.basis.topology, self.engine, &self.node_images, events).await?;
+        Ok((Arc::new(env), self.images))
+    }
+}
+
+async fn connect(plan: &Plan) -> Result<Engine> {
+    // Both at once, so that mending one does not only bring up the other.
+    Engine::connect().await.map_err(|error| match Images::check_sources(&plan.needs, &plan.basis) {
+        Ok(()) => error.into(),
+        Err(missing) => Error::Environment(format!("{error}\n{missing}")),
+    })
+}
+
+async fn demand(plan: &Plan, engine: &Engine) -> Result<Demand> {
+    let mut node_images_to_build = 0;
+    for version in versions(plan) {
+        if plan.basis.options.offline && node_image::present(engine, version).await?.is_none() {
+            node_images_to_build += 1;
+        }
+    }
+    Ok(Demand {
+        nodes: kind_clusters(plan).len() as u64,
+        fleet_memory_kib: plan.needs.memory_kib,
+        fleet_descriptors: plan.needs.descriptors,
+        programs: plan.needs.programs.iter().copied().collect(),
+        node_images_to_build,
+    })
+}
+
+/// Each with the version that it names.
+fn kind_clusters(plan: &Plan) -> Vec<(&String, Option<Kubernetes>)> {
+    let mut clusters = Vec::new();
+    for (name, provider) in &plan.basis.topology {
+        if let Provider::Kind { kubernetes } = provider {
+            clusters.push((name, *kubernetes));
+        }
+    }
+    clusters
+}
+
+/// Those that a cluster boots, or is upgraded to.
+fn versions(plan: &Plan) -> BTreeSet<Kubernetes> {
+    let mut versions = plan.needs.upgrades.clone();
+    for (_, named) in kind_clusters(plan) {
+        if let Source::Version(version) = Source::of(named, &plan.basis.options) {
+            versions.insert(version);
+        }
+    }
+    versions
+}
