@@ -1,4 +1,4 @@
-//! The two kinds of container that hubspoke makes: a node, and the one in which a node image is finished.
+//! The two kinds of container that hubspoke makes: a node, and one that works on a node image.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -100,19 +100,20 @@ impl Container {
         }
     }
 
-    /// Creates a container with no network that idles, and in which containerd can unpack images.
-    pub async fn create_builder(&self, sandbox: &Sandbox, image: &str) -> EngineResult<()> {
+    /// Creates a container with no network that idles, and in which containerd can keep images under `volume`.
+    pub async fn create_builder(&self, sandbox: &Sandbox, image: &str, volume: &str) -> EngineResult<()> {
         let host_config = HostConfig {
             network_mode: Some("none".into()),
             // containerd mounts each layer that it unpacks.
             cap_add: Some(vec!["SYS_ADMIN".into()]),
             security_opt: Some(vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]),
-            mounts: Some(vec![labelled_volume(sandbox, "/scratch")]),
+            mounts: Some(vec![labelled_volume(sandbox, volume)]),
             ..Default::default()
         };
         let description = ContainerCreateBody {
             image: Some(image.into()),
-            cmd: Some(vec!["sleep".into(), "3600".into()]),
+            entrypoint: Some(vec!["sleep".into()]),
+            cmd: Some(vec!["3600".into()]),
             labels: Some(sandbox.labels()),
             host_config: Some(host_config),
             ..Default::default()

@@ -154,7 +154,7 @@ pub(super) async fn wait_for_api(node: &Node, api: &Api) -> Result<()> {
 
 /// A running CoreDNS proves the controller manager and the scheduler; its Service, kube-proxy and the pod network.
 /// After a restart the API still holds the old statuses, so only a container started `since` counts.
-async fn wait_for_workloads(node: &Node, api: &Api, since: Option<Timestamp>) -> Result<()> {
+pub(super) async fn wait_for_workloads(node: &Node, api: &Api, since: Option<Timestamp>) -> Result<()> {
     until(node, "CoreDNS", || dns_is_ready(api, since)).await?;
     until(node, "the DNS Service", || connects(node, &["10.96.0.10/53"])).await
 }

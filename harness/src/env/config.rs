@@ -12,6 +12,7 @@ use crate::engine::File;
 use crate::error::{Context, Error, Result};
 
 pub const AUDIT_LOG: &str = "/var/log/kubernetes/audit.log";
+pub(super) const MANIFESTS: &str = "/etc/kubernetes/manifests";
 /// Where static pods wait until the API server listens.
 pub(super) const LATE_PODS: &str = "/kind/hubspoke/late";
 const LOOPBACK: &str = "https://127.0.0.1:6443";
@@ -122,7 +123,7 @@ fn fill(template: &str, node: &Node) -> String {
 pub(super) struct Preloaded(pub String);
 
 impl Preloaded {
-    fn find(&self, part: &str) -> Result<&str> {
+    pub fn find(&self, part: &str) -> Result<&str> {
         let tagged =
             |name: &&str| [format!("/{part}:"), format!("/{part}-amd64:")].iter().any(|tag| name.contains(tag));
         let missing = || Error::Environment(format!("the node image holds no {part} image; is it a kind node image?"));
@@ -147,20 +148,44 @@ struct Part {
     privileged: bool,
 }
 
-pub(super) fn static_pods(node: &Node, images: &Preloaded) -> Result<Vec<File>> {
-    let parts: Vec<Part> =
-        serde_saphyr::from_str(&fill(template!("control-plane.yaml"), node)).environment("control plane")?;
-    parts.into_iter().map(|part| static_pod(part, images)).collect()
+pub(super) struct StaticPod {
+    name: String,
+    manifest: Value,
 }
 
-fn static_pod(part: Part, images: &Preloaded) -> Result<File> {
+impl StaticPod {
+    pub fn file_in(&self, dir: &str) -> File {
+        File::new(format!("{dir}/{}.yaml", self.name), self.manifest.to_string())
+    }
+}
+
+fn parts(node: &Node) -> Result<Vec<Part>> {
+    serde_saphyr::from_str(&fill(template!("control-plane.yaml"), node)).environment("control plane")
+}
+
+/// Each where a boot wants it.
+pub(super) fn static_pods(node: &Node, images: &Preloaded) -> Result<Vec<File>> {
+    let mut files = Vec::new();
+    for part in parts(node)? {
+        let dir = if part.late { LATE_PODS } else { MANIFESTS };
+        files.push(pod_of(part, images)?.file_in(dir));
+    }
+    Ok(files)
+}
+
+pub(super) fn static_pod(node: &Node, name: &str, images: &Preloaded) -> Result<StaticPod> {
+    let part = parts(node)?.into_iter().find(|part| part.name == name);
+    pod_of(part.ok_or_else(|| Error::Environment(format!("the control plane has no {name}")))?, images)
+}
+
+fn pod_of(part: Part, images: &Preloaded) -> Result<StaticPod> {
     let (mut mounts, mut volumes) = (Vec::new(), Vec::new());
     for path in &part.mounts {
         let name = path.trim_start_matches('/').replace('/', "-");
         mounts.push(json!({"name": name, "mountPath": path}));
         volumes.push(json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}));
     }
-    let pod = json!({
+    let manifest = json!({
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"name": part.name, "namespace": "kube-system", "labels": {"component": part.name}},
@@ -181,8 +206,7 @@ fn static_pod(part: Part, images: &Preloaded) -> Result<File> {
             }],
         },
     });
-    let dir = if part.late { LATE_PODS } else { "/etc/kubernetes/manifests" };
-    Ok(File::new(format!("{dir}/{}.yaml", part.name), pod.to_string()))
+    Ok(StaticPod { name: part.name, manifest })
 }
 
 pub(super) fn addons(node: &Node, images: &Preloaded) -> Result<Vec<Value>> {

@@ -154,6 +154,11 @@ impl Health {
         self.expected.insert(part, Expected::Returning { last_seen: None, since: now });
     }
 
+    /// While an upgrade replaces them, any part but the container runtime may come and go.
+    pub(super) fn suspend(&mut self) {
+        self.expected.retain(|part, _| *part == Part::Containerd);
+    }
+
     fn review(&mut self, inspection: &Inspection, now: Instant) -> Option<Trouble> {
         self.inspected = Some(now);
         for (&part, expected) in &mut self.expected {
@@ -273,7 +278,7 @@ impl Node {
             Trouble::Died(part) => (part, "died during the run"),
             Trouble::Restarted(part) => (part, "was restarted during the run"),
             Trouble::Frozen(part) => (part, "is frozen"),
-            Trouble::NotBack(part) => (part, "did not come back after a `kill` or a `start`"),
+            Trouble::NotBack(part) => (part, "did not come back after a `kill`, a `start` or an `upgrade`"),
         };
         let (program, node) = (part.program(), &self.container.name);
         let log = match part {

@@ -16,6 +16,7 @@ mod pki;
 pub mod preflight;
 mod processes;
 mod rotation;
+mod upgrade;
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;

@@ -121,7 +121,7 @@ async fn build(engine: &Engine, version: Kubernetes) -> Result<()> {
     let unfinished = format!("{REPOSITORY}:unfinished");
     engine.import(stream_of(work.path().join("base.tar")).await?, &unfinished, &[]).await?;
     let builder = Container { engine: engine.clone(), name: format!("hubspoke-{}-builder", sandbox.id) };
-    builder.create_builder(&sandbox, &unfinished).await?;
+    builder.create_builder(&sandbox, &unfinished, "/scratch").await?;
     builder.upload_archive(stream_of(work.path().join("extra.tar")).await?).await?;
     builder.start().await?;
     builder.shell("bash /opt/staged/finish.sh", &[]).await?;

@@ -174,6 +174,13 @@ impl Clusters {
         self.step(json!({"restore": cluster})).await
     }
 
+    /// Upgrades to the next minor version in place. The cluster has to name its own, by [`Options::kubernetes`].
+    ///
+    /// [`Options::kubernetes`]: crate::Options::kubernetes
+    pub async fn upgrade(&mut self, cluster: &str, kubernetes: &str) -> Result<()> {
+        self.step(json!({"upgrade": {"cluster": cluster, "kubernetes": kubernetes}})).await
+    }
+
     /// Replaces the `"serving"` or the `"client"` certificate authority.
     pub async fn rotate(&mut self, cluster: &str, authority: &str) -> Result<()> {
         self.step(json!({"rotate": {"cluster": cluster, "ca": authority}})).await

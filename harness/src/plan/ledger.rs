@@ -1,17 +1,20 @@
-//! What the steps so far allow the next one: the names that they gave, and the faults that they left active.
+//! What the steps so far allow the next one: the names that they gave, and the state that they left clusters in.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
 use super::step::Position;
-use crate::env::faults::{Fault, Faults};
+use crate::env::faults::{Effect, Fault, Faults, Outage, Stopped};
+use crate::spec::{Kubernetes, Provider, Topology};
 
 #[derive(Clone, Default)]
 pub struct Ledger {
     pub steps: Names,
     pub watches: Names,
     faults: Faults,
+    /// Of the clusters that name one.
+    versions: HashMap<String, Kubernetes>,
     /// Each fault that was injected or lifted, in order.
     pub changed_faults: Vec<Fault>,
     /// The scenario's own watches that no `seen` has named so far, each with its place.
@@ -38,8 +41,39 @@ impl Names {
 }
 
 impl Ledger {
-    pub fn new(faults: Faults) -> Self {
-        Self { faults, ..Self::default() }
+    pub fn new(topology: &Topology, faults: Faults) -> Self {
+        let mut versions = HashMap::new();
+        for (cluster, provider) in topology {
+            if let Provider::Kind { kubernetes: Some(version) } = provider {
+                versions.insert(cluster.clone(), *version);
+            }
+        }
+        Self { faults, versions, ..Self::default() }
+    }
+
+    pub fn upgrade(&mut self, cluster: &str, to: Kubernetes) -> Result<(), String> {
+        if let Some(obstacle) = Outage(cluster.into()).obstacle(&self.faults) {
+            return Err(obstacle);
+        }
+        let Some(&from) = self.versions.get(cluster) else {
+            return Err(format!(
+                "cluster {cluster} names no version to upgrade from; give it `kubernetes` under `clusters`"
+            ));
+        };
+        let now = format!("at this point, cluster {cluster} runs Kubernetes {from}");
+        match from.next() {
+            None => return Err(format!("{now}, which is the newest")),
+            Some(next) if next != to => return Err(format!("{now}, and can be upgraded only to {next}")),
+            Some(_) => {}
+        }
+        self.versions.insert(cluster.into(), to);
+        self.claim_node(cluster);
+        Ok(())
+    }
+
+    /// For a step that no fault in a parallel branch may overlap, just as none may overlap a `stop`.
+    fn claim_node(&mut self, cluster: &str) {
+        self.changed_faults.push(Stopped(cluster.into()).into());
     }
 
     pub fn inject(&mut self, fault: &Fault) -> Result<(), String> {

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::ledger::Ledger;
 use super::step::Position;
 use super::vars::Hole;
 use super::walk::{Frame, Walk};
 use super::{Basis, Expander, Needs};
-use crate::env::faults::Fault;
 use crate::error::Result;
 use crate::events::StepId;
 use crate::spec::Located;
@@ -78,14 +78,10 @@ impl Planning<'_> {
         Ok(())
     }
 
-    pub fn injects(&mut self, fault: &Fault) -> Result<()> {
+    /// Enters what the step does to a cluster, so that a `start` without a `stop` is a mistake in the file, and not a
+    /// failed run.
+    pub fn note(&mut self, entry: impl FnOnce(&mut Ledger) -> Result<(), String>) -> Result<()> {
         let Some(ledger) = &mut self.walk.ledger else { return Ok(()) };
-        ledger.inject(fault).map_err(|cause| self.body.error(cause))
-    }
-
-    /// So a `start` without a `stop` is a mistake in the file, and not a failed run.
-    pub fn lifts(&mut self, fault: &Fault) -> Result<()> {
-        let Some(ledger) = &mut self.walk.ledger else { return Ok(()) };
-        ledger.lift(fault).map_err(|cause| self.body.error(cause))
+        entry(ledger).map_err(|cause| self.body.error(cause))
     }
 }

@@ -186,7 +186,8 @@ pub struct Compiler {
 impl Compiler {
     /// `faults` are those that are active before the first step.
     pub fn new(basis: Arc<Basis>, faults: Faults) -> Self {
-        Self { frame: Frame::new(basis.vars.clone()), walk: Walk::new(basis, Some(Ledger::new(faults))), added: 0 }
+        let ledger = Ledger::new(&basis.topology, faults);
+        Self { frame: Frame::new(basis.vars.clone()), walk: Walk::new(basis, Some(ledger)), added: 0 }
     }
 
     pub fn add(&mut self, source: &Located) -> Result<Step> {

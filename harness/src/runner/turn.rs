@@ -63,6 +63,15 @@ impl Turn<'_> {
         &self.runner.env
     }
 
+    pub fn is_offline(&self) -> bool {
+        self.runner.basis.options.offline
+    }
+
+    /// For a step that has given a node another image.
+    pub fn report_images(&self) {
+        self.runner.report_images();
+    }
+
     pub fn observer(&self) -> &Observer {
         &self.runner.observer
     }

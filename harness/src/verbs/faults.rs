@@ -34,7 +34,7 @@ impl<F: Effect + Into<Fault>> Verb for Inject<F> {
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
         let fault = self.0.into();
-        planning.injects(&fault)?;
+        planning.note(|ledger| ledger.inject(&fault))?;
         Ok(Box::new(Injecting(fault)))
     }
 }
@@ -54,7 +54,7 @@ impl<F: Effect + Into<Fault>> Verb for Lift<F> {
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
         let fault = self.0.into();
-        planning.lifts(&fault)?;
+        planning.note(|ledger| ledger.lift(&fault))?;
         Ok(Box::new(Lifting(fault)))
     }
 }

@@ -25,6 +25,7 @@ mod save;
 pub mod schema;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 mod upload;
 mod wait;
 mod writes;
@@ -64,6 +65,7 @@ pub const VERBS: &[Entry] = &[
     verb::<Lift<Partition>>("heal", "Ends a partition."),
     verb::<Inject<Outage>>("outage", "Makes the API server unreachable while pods live on."),
     verb::<Lift<Outage>>("restore", "Ends an outage."),
+    verb::<upgrade::Upgrade>("upgrade", "Upgrades Kubernetes in place, with the API outage that this causes."),
     verb::<rotate::Rotate>("rotate", "Replaces a certificate authority."),
     verb::<kill::Kill>("kill", "Kills the processes of pods. The Pod objects stay."),
     verb::<save::Save>("save", "Reads a value from an object, for later steps."),
