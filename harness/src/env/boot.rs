@@ -9,6 +9,7 @@ use kube::api::{ListParams, PatchParams};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::backup::Backup;
 use super::config::{self, Preloaded};
 use super::health::Part;
 use super::pki::Authority;
@@ -27,12 +28,34 @@ const HEALTH_PERIOD: Duration = Duration::from_secs(3);
 pub(super) async fn create(env: &Environment, cluster: &Cluster) -> Result<()> {
     let node = cluster.node()?;
     let actions = async {
-        launch_with_new_authorities(cluster, node).await?;
+        launch(cluster, Authority::new("root", None)?).await?;
         env.save()?;
         let preloaded = Preloaded(wait_for_containerd(node).await?);
         renew_faults(env, cluster).await?;
         let images = cluster.wanted();
-        tokio::try_join!(set_up_kubernetes(cluster, node, &preloaded), cluster.load(&images))?;
+        tokio::try_join!(set_up_kubernetes(cluster, &preloaded, None), cluster.load(&images))?;
+        node.mark_running(&[]).await
+    };
+    explained(cluster, actions.await).await
+}
+
+/// Boots a new node with the data, the authorities and the version of `backup`.
+pub(super) async fn restore(env: &Environment, cluster: &Cluster, backup: &Backup) -> Result<()> {
+    let node = cluster.node()?;
+    let began = Timestamp::now();
+    let actions = async {
+        *lock(&node.image) = backup.image.clone();
+        launch(cluster, Authority::restore(backup.root.clone())?).await?;
+        *lock(&cluster.endpoint) = backup.endpoint.clone();
+        env.save()?;
+        let preloaded = Preloaded(wait_for_containerd(node).await?);
+        renew_faults(env, cluster).await?;
+        backup.unpack(node).await?;
+        // The pods exist already, and one that finds no image goes into a back-off.
+        cluster.load(&cluster.wanted()).await?;
+        start_etcd_alone(node, &preloaded).await?;
+        backup.raise_revision(node).await?;
+        set_up_kubernetes(cluster, &preloaded, Some(began)).await?;
         node.mark_running(&[]).await
     };
     explained(cluster, actions.await).await
@@ -60,14 +83,15 @@ async fn explained(cluster: &Cluster, booted: Result<()>) -> Result<()> {
     Err(Error::Environment(format!("cluster {} did not boot: {error}\n{log}", cluster.name)))
 }
 
-async fn launch_with_new_authorities(cluster: &Cluster, node: &Node) -> Result<()> {
-    let root = Arc::new(Authority::new("root", None)?);
+/// With new authorities beside `root`.
+async fn launch(cluster: &Cluster, root: Authority) -> Result<()> {
+    let node = cluster.node()?;
     let serving = Authority::new("serving", Some(&root))?;
     let admin = root.client("hubspoke", Some("system:masters"))?;
     let kubeconfig = config::certificate_kubeconfig(&cluster.name, &node.host_server(), &root, &admin);
     cluster.adopt(&kubeconfig, Endpoint { server: node.server(), authority: serving.pair.certificate.clone() }).await?;
     node.launch(&config::initial_files(node, &root, &serving)?).await?;
-    *lock(&node.root) = Some(root);
+    *lock(&node.root) = Some(Arc::new(root));
     Ok(())
 }
 
@@ -90,14 +114,23 @@ async fn wait_for_containerd(node: &Node) -> Result<String> {
     }
 }
 
-async fn set_up_kubernetes(cluster: &Cluster, node: &Node, preloaded: &Preloaded) -> Result<()> {
+/// `since` is as for [`wait_for_workloads`].
+async fn set_up_kubernetes(cluster: &Cluster, preloaded: &Preloaded, since: Option<Timestamp>) -> Result<()> {
+    let node = cluster.node()?;
     start_etcd_and_api_server(node, preloaded).await?;
     start_other_static_pods(node).await?;
     wait_for_api(node, &cluster.api).await?;
     install_addons(cluster, node, preloaded).await?;
     label_node(node, &cluster.api).await?;
     install_storage(node).await?;
-    wait_for_workloads(node, &cluster.api, None).await
+    wait_for_workloads(node, &cluster.api, since).await
+}
+
+async fn start_etcd_alone(node: &Node, preloaded: &Preloaded) -> Result<()> {
+    let etcd = config::static_pod(node, "etcd", preloaded)?.file_in(config::MANIFESTS);
+    node.container.upload(&[etcd, config::kubelet_file(preloaded)?]).await?;
+    node.container.shell("systemctl restart kubelet", &[]).await?;
+    until(node, "etcd to listen", || connects(node, &["127.0.0.1/2379"])).await
 }
 
 async fn start_etcd_and_api_server(node: &Node, preloaded: &Preloaded) -> Result<()> {

@@ -254,8 +254,19 @@ impl Node {
         trouble.map_or(Ok(()), |trouble| Err(self.explain(trouble)))
     }
 
+    /// Runs `script` with `argument` as its `$1`. No inspection falls into that time.
+    pub(super) async fn with_etcd_frozen(&self, script: &str, argument: &str) -> Result<()> {
+        let inspection = self.inspect().await?;
+        let etcd = inspection.process(Part::Etcd).ok_or_else(|| self.explain(Trouble::Died(Part::Etcd)))?;
+        let script = format!("trap 'kill -CONT {0}' EXIT; kill -STOP {0}\n{script}", etcd.id.pid);
+        let _turn = self.inspecting.lock().await;
+        self.container.shell(&script, &[argument]).await?;
+        Ok(())
+    }
+
     /// Tries again, because a busy engine can fail a command in a node that is well.
     async fn inspect(&self) -> Result<Inspection> {
+        let _turn = self.inspecting.lock().await;
         let names = Part::ALL.map(Part::process_name);
         let mut cause = String::new();
         for _ in 0..INSPECTION_TRIES {

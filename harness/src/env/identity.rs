@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::faults::Faults;
 use super::node_image::NodeImage;
 use super::pki::{Authority, Pair};
-use super::{Cluster, Endpoint, Environment, Node, Power, Site};
+use super::{Backups, Cluster, Endpoint, Environment, Node, Power, Site};
 use crate::engine::archive::Archive;
 use crate::engine::{Engine, Network, Sandbox};
 use crate::error::{Context, Error, Result};
@@ -27,6 +27,7 @@ struct Identity {
     network: Option<Network>,
     clusters: IndexMap<String, ClusterIdentity>,
     faults: Faults,
+    backups: Backups,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -57,6 +58,7 @@ impl Environment {
             network: self.site.as_ref().map(|site| site.network.clone()),
             clusters: self.clusters().map(|cluster| (cluster.name.clone(), identity_of(cluster))).collect(),
             faults: faults.clone(),
+            backups: self.backups(),
         };
         let text = serde_json::to_string_pretty(&identity).environment("cannot write down the clusters")?;
         host::write_private(&self.sandbox.dir.join(FILE), text.as_bytes())
@@ -67,8 +69,14 @@ impl Environment {
         let sandbox = Arc::new(Sandbox::attach(engine, id)?);
         let identity = read(&sandbox)?;
         let site = identity.network.map(|network| Arc::new(Site { sandbox: sandbox.clone(), network }));
-        let mut env =
-            Self { sandbox, site, clusters: IndexMap::new(), faults: Mutex::new(identity.faults), _slot: None };
+        let mut env = Self {
+            sandbox,
+            site,
+            clusters: IndexMap::new(),
+            faults: Mutex::new(identity.faults),
+            backups: Mutex::new(identity.backups),
+            _slot: None,
+        };
         for (name, cluster) in identity.clusters {
             let cluster = match cluster {
                 ClusterIdentity::Kind(node) => env.attach_node(&name, node).await?,

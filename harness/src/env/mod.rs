@@ -4,6 +4,7 @@
 
 pub mod api;
 pub mod audit;
+mod backup;
 mod boot;
 mod cluster;
 mod config;
@@ -25,6 +26,7 @@ use futures::future::try_join_all;
 use indexmap::IndexMap;
 
 pub use api::Api;
+pub use backup::Backups;
 pub use cluster::{Cluster, Endpoint};
 pub use config::{AUDIT_LOG, kubeconfig};
 pub use health::Scrutiny;
@@ -36,7 +38,7 @@ use crate::error::{Error, Result, unknown};
 use crate::events::{Emitter, Event};
 use crate::host::{self, Lock, lock};
 use crate::spec::{Provider, Topology};
-use faults::{Fault, Faults};
+use faults::{Destroyed, Fault, Faults};
 use node_image::NodeImage;
 
 /// Dropping it removes its clusters, unless they are kept.
@@ -46,6 +48,7 @@ pub struct Environment {
     site: Option<Arc<Site>>,
     clusters: IndexMap<String, Arc<Cluster>>,
     faults: Mutex<Faults>,
+    backups: Mutex<Backups>,
     _slot: Option<Lock>,
 }
 
@@ -67,7 +70,14 @@ impl Environment {
         } else {
             Some(Arc::new(Site { network: sandbox.create_network().await?, sandbox: sandbox.clone() }))
         };
-        let mut env = Self { sandbox, site, clusters: IndexMap::new(), faults: Mutex::default(), _slot: slot };
+        let mut env = Self {
+            sandbox,
+            site,
+            clusters: IndexMap::new(),
+            faults: Mutex::default(),
+            backups: Mutex::default(),
+            _slot: slot,
+        };
         for (index, (name, provider)) in (0..).zip(topology) {
             let cluster = match provider {
                 Provider::Kind { .. } => {
@@ -141,6 +151,14 @@ impl Environment {
     pub async fn lift(&self, fault: &Fault) -> Result<()> {
         lock(&self.faults).remove(fault);
         fault.effect().lift(self).await?;
+        self.save()
+    }
+
+    /// Boots a destroyed cluster with the data and the authorities of a backup.
+    pub async fn create_from(&self, cluster: &str, backup: &str) -> Result<()> {
+        let backup = self.backup(backup)?;
+        lock(&self.faults).remove(&Destroyed(cluster.into()).into());
+        boot::restore(self, self.cluster(cluster)?, &backup).await?;
         self.save()
     }
 

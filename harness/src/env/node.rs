@@ -42,6 +42,7 @@ pub struct Node {
     /// What the scenario has asked for. A container that differs from it has died.
     pub(super) power: Mutex<Power>,
     pub(super) health: Mutex<Health>,
+    pub(super) inspecting: tokio::sync::Mutex<()>,
     pub(super) root: Mutex<Option<Arc<Authority>>>,
 }
 
@@ -66,6 +67,7 @@ impl Node {
             image: Mutex::new(image),
             power: Mutex::new(Power::Absent),
             health: Mutex::default(),
+            inspecting: Default::default(),
             root: Mutex::default(),
             site,
             kind_name,

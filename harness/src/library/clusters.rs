@@ -82,7 +82,7 @@ impl Opening {
 
     async fn enter(self, env: Arc<Environment>, images: Images) -> Result<Clusters> {
         let Self { plan, reporter, recording } = self;
-        let compiler = Compiler::new(plan.basis.clone(), env.active_faults());
+        let compiler = Compiler::new(plan.basis.clone(), env.active_faults(), env.backups());
         let runner =
             Runner::new(env, &plan, Outfit { events: recording.events.clone(), images, out: recording.dir.clone() });
         runner.start(&plan.needs).await?;

@@ -144,6 +144,16 @@ impl Clusters {
         self.step(json!({"create": cluster})).await
     }
 
+    /// Copies a cluster's data and certificate authorities, under a name.
+    pub async fn backup(&mut self, cluster: &str, name: &str) -> Result<()> {
+        self.step(json!({"backup": {"cluster": cluster, "as": name}})).await
+    }
+
+    /// Boots a destroyed cluster with the data and the certificate authorities of its [backup](Self::backup).
+    pub async fn create_from(&mut self, cluster: &str, backup: &str) -> Result<()> {
+        self.step(json!({"create": {"cluster": cluster, "from": backup}})).await
+    }
+
     /// Cuts a cluster's power.
     pub async fn stop(&mut self, cluster: &str) -> Result<()> {
         self.step(json!({"stop": cluster})).await

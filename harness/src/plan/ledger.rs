@@ -5,7 +5,9 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::step::Position;
+use crate::env::Backups;
 use crate::env::faults::{Effect, Fault, Faults, Outage, Stopped};
+use crate::error::unknown;
 use crate::spec::{Kubernetes, Provider, Topology};
 
 #[derive(Clone, Default)]
@@ -15,6 +17,7 @@ pub struct Ledger {
     faults: Faults,
     /// Of the clusters that name one.
     versions: HashMap<String, Kubernetes>,
+    backups: IndexMap<String, BackupOrigin>,
     /// Each fault that was injected or lifted, in order.
     pub changed_faults: Vec<Fault>,
     /// The scenario's own watches that no `seen` has named so far, each with its place.
@@ -22,6 +25,12 @@ pub struct Ledger {
     pub any_step_runs: bool,
     /// Not counting a stack's checks, which only wait for what it installs.
     pub any_check_runs: bool,
+}
+
+#[derive(Clone)]
+struct BackupOrigin {
+    cluster: String,
+    version: Option<Kubernetes>,
 }
 
 #[derive(Clone, Default)]
@@ -41,14 +50,42 @@ impl Names {
 }
 
 impl Ledger {
-    pub fn new(topology: &Topology, faults: Faults) -> Self {
+    pub fn new(topology: &Topology, faults: Faults, kept: Backups) -> Self {
         let mut versions = HashMap::new();
         for (cluster, provider) in topology {
             if let Provider::Kind { kubernetes: Some(version) } = provider {
                 versions.insert(cluster.clone(), *version);
             }
         }
-        Self { faults, versions, ..Self::default() }
+        let mut backups = IndexMap::new();
+        for (name, backup) in kept {
+            backups.insert(name, BackupOrigin { cluster: backup.cluster, version: backup.image.kubernetes });
+        }
+        Self { faults, versions, backups, ..Self::default() }
+    }
+
+    pub fn back_up(&mut self, cluster: &str, name: &str) -> Result<(), String> {
+        if let Some(obstacle) = Stopped(cluster.into()).obstacle(&self.faults) {
+            return Err(obstacle);
+        }
+        if let Some(other) = self.backups.get(name).filter(|other| other.cluster != cluster) {
+            return Err(format!("`{name}` is a backup of {}; give this one another name", other.cluster));
+        }
+        let origin = BackupOrigin { cluster: cluster.into(), version: self.versions.get(cluster).copied() };
+        self.backups.insert(name.into(), origin);
+        self.claim_node(cluster);
+        Ok(())
+    }
+
+    pub fn create_from(&mut self, cluster: &str, name: &str) -> Result<(), String> {
+        let origin = self.backups.get(name).ok_or_else(|| unknown("backup", name, self.backups.keys()))?;
+        if origin.cluster != cluster {
+            return Err(format!("`{name}` is a backup of {}, and fits only that cluster's address", origin.cluster));
+        }
+        if let Some(version) = origin.version {
+            self.versions.insert(cluster.into(), version);
+        }
+        Ok(())
     }
 
     pub fn upgrade(&mut self, cluster: &str, to: Kubernetes) -> Result<(), String> {

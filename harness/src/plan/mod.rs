@@ -39,6 +39,7 @@ pub use vet::Vet;
 pub use walk::Compiler;
 pub use wanted::Wanted;
 
+use crate::env::Backups;
 use crate::env::faults::Faults;
 use crate::error::{Error, Result, unknown};
 use crate::options::Options;
@@ -134,7 +135,7 @@ impl Plan {
 
     fn compile(basis: Basis) -> Result<Self> {
         let basis = Arc::new(basis);
-        let mut compiler = Compiler::new(basis.clone(), Faults::default());
+        let mut compiler = Compiler::new(basis.clone(), Faults::default(), Backups::new());
         let mut steps = Vec::new();
         for source in basis.scenario.source.at("steps").elements() {
             steps.push(compiler.add(&source)?);

@@ -10,6 +10,7 @@ use super::step::Position;
 use super::vars::{Hole, Known, Vars};
 use super::vet::Condition;
 use super::{Basis, Draft, Needs, Planning, Step, Work};
+use crate::env::Backups;
 use crate::env::faults::Faults;
 use crate::error::Result;
 use crate::events::StepId;
@@ -184,9 +185,9 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    /// `faults` are those that are active before the first step.
-    pub fn new(basis: Arc<Basis>, faults: Faults) -> Self {
-        let ledger = Ledger::new(&basis.topology, faults);
+    /// `faults` and `backups` are those that there are before the first step.
+    pub fn new(basis: Arc<Basis>, faults: Faults, backups: Backups) -> Self {
+        let ledger = Ledger::new(&basis.topology, faults, backups);
         Self { frame: Frame::new(basis.vars.clone()), walk: Walk::new(basis, Some(ledger)), added: 0 }
     }
 

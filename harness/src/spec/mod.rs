@@ -20,7 +20,7 @@ mod values;
 mod yaml;
 
 pub use check::{Check, ClusterLog, Count, Form, LogQuery};
-pub use file::{ImageSpec, Scenario, ScenarioFile, Variant, Verdict, WrittenStep};
+pub use file::{ImageSpec, Scenario, ScenarioFile, Variant, Verdict, WrittenStep, check_name};
 pub use judge::Judge;
 pub use kubernetes::Kubernetes;
 pub use labels::LabelSelector;

@@ -5,6 +5,7 @@
 
 mod apply;
 mod approve;
+mod backup;
 mod delete;
 mod faults;
 mod fleet;
@@ -55,10 +56,11 @@ pub const VERBS: &[Entry] = &[
     verb::<import::Detach>("detach", "Undoes an import."),
     verb::<fleet::Fleet>("fleet", "Joins virtual spokes to a hub."),
     verb::<Inject<Destroyed>>("destroy", "Removes a cluster with its data."),
-    verb::<Lift<Destroyed>>(
+    verb::<backup::Create>(
         "create",
-        "Boots a destroyed cluster: same address, empty storage, new certificate authorities.",
+        "Boots a destroyed cluster at the same address: empty and with new certificate authorities, or from a backup.",
     ),
+    verb::<backup::Backup>("backup", "Copies a cluster's data and certificate authorities."),
     verb::<Inject<Stopped>>("stop", "Cuts a cluster's power."),
     verb::<Lift<Stopped>>("start", "Starts a stopped cluster: same address, same data."),
     verb::<Inject<Partition>>("partition", "Cuts all traffic between two clusters."),

@@ -33,6 +33,7 @@ impl Effect for Destroyed {
     }
 
     async fn inject(&self, env: &Environment) -> Result<()> {
+        env.note_revision(&self.0).await?;
         let node = env.cluster(&self.0)?.node()?;
         *lock(&node.power) = Power::Absent;
         Ok(node.container.remove().await?)
@@ -68,6 +69,7 @@ impl Effect for Stopped {
     }
 
     async fn inject(&self, env: &Environment) -> Result<()> {
+        env.note_revision(&self.0).await?;
         let node = env.cluster(&self.0)?.node()?;
         *lock(&node.power) = Power::Stopped;
         Ok(node.container.kill().await?)
