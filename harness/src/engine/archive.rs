@@ -166,7 +166,9 @@ fn store(
     fill: impl FnOnce(&mut tar::Builder<&File>) -> io::Result<Value>,
 ) -> Result<Archive> {
     let hash = sha256(config);
-    let tag = format!("hubspoke.local/{name}:{}", &hash[..TAG_DIGITS]);
+    // A name may have a tag already, such as `work:v1.0.0`.
+    let separator = if name.contains(':') { '-' } else { ':' };
+    let tag = format!("hubspoke.local/{name}{separator}{}", &hash[..TAG_DIGITS]);
     let mut tags = vec![tag.as_str()];
     // A name with a digest is no tag.
     if let Some(other) = also_as

@@ -10,7 +10,7 @@ use super::stacks::{Stacks, Standing};
 use super::topology;
 use super::vars::Vars;
 use crate::error::Result;
-use crate::options::{Assignment, Options};
+use crate::options::Options;
 use crate::spec::{ImageSpec, Provider, Scenario, Topology};
 
 pub struct Basis {
@@ -31,8 +31,8 @@ impl Basis {
         vars.insert_all(&scenario.source.at("variants").at(variant).at("params"));
         vars.apply_flags(&options.set, &scenario.source, None)?;
         let scopes = Scopes::settle(scenario, &stacks.by_precedence(scenario), &options.set)?;
-        // Images stand for themselves until a run has resolved them.
-        vars.images = Arc::new(scopes.images.keys().map(|key| (key.clone(), key.clone())).collect());
+        vars.declared_images = Arc::new(scopes.images.keys().cloned().collect());
+        vars.flagged_images = Arc::new(options.images.iter().map(|flag| flag.name.clone()).collect());
         vars.takes_any_image = matches!(stacks.standing, Standing::Missing(_));
         let topology = topology::settle(scenario, &vars, options)?;
         Ok(Self {
@@ -64,16 +64,6 @@ impl Basis {
     /// By key, which is a name as for [params](Self::all_params).
     pub fn images(&self) -> &IndexMap<String, ImageSpec> {
         &self.scopes.images
-    }
-
-    /// Whether `--image FLAG=...` replaces the image under `key`. A plain name stands for every stack's.
-    pub fn image_is_named(&self, key: &str, flag: &str) -> bool {
-        key == flag || self.images().get(key).is_some_and(|image| image.name == flag)
-    }
-
-    /// The `--image` that replaces the image under `key`.
-    pub fn override_of(&self, key: &str) -> Option<&Assignment> {
-        self.options.images.iter().rfind(|flag| self.image_is_named(key, &flag.name))
     }
 
     pub fn is_existing(&self, cluster: &str) -> bool {

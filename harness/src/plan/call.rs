@@ -44,7 +44,7 @@ impl Planning<'_> {
         if self.position.calls >= MAX_CALL_DEPTH {
             return Err(self.body.error("components install each other in a circle"));
         }
-        let with = self.frame.vars.expander().expand_spelled(&self.body)?.at("with");
+        let with = self.frame.vars.expander().about(&self.body).expand_spelled(&self.body)?.at("with");
         self.check_keys(&with, parts)?;
         let mut all_vars = Vec::new();
         for part in parts {
@@ -103,7 +103,12 @@ impl Planning<'_> {
     fn vars_of(&self, part: &Part, with: &Spelled, given: &Value) -> Result<Option<Vars>> {
         let basis = self.basis();
         let procedure = part.procedure;
-        let mut vars = Vars { images: self.frame.vars.images.clone(), ..basis.scopes.of(part.cluster) };
+        let mut vars = Vars {
+            images: self.frame.vars.images.clone(),
+            declared_images: self.frame.vars.declared_images.clone(),
+            flagged_images: self.frame.vars.flagged_images.clone(),
+            ..basis.scopes.of(part.cluster)
+        };
         for (name, value) in given.as_object().into_iter().flatten() {
             vars.insert(name, Spelled::plain(value.clone()));
         }

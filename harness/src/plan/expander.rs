@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
+use super::ImageKey;
 use super::vars::{Hole, Vars};
 use super::wanted::{Origin, Wanted};
 use crate::error::{Result, unknown};
@@ -25,7 +26,7 @@ fn pieces(mut text: &str) -> Result<Vec<Piece<'_>>, String> {
             pieces.extend([Piece::Text(before), Piece::Text("${")]);
             text = after;
         } else {
-            let (name, rest) = after.split_once('}').ok_or("`${` is never closed; write `$${` for a literal one")?;
+            let (name, rest) = split_at_closing(after).ok_or("`${` is never closed; write `$${` for a literal one")?;
             pieces.extend([Piece::Text(before), Piece::Name(name)]);
             text = rest;
         }
@@ -35,15 +36,44 @@ fn pieces(mut text: &str) -> Result<Vec<Piece<'_>>, String> {
     Ok(pieces)
 }
 
+/// `text` follows a `${`. An image's tag may be a `${name}` in its turn.
+fn split_at_closing(text: &str) -> Option<(&str, &str)> {
+    let mut depth = 0;
+    for (index, character) in text.char_indices() {
+        match character {
+            '{' if text.starts_with(IMAGE_PREFIX) => depth += 1,
+            '}' if depth == 0 => return Some((&text[..index], &text[index + 1..])),
+            '}' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
+}
+
 /// One expansion, which notes the holes that it comes across.
 pub struct Expander<'a> {
     vars: &'a Vars,
+    /// That of the step or the check that is being expanded.
+    cluster: Option<String>,
     pub(super) holes: BTreeSet<Hole>,
 }
 
 impl<'a> Expander<'a> {
     pub(super) fn new(vars: &'a Vars) -> Self {
-        Self { vars, holes: BTreeSet::new() }
+        Self { vars, cluster: None, holes: BTreeSet::new() }
+    }
+
+    /// For the images of the step that has this `body`.
+    pub(super) fn about(mut self, body: &Located) -> Self {
+        self.enter(body.value());
+        self
+    }
+
+    /// A mistake in `cluster` is told when that key is expanded.
+    fn enter(&mut self, step_or_check: &Value) {
+        if let Some(Ok(cluster)) = step_or_check["cluster"].as_str().map(|text| self.text(text, Wanted::Text)) {
+            self.cluster = Some(as_text(&cluster));
+        }
     }
 
     fn lookup(&mut self, name: &str) -> Result<Spelled, String> {
@@ -56,14 +86,26 @@ impl<'a> Expander<'a> {
     }
 
     fn lookup_image(&mut self, name: &str) -> Result<Spelled, String> {
-        let key = self.vars.image_keys.get(name).map_or(name, String::as_str);
-        let reference = match self.vars.images.get(key) {
-            Some(reference) => reference,
-            None if self.vars.takes_any_image => key,
-            None => return Err(unknown("image", name, self.vars.images.keys())),
-        };
-        self.holes.insert(Hole::Image(key.into()));
+        let name = as_text(&self.text(name, Wanted::Text)?);
+        let key = self.image_key(ImageKey::parse(&name))?;
+        let reference = self.vars.images.get(&key).unwrap_or(&key).clone();
+        self.holes.insert(Hole::Image(key));
         Ok(Spelled::plain(reference.into()))
+    }
+
+    fn image_key(&self, written: ImageKey) -> Result<String, String> {
+        written.check_tag()?;
+        let name = written.untagged();
+        let declared = self.vars.image_keys.get(&name).unwrap_or(&name);
+        if !self.vars.declared_images.contains(declared) && !self.vars.takes_any_image {
+            return Err(unknown("image", &name, self.vars.declared_images.iter()));
+        }
+        let key = ImageKey { tag: written.tag, ..ImageKey::parse(declared) };
+        let on_cluster = ImageKey { cluster: key.cluster.or(self.cluster.as_deref()), ..key };
+        // If the cluster's own stack has an image of this name, the flag means that one.
+        let is_flagged = self.vars.flagged_images.contains(&on_cluster.to_string())
+            && !self.vars.declared_images.contains(&on_cluster.untagged());
+        Ok(if is_flagged { on_cluster } else { key }.to_string())
     }
 
     fn text(&mut self, text: &str, wanted: Wanted) -> Result<Value, String> {
@@ -89,6 +131,7 @@ impl<'a> Expander<'a> {
             let names_clusters = body.value().is_array() || body.value().is_number();
             return self.expand_as(body, if names_clusters { Wanted::Text } else { Wanted::Step });
         };
+        self.enter(body.value());
         let mut fields = Map::new();
         for key in written.keys().filter(|key| Some(key.as_str()) != except) {
             fields.insert(key.clone(), self.expand_as(&body.at(key), Wanted::Step.under(written, key))?);
@@ -118,11 +161,16 @@ impl<'a> Expander<'a> {
                 items.iter().enumerate().map(|(index, item)| self.value(item, wanted, &|| place().at(index))).collect()
             }
             Value::Object(fields) => {
+                let outer_cluster = self.cluster.clone();
+                if wanted == Wanted::Step {
+                    self.enter(value);
+                }
                 let mut expanded = Map::new();
                 for (key, field) in fields {
                     let name = self.text(key, Wanted::Text).map_err(|cause| place().at(key).error(cause))?;
                     expanded.insert(as_text(&name), self.value(field, wanted.under(fields, key), &|| place().at(key))?);
                 }
+                self.cluster = outer_cluster;
                 Ok(expanded.into())
             }
             Value::Number(_) => Ok(wanted.shape(value, &place().spelled().written, Origin::Literal)),

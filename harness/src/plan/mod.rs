@@ -7,6 +7,7 @@
 mod basis;
 mod call;
 mod expander;
+mod images;
 mod ledger;
 mod needs;
 mod nesting;
@@ -29,6 +30,7 @@ use indexmap::IndexSet;
 pub use basis::Basis;
 pub use call::{Call, Part};
 pub use expander::Expander;
+pub use images::ImageKey;
 pub use needs::Needs;
 pub use nesting::Branch;
 pub use planning::Planning;
@@ -180,11 +182,25 @@ fn check_flags_are_known(plans: &[Plan], options: &Options) -> Result<()> {
     if let Some(set) = options.set.iter().find(|set| !params.contains(&set.name)) {
         return Err(Error::Input(format!("--set: {}", unknown("param", &set.name, params))));
     }
-    let images: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.images().keys()).collect();
-    if let Some(image) = options.images.iter().find(|image| !images.contains(&image.name)) {
-        return Err(Error::Input(format!("--image: {}", unknown("image", &image.name, images))));
+    for flag in &options.images {
+        check_image_is_known(plans, &flag.name).map_err(|cause| Error::Input(format!("--image: {cause}")))?;
     }
     Ok(())
+}
+
+fn check_image_is_known(plans: &[Plan], name: &str) -> Result<(), String> {
+    if plans.iter().any(|plan| plan.basis.image(name).is_some()) {
+        return Ok(());
+    }
+    let key = ImageKey::parse(name);
+    let clusters: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.topology.keys()).collect();
+    match key.cluster {
+        Some(cluster) if !clusters.iter().any(|known| *known == cluster) => Err(unknown("cluster", cluster, clusters)),
+        _ => {
+            let images: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.images().keys()).collect();
+            Err(unknown("image", key.name, images))
+        }
+    }
 }
 
 fn check_node_image_is_used(plans: &[Plan], options: &Options) -> Result<()> {
@@ -201,7 +217,10 @@ fn check_images_are_used(plans: &[Plan], options: &Options) -> Result<()> {
         let name = &flag.name;
         let uses_it = |plan: &Plan| plan.needs.image_keys().any(|key| plan.basis.image_is_named(key, name));
         if !plans.iter().any(uses_it) {
-            return Err(Error::Input(format!("--image {name} is never used: no step of this run names that image")));
+            let place = ImageKey::parse(name).cluster.map(|cluster| format!(" on {cluster}")).unwrap_or_default();
+            return Err(Error::Input(format!(
+                "--image {name} is never used: no step of this run names that image{place}"
+            )));
         }
     }
     Ok(())

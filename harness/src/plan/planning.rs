@@ -34,7 +34,7 @@ impl Planning<'_> {
 
     /// For `${...}` outside the step's own body.
     pub fn expand<T>(&mut self, work: impl FnOnce(&mut Expander) -> Result<T>) -> Result<T> {
-        let mut expander = self.frame.vars.expander();
+        let mut expander = self.frame.vars.expander().about(&self.body);
         let result = work(&mut expander);
         self.holes.extend(expander.holes);
         result

@@ -1,6 +1,6 @@
 //! The params that a step sees, of which some may stand for a value that only the run will know.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -54,10 +54,14 @@ pub struct Vars {
     pub allowed: Allowed,
     /// How the values were typed.
     pub spellings: IndexMap<String, Spelled>,
-    /// An image's key in the plan to the reference that pods use.
+    /// The keys of the images that files declare.
+    pub declared_images: Arc<BTreeSet<String>>,
+    /// An image's key to the reference that pods use. Until a run has resolved it, an image stands for itself.
     pub images: Arc<BTreeMap<String, String>>,
     /// What a stack calls an image to its key.
     pub image_keys: BTreeMap<String, String>,
+    /// The names that `--image` has.
+    pub flagged_images: Arc<BTreeSet<String>>,
     /// The stack is not at hand, so nobody can say which images it has.
     pub takes_any_image: bool,
     pub(super) pending: PendingParams,

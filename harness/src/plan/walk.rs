@@ -9,7 +9,7 @@ use super::reading::Reading;
 use super::step::Position;
 use super::vars::{Hole, Known, Vars};
 use super::vet::Condition;
-use super::{Basis, Draft, Needs, Planning, Step, Work};
+use super::{Basis, Draft, ImageKey, Needs, Planning, Step, Work};
 use crate::env::Backups;
 use crate::env::faults::Faults;
 use crate::error::Result;
@@ -115,7 +115,8 @@ impl Planning<'_> {
         }
         let action = verb.plan(self)?;
         let images = self.images();
-        self.needs().uses_stack |= images.iter().any(|key| !basis.scenario.file.images.contains_key(key));
+        self.needs().uses_stack |=
+            images.iter().any(|key| !basis.scenario.file.images.contains_key(ImageKey::parse(key).name));
         if let Some(first) = clusters.first() {
             self.needs().images.entry(first.clone()).or_default().extend(images);
         }

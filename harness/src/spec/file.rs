@@ -126,6 +126,23 @@ pub struct ImageSpec {
     pub name: String,
 }
 
+impl ImageSpec {
+    /// Another release, from the same repository. A binary has none, and so no default.
+    pub fn at_tag(&self, tag: &str) -> Self {
+        let reference = self.reference.as_deref().map(|reference| format!("{}:{tag}", repository(reference)));
+        Self { reference, binary: None, ..self.clone() }
+    }
+}
+
+fn repository(reference: &str) -> &str {
+    let name = reference.split_once('@').map_or(reference, |(name, _digest)| name);
+    match name.rsplit_once(':') {
+        // A colon before a slash is that of a registry's port.
+        Some((repository, tag)) if !tag.contains('/') => repository,
+        _ => name,
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub file: ScenarioFile,

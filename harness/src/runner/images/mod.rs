@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::events::{Emitter, ImageRecord, Workload};
 use crate::host::lock;
 use crate::json::{items, text};
-use crate::plan::{Basis, Needs};
+use crate::plan::{Basis, ImageKey, Needs};
 use origin::Origin;
 
 #[derive(Clone)]
@@ -24,6 +24,8 @@ struct Resolved {
     reference: String,
     source: String,
     overridden: bool,
+    /// Where it has to run, if its `--image` names a cluster.
+    cluster: Option<String>,
 }
 
 /// Clones share their state.
@@ -64,6 +66,7 @@ impl Images {
                 reference,
                 source: origin.to_string(),
                 overridden: basis.override_of(key).is_some(),
+                cluster: basis.override_of(key).and_then(|flag| ImageKey::parse(&flag.name).cluster).map(Into::into),
             };
             lock(&self.resolved).insert(key.clone(), resolved);
         }
@@ -115,7 +118,9 @@ impl Images {
 
     fn ran_in(&self, image: &Resolved) -> BTreeSet<Workload> {
         let ran = lock(&self.ran);
-        [&image.reference, &image.source].into_iter().filter_map(|name| ran.get(name)).flatten().cloned().collect()
+        let workloads = [&image.reference, &image.source].into_iter().filter_map(|name| ran.get(name)).flatten();
+        let counts = |workload: &&Workload| image.cluster.as_ref().is_none_or(|cluster| *cluster == workload.cluster);
+        workloads.filter(counts).cloned().collect()
     }
 
     fn has_run(&self, image: &Resolved) -> bool {
@@ -137,10 +142,12 @@ impl Images {
     /// A result that is taken for one about the user's build, and is not, would be a false pass.
     pub fn check_overrides_ran(&self) -> Result<()> {
         match lock(&self.resolved).iter().find(|(_, image)| image.overridden && !self.has_run(image)) {
-            Some((name, image)) => Err(Error::Failed(format!(
-                "--image {name}={} was never used: no container ran it, so the result says nothing about it",
-                image.source
-            ))),
+            Some((name, Resolved { source, cluster, .. })) => {
+                let place = cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default();
+                Err(Error::Failed(format!(
+                    "--image {name}={source} was never used: no container{place} ran it, so the result says nothing about it"
+                )))
+            }
             None => Ok(()),
         }
     }

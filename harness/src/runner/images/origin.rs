@@ -21,7 +21,7 @@ impl Origin {
         if let Some(flag) = basis.override_of(key) {
             return Ok(Some(Self::of_flag(key, &flag.value)?));
         }
-        let spec = &basis.images()[key];
+        let spec = basis.image(key).unwrap_or_default();
         match &spec.binary {
             Some(binary) => Ok(Some(Self::Binary(find_binary(binary, &spec.dir)?))),
             None => Ok(spec.reference.clone().map(Self::Reference)),
@@ -49,7 +49,7 @@ impl Origin {
         let name = key.to_owned();
         match self {
             Self::Binary(binary) => {
-                let spec = &basis.images()[key];
+                let spec = basis.image(key).unwrap_or_default();
                 let destination = spec.path.clone().unwrap_or_else(|| format!("/{}", spec.name));
                 let entrypoint = spec.entrypoint.clone().unwrap_or_else(|| vec![destination.clone()]);
                 let binary = binary.clone();

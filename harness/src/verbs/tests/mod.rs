@@ -334,7 +334,10 @@ fn each_side_of_an_import_sees_its_own_stack() {
     assert_eq!(plan.basis.images().keys().collect::<Vec<_>>(), ["app", "tool", "built", "spoke/app", "spoke/built"]);
     assert_eq!(plan.basis.images()["app"].reference.as_deref(), Some("one:1"));
     assert_eq!(plan.basis.images()["spoke/app"].reference.as_deref(), Some("two:1"));
-    assert!(plan.basis.image_is_named("spoke/app", "app") && !plan.basis.image_is_named("app", "spoke/app"));
+    let replaces = |flag: &str, key: &str| {
+        files.plan(&options.clone().image(flag, "mine")).unwrap().basis.image_is_named(key, flag)
+    };
+    assert!(replaces("app", "spoke/app") && !replaces("spoke/app", "app"));
 }
 
 #[rstest]
