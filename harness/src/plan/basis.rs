@@ -9,7 +9,7 @@ use super::scopes::Scopes;
 use super::stacks::{Stacks, Standing};
 use super::topology;
 use super::vars::Vars;
-use crate::error::Result;
+use crate::error::{Result, unknown};
 use crate::options::Options;
 use crate::spec::{ImageSpec, Provider, Scenario, Topology};
 
@@ -30,10 +30,16 @@ impl Basis {
         vars.insert_all(&scenario.source.at("params"));
         vars.insert_all(&scenario.source.at("variants").at(variant).at("params"));
         vars.apply_flags(&options.set, &scenario.source, None)?;
-        let scopes = Scopes::settle(scenario, &stacks.by_precedence(scenario), &options.set)?;
+        let mut scopes = Scopes::settle(scenario, &stacks.by_precedence(scenario), &options.set)?;
         vars.declared_images = Arc::new(scopes.images.keys().cloned().collect());
         vars.flagged_images = Arc::new(options.images.iter().map(|flag| flag.name.clone()).collect());
         vars.takes_any_image = matches!(stacks.standing, Standing::Missing(_));
+        for (name, image) in &scenario.file.variants[variant].images {
+            if !scopes.replace_image(image) && !vars.takes_any_image {
+                let source = scenario.source.at("variants").at(variant).at("images").at(name);
+                return Err(source.error(unknown("image", name, scopes.images.keys())));
+            }
+        }
         let topology = topology::settle(scenario, &vars, options)?;
         Ok(Self {
             scenario: scenario.clone(),

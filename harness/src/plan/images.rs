@@ -64,6 +64,17 @@ impl Basis {
         flag_for(key).or_else(|| flag_for(&ImageKey { cluster: None, ..ImageKey::parse(key) }.to_string()))
     }
 
+    /// Whether the variant has its own image under `key`.
+    pub fn image_is_varied(&self, key: &str) -> bool {
+        let key = ImageKey::parse(key);
+        key.tag.is_none() && self.scenario.file.variants[&self.variant].images.contains_key(key.name)
+    }
+
+    /// Whether a flag or the variant has chosen the image under `key`, which then has to run.
+    pub fn image_is_chosen(&self, key: &str) -> bool {
+        self.override_of(key).is_some() || self.image_is_varied(key)
+    }
+
     /// Whether it is an `--image FLAG=...` that replaces the image under `key`.
     pub fn image_is_named(&self, key: &str, flag: &str) -> bool {
         self.override_of(key).is_some_and(|winner| winner.name == flag)

@@ -154,6 +154,7 @@ impl Plan {
         if !needs.has_judge && expect.is_some() {
             return Err(variant.at("expect").error("`expect` needs a `judge` step"));
         }
+        check_varied_images_are_used(&basis, &needs)?;
         Ok(Self { basis, expect, steps, needs })
     }
 
@@ -208,6 +209,20 @@ fn check_node_image_is_used(plans: &[Plan], options: &Options) -> Result<()> {
     let names_a_version = providers.iter().any(|provider| matches!(provider, Provider::Kind { kubernetes: Some(_) }));
     if options.node_image.is_some() && names_a_version && !providers.contains(&&Provider::Kind { kubernetes: None }) {
         return Err(Error::Input("--node-image is never used: every cluster names its Kubernetes version".into()));
+    }
+    Ok(())
+}
+
+fn check_varied_images_are_used(basis: &Basis, needs: &Needs) -> Result<()> {
+    let images = basis.scenario.source.at("variants").at(&basis.variant).at("images");
+    for name in images.keys() {
+        let is_it = |key: &String| basis.image_is_varied(key) && ImageKey::parse(key).name == name;
+        let may_be_unseen = needs.has_unopened_call || matches!(basis.stacks.standing, Standing::Missing(_));
+        if !needs.image_keys().any(is_it) && !may_be_unseen {
+            return Err(images
+                .at(&name)
+                .error(format!("`{name}` is never used: no step of this variant names that image")));
+        }
     }
     Ok(())
 }

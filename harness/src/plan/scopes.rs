@@ -47,6 +47,16 @@ impl Scopes {
         Ok(scopes)
     }
 
+    /// Puts a variant's image in place of every one that has its name. False if none has.
+    pub fn replace_image(&mut self, new: &ImageSpec) -> bool {
+        let mut is_known = false;
+        for image in self.images.values_mut().filter(|image| image.name == new.name) {
+            *image = image.replaced_by(new);
+            is_known = true;
+        }
+        is_known
+    }
+
     /// Returns its key.
     fn add_image(&mut self, image: &ImageSpec, cluster: Option<&str>) -> Option<String> {
         if let Some((key, _)) = self.images.iter().find(|(_, other)| is_same(image, other)) {

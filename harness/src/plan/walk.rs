@@ -142,7 +142,7 @@ impl Planning<'_> {
         needs.objects.extend(walk.needs.objects);
         // An override that never runs has to fail the run.
         for (cluster, keys) in walk.needs.images {
-            let overridden = keys.into_iter().filter(|key| basis.override_of(key).is_some());
+            let overridden = keys.into_iter().filter(|key| basis.image_is_chosen(key));
             needs.images.entry(cluster).or_default().extend(overridden);
         }
     }

@@ -103,6 +103,10 @@ pub struct Variant {
     pub expect: Option<Verdict>,
     #[serde(default)]
     pub params: Map<String, Value>,
+    /// Replaces images of the scenario or the stack. `path` and `entrypoint` stay unless they are given.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub images: IndexMap<String, ImageSpec>,
     /// The stacks that it runs on. By default, all.
     pub stacks: Option<Vec<String>>,
 }
@@ -127,6 +131,12 @@ pub struct ImageSpec {
 }
 
 impl ImageSpec {
+    /// With the source of `other`, which is a variant's.
+    pub fn replaced_by(&self, other: &Self) -> Self {
+        let path = other.path.clone().or(self.path.clone());
+        Self { path, entrypoint: other.entrypoint.clone().or(self.entrypoint.clone()), ..other.clone() }
+    }
+
     /// Another release, from the same repository. A binary has none, and so no default.
     pub fn at_tag(&self, tag: &str) -> Self {
         let reference = self.reference.as_deref().map(|reference| format!("{}:{tag}", repository(reference)));
@@ -216,7 +226,8 @@ impl Scenario {
         check_images(&mut file.images, &source)?;
         allowed::check_declaration(&source)?;
         check_clusters(&source.at("clusters"))?;
-        for (name, variant) in &file.variants {
+        for (name, variant) in &mut file.variants {
+            check_images(&mut variant.images, &source.at("variants").at(name))?;
             check_variant(name, variant, &source)?;
         }
         if file.variants.is_empty() {

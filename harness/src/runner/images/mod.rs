@@ -23,7 +23,8 @@ struct Resolved {
     /// What `${images.NAME}` gives.
     reference: String,
     source: String,
-    overridden: bool,
+    /// The flag or the variant that has chosen it, if any has.
+    chosen_by: Option<String>,
     /// Where it has to run, if its `--image` names a cluster.
     cluster: Option<String>,
 }
@@ -65,7 +66,7 @@ impl Images {
                 archive,
                 reference,
                 source: origin.to_string(),
-                overridden: basis.override_of(key).is_some(),
+                chosen_by: chooser(key, basis),
                 cluster: basis.override_of(key).and_then(|flag| ImageKey::parse(&flag.name).cluster).map(Into::into),
             };
             lock(&self.resolved).insert(key.clone(), resolved);
@@ -134,22 +135,22 @@ impl Images {
             digest: image.archive.digest.clone(),
             ran: self.has_run(image),
             ran_in: self.ran_in(image).into_iter().collect(),
-            overridden: image.overridden,
+            overridden: image.chosen_by.is_some(),
         };
         lock(&self.resolved).iter().map(record).collect()
     }
 
     /// A result that is taken for one about the user's build, and is not, would be a false pass.
     pub fn check_overrides_ran(&self) -> Result<()> {
-        match lock(&self.resolved).iter().find(|(_, image)| image.overridden && !self.has_run(image)) {
-            Some((name, Resolved { source, cluster, .. })) => {
-                let place = cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default();
-                Err(Error::Failed(format!(
-                    "--image {name}={source} was never used: no container{place} ran it, so the result says nothing about it"
-                )))
-            }
-            None => Ok(()),
+        for image in lock(&self.resolved).values().filter(|image| !self.has_run(image)) {
+            let Some(chooser) = &image.chosen_by else { continue };
+            let place = image.cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default();
+            return Err(Error::Failed(format!(
+                "{chooser}={} was never used: no container{place} ran it, so the result says nothing about it",
+                image.source
+            )));
         }
+        Ok(())
     }
 
     /// For a Rust test, whose steps are not known ahead. A scenario file is refused for this before it boots.
@@ -163,6 +164,13 @@ impl Images {
         }
         Ok(())
     }
+}
+
+fn chooser(key: &str, basis: &Basis) -> Option<String> {
+    if basis.override_of(key).is_some() {
+        return Some(format!("--image {key}"));
+    }
+    basis.image_is_varied(key).then(|| format!("the variant's image {key}"))
 }
 
 const NO_DEFAULT: &str = "it has no default";
