@@ -1,9 +1,10 @@
 //! What the user chooses beyond the file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::spec::Span;
+use crate::error::{Error, Result};
+use crate::spec::{Config, Span};
 
 /// The flags of `hubspoke run`, for Rust. `HUBSPOKE_OFFLINE=1` is honoured as it is there.
 ///
@@ -18,6 +19,10 @@ pub struct Options {
     pub(crate) variant: Option<String>,
     /// `NAME|DIR` for all clusters, or `CLUSTER=NAME|DIR` for one.
     pub(crate) stacks: Vec<String>,
+    /// The file of `--config`. Its params and images are among the others.
+    pub(crate) config: Option<PathBuf>,
+    /// Those of that file, which `stacks` override.
+    pub(crate) config_stacks: Vec<String>,
     pub(crate) set: Vec<Assignment>,
     /// Each value is a reference or a path.
     pub(crate) images: Vec<Assignment>,
@@ -39,6 +44,18 @@ pub struct Options {
 pub(crate) struct Assignment {
     pub name: String,
     pub value: String,
+    pub is_from_config: bool,
+}
+
+impl Assignment {
+    pub fn flag(name: impl Into<String>, value: impl Into<String>) -> Self {
+        Self { name: name.into(), value: value.into(), is_from_config: false }
+    }
+
+    /// What to call its place in a message. `flag` is `--set` or `--image`.
+    pub fn origin<'a>(&self, flag: &'a str) -> &'a str {
+        if self.is_from_config { "--config" } else { flag }
+    }
 }
 
 impl std::fmt::Display for Assignment {
@@ -89,6 +106,8 @@ impl Options {
         Self {
             variant: None,
             stacks: Vec::new(),
+            config: None,
+            config_stacks: Vec::new(),
             set: Vec::new(),
             images: Vec::new(),
             kubernetes: Vec::new(),
@@ -115,15 +134,30 @@ impl Options {
         self
     }
 
+    /// Takes the stack, params and images from a file. Those that the other methods give override them.
+    pub fn config(mut self, file: impl AsRef<Path>) -> Result<Self> {
+        if let Some(first) = &self.config {
+            return Err(Error::Input(format!("there is a config already: {}", first.display())));
+        }
+        let Config { stacks, params, images } = Config::read(file.as_ref())?;
+        let assignment = |(name, value)| Assignment { name, value, is_from_config: true };
+        // In front, because the last of a name wins.
+        self.set.splice(..0, params.into_iter().map(assignment));
+        self.images.splice(..0, images.into_iter().map(assignment));
+        self.config_stacks = stacks;
+        self.config = Some(file.as_ref().into());
+        Ok(self)
+    }
+
     /// Overrides a param of the scenario or of the stack.
     pub fn set(mut self, key: impl Into<String>, value: impl ToString) -> Self {
-        self.set.push(Assignment { name: key.into(), value: value.to_string() });
+        self.set.push(Assignment::flag(key, value.to_string()));
         self
     }
 
     /// Replaces an image by a reference, an archive or a Linux binary.
     pub fn image(mut self, name: impl Into<String>, source: impl Into<String>) -> Self {
-        self.images.push(Assignment { name: name.into(), value: source.into() });
+        self.images.push(Assignment::flag(name, source));
         self
     }
 
@@ -182,17 +216,33 @@ impl Options {
         self
     }
 
+    /// The config's, unless a flag has chosen a stack for all clusters, and then those of the flags.
+    pub(crate) fn stack_choices(&self) -> Vec<&String> {
+        let is_for_all = |choice: &String| choice.split_once('=').is_none_or(|(cluster, _)| cluster.contains('/'));
+        let from_config = if self.stacks.iter().any(is_for_all) { &[][..] } else { &self.config_stacks };
+        from_config.iter().chain(&self.stacks).collect()
+    }
+
+    /// The images that have to be used. A config serves many scenarios, so it may hold some that this run does not
+    /// need, unless it names their cluster.
+    pub(crate) fn demanded_images(&self) -> impl Iterator<Item = &Assignment> {
+        self.images.iter().filter(|image| !image.is_from_config || image.name.contains('/'))
+    }
+
     /// The flags that give these options, but for the variant and the output.
     pub(crate) fn flags(&self) -> Vec<String> {
         let mut words = Vec::new();
         let mut add = |flag: &str, value: &dyn ToString| words.extend([flag.to_owned(), value.to_string()]);
+        if let Some(file) = &self.config {
+            add("--config", &file.display());
+        }
         for stack in &self.stacks {
             add("--stack", stack);
         }
-        for param in &self.set {
+        for param in self.set.iter().filter(|param| !param.is_from_config) {
             add("--set", param);
         }
-        for image in &self.images {
+        for image in self.images.iter().filter(|image| !image.is_from_config) {
             add("--image", image);
         }
         for version in &self.kubernetes {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::error::Result;
 use crate::options::{Assignment, EvidenceRule, Options};
 use crate::spec::Span;
 
@@ -121,13 +122,16 @@ pub struct OptionFlags {
     /// Only this variant; by default, all that support the stack
     #[arg(long)]
     variant: Option<String>,
+    /// A YAML file with `stack`, `params` and `images`; flags override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// The system under test: bundled, upstream or a directory. CLUSTER=STACK sets it for one cluster
     #[arg(long, value_name = "NAME|DIR")]
     stack: Vec<String>,
     /// Override a param of the scenario or the stack
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     set: Vec<Assignment>,
-    /// Replace an image by a reference, an archive or a Linux binary
+    /// Replace an image by a reference, an archive or a Linux binary. CLUSTER/NAME=... replaces it on one cluster
     #[arg(long, value_name = "NAME=REF|TAR|BINARY", value_parser = assignment)]
     image: Vec<Assignment>,
     /// The Kubernetes of every cluster, from 1.29 to 1.34. CLUSTER=VERSION sets it for one
@@ -140,12 +144,16 @@ pub struct OptionFlags {
 
 fn assignment(text: &str) -> Result<Assignment, String> {
     let (name, value) = text.split_once('=').ok_or("it has no `=`")?;
-    Ok(Assignment { name: name.into(), value: value.into() })
+    Ok(Assignment::flag(name, value))
 }
 
 impl OptionFlags {
-    pub fn apply_to(self, options: Options) -> Options {
-        let Self { variant, stack, set, image, kubernetes, node_image } = self;
-        Options { variant, stacks: stack, set, images: image, kubernetes, node_image, ..options }
+    pub fn apply_to(self, options: Options) -> Result<Options> {
+        let Self { variant, config, stack, set, image, kubernetes, node_image } = self;
+        let options = Options { variant, stacks: stack, set, images: image, kubernetes, node_image, ..options };
+        match config {
+            Some(file) => options.config(file),
+            None => Ok(options),
+        }
     }
 }

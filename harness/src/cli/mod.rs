@@ -80,13 +80,13 @@ async fn dispatch(cli: Cli) -> Result<u8> {
     match cli.command {
         Command::Run(run) => return play::run(run, options, &*stop_on_signals()?).await,
         Command::Up { spokes, flags } => {
-            return play::up(spokes, flags.apply_to(options), &*stop_on_signals()?).await;
+            return play::up(spokes, flags.apply_to(options)?, &*stop_on_signals()?).await;
         }
         Command::Check { scenarios, flags, strict } => {
-            return Ok(check::check(&scenarios, &flags.apply_to(options), strict));
+            return Ok(check::check(&scenarios, &flags.apply_to(options)?, strict));
         }
         Command::Prepare { scenarios, flags } => {
-            stop_on_signals()?.unless_requested(lifecycle::prepare(&scenarios, &flags.apply_to(options))).await?;
+            stop_on_signals()?.unless_requested(lifecycle::prepare(&scenarios, &flags.apply_to(options)?)).await?;
         }
         Command::Down { runs, all } => lifecycle::down(runs, all).await?,
         Command::Clean => lifecycle::clean().await?,

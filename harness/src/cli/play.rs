@@ -24,7 +24,7 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
         strict: run.strict,
         evidence: run.evidence,
         keep,
-        ..run.flags.apply_to(options)
+        ..run.flags.apply_to(options)?
     };
     let scenarios = run.scenarios.iter().map(|name| Scenario::find(name)).collect::<Result<Vec<_>>>()?;
     let mut plans = Plan::of_all(&scenarios, &options)?;

@@ -102,7 +102,7 @@ impl Plan {
         let stacks = Stacks::choose(scenario, options)?;
         let chosen = chosen_variants(scenario, options)?;
         let is_supported = |variant: &&str| stacks.support(&scenario.file.variants[*variant]);
-        if !options.stacks.is_empty() && !chosen.iter().any(is_supported) {
+        if !options.stack_choices().is_empty() && !chosen.iter().any(is_supported) {
             return Err(stacks.refusal(scenario, chosen[0]));
         }
         let mut plans = Vec::new();
@@ -181,10 +181,11 @@ fn chosen_variants<'a>(scenario: &'a Scenario, options: &'a Options) -> Result<V
 fn check_flags_are_known(plans: &[Plan], options: &Options) -> Result<()> {
     let params: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.param_names()).collect();
     if let Some(set) = options.set.iter().find(|set| !params.contains(&set.name)) {
-        return Err(Error::Input(format!("--set: {}", unknown("param", &set.name, params))));
+        return Err(Error::Input(format!("{}: {}", set.origin("--set"), unknown("param", &set.name, params))));
     }
     for flag in &options.images {
-        check_image_is_known(plans, &flag.name).map_err(|cause| Error::Input(format!("--image: {cause}")))?;
+        check_image_is_known(plans, &flag.name)
+            .map_err(|cause| Error::Input(format!("{}: {cause}", flag.origin("--image"))))?;
     }
     Ok(())
 }
@@ -228,7 +229,7 @@ fn check_varied_images_are_used(basis: &Basis, needs: &Needs) -> Result<()> {
 }
 
 fn check_images_are_used(plans: &[Plan], options: &Options) -> Result<()> {
-    for flag in &options.images {
+    for flag in options.demanded_images() {
         let name = &flag.name;
         let uses_it = |plan: &Plan| plan.needs.image_keys().any(|key| plan.basis.image_is_named(key, name));
         if !plans.iter().any(uses_it) {

@@ -33,7 +33,7 @@ impl Stacks {
         let clusters = &scenario.file.clusters;
         let mut default = None;
         let mut by_cluster = IndexMap::new();
-        for choice in &options.stacks {
+        for choice in options.stack_choices() {
             // A directory may have a `=` in its name.
             match choice.split_once('=').filter(|(cluster, _)| !cluster.contains('/')) {
                 Some((cluster, _)) if !clusters.contains_key(cluster) => {

@@ -181,7 +181,8 @@ impl Vars {
 
     /// Applies `--set` to the params of `owner`, a scenario or `cluster`'s stack, and holds them to its `allowed`.
     pub fn apply_flags(&mut self, set: &[Assignment], owner: &Located, cluster: Option<&str>) -> Result<()> {
-        let refusal = |flag: &Assignment, cause: String| Error::Input(format!("--set {}: {cause}", flag.name));
+        let refusal =
+            |flag: &Assignment, cause: String| Error::Input(format!("{} {}: {cause}", flag.origin("--set"), flag.name));
         let mut flags_by_param = HashMap::new();
         for flag in set {
             let for_this_cluster = cluster.and_then(|cluster| flag.name.strip_prefix(cluster)?.strip_prefix('/'));

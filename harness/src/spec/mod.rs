@@ -2,6 +2,7 @@
 
 pub mod allowed;
 mod check;
+mod config;
 mod file;
 mod judge;
 mod kubernetes;
@@ -20,6 +21,7 @@ mod values;
 mod yaml;
 
 pub use check::{Check, ClusterLog, Count, Form, LogQuery};
+pub use config::Config;
 pub use file::{ImageSpec, Scenario, ScenarioFile, Variant, Verdict, WrittenStep, check_name};
 pub use judge::Judge;
 pub use kubernetes::Kubernetes;

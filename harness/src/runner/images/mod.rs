@@ -155,7 +155,7 @@ impl Images {
 
     /// For a Rust test, whose steps are not known ahead. A scenario file is refused for this before it boots.
     pub fn check_overrides_named(&self, basis: &Basis) -> Result<()> {
-        for flag in &basis.options.images {
+        for flag in basis.options.demanded_images() {
             if !lock(&self.resolved).keys().any(|key| basis.image_is_named(key, &flag.name)) {
                 return Err(Error::Failed(format!(
                     "--image {flag} was never used: no step named that image, so the result says nothing about it"

@@ -1,0 +1,76 @@
+//! The file of `--config`: the stack, params and images that would otherwise be flags on every command.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{BUILT_IN_STACKS, Located};
+use crate::error::{Context, Result};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ConfigFile {
+    #[serde(default)]
+    #[expect(dead_code, reason = "one stack or a list, so it is read from the source")]
+    stack: Value,
+    params: Option<Map<String, Value>>,
+    images: Option<IndexMap<String, String>>,
+}
+
+/// Each value is as its flag would have it, with paths made absolute.
+#[derive(Default)]
+pub struct Config {
+    pub stacks: Vec<String>,
+    pub params: IndexMap<String, String>,
+    pub images: IndexMap<String, String>,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let source = Located::read_one(path)?;
+        if !source.value().is_object() {
+            return Err(source.error("a config is a map with `stack`, `params` and `images`"));
+        }
+        let file: ConfigFile = source.decode(source.value().clone())?;
+        let dir = std::path::absolute(source.dir().join(".")).input(path.display())?;
+
+        let mut config = Self::default();
+        let stack = source.at("stack");
+        for choice in if stack.value().is_array() { stack.elements() } else { vec![stack] } {
+            let written: Option<String> = choice.decode(choice.value().clone())?;
+            config.stacks.extend(written.map(|written| stack_from(&dir, &written)));
+        }
+        for name in file.params.unwrap_or_default().keys() {
+            let value = source.at("params").at(name);
+            if value.value().is_null() {
+                return Err(value.error(format!("`{name}` has no value; write \"\" for an empty one")));
+            }
+            let text = value.spelled().text();
+            config.params.insert(name.clone(), if is_relative_path(&text) { under(&dir, &text) } else { text });
+        }
+        for (name, written) in file.images.unwrap_or_default() {
+            let is_file = is_relative_path(&written) || dir.join(&written).is_file();
+            config.images.insert(name, if is_file { under(&dir, &written) } else { written });
+        }
+        Ok(config)
+    }
+}
+
+fn is_relative_path(text: &str) -> bool {
+    text.starts_with("./") || text.starts_with("../")
+}
+
+fn under(dir: &Path, path: &str) -> String {
+    dir.join(path.trim_start_matches("./")).display().to_string()
+}
+
+/// `written` is `STACK` or `CLUSTER=STACK`.
+fn stack_from(dir: &Path, written: &str) -> String {
+    let located = |stack: &str| if BUILT_IN_STACKS.contains(&stack) { stack.to_owned() } else { under(dir, stack) };
+    match written.split_once('=').filter(|(cluster, _)| !cluster.contains('/')) {
+        Some((cluster, stack)) => format!("{cluster}={}", located(stack)),
+        None => located(written),
+    }
+}
