@@ -200,7 +200,7 @@ steps:
     let plan = files.plan(&set("list", r#"["echo", 1.10]"#)).unwrap();
     let helm = &gather(&plan, |helm: &helm::Helm| vec![helm.clone()])[0];
     assert_eq!(helm.version.as_ref().unwrap().0, "1.10");
-    assert_eq!(json!(helm.values), json!({"tag": "1.20", "size": 1.5}));
+    assert_eq!(json!(helm.values.0), json!([{"tag": "1.20", "size": 1.5}]));
     assert_eq!(plan.needs.checked[0].partial.0["metadata"]["labels"]["v"], "1.10");
     assert_eq!(words(&plan), ["echo", "1.10", "123e4567"]);
 }

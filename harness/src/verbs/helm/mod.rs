@@ -1,0 +1,184 @@
+//! `helm`.
+
+mod revision;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use tokio::process::Command;
+
+use super::writes::{self, Origin, SETTLE};
+use super::{Action, Verb};
+use crate::error::{Context, Error, Result};
+use crate::plan::Planning;
+use crate::runner::{Program, ProgramError, Turn};
+use crate::spec::{Located, Partial, Span, Word};
+
+const TIMEOUT: Span = Span(Duration::from_secs(300));
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Helm {
+    cluster: String,
+    release: String,
+    namespace: String,
+    /// A directory; or with `repo`, a chart's name.
+    chart: String,
+    repo: Option<String>,
+    pub(super) version: Option<Word>,
+    /// Takes the directory as it is at this git tag or commit.
+    revision: Option<String>,
+    #[serde(default)]
+    #[schemars(!default)]
+    pub(super) values: Values,
+    /// Applies the chart's `crds` directory first. Helm itself installs those once, and never upgrades them.
+    #[serde(default)]
+    upgrade_crds: bool,
+}
+
+/// A map, or a list of maps of which the later ones win.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(extend("type" = ["object", "array"]))]
+pub(super) struct Values(pub Vec<Map<String, Value>>);
+
+impl TryFrom<Value> for Values {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value {
+            Value::Object(layer) => Ok(Self(vec![layer])),
+            Value::Array(items) => {
+                let layers: Vec<Self> = items.into_iter().map(Self::try_from).collect::<Result<_, _>>()?;
+                Ok(Self(layers.into_iter().flat_map(|values| values.0).collect()))
+            }
+            other => Err(format!("expected a map or a list of maps, found {other}")),
+        }
+    }
+}
+
+impl Verb for Helm {
+    fn clusters(&self) -> Vec<&str> {
+        vec![&self.cluster]
+    }
+
+    fn subject(&self) -> String {
+        format!("{} on {}", self.release, self.cluster)
+    }
+
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        let dir = planning.body.dir().join(&self.chart);
+        if self.repo.is_none() && !dir.exists() {
+            return Err(planning.body.error(format!("there is no chart at {}", self.chart)));
+        }
+        if let Some(revision) = self.revision() {
+            if self.repo.is_some() {
+                return Err(planning.body.error("`revision` is for a directory; with `repo`, use `version`"));
+            }
+            revision::archive(&dir, revision).map_err(|cause| planning.body.error(cause))?;
+        }
+        planning.needs().programs.insert("helm");
+        Ok(self)
+    }
+}
+
+#[async_trait]
+impl Action for Helm {
+    async fn run(&self, turn: &Turn) -> Result<String> {
+        let work = tempfile::tempdir_in(&turn.env().sandbox.dir).environment("cannot make a directory for helm")?;
+        let chart = self.chart_arguments(turn.dir(), work.path())?;
+        if self.upgrade_crds {
+            self.apply_definitions(turn, &chart, work.path()).await?;
+        }
+        let values = self.write_values(work.path())?;
+        let deadline = Instant::now() + SETTLE;
+        loop {
+            let command = self.command(&chart, &values).await;
+            match Program::start(turn.env(), command, Some(&self.cluster), turn.dir())?.finish(TIMEOUT).await {
+                Ok(_) => return Ok(String::new()),
+                Err(error) if definitions_are_not_served_yet(&error) && Instant::now() < deadline => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}
+
+/// How helm is told which chart is meant.
+struct Chart {
+    flags: Vec<String>,
+    name: PathBuf,
+}
+
+impl Helm {
+    /// Empty means none, so that a param can choose.
+    fn revision(&self) -> Option<&str> {
+        self.revision.as_deref().filter(|revision| !revision.is_empty())
+    }
+
+    fn chart_arguments(&self, step_dir: &Path, work: &Path) -> Result<Chart> {
+        let mut chart = Chart { flags: Vec::new(), name: self.chart.clone().into() };
+        if let Some(repo) = &self.repo {
+            chart.flags.extend(["--repo".into(), repo.clone()]);
+        }
+        if let Some(version) = &self.version {
+            chart.flags.extend(["--version".into(), version.0.clone()]);
+        }
+        if let Some(revision) = self.revision() {
+            let archive = revision::archive(&step_dir.join(&self.chart), revision).map_err(Error::Failed)?;
+            chart.name = work.join("chart");
+            tar::Archive::new(archive.as_slice()).unpack(&chart.name).environment("cannot unpack the chart")?;
+        }
+        Ok(chart)
+    }
+
+    async fn apply_definitions(&self, turn: &Turn<'_>, chart: &Chart, work: &Path) -> Result<()> {
+        let file = work.join("crds.yaml");
+        let mut show = Command::new("sh");
+        show.args(["-c", r#"helm show crds "$@" >"$0""#]).arg(&file).args(&chart.flags).arg("--").arg(&chart.name);
+        Program::start(turn.env(), show, None, turn.dir())?.finish(TIMEOUT).await?;
+        let definitions: Vec<Partial> =
+            Located::read_manifests(&file)?.iter().map(|definition| Partial(definition.value().clone())).collect();
+        writes::apply(&*turn.vantage(&self.cluster)?, &turn.events, &definitions, Origin::File).await?;
+        Ok(())
+    }
+
+    fn write_values(&self, work: &Path) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for layer in &self.values.0 {
+            let file = work.join(format!("values-{}.json", files.len()));
+            std::fs::write(&file, Value::from(layer.clone()).to_string())
+                .environment("cannot write a chart's values")?;
+            files.push(file);
+        }
+        Ok(files)
+    }
+
+    async fn command(&self, chart: &Chart, values: &[PathBuf]) -> Command {
+        let mut command = Command::new("helm");
+        command.args(["upgrade", "--install", "--create-namespace", "--namespace", &self.namespace]);
+        for file in values {
+            command.arg("--values").arg(file);
+        }
+        // Helm 4 applies on the server and stops at a field that a scenario has patched since.
+        if major_version().await >= Some(4) {
+            command.arg("--server-side=false");
+        }
+        command.args(&chart.flags).args(["--", &self.release]).arg(&chart.name);
+        command
+    }
+}
+
+/// Helm has made the chart's definitions and nothing else, and discovery does not list them yet. Every failure of
+/// Helm's has the same status, so only its words tell.
+fn definitions_are_not_served_yet(error: &ProgramError) -> bool {
+    error.printed.contains("ensure CRDs are installed first")
+}
+
+async fn major_version() -> Option<u32> {
+    let printed = Command::new("helm").args(["version", "--short"]).output().await.ok()?.stdout;
+    String::from_utf8_lossy(&printed).trim_start_matches('v').split('.').next()?.parse().ok()
+}
