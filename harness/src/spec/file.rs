@@ -205,6 +205,7 @@ impl Scenario {
         let root = embedded::root()?.join("scenarios");
         let mut scenarios = Self::all_in(&root)?;
         scenarios.extend(Self::all_in(&root.join("examples"))?);
+        scenarios.extend(Self::all_in(&root.join("examples/upstream"))?);
         Ok(scenarios)
     }
 
