@@ -19,5 +19,6 @@ mod sharing;
 mod steps;
 mod support;
 mod trouble;
+mod versions;
 mod warnings;
 mod writes;
