@@ -1,6 +1,8 @@
 //! What the steps of a file come to: the objects that they send and the words that they run.
 
+mod images;
 mod tree;
+mod versions;
 
 use std::any::Any;
 

@@ -1,0 +1,112 @@
+//! Which image a step gets: by tag, by cluster, by variant and from a config.
+
+use super::*;
+
+const IMAGES: &str = "params: {v: v2, none: ''}
+images: {app: {ref: 'registry:5000/app:v1@sha256:00', path: /app}, tool: {binary: bash}}";
+
+fn using(image: &str, more: &str) -> Files {
+    let step = |cluster: &str| format!("run: {{cluster: {cluster}, command: ['${{images.{image}}}']}}");
+    Files::scenario(&format!("{IMAGES}\n{more}\nsteps: [{}, {}]", step("hub"), step("spoke")))
+}
+
+fn all_plans(files: &Files, options: &Options) -> Result<Vec<Plan>> {
+    Plan::of_all(&[Scenario::find(&files.0.path().join("s.yaml"))?], options)
+}
+
+#[track_caller]
+fn refuses(result: Result<impl Sized>, message: &str) {
+    let error = result.map(drop).unwrap_err().to_string();
+    assert!(error.contains(message), "`{message}` is not in: {error}");
+}
+
+#[test]
+fn a_tag_is_another_image_from_the_same_repository() {
+    let plan = using("app:${v}", "").plan(&Options::new().image("app", "mine")).unwrap();
+    assert_eq!(words(&plan), ["app:v2", "app:v2"]);
+    let image = plan.basis.image("app:v2").unwrap();
+    assert_eq!((image.reference.as_deref(), image.path.as_deref()), (Some("registry:5000/app:v2"), Some("/app")));
+    assert!(plan.basis.override_of("app:v2").is_none(), "a build is not the release that it is upgraded from");
+    assert_eq!(plan.basis.image("tool:v2").unwrap().binary, None);
+    assert_eq!(words(&using("app:${none}", "").plan(&Options::new()).unwrap()), ["app", "app"]);
+    using("app:a b", "").is_refused("not a valid tag");
+    using("ap:v2", "").is_refused("did you mean `app`");
+}
+
+#[test]
+fn a_flag_that_names_a_cluster_replaces_the_image_only_there() {
+    let options = Options::new().image("spoke/app", "mine").image("app", "theirs");
+    let plan = all_plans(&using("app", ""), &options).unwrap().remove(0);
+    assert_eq!(json!(plan.needs.images), json!({"hub": ["app"], "spoke": ["spoke/app"]}));
+    let source = |key: &str| plan.basis.override_of(key).unwrap().value.as_str();
+    assert_eq!([source("app"), source("spoke/app")], ["theirs", "mine"]);
+}
+
+#[test]
+fn a_check_sees_the_image_of_its_own_cluster() {
+    let pod = "object: {apiVersion: v1, kind: Pod, spec: {containers: [image: '${images.app}']}}";
+    let steps = format!("steps: [eventually: {{all: [{{cluster: spoke, {pod}}}, {{cluster: hub, {pod}}}]}}]");
+    let plan = Files::scenario(&format!("{IMAGES}\n{steps}")).plan(&Options::new().image("spoke/app", "mine")).unwrap();
+    let seen: Value =
+        plan.needs.checked.iter().map(|check| check.partial.0["spec"]["containers"][0]["image"].clone()).collect();
+    assert_eq!(seen, json!(["spoke/app", "app"]));
+}
+
+#[rstest]
+#[case("spoke/tool", "--image spoke/tool is never used: no step of this run names that image on spoke")]
+#[case("spok/app", "unknown cluster `spok`")]
+#[case("spoke/ap", "unknown image `ap`")]
+#[case("app:v3", "--image app:v3 is never used")]
+fn a_flag_that_would_do_nothing_is_refused(#[case] name: &str, #[case] message: &str) {
+    refuses(all_plans(&using("app", ""), &Options::new().image(name, "mine")), message);
+}
+
+#[test]
+fn variants_differ_in_images() {
+    let variants = |name: &str| format!("variants: {{old: {{images: {{{name}: {{ref: 'app:old'}}}}}}, new: {{}}}}");
+    let plans = all_plans(&using("app", &variants("app")), &Options::new()).unwrap();
+    let image = plans[0].basis.image("app").unwrap();
+    assert_eq!((image.reference.as_deref(), image.path.as_deref()), (Some("app:old"), Some("/app")));
+    assert!(plans[0].basis.image_is_chosen("app") && !plans[1].basis.image_is_chosen("app"));
+    using("app", &variants("ap")).is_refused("did you mean `app`");
+    using("app", &variants("tool")).is_refused("`tool` is never used");
+}
+
+fn config(files: Files, text: &str, flags: Options) -> Result<(Files, Vec<Plan>)> {
+    let files = files.with("etc/c.yaml", text).with("etc/bin/app", "").with("etc/own/stack.yaml", "name: own");
+    let plans = all_plans(&files, &flags.config(files.0.path().join("etc/c.yaml"))?)?;
+    Ok((files, plans))
+}
+
+#[test]
+fn a_config_has_its_paths_beside_it_and_gives_way_to_flags() {
+    let text = "stack: own\nparams: {v: 1.10, none: ./src}\nimages: {app: bin/app, tool: 'tool:1', 'app:v9': 'app:9'}";
+    let (files, plans) = config(using("app", ""), text, Options::new()).unwrap();
+    let (basis, etc) = (&plans[0].basis, files.0.path().join("etc"));
+    assert_eq!(basis.stacks.label(), "own");
+    assert_eq!(json!(basis.params_as_written()), json!({"v": "1.10", "none": etc.join("src")}));
+    assert_eq!(basis.override_of("app").unwrap().value, etc.join("bin/app").display().to_string());
+    assert_eq!(basis.override_of("tool").unwrap().value, "tool:1");
+
+    let flags = set("v", "3").stack("bundled").image("app", "mine");
+    let (_, plans) = config(using("app", ""), text, flags).unwrap();
+    let basis = &plans[0].basis;
+    assert_eq!((basis.stacks.label().as_str(), &basis.params_as_written()["v"]), ("bundled", &json!("3")));
+    assert_eq!(basis.override_of("app").unwrap().value, "mine");
+    let command = plans[0].command().join(" ");
+    assert!(
+        command.contains("c.yaml --stack bundled --set v=3 --image app=mine") && !command.contains("tool"),
+        "{command}"
+    );
+}
+
+#[rstest]
+#[case("image: {}", "c.yaml:1: unknown key `image`")]
+#[case("- a", "a config is a map")]
+#[case("params: {vv: 1}", "--config: unknown param `vv`")]
+#[case("params: {v: }", "`v` has no value")]
+#[case("images: {ap: a}", "--config: unknown image `ap`")]
+#[case("images: {spoke/tool: a}", "spoke/tool is never used")]
+fn a_config_with_a_mistake_is_refused(#[case] text: &str, #[case] message: &str) {
+    refuses(config(using("app", ""), text, Options::new()), message);
+}
