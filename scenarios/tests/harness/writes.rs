@@ -75,6 +75,8 @@ async fn writes_do_what_was_meant_or_say_so(#[future(awt)] mut one_cluster: Clus
     yes_is_a_boolean_only_where_the_field_holds_one(main).await;
     a_field_sent_to_the_wrong_place_fails(main).await;
     a_field_that_is_set_already_passes(main).await;
+    only_the_expected_refusal_passes(main).await;
+    save_takes_the_object_that_where_picks(main).await;
     assert_eq!(messages("warning"), [""; 0]);
     a_status_beside_content_in_a_file_warns(main).await;
     a_webhook_that_was_down_is_told(main).await;
@@ -160,6 +162,34 @@ async fn a_field_that_is_set_already_passes(main: &mut Clusters) {
     main.eventually(LONG, Check::object("main", gadget("Down"))).await.unwrap();
 }
 
+async fn only_the_expected_refusal_passes(main: &mut Clusters) {
+    let mut refused = async |verb: &str, object: Value, regex: &str| {
+        let key = if verb == "apply" { "manifest" } else { "object" };
+        main.step(json!({verb: {"cluster": "main", key: object, "refused": regex}})).await
+    };
+    let frozen = || config_map("worded", json!({"debug": "no"}));
+    refused("apply", frozen(), "^422 .*immutable").await.unwrap();
+    refused("patch", frozen(), "immutable").await.unwrap();
+    refused("delete", named("v1", "Namespace", "default"), "403").await.unwrap();
+
+    fails(refused("patch", frozen(), "403").await, &["the refusal is another: 422"]);
+    for verb in ["apply", "patch", "delete"] {
+        fails(refused(verb, config_map("welcome", Value::Null), ".").await, &["the server accepted the request"]);
+    }
+    fails(refused("delete", config_map("welcome", Value::Null), ".").await, &["nothing to refuse"]);
+    fails(refused("apply", frozen(), "").await, &["`refused` is empty"]);
+}
+
+async fn save_takes_the_object_that_where_picks(main: &mut Clusters) {
+    let namespaces = json!({"apiVersion": "v1", "kind": "Namespace"});
+    fails(main.save("main", namespaces.clone(), "object.metadata.name").await, &["several objects match"]);
+    let filter = "object.metadata.name.endsWith('public')";
+    let save = json!({"as": "picked", "cluster": "main", "object": namespaces, "where": filter, "value": "object.metadata.name"});
+    main.step(json!({"save": save})).await.unwrap();
+    main.apply("main", config_map("picked", json!({"name": "${picked}"}))).await.unwrap();
+    main.holds(BRIEF, Check::object("main", config_map("picked", json!({"name": "kube-public"})))).await.unwrap();
+}
+
 async fn a_status_beside_content_in_a_file_warns(main: &mut Clusters) {
     let widget = with(named("example.test/v1", "Widget", "b"), "spec", json!({"size": 1}));
     apply_as_file(main, &with(widget, "status", json!({"ready": true}))).await.unwrap();
@@ -188,6 +218,10 @@ async fn a_webhook_that_was_down_is_told(main: &mut Clusters) {
     let probe = serde_json::from_value(guarded("probe")).unwrap();
     let dry_run = PostParams { dry_run: true, ..Default::default() };
     until("the webhook to be in force", async || maps.create(&dry_run, &probe).await.is_err()).await;
+
+    let create = json!({"cluster": "main", "manifest": guarded("new"), "refused": "^500 .*down.example.test"});
+    main.step(json!({"apply": create})).await.unwrap();
+    assert!(!messages("stepFinished").last().unwrap().contains("retr"), "a 500 that is expected is not sent again");
 
     let remove_after_a_refusal = async {
         until("the patch to be refused", async || {
