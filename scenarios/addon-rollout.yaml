@@ -21,16 +21,16 @@ clusters:
   spoke: {}
 
 variants:
-  reported: {expect: reproduced, stacks: [bundled]}
+  reported: {expect: reproduced, stacks: [bundled, upstream]}
   more-workers: {expect: reproduced, stacks: [bundled], params: {workers: 10}}
-  fixed: {expect: healthy, stacks: [bundled], params: {qps: 50, burst: 100}}
+  fixed: {expect: healthy, stacks: [bundled, upstream], params: {qps: 50, burst: 100}}
   cached: {expect: healthy, stacks: [bundled], params: {cached: true, renders: 1, qps: 0, workers: 10}}
 
 steps:
   - install: {cluster: hub, component: hub}
   - import: {hub: hub, cluster: spoke}
-  - fleet: {hub: hub, count: "${clusters}", shards: "${shards}"}
-  - install: {cluster: hub, component: addon, with: {name: old-metrics, certificate: false, workers: 10}}
+  - fleet: {hub: hub, count: "${clusters}", shards: "${shards}", with: {vendor: OpenShift}}
+  - install: {cluster: hub, component: plain-addon, with: {name: old-metrics, workers: 10}}
   - name: the old addon is available everywhere
     eventually:
       within: 20m
@@ -47,19 +47,19 @@ steps:
       cluster: hub
       stages:
         - name: addon created
-          object: &addon {apiVersion: addon.open-cluster-management.io/v1alpha1, kind: ManagedClusterAddOn, metadata: {name: observability}}
+          object: &addon {apiVersion: addon.open-cluster-management.io/v1alpha1, kind: ManagedClusterAddOn, metadata: {name: &name multicluster-observability-addon}}
           by: object.metadata.namespace
         - name: registered
           object: {<<: *addon, status: {conditions: [{type: RegistrationApplied, status: "True"}]}}
           by: object.metadata.namespace
         - name: CSR created
-          object: &csr {apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {labels: {open-cluster-management.io/addon-name: observability}}}
+          object: &csr {apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {labels: {open-cluster-management.io/addon-name: *name}}}
           by: object.metadata.labels['open-cluster-management.io/cluster-name']
         - name: CSR approved
           object: &approved {<<: *csr, status: {conditions: [{type: Approved}]}}
           by: object.metadata.labels['open-cluster-management.io/cluster-name']
         - name: "deploy: work created"
-          object: &work {apiVersion: work.open-cluster-management.io/v1, kind: ManifestWork, metadata: {name: addon-observability-deploy-0}}
+          object: &work {apiVersion: work.open-cluster-management.io/v1, kind: ManifestWork, metadata: {name: addon-multicluster-observability-addon-deploy-0}}
           by: object.metadata.namespace
         - name: work applied
           object: {<<: *work, status: {conditions: [{type: Applied, status: "True"}]}}
@@ -72,12 +72,15 @@ steps:
   - name: enable the new one
     install:
       cluster: hub
-      component: addon
-      with: &manager {name: observability, secrets: 6, workers: "${workers}", qps: "${qps}", burst: "${burst}", cached: "${cached}", renders: "${renders}"}
+      component: observability
+      with: {spoke: spoke, workers: "${workers}", qps: "${qps}", burst: "${burst}", cached: "${cached}", renders: "${renders}"}
   # The same deploy work on the same machine at the same time, with no rate limit.
   - name: enable the control
     when: params.control
-    install: {cluster: hub, component: addon, with: {<<: *manager, name: control, certificate: false, qps: 0}}
+    install:
+      cluster: hub
+      component: plain-addon
+      with: {name: control, secrets: 6, workers: "${workers}", cached: "${cached}", renders: "${renders}"}
 
   - judge:
       within: "${deadline}"
@@ -94,5 +97,5 @@ steps:
       healthy:
         - {cluster: hub, object: *addon, count: *whole-fleet}
         - {cluster: hub, every: *available}
-        - {cluster: hub, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: spoke, name: observability-report}}}
+        - {cluster: hub, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: spoke, name: multicluster-observability-addon-report}}}
         - *fleet-is-up

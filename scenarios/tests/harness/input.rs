@@ -53,7 +53,7 @@ fn a_bad_scenario(#[case] steps: &str, #[case] message: &str) {
 #[case(&["local-cluster-upgrade", "--set=fault=outtage"], "did you mean `outage`?")]
 #[case(&["hub-reimport", "--set=cleanUp=perhaps"], "not of the same type")]
 #[case(&["hub-reimport", "--image=descheduler-4.7=/bin/sh"], "never used")]
-#[case(&["addon-rollout", "--stack=upstream"], "does not support stack upstream")]
+#[case(&["addon-rollout", "--variant=cached", "--stack=upstream"], "does not support stack upstream")]
 #[case(&["hub-reimport", "--stack=upstream", "--offline"], "--set source=DIR")]
 #[case(&["operator-upgrade", "--stack=upstream"], "--set olmSource=DIR")]
 #[case(&["hub-reimport", "--stack=nowhere"], "stack.yaml")]
