@@ -2,22 +2,25 @@ name: local-cluster-upgrade
 about: The hub offers no update for itself, and after a manual upgrade stays at 84%.
 
 params:
-  failedRead: fatal   # what a failed read does to the curator's Job
+  failedRead: fatal   # what a failed read does to the curator's Job; on upstream, it chooses the revision
   fault: outage
+  kubernetes: ""      # of the hub; `fault: upgrade` needs 1.33
   within: 30s
 allowed:
   failedRead: [fatal, retry]
-  fault: [outage, kill, none]
+  fault: [outage, upgrade, kill, none]
 
 clusters:
-  hub: {}
+  hub: {kubernetes: "${kubernetes}"}
   remote: {}
 
 variants:
-  reported: {expect: reproduced, stacks: [bundled]}
-  fixed: {expect: healthy, stacks: [bundled], params: {failedRead: retry}}
-  no-outage: {expect: healthy, stacks: [bundled], params: {fault: none}}
-  pod-killed: {expect: reproduced, stacks: [bundled], params: {failedRead: retry, fault: kill}}
+  reported: {expect: reproduced}
+  fixed: {expect: healthy, params: {failedRead: retry}}
+  no-outage: {expect: healthy, params: {fault: none}}
+  pod-killed: {expect: reproduced, params: {failedRead: retry, fault: kill}}
+  # The real Job's polls are 60 s apart, and may miss an outage this short.
+  kubernetes-upgrade: {expect: reproduced, stacks: [bundled], params: {fault: upgrade, kubernetes: "1.33"}}
 
 steps:
   - install: {cluster: hub, component: hub}
@@ -35,11 +38,17 @@ steps:
         status: {availableUpdates: [{version: 4.10.9}]}
   - name: the console offers it
     eventually:
+      within: 3m
       cluster: hub
       object:
         <<: &local {apiVersion: v1, kind: ConfigMap, metadata: {namespace: local-cluster, name: console}}
         data: {version: 4.10.8, offered: "true"}
 
+  - save:
+      as: overOnePoll
+      cluster: hub
+      object: {apiVersion: apps/v1, kind: Deployment, metadata: {namespace: open-cluster-management-hub, name: curator}}
+      value: object.metadata.annotations['hubspoke.over-one-poll']
   - name: hold upgrades at 84%
     patch: {cluster: hub, object: {<<: *version, metadata: {name: version, annotations: {hubspoke.hold-at: "84"}}}}
   - name: curate the upgrade to 4.10.9
@@ -48,17 +57,27 @@ steps:
       manifest:
         <<: &curator {apiVersion: cluster.open-cluster-management.io/v1beta1, kind: ClusterCurator, metadata: {namespace: local-cluster, name: local-cluster}}
         spec: {desiredCuration: upgrade, upgrade: {desiredUpdate: 4.10.9}}
-  # From here the Job only reads. A failed write of the progress would end the fixed Job too.
+  # This follows the write that ends a poll. An outage that began within a poll would end the fixed Job too.
   - name: the console shows 84%
-    eventually: {cluster: hub, object: {<<: *local, data: {upgrading: "true", percent: "84"}}}
+    eventually: {within: 3m, cluster: hub, object: {<<: *local, data: {upgrading: "true", percent: "84"}}}
   - {when: params.fault == 'outage', outage: hub}
-  - {when: params.fault == 'kill', kill: {cluster: hub, namespace: local-cluster, selector: app=curator-job}}
-  - name: the remote cluster stays at 4.10.9 for three of the Job's polls
-    holds: {for: 6s, cluster: remote, object: {<<: *version, status: {desired: {version: 4.10.9}}}}
+  - {when: params.fault == 'upgrade', upgrade: {cluster: hub, kubernetes: "1.34"}}
+  # As a drain of its node would.
+  - {when: params.fault == 'kill', delete: {cluster: hub, all: true, object: {apiVersion: v1, kind: Pod, metadata: {namespace: local-cluster}}}}
+  # A time, because the hub shows nothing while it is down, and the real fixed Job logs no failed read.
+  - name: the remote cluster stays at 4.10.9 until the Job has polled
+    holds: {for: "${overOnePoll}", cluster: remote, object: {<<: *version, status: {desired: {version: 4.10.9}}}}
   - {when: params.fault == 'outage', restore: hub}
   - name: let the upgrade end
     patch: {cluster: hub, object: {<<: *version, metadata: {name: version, annotations: {hubspoke.hold-at: null}}}}
   - eventually: {cluster: hub, object: {<<: *local, data: {version: 4.10.9}}}
+  # The real one needs up to two more polls.
+  - name: the Job has ended
+    eventually:
+      within: 4m
+      cluster: hub
+      object: &job {apiVersion: batch/v1, kind: Job, metadata: {namespace: local-cluster, labels: {open-cluster-management: curator-job}}}
+      where: object.status.conditions.exists(c, c.type in ['Complete', 'Failed'] && c.status == 'True')
 
   - name: advertise 4.10.11 locally
     patch: {cluster: hub, subresource: status, object: &advertised {<<: *version, status: {availableUpdates: [{version: 4.10.11}]}}}
@@ -70,10 +89,7 @@ steps:
     judge:
       within: "${within}"
       symptom:
-        - cluster: hub
-          object:
-            <<: &job {apiVersion: batch/v1, kind: Job, metadata: {namespace: local-cluster, labels: {app: curator-job}}}
-            status: {conditions: [{type: Failed, status: "True"}]}
+        - {cluster: hub, object: {<<: *job, status: {conditions: [{type: Failed, status: "True"}]}}}
         - &busy {cluster: hub, object: {<<: *curator, status: {conditions: [{type: clustercurator-job, status: "False", reason: Job_has_finished}]}}}
         - {cluster: hub, object: {<<: *local, data: {version: 4.10.9, updates: 4.10.11, offered: "false"}}}
         - &offered-remotely {cluster: hub, object: {<<: *local, metadata: {namespace: remote, name: console}, data: {version: 4.10.9, offered: "true"}}}

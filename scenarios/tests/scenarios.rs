@@ -7,10 +7,11 @@ use hubspoke::Options;
 use hubspoke_scenarios::{binaries, out, repository};
 use libtest_mimic::{Arguments, Failed, Trial};
 
-const NIGHTLY_CONTROLS: [&str; 6] = [
+const NIGHTLY_CONTROLS: [&str; 7] = [
     "addon-rollout::cached",
     "addon-rollout::more-workers",
     "hub-reimport::no-rebuild",
+    "local-cluster-upgrade::kubernetes-upgrade",
     "local-cluster-upgrade::no-outage",
     "local-cluster-upgrade::pod-killed",
     "operator-upgrade::incomplete-fix",
