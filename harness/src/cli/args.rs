@@ -59,7 +59,7 @@ pub enum Command {
     Doctor,
     /// Get the node image, and the images of some scenarios, ahead of time
     Prepare {
-        /// By default, all built-in scenarios that support the stack
+        /// By default, all built-in scenarios that support the stack, except what needs several Kubernetes versions
         #[arg(value_name = "NAME|PATH")]
         scenarios: Vec<PathBuf>,
         #[command(flatten)]

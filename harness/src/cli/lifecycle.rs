@@ -29,6 +29,10 @@ pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
     let mut prepared = Vec::new();
     let mut ready = BTreeSet::new();
     for plan in Plan::of_all(&scenarios, options)? {
+        // Each further version is an image of 1 GB, which only a named scenario asks for.
+        if names.is_empty() && !Supplies::need_one_kubernetes(&plan) {
+            continue;
+        }
         let wanted = (plan.needs.images.clone(), plan.needs.upgrades.clone(), plan.basis.topology.clone());
         if prepared.contains(&wanted) {
             continue;

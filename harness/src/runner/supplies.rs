@@ -64,6 +64,10 @@ impl Supplies {
         Ok(Self { engine, images, node_images })
     }
 
+    pub fn need_one_kubernetes(plan: &Plan) -> bool {
+        versions(plan).len() <= 1
+    }
+
     /// The images are the run's, and not the environment's.
     pub async fn into_environment(self, plan: &Plan, events: &Emitter) -> Result<(Arc<Environment>, Images)> {
         let env = Environment::new(&plan.basis.topology, self.engine, &self.node_images, events).await?;
