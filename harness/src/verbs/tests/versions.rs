@@ -1,6 +1,7 @@
 //! Kubernetes versions, upgrades and backups, as far as a file shows them.
 
 use super::*;
+use crate::runner::Supplies;
 use crate::spec::Provider;
 
 fn clusters(hub: &str, steps: &str) -> Files {
@@ -64,6 +65,16 @@ const OLD: &str = "{kubernetes: '1.32'}";
 #[case(OLD, "backup: {cluster: spoke, as: b}, destroy: hub, create: {cluster: hub, from: b}", "is a backup of spoke")]
 fn mistakes_show_before_a_boot(#[case] hub: &str, #[case] steps: &str, #[case] message: &str) {
     clusters(hub, steps).is_refused(message);
+}
+
+#[rstest]
+#[case("{}", "", true)]
+#[case("{kubernetes: 1.34}", "", true)]
+#[case(OLD, "", false)]
+#[case("{kubernetes: 1.33}", "upgrade: {cluster: hub, kubernetes: 1.34}", false)]
+fn a_bare_prepare_can_tell_what_needs_a_second_node_image(#[case] hub: &str, #[case] steps: &str, #[case] one: bool) {
+    let plan = clusters(hub, steps).plan(&Options::new()).unwrap();
+    assert_eq!(Supplies::need_one_kubernetes(&plan), one);
 }
 
 #[test]
