@@ -28,6 +28,9 @@ impl Basis {
     pub(super) fn new(scenario: &Scenario, variant: &str, stacks: Stacks, options: &Options) -> Result<Self> {
         let mut vars = Vars { allowed: scenario.file.allowed.clone(), ..Vars::default() };
         vars.insert_all(&scenario.source.at("params"));
+        for stack in scenario.file.params_on.keys().filter(|stack| stacks.include(stack, scenario)) {
+            vars.insert_all(&scenario.source.at("paramsOn").at(stack));
+        }
         vars.insert_all(&scenario.source.at("variants").at(variant).at("params"));
         vars.apply_flags(&options.set, &scenario.source, None)?;
         let mut scopes = Scopes::settle(scenario, &stacks.by_precedence(scenario), &options.set)?;

@@ -82,6 +82,14 @@ impl Stacks {
         self.by_cluster.get(cluster).unwrap_or(&self.default)
     }
 
+    /// Whether some cluster runs the stack of that name.
+    pub fn include(&self, name: &str, scenario: &Scenario) -> bool {
+        match &self.standing {
+            Standing::Missing(missing) => missing == name,
+            _ => scenario.file.clusters.keys().any(|cluster| self.of(cluster).name == name),
+        }
+    }
+
     /// The default stack is first, unless no cluster runs it.
     pub fn by_precedence(&self, scenario: &Scenario) -> Vec<Chosen<'_>> {
         let mut stacks: Vec<Chosen> =

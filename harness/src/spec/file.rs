@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::allowed::{self, Allowed};
-use super::{Kubernetes, Located};
+use super::{BUILT_IN_STACKS, Kubernetes, Located};
 use crate::embedded;
 use crate::error::{Context, Error, Result, unknown};
 
@@ -40,7 +40,7 @@ impl std::fmt::Display for Verdict {
 
 /// A hubspoke scenario.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ScenarioFile {
     pub name: String,
     /// One line.
@@ -54,6 +54,10 @@ pub struct ScenarioFile {
     #[serde(default)]
     #[expect(dead_code, reason = "read from the source, which has their spellings")]
     pub params: Map<String, Value>,
+    /// By stack: other defaults for `params`, where a cluster runs that stack.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub params_on: IndexMap<String, Map<String, Value>>,
     /// The values that a param may take. Any other is bad input.
     #[serde(default)]
     pub allowed: Allowed,
@@ -231,6 +235,7 @@ impl Scenario {
             check_images(&mut variant.images, &source.at("variants").at(name))?;
             check_variant(name, variant, &source)?;
         }
+        check_params_on(&file, &source)?;
         if file.variants.is_empty() {
             file.variants.insert("default".into(), Variant::default());
         }
@@ -252,17 +257,38 @@ fn check_clusters(clusters: &Located) -> Result<()> {
     Ok(())
 }
 
-fn check_variant(name: &str, variant: &Variant, scenario: &Located) -> Result<()> {
-    let source = scenario.at("variants").at(name);
-    check_name(name, "variant", &source)?;
+/// A stack has to be known by name, so that a misspelt one is not passed over in silence.
+fn check_params_on(file: &ScenarioFile, scenario: &Located) -> Result<()> {
+    let mut known: IndexSet<&str> = BUILT_IN_STACKS.into_iter().collect();
+    known.extend(file.variants.values().flat_map(|variant| variant.stacks.iter().flatten()).map(String::as_str));
+    for (stack, params) in &file.params_on {
+        let source = scenario.at("paramsOn").at(stack);
+        if !known.contains(stack.as_str()) {
+            let cause = unknown("stack", stack, known);
+            return Err(source.error(format!("{cause} (name one of your own in a variant's `stacks`)")));
+        }
+        check_overrides(params, &source, scenario)?;
+    }
+    Ok(())
+}
+
+/// `params` stand at `source`, and replace some of the scenario's.
+fn check_overrides(params: &Map<String, Value>, source: &Located, scenario: &Located) -> Result<()> {
     let declared = scenario.at("params").keys();
-    for param in variant.params.keys() {
-        let given = source.at("params").at(param);
+    for param in params.keys() {
+        let given = source.at(param);
         if !declared.contains(param) {
             return Err(given.error(unknown("param", param, &declared)));
         }
         allowed::check_value(scenario, param, &given.spelled()).map_err(|cause| given.error(cause))?;
     }
+    Ok(())
+}
+
+fn check_variant(name: &str, variant: &Variant, scenario: &Located) -> Result<()> {
+    let source = scenario.at("variants").at(name);
+    check_name(name, "variant", &source)?;
+    check_overrides(&variant.params, &source.at("params"), scenario)?;
     if variant.expect == Some(Verdict::Inconclusive) {
         return Err(source.at("expect").error("`inconclusive` never passes; expect `reproduced` or `healthy`"));
     }
