@@ -6,7 +6,7 @@ params:
   clusters: 100
   deadline: 150s
   few: 10
-  recent: 60s   # in this last stretch the manager must still approve, and the control must already be done
+  recent: 60s   # in this last stretch the manager must still make progress, and the control must already be done
   shards: 1
   control: true # false spares a benchmark the control's load; the verdict can then not be `reproduced`
   # The addon's manager.
@@ -15,6 +15,10 @@ params:
   burst: 10
   cached: false
   renders: 2
+paramsOn:
+  # The real manager's works are 0.8 MB each. On 2 cores even the fixed one needs over 5 min, and by then the broken one has
+  # begun its second trip through the queue.
+  upstream: {deadline: 390s, few: 50}
 
 clusters:
   hub: {}
@@ -67,6 +71,12 @@ steps:
         - name: "deploy: available"
           object: &available {<<: *addon, status: *is-available}
           by: object.metadata.namespace
+  # Approvals are light work, so only a rate limit lets the control finish first. The kind spoke makes one more than `clusters`.
+  - watch:
+      as: control-overtakes-approvals
+      all:
+        - {cluster: hub, object: &control {<<: *available, metadata: {name: control}}, count: *whole-fleet}
+        - {cluster: hub, object: *approved, count: {max: "${clusters}"}}
   - name: disable the old addon
     delete: {cluster: hub, object: {apiVersion: addon.open-cluster-management.io/v1alpha1, kind: ClusterManagementAddOn, metadata: {name: old-metrics}}}
   - name: enable the new one
@@ -87,10 +97,14 @@ steps:
       symptom:
         - {cluster: hub, object: *addon, count: *whole-fleet}
         - {cluster: hub, object: *available, count: {max: "${few}"}}
-        - {cluster: hub, object: *approved, recent: "${recent}"}
+        - any:
+            - {cluster: hub, object: *approved, recent: "${recent}"}
+            - {cluster: hub, object: *work, recent: "${recent}"}
+            - {cluster: hub, object: *available, recent: "${recent}"}
         # A machine that is short of CPU stalls any rollout. This one did not: the control is everywhere, and not just now.
-        - {cluster: hub, object: &control {<<: *available, metadata: {name: control}}, count: *whole-fleet}
+        - {cluster: hub, object: *control, count: *whole-fleet}
         - {cluster: hub, object: *control, recent: "${recent}", count: 0}
+        - {seen: control-overtakes-approvals}
         - &fleet-is-up
           cluster: hub
           every: {apiVersion: cluster.open-cluster-management.io/v1, kind: ManagedCluster, status: {conditions: [{type: ManagedClusterConditionAvailable, status: "True"}]}}
