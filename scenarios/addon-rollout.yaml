@@ -71,11 +71,12 @@ steps:
         - name: "deploy: available"
           object: &available {<<: *addon, status: *is-available}
           by: object.metadata.namespace
-  # Approvals are light work, so only a rate limit lets the control finish first. The kind spoke makes one more than `clusters`.
+  # Approvals are light work, so only a rate limit keeps one waiting until the control has reached `few` clusters.
+  # The kind spoke makes one more than `clusters`.
   - watch:
       as: control-overtakes-approvals
       all:
-        - {cluster: hub, object: &control {<<: *available, metadata: {name: control}}, count: *whole-fleet}
+        - {cluster: hub, object: &control {<<: *available, metadata: {name: control}}, count: {min: "${few}"}}
         - {cluster: hub, object: *approved, count: {max: "${clusters}"}}
   - name: disable the old addon
     delete: {cluster: hub, object: {apiVersion: addon.open-cluster-management.io/v1alpha1, kind: ClusterManagementAddOn, metadata: {name: old-metrics}}}
