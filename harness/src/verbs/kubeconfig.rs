@@ -49,7 +49,7 @@ impl Action for Kubeconfig {
         let token = self.token(cluster).await.failed(cannot)?;
         let endpoint = if self.in_cluster { inner_endpoint(&cluster.api).await? } else { cluster.endpoint() };
         let kubeconfig = env::kubeconfig(&cluster.name, &endpoint, Some(json!({"token": token})));
-        turn.events.redactor.learn_bytes(kubeconfig.as_bytes());
+        turn.events.redactor.learn_file(&kubeconfig);
         turn.save(&self.name, kubeconfig.into());
         Ok(String::new())
     }

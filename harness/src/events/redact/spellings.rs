@@ -1,0 +1,101 @@
+//! The ways in which a secret may turn up in a text.
+
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
+use serde_json::Value;
+
+/// base64 encodes this many bytes at a time.
+const BASE64_GROUP: usize = 3;
+/// Anything longer is a file, which is also known by its lines and by the values in it.
+const LONGEST_ESCAPED: usize = 512;
+const SHORTEST_LINE: usize = 24;
+
+/// How programs write a character that is special to them. `None` leaves it as it is.
+const ESCAPES: [fn(char) -> Option<String>; 12] = [
+    // JSON, as Go and as Python write it.
+    |c| "<>&".contains(c).then(|| unicode_escape(c)).or_else(|| json_escape(c)),
+    |c| (!c.is_ascii()).then(|| unicode_escape(c)).or_else(|| json_escape(c)),
+    json_escape,
+    // URLs: strictly, as a form, as Go writes a password, and as JavaScript does.
+    |c| percent_escape(c, "-._~"),
+    |c| if c == ' ' { Some("+".into()) } else { percent_escape(c, "-._~") },
+    |c| percent_escape(c, "-._~$&+,;="),
+    |c| percent_escape(c, "-._~!*'()"),
+    html_escape,
+    // The shell's `set -x` and `printf %q`, and the single quotes of YAML and SQL.
+    |c| (c == '\'').then(|| r"'\''".into()),
+    |c| (c == '\'').then(|| r#"'"'"'"#.into()),
+    |c| " !\"$&'()*,;<>?[\\]^`{|}".contains(c).then(|| format!("\\{c}")),
+    |c| (c == '\'').then(|| "''".into()),
+];
+
+pub fn of(secret: &[u8]) -> BTreeSet<String> {
+    let is_short = secret.len() <= LONGEST_ESCAPED;
+    let mut spellings = BTreeSet::from([BASE64_STANDARD.encode(secret)]);
+    // Inside a longer base64 text, a value is spelled in one of three ways, by its offset.
+    for skipped in 0..BASE64_GROUP.min(secret.len()) {
+        let whole_groups = (secret.len() - skipped) / BASE64_GROUP * BASE64_GROUP;
+        let encoded = BASE64_STANDARD_NO_PAD.encode(&secret[skipped..skipped + whole_groups]);
+        if is_short {
+            spellings.insert(encoded.replace('+', "-").replace('/', "_"));
+        }
+        spellings.insert(encoded);
+    }
+    if is_short {
+        spellings.insert(hex::encode(secret));
+        // As Go prints a Secret's data.
+        spellings.insert(secret.iter().map(u8::to_string).collect::<Vec<_>>().join(" "));
+    }
+    let Ok(text) = std::str::from_utf8(secret) else { return spellings };
+    spellings.insert(text.into());
+    if is_short && !text.chars().all(|c| c.is_ascii_alphanumeric()) {
+        for escape in ESCAPES {
+            let once = escaped(text, escape);
+            // A log in JSON quotes all of that once more.
+            spellings.extend([escaped(&once, json_escape), escaped(&once, ESCAPES[0]), once]);
+        }
+    }
+    // A log has each line of a file behind its own prefix.
+    let is_opaque = |line: &&str| line.len() >= SHORTEST_LINE && !line.contains(' ');
+    spellings.extend(text.lines().map(str::trim).filter(is_opaque).map(Into::into));
+    spellings
+}
+
+fn escaped(text: &str, escape: fn(char) -> Option<String>) -> String {
+    let mut result = String::new();
+    for character in text.chars() {
+        let written = if character.is_ascii_alphanumeric() { None } else { escape(character) };
+        match written {
+            Some(written) => result += &written,
+            None => result.push(character),
+        }
+    }
+    result
+}
+
+fn json_escape(character: char) -> Option<String> {
+    let quoted = Value::from(character.to_string()).to_string();
+    Some(quoted[1..quoted.len() - 1].into())
+}
+
+fn unicode_escape(character: char) -> String {
+    character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+}
+
+fn percent_escape(character: char, kept: &str) -> Option<String> {
+    let encoded = || character.to_string().bytes().map(percent_encoding::percent_encode_byte).collect();
+    (!kept.contains(character)).then(encoded)
+}
+
+fn html_escape(character: char) -> Option<String> {
+    let entity = match character {
+        '&' => "&amp;",
+        '<' => "&lt;",
+        '>' => "&gt;",
+        '"' => "&#34;",
+        '\'' => "&#39;",
+        _ => return None,
+    };
+    Some(entity.into())
+}
