@@ -45,6 +45,7 @@ pub fn announce(plan: &Plan, command: &[String], events: &Emitter) {
     for params in basis.all_params() {
         redactor.learn(&params.clone().into());
     }
+    redactor.learn(&inherited_environment());
     let mut params = Value::Object(basis.params_as_written());
     redactor.value(&mut params);
     // Word by word, because quoting could hide a secret from the redactor.
@@ -66,6 +67,11 @@ pub fn announce(plan: &Plan, command: &[String], events: &Emitter) {
     for warning in &plan.needs.warnings {
         events.warn(warning.clone());
     }
+}
+
+/// A `run` step's program gets it, and a CI job keeps its credentials there.
+fn inherited_environment() -> Value {
+    std::env::vars_os().map(|(name, value)| (name.display().to_string(), value.display().to_string())).collect()
 }
 
 /// Keeps or removes the clusters, and emits the run's last event.

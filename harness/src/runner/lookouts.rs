@@ -27,6 +27,7 @@ pub fn post(vantage: &Arc<Vantage>, background: &Background, redactor: &Redactor
         }
     }));
 
+    let pods_redactor = redactor.clone();
     let redactor = redactor.clone();
     background.spawn(each_change(vantage, Selection::all("v1", "Secret"), move |change| {
         // Helm's record of a release is large and compressed; no log shows it.
@@ -39,6 +40,7 @@ pub fn post(vantage: &Arc<Vantage>, background: &Background, redactor: &Redactor
     background.spawn(each_change(vantage, Selection::all("v1", "Pod"), move |change| {
         lock(&watched.pods).take(change);
         for pod in change.objects() {
+            pods_redactor.learn(&pod["spec"]);
             images.note_pod(&watched.cluster.name, pod);
         }
     }));

@@ -69,7 +69,10 @@ impl Verb for RunCommand {
         Ok(())
     }
 
-    fn plan(self: Box<Self>, _: &mut Planning) -> Result<Box<dyn Action>> {
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        let words: Value = self.command.iter().map(|word| word.0.as_str()).collect();
+        let env: Value = self.env.iter().map(|(name, value)| (name, value.0.as_str())).collect();
+        planning.needs().objects.extend([words, env]);
         Ok(self)
     }
 }

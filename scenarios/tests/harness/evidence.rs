@@ -88,6 +88,46 @@ fn a_failure_leaves_its_causes_and_no_secret() {
     }
 }
 
+const ENVIRONMENTS: &str = r#"
+name: environments
+params: {clientSecret: ""}
+images: {shell: {binary: bash}}
+clusters: {main: {}}
+steps:
+  - apply: {cluster: main, manifest: {apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {username: postgres, app.ini: "password = ZZfile"}}}
+  - name: start
+    apply:
+      cluster: main
+      manifest:
+        apiVersion: v1
+        kind: Pod
+        metadata: {name: talker, labels: {app: talker}}
+        spec:
+          containers:
+            - name: shell
+              image: "${images.shell}"
+              stdin: true
+              args: [-c, 'echo "said $DB_PASSWORD $2 $URL Z"Zfile as postgres, token: Unauthorized; read -r', sh, --password, ZZargument]
+              env: [{name: DB_PASSWORD, value: ZZpodenv}, {name: URL, value: "postgres://app:ZZinurl@db/app"}]
+  - eventually: {cluster: main, log: {namespace: default, selector: app=talker, matches: said, since: start}}
+  - run: {command: [sh, -xc, 'false "$API_TOKEN" "$CI_JOB_TOKEN" "$1"', sh, "${clientSecret}"], env: {API_TOKEN: ZZcommand}}
+"#;
+
+#[test]
+fn environments_and_arguments_give_no_secret_away_and_causes_stay() {
+    let desk = Desk::with(ENVIRONMENTS);
+    let mut command = desk.command(&["run", "s.yaml", "--set", "clientSecret=ZZparam"]);
+    let terminal = exits(1, command.env("CI_JOB_TOKEN", "ZZinherited"));
+    assert_has(&terminal, &["+ false [redacted] [redacted] [redacted]"]);
+    std::fs::remove_file(desk.path("hubspoke-out/ticket.tar.gz")).unwrap();
+    let read = |file: &std::path::PathBuf| std::fs::read_to_string(file).unwrap();
+    let all = files_under(&desk.path("hubspoke-out")).iter().map(read).collect::<String>() + &terminal;
+    for planted in ["ZZfile", "ZZargument", "ZZpodenv", "ZZinurl", "ZZcommand", "ZZinherited", "ZZparam"] {
+        assert!(!all.contains(planted), "{planted} is shown");
+    }
+    assert_has(&all, &["postgres://app:[redacted]@db/app [redacted] as postgres, token: Unauthorized"]);
+}
+
 #[test]
 fn a_destroyed_cluster_leaves_its_evidence() {
     let desk = Desk::with("{name: s, clusters: {main: {}}, steps: [destroy: main]}");

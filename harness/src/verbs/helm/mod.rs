@@ -82,6 +82,8 @@ impl Verb for Helm {
             revision::archive(&dir, revision).map_err(|cause| planning.body.error(cause))?;
         }
         planning.needs().programs.insert("helm");
+        planning.needs().objects.extend(self.values.0.iter().cloned().map(Value::Object));
+        planning.needs().objects.insert(self.repo.clone().into());
         Ok(self)
     }
 }
