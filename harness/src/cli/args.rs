@@ -49,7 +49,7 @@ pub enum Command {
     Down {
         /// The runs' ids; not needed when only one is kept
         runs: Vec<String>,
-        /// Remove all of this user's kept runs
+        /// Remove all runs that were kept with this cache directory
         #[arg(long, conflicts_with = "runs")]
         all: bool,
     },

@@ -53,9 +53,9 @@ pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
 pub async fn down(mut ids: Vec<String>, all: bool) -> Result<()> {
     let engine = Engine::connect().await?;
     let mut kept = reaper::run_dirs(State::Kept)?;
-    // Those that were kept with another cache directory.
+    // One of another cache may be another job's, so it has to be named.
     for (id, run) in reaper::runs(&engine).await? {
-        if let Some(dir) = run.dir().filter(|_| run.state() == State::Kept) {
+        if let Some(dir) = run.dir().filter(|_| run.state() == State::Kept && ids.contains(&id)) {
             kept.insert(id, dir);
         }
     }

@@ -27,7 +27,11 @@ fn a_kept_run_is_a_kind_cluster_until_down() {
     let kubeconfig = std::path::PathBuf::from(kept["clusters"][0][1].as_str().unwrap());
     assert_eq!(kubeconfig.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
-    desk.exits(0, &["down", run]);
+    let in_another_cache = |arguments: &[&str]| exits(0, desk.command(arguments).env("HUBSPOKE_CACHE", desk.path("c")));
+    assert_has(&in_another_cache(&["down"]), &["no run is kept"]);
+    assert_has(&in_another_cache(&["down", "--all"]), &["no run is kept"]);
+    assert_eq!(holdings(run).len(), 3);
+    in_another_cache(&["down", run]);
     assert_eq!(holdings(run), [""; 0]);
     assert!(!kubeconfig.exists() && !kind_clusters().contains(run));
 }
