@@ -32,11 +32,10 @@ impl Background {
     }
 
     /// Lets the program of the step `title` live, with all that it starts. It may end by itself, but not fail.
-    pub fn supervise(&self, mut program: Program, title: &str) -> Result<()> {
-        lock(&self.leases).push(program.lease()?);
+    pub fn supervise(&self, mut program: Program, title: &str) {
+        lock(&self.leases).extend(program.take_lease());
         let context = format!("in the background, step `{title}`");
         self.spawn(async move { program.live().await.map_err(|error| Error::from(error).within(context)) });
-        Ok(())
     }
 
     /// Gives the error of a task that has ended, once.

@@ -55,6 +55,8 @@ pub struct Program {
     name: String,
     child: Child,
     group: Group,
+    /// After `group`, whose end it waits for. `None` once it has been handed over.
+    lease: Option<Lease>,
     /// A file and not a pipe, which a child left in the background would hold open.
     output: File,
     _discovery_cache: TempDir,
@@ -70,6 +72,17 @@ impl Drop for Group {
 
 /// Ends a program's process group when it is dropped, and also if this process is killed.
 pub struct Lease(std::process::Child);
+
+impl Lease {
+    /// A shell that waits on a pipe from us, as the reaper does. It is in the group that it will end, which keeps the
+    /// group's id from being given to another meanwhile.
+    fn on(group: &Group) -> std::io::Result<Self> {
+        let mut command = std::process::Command::new("/bin/sh");
+        command.args(["-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0", "hubspoke-lease"]);
+        command.process_group(group.0.as_raw_nonzero().get());
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
+    }
+}
 
 impl Drop for Lease {
     fn drop(&mut self) {
@@ -107,7 +120,9 @@ impl Program {
         let Some(leader) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) else {
             return Err(Error::Environment(format!("{name} was started, and has no process id")));
         };
-        Ok(Self { name, child, group: Group(leader), output, _discovery_cache: cache })
+        let group = Group(leader);
+        let lease = Some(Lease::on(&group).environment(format!("cannot watch over {name}"))?);
+        Ok(Self { name, child, group, lease, output, _discovery_cache: cache })
     }
 
     /// Waits for it to end. Returns the end of what it printed.
@@ -133,21 +148,15 @@ impl Program {
         if status.success() { Ok(()) } else { Err(Problem::Ended(status)) }
     }
 
-    /// A shell that waits on a pipe from us, as the reaper does. It is in the group that it will end, which keeps the
-    /// group's id from being given to another meanwhile.
-    pub(super) fn lease(&self) -> Result<Lease> {
-        let mut command = std::process::Command::new("/bin/sh");
-        command.args(["-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0", "hubspoke-lease"]);
-        command.process_group(self.group.0.as_raw_nonzero().get());
-        let shell = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        Ok(Lease(shell.environment(format!("cannot watch over {}", self.name))?))
+    pub(super) fn take_lease(&mut self) -> Option<Lease> {
+        self.lease.take()
     }
 
     /// After it has ended: the names of the processes that still run in its group.
     pub async fn processes_left(&self) -> Vec<String> {
         let deadline = Instant::now() + LINGERING;
         while test_kill_process_group(self.group.0).is_ok() {
-            let left = running_in(self.group.0);
+            let left = running_in(self.group.0, self.lease.as_ref().map(|lease| lease.0.id()));
             if left.is_empty() || Instant::now() >= deadline {
                 return left;
             }
@@ -184,7 +193,7 @@ async fn flood(output: &File) {
 }
 
 /// Zombies do not count: in a container without an init process, they stay for ever.
-fn running_in(group: Pid) -> Vec<String> {
+fn running_in(group: Pid, except: Option<u32>) -> Vec<String> {
     let name_if_running = |stat: String| {
         // PID (NAME) STATE PARENT GROUP ...
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
@@ -193,7 +202,9 @@ fn running_in(group: Pid) -> Vec<String> {
     };
     let mut names = Vec::new();
     for process in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-        names.extend(std::fs::read_to_string(process.path().join("stat")).ok().and_then(name_if_running));
+        if process.file_name().to_string_lossy().parse().ok() != except {
+            names.extend(std::fs::read_to_string(process.path().join("stat")).ok().and_then(name_if_running));
+        }
     }
     names.sort();
     names.dedup();

@@ -87,7 +87,7 @@ impl Action for RunCommand {
         command.envs(self.env.iter().map(|(name, value)| (name, &value.0)));
         let mut program = Program::start(turn.env(), command, self.cluster.as_deref(), turn.dir())?;
         if self.background {
-            turn.background().supervise(program, turn.title())?;
+            turn.background().supervise(program, turn.title());
             return Ok(String::new());
         }
         let printed = program.finish(self.timeout.unwrap_or(DEFAULT_TIMEOUT)).await?;

@@ -28,6 +28,7 @@ async fn steps_nest_race_and_live_on(#[future(awt)] mut one_cluster: Clusters) {
     a_failed_branch_ends_the_others(&desk);
     a_background_program_ends_with_the_run(&desk);
     a_killed_run_leaves_no_program_and_gets_a_report(&desk);
+    a_step_that_is_under_way_ends_with_a_killed_run(&desk);
     a_stack_keeps_its_names_to_itself(&desk);
     the_library_gives_outcomes_and_trials(&desk).await;
     rust_has_the_verbs(&mut one_cluster).await;
@@ -116,6 +117,18 @@ fn a_killed_run_leaves_no_program_and_gets_a_report(desk: &dyn Fn(&str) -> Desk)
     assert_has(&desk.exits(0, &["report"]), &["FAIL s/default"]);
     assert_has(desk.report()["message"].as_str().unwrap(), &["killed"]);
     assert_eq!(inner_steps(&desk), ["3.1.1 failed"]);
+}
+
+fn a_step_that_is_under_way_ends_with_a_killed_run(desk: &dyn Fn(&str) -> Desk) {
+    // The lease is taken an instant after the program has started.
+    let script = "sleep 3600 & until pgrep -g 0 -f hubspoke-[l]ease; do :; done; echo $! >new; mv new pid; wait";
+    for signal in [Signal::KILL, Signal::HUP] {
+        let desk = desk(&format!("  - run: {{timeout: 1h, command: [sh, -c, '{script}']}}"));
+        let running = desk.start(&["run", "s.yaml"]);
+        wait_until("the program", LONG, || desk.path("pid").exists());
+        running.signal(signal);
+        wait_for_the_server_to_end(&desk);
+    }
 }
 
 /// If the stack's watch, which never fires, replaced the scenario's, the `never` would pass.
