@@ -100,6 +100,7 @@ impl Program {
             // It must still not fall back on the user's own.
             None => Path::new("/dev/null"),
         };
+        forget_other_clusters(&mut command);
         command.env("KUBECONFIG", kubeconfig).env("HUBSPOKE_RUN", env.id());
         for cluster in env.clusters() {
             command.env(format!("KUBECONFIG_{}", cluster.name.to_uppercase().replace('-', "_")), &cluster.kubeconfig);
@@ -178,6 +179,16 @@ impl Program {
         // A line that was cut may hold the second half of a secret.
         let whole_lines: Vec<&str> = text.lines().skip(if skipped > 0 { 1 } else { 0 }).collect();
         whole_lines.join("\n")
+    }
+}
+
+/// Helm lets `HELM_KUBECONTEXT`, `HELM_KUBEAPISERVER` and their kin overrule the kubeconfig. A step's own `env` stays.
+fn forget_other_clusters(command: &mut Command) {
+    for (name, _) in std::env::vars_os() {
+        let is_own = command.as_std().get_envs().any(|(own, _)| own == name);
+        if name.to_string_lossy().starts_with("HELM_KUBE") && !is_own {
+            command.env_remove(name);
+        }
     }
 }
 

@@ -29,6 +29,7 @@ async fn steps_nest_race_and_live_on(#[future(awt)] mut one_cluster: Clusters) {
     a_background_program_ends_with_the_run(&desk);
     a_killed_run_leaves_no_program_and_gets_a_report(&desk);
     a_step_that_is_under_way_ends_with_a_killed_run(&desk);
+    a_program_inherits_no_way_to_another_cluster(&desk);
     a_stack_keeps_its_names_to_itself(&desk);
     the_library_gives_outcomes_and_trials(&desk).await;
     rust_has_the_verbs(&mut one_cluster).await;
@@ -129,6 +130,13 @@ fn a_step_that_is_under_way_ends_with_a_killed_run(desk: &dyn Fn(&str) -> Desk) 
         running.signal(signal);
         wait_for_the_server_to_end(&desk);
     }
+}
+
+fn a_program_inherits_no_way_to_another_cluster(desk: &dyn Fn(&str) -> Desk) {
+    let script = r#"test "$HELM_KUBEAPISERVER,$HELM_KUBECONTEXT,$HELM_DEBUG" = ,own,1"#;
+    let desk = desk(&format!("  - run: {{env: {{HELM_KUBECONTEXT: own}}, command: [sh, -c, '{script}']}}"));
+    let inherited = [("HELM_KUBEAPISERVER", "https://127.0.0.1:1"), ("HELM_KUBECONTEXT", "other"), ("HELM_DEBUG", "1")];
+    exits(0, desk.command(&["run", "s.yaml"]).envs(inherited));
 }
 
 /// If the stack's watch, which never fires, replaced the scenario's, the `never` would pass.
