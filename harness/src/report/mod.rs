@@ -2,6 +2,7 @@
 
 mod charts;
 pub mod compare;
+mod files;
 mod fold;
 mod html;
 mod junit;
@@ -71,6 +72,7 @@ impl Journal {
 impl Reporter {
     pub fn new(dir: &Path, terminal: Terminal) -> Result<Self> {
         std::fs::create_dir_all(dir).input(format!("--out: cannot create {}", dir.display()))?;
+        files::check_all_are_ours(dir)?;
         Ok(Self { dir: dir.into(), records: Vec::new(), terminal: Arc::new(terminal), redactor: Redactor::default() })
     }
 
@@ -85,7 +87,12 @@ impl Reporter {
         let cannot = format!("cannot write {}", path.display());
         std::fs::create_dir(&dir).environment(&cannot)?;
         let file = File::create(&path).environment(&cannot)?;
-        let journal = Arc::new(Mutex::new(Journal { path, file, fold: Fold::new(name), first_error: None }));
+        let mut fold = Fold::new(name);
+        (fold.record.scenario, fold.record.variant) = (scenario.into(), variant.into());
+        // Until it ends, the reports show it as cut short. If it dies, no earlier pass stands in its place.
+        files::remove_ticket(&self.dir)?;
+        self.write_reports(&[&self.records[..], &[fold.clone().into_record()]].concat())?;
+        let journal = Arc::new(Mutex::new(Journal { path, file, fold, first_error: None }));
         let (shared, terminal) = (journal.clone(), self.terminal.clone());
         let events = Emitter::new(self.redactor.clone(), move |entry| {
             let mut journal = lock(&shared);
@@ -105,16 +112,19 @@ impl Reporter {
     /// The same, for runs that are over.
     pub fn add(&mut self, records: Vec<Record>) -> Result<()> {
         self.records.extend(records);
-        let report = json!({"format": FORMAT, "runs": self.records, "rates": rates::rates(&self.records)});
+        self.write_reports(&self.records)
+    }
+
+    fn write_reports(&self, records: &[Record]) -> Result<()> {
+        let report = json!({"format": FORMAT, "runs": records, "rates": rates::rates(records)});
         self.write("report.json", &format!("{report:#}\n"))?;
-        self.write("junit.xml", &junit::render(&self.records)?)?;
-        self.write("report.html", &html::render(&self.records)?)?;
-        self.write("summary.md", &ticket::summary(&self.records))
+        self.write("junit.xml", &junit::render(records)?)?;
+        self.write("report.html", &html::render(records)?)?;
+        self.write("summary.md", &ticket::summary(records))
     }
 
     fn write(&self, name: &str, content: &str) -> Result<()> {
-        let path = self.dir.join(name);
-        std::fs::write(&path, content).environment(format!("cannot write {}", path.display()))
+        files::write(&self.dir, name, |mut file| file.write_all(content.as_bytes()))
     }
 
     /// Packs the ticket and prints the closing lines.

@@ -1,11 +1,10 @@
 //! One archive to attach to a ticket, and the summary to paste into it.
 
-use std::fs::File;
 use std::path::Path;
 
-use super::Record;
 use super::terminal::{headline, measurement_lines};
-use crate::error::{Context, Result};
+use super::{Record, files};
+use crate::error::Result;
 use crate::events::Status;
 
 /// Indented, because text from a cluster could close a fence.
@@ -51,18 +50,15 @@ fn inputs(record: &Record) -> String {
 
 /// Takes only what these runs wrote: the directory may hold earlier runs, or the user's own files.
 pub fn pack(dir: &Path, records: &[Record]) -> Result<()> {
-    let path = dir.join("ticket.tar.gz");
-    let write = || {
-        let mut archive =
-            tar::Builder::new(flate2::write::GzEncoder::new(File::create(&path)?, flate2::Compression::fast()));
+    files::write(dir, files::TICKET, |file| {
+        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(file, flate2::Compression::fast()));
         for name in ["summary.md", "report.html", "report.json", "junit.xml"] {
             archive.append_path_with_name(dir.join(name), Path::new("hubspoke").join(name))?;
         }
         for record in records {
             archive.append_dir_all(Path::new("hubspoke").join(&record.directory), dir.join(&record.directory))?;
         }
-        archive.into_inner()?.finish()
-    };
-    write().environment(format!("cannot write {}", path.display()))?;
-    Ok(())
+        archive.into_inner()?.finish()?;
+        Ok(())
+    })
 }

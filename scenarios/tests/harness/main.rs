@@ -14,6 +14,7 @@ mod layout;
 mod library;
 mod logs;
 mod mistakes;
+mod output;
 mod released;
 mod sharing;
 mod steps;
