@@ -1,5 +1,6 @@
 //! junit.xml.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
@@ -10,21 +11,30 @@ use crate::error::{Context, Error, Result};
 /// A suite for each scenario, and a case for each run.
 pub fn render(records: &[Record]) -> Result<String> {
     let mut report = Report::new("hubspoke");
+    let mut times_seen: HashMap<(&str, String), u32> = HashMap::new();
     for runs in records.chunk_by(|one, other| one.scenario == other.scenario) {
         let mut suite = TestSuite::new(runs[0].scenario.as_str());
-        suite.add_test_cases(runs.iter().map(case));
+        for run in runs {
+            let mut name = format!("{} [{}]", run.variant, run.stack);
+            let nth = *times_seen.entry((&run.scenario, name.clone())).and_modify(|times| *times += 1).or_insert(1);
+            // GitLab keeps only the first of the cases that have one name.
+            if nth > 1 {
+                name += &format!(" #{nth}");
+            }
+            suite.add_test_case(case(name, run));
+        }
         report.add_test_suite(suite);
     }
     report.to_string().environment("cannot make junit.xml")
 }
 
-fn case(record: &Record) -> TestCase {
+fn case(name: String, record: &Record) -> TestCase {
     let status = match &record.error {
         Some(error) => failure(error),
         None => TestCaseStatus::success(),
     };
     let steps = record.steps.iter().map(|step| format!("{:?} {:.1}s {}\n", step.status, step.seconds, step.name));
-    let mut case = TestCase::new(format!("{} [{}]", record.variant, record.stack), status);
+    let mut case = TestCase::new(name, status);
     case.set_classname(record.scenario.as_str())
         .set_time(Duration::try_from_secs_f64(record.seconds).unwrap_or_default())
         .add_property(("stack", record.stack.as_str()))

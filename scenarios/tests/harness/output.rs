@@ -50,3 +50,11 @@ fn a_file_of_the_users_is_not_overwritten(#[values(0, 1, 2, 3, 4)] index: usize)
     }
     assert_eq!(std::fs::read_to_string(desk.path(&name)).unwrap(), "my own");
 }
+
+#[test]
+fn repeated_runs_have_names_of_their_own_in_junit() {
+    let junit = std::fs::read_to_string(with_an_earlier_pass().path("hubspoke-out/junit.xml")).unwrap();
+    let names: Vec<&str> =
+        junit.split(r#"<testcase name=""#).skip(1).map(|case| case.split('"').next().unwrap()).collect();
+    assert_eq!(names, [names[0], &format!("{} #2", names[0])]);
+}
