@@ -85,7 +85,7 @@ fn warnings(plans: &[Plan]) -> Vec<String> {
     let all_variants: IndexSet<&str> = plans.iter().map(|plan| plan.basis.variant.as_str()).collect();
     let mut variants_by_warning: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
     for plan in plans {
-        for warning in &plan.needs.warnings {
+        for warning in plan.needs.warnings.iter().chain(plan.needs.hazards.iter().map(|hazard| &hazard.warning)) {
             variants_by_warning.entry(warning).or_default().insert(&plan.basis.variant);
         }
     }

@@ -31,6 +31,14 @@ pub struct Needs {
     pub objects: IndexSet<Value>,
     /// What the file alone shows to be doubtful.
     pub warnings: Vec<String>,
+    pub hazards: Vec<Hazard>,
+}
+
+/// A step that may harm what others have on a cluster.
+#[derive(Clone)]
+pub struct Hazard {
+    pub cluster: String,
+    pub warning: String,
 }
 
 #[derive(Clone)]

@@ -140,6 +140,7 @@ impl Planning<'_> {
         let needs = self.needs();
         needs.uses_stack |= walk.needs.uses_stack;
         needs.objects.extend(walk.needs.objects);
+        needs.hazards.extend(walk.needs.hazards);
         // An override that never runs has to fail the run.
         for (cluster, keys) in walk.needs.images {
             let overridden = keys.into_iter().filter(|key| basis.image_is_chosen(key));

@@ -127,12 +127,22 @@ impl Runner {
         for object in &needs.objects {
             self.events.redactor.learn(object);
         }
+        self.warn_of_hazards(needs)?;
         self.provide_images(needs).await?;
         for log in &needs.logs {
             lock(&self.logs_since).entry(log.step.clone()).or_default().push(log.check.clone());
         }
         for checked in &needs.checked {
             self.evidence.history.follow(&checked.cluster, &checked.partial, &self.observer, &self.background)?;
+        }
+        Ok(())
+    }
+
+    /// A kind cluster holds only what the run has put there. A strict run ends here, before the harm is done.
+    fn warn_of_hazards(&self, needs: &Needs) -> Result<()> {
+        for hazard in needs.hazards.iter().filter(|hazard| self.basis.is_existing(&hazard.cluster)) {
+            self.events.warn(hazard.warning.clone());
+            self.events.check_warnings(self.basis.options.strict)?;
         }
         Ok(())
     }

@@ -60,6 +60,24 @@ fn check_text(key: &str, value: &Value) -> Result<(), String> {
     if value.is_string() { Ok(()) } else { Err(format!("`{key}` must be text, and is {value}; put it in quotes")) }
 }
 
+const KINDS_WITHOUT_NAMESPACES: [&str; 15] = [
+    "APIService",
+    "CertificateSigningRequest",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CustomResourceDefinition",
+    "IngressClass",
+    "MutatingWebhookConfiguration",
+    "Namespace",
+    "Node",
+    "PersistentVolume",
+    "PriorityClass",
+    "StorageClass",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+    "ValidatingWebhookConfiguration",
+];
+
 pub const METADATA_KEYS: [&str; 15] = [
     "name",
     "namespace",
@@ -99,7 +117,12 @@ impl Partial {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
-    fn is_built_in(&self) -> bool {
+    /// As far as that is known without a cluster.
+    pub fn has_no_namespaces(&self) -> bool {
+        self.is_built_in() && KINDS_WITHOUT_NAMESPACES.contains(&self.kind())
+    }
+
+    pub fn is_built_in(&self) -> bool {
         !self.group().contains('.') || self.group().ends_with(".k8s.io")
     }
 

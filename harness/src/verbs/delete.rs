@@ -18,7 +18,7 @@ use crate::env::api::Resource;
 use crate::error::{Context, Error, Result};
 use crate::json::{key, text};
 use crate::observe::{Sieve, Vantage};
-use crate::plan::{Planning, Vet};
+use crate::plan::{Hazard, Planning, Vet};
 use crate::runner::Turn;
 use crate::spec::{Partial, Span, seconds, yes};
 use crate::verdict::{Change, Doubt};
@@ -39,6 +39,9 @@ pub struct Delete {
     /// Needed when the object has no name.
     #[serde(default)]
     all: bool,
+    /// Says that `all` with no namespace is meant to reach every namespace, which is a warning otherwise.
+    #[serde(default)]
+    all_namespaces: bool,
     /// A named object that does not exist is no error.
     #[serde(default)]
     if_present: bool,
@@ -67,6 +70,9 @@ impl Verb for Delete {
         if self.object.name().is_some() == self.all {
             return Err("`delete` needs either the object's `metadata.name` or `all: true`".into());
         }
+        if self.all_namespaces && (!self.all || self.object.namespace().is_some()) {
+            return Err("`allNamespaces` goes with `all: true`, and an object that names no namespace".into());
+        }
         if self.refused.is_some() && self.if_present {
             return Err("with `refused` the object has to exist; remove `ifPresent`".into());
         }
@@ -76,6 +82,14 @@ impl Verb for Delete {
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
         if self.refused.is_some() {
             planning.decides();
+        }
+        if self.all && !self.all_namespaces && self.object.namespace().is_none() && !self.object.has_no_namespaces() {
+            let warning = format!(
+                "{}: this deletes each matching {} in every namespace; name a namespace, or add `allNamespaces: true`",
+                planning.body.place(),
+                self.object.kind()
+            );
+            planning.needs().hazards.push(Hazard { cluster: self.cluster.clone(), warning });
         }
         Ok(self)
     }

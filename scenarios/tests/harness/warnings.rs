@@ -22,6 +22,7 @@ fn scenario(steps: &[&str]) -> String {
 #[case(&["install: {cluster: main, component: hub}"], "there is no check")]
 #[case(&[WATCH], "there is no check")]
 #[case(&[WATCH, CHECK], "s.yaml:4: nothing reads the watch `w`")]
+#[case(&["delete: {cluster: main, all: true, object: {apiVersion: v1, kind: Pod}}", CHECK], "Pod in every namespace")]
 fn check_warns(#[case] steps: &[&str], #[case] warning: &str) {
     let desk = Desk::with(&scenario(steps));
     assert_has(&desk.exits(0, &["check", "s.yaml"]), &["warning: ", warning, "s.yaml: ok"]);
@@ -32,6 +33,9 @@ fn check_warns(#[case] steps: &[&str], #[case] warning: &str) {
 #[case(&[CHECK])]
 #[case(&[&format!("repeat: {{times: 2, steps: [{CHECK}]}}")[..]])]
 #[case(&[WATCH, "never: {for: 1s, any: [seen: w]}"])]
+#[case(&["delete: {cluster: main, all: true, allNamespaces: true, object: {apiVersion: v1, kind: Pod}}", CHECK])]
+#[case(&["delete: {cluster: main, all: true, object: {apiVersion: v1, kind: Pod, metadata: {namespace: a}}}", CHECK])]
+#[case(&["delete: {cluster: main, all: true, object: {apiVersion: v1, kind: PersistentVolume}}", CHECK])]
 fn check_has_no_doubt(#[case] steps: &[&str]) {
     assert_eq!(Desk::with(&scenario(steps)).exits(0, &["check", "s.yaml", "--strict"]), "s.yaml: ok (default)\n");
 }
