@@ -18,6 +18,7 @@ use crate::verdict::Change;
 const MAX_OBJECTS_FOLLOWED: usize = 20;
 /// For each cluster.
 const MAX_VERSIONS: usize = 2000;
+const MAX_BYTES: usize = 16 << 20;
 
 /// Clones share their state.
 #[derive(Clone)]
@@ -30,9 +31,28 @@ pub struct History {
 struct Past {
     /// The selections that have a feed.
     followed: HashSet<String>,
-    versions: VecDeque<Value>,
+    versions: Versions,
     /// By UID.
     objects: HashMap<String, LastSeen>,
+}
+
+/// As text, which takes a fraction of the memory.
+#[derive(Default)]
+struct Versions {
+    latest: VecDeque<String>,
+    bytes: usize,
+    dropped: usize,
+}
+
+impl Versions {
+    fn push(&mut self, version: String) {
+        self.bytes += version.len();
+        self.latest.push_back(version);
+        while self.latest.len() > MAX_VERSIONS || self.bytes > MAX_BYTES {
+            self.bytes -= self.latest.pop_front().map_or(0, |oldest| oldest.len());
+            self.dropped += 1;
+        }
+    }
 }
 
 #[derive(Default)]
@@ -48,7 +68,14 @@ impl History {
     }
 
     pub fn of(&self, cluster: &str) -> Vec<Value> {
-        lock(&self.by_cluster).get(cluster).map(|past| past.versions.iter().cloned().collect()).unwrap_or_default()
+        let history = lock(&self.by_cluster);
+        let versions = history.get(cluster).into_iter().flat_map(|past| &past.versions.latest);
+        versions.filter_map(|version| serde_json::from_str(version).ok()).collect()
+    }
+
+    /// How many of the oldest versions it no longer has.
+    pub fn dropped(&self, cluster: &str) -> usize {
+        lock(&self.by_cluster).get(cluster).map_or(0, |past| past.versions.dropped)
     }
 
     pub fn follow(&self, cluster: &str, partial: &Partial, observer: &Observer, background: &Background) -> Result<()> {
@@ -106,9 +133,24 @@ impl History {
         }
         self.events.redactor.learn(&object);
         remove_managed_fields(&mut object);
-        if past.versions.len() == MAX_VERSIONS {
-            past.versions.pop_front();
+        past.versions.push(json!({"time": jiff::Timestamp::now(), "change": change, "object": object}).to_string());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::events::Redactor;
+
+    #[test]
+    fn large_objects_push_the_oldest_versions_out() {
+        let history = History::new(Emitter::new(Redactor::default(), |_| {}));
+        for version in 1..=20 {
+            let metadata = json!({"uid": "u", "resourceVersion": version.to_string()});
+            history.record("hub", "changed", json!({"metadata": metadata, "data": "x".repeat(1 << 20)}));
         }
-        past.versions.push_back(json!({"time": jiff::Timestamp::now(), "change": change, "object": object}));
+        let kept = history.of("hub");
+        assert_eq!((kept.len(), history.dropped("hub")), (15, 5));
+        assert_eq!(kept[14]["object"]["metadata"]["resourceVersion"], "20");
     }
 }
