@@ -13,9 +13,12 @@ use tokio_stream::wrappers::SplitStream;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::{Api, ApiResult, Resource, Unreachable};
+use crate::json::{take_items, text};
 
 /// The manager of the fields that hubspoke writes.
 pub const FIELD_MANAGER: &str = "hubspoke";
+
+const PAGE: u32 = 500;
 
 type Spelled = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
@@ -45,6 +48,19 @@ impl Objects {
     /// The whole list, with its resource version.
     pub async fn list(&self, params: &ListParams) -> ApiResult<Value> {
         self.json(|| self.requests.list(params)).await
+    }
+
+    /// Shows `each` every object, and holds only a page of them at a time.
+    pub async fn each(&self, params: &ListParams, mut each: impl FnMut(Value)) -> ApiResult<()> {
+        let mut params = params.clone().limit(PAGE);
+        loop {
+            let mut page = self.list(&params).await?;
+            take_items(&mut page).into_iter().for_each(&mut each);
+            match text(&page["metadata"]["continue"]) {
+                "" => return Ok(()),
+                token => params = params.continue_token(token),
+            }
+        }
     }
 
     /// A misspelt field fails it.
