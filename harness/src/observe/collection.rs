@@ -50,7 +50,7 @@ impl Collection for Selected {
         let resource = self.resource().await?;
         let params = WatchParams {
             label_selector: Some(self.labels.clone()),
-            field_selector: self.field_selector(),
+            field_selector: self.selection.field_selector(),
             timeout: u32::try_from(length.as_secs()).ok(),
             bookmarks: true,
             send_initial_events: false,
@@ -73,14 +73,9 @@ impl Selected {
     fn list_params(&self) -> ListParams {
         ListParams {
             label_selector: Some(self.labels.clone()),
-            field_selector: self.field_selector(),
+            field_selector: self.selection.field_selector(),
             ..Default::default()
         }
-    }
-
-    fn field_selector(&self) -> Option<String> {
-        let name = self.selection.name.as_ref()?.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        Some(format!("metadata.name={name}"))
     }
 
     /// The items of a list come without their kind.

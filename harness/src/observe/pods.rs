@@ -16,6 +16,8 @@ const ORDINARY_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 pub struct PodRecord {
     /// By UID.
     pods: HashMap<String, Summary>,
+    /// On an existing cluster, the namespaces that are watched, and since when. `None` where all always are.
+    watched: Option<HashMap<String, Instant>>,
 }
 
 struct Summary {
@@ -39,12 +41,23 @@ pub fn uid(object: &Value) -> &str {
 }
 
 impl PodRecord {
-    pub fn take(&mut self, change: &Change) {
+    /// Only the pods of namespaces that were given here will be shown to it.
+    pub fn cover(&mut self, namespace: &str) {
+        self.watched.get_or_insert_default().insert(namespace.into(), Instant::now());
+    }
+
+    pub fn has_covered(&self, namespace: &str, since: Instant) -> bool {
+        self.watched.as_ref().is_none_or(|watched| watched.get(namespace).is_some_and(|began| *began <= since))
+    }
+
+    /// `change` is from a feed on `namespace`, or on all.
+    pub fn take(&mut self, namespace: Option<&str>, change: &Change) {
         match change {
             Change::Listed(pods) => {
                 let present: HashSet<&str> = pods.iter().map(|pod| uid(pod)).collect();
                 for (uid, known) in &mut self.pods {
-                    if !present.contains(uid.as_str()) {
+                    if namespace.is_none_or(|namespace| namespace == known.namespace) && !present.contains(uid.as_str())
+                    {
                         known.end();
                     }
                 }

@@ -31,7 +31,7 @@ pub use basis::Basis;
 pub use call::{Call, Part};
 pub use expander::Expander;
 pub use images::ImageKey;
-pub use needs::{Hazard, Needs};
+pub use needs::{Hazard, Named, Needs};
 pub use nesting::Branch;
 pub use planning::Planning;
 pub use stacks::Standing;

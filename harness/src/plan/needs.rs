@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Late;
 use crate::events::StepId;
-use crate::spec::{Kubernetes, Partial};
+use crate::spec::{Kubernetes, Partial, Selection};
 
 #[derive(Clone, Default)]
 pub struct Needs {
@@ -32,6 +32,20 @@ pub struct Needs {
     /// What the file alone shows to be doubtful.
     pub warnings: Vec<String>,
     pub hazards: Vec<Hazard>,
+    /// By existing cluster. Nothing else there is the run's to read.
+    pub named: BTreeMap<String, IndexSet<Named>>,
+}
+
+/// Something that a step names or makes.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Named {
+    Objects(Selection),
+    Pods {
+        namespace: String,
+        selector: String,
+    },
+    /// With all that is in it.
+    Namespace(String),
 }
 
 /// A step that may harm what others have on a cluster.

@@ -8,7 +8,7 @@ use super::ledger::Ledger;
 use super::step::Position;
 use super::vars::Hole;
 use super::walk::{Frame, Walk};
-use super::{Basis, Expander, Needs};
+use super::{Basis, Expander, Named, Needs};
 use crate::error::Result;
 use crate::events::StepId;
 use crate::spec::Located;
@@ -52,6 +52,11 @@ impl Planning<'_> {
             self.walk.manifests.insert(path.into(), Located::read_manifests(path)?);
         }
         Ok(self.walk.manifests[path].clone())
+    }
+
+    /// Lets the run read it for the evidence, also where the cluster is not the run's own.
+    pub fn names(&mut self, cluster: &str, named: Named) {
+        self.walk.note_named(cluster, named);
     }
 
     /// The step gives later ones the param `name`.

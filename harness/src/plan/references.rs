@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Late;
-use super::needs::{Checked, LogSince};
+use super::needs::{Checked, LogSince, Named};
 use super::reading::Reading;
 use super::walk::{Frame, Place, Walk};
 use crate::error::{Result, unknown};
-use crate::spec::{Check, ClusterLog, Located};
+use crate::spec::{Check, ClusterLog, Located, Selection};
 
 /// Each history is a watch, so a long `repeat` must not have one for every round.
 const ROUNDS_WITH_HISTORY: u32 = 2;
@@ -68,10 +68,23 @@ impl Walk {
 
     fn note_leaf(&mut self, leaf: &Check, place: &Place) {
         let Check::On { cluster, form } = leaf else { return };
+        if let Some(query) = leaf.log_query() {
+            self.note_named(
+                cluster,
+                Named::Pods { namespace: query.namespace.clone(), selector: query.selector.clone() },
+            );
+        }
         let Some(partial) = form.partial() else { return };
+        self.note_named(cluster, Named::Objects(Selection::of(partial)));
         self.needs.objects.insert(partial.0.clone());
         if place.position.is_in_scenario() && place.position.round < Some(ROUNDS_WITH_HISTORY) {
             self.needs.checked.push(Checked { cluster: cluster.clone(), partial: partial.clone() });
+        }
+    }
+
+    pub(super) fn note_named(&mut self, cluster: &str, named: Named) {
+        if self.basis.is_existing(cluster) {
+            self.needs.named.entry(cluster.into()).or_default().insert(named);
         }
     }
 

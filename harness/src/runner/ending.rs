@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use futures::FutureExt;
 
 use super::{Measuring, Outcome, Runner, Scope, Stop, StopReason};
 use crate::env::Scrutiny;
@@ -14,8 +14,8 @@ use crate::options::EvidenceRule;
 use crate::plan::Step;
 use crate::spec::Verdict;
 
-/// Whoever sent SIGTERM will send SIGKILL soon.
-const EVIDENCE_ON_SIGTERM: Duration = Duration::from_secs(8);
+/// Whoever sent SIGTERM will send SIGKILL soon, often after 10 s. The teardown needs some of those.
+const EVIDENCE_ON_SIGTERM: Duration = Duration::from_secs(6);
 const EVIDENCE_OTHERWISE: Duration = Duration::from_secs(120);
 
 /// The loose ends that steps leave.
@@ -136,15 +136,12 @@ impl Runner {
         self.events.check_warnings(self.basis.options.strict)
     }
 
-    /// Evidence that runs out of time is left as far as it got.
     async fn collect_evidence(&self, is_wanted: bool, stop: &Stop) {
-        let collect = self.evidence.collect_final(&self.env);
         match stop.reason() {
-            Some(StopReason::Terminate) => {
-                let _ = timeout(EVIDENCE_ON_SIGTERM, collect).await;
-            }
+            Some(StopReason::Terminate) => self.evidence.collect_final(&self.env, EVIDENCE_ON_SIGTERM).await,
             None if is_wanted => {
-                let _ = stop.unless_requested(async { Ok(timeout(EVIDENCE_OTHERWISE, collect).await) }).await;
+                let collect = self.evidence.collect_final(&self.env, EVIDENCE_OTHERWISE);
+                let _ = stop.unless_requested(collect.map(Ok)).await;
             }
             Some(StopReason::Interrupt) | None => {}
         }

@@ -1,56 +1,127 @@
 //! Watches that run beside every scenario, for the rules of checks and for redaction.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
-use super::Images;
-use super::background::Background;
+use super::Runner;
+use super::footprint::Footprint;
+use super::pod_secrets::PodSecrets;
 use crate::env::Api;
 use crate::env::api::Resource;
 use crate::error::Result;
-use crate::events::Redactor;
 use crate::host::lock;
 use crate::json::{items, text};
 use crate::observe::Vantage;
+use crate::plan::Named;
 use crate::spec::Selection;
 use crate::verdict::Change;
 
-pub fn post(vantage: &Arc<Vantage>, background: &Background, redactor: &Redactor, images: &Images) {
-    // A kind can come and go between two checks, and `absent` has to know that it was there.
-    let api = vantage.api.clone();
-    let definitions = Selection::all("apiextensions.k8s.io/v1", "CustomResourceDefinition");
-    background.spawn(each_change(vantage, definitions, move |change| {
-        for definition in change.objects() {
-            remember_kind(&api, definition);
-        }
-    }));
+impl Runner {
+    pub(super) fn post_lookouts(&self, vantage: &Arc<Vantage>) {
+        // A kind can come and go between two checks, and `absent` has to know that it was there.
+        let api = vantage.api.clone();
+        let definitions = Selection::all("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+        self.background.spawn(each_change(vantage, definitions, move |change| {
+            for definition in change.objects() {
+                remember_kind(&api, definition);
+            }
+        }));
 
-    let pods_redactor = redactor.clone();
-    let redactor = redactor.clone();
-    background.spawn(each_change(vantage, Selection::all("v1", "Secret"), move |change| {
-        // Helm's record of a release is large and compressed; no log shows it.
-        for secret in change.objects().iter().filter(|secret| secret["type"] != "helm.sh/release.v1") {
-            redactor.learn(secret);
+        if vantage.cluster.kind_node().is_some() {
+            self.watch_secrets(vantage, None);
+            self.watch_pods(vantage);
+        } else if self.images.any_is_chosen() || !self.basis.options.images.is_empty() {
+            self.watch_images(vantage);
         }
-    }));
 
-    let (images, watched) = (images.clone(), vantage.clone());
-    background.spawn(each_change(vantage, Selection::all("v1", "Pod"), move |change| {
-        lock(&watched.pods).take(change);
-        for pod in change.objects() {
-            pods_redactor.learn(&pod["spec"]);
-            images.note_pod(&watched.cluster.name, pod);
+        // Set ahead, so that the first log check need not wait for it. That check tries again if this fails.
+        let vantage = vantage.clone();
+        self.background.spawn(async move {
+            let _ = vantage.clock.set(&vantage.api).await;
+            Ok(())
+        });
+    }
+
+    /// On an existing cluster, begins to watch what steps have newly named.
+    pub(super) async fn extend_lookouts(&self, cluster: &str, named: &IndexSet<Named>) -> Result<()> {
+        let Some(footprint) = self.evidence.footprints.get(cluster) else { return Ok(()) };
+        let vantage = self.observer.vantage(cluster)?;
+        let watched: BTreeSet<String> = footprint.namespaces();
+        let mut has_grown = false;
+        for named in named.iter().filter(|named| footprint.add((*named).clone())) {
+            has_grown = true;
+            if let Named::Namespace(namespace) = named {
+                self.watch_secrets(&vantage, Some(namespace));
+            }
         }
-    }));
-
-    // Set ahead, so that the first log check need not wait for it. That check tries again if this fails.
-    let vantage = vantage.clone();
-    background.spawn(async move {
-        let _ = vantage.clock.set(&vantage.api).await;
+        for namespace in footprint.namespaces().difference(&watched) {
+            self.watch_named_pods(&vantage, namespace, footprint.clone());
+        }
+        if has_grown {
+            // Before any step can show a line of a pod that is there already.
+            PodSecrets::new(&vantage.api, &self.events.redactor).learn_all(footprint).await;
+        }
         Ok(())
-    });
+    }
+
+    fn watch_secrets(&self, vantage: &Arc<Vantage>, namespace: Option<&String>) {
+        let redactor = self.events.redactor.clone();
+        let secrets = Selection { namespace: namespace.cloned(), ..Selection::all("v1", "Secret") };
+        self.background.spawn(each_change(vantage, secrets, move |change| {
+            // Helm's record of a release is large and compressed; no log shows it.
+            for secret in change.objects().iter().filter(|secret| secret["type"] != "helm.sh/release.v1") {
+                redactor.learn(secret);
+            }
+        }));
+    }
+
+    fn watch_pods(&self, vantage: &Arc<Vantage>) {
+        let (images, redactor, watched) = (self.images.clone(), self.events.redactor.clone(), vantage.clone());
+        self.background.spawn(each_change(vantage, Selection::all("v1", "Pod"), move |change| {
+            lock(&watched.pods).take(None, change);
+            for pod in change.objects() {
+                redactor.learn(&pod["spec"]);
+                images.note_pod(&watched.cluster.name, pod);
+            }
+        }));
+    }
+
+    /// An `--image` has to run somewhere, and an operator may start it in any namespace.
+    fn watch_images(&self, vantage: &Arc<Vantage>) {
+        let (images, cluster) = (self.images.clone(), vantage.cluster.name.clone());
+        self.background.spawn(each_change(vantage, Selection::all("v1", "Pod"), move |change| {
+            for pod in change.objects() {
+                images.note_pod(&cluster, pod);
+            }
+        }));
+    }
+
+    fn watch_named_pods(&self, vantage: &Arc<Vantage>, namespace: &str, footprint: Footprint) {
+        lock(&vantage.pods).cover(namespace);
+        let (images, vantage, namespace) = (self.images.clone(), vantage.clone(), namespace.to_owned());
+        let mut secrets = PodSecrets::new(&vantage.api, &self.events.redactor);
+        let mut feed =
+            vantage.plain_feed(Selection { namespace: Some(namespace.clone()), ..Selection::all("v1", "Pod") });
+        self.background.spawn(async move {
+            loop {
+                let change = feed.next().await;
+                if matches!(change, Change::Refused(_) | Change::Forbidden(_)) {
+                    return Ok(());
+                }
+                lock(&vantage.pods).take(Some(&namespace), &change);
+                for pod in change.objects() {
+                    images.note_pod(&vantage.cluster.name, pod);
+                    if footprint.holds("Pod", pod) {
+                        secrets.learn(pod).await;
+                    }
+                }
+            }
+        });
+    }
 }
 
 /// Calls `each` with every change to the objects of a kind. A cluster that forbids the watch is left alone.

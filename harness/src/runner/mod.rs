@@ -4,6 +4,7 @@ mod background;
 mod dispatch;
 mod ending;
 mod evidence;
+mod footprint;
 mod history;
 mod images;
 mod lifecycle;
@@ -11,6 +12,7 @@ mod lookouts;
 mod measuring;
 mod open_steps;
 mod outcome;
+mod pod_secrets;
 mod program;
 mod stop;
 mod supplies;
@@ -88,13 +90,14 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(env: Arc<Environment>, plan: &Plan, Outfit { events, images, out }: Outfit) -> Self {
+        let evidence = Evidence::new(out, events.clone(), &env);
         Self {
             background: Background::default(),
             env,
             basis: plan.basis.clone(),
             expect: plan.expect,
             has_judge: plan.needs.has_judge,
-            evidence: Evidence::new(out, events.clone()),
+            evidence,
             events,
             images,
             scenario: Scope::default(),
@@ -117,7 +120,7 @@ impl Runner {
         self.report_images();
         self.env.boot(&self.events).await?;
         for cluster in self.env.clusters() {
-            lookouts::post(&self.observer.add(cluster), &self.background, &self.events.redactor, &self.images);
+            self.post_lookouts(&self.observer.add(cluster));
         }
         self.provide(needs).await
     }
@@ -129,6 +132,9 @@ impl Runner {
         }
         self.warn_of_hazards(needs)?;
         self.provide_images(needs).await?;
+        for (cluster, named) in &needs.named {
+            self.extend_lookouts(cluster, named).await?;
+        }
         for log in &needs.logs {
             lock(&self.logs_since).entry(log.step.clone()).or_default().push(log.check.clone());
         }

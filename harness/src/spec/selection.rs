@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Partial;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Selection {
     pub api_version: String,
     pub kind: String,
@@ -51,6 +51,11 @@ impl Selection {
         self.namespace.as_ref().is_none_or(|namespace| metadata["namespace"] == *namespace)
             && self.name.as_ref().is_none_or(|name| metadata["name"] == *name)
             && self.labels.iter().all(|(key, value)| metadata["labels"][key].as_str() == value.as_deref())
+    }
+
+    pub fn field_selector(&self) -> Option<String> {
+        let name = self.name.as_ref()?.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        Some(format!("metadata.name={name}"))
     }
 
     pub fn label_selector(&self) -> String {

@@ -18,9 +18,9 @@ use crate::env::api::Resource;
 use crate::error::{Context, Error, Result};
 use crate::json::{key, text};
 use crate::observe::{Sieve, Vantage};
-use crate::plan::{Hazard, Planning, Vet};
+use crate::plan::{Hazard, Named, Planning, Vet};
 use crate::runner::Turn;
-use crate::spec::{Partial, Span, seconds, yes};
+use crate::spec::{Partial, Selection, Span, seconds, yes};
 use crate::verdict::{Change, Doubt};
 
 const PARALLEL_DELETES: usize = 8;
@@ -91,6 +91,7 @@ impl Verb for Delete {
             );
             planning.needs().hazards.push(Hazard { cluster: self.cluster.clone(), warning });
         }
+        planning.names(&self.cluster, Named::Objects(Selection::of(&self.object)));
         Ok(self)
     }
 }

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use super::writes::{self, Refusal};
 use super::{Action, Verb};
 use crate::error::Result;
-use crate::plan::{Planning, Vet};
+use crate::plan::{Named, Planning, Vet};
 use crate::runner::Turn;
-use crate::spec::Partial;
+use crate::spec::{Partial, Selection};
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -41,6 +41,7 @@ impl Verb for Patch {
             planning.decides();
         }
         planning.needs().objects.insert(self.object.0.clone());
+        planning.names(&self.cluster, Named::Objects(Selection::of(&self.object)));
         Ok(self)
     }
 }

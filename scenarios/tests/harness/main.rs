@@ -5,6 +5,7 @@ mod checks;
 mod cleanup;
 mod directories;
 mod evidence;
+mod existing;
 mod faults;
 mod fleet;
 mod images;

@@ -123,6 +123,11 @@ impl Follower {
         let Topic { vantage, query, .. } = &*self.topic;
         let Start::Past(since) = self.start else { return };
         let Ok(selector) = LabelSelector::parse(&query.selector) else { return };
+        if !lock(&vantage.pods).has_covered(&query.namespace, since) {
+            let cause =
+                format!("no step had named the namespace {} by then, so its pods were not watched", query.namespace);
+            self.topic.write(|ledger| ledger.lose(cause));
+        }
         let mut gone = lock(&vantage.pods).ran(&query.namespace, &selector, since);
         gone.retain(|known_uid, _| !pods.iter().any(|pod| uid(pod) == known_uid));
         if let Some(name) = gone.values().min() {

@@ -94,6 +94,10 @@ impl Images {
         self.lacking(needs).is_empty()
     }
 
+    pub fn any_is_chosen(&self) -> bool {
+        lock(&self.resolved).values().any(|image| image.chosen_by.is_some())
+    }
+
     pub fn references(&self) -> BTreeMap<String, String> {
         lock(&self.resolved).iter().map(|(name, image)| (name.clone(), image.reference.clone())).collect()
     }

@@ -12,9 +12,9 @@ use serde_json::{Map, Value};
 use super::writes::{self, Origin, Refusal};
 use super::{Action, Verb};
 use crate::error::Result;
-use crate::plan::{Expander, Planning};
+use crate::plan::{Expander, Named, Planning};
 use crate::runner::Turn;
-use crate::spec::{Located, Partial, yes};
+use crate::spec::{Located, Partial, Selection, yes};
 use manifest::Batch;
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -77,6 +77,12 @@ impl Verb for Apply {
             return Err(body.error(format!("{source} holds no objects")));
         }
         planning.needs().objects.extend(batch.objects.iter().map(|object| object.0.clone()));
+        for object in &batch.objects {
+            planning.names(&self.cluster, Named::Objects(Selection::of(object)));
+            if let ("Namespace", Some(name)) = (object.kind(), object.name()) {
+                planning.names(&self.cluster, Named::Namespace(name.into()));
+            }
+        }
         if self.refused.is_some() {
             planning.decides();
         }

@@ -14,7 +14,7 @@ use tokio::process::Command;
 use super::writes::{self, Origin, SETTLE};
 use super::{Action, Verb};
 use crate::error::{Context, Error, Result};
-use crate::plan::Planning;
+use crate::plan::{Named, Planning};
 use crate::runner::{Program, ProgramError, Turn};
 use crate::spec::{Located, Partial, Span, Word};
 
@@ -84,6 +84,7 @@ impl Verb for Helm {
         planning.needs().programs.insert("helm");
         planning.needs().objects.extend(self.values.0.iter().cloned().map(Value::Object));
         planning.needs().objects.insert(self.repo.clone().into());
+        planning.names(&self.cluster, Named::Namespace(self.namespace.clone()));
         Ok(self)
     }
 }

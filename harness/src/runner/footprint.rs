@@ -1,0 +1,104 @@
+//! The part of an existing cluster that is the run's business: what its steps name or make.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+
+use indexmap::IndexSet;
+use serde_json::Value;
+
+use crate::host::lock;
+use crate::json::text;
+use crate::plan::Named;
+use crate::spec::{LabelSelector, Selection};
+
+/// Their pods' names begin with their own.
+const WORKLOADS: [&str; 6] = ["CronJob", "DaemonSet", "Deployment", "Job", "ReplicaSet", "StatefulSet"];
+
+/// By cluster. A kind cluster has none, as all of it is the run's.
+pub type Footprints = BTreeMap<String, Footprint>;
+
+/// It grows as steps become known. Clones share their state.
+#[derive(Clone, Default)]
+pub struct Footprint(Arc<Mutex<IndexSet<Named>>>);
+
+impl Footprint {
+    /// Returns whether it is new.
+    pub fn add(&self, named: Named) -> bool {
+        lock(&self.0).insert(named)
+    }
+
+    pub fn all(&self) -> Vec<Named> {
+        lock(&self.0).iter().cloned().collect()
+    }
+
+    pub fn namespaces(&self) -> BTreeSet<String> {
+        lock(&self.0).iter().filter_map(namespace_of).map(Into::into).collect()
+    }
+
+    /// `object` is a whole one, or what an event says of one.
+    pub fn holds(&self, kind: &str, object: &Value) -> bool {
+        lock(&self.0).iter().any(|named| covers(named, kind, object))
+    }
+}
+
+fn namespace_of(named: &Named) -> Option<&str> {
+    match named {
+        Named::Namespace(namespace) | Named::Pods { namespace, .. } => Some(namespace),
+        Named::Objects(Selection { namespace: Some(namespace), .. }) => Some(namespace),
+        Named::Objects(Selection { kind, .. }) if kind == "Pod" || WORKLOADS.contains(&kind.as_str()) => {
+            Some("default")
+        }
+        Named::Objects(_) => None,
+    }
+}
+
+fn covers(named: &Named, kind: &str, object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    if namespace_of(named) != metadata["namespace"].as_str() {
+        return false;
+    }
+    match named {
+        Named::Namespace(_) => true,
+        Named::Pods { selector, .. } => {
+            kind == "Pod" && LabelSelector::parse(selector).is_ok_and(|selector| selector.selects(&metadata["labels"]))
+        }
+        Named::Objects(selection) => {
+            let is_named_after = |name: &String| text(&metadata["name"]).starts_with(&format!("{name}-"));
+            let is_made_by_it =
+                WORKLOADS.contains(&selection.kind.as_str()) && selection.name.as_ref().is_some_and(is_named_after);
+            is_made_by_it || selection.kind == kind && selection.selects(object)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rstest::rstest;
+    use serde_json::json;
+
+    #[rstest]
+    #[case("made", "any", "other", true)]
+    #[case("shared", "any", "talker", true)]
+    #[case("shared", "any", "other", false)]
+    #[case("shared", "settings-1", "other", false)]
+    #[case("default", "web-5d9f-x", "other", true)]
+    #[case("default", "webhook", "other", false)]
+    #[case("elsewhere", "web-5d9f-x", "talker", false)]
+    fn it_holds_a_pod_that_is_named_or_made(
+        #[case] namespace: &str,
+        #[case] name: &str,
+        #[case] app: &str,
+        #[case] expected: bool,
+    ) {
+        let footprint = Footprint::default();
+        footprint.add(Named::Namespace("made".into()));
+        footprint.add(Named::Pods { namespace: "shared".into(), selector: "app=talker".into() });
+        footprint
+            .add(Named::Objects(Selection { name: Some("web".into()), ..Selection::all("apps/v1", "Deployment") }));
+        let settings = Selection { name: Some("settings".into()), ..Selection::all("v1", "ConfigMap") };
+        footprint.add(Named::Objects(Selection { namespace: Some("shared".into()), ..settings }));
+        let pod = json!({"metadata": {"namespace": namespace, "name": name, "labels": {"app": app}}});
+        assert_eq!(footprint.holds("Pod", &pod), expected);
+    }
+}

@@ -1,0 +1,90 @@
+//! On a cluster that others use too, a run reads and harms only its own. One cluster serves all the scenarios here.
+
+use hubspoke::{Check, Clusters};
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[rstest]
+#[tokio::test]
+async fn a_run_keeps_to_its_own(#[future(awt)] mut one_cluster: Clusters) {
+    settle_others(&mut one_cluster).await;
+    let kubeconfig = one_cluster.kubeconfig("main").unwrap();
+    let desk = |steps: &str| {
+        let clusters = json!({"main": {"kubeconfig": kubeconfig}});
+        Desk::with(&format!("name: s\nclusters: {clusters}\nsteps:\n{steps}"))
+    };
+    the_evidence_has_only_what_is_named(&desk);
+    a_wide_delete_is_announced(&desk);
+    one_cluster.holds(BRIEF, has("bystander")).await.unwrap();
+    a_stuck_object_is_found_among_many(&desk);
+}
+
+async fn settle_others(cluster: &mut Clusters) {
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "given"}, "stringData": {"k": "ZZgiven"}});
+    cluster.apply("main", secret).await.unwrap();
+    cluster.apply("main", config_map("bystander", Value::Null)).await.unwrap();
+    for name in ["named", "bystander"] {
+        let mut pod = shell_pod(name, &format!("while :; do echo {name} has $K; read -rt 1; done"));
+        pod["spec"]["containers"][0]["env"] =
+            json!([{"name": "K", "valueFrom": {"secretKeyRef": {"name": "given", "key": "k"}}}]);
+        cluster.apply("main", pod).await.unwrap();
+        cluster.eventually(LONG, Check::log("main", "default", &format!("app={name}"), "has")).await.unwrap();
+    }
+}
+
+fn evidence(desk: &Desk) -> String {
+    let files = files_under(&desk.path("hubspoke-out")).into_iter().filter(|file| !file.ends_with("ticket.tar.gz"));
+    files.map(|file| format!("{}\n{}", file.display(), std::fs::read_to_string(&file).unwrap())).collect()
+}
+
+fn the_evidence_has_only_what_is_named(desk: &dyn Fn(&str) -> Desk) {
+    let desk = desk("  - eventually: {cluster: main, log: {namespace: default, selector: app=named, matches: has}}");
+    let mut run = desk.command(&["run", "s.yaml", "--evidence=always"]);
+    let requests = exits(0, run.env("HUBSPOKE_LOG", "kube_client=debug"));
+    assert_has(&requests, &["/namespaces/default/secrets/given"]);
+    for forbidden in ["/v1/secrets", "/secrets?", "/v1/pods", "/v1/events", "kube-system"] {
+        assert!(!requests.contains(forbidden), "it asked for {forbidden}");
+    }
+    let evidence = evidence(&desk);
+    assert_has(&evidence, &["named has [redacted]", "Pod default/named", "pods.jsonl"]);
+    for forbidden in ["bystander", "coredns", "ZZgiven"] {
+        assert!(!evidence.contains(forbidden), "the evidence has {forbidden}");
+    }
+}
+
+fn a_wide_delete_is_announced(desk: &dyn Fn(&str) -> Desk) {
+    let desk = desk(
+        "  - delete: {cluster: main, all: true, object: {apiVersion: v1, kind: ConfigMap}}
+  - eventually: {cluster: main, object: {apiVersion: v1, kind: Node}}",
+    );
+    assert_has(
+        &desk.exits(1, &["run", "s.yaml", "--strict"]),
+        &["warning: s.yaml:4: this deletes each matching ConfigMap"],
+    );
+    assert!(!desk.events().iter().any(|event| event["event"] == "stepStarted"));
+}
+
+fn a_stuck_object_is_found_among_many(desk: &dyn Fn(&str) -> Desk) {
+    let desk = desk(
+        "  - apply: {cluster: main, manifest: {apiVersion: v1, kind: Namespace, metadata: {name: many}}}
+  - apply: {cluster: main, namespace: many, file: many.json}
+  - delete: {cluster: main, wait: false, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: many, name: z}}}
+  - run: {command: ['false']}",
+    );
+    let object = |metadata| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}).to_string();
+    let many: String = (0..1000).map(|index| object(json!({"name": format!("c{index}")}))).collect();
+    let stuck = |name| object(json!({"name": name, "finalizers": ["example.test/stuck"]}));
+    desk.write("many.json", many + &stuck("y") + &stuck("z"));
+    desk.exits(1, &["run", "s.yaml"]);
+    // Now only the search through the namespace can find it.
+    let first_step: String =
+        std::fs::read_to_string(desk.path("s.yaml")).unwrap().split_inclusive('\n').take(4).collect();
+    desk.write("s.yaml", first_step);
+    desk.exits(0, &["run", "s.yaml", "--evidence=always", "--out=again"]);
+    let stuck = files_under(&desk.path("again")).into_iter().find(|file| file.ends_with("stuck.jsonl")).unwrap();
+    let stuck = std::fs::read_to_string(stuck).unwrap();
+    assert!(stuck.contains(r#""name":"z""#) && stuck.lines().count() == 1, "{stuck}");
+}
