@@ -29,6 +29,7 @@ mod json;
 mod library;
 mod observe;
 mod options;
+mod pace;
 mod plan;
 mod report;
 mod runner;

@@ -10,7 +10,6 @@ pub mod reaper;
 mod sandbox;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bollard::Docker;
 use bollard::models::SystemInfo;
@@ -24,13 +23,14 @@ pub use network::Network;
 pub use sandbox::Sandbox;
 
 use crate::error::{Context, Result};
+use crate::pace::Limit;
 
 /// On every container, network and volume; its value is the run's id.
 pub const RUN_LABEL: &str = "hubspoke.run";
 
 /// Importing a node image is one long request.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(900);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+const REQUEST_TIMEOUT: Limit = Limit::seconds(900);
+const CONNECT_TIMEOUT: Limit = Limit::seconds(20);
 
 #[derive(Clone)]
 pub struct Engine {
@@ -84,9 +84,9 @@ impl Engine {
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let connect = async {
-            let api = Docker::connect_with_defaults()?.with_timeout(CONNECT_TIMEOUT).negotiate_version().await?;
+            let api = Docker::connect_with_defaults()?.with_timeout(CONNECT_TIMEOUT.get()).negotiate_version().await?;
             let facts = Arc::new(Facts::of(&api, api.info().await?));
-            Ok(Self { api: api.with_timeout(REQUEST_TIMEOUT), facts, creating: TaskTracker::new() })
+            Ok(Self { api: api.with_timeout(REQUEST_TIMEOUT.get()), facts, creating: TaskTracker::new() })
         };
         connect.await.map_err(|error: bollard::errors::Error| {
             let host = std::env::var("DOCKER_HOST").unwrap_or_else(|_| "unix:///var/run/docker.sock".into());

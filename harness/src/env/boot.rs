@@ -18,8 +18,10 @@ use crate::env::api::Resource;
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
 use crate::json::text;
+use crate::pace::Limit;
 
-const PHASE_TIMEOUT: Duration = Duration::from_secs(180);
+const PHASE_TIMEOUT: Limit = Limit::seconds(180);
+const CONTAINERD_TIMEOUT: Limit = Limit::seconds(60);
 const POLL: Duration = Duration::from_millis(100);
 /// The node's container, and its kubelet, are looked at this often during a wait.
 const HEALTH_PERIOD: Duration = Duration::from_secs(3);
@@ -105,9 +107,9 @@ async fn renew_faults(env: &Environment, cluster: &Cluster) -> Result<()> {
 /// Returns the names of the images that it holds.
 async fn wait_for_containerd(node: &Node) -> Result<String> {
     // ctr itself would try again only after a second.
-    let script = "for _ in $(seq 3000); do [ -S /run/containerd/containerd.sock ] && break; sleep 0.04; done
-        ctr --namespace k8s.io images list --quiet";
-    let listed = node.container.shell(script, &[]).await;
+    let script = r#"timeout "$1" sh -c 'until [ -S /run/containerd/containerd.sock ]; do sleep 0.04; done' || true
+        ctr --connect-timeout "$1" --namespace k8s.io images list --quiet"#;
+    let listed = node.container.shell(script, &[&format!("{}s", CONTAINERD_TIMEOUT.get().as_secs())]).await;
     match node.container.trouble().await? {
         Some(trouble) => Err(Error::Environment(format!("its container {trouble}"))),
         None => Ok(listed?),
@@ -226,11 +228,11 @@ pub(super) async fn until<T, F: Future<Output = Result<T>>>(
     what: &str,
     probe: impl Fn() -> F,
 ) -> Result<()> {
-    let deadline = Instant::now() + PHASE_TIMEOUT;
+    let deadline = Instant::now() + PHASE_TIMEOUT.get();
     let mut looked = Instant::now();
     while let Err(cause) = probe().await {
         if Instant::now() > deadline {
-            return Err(Error::Environment(format!("waited {PHASE_TIMEOUT:?} for {what}: {cause}")));
+            return Err(Error::Environment(format!("waited {PHASE_TIMEOUT} for {what}: {cause}")));
         }
         if looked.elapsed() >= HEALTH_PERIOD {
             looked = Instant::now();

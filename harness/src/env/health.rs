@@ -8,16 +8,17 @@ use std::time::{Duration, Instant};
 use super::{Node, Power};
 use crate::error::{Error, Result, with_causes};
 use crate::host::lock;
+use crate::pace::Limit;
 
 const MIN_FREE_KIB: u64 = 32 << 10;
 const INSPECTION_PERIOD: Duration = Duration::from_secs(10);
-const INSPECTION_TIMEOUT: Duration = Duration::from_secs(60);
+const INSPECTION_TIMEOUT: Limit = Limit::seconds(60);
 const INSPECTION_TRIES: u32 = 3;
 /// The container runtime freezes a cgroup for a moment to change its limits.
 const BRIEF_FREEZE: Duration = Duration::from_secs(1);
 /// A part that starts before the one that it needs gives up within this time, and is started again.
-const SETTLING: Duration = Duration::from_secs(60);
-const LONGEST_ABSENCE: Duration = Duration::from_secs(180);
+const SETTLING: Limit = Limit::seconds(60);
+const LONGEST_ABSENCE: Limit = Limit::seconds(180);
 
 /// How closely a node is looked at. Its container always is; a look inside takes a command in the node.
 #[derive(Clone, Copy, PartialEq)]
@@ -172,10 +173,10 @@ impl Health {
                 (Expected::Returning { last_seen, .. }, seen) if seen != last_seen => {
                     *expected = Expected::Returning { last_seen: seen, since: now };
                 }
-                (Expected::Returning { since, .. }, Some(seen)) if now - since >= SETTLING => {
+                (Expected::Returning { since, .. }, Some(seen)) if now - since >= SETTLING.get() => {
                     *expected = Expected::Steady(seen);
                 }
-                (Expected::Returning { since, .. }, None) if now - since >= LONGEST_ABSENCE => {
+                (Expected::Returning { since, .. }, None) if now - since >= LONGEST_ABSENCE.get() => {
                     return Some(Trouble::NotBack(part));
                 }
                 (Expected::Steady(_) | Expected::Returning { .. }, _) => {}
@@ -271,10 +272,10 @@ impl Node {
         let mut cause = String::new();
         for _ in 0..INSPECTION_TRIES {
             let command = self.container.shell(include_str!("scripts/health.sh"), &names);
-            cause = match tokio::time::timeout(INSPECTION_TIMEOUT, command).await {
+            cause = match tokio::time::timeout(INSPECTION_TIMEOUT.get(), command).await {
                 Ok(Ok(output)) => return Ok(Inspection::parse(&output)),
                 Ok(Err(error)) => with_causes(&error),
-                Err(_) => format!("no answer within {INSPECTION_TIMEOUT:?}"),
+                Err(_) => format!("no answer within {INSPECTION_TIMEOUT}"),
             };
             self.check_container().await?;
         }

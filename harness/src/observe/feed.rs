@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::json::{key, text};
+use crate::pace::Limit;
 use crate::verdict::{Change, Doubt, Kind};
 
 const RETRY: Duration = Duration::from_millis(300);
@@ -21,9 +22,9 @@ const RETRY: Duration = Duration::from_millis(300);
 const WATCH: Duration = Duration::from_secs(30);
 /// The shortest watch that a server grants.
 const REPLAY: Duration = Duration::from_secs(1);
-const LATE_BY: Duration = Duration::from_secs(15);
+const LATE_BY: Limit = Limit::seconds(15);
 /// For a barrier that gets no nearer.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Limit = Limit::seconds(30);
 const QUEUE: usize = 1024;
 
 /// Some objects of one kind in one cluster.
@@ -223,17 +224,17 @@ impl<C: Collection> Reader<C> {
             return Err(Trouble::Lost("the cluster was replaced under the watch".into()));
         }
         let objects = versions(&now.objects);
-        let mut deadline = Instant::now() + PATIENCE;
+        let mut deadline = Instant::now() + PATIENCE.get();
         while !is_at_least(&self.position().version, &now.version) {
             let before = self.position().version.clone();
             let is_whole = self.replay(&now.version).await?;
             if self.position().version != before {
-                deadline = Instant::now() + PATIENCE;
+                deadline = Instant::now() + PATIENCE.get();
             } else if is_whole && self.position().objects == objects {
                 // The list's version counts writes to every kind, so a watch need never reach it.
                 self.position().version.clone_from(&now.version);
             } else if Instant::now() >= deadline {
-                return Err(Trouble::Lost(format!("the watch did not catch up with a fresh list in {PATIENCE:?}")));
+                return Err(Trouble::Lost(format!("the watch did not catch up with a fresh list in {PATIENCE}")));
             } else {
                 sleep(RETRY).await;
             }
@@ -302,7 +303,7 @@ impl<C: Collection> Reader<C> {
 }
 
 async fn next_event(events: &mut Events, length: Duration) -> Result<Option<WatchEvent>, Trouble> {
-    let limit = length + LATE_BY;
+    let limit = length + LATE_BY.get();
     match timeout(limit, events.next()).await {
         Ok(event) => event.transpose(),
         Err(_) => Err(Trouble::Interrupted(format!("the watch stalled: nothing came for {limit:?}"))),

@@ -11,6 +11,7 @@ use super::topology;
 use super::vars::Vars;
 use crate::error::{Result, unknown};
 use crate::options::Options;
+use crate::pace;
 use crate::spec::{ImageSpec, Provider, Scenario, Topology};
 
 pub struct Basis {
@@ -26,6 +27,7 @@ pub struct Basis {
 
 impl Basis {
     pub(super) fn new(scenario: &Scenario, variant: &str, stacks: Stacks, options: &Options) -> Result<Self> {
+        pace::check_setting()?;
         let mut vars = Vars { allowed: scenario.file.allowed.clone(), ..Vars::default() };
         vars.insert_all(&scenario.source.at("params"));
         for stack in scenario.file.params_on.keys().filter(|stack| stacks.include(stack, scenario)) {

@@ -11,7 +11,8 @@ use super::walk::{Frame, Walk};
 use super::{Basis, Expander, Named, Needs};
 use crate::error::Result;
 use crate::events::StepId;
-use crate::spec::Located;
+use crate::pace;
+use crate::spec::{Located, Span};
 
 pub struct Planning<'a> {
     /// The value under the verb, for errors and for relative paths.
@@ -57,6 +58,12 @@ impl Planning<'_> {
     /// Lets the run read it for the evidence, also where the cluster is not the run's own.
     pub fn names(&mut self, cluster: &str, named: Named) {
         self.walk.note_named(cluster, named);
+    }
+
+    /// The limit under `key`. To whoever runs a scenario, those that a stack writes are built in too, so they are scaled.
+    pub fn limit(&self, key: &str, limit: Span) -> Span {
+        let is_a_stacks = !self.position.is_in_scenario() && self.body.value().get(key).is_some();
+        if is_a_stacks { Span(pace::scaled(limit.0)) } else { limit }
     }
 
     /// The step gives later ones the param `name`.

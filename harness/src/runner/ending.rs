@@ -11,12 +11,13 @@ use crate::error::{Error, Result};
 use crate::events::{Event, StepId};
 use crate::host::lock;
 use crate::options::EvidenceRule;
+use crate::pace::Limit;
 use crate::plan::Step;
 use crate::spec::Verdict;
 
 /// Whoever sent SIGTERM will send SIGKILL soon, often after 10 s. The teardown needs some of those.
 const EVIDENCE_ON_SIGTERM: Duration = Duration::from_secs(6);
-const EVIDENCE_OTHERWISE: Duration = Duration::from_secs(120);
+const EVIDENCE_OTHERWISE: Limit = Limit::seconds(120);
 
 /// The loose ends that steps leave.
 #[derive(Default)]
@@ -140,7 +141,7 @@ impl Runner {
         match stop.reason() {
             Some(StopReason::Terminate) => self.evidence.collect_final(&self.env, EVIDENCE_ON_SIGTERM).await,
             None if is_wanted => {
-                let collect = self.evidence.collect_final(&self.env, EVIDENCE_OTHERWISE);
+                let collect = self.evidence.collect_final(&self.env, EVIDENCE_OTHERWISE.get());
                 let _ = stop.unless_requested(collect.map(Ok)).await;
             }
             Some(StopReason::Interrupt) | None => {}

@@ -3,12 +3,12 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Span, seconds};
+use super::{Check, Span, limit, seconds};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Judge {
-    #[serde(default = "seconds::<60>")]
+    #[serde(default = "limit::<60>")]
     #[schemars(!default)]
     pub within: Span,
     #[serde(rename = "for", default = "seconds::<5>")]

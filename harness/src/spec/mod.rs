@@ -30,5 +30,5 @@ pub use partial::{METADATA_KEYS, Partial};
 pub use selection::Selection;
 pub use stack::{BUILT_IN as BUILT_IN_STACKS, Stack};
 pub use topology::{Provider, Topology};
-pub use values::{Span, Word, seconds, yes};
+pub use values::{Span, Word, limit, seconds, yes};
 pub use yaml::Located;

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::json::as_text;
+use crate::pace::Limit;
 
 const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -45,6 +46,11 @@ impl std::fmt::Display for Span {
 /// For serde's `default`, as is [`yes`].
 pub fn seconds<const N: u64>() -> Span {
     Span(Duration::from_secs(N))
+}
+
+/// The same for a time limit, which is longer on a slow machine.
+pub fn limit<const N: u64>() -> Span {
+    Span(Limit::seconds(N).get())
 }
 
 pub fn yes() -> bool {

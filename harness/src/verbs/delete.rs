@@ -20,7 +20,7 @@ use crate::json::{key, text};
 use crate::observe::{Sieve, Vantage};
 use crate::plan::{Hazard, Named, Planning, Vet};
 use crate::runner::Turn;
-use crate::spec::{Partial, Selection, Span, seconds, yes};
+use crate::spec::{Partial, Selection, Span, limit, yes};
 use crate::verdict::{Change, Doubt};
 
 const PARALLEL_DELETES: usize = 8;
@@ -33,7 +33,7 @@ pub struct Delete {
     /// Wait until the objects are gone.
     #[serde(default = "yes")]
     wait: bool,
-    #[serde(default = "seconds::<120>")]
+    #[serde(default = "limit::<120>")]
     #[schemars(!default)]
     within: Span,
     /// Needed when the object has no name.
@@ -79,7 +79,8 @@ impl Verb for Delete {
         Ok(())
     }
 
-    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+    fn plan(mut self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        self.within = planning.limit("within", self.within);
         if self.refused.is_some() {
             planning.decides();
         }

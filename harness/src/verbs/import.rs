@@ -13,12 +13,13 @@ use super::{Action, Verb};
 use crate::error::{Error, Result};
 use crate::host::lock;
 use crate::observe::Monitor;
+use crate::pace::Limit;
 use crate::plan::{Call, Known, Late, Part, Planning, Step, Vet};
 use crate::runner::{Scope, Turn};
 use crate::spec::{Check, Span};
 use crate::verdict::Eventually;
 
-const JOIN_TIMEOUT: Span = Span(Duration::from_secs(180));
+const JOIN_TIMEOUT: Limit = Limit::seconds(180);
 /// With `tryFor`, how long one application gets before the next.
 const JOIN_ATTEMPT: Duration = Duration::from_secs(8);
 
@@ -119,7 +120,7 @@ impl Action for Joining {
         }
         turn.play_in(&scope, &self.steps).await?;
         let mut monitor = self.monitor(turn, &scope)?;
-        match turn.look(&mut monitor, Eventually::new(JOIN_TIMEOUT), explain_only_check).await? {
+        match turn.look(&mut monitor, Eventually::new(Span(JOIN_TIMEOUT.get())), explain_only_check).await? {
             Ok(()) => Ok(String::new()),
             Err(seen) => Err(Error::Failed(format!("not joined: {seen}"))),
         }

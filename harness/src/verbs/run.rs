@@ -1,7 +1,5 @@
 //! `run`.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -12,12 +10,13 @@ use tokio::process::Command;
 use super::{Action, Verb};
 use crate::error::Result;
 use crate::json::text;
+use crate::pace::Limit;
 use crate::plan::{Expander, Planning, Vet, Wanted};
 use crate::runner::{Program, Turn};
 use crate::spec::{Located, Span, Word};
 
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "ash"];
-const DEFAULT_TIMEOUT: Span = Span(Duration::from_secs(60));
+const DEFAULT_TIMEOUT: Limit = Limit::seconds(60);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -69,7 +68,8 @@ impl Verb for RunCommand {
         Ok(())
     }
 
-    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+    fn plan(mut self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        self.timeout = self.timeout.map(|timeout| planning.limit("timeout", timeout));
         let words: Value = self.command.iter().map(|word| word.0.as_str()).collect();
         let env: Value = self.env.iter().map(|(name, value)| (name, value.0.as_str())).collect();
         planning.needs().objects.extend([words, env]);
@@ -90,7 +90,7 @@ impl Action for RunCommand {
             turn.background().supervise(program, turn.title());
             return Ok(String::new());
         }
-        let printed = program.finish(self.timeout.unwrap_or(DEFAULT_TIMEOUT)).await?;
+        let printed = program.finish(self.timeout.unwrap_or(Span(DEFAULT_TIMEOUT.get()))).await?;
         let left = program.processes_left().await;
         if !left.is_empty() {
             turn.events.warn(format!(

@@ -13,7 +13,7 @@ use crate::json::key;
 use crate::observe::Sieve;
 use crate::plan::{Planning, Vet};
 use crate::runner::Turn;
-use crate::spec::{Partial, Span, seconds};
+use crate::spec::{Partial, Span, limit};
 use crate::verdict::Change;
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -28,7 +28,7 @@ pub struct Save {
     filter: Option<Expr>,
     /// CEL over `object`.
     value: Expr,
-    #[serde(default = "seconds::<60>")]
+    #[serde(default = "limit::<60>")]
     #[schemars(!default)]
     within: Span,
 }
@@ -47,7 +47,8 @@ impl Verb for Save {
         vet.value(&mut self.value)
     }
 
-    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+    fn plan(mut self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        self.within = planning.limit("within", self.within);
         planning.saves(&self.name);
         Ok(self)
     }

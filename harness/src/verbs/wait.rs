@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::host::lock;
 use crate::plan::{Expander, Planning, Vet};
 use crate::runner::Turn;
-use crate::spec::{Check, Located, Span, seconds};
+use crate::spec::{Check, Located, Span, limit};
 use crate::verdict::{self, Board, Window};
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -18,7 +18,7 @@ use crate::verdict::{self, Board, Window};
 pub struct Eventually {
     #[schemars(flatten)]
     check: Check,
-    #[serde(default = "seconds::<60>")]
+    #[serde(default = "limit::<60>")]
     #[schemars(!default)]
     within: Span,
 }
@@ -44,7 +44,8 @@ impl Verb for Eventually {
         vet.check(&mut self.check)
     }
 
-    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+    fn plan(mut self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        self.within = planning.limit("within", self.within);
         planning.decides();
         Ok(self)
     }

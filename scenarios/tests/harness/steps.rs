@@ -31,6 +31,7 @@ async fn steps_nest_race_and_live_on(#[future(awt)] mut one_cluster: Clusters) {
     a_step_that_is_under_way_ends_with_a_killed_run(&desk);
     a_program_inherits_no_way_to_another_cluster(&desk);
     a_stack_keeps_its_names_to_itself(&desk);
+    only_built_in_limits_are_scaled(&desk);
     the_library_gives_outcomes_and_trials(&desk).await;
     rust_has_the_verbs(&mut one_cluster).await;
     a_fault_in_a_branch_gets_to_finish(&mut one_cluster).await;
@@ -137,6 +138,18 @@ fn a_program_inherits_no_way_to_another_cluster(desk: &dyn Fn(&str) -> Desk) {
     let desk = desk(&format!("  - run: {{env: {{HELM_KUBECONTEXT: own}}, command: [sh, -c, '{script}']}}"));
     let inherited = [("HELM_KUBEAPISERVER", "https://127.0.0.1:1"), ("HELM_KUBECONTEXT", "other"), ("HELM_DEBUG", "1")];
     exits(0, desk.command(&["run", "s.yaml"]).envs(inherited));
+}
+
+fn only_built_in_limits_are_scaled(desk: &dyn Fn(&str) -> Desk) {
+    let late = "run: {timeout: 100ms, command: [sleep, '3600']}";
+    let in_a_stack = desk("  - install: {cluster: main, component: c}");
+    in_a_stack.write("stack.yaml", format!("{{name: own, components: {{c: {{steps: [{late}]}}}}}}"));
+    let run = |desk: &Desk, status, scale, flag| {
+        exits(status, desk.command(&["run", "s.yaml", flag]).env("HUBSPOKE_TIME_SCALE", scale))
+    };
+    assert_has(&run(&in_a_stack, 1, "2.5", "--stack=."), &["did not end within 250ms"]);
+    assert_has(&run(&desk(&format!("  - {late}")), 1, "2.5", "--stack=bundled"), &["did not end within 100ms"]);
+    assert_has(&run(&in_a_stack, 2, "2x", "--stack=."), &["HUBSPOKE_TIME_SCALE is `2x`"]);
 }
 
 /// If the stack's watch, which never fires, replaced the scenario's, the `never` would pass.

@@ -18,10 +18,11 @@ pub use objects::{FIELD_MANAGER, Objects};
 
 use crate::error::{Context, Result};
 use crate::host::lock;
+use crate::pace::Limit;
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-const PING_TIMEOUT: Duration = Duration::from_secs(10);
-const THROTTLED_FOR: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Limit = Limit::seconds(60);
+const PING_TIMEOUT: Limit = Limit::seconds(10);
+const THROTTLED_FOR: Limit = Limit::seconds(30);
 const THROTTLED_PAUSE: Duration = Duration::from_millis(250);
 
 /// Percent-encodes a segment of a path that kube has no function for.
@@ -48,7 +49,7 @@ impl Api {
             client: Arc::default(),
             served: Arc::default(),
             connections: Arc::default(),
-            patience: THROTTLED_FOR,
+            patience: THROTTLED_FOR.get(),
         }
     }
 
@@ -60,7 +61,7 @@ impl Api {
     pub fn connect(&self, mut config: kube::Config) -> Result<()> {
         // A silent retry would hide an outage from the checks.
         config.default_retry = false;
-        config.connect_timeout = Some(PING_TIMEOUT);
+        config.connect_timeout = Some(PING_TIMEOUT.get());
         config.read_timeout = None;
         if config.cluster_url.host() == Some("127.0.0.1") {
             config.proxy_url = None;
@@ -94,7 +95,9 @@ impl Api {
     }
 
     pub async fn ping(&self) -> ApiResult<()> {
-        timeout(PING_TIMEOUT, self.get_text("/version")).await.map_err(|_| Unreachable::Silent(PING_TIMEOUT))??;
+        timeout(PING_TIMEOUT.get(), self.get_text("/version"))
+            .await
+            .map_err(|_| Unreachable::Silent(PING_TIMEOUT.get()))??;
         Ok(())
     }
 
@@ -115,7 +118,7 @@ fn plain_get(path: &str) -> kube::Result<http::Request<Vec<u8>>> {
 async fn patiently<T, F: Future<Output = ApiResult<T>>>(patience: Duration, send: impl Fn() -> F) -> ApiResult<T> {
     let deadline = Instant::now() + patience;
     loop {
-        match timeout(REQUEST_TIMEOUT, send()).await.map_err(|_| Unreachable::Silent(REQUEST_TIMEOUT))? {
+        match timeout(REQUEST_TIMEOUT.get(), send()).await.map_err(|_| Unreachable::Silent(REQUEST_TIMEOUT.get()))? {
             Err(error) if error.is(429) && Instant::now() < deadline => sleep(THROTTLED_PAUSE).await,
             answer => return answer,
         }
@@ -131,8 +134,10 @@ mod tests {
         let refused_until = async |code: u16, seconds: u64| {
             let end = tokio::time::Instant::now() + Duration::from_secs(seconds);
             let refusal = || Err(ApiError::Refused { code, message: String::new() });
-            patiently(THROTTLED_FOR, || async { if tokio::time::Instant::now() < end { refusal() } else { Ok(()) } })
-                .await
+            patiently(THROTTLED_FOR.get(), || async {
+                if tokio::time::Instant::now() < end { refusal() } else { Ok(()) }
+            })
+            .await
         };
         refused_until(429, 20).await.unwrap();
         assert!(refused_until(429, 40).await.unwrap_err().is(429));

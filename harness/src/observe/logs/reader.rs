@@ -16,6 +16,7 @@ use super::life::{Life, Place};
 use crate::env::api::{ApiError, Objects, Resource};
 use crate::host::lock;
 use crate::observe::Vantage;
+use crate::pace::Limit;
 use crate::spec::LogQuery;
 
 const MAX_LOG_BYTES: usize = 256 << 20;
@@ -24,9 +25,9 @@ const SMALL_LOG_BYTES: usize = 1 << 20;
 const RETRY: Duration = Duration::from_millis(300);
 const POLL: Duration = Duration::from_millis(20);
 /// How long a pod's status may lag behind its kubelet.
-const STATUS_LAG: Duration = Duration::from_secs(10);
+const STATUS_LAG: Limit = Limit::seconds(10);
 /// For a barrier that gets no nearer.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Limit = Limit::seconds(30);
 /// The kubelet rotates a log at most this often. A stream that is further behind can skip a whole file.
 const ROTATION_PERIOD: SignedDuration = SignedDuration::from_secs(10);
 /// How long a stream has to be silent to count as through with a file that was rotated away.
@@ -155,7 +156,7 @@ impl Reader {
                 }
                 // At first, this may only be a restart that the pod's status does not show yet.
                 Err(Failure::Rotated) => {
-                    if rotated_since.get_or_insert_with(Instant::now).elapsed() > STATUS_LAG {
+                    if rotated_since.get_or_insert_with(Instant::now).elapsed() > STATUS_LAG.get() {
                         self.lose("was rotated while nobody could read it");
                         anchor = None;
                         rotated_since = None;
@@ -188,7 +189,7 @@ impl Reader {
                     return true;
                 }
                 Err(Failure::Missing(_) | Failure::Rotated) => {
-                    if missing_since.get_or_insert_with(Instant::now).elapsed() > STATUS_LAG {
+                    if missing_since.get_or_insert_with(Instant::now).elapsed() > STATUS_LAG.get() {
                         return false;
                     }
                 }
@@ -267,7 +268,7 @@ impl Reader {
     /// Waits until the log has been read up to where it ends now. An error says why it was not.
     pub async fn catch_up(&self) -> Result<(), String> {
         let mut end = LogEnd::Unknown;
-        let mut obstacle = format!("nothing came for {PATIENCE:?}");
+        let mut obstacle = format!("nothing came for {PATIENCE}");
         let mut last = self.progress().last;
         let mut moved = Instant::now();
         loop {
@@ -289,7 +290,7 @@ impl Reader {
             if is_running && is_there && progress.is_open {
                 break;
             }
-            if moved.elapsed() > PATIENCE || lock(&self.topic.ledger).unreachable.is_some() {
+            if moved.elapsed() > PATIENCE.get() || lock(&self.topic.ledger).unreachable.is_some() {
                 return Err(format!("cannot read the log of {} to its end: {obstacle}", self.life));
             }
             if is_running && end == LogEnd::Unknown {
@@ -340,7 +341,8 @@ impl Reader {
         let mut earlier = None;
         loop {
             let lines = self.lines(LogParams { tail_lines: Some(pieces), ..Default::default() }).await?;
-            let tail = timeout(PATIENCE, lines.try_collect::<Vec<Line>>()).await.map_err(|_| Failure::stalled())??;
+            let tail =
+                timeout(PATIENCE.get(), lines.try_collect::<Vec<Line>>()).await.map_err(|_| Failure::stalled())??;
             let time = tail.last().map(|line| line.time);
             if tail.len() != 1 || time == earlier {
                 return Ok(time);
@@ -353,7 +355,7 @@ impl Reader {
     /// Of the first line that `params` give. `None` if the file is empty.
     async fn time_of_line(&self, params: LogParams) -> Result<Option<Timestamp>, Failure> {
         let mut lines = Box::pin(self.lines(params).await?);
-        let line = timeout(PATIENCE, lines.next()).await.map_err(|_| Failure::stalled())?;
+        let line = timeout(PATIENCE.get(), lines.next()).await.map_err(|_| Failure::stalled())?;
         Ok(line.transpose()?.map(|line| line.time))
     }
 

@@ -22,9 +22,10 @@ use crate::error::{Context, Error, Result};
 use crate::events::{Emitter, Event};
 use crate::host::lock;
 use crate::json::remove_managed_fields;
+use crate::pace::Limit;
 use objects::{Sample, Survey};
 
-const API_TIME: Duration = Duration::from_secs(30);
+const API_TIME: Limit = Limit::seconds(30);
 const GAPS: &str = "incomplete.txt";
 
 /// A file of evidence, or a part of one.
@@ -183,6 +184,6 @@ fn folder_of(cluster: &Cluster, moment: &str) -> String {
 }
 
 async fn in_time<T>(files: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = || Error::Environment(format!("the API server's lists did not end within {API_TIME:?}"));
-    timeout(API_TIME, work).await.unwrap_or_else(|_| Err(late())).map_err(|error| error.within(files))
+    let late = || Error::Environment(format!("the API server's lists did not end within {API_TIME}"));
+    timeout(API_TIME.get(), work).await.unwrap_or_else(|_| Err(late())).map_err(|error| error.within(files))
 }

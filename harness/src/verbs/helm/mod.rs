@@ -3,7 +3,7 @@
 mod revision;
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -14,11 +14,12 @@ use tokio::process::Command;
 use super::writes::{self, Origin, SETTLE};
 use super::{Action, Verb};
 use crate::error::{Context, Error, Result};
+use crate::pace::Limit;
 use crate::plan::{Named, Planning};
 use crate::runner::{Program, ProgramError, Turn};
 use crate::spec::{Located, Partial, Span, Word};
 
-const TIMEOUT: Span = Span(Duration::from_secs(300));
+const TIMEOUT: Limit = Limit::seconds(300);
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -98,10 +99,13 @@ impl Action for Helm {
             self.apply_definitions(turn, &chart, work.path()).await?;
         }
         let values = self.write_values(work.path())?;
-        let deadline = Instant::now() + SETTLE;
+        let deadline = Instant::now() + SETTLE.get();
         loop {
             let command = self.command(&chart, &values).await;
-            match Program::start(turn.env(), command, Some(&self.cluster), turn.dir())?.finish(TIMEOUT).await {
+            match Program::start(turn.env(), command, Some(&self.cluster), turn.dir())?
+                .finish(Span(TIMEOUT.get()))
+                .await
+            {
                 Ok(_) => return Ok(String::new()),
                 Err(error) if definitions_are_not_served_yet(&error) && Instant::now() < deadline => {}
                 Err(error) => return Err(error.into()),
@@ -142,7 +146,7 @@ impl Helm {
         let file = work.join("crds.yaml");
         let mut show = Command::new("sh");
         show.args(["-c", r#"helm show crds "$@" >"$0""#]).arg(&file).args(&chart.flags).arg("--").arg(&chart.name);
-        Program::start(turn.env(), show, None, turn.dir())?.finish(TIMEOUT).await?;
+        Program::start(turn.env(), show, None, turn.dir())?.finish(Span(TIMEOUT.get())).await?;
         let definitions: Vec<Partial> =
             Located::read_manifests(&file)?.iter().map(|definition| Partial(definition.value().clone())).collect();
         writes::apply(&*turn.vantage(&self.cluster)?, &turn.events, &definitions, Origin::File).await?;

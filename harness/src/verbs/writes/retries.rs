@@ -9,10 +9,11 @@ use super::is_untypable;
 use crate::env::Api;
 use crate::env::api::{ApiError, ApiResult, Resource};
 use crate::events::Emitter;
+use crate::pace::Limit;
 use crate::spec::Partial;
 
 /// A definition or a webhook that was installed a moment ago gets this long to be served.
-pub const SETTLE: Duration = Duration::from_secs(45);
+pub const SETTLE: Limit = Limit::seconds(45);
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// A write that the server took.
@@ -53,7 +54,7 @@ impl Retries {
                 Attempt::Final(answer) => return answer,
                 Attempt::NotNow(error) => error,
             };
-            if began.elapsed() >= SETTLE {
+            if began.elapsed() >= SETTLE.get() {
                 return Err(error);
             }
             if is_server_error(&error) || !self.met_server_error() {
