@@ -1,18 +1,17 @@
 //! From no container to a cluster whose pods get addresses, Services and DNS.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self, ContainerStatus, Pod, ServiceAccount};
 use kube::api::{ListParams, PatchParams};
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use super::backup::Backup;
 use super::config::{self, Preloaded};
 use super::health::Part;
 use super::pki::Authority;
+use super::waiting::until;
 use super::{Api, Cluster, Endpoint, Environment, Node};
 use crate::env::api::Resource;
 use crate::error::{Context, Error, Result};
@@ -20,11 +19,7 @@ use crate::host::lock;
 use crate::json::text;
 use crate::pace::Limit;
 
-const PHASE_TIMEOUT: Limit = Limit::seconds(180);
 const CONTAINERD_TIMEOUT: Limit = Limit::seconds(60);
-const POLL: Duration = Duration::from_millis(100);
-/// The node's container, and its kubelet, are looked at this often during a wait.
-const HEALTH_PERIOD: Duration = Duration::from_secs(3);
 
 /// Boots with empty storage and new authorities, and loads the cluster's images meanwhile.
 pub(super) async fn create(env: &Environment, cluster: &Cluster) -> Result<()> {
@@ -219,33 +214,5 @@ fn has_started(status: &ContainerStatus, since: Option<Timestamp>) -> bool {
 /// Each target is `ADDRESS/PORT`.
 async fn connects(node: &Node, targets: &[&str]) -> Result<()> {
     node.container.shell(include_str!("scripts/connects.sh"), targets).await?;
-    Ok(())
-}
-
-/// Polls `probe`. These waits come before there is an API server to watch, or are for things that it does not show.
-pub(super) async fn until<T, F: Future<Output = Result<T>>>(
-    node: &Node,
-    what: &str,
-    probe: impl Fn() -> F,
-) -> Result<()> {
-    let deadline = Instant::now() + PHASE_TIMEOUT.get();
-    let mut looked = Instant::now();
-    while let Err(cause) = probe().await {
-        if Instant::now() > deadline {
-            return Err(Error::Environment(format!("waited {PHASE_TIMEOUT} for {what}: {cause}")));
-        }
-        if looked.elapsed() >= HEALTH_PERIOD {
-            looked = Instant::now();
-            if let Some(trouble) = node.container.trouble().await? {
-                return Err(Error::Environment(format!("its container {trouble}")));
-            }
-            let restarts = node.container.shell("systemctl show kubelet --property NRestarts --value", &[]).await?;
-            if restarts.trim().parse::<u32>().is_ok_and(|restarts| restarts >= 4) {
-                return Err(Error::Environment("its kubelet keeps exiting".into()));
-            }
-        }
-        tokio::time::sleep(POLL).await;
-    }
-    tracing::debug!(node = node.kind_name, "done waiting for {what}");
     Ok(())
 }

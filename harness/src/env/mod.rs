@@ -18,6 +18,7 @@ pub mod preflight;
 mod processes;
 mod rotation;
 mod upgrade;
+mod waiting;
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;

@@ -6,6 +6,7 @@ use kube::config::Kubeconfig;
 
 use super::cluster::client_config;
 use super::pki::{Authority, Pair};
+use super::waiting::until;
 use super::{Api, Cluster, Node, boot, config};
 use crate::engine::File;
 use crate::error::{Context, Error, Result};
@@ -51,7 +52,7 @@ impl Cluster {
             // Unlike /version, this needs a user.
             api.get_text("/api").await.environment("a request with it")
         };
-        boot::until(node, "the new authority to take effect", probe).await
+        until(node, "the new authority to take effect", probe).await
     }
 }
 

@@ -11,6 +11,7 @@ use tokio_util::io::StreamReader;
 use super::config::{self, LATE_PODS, Preloaded};
 use super::health::Part;
 use super::node_image::NodeImage;
+use super::waiting::until;
 use super::{Cluster, Environment, Node, boot};
 use crate::engine::{Container, Image};
 use crate::env::api::Resource;
@@ -70,7 +71,7 @@ async fn replace(cluster: &Cluster, version: Kubernetes, images: &Preloaded) -> 
     let node = cluster.node()?;
     let began = Instant::now();
     node.container.shell(r#"mv "$1/$2.yaml" /etc/kubernetes/manifests"#, &[LATE_PODS, API_SERVER]).await?;
-    boot::until(node, "the new API server", || serves(cluster, version)).await?;
+    until(node, "the new API server", || serves(cluster, version)).await?;
     boot::wait_for_api(node, &cluster.api).await?;
     let outage = began.elapsed();
 
@@ -80,9 +81,9 @@ async fn replace(cluster: &Cluster, version: Kubernetes, images: &Preloaded) -> 
         mv "$2"/* /etc/kubernetes/manifests
         systemctl start kubelet"#;
     node.container.shell(script, &[KIT, LATE_PODS]).await?;
-    boot::until(node, "the new kubelet", || has_kubelet(cluster, version)).await?;
+    until(node, "the new kubelet", || has_kubelet(cluster, version)).await?;
     for part in PARTS {
-        boot::until(node, &format!("the new {part}"), || runs(cluster, part, images)).await?;
+        until(node, &format!("the new {part}"), || runs(cluster, part, images)).await?;
     }
     boot::wait_for_api(node, &cluster.api).await?;
     boot::wait_for_workloads(node, &cluster.api, None).await?;
