@@ -97,6 +97,24 @@ impl Container {
         output.map(|chunk| chunk.map(|chunk| chunk.to_string()).unwrap_or_default()).collect().await
     }
 
+    /// Returns once its first process has printed a line that `is_wanted` since it last started, or has ended.
+    pub async fn wait_for_line(&self, is_wanted: impl Fn(&str) -> bool) -> EngineResult<()> {
+        let cannot = || self.cannot("read the console of");
+        let state = self.engine.api.inspect_container(&self.name, None).await.during(cannot())?.state;
+        let started = state.and_then(|state| state.started_at?.parse::<jiff::Timestamp>().ok()).unwrap_or_default();
+        let since = i32::try_from(started.as_second()).unwrap_or_default();
+        let options = LogsOptions { stdout: true, stderr: true, follow: true, since, ..Default::default() };
+        let mut output = self.engine.api.logs(&self.name, Some(options));
+        let mut printed = String::new();
+        while let Some(chunk) = output.next().await {
+            printed += &chunk.during(cannot())?.to_string();
+            if printed.lines().any(&is_wanted) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     pub async fn upload(&self, files: &[File]) -> EngineResult<()> {
         let mut archive = tar::Builder::new(Vec::new());
         for File { path, content } in files {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self, ContainerStatus, Pod, ServiceAccount};
 use kube::api::{ListParams, PatchParams};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::backup::Backup;
 use super::config::{self, Preloaded};
@@ -19,6 +20,7 @@ use crate::host::lock;
 use crate::json::text;
 use crate::pace::Limit;
 
+const SYSTEMD_TIMEOUT: Limit = Limit::seconds(120);
 const CONTAINERD_TIMEOUT: Limit = Limit::seconds(60);
 
 /// Boots with empty storage and new authorities, and loads the cluster's images meanwhile.
@@ -99,8 +101,17 @@ async fn renew_faults(env: &Environment, cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
+/// On cgroup v2, a command that runs before systemd has moved itself stays in the root cgroup. That can then hand no
+/// controller down, and the kubelet fails. So nothing may run in a node until systemd says that it is up.
+async fn wait_for_systemd(node: &Node) -> Result<()> {
+    let is_up = |line: &str| line.contains("Reached target") && line.contains("Multi-User System");
+    let late = format!("systemd did not reach its multi-user target within {SYSTEMD_TIMEOUT}");
+    Ok(timeout(SYSTEMD_TIMEOUT.get(), node.container.wait_for_line(is_up)).await.environment(late)??)
+}
+
 /// Returns the names of the images that it holds.
 async fn wait_for_containerd(node: &Node) -> Result<String> {
+    wait_for_systemd(node).await?;
     // ctr itself would try again only after a second.
     let script = r#"timeout "$1" sh -c 'until [ -S /run/containerd/containerd.sock ]; do sleep 0.04; done' || true
         ctr --connect-timeout "$1" --namespace k8s.io images list --quiet"#;
