@@ -2,14 +2,14 @@
 
 use bollard::container::LogOutput;
 use bollard::exec::StartExecResults;
-use bollard::models::{ContainerCreateBody, ExecConfig};
+use bollard::models::{ContainerCreateBody, ContainerInspectResponse, ExecConfig};
 use bollard::query_parameters::{
     CreateContainerOptions, DownloadFromContainerOptions, LogsOptions, RemoveContainerOptions, UploadToContainerOptions,
 };
 use futures::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncWriteExt};
 
-use super::error::{During, status};
+use super::error::{During, status, with_podmans_states};
 use super::{ByteStream, Engine, EngineError, EngineResult};
 
 /// A file to put into a container.
@@ -73,9 +73,13 @@ impl Container {
         }
     }
 
+    async fn inspect(&self) -> Result<ContainerInspectResponse, bollard::errors::Error> {
+        with_podmans_states(self.engine.api.inspect_container(&self.name, None).await)
+    }
+
     /// Why it is not running, if it is not.
     pub async fn trouble(&self) -> EngineResult<Option<Down>> {
-        let state = match self.engine.api.inspect_container(&self.name, None).await {
+        let state = match self.inspect().await {
             Err(error) if status(&error) == Some(404) => return Ok(Some(Down::Removed)),
             other => other.during(self.cannot("inspect"))?.state.unwrap_or_default(),
         };
@@ -100,7 +104,7 @@ impl Container {
     /// Returns once its first process has printed a line that `is_wanted` since it last started, or has ended.
     pub async fn wait_for_line(&self, is_wanted: impl Fn(&str) -> bool) -> EngineResult<()> {
         let cannot = || self.cannot("read the console of");
-        let state = self.engine.api.inspect_container(&self.name, None).await.during(cannot())?.state;
+        let state = self.inspect().await.during(cannot())?.state;
         let started = state.and_then(|state| state.started_at?.parse::<jiff::Timestamp>().ok()).unwrap_or_default();
         let since = i32::try_from(started.as_second()).unwrap_or_default();
         let options = LogsOptions { stdout: true, stderr: true, follow: true, since, ..Default::default() };

@@ -13,6 +13,10 @@ pub enum EngineError {
         with_causes(.source)
     )]
     Unreachable { host: String, source: Box<bollard::errors::Error> },
+    #[error("cannot read the Docker context that DOCKER_CONTEXT names: {0}")]
+    Context(String),
+    #[error("the engine {0} is on another machine, whose loopback would have the API servers; run hubspoke there")]
+    OverSsh(String),
     #[error("{operation}")]
     Request { operation: String, source: Box<bollard::errors::Error> },
     #[error("`{script}` exited with {code} in {container}: {output}")]
@@ -53,9 +57,37 @@ impl<T, E: Into<bollard::errors::Error>> During<T> for Result<T, E> {
     }
 }
 
+/// Podman has a state `stopped`, from a container's end until it has cleaned up, which bollard cannot read.
+pub(super) fn with_podmans_states<T: serde::de::DeserializeOwned>(
+    answer: Result<T, bollard::errors::Error>,
+) -> Result<T, bollard::errors::Error> {
+    match answer {
+        Err(bollard::errors::Error::JsonDataError { contents, .. }) => {
+            Ok(serde_json::from_str(&contents.replace(r#""stopped""#, r#""exited""#))?)
+        }
+        other => other,
+    }
+}
+
 pub(super) fn status(error: &bollard::errors::Error) -> Option<u16> {
     match error {
         bollard::errors::Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bollard::models::{ContainerSummary, ContainerSummaryStateEnum};
+
+    use super::*;
+
+    #[test]
+    fn a_stopped_container_has_exited() {
+        let contents = r#"[{"State":"stopped"}]"#.to_owned();
+        assert!(serde_json::from_str::<Vec<ContainerSummary>>(&contents).is_err());
+        let unread = bollard::errors::Error::JsonDataError { message: String::new(), contents, column: 0 };
+        let read: Vec<ContainerSummary> = with_podmans_states(Err(unread)).unwrap();
+        assert_eq!(read[0].state, Some(ContainerSummaryStateEnum::EXITED));
     }
 }

@@ -1,8 +1,10 @@
 //! Containers, networks, volumes, images and the reaper. This is the only place that names bollard.
 
+mod address;
 pub mod archive;
 mod container;
 mod error;
+mod facts;
 mod image;
 mod launch;
 mod network;
@@ -12,11 +14,11 @@ mod sandbox;
 use std::sync::Arc;
 
 use bollard::Docker;
-use bollard::models::SystemInfo;
 use tokio_util::task::TaskTracker;
 
 pub use container::{Container, File};
 pub use error::{EngineError, EngineResult};
+pub use facts::Facts;
 pub use image::Image;
 pub use launch::NodeSpec;
 pub use network::Network;
@@ -39,44 +41,15 @@ pub struct Engine {
     creating: TaskTracker,
 }
 
-/// What the engine says of itself.
-#[derive(Clone, Debug, Default)]
-pub struct Facts {
-    pub id: String,
-    /// Its version, storage driver and cgroup version.
-    pub description: String,
-    pub api_version: (usize, usize),
-    pub runs_linux: bool,
-    /// Memory, CPU and process limits.
-    pub has_controllers: bool,
-    pub memory_bytes: Option<u64>,
-    pub root_dir: Option<String>,
-    pub kernel: Option<String>,
-}
-
-impl Facts {
-    fn of(api: &Docker, info: SystemInfo) -> Self {
-        let version = api.client_version();
-        Self {
-            id: info.id.unwrap_or_default(),
-            description: format!(
-                "Docker {}, {} storage, cgroup v{}",
-                info.server_version.as_deref().unwrap_or("?"),
-                info.driver.as_deref().unwrap_or("?"),
-                info.cgroup_version.map(|version| version.to_string()).unwrap_or_default()
-            ),
-            api_version: (version.major_version, version.minor_version),
-            runs_linux: info.os_type.as_deref() == Some("linux"),
-            has_controllers: ![info.memory_limit, info.cpu_shares, info.pids_limit].contains(&Some(false)),
-            memory_bytes: info.mem_total.map(i64::unsigned_abs),
-            root_dir: info.docker_root_dir,
-            kernel: info.kernel_version,
-        }
-    }
-}
-
 impl Engine {
     pub async fn connect() -> EngineResult<Self> {
+        Self::connect_to(&address::find().await?).await
+    }
+
+    async fn connect_to(host: &str) -> EngineResult<Self> {
+        if host.starts_with("ssh://") {
+            return Err(EngineError::OverSsh(host.into()));
+        }
         // rustls cannot pick a provider once a dependent crate enables a second one.
         #[allow(
             deprecated,
@@ -84,13 +57,13 @@ impl Engine {
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let connect = async {
-            let api = Docker::connect_with_defaults()?.with_timeout(CONNECT_TIMEOUT.get()).negotiate_version().await?;
-            let facts = Arc::new(Facts::of(&api, api.info().await?));
+            let api = Docker::connect_with_host(host)?.with_timeout(CONNECT_TIMEOUT.get()).negotiate_version().await?;
+            let facts = Arc::new(Facts::ask(&api, host).await?);
             Ok(Self { api: api.with_timeout(REQUEST_TIMEOUT.get()), facts, creating: TaskTracker::new() })
         };
-        connect.await.map_err(|error: bollard::errors::Error| {
-            let host = std::env::var("DOCKER_HOST").unwrap_or_else(|_| "unix:///var/run/docker.sock".into());
-            EngineError::Unreachable { host, source: Box::new(error) }
+        connect.await.map_err(|error: bollard::errors::Error| EngineError::Unreachable {
+            host: host.into(),
+            source: Box::new(error),
         })
     }
 

@@ -8,9 +8,10 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use bollard::query_parameters::{ListContainersOptions, ListNetworksOptions, ListVolumesOptions, RemoveVolumeOptions};
+use futures::FutureExt;
 use futures::future::join_all;
 
-use super::error::During;
+use super::error::{During, with_podmans_states};
 use super::{Container, Engine, EngineError, RUN_LABEL};
 use crate::error::{Context, Error, Result, with_causes};
 use crate::host::{self, Lock};
@@ -28,15 +29,16 @@ const REMOVAL_PASSES: usize = 40;
 pub struct Reaper(Child);
 
 impl Reaper {
-    pub fn start(run: &str, dir: &Path) -> Result<Self> {
+    pub fn start(engine: &Engine, run: &str, dir: &Path) -> Result<Self> {
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", include_str!("reaper.sh"), "hubspoke-reaper", run]).arg(dir);
+        command.args(["-c", include_str!("reaper.sh"), "hubspoke-reaper", run]).arg(dir).arg(cli());
         // Its own group, so that a signal to ours spares it; none of our output, so that nobody waits for it.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        // We do not read Docker contexts, so the CLI must not either.
-        if std::env::var_os("DOCKER_HOST").is_none() {
-            command.env("DOCKER_CONTEXT", "default");
-        }
+        // The user may switch contexts while the run lasts.
+        command
+            .env("DOCKER_HOST", &engine.facts.host)
+            .env("CONTAINER_HOST", &engine.facts.host)
+            .env_remove("DOCKER_CONTEXT");
         command.spawn().map(Self).environment("cannot start the reaper")
     }
 
@@ -48,10 +50,15 @@ impl Reaper {
     }
 }
 
+/// The program with which the reaper talks to the engine.
+pub fn cli() -> &'static str {
+    if host::find_program("docker").is_none() && host::find_program("podman").is_some() { "podman" } else { "docker" }
+}
+
 /// Who we are to an engine that other users, or other containers, share.
 pub fn owner() -> String {
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    format!("{}@{}", rustix::process::getuid().as_raw(), host.trim())
+    let system = rustix::system::uname();
+    format!("{}@{}", rustix::process::getuid().as_raw(), system.nodename().to_string_lossy())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,8 +117,9 @@ pub fn run_dirs(state: State) -> Result<BTreeMap<String, PathBuf>> {
 /// What each run has in the engine, by run id.
 pub async fn runs(engine: &Engine) -> Result<BTreeMap<String, Holdings>> {
     let filters = || Some(HashMap::from([("label".to_owned(), vec![RUN_LABEL.to_owned()])]));
+    let all_containers = ListContainersOptions { all: true, filters: filters(), ..Default::default() };
     let (containers, networks, volumes) = tokio::try_join!(
-        engine.api.list_containers(Some(ListContainersOptions { all: true, filters: filters(), ..Default::default() })),
+        engine.api.list_containers(Some(all_containers)).map(with_podmans_states),
         engine.api.list_networks(Some(ListNetworksOptions { filters: filters() })),
         engine.api.list_volumes(Some(ListVolumesOptions { filters: filters() })),
     )

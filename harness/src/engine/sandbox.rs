@@ -26,7 +26,7 @@ impl Sandbox {
         let id = hex::encode(rand::random::<[u8; 4]>());
         let dir = host::cache(&format!("runs/{id}"))?;
         let alive = Lock::try_at(&dir.join(reaper::ALIVE))?;
-        let reaper = Mutex::new(Some(Reaper::start(&id, &dir)?));
+        let reaper = Mutex::new(Some(Reaper::start(&engine, &id, &dir)?));
         Ok(Self { engine, id, dir, reaper, alive: Mutex::new(alive) })
     }
 
@@ -80,7 +80,8 @@ impl Sandbox {
         let remove = || {
             let runtime =
                 tokio::runtime::Builder::new_current_thread().enable_all().build().environment("no runtime")?;
-            runtime.block_on(async { reaper::remove_run(&Engine::connect().await?, &self.id, Some(&self.dir)).await })
+            let engine = runtime.block_on(Engine::connect_to(&self.engine.facts.host))?;
+            runtime.block_on(reaper::remove_run(&engine, &self.id, Some(&self.dir)))
         };
         let settled = self.engine.creating.is_empty();
         if matches!(std::thread::scope(|scope| scope.spawn(remove).join()), Ok(Ok(()))) && settled {

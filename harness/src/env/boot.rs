@@ -1,12 +1,15 @@
 //! From no container to a cluster whose pods get addresses, Services and DNS.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self, ContainerStatus, Pod, ServiceAccount};
 use kube::api::{ListParams, PatchParams};
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
 
 use super::backup::Backup;
 use super::config::{self, Preloaded};
@@ -22,6 +25,8 @@ use crate::pace::Limit;
 
 const SYSTEMD_TIMEOUT: Limit = Limit::seconds(120);
 const CONTAINERD_TIMEOUT: Limit = Limit::seconds(60);
+const FORWARDING_TIMEOUT: Limit = Limit::seconds(10);
+const FORWARDING_POLL: Duration = Duration::from_millis(100);
 
 /// Boots with empty storage and new authorities, and loads the cluster's images meanwhile.
 pub(super) async fn create(env: &Environment, cluster: &Cluster) -> Result<()> {
@@ -147,7 +152,24 @@ async fn start_etcd_and_api_server(node: &Node, preloaded: &Preloaded) -> Result
     node.container.upload(&files).await?;
     node.container.shell("systemctl restart kubelet", &[]).await?;
     tracing::debug!(node = node.kind_name, "kubelet started");
-    until(node, "etcd and the API server to listen", || connects(node, &["127.0.0.1/2379", "127.0.0.1/6443"])).await
+    until(node, "etcd and the API server to listen", || connects(node, &["127.0.0.1/2379", "127.0.0.1/6443"])).await?;
+    check_port_is_ours(node).await
+}
+
+/// The API server listens by now, so only an engine that forwards its ports from a virtual machine needs a moment.
+async fn check_port_is_ours(node: &Node) -> Result<()> {
+    let connect = async {
+        while TcpStream::connect((Ipv4Addr::LOCALHOST, node.port)).await.is_err() {
+            sleep(FORWARDING_POLL).await;
+        }
+    };
+    timeout(FORWARDING_TIMEOUT.get(), connect).await.map_err(|_| {
+        Error::Environment(format!(
+            "its API server listens, but not at 127.0.0.1:{} here: the engine has another loopback, as when hubspoke runs \
+             in a dev container. Start that container with `--network host`, or give it an engine of its own",
+            node.port
+        ))
+    })
 }
 
 /// By now a client is kept waiting, not refused. The kubelet is deep in its back-off, and a new one is not.

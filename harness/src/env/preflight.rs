@@ -5,7 +5,7 @@ use std::fs::read_to_string;
 use rustix::process::{Resource, getrlimit};
 
 use super::node_image::BUILD_TOOLS;
-use crate::engine::Engine;
+use crate::engine::{Engine, reaper};
 use crate::error::{Error, Result};
 use crate::host;
 
@@ -31,6 +31,8 @@ pub struct Demand {
 pub struct Machine {
     api_version: (usize, usize),
     engine: String,
+    /// Its address, if it is on another machine.
+    remote: Option<String>,
     linux: bool,
     /// Memory, CPU and process limits.
     controllers: bool,
@@ -47,13 +49,13 @@ impl Machine {
         let mut machine = Self {
             api_version: facts.api_version,
             engine: facts.description.clone(),
+            remote: facts.is_remote.then(|| facts.host.clone()),
             linux: facts.runs_linux,
             controllers: facts.has_controllers,
             memory_mib: facts.memory_bytes.map(|bytes| bytes >> 20),
             ..Self::default()
         };
-        let own_kernel = read_to_string("/proc/sys/kernel/osrelease");
-        if own_kernel.is_ok_and(|own| Some(own.trim()) == facts.kernel.as_deref()) {
+        if facts.shares_our_kernel {
             machine.memory_mib = available_memory_mib().or(machine.memory_mib);
             machine.disk_mib = facts.root_dir.as_deref().and_then(free_disk_mib);
             machine.inotify_instances = number_in("/proc/sys/fs/inotify/max_user_instances");
@@ -75,11 +77,22 @@ impl Machine {
                 topic: "cgroups",
                 seen: "memory, cpu and pids controllers".into(),
                 ok: self.controllers,
-                remedy: "enable them, or for rootless Docker delegate them",
+                remedy: "enable them, or for a rootless engine delegate them",
             },
         ];
+        if let Some(host) = self.remote.as_ref().filter(|_| demand.nodes > 0) {
+            findings.push(Finding {
+                topic: "engine",
+                seen: format!("{host} is on another machine, whose loopback would have the API servers"),
+                ok: false,
+                remedy: "run hubspoke there, or in the engine's own network",
+            });
+        }
         findings.extend(self.amounts(demand).map(Finding::of_amount));
-        findings.push(Finding::of_program("docker", "install the Docker CLI: it cleans up after a killed run"));
+        findings.push(Finding::of_program(
+            reaper::cli(),
+            "install Docker's CLI or Podman's: it cleans up after a killed run",
+        ));
         findings.push(Finding::of_program("ldd", "install it: it finds a binary's libraries"));
         if demand.node_images_to_build > 0 {
             let remedy = "install it to build the node image, or pass --node-image";
@@ -201,6 +214,7 @@ mod tests {
 
     #[rstest]
     #[case(|machine: &mut Machine| machine.api_version = (1, 40), "20.10 or later")]
+    #[case(|machine: &mut Machine| machine.remote = Some("tcp://docker:2375".into()), "another machine")]
     #[case(|machine: &mut Machine| machine.controllers = false, "cgroups")]
     #[case(|machine: &mut Machine| machine.memory_mib = Some(900), "memory: 900 MiB available, 1200 MiB needed")]
     #[case(|machine: &mut Machine| machine.disk_mib = Some(1), "disk")]

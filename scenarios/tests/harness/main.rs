@@ -8,6 +8,7 @@ mod evidence;
 mod existing;
 mod faults;
 mod fleet;
+mod hosts;
 mod images;
 mod input;
 mod kept;
