@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
+use std::path::Path;
 
 use bollard::models::{
     ContainerCreateBody, DeviceMapping, EndpointIpamConfig, EndpointSettings, HostConfig, HostConfigCgroupnsModeEnum,
@@ -13,6 +14,7 @@ use crate::error::Result;
 use crate::host;
 
 const API_PORT: &str = "6443/tcp";
+const MODULES: &str = "/lib/modules";
 
 /// A container that follows kind's node-image contract.
 pub struct NodeSpec<'a> {
@@ -69,6 +71,9 @@ impl Container {
             tmpfs: Some(HashMap::from([("/tmp".into(), String::new()), ("/run".into(), String::new())])),
             // overlayfs cannot be stacked on the container's own root.
             mounts: Some(vec![labelled_volume(sandbox, "/var")]),
+            binds: Some(self.kernel_modules().into_iter().collect()),
+            // An engine that remaps users allows no privileges otherwise.
+            userns_mode: self.engine.facts.remaps_users.then(|| "host".into()),
             network_mode: Some(network.name.clone()),
             // Docker would pass unknown names on to the host's resolver; this address has no listener.
             dns: Some(vec!["127.0.0.1".into()]),
@@ -98,6 +103,12 @@ impl Container {
             }),
             ..Default::default()
         }
+    }
+
+    /// iptables loads the modules that the host has had no use for, such as the legacy tables beside nftables.
+    fn kernel_modules(&self) -> Option<String> {
+        let is_missing = self.engine.facts.shares_our_kernel && !Path::new(MODULES).exists();
+        (!is_missing).then(|| format!("{MODULES}:{MODULES}:ro"))
     }
 
     /// Creates a container with no network that idles, and in which containerd can keep images under `volume`.

@@ -141,6 +141,7 @@ impl Preloaded {
 struct Part {
     name: String,
     command: Vec<String>,
+    /// Directories, and files that end in `.lock`.
     mounts: Vec<String>,
     #[serde(default)]
     late: bool,
@@ -181,9 +182,10 @@ pub(super) fn static_pod(node: &Node, name: &str, images: &Preloaded) -> Result<
 fn pod_of(part: Part, images: &Preloaded) -> Result<StaticPod> {
     let (mut mounts, mut volumes) = (Vec::new(), Vec::new());
     for path in &part.mounts {
-        let name = path.trim_start_matches('/').replace('/', "-");
+        let name = path.trim_start_matches('/').replace(['/', '.'], "-");
+        let kind = if path.ends_with(".lock") { "FileOrCreate" } else { "DirectoryOrCreate" };
         mounts.push(json!({"name": name, "mountPath": path}));
-        volumes.push(json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}));
+        volumes.push(json!({"name": name, "hostPath": {"path": path, "type": kind}}));
     }
     let manifest = json!({
         "apiVersion": "v1",
