@@ -125,7 +125,7 @@ pub(super) struct Preloaded(pub String);
 impl Preloaded {
     pub fn find(&self, part: &str) -> Result<&str> {
         let tagged =
-            |name: &&str| [format!("/{part}:"), format!("/{part}-amd64:")].iter().any(|tag| name.contains(tag));
+            |name: &&str| ["", "-amd64", "-arm64"].iter().any(|suffix| name.contains(&format!("/{part}{suffix}:")));
         let missing = || Error::Environment(format!("the node image holds no {part} image; is it a kind node image?"));
         self.0.lines().find(tagged).ok_or_else(missing)
     }

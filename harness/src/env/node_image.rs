@@ -11,7 +11,6 @@ use crate::host::{self, Lock};
 use crate::spec::Kubernetes;
 
 const REPOSITORY: &str = "hubspoke/node";
-pub const BUILD_TOOLS: [&str; 2] = ["mmdebstrap", "micromamba"];
 
 /// The image of one cluster's node.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -90,6 +89,15 @@ pub async fn obtain(engine: &Engine, version: Kubernetes, offline: bool, progres
         .ok_or_else(|| Error::Environment("the node image was removed as it was built".into()))
 }
 
+pub fn build_tools() -> Vec<&'static str> {
+    let mut tools = vec!["mmdebstrap", "micromamba"];
+    if !rustix::process::geteuid().is_root() {
+        // Debian has it in `uidmap`. mmdebstrap needs it to own files as several users.
+        tools.push("newuidmap");
+    }
+    tools
+}
+
 fn built_name(version: Kubernetes) -> String {
     let recipe = |name: &str| name.starts_with("fixtures/node/") && !name.starts_with("fixtures/node/boot/");
     format!("{REPOSITORY}:v{}-{}", release(version).packaged, embedded::fingerprint(recipe))
@@ -97,7 +105,7 @@ fn built_name(version: Kubernetes) -> String {
 
 /// The final tag appears only with the last step, so a killed build leaves nothing that a later run would use.
 async fn build(engine: &Engine, version: Kubernetes) -> Result<()> {
-    if let Some(tool) = BUILD_TOOLS.iter().find(|tool| host::find_program(tool).is_none()) {
+    if let Some(tool) = build_tools().into_iter().find(|tool| host::find_program(tool).is_none()) {
         return Err(Error::Environment(format!(
             "{tool} is not on PATH. Install it, or pass --node-image, or drop --offline to pull the official image"
         )));

@@ -4,7 +4,7 @@ use std::fs::read_to_string;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::node_image::BUILD_TOOLS;
+use super::node_image::build_tools;
 use crate::engine::{Engine, reaper};
 use crate::error::{Error, Result};
 use crate::host;
@@ -95,8 +95,8 @@ impl Machine {
         ));
         findings.push(Finding::of_program("ldd", "install it: it finds a binary's libraries"));
         if demand.node_images_to_build > 0 {
-            let remedy = "install it to build the node image, or pass --node-image";
-            findings.extend(BUILD_TOOLS.map(|tool| Finding::of_program(tool, remedy)));
+            let remedy = "install it (newuidmap is in `uidmap`) to build the node image, or pass --node-image";
+            findings.extend(build_tools().into_iter().map(|tool| Finding::of_program(tool, remedy)));
         }
         findings.extend(demand.programs.iter().map(|program| Finding::of_program(program, "install it")));
         findings
