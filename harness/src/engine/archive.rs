@@ -8,13 +8,13 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
+use super::binary::needed_files;
 use crate::error::{Context, Error, Result};
 use crate::host::{self, sha256};
 
 /// Manifests and configurations are small; anything larger in an archive is a layer.
 const MAX_METADATA: u64 = 1 << 20;
 const STALE: Duration = Duration::from_secs(24 * 3600);
-const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// How much of a hash goes into an image's tag, and into the name of its file.
 const TAG_DIGITS: usize = 16;
@@ -38,17 +38,24 @@ pub fn append(archive: &mut tar::Builder<impl Write>, path: &str, mode: u32, con
     archive.append_data(&mut header, path, content)
 }
 
-pub fn is_linux_binary(path: &Path) -> bool {
-    let mut magic = [0; 4];
-    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == ELF_MAGIC
-}
-
 /// An image with `binary` at `destination`, and the shared libraries that it loads on this machine.
-pub fn wrap_binary(name: &str, binary: &Path, destination: &str, entrypoint: &[String]) -> Result<Archive> {
+pub fn wrap_binary(
+    name: &str,
+    binary: &Path,
+    destination: &str,
+    entrypoint: &[String],
+    architecture: &str,
+) -> Result<Archive> {
     let cannot = || format!("cannot make an image of {}", binary.display());
-    let layer = layer_of(binary, destination).environment(cannot())?;
+    let content = fs::read(binary).environment(cannot())?;
+    let needed = needed_files(binary, &content, architecture).environment(cannot())?;
+    let mut files = BTreeMap::from([(destination.to_owned(), content)]);
+    for path in needed {
+        files.insert(path.clone(), fs::read(&path).environment(format!("{}: {path}", cannot()))?);
+    }
+    let layer = layer_of(files).environment(cannot())?;
     let config = json!({
-        "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+        "architecture": architecture,
         "os": "linux",
         // Numeric, so that it passes `runAsNonRoot`.
         "config": {"User": "10001", "Entrypoint": entrypoint, "Env": ["PATH=/usr/local/bin:/usr/bin:/bin:/"]},
@@ -62,41 +69,18 @@ pub fn wrap_binary(name: &str, binary: &Path, destination: &str, entrypoint: &[S
     })
 }
 
-fn layer_of(binary: &Path, destination: &str) -> io::Result<Vec<u8>> {
-    let mut files = BTreeMap::from([(destination.to_owned(), binary.to_owned())]);
-    for library in shared_libraries(binary)? {
-        files.insert(library.clone(), library.into());
-    }
+/// `files` has each one's content by its path.
+fn layer_of(files: BTreeMap<String, Vec<u8>>) -> io::Result<Vec<u8>> {
     let mut layer = tar::Builder::new(Vec::new());
     let mut tmp = tar::Header::new_gnu();
     tmp.set_entry_type(tar::EntryType::Directory);
     tmp.set_mode(0o1777);
     tmp.set_size(0);
     layer.append_data(&mut tmp, "tmp", io::empty())?;
-    for (path, source) in files {
-        append(&mut layer, path.trim_start_matches('/'), 0o755, &fs::read(source)?)?;
+    for (path, content) in files {
+        append(&mut layer, path.trim_start_matches('/'), 0o755, &content)?;
     }
     layer.into_inner()
-}
-
-fn shared_libraries(binary: &Path) -> io::Result<Vec<String>> {
-    // A static binary makes ldd fail, with no paths in its output.
-    let output = std::process::Command::new("ldd")
-        .arg(binary)
-        .output()
-        .map_err(|error| io::Error::other(format!("cannot run ldd to find its libraries: {error}")))?;
-    let listing = String::from_utf8_lossy(&output.stdout);
-    if let Some(missing) = listing.lines().find(|line| line.contains("=> not found")) {
-        return Err(io::Error::other(format!("this machine lacks its library {}", missing.trim())));
-    }
-    Ok(listing.lines().filter_map(library_path).map(Into::into).collect())
-}
-
-/// From a line of ldd's: `libc.so.6 => /lib/libc.so.6 (0x…)`, or `/lib/ld.so (0x…)` for the loader.
-fn library_path(line: &str) -> Option<&str> {
-    let resolved = line.rsplit("=> ").next()?.trim();
-    let (path, _address) = resolved.rsplit_once(" (0x")?;
-    if path.starts_with('/') { Some(path) } else { None }
 }
 
 /// A copy of a one-image Docker or OCI archive, gzipped or not, under our tag and `also_as`.

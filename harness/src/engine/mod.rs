@@ -2,6 +2,7 @@
 
 mod address;
 pub mod archive;
+pub mod binary;
 mod container;
 mod error;
 mod facts;

@@ -93,7 +93,6 @@ impl Machine {
             reaper::cli(),
             "install Docker's CLI or Podman's: it cleans up after a killed run",
         ));
-        findings.push(Finding::of_program("ldd", "install it: it finds a binary's libraries"));
         if demand.node_images_to_build > 0 {
             let remedy = "install it (newuidmap is in `uidmap`) to build the node image, or pass --node-image";
             findings.extend(build_tools().into_iter().map(|tool| Finding::of_program(tool, remedy)));

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::engine::Engine;
 use crate::engine::archive::{self, Archive};
+use crate::engine::{Engine, binary};
 use crate::error::{Context, Error, Result};
 use crate::events::Emitter;
 use crate::host::{self, blocking};
@@ -31,11 +31,7 @@ impl Origin {
     fn of_flag(key: &str, given: &str) -> Result<Self> {
         let path = Path::new(given);
         if path.is_file() {
-            return Ok(if archive::is_linux_binary(path) {
-                Self::Binary(path.into())
-            } else {
-                Self::Archive(path.into())
-            });
+            return Ok(if binary::is_program(path) { Self::Binary(path.into()) } else { Self::Archive(path.into()) });
         }
         let looks_like_a_file =
             given.starts_with(['/', '.', '~']) || [".tar", ".tgz", ".tar.gz"].iter().any(|end| given.ends_with(end));
@@ -52,8 +48,8 @@ impl Origin {
                 let spec = basis.image(key).unwrap_or_default();
                 let destination = spec.path.clone().unwrap_or_else(|| format!("/{}", spec.name));
                 let entrypoint = spec.entrypoint.clone().unwrap_or_else(|| vec![destination.clone()]);
-                let binary = binary.clone();
-                blocking(move || archive::wrap_binary(&name, &binary, &destination, &entrypoint)).await
+                let (binary, architecture) = (binary.clone(), engine.facts.architecture.clone());
+                blocking(move || archive::wrap_binary(&name, &binary, &destination, &entrypoint, &architecture)).await
             }
             Self::Archive(path) => {
                 let path = path.clone();
