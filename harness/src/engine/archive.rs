@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 
 use super::binary::needed_files;
+use super::{Engine, Image};
 use crate::error::{Context, Error, Result};
 use crate::host::{self, sha256};
 
@@ -25,7 +26,7 @@ pub struct Archive {
     pub path: PathBuf,
     /// The name that pods use. It holds the digest, so it never means two images.
     pub tag: String,
-    /// The digest of the image's configuration: what Docker and the kubelet call its ID.
+    /// Its ID in the engine, if it is from there. Otherwise, and in Docker's classic store, that of its configuration.
     pub digest: String,
 }
 
@@ -81,6 +82,15 @@ fn layer_of(files: BTreeMap<String, Vec<u8>>) -> io::Result<Vec<u8>> {
         append(&mut layer, path.trim_start_matches('/'), 0o755, &content)?;
     }
     layer.into_inner()
+}
+
+/// A copy of one of the engine's images, under our tag and its own name.
+pub async fn of_image(engine: &Engine, name: &str, image: Image) -> Result<Archive> {
+    let saved = tempfile::NamedTempFile::new_in(host::cache("images")?).environment("cannot save an image")?;
+    engine.save(&image, saved.path()).await?;
+    let (name, reference) = (name.to_owned(), image.reference);
+    let archive = host::blocking(move || retag(&name, saved.path(), Some(&reference))).await?;
+    Ok(Archive { digest: image.id, ..archive })
 }
 
 /// A copy of a one-image Docker or OCI archive, gzipped or not, under our tag and `also_as`.

@@ -23,6 +23,8 @@ pub enum EngineError {
     Script { container: String, script: String, code: i64, output: String },
     #[error("cannot run a command in container {0}: Docker did not attach")]
     NotAttached(String),
+    #[error("cannot pull {reference}: nothing came for {silence:?}; try again, which keeps the layers that are whole")]
+    PullStalled { reference: String, silence: std::time::Duration },
     #[error("Docker has no image {0}, and offline it is not pulled")]
     NoImage(String),
 }

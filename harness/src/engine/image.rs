@@ -44,23 +44,14 @@ impl Engine {
         if offline {
             return Err(missing());
         }
-        progress(format!("pulling {reference}"));
-        // With no tag at all, the engine would pull every tag of the repository.
-        let untagged = !reference.rsplit('/').next().unwrap_or_default().contains([':', '@']);
-        let options = CreateImageOptions {
-            from_image: Some(reference.into()),
-            tag: untagged.then(|| "latest".into()),
-            ..Default::default()
-        };
-        let pull = self.api.create_image(Some(options), None, None).try_for_each(async |_| Ok(()));
-        pull.await.during(format!("cannot pull {reference} (if it needs a login, `docker pull` it first)"))?;
+        self.pull(reference, progress).await?;
         self.image(reference).await?.ok_or_else(missing)
     }
 
-    /// As `docker save`.
-    pub async fn save(&self, reference: &str, to: &Path) -> EngineResult<()> {
-        let cannot = || format!("cannot save image {reference} to {}", to.display());
-        let mut archive = StreamReader::new(Box::pin(self.api.export_image(reference).map_err(std::io::Error::other)));
+    /// As `docker save`. By id, because a name without a tag would stand for all its tags.
+    pub async fn save(&self, image: &Image, to: &Path) -> EngineResult<()> {
+        let cannot = || format!("cannot save image {} to {}", image.reference, to.display());
+        let mut archive = StreamReader::new(Box::pin(self.api.export_image(&image.id).map_err(std::io::Error::other)));
         let mut file = tokio::fs::File::create(to).await.during(cannot())?;
         tokio::io::copy(&mut archive, &mut file).await.during(cannot())?;
         Ok(())

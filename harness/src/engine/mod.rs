@@ -9,6 +9,7 @@ mod facts;
 mod image;
 mod launch;
 mod network;
+mod pull;
 pub mod reaper;
 mod sandbox;
 

@@ -52,7 +52,9 @@ fn an_override_runs_and_is_recorded_or_fails_the_run() {
     let images = desk.report()["images"].as_array().unwrap().clone();
     let record = |name: &str| images.iter().find(|image| image["name"] == name).unwrap();
     assert!(NAMES.iter().all(|name| record(name)["ran"] == true), "{images:?}");
-    assert_eq!([&record("archive")["digest"], &record("reference")["digest"]], [&id, &id]);
+    assert_eq!(record("reference")["digest"], id);
+    let manifest = printed(Command::new("tar").arg("-xOf").arg(desk.path("saved.tar")).arg("manifest.json"));
+    assert_has(&manifest, &[record("archive")["digest"].as_str().unwrap().strip_prefix("sha256:").unwrap()]);
     assert_eq!(record("archive")["ranIn"], json!([{"cluster": "main", "workload": "Pod default/archive"}]));
     assert_ne!(record("binary")["digest"], id);
 

@@ -57,15 +57,8 @@ impl Origin {
             }
             Self::Reference(reference) => {
                 let progress = |message| events.progress(message);
-                engine
-                    .obtain(reference, basis.options.offline, &progress)
-                    .await
-                    .environment(format!("--image {key}"))?;
-                let saved =
-                    tempfile::NamedTempFile::new_in(host::cache("images")?).environment("cannot save an image")?;
-                engine.save(reference, saved.path()).await?;
-                let reference = reference.clone();
-                blocking(move || archive::retag(&name, saved.path(), Some(&reference))).await
+                let image = engine.obtain(reference, basis.options.offline, &progress).await;
+                archive::of_image(engine, &name, image.environment(format!("--image {key}"))?).await
             }
         }
     }
