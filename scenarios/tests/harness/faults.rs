@@ -69,10 +69,16 @@ async fn partition_and_outage_cut_open_connections(#[future(awt)] mut joined: Cl
 #[rstest]
 #[tokio::test]
 async fn a_rotated_authority_locks_out_the_agent_until_it_bootstraps(#[future(awt)] mut joined: Clusters) {
-    joined.rotate("hub", "serving").await.unwrap();
-    joined.eventually(LONG, Check::all([available("Unknown"), agent_logs("UnknownIssuer")])).await.unwrap();
-    joined.import("hub", "spoke", json!({"leaseDurationSeconds": 2})).await.unwrap();
-    delivers(&mut joined, "after-serving").await;
+    // The second time, as under a kernel that cannot destroy sockets.
+    let deaf = r#"printf '#!/bin/sh\n[ "$1" = -tK ] || exec %s "$@"\n' "$(command -v ss)" >/tmp/ss; install /tmp/ss /usr/local/sbin"#;
+    for (work, preparation) in [("after-serving", "true"), ("after-resets", deaf)] {
+        docker(&["exec", &node(joined.id(), "hub"), "sh", "-ec", preparation]);
+        joined.rotate("hub", "serving").await.unwrap();
+        joined.eventually(LONG, Check::all([available("Unknown"), agent_logs("UnknownIssuer")])).await.unwrap();
+        joined.import("hub", "spoke", json!({"leaseDurationSeconds": 2})).await.unwrap();
+        delivers(&mut joined, work).await;
+    }
+    assert_has(&docker(&["exec", &node(joined.id(), "hub"), "iptables", "-S", "INPUT"]), &["--dport 6443 -j REJECT"]);
 
     joined.rotate("hub", "client").await.unwrap();
     joined.eventually(LONG, Check::all([available("Unknown"), agent_logs("401")])).await.unwrap();

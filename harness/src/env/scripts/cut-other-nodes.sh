@@ -1,9 +1,13 @@
 #!/bin/sh
 # Runs in a node. Usage: SUBNET GATEWAY. Resets the connections that other nodes have to the API server.
 open="( sport = :6443 and dst $1 and not dst $2 )"
-before=$(ss -tnH state established "$open")
-cut=$(ss -tnHK state established "$open" 2>/dev/null || true)
-if [ -n "$before" ] && [ -z "$cut" ] && [ -n "$(ss -tnH state established "$open")" ]; then
-    echo "open connections cannot be cut: use a kernel with CONFIG_INET_DIAG_DESTROY" >&2
-    exit 1
-fi
+peers() { ss -tnH state established "$open" | awk '{print $NF}' | tr -d '[]' | sed 's/^::ffff://'; }
+
+before=$(peers)
+ss -tK state established "$open" >/dev/null 2>&1 || true
+# Some kernels, such as Docker Desktop's, cannot destroy a socket. Its peer then gets a reset for its next packet.
+for peer in $(peers); do
+    if echo "$before" | grep -qxF "$peer"; then
+        iptables -w -I INPUT -p tcp -s "${peer%:*}" --sport "${peer##*:}" --dport 6443 -j REJECT --reject-with tcp-reset
+    fi
+done
