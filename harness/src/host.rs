@@ -70,13 +70,6 @@ impl Lock {
     }
 }
 
-/// How many runs may have clusters at once. A run mostly waits, so even two cores carry two.
-pub fn slots() -> usize {
-    let chosen = std::env::var("HUBSPOKE_SLOTS").ok().and_then(|slots| slots.parse().ok());
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    chosen.unwrap_or((cores / 2).max(cores.min(2))).clamp(1, 64)
-}
-
 /// Writes a file that only its owner can read, and that others see whole or not at all.
 pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
     let cannot = || format!("cannot write {}", path.display());

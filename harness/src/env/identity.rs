@@ -75,7 +75,7 @@ impl Environment {
             clusters: IndexMap::new(),
             faults: Mutex::new(identity.faults),
             backups: Mutex::new(identity.backups),
-            _slot: None,
+            _slots: Default::default(),
         };
         for (name, cluster) in identity.clusters {
             let cluster = match cluster {

@@ -17,6 +17,7 @@ mod pki;
 pub mod preflight;
 mod processes;
 mod rotation;
+mod slots;
 mod upgrade;
 mod waiting;
 
@@ -37,10 +38,11 @@ use crate::engine::reaper::{self, State};
 use crate::engine::{Engine, Sandbox};
 use crate::error::{Error, Result, unknown};
 use crate::events::{Emitter, Event};
-use crate::host::{self, Lock, lock};
+use crate::host::lock;
 use crate::spec::{Provider, Topology};
 use faults::{Destroyed, Fault, Faults};
 use node_image::NodeImage;
+use slots::Slots;
 
 /// Dropping it removes its clusters, unless they are kept.
 pub struct Environment {
@@ -50,11 +52,11 @@ pub struct Environment {
     clusters: IndexMap<String, Arc<Cluster>>,
     faults: Mutex<Faults>,
     backups: Mutex<Backups>,
-    _slot: Option<Lock>,
+    _slots: Slots,
 }
 
 impl Environment {
-    /// Waits for a slot, and gives each cluster its name and address. No node exists until [`Self::boot`].
+    /// Waits for its slots, and gives each cluster its name and address. No node exists until [`Self::boot`].
     /// `node_images` has one for each kind cluster.
     pub async fn new(
         topology: &Topology,
@@ -64,7 +66,7 @@ impl Environment {
     ) -> Result<Self> {
         // What a reaper could not remove, because the machine went down with it.
         let _ = reaper::sweep(&engine, &[State::Dead]).await;
-        let slot = if node_images.is_empty() { None } else { Some(wait_for_slot(events).await?) };
+        let slots = Slots::for_nodes(node_images.len(), events).await?;
         let sandbox = Arc::new(Sandbox::new(engine)?);
         let site = if node_images.is_empty() {
             None
@@ -77,7 +79,7 @@ impl Environment {
             clusters: IndexMap::new(),
             faults: Mutex::default(),
             backups: Mutex::default(),
-            _slot: slot,
+            _slots: slots,
         };
         for (index, (name, provider)) in (0..).zip(topology) {
             let cluster = match provider {
@@ -180,9 +182,4 @@ impl Drop for Environment {
     fn drop(&mut self) {
         self.sandbox.release();
     }
-}
-
-async fn wait_for_slot(events: &Emitter) -> Result<Lock> {
-    let slots: Vec<String> = (0..host::slots()).map(|slot| format!("slot-{slot}")).collect();
-    Lock::any_of(&slots, || events.progress(format!("waiting for one of {} slots (HUBSPOKE_SLOTS)", slots.len()))).await
 }
