@@ -20,6 +20,8 @@ const BASE_DESCRIPTORS: u64 = 1024;
 #[derive(Clone, Debug, Default)]
 pub struct Demand {
     pub nodes: u64,
+    /// They share the limits on inotify. Their memory and disk are already missing from what is free.
+    pub nodes_of_other_runs: u64,
     pub fleet_memory_kib: u64,
     pub fleet_descriptors: u64,
     pub programs: Vec<&'static str>,
@@ -65,6 +67,11 @@ impl Machine {
         machine
     }
 
+    /// Before a run's turn has come, the memory that other runs use says nothing.
+    pub fn when_idle(engine: &Engine) -> Self {
+        Self { memory_mib: engine.facts.memory_bytes.map(|bytes| bytes >> 20), ..Self::inspect(engine) }
+    }
+
     pub fn findings(&self, demand: &Demand) -> Vec<Finding> {
         let mut findings = vec![
             Finding {
@@ -102,6 +109,7 @@ impl Machine {
     }
 
     fn amounts(&self, demand: &Demand) -> [Amount; 5] {
+        let all_nodes = demand.nodes + demand.nodes_of_other_runs;
         [
             Amount {
                 topic: "memory",
@@ -121,14 +129,14 @@ impl Machine {
                 topic: "inotify instances",
                 unit: "",
                 available: self.inotify_instances,
-                needed: demand.nodes * NODE_INOTIFY_INSTANCES,
+                needed: all_nodes * NODE_INOTIFY_INSTANCES,
                 remedy: "run `sudo sysctl fs.inotify.max_user_instances=1024`",
             },
             Amount {
                 topic: "inotify watches",
                 unit: "",
                 available: self.inotify_watches,
-                needed: demand.nodes * NODE_INOTIFY_WATCHES,
+                needed: all_nodes * NODE_INOTIFY_WATCHES,
                 remedy: "run `sudo sysctl fs.inotify.max_user_watches=524288`",
             },
             Amount {
@@ -218,11 +226,12 @@ mod tests {
     #[case(|machine: &mut Machine| machine.memory_mib = Some(900), "memory: 900 MiB available, 1200 MiB needed")]
     #[case(|machine: &mut Machine| machine.disk_mib = Some(1), "disk")]
     #[case(|machine: &mut Machine| machine.inotify_instances = Some(8), "max_user_instances")]
+    #[case::enough_for_this_run_alone(|machine: &mut Machine| machine.inotify_instances = Some(2 * NODE_INOTIFY_INSTANCES), "max_user_instances")]
     #[case(|machine: &mut Machine| machine.inotify_watches = Some(8), "max_user_watches")]
     #[case(|machine: &mut Machine| machine.descriptors = Some(256), "ulimit -Hn")]
     fn each_shortage_is_refused_with_its_remedy(#[case] spoil: fn(&mut Machine), #[case] expected: &str) {
         let mut machine = Machine { api_version: (1, 41), linux: true, controllers: true, ..Default::default() };
-        let demand = Demand { nodes: 2, ..Default::default() };
+        let demand = Demand { nodes: 2, nodes_of_other_runs: 3, ..Default::default() };
         assert_eq!(machine.admit(&demand), Ok(()));
         spoil(&mut machine);
         let refusal = machine.admit(&demand).unwrap_err().to_string();

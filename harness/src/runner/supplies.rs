@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::Images;
-use crate::engine::Engine;
+use crate::engine::{Engine, reaper};
 use crate::env::Environment;
 use crate::env::node_image::{self, NodeImage};
 use crate::env::preflight::{Demand, Machine};
@@ -43,7 +43,7 @@ impl Supplies {
     pub async fn gather(plan: &Plan, events: &Emitter) -> Result<Self> {
         let options = &plan.basis.options;
         let engine = connect(plan).await?;
-        Machine::inspect(&engine).admit(&demand(plan, &engine).await?)?;
+        Machine::when_idle(&engine).admit(&demand(plan, &engine).await?)?;
         let images = Images::default();
         images.obtain(&plan.needs, &plan.basis, &engine, events).await?;
 
@@ -70,7 +70,14 @@ impl Supplies {
 
     /// The images are the run's, and not the environment's.
     pub async fn into_environment(self, plan: &Plan, events: &Emitter) -> Result<(Arc<Environment>, Images)> {
-        let env = Environment::new(&plan.basis.topology, self.engine, &self.node_images, events).await?;
+        let env = Environment::new(&plan.basis.topology, self.engine.clone(), &self.node_images, events).await?;
+        if !self.node_images.is_empty() {
+            // Now that it has its slots, this is the company that the run will have.
+            let nodes_of_other_runs =
+                reaper::runs(&self.engine).await?.values().map(|run| run.containers.len() as u64).sum();
+            Machine::inspect(&self.engine)
+                .admit(&Demand { nodes_of_other_runs, ..demand(plan, &self.engine).await? })?;
+        }
         Ok((Arc::new(env), self.images))
     }
 }
@@ -92,6 +99,7 @@ async fn demand(plan: &Plan, engine: &Engine) -> Result<Demand> {
     }
     Ok(Demand {
         nodes: kind_clusters(plan).len() as u64,
+        nodes_of_other_runs: 0,
         fleet_memory_kib: plan.needs.memory_kib,
         fleet_descriptors: plan.needs.descriptors,
         programs: plan.needs.programs.iter().copied().collect(),
