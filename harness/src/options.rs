@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ipnet::Ipv4Net;
+
 use crate::error::{Error, Result};
 use crate::spec::{Config, Span};
 
@@ -30,6 +32,8 @@ pub struct Options {
     pub(crate) kubernetes: Vec<String>,
     pub(crate) node_image: Option<String>,
     pub(crate) offline: bool,
+    /// What a node may reach beyond the run's network.
+    pub(crate) pulls_from: Vec<Ipv4Net>,
     pub(crate) timeout: Option<Span>,
     pub(crate) keep: Keep,
     /// A warning fails the run.
@@ -113,6 +117,7 @@ impl Options {
             kubernetes: Vec::new(),
             node_image: None,
             offline,
+            pulls_from: Vec::new(),
             timeout: None,
             keep: Keep::Never,
             strict: false,
@@ -176,6 +181,13 @@ impl Options {
     /// Contacts no container registry.
     pub fn offline(mut self) -> Self {
         self.offline = true;
+        self
+    }
+
+    /// Lets the nodes reach any address, so that they pull the images that pods name. Pods still reach nothing outside.
+    pub fn allow_pulls(mut self) -> Self {
+        // That is 0.0.0.0/0.
+        self.pulls_from = vec![Ipv4Net::default()];
         self
     }
 
@@ -257,6 +269,7 @@ impl Options {
         if self.evidence == EvidenceRule::Always {
             add("--evidence", &"always");
         }
+        words.extend(self.pulls_from.iter().map(|range| format!("--allow-pulls={range}")));
         if self.strict {
             words.push("--strict".into());
         }

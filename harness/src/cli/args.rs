@@ -1,9 +1,11 @@
 //! The commands and their flags.
 
+use std::net::Ipv4Addr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
+use ipnet::Ipv4Net;
 
 use crate::error::Result;
 use crate::options::{Assignment, EvidenceRule, Options};
@@ -140,6 +142,15 @@ pub struct OptionFlags {
     /// Boot the clusters that name no version from this kind node image
     #[arg(long, value_name = "IMAGE")]
     node_image: Option<String>,
+    /// Let the nodes pull what pods name: from anywhere, or only from these addresses, such as 10.0.8.0/24
+    #[arg(long, value_name = "RANGE", value_parser = address_range, value_delimiter = ',')]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "0.0.0.0/0")]
+    allow_pulls: Vec<Ipv4Net>,
+}
+
+fn address_range(text: &str) -> Result<Ipv4Net, &'static str> {
+    let range = text.trim().parse().or_else(|_| text.trim().parse::<Ipv4Addr>().map(Ipv4Net::from));
+    range.map_err(|_| "give an IPv4 address, or a range such as 10.0.8.0/24; a firewall knows no names")
 }
 
 fn assignment(text: &str) -> Result<Assignment, String> {
@@ -149,8 +160,17 @@ fn assignment(text: &str) -> Result<Assignment, String> {
 
 impl OptionFlags {
     pub fn apply_to(self, options: Options) -> Result<Options> {
-        let Self { variant, config, stack, set, image, kubernetes, node_image } = self;
-        let options = Options { variant, stacks: stack, set, images: image, kubernetes, node_image, ..options };
+        let Self { variant, config, stack, set, image, kubernetes, node_image, allow_pulls } = self;
+        let options = Options {
+            variant,
+            stacks: stack,
+            set,
+            images: image,
+            kubernetes,
+            node_image,
+            pulls_from: allow_pulls,
+            ..options
+        };
         match config {
             Some(file) => options.config(file),
             None => Ok(options),

@@ -76,7 +76,7 @@ impl Container {
             userns_mode: self.engine.facts.remaps_users.then(|| "host".into()),
             network_mode: Some(network.name.clone()),
             // Docker would pass unknown names on to the host's resolver; this address has no listener.
-            dns: Some(vec!["127.0.0.1".into()]),
+            dns: network.is_closed().then(|| vec!["127.0.0.1".into()]),
             port_bindings: Some(HashMap::from([(API_PORT.into(), Some(vec![published]))])),
             ..Default::default()
         };

@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
+use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
 use super::Sandbox;
@@ -17,11 +18,18 @@ pub struct Network {
     pub name: String,
     /// The first three bytes of its addresses.
     prefix: [u8; 3],
+    /// What its nodes may reach outside. Pods may not.
+    #[serde(default)]
+    pub pulls_from: Vec<Ipv4Net>,
 }
 
 impl Network {
     pub fn subnet(&self) -> String {
         format!("{}/24", self.address(0))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.pulls_from.is_empty()
     }
 
     pub fn gateway(&self) -> Ipv4Addr {
@@ -40,15 +48,16 @@ impl Network {
 impl Sandbox {
     /// Fixed addresses need a subnet that we name, but only Docker knows which ones are free and clash with no route
     /// of the host. So it picks one for a throwaway network, and we take that over.
-    pub async fn create_network(&self) -> Result<Network> {
+    pub async fn create_network(&self, pulls_from: &[Ipv4Net]) -> Result<Network> {
         let name = format!("hubspoke-{}", self.id);
         let cannot = "cannot create the run's network (`docker network prune` frees unused subnets)";
         let api = &self.engine.api;
+        // Beside each node's own firewall: without masquerading, no reply could come back from outside.
+        let masquerade = !pulls_from.is_empty();
         let request = NetworkCreateRequest {
             name: name.clone(),
             labels: Some(self.labels()),
-            // Beside each node's own firewall: without masquerading, no reply could come back from outside.
-            options: Some([("com.docker.network.bridge.enable_ip_masquerade".into(), "false".into())].into()),
+            options: Some([("com.docker.network.bridge.enable_ip_masquerade".into(), masquerade.to_string())].into()),
             ..Default::default()
         };
         // Another run must not be offered the same subnet between the two steps.
@@ -60,7 +69,7 @@ impl Sandbox {
         let Some([a, b, c, _]) = first_address(offered).map(|address| address.octets()) else {
             return Err(Error::Environment(format!("{cannot}: Docker offered no IPv4 subnet")));
         };
-        let network = Network { name, prefix: [a, b, c] };
+        let network = Network { name, prefix: [a, b, c], pulls_from: pulls_from.into() };
         let config = IpamConfig {
             subnet: Some(network.subnet()),
             gateway: Some(network.gateway().to_string()),

@@ -116,7 +116,12 @@ pub(super) fn kubelet_file(images: &Preloaded) -> Result<File> {
 }
 
 fn fill(template: &str, node: &Node) -> String {
-    template.replace("@address@", &node.address.to_string()).replace("@subnet@", &node.site.network.subnet())
+    let network = &node.site.network;
+    let pulls_from: Vec<String> = network.pulls_from.iter().map(ToString::to_string).collect();
+    template
+        .replace("@address@", &node.address.to_string())
+        .replace("@subnet@", &network.subnet())
+        .replace("@pulls_from@", &pulls_from.join(" "))
 }
 
 /// The names of the images that the node came with.

@@ -26,6 +26,7 @@ use std::time::Instant;
 
 use futures::future::try_join_all;
 use indexmap::IndexMap;
+use ipnet::Ipv4Net;
 
 pub use api::Api;
 pub use backup::Backups;
@@ -62,6 +63,7 @@ impl Environment {
         topology: &Topology,
         engine: Engine,
         node_images: &IndexMap<String, NodeImage>,
+        pulls_from: &[Ipv4Net],
         events: &Emitter,
     ) -> Result<Self> {
         // What a reaper could not remove, because the machine went down with it.
@@ -71,7 +73,7 @@ impl Environment {
         let site = if node_images.is_empty() {
             None
         } else {
-            Some(Arc::new(Site { network: sandbox.create_network().await?, sandbox: sandbox.clone() }))
+            Some(Arc::new(Site { network: sandbox.create_network(pulls_from).await?, sandbox: sandbox.clone() }))
         };
         let mut env = Self {
             sandbox,

@@ -70,7 +70,8 @@ impl Supplies {
 
     /// The images are the run's, and not the environment's.
     pub async fn into_environment(self, plan: &Plan, events: &Emitter) -> Result<(Arc<Environment>, Images)> {
-        let env = Environment::new(&plan.basis.topology, self.engine.clone(), &self.node_images, events).await?;
+        let (topology, pulls_from) = (&plan.basis.topology, &plan.basis.options.pulls_from);
+        let env = Environment::new(topology, self.engine.clone(), &self.node_images, pulls_from, events).await?;
         if !self.node_images.is_empty() {
             // Now that it has its slots, this is the company that the run will have.
             let nodes_of_other_runs =
