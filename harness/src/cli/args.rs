@@ -47,6 +47,17 @@ pub enum Command {
         #[command(flatten)]
         flags: OptionFlags,
     },
+    /// Load images into the clusters that `up` or `run --keep` left running
+    Load {
+        /// The run's id
+        run: String,
+        /// References, which are pulled if the engine lacks them, or archives from `docker save`
+        #[arg(required = true, value_name = "IMAGE")]
+        images: Vec<String>,
+        /// Only into this cluster
+        #[arg(long, value_name = "NAME")]
+        cluster: Vec<String>,
+    },
     /// Remove what `up` or `run --keep` left running
     Down {
         /// The runs' ids; not needed when only one is kept

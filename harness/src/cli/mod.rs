@@ -4,6 +4,7 @@ mod args;
 mod check;
 mod inspect;
 mod lifecycle;
+mod load;
 mod play;
 
 use std::io::Write;
@@ -88,6 +89,7 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         Command::Prepare { scenarios, flags } => {
             stop_on_signals()?.unless_requested(lifecycle::prepare(&scenarios, &flags.apply_to(options)?)).await?;
         }
+        Command::Load { run, images, cluster } => load::load(&run, &images, &cluster, options.offline).await?,
         Command::Down { runs, all } => lifecycle::down(runs, all).await?,
         Command::Clean => lifecycle::clean().await?,
         Command::List => inspect::list()?,

@@ -12,6 +12,7 @@ use super::binary::needed_files;
 use super::{Engine, Image};
 use crate::error::{Context, Error, Result};
 use crate::host::{self, sha256};
+use crate::json::items;
 
 /// Manifests and configurations are small; anything larger in an archive is a layer.
 const MAX_METADATA: u64 = 1 << 20;
@@ -63,7 +64,7 @@ pub fn wrap_binary(
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))]},
     })
     .to_string();
-    store(name, config.as_bytes(), None, |archive| {
+    store(name, config.as_bytes(), &[], |archive| {
         append(archive, "config.json", 0o644, config.as_bytes())?;
         append(archive, "layer.tar", 0o644, &layer)?;
         Ok(json!({"Config": "config.json", "Layers": ["layer.tar"]}))
@@ -89,12 +90,28 @@ pub async fn of_image(engine: &Engine, name: &str, image: Image) -> Result<Archi
     let saved = tempfile::NamedTempFile::new_in(host::cache("images")?).environment("cannot save an image")?;
     engine.save(&image, saved.path()).await?;
     let (name, reference) = (name.to_owned(), image.reference);
-    let archive = host::blocking(move || retag(&name, saved.path(), Some(&reference))).await?;
+    let archive = host::blocking(move || retag(&name, saved.path(), &[reference])).await?;
     Ok(Archive { digest: image.id, ..archive })
 }
 
+/// As opposed to an image's reference.
+pub fn is_meant_as_file(given: &str) -> bool {
+    let has_an_ending = [".tar", ".tgz", ".tar.gz"].iter().any(|end| given.ends_with(end));
+    given.is_empty() || given.starts_with(['/', '.', '~']) || has_an_ending || Path::new(given).is_file()
+}
+
+/// The names that an archive gives its image.
+pub fn names_in(source: &Path) -> Result<Vec<String>> {
+    let metadata = read_metadata(source).input(format!("{} is no image archive", source.display()))?;
+    let parse =
+        |path: &str| metadata.get(path).and_then(|file| serde_json::from_slice(file).ok()).unwrap_or(Value::Null);
+    let mut names = items(&parse("manifest.json")[0]["RepoTags"]).to_vec();
+    names.push(parse("index.json")["manifests"][0]["annotations"]["io.containerd.image.name"].clone());
+    Ok(names.iter().filter_map(Value::as_str).map(Into::into).collect())
+}
+
 /// A copy of a one-image Docker or OCI archive, gzipped or not, under our tag and `also_as`.
-pub fn retag(name: &str, source: &Path, also_as: Option<&str>) -> Result<Archive> {
+pub fn retag(name: &str, source: &Path, also_as: &[String]) -> Result<Archive> {
     let not_an_image = |cause: &dyn std::fmt::Display| {
         Error::Input(format!("{} is neither a Linux binary nor an archive of one image: {cause}", source.display()))
     };
@@ -156,7 +173,7 @@ fn manifest_entry(metadata: &HashMap<String, Vec<u8>>) -> Option<Value> {
 fn store(
     name: &str,
     config: &[u8],
-    also_as: Option<&str>,
+    also_as: &[String],
     fill: impl FnOnce(&mut tar::Builder<&File>) -> io::Result<Value>,
 ) -> Result<Archive> {
     let hash = sha256(config);
@@ -164,12 +181,7 @@ fn store(
     let separator = if name.contains(':') { '-' } else { ':' };
     let tag = format!("hubspoke.local/{name}{separator}{}", &hash[..TAG_DIGITS]);
     let mut tags = vec![tag.as_str()];
-    // A name with a digest is no tag.
-    if let Some(other) = also_as
-        && !other.contains('@')
-    {
-        tags.push(other);
-    }
+    tags.extend(also_as.iter().map(String::as_str));
     let dir = host::cache("images")?;
     let path = dir.join(format!("{}.tar", &sha256(tags.join(" "))[..FILE_NAME_DIGITS]));
     if !path.exists() {

@@ -33,9 +33,7 @@ impl Origin {
         if path.is_file() {
             return Ok(if binary::is_program(path) { Self::Binary(path.into()) } else { Self::Archive(path.into()) });
         }
-        let looks_like_a_file =
-            given.starts_with(['/', '.', '~']) || [".tar", ".tgz", ".tar.gz"].iter().any(|end| given.ends_with(end));
-        if given.is_empty() || looks_like_a_file {
+        if archive::is_meant_as_file(given) {
             return Err(Error::Input(format!("--image {key}: there is no file `{given}`")));
         }
         Ok(Self::Reference(given.into()))
@@ -53,7 +51,7 @@ impl Origin {
             }
             Self::Archive(path) => {
                 let path = path.clone();
-                blocking(move || archive::retag(&name, &path, None)).await
+                blocking(move || archive::retag(&name, &path, &[])).await
             }
             Self::Reference(reference) => {
                 let progress = |message| events.progress(message);
