@@ -1,9 +1,12 @@
 //! On a cluster that others use too, a run reads and harms only its own. One cluster serves all the scenarios here.
 
+use std::path::Path;
+
 use hubspoke::{Check, Clusters};
 use rstest::rstest;
 use serde_json::{Value, json};
 
+use crate::servers::proxy_to;
 use crate::support::*;
 
 #[rstest]
@@ -19,6 +22,7 @@ async fn a_run_keeps_to_its_own(#[future(awt)] mut one_cluster: Clusters) {
     a_wide_delete_is_announced(&desk);
     one_cluster.holds(BRIEF, has("bystander")).await.unwrap();
     a_stuck_object_is_found_among_many(&desk);
+    it_is_reached_through_a_proxy(&kubeconfig);
 }
 
 async fn settle_others(cluster: &mut Clusters) {
@@ -87,4 +91,21 @@ fn a_stuck_object_is_found_among_many(desk: &dyn Fn(&str) -> Desk) {
     let stuck = files_under(&desk.path("again")).into_iter().find(|file| file.ends_with("stuck.jsonl")).unwrap();
     let stuck = std::fs::read_to_string(stuck).unwrap();
     assert!(stuck.contains(r#""name":"z""#) && stuck.lines().count() == 1, "{stuck}");
+}
+
+fn it_is_reached_through_a_proxy(kubeconfig: &Path) {
+    let mut config: Value = serde_json::from_slice(&std::fs::read(kubeconfig).unwrap()).unwrap();
+    let cluster = &mut config["clusters"][0]["cluster"];
+    let port = cluster["server"].as_str().unwrap().rsplit(':').next().unwrap().parse().unwrap();
+    // Nothing listens there, so only the proxy leads to the cluster.
+    cluster["server"] = format!("https://127.0.0.2:{port}").into();
+    cluster["tls-server-name"] = "localhost".into();
+    let desk = Desk::with(
+        "{name: s, clusters: {main: {kubeconfig: k}}, steps: [eventually: {cluster: main, object: {apiVersion: v1, kind: Node}}]}",
+    );
+    desk.write("k", config.to_string());
+    let proxy = format!("http://127.0.0.1:{}", proxy_to(port));
+    for (status, no_proxy) in [(0, "example.test"), (3, "127.0.0.2")] {
+        exits(status, desk.command(&["run", "s.yaml"]).env("HTTPS_PROXY", &proxy).env("NO_PROXY", no_proxy));
+    }
 }

@@ -35,10 +35,8 @@ fn an_override_runs_and_is_recorded_or_fails_the_run() {
     let desk = Desk::with(&scenario(true));
     assert_has(&desk.exits(3, &["run", "s.yaml"]), &["--image binary=REF|TAR|BINARY", "--image archive="]);
 
-    let pack = r#"tar --dereference -cf "$1" /bin/bash $(ldd /bin/bash | grep -o '/[^ ]*')"#;
-    printed(Command::new("sh").args(["-c", pack, "sh"]).arg(desk.path("root.tar")));
     let tag = format!("hubspoke-test:{}", std::process::id());
-    let id = docker(&["import", r#"--change=ENTRYPOINT ["/bin/bash"]"#, desk.path("root.tar").to_str().unwrap(), &tag]);
+    let id = import_shell(&desk, &tag);
     let _image = Undo::docker(&["rmi", &tag]);
     docker(&["save", "--output", desk.path("saved.tar").to_str().unwrap(), &tag]);
     let arguments =

@@ -1,15 +1,11 @@
 //! `up`, `--keep` and `down`, and what other tools do with clusters that are left running.
 
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
-
-use hubspoke_scenarios::repository;
 
 use crate::support::*;
 
 fn kind_clusters() -> String {
-    let installed = repository().join("target/tools/bin/kind");
-    printed(Command::new(if installed.exists() { installed } else { "kind".into() }).args(["get", "clusters"]))
+    printed(tool("kind").args(["get", "clusters"]))
 }
 
 #[test]

@@ -98,6 +98,17 @@ pub fn printed(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).trim().into()
 }
 
+/// With the tools that `ci/setup` has put under `target`.
+pub fn search_path() -> String {
+    format!("{}:{}", repository().join("target/tools/bin").display(), std::env::var("PATH").unwrap())
+}
+
+pub fn tool(name: &str) -> Command {
+    let mut command = Command::new(name);
+    command.env("PATH", search_path());
+    command
+}
+
 #[track_caller]
 pub fn docker(arguments: &[&str]) -> String {
     printed(Command::new("docker").args(arguments))
@@ -252,6 +263,14 @@ impl Drop for Undo {
     fn drop(&mut self) {
         let _ = Command::new("docker").args(&self.0).output();
     }
+}
+
+/// Gives the engine an image that runs bash, and returns its id. No other image has its layer.
+pub fn import_shell(desk: &Desk, tag: &str) -> String {
+    desk.write("tag", tag);
+    let pack = "tar --dereference -cf root.tar tag /bin/bash $(ldd /bin/bash | grep -o '/[^ ]*')";
+    printed(Command::new("sh").args(["-c", pack]).current_dir(desk.path("")));
+    docker(&["import", r#"--change=ENTRYPOINT ["/bin/bash"]"#, desk.path("root.tar").to_str().unwrap(), tag])
 }
 
 /// The id of the node image, which is the one image that every machine has.

@@ -63,7 +63,8 @@ impl Api {
         config.default_retry = false;
         config.connect_timeout = Some(PING_TIMEOUT.get());
         config.read_timeout = None;
-        if config.cluster_url.host() == Some("127.0.0.1") {
+        // A proxy has a loopback of its own.
+        if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
             config.proxy_url = None;
         }
         let client = kube::Client::try_from(config).input(format!("cannot make a client for {}", self.cluster))?;
