@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use hubspoke_scenarios::binaries;
+use serde_json::json;
 
 use crate::support::*;
 
@@ -45,4 +46,18 @@ fn a_dev_container_is_told_the_cause() {
     isolated.arg(binaries().join("hubspoke")).args(["run", "s.yaml"]).current_dir(desk.path(""));
     assert_has(&exits(3, &mut isolated), &["the engine has another loopback", "--network host"]);
     assert_eq!(holdings(&desk.run_id()), [""; 0]);
+}
+
+/// On cgroup v2, such a command would stay in the root cgroup and stop the kubelet. `ci/vm` has that kernel.
+#[test]
+fn no_command_runs_in_a_node_before_its_systemd() {
+    let source = docker(&["create", &node_image()]);
+    let _source = Undo::docker(&["rm", "--volumes", &source]);
+    // The one process that may start meanwhile is `sleep`.
+    let script = "last=/proc/sys/kernel/ns_last_pid; read -r before <$last; sleep 3; read -r after <$last; \
+        ((after == before + 1)) || exit 77; \
+        exec /usr/local/bin/entrypoint /lib/systemd/systemd";
+    let image = docker(&["commit", &format!("--change=ENTRYPOINT {}", json!(["bash", "-c", script])), &source]);
+    let _image = Undo::docker(&["rmi", &image]);
+    Desk::with(EMPTY).exits(0, &["run", "s.yaml", "--node-image", &image]);
 }
