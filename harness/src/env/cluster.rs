@@ -23,9 +23,9 @@ pub struct Cluster {
     pub(super) endpoint: Mutex<Endpoint>,
     /// The images that it gets whenever it is created, by their archives' paths.
     wanted: Mutex<IndexMap<PathBuf, Archive>>,
-    loaded: tokio::sync::Mutex<HashSet<PathBuf>>,
+    pub(super) loaded: tokio::sync::Mutex<HashSet<PathBuf>>,
     /// By the UID of their ServiceAccount.
-    tokens: Mutex<HashMap<String, String>>,
+    pub(super) tokens: Mutex<HashMap<String, String>>,
 }
 
 /// What a client outside the cluster needs to reach it.

@@ -1,5 +1,6 @@
 //! An environment as data: all that another process needs to take it over. It holds private keys.
 
+use std::collections::{HashMap, HashSet};
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -33,7 +34,7 @@ struct Identity {
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 enum ClusterIdentity {
-    Kind(NodeIdentity),
+    Kind(Box<NodeIdentity>),
     Existing { kubeconfig: PathBuf },
 }
 
@@ -46,6 +47,11 @@ struct NodeIdentity {
     root: Option<Pair>,
     endpoint: Endpoint,
     images: Vec<Archive>,
+    /// The archives that this node has.
+    #[serde(default)]
+    loaded: HashSet<PathBuf>,
+    #[serde(default)]
+    tokens: HashMap<String, String>,
 }
 
 impl Environment {
@@ -79,7 +85,7 @@ impl Environment {
         };
         for (name, cluster) in identity.clusters {
             let cluster = match cluster {
-                ClusterIdentity::Kind(node) => env.attach_node(&name, node).await?,
+                ClusterIdentity::Kind(node) => env.attach_node(&name, *node).await?,
                 ClusterIdentity::Existing { kubeconfig } => Cluster::existing(&name, &kubeconfig).await?,
             };
             env.clusters.insert(name, Arc::new(cluster));
@@ -99,6 +105,8 @@ impl Environment {
         }
         let cluster = Cluster::on(name, node);
         *lock(&cluster.endpoint) = identity.endpoint;
+        *cluster.loaded.lock().await = identity.loaded;
+        *lock(&cluster.tokens) = identity.tokens;
         // `hubspoke clean` removes archives that have not been used for a day.
         cluster.want(identity.images.into_iter().filter(|image| image.path.exists()).collect());
         cluster.connect().await?;
@@ -110,14 +118,17 @@ fn identity_of(cluster: &Cluster) -> ClusterIdentity {
     let Some(node) = cluster.kind_node() else {
         return ClusterIdentity::Existing { kubeconfig: cluster.kubeconfig.clone() };
     };
-    ClusterIdentity::Kind(NodeIdentity {
+    ClusterIdentity::Kind(Box::new(NodeIdentity {
         address: node.address,
         port: node.port,
         image: node.image(),
         root: lock(&node.root).as_ref().map(|root| root.pair.clone()),
         endpoint: cluster.endpoint(),
         images: cluster.wanted(),
-    })
+        // While a load is under way it says none, which only costs loading them again.
+        loaded: cluster.loaded.try_lock().map(|loaded| loaded.clone()).unwrap_or_default(),
+        tokens: lock(&cluster.tokens).clone(),
+    }))
 }
 
 fn read(sandbox: &Sandbox) -> Result<Identity> {
