@@ -21,6 +21,16 @@ impl StepId {
         self.0.len() == 1
     }
 
+    /// The number of the scenario's own step that it is, or is in.
+    pub fn top(&self) -> usize {
+        self.0.first().copied().unwrap_or_default()
+    }
+
+    /// Its place in that step, which stays when the step moves.
+    pub fn below_top(&self) -> Self {
+        Self(self.0.iter().skip(1).copied().collect())
+    }
+
     pub fn is_inside(&self, outer: &Self) -> bool {
         self.0.len() > outer.0.len() && self.0.starts_with(&outer.0)
     }

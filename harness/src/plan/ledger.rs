@@ -14,7 +14,7 @@ use crate::spec::{Kubernetes, Provider, Topology};
 pub struct Ledger {
     pub steps: Names,
     pub watches: Names,
-    faults: Faults,
+    pub(super) faults: Faults,
     /// Of the clusters that name one.
     versions: HashMap<String, Kubernetes>,
     backups: IndexMap<String, BackupOrigin>,
@@ -62,6 +62,15 @@ impl Ledger {
             backups.insert(name, BackupOrigin { cluster: backup.cluster, version: backup.image.kubernetes });
         }
         Self { faults, versions, backups, ..Self::default() }
+    }
+
+    /// `at_first`, with the versions that the clusters have by now.
+    pub(super) fn topology(&self, at_first: &Topology) -> Topology {
+        let mut topology = at_first.clone();
+        for (cluster, version) in &self.versions {
+            topology.insert(cluster.clone(), Provider::Kind { kubernetes: Some(*version) });
+        }
+        topology
     }
 
     pub fn back_up(&mut self, cluster: &str, name: &str) -> Result<(), String> {

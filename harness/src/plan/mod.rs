@@ -11,6 +11,7 @@ mod images;
 mod ledger;
 mod needs;
 mod nesting;
+mod outline;
 mod planning;
 mod reading;
 mod references;
@@ -33,6 +34,7 @@ pub use expander::Expander;
 pub use images::ImageKey;
 pub use needs::{Hazard, Named, Needs};
 pub use nesting::Branch;
+pub use outline::{Leaves, Outline};
 pub use planning::Planning;
 pub use stacks::Standing;
 pub use step::{Draft, Late, Step, Work};
@@ -53,6 +55,8 @@ pub struct Plan {
     pub basis: Arc<Basis>,
     pub expect: Option<Verdict>,
     pub steps: Vec<Step>,
+    /// One for each of `steps`.
+    pub outlines: Vec<Outline>,
     pub needs: Needs,
 }
 
@@ -138,9 +142,11 @@ impl Plan {
     fn compile(basis: Basis) -> Result<Self> {
         let basis = Arc::new(basis);
         let mut compiler = Compiler::new(basis.clone(), Faults::default(), Backups::new());
-        let mut steps = Vec::new();
+        let (mut steps, mut outlines) = (Vec::new(), Vec::new());
         for source in basis.scenario.source.at("steps").elements() {
-            steps.push(compiler.add(&source)?);
+            let (step, outline) = compiler.add_with_outline(&source)?;
+            steps.push(step);
+            outlines.push(outline);
         }
         let mut needs = compiler.take_needs();
         needs.warnings.extend(compiler.empty_pass());
@@ -155,7 +161,7 @@ impl Plan {
             return Err(variant.at("expect").error("`expect` needs a `judge` step"));
         }
         check_varied_images_are_used(&basis, &needs)?;
-        Ok(Self { basis, expect, steps, needs })
+        Ok(Self { basis, expect, steps, outlines, needs })
     }
 
     /// The command line that runs it again.

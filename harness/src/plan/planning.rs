@@ -8,11 +8,11 @@ use super::ledger::Ledger;
 use super::step::Position;
 use super::vars::Hole;
 use super::walk::{Frame, Walk};
-use super::{Basis, Expander, Named, Needs};
+use super::{Basis, Expander, Leaves, Named, Needs};
 use crate::error::Result;
 use crate::events::StepId;
 use crate::pace;
-use crate::spec::{Located, Span};
+use crate::spec::{Located, Partial, Span};
 
 pub struct Planning<'a> {
     /// The value under the verb, for errors and for relative paths.
@@ -53,6 +53,13 @@ impl Planning<'_> {
             self.walk.manifests.insert(path.into(), Located::read_manifests(path)?);
         }
         Ok(self.walk.manifests[path].clone())
+    }
+
+    /// For objects that come from files, and so do not show in the step itself.
+    pub fn writes(&mut self, objects: &[Partial]) {
+        for object in objects {
+            self.walk.tracer.take(Leaves::Changes, &object.0);
+        }
     }
 
     /// Lets the run read it for the evidence, also where the cluster is not the run's own.

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use super::vars::{Hole, Vars};
 use super::vet::Condition;
 use super::{Vet, Wanted};
 use crate::error::{Result, unknown};
 use crate::expr::Expr;
 use crate::spec::Located;
-use crate::verbs::{Entry, VERBS, Verb};
+use crate::verbs::{Entry, Read, VERBS, Verb};
 
 /// The keys that stand beside a verb.
 const COMMON_KEYS: [&str; 2] = ["name", "when"];
@@ -17,6 +19,8 @@ pub struct Reading {
     pub verb: Box<dyn Verb>,
     /// The value under the verb.
     pub body: Located,
+    /// The verb and its body, with each `${...}` replaced.
+    pub expanded: Value,
     pub name: Option<String>,
     pub title: String,
     /// `None` if it has no `when`.
@@ -38,7 +42,7 @@ impl Reading {
         let entry = verb_of(source)?;
         let body = source.at(entry.name);
         let mut expander = vars.expander();
-        let mut verb = entry.read(source, &mut expander)?;
+        let Read { mut verb, expanded } = entry.read(source, &mut expander)?;
         let name: Option<String> = source.at("name").decode(expander.expand_as(&source.at("name"), Wanted::Text)?)?;
 
         let mut vet = Vet::new(vars);
@@ -51,7 +55,7 @@ impl Reading {
 
         let title = name.clone().unwrap_or_else(|| format!("{} {}", entry.name, verb.subject()).trim_end().to_owned());
         let holes = expander.holes.into_iter().chain(vet.holes).collect();
-        Ok(Self { verb, body, name, title, when, holes })
+        Ok(Self { verb, body, expanded, name, title, when, holes })
     }
 }
 

@@ -4,7 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::ledger::Ledger;
+use super::outline::{Leaves, Outline, Tracer};
 use super::reading::Reading;
 use super::step::Position;
 use super::vars::{Hole, Known, Vars};
@@ -26,6 +29,7 @@ pub struct Walk {
     pub ledger: Option<Ledger>,
     pub needs: Needs,
     pub steps: usize,
+    pub tracer: Tracer,
     /// So that the rounds of a `repeat` parse a file once.
     pub manifests: HashMap<PathBuf, Vec<Located>>,
 }
@@ -55,7 +59,7 @@ impl Frame {
 
 impl Walk {
     fn new(basis: Arc<Basis>, ledger: Option<Ledger>) -> Self {
-        Self { basis, ledger, needs: Needs::default(), steps: 0, manifests: HashMap::new() }
+        Self { basis, ledger, needs: Needs::default(), steps: 0, tracer: Tracer::default(), manifests: HashMap::new() }
     }
 
     /// A step that has holes comes out as a draft.
@@ -80,7 +84,12 @@ impl Walk {
         }
         let reading = Reading::of(source, &frame.vars)?;
         self.check_references(source, &reading, &place, frame)?;
-        let Reading { verb, body, name, title, when, holes } = reading;
+        let Reading { verb, body, expanded, name, title, when, holes } = reading;
+        if !matches!(when, Some(Condition::False)) {
+            // What a step has found out is remembered by its place.
+            let key = (verb.leaves() == Leaves::Knowledge).then(|| place.id.below_top());
+            self.tracer.take(verb.leaves(), &json!([expanded, key]));
+        }
         let clusters: Vec<String> = verb.clusters().into_iter().map(Into::into).collect();
         let is_fault = verb.is_fault();
 
@@ -199,6 +208,20 @@ impl Compiler {
         let step = self.walk.step(source, place, &mut self.frame);
         self.walk.manifests.clear();
         step
+    }
+
+    pub(super) fn add_with_outline(&mut self, source: &Located) -> Result<(Step, Outline)> {
+        let (faults_before, topology_before) = match &self.walk.ledger {
+            Some(ledger) => (ledger.faults.clone(), ledger.topology(&self.walk.basis.topology)),
+            None => Default::default(),
+        };
+        let had_judge = std::mem::take(&mut self.walk.needs.has_judge);
+        let step = self.add(source)?;
+        let has_judge = self.walk.needs.has_judge;
+        self.walk.needs.has_judge |= had_judge;
+        let tracer = std::mem::take(&mut self.walk.tracer);
+        let leaves = tracer.leaves;
+        Ok((step, Outline { leaves, trace: tracer.into_trace(), has_judge, faults_before, topology_before }))
     }
 
     /// Those of the steps since the last call.

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::expr::Expr;
 use crate::json::as_text;
 use crate::observe::Sieve;
-use crate::plan::{Planning, Vet};
+use crate::plan::{Leaves, Planning, Vet};
 use crate::runner::{Measuring, Turn};
 use crate::spec::Partial;
 use crate::verdict::{Change, Doubt};
@@ -55,6 +55,10 @@ impl Verb for Measure {
             vet.value(&mut stage.by)?;
         }
         Ok(())
+    }
+
+    fn leaves(&self) -> Leaves {
+        Leaves::Nothing
     }
 
     fn plan(self: Box<Self>, _: &mut Planning) -> Result<Box<dyn Action>> {

@@ -41,7 +41,7 @@ use serde_json::{Value, json};
 
 use crate::env::faults::{Destroyed, Outage, Partition, Stopped};
 use crate::error::Result;
-use crate::plan::{Expander, Planning, Vet};
+use crate::plan::{Expander, Leaves, Planning, Vet};
 use crate::runner::Turn;
 use crate::spec::{Check, Judge, Located};
 use faults::{Inject, Lift};
@@ -119,6 +119,11 @@ pub trait Verb {
         false
     }
 
+    /// Not counting the steps inside it. `--reuse` goes by it.
+    fn leaves(&self) -> Leaves {
+        if self.checks().is_empty() { Leaves::Changes } else { Leaves::Nothing }
+    }
+
     /// Refuses what is wrong even in a step whose `when` is false.
     fn vet(&mut self, _: &mut Vet) -> Result<(), String> {
         Ok(())
@@ -139,25 +144,29 @@ pub struct Entry {
     pub name: &'static str,
     about: &'static str,
     schema: fn(&mut SchemaGenerator) -> Schema,
-    read: fn(&Located, &str, &mut Expander) -> Result<Box<dyn Verb>>,
+    read: fn(&Located, &str, &mut Expander) -> Result<Read>,
+}
+
+pub struct Read {
+    pub verb: Box<dyn Verb>,
+    /// What it was decoded from.
+    pub expanded: Value,
 }
 
 const fn verb<V: Verb + DeserializeOwned + JsonSchema + 'static>(name: &'static str, about: &'static str) -> Entry {
     Entry { name, about, schema: SchemaGenerator::subschema_for::<V>, read: read::<V> }
 }
 
-fn read<V: Verb + DeserializeOwned + 'static>(
-    step: &Located,
-    name: &str,
-    expander: &mut Expander,
-) -> Result<Box<dyn Verb>> {
+fn read<V: Verb + DeserializeOwned + 'static>(step: &Located, name: &str, expander: &mut Expander) -> Result<Read> {
     // Decoded under its name, so that a mistake in the body as a whole names the verb.
-    let decoded: HashMap<String, V> = step.decode(json!({name: V::expand(&step.at(name), expander)?}))?;
-    Ok(Box::new(decoded.into_values().next().ok_or_else(|| step.error("this step has no verb"))?))
+    let expanded = json!({name: V::expand(&step.at(name), expander)?});
+    let decoded: HashMap<String, V> = step.decode(expanded.clone())?;
+    let verb = decoded.into_values().next().ok_or_else(|| step.error("this step has no verb"))?;
+    Ok(Read { verb: Box::new(verb), expanded })
 }
 
 impl Entry {
-    pub fn read(&self, step: &Located, expander: &mut Expander) -> Result<Box<dyn Verb>> {
+    pub fn read(&self, step: &Located, expander: &mut Expander) -> Result<Read> {
         (self.read)(step, self.name, expander)
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{Action, Verb};
 use crate::error::Result;
-use crate::plan::{Branch, Expander, Planning};
+use crate::plan::{Branch, Expander, Leaves, Planning};
 use crate::runner::{Scope, Turn};
 use crate::spec::{Located, WrittenStep};
 
@@ -37,6 +37,10 @@ impl Verb for Parallel {
 
     fn subject(&self) -> String {
         format!("in {} branches", self.0.len())
+    }
+
+    fn leaves(&self) -> Leaves {
+        Leaves::Nothing
     }
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Action, Verb};
 use crate::error::Result;
-use crate::plan::{Expander, Planning, Step, Vet};
+use crate::plan::{Expander, Leaves, Planning, Step, Vet};
 use crate::runner::Turn;
 use crate::spec::{Located, WrittenStep};
 
@@ -45,6 +45,10 @@ impl Verb for Repeat {
             return Err("`repeat` needs steps, and `times` of 1 or more".into());
         }
         Ok(())
+    }
+
+    fn leaves(&self) -> Leaves {
+        Leaves::Nothing
     }
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::expr::Expr;
 use crate::json::key;
 use crate::observe::Sieve;
-use crate::plan::{Planning, Vet};
+use crate::plan::{Leaves, Planning, Vet};
 use crate::runner::Turn;
 use crate::spec::{Partial, Span, limit};
 use crate::verdict::Change;
@@ -45,6 +45,10 @@ impl Verb for Save {
     fn vet(&mut self, vet: &mut Vet) -> Result<(), String> {
         vet.selection(&self.object, self.filter.as_mut())?;
         vet.value(&mut self.value)
+    }
+
+    fn leaves(&self) -> Leaves {
+        Leaves::Knowledge
     }
 
     fn plan(mut self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {

@@ -43,6 +43,7 @@ impl Verb for Upload {
             "metadata": {"name": self.config_map, "namespace": self.namespace},
             "binaryData": {"files.tar.gz": BASE64_STANDARD.encode(packed.map_err(|error| error.within(body.place()))?)},
         }));
+        planning.writes(std::slice::from_ref(&config_map));
         Ok(Box::new(Applying { cluster: self.cluster, objects: vec![config_map], origin: Origin::File, refused: None }))
     }
 }

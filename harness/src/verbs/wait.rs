@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::{Action, Verb};
 use crate::error::{Error, Result};
 use crate::host::lock;
-use crate::plan::{Expander, Planning, Vet};
+use crate::plan::{Expander, Leaves, Planning, Vet};
 use crate::runner::Turn;
 use crate::spec::{Check, Located, Span, limit};
 use crate::verdict::{self, Board, Window};
@@ -136,6 +136,10 @@ impl Verb for Watch {
 
     fn vet(&mut self, vet: &mut Vet) -> Result<(), String> {
         vet.check(&mut self.check)
+    }
+
+    fn leaves(&self) -> Leaves {
+        Leaves::Knowledge
     }
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {

@@ -77,6 +77,7 @@ impl Verb for Apply {
             return Err(body.error(format!("{source} holds no objects")));
         }
         planning.needs().objects.extend(batch.objects.iter().map(|object| object.0.clone()));
+        planning.writes(&batch.objects);
         for object in &batch.objects {
             planning.names(&self.cluster, Named::Objects(Selection::of(object)));
             if let ("Namespace", Some(name)) = (object.kind(), object.name()) {
