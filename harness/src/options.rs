@@ -36,6 +36,7 @@ pub struct Options {
     pub(crate) pulls_from: Vec<Ipv4Net>,
     pub(crate) timeout: Option<Span>,
     pub(crate) keep: Keep,
+    pub(crate) reuse: Option<Reuse>,
     /// A warning fails the run.
     pub(crate) strict: bool,
     pub(crate) evidence: EvidenceRule,
@@ -66,6 +67,14 @@ impl std::fmt::Display for Assignment {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "{}={}", self.name, self.value)
     }
+}
+
+/// `--reuse` and `--from`.
+#[derive(Clone, Debug)]
+pub(crate) struct Reuse {
+    pub run: String,
+    /// A step's name or number.
+    pub from: String,
 }
 
 /// When clusters outlive their run.
@@ -120,6 +129,7 @@ impl Options {
             pulls_from: Vec::new(),
             timeout: None,
             keep: Keep::Never,
+            reuse: None,
             strict: false,
             evidence: EvidenceRule::Auto,
             out: None,
@@ -265,6 +275,10 @@ impl Options {
         }
         if let Some(timeout) = &self.timeout {
             add("--timeout", timeout);
+        }
+        if let Some(Reuse { run, from }) = &self.reuse {
+            add("--reuse", run);
+            add("--from", from);
         }
         if self.evidence == EvidenceRule::Always {
             add("--evidence", &"always");

@@ -122,6 +122,12 @@ pub struct Run {
     /// Leave the clusters running
     #[arg(long)]
     pub keep: bool,
+    /// Play on the clusters of this kept run, and swap in the images that differ. They stay running
+    #[arg(long, value_name = "ID", requires = "from")]
+    pub reuse: Option<String>,
+    /// With --reuse, start at the step with this name or number
+    #[arg(long, value_name = "STEP", requires = "reuse")]
+    pub from: Option<String>,
     /// Fail a run that has a warning
     #[arg(long)]
     pub strict: bool,

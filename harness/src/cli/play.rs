@@ -11,23 +11,28 @@ use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, Redactor};
 use crate::host::{self, lock};
 use crate::library::play_all;
-use crate::options::{Keep, Options};
+use crate::options::{Keep, Options, Reuse};
 use crate::plan::Plan;
 use crate::report::{Fold, Reporter, Style, Terminal};
-use crate::runner::{Outcome, Stop, play_in_new_clusters};
+use crate::runner::{Outcome, Stop, play_whole};
 use crate::spec::{Located, Scenario, Verdict};
 
 pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
-    let keep = if run.keep { Keep::Always } else { Keep::Never };
+    let reuse = run.reuse.zip(run.from).map(|(run, from)| Reuse { run, from });
+    let keep = if run.keep || reuse.is_some() { Keep::Always } else { Keep::Never };
     let options = Options {
         timeout: run.timeout,
         strict: run.strict,
         evidence: run.evidence,
         keep,
+        reuse,
         ..run.flags.apply_to(options)?
     };
     let scenarios = run.scenarios.iter().map(|name| Scenario::find(name)).collect::<Result<Vec<_>>>()?;
     let mut plans = Plan::of_all(&scenarios, &options)?;
+    if options.reuse.is_some() && plans.len() > 1 {
+        return Err(Error::Input("--reuse needs one scenario, and one variant (--variant)".into()));
+    }
     if run.bisect {
         match &mut plans[..] {
             // The commit under test decides the verdict, so none is expected.
@@ -75,7 +80,7 @@ pub async fn up(spokes: u8, options: Options, stop: &Stop) -> Result<u8> {
             }
         }
     });
-    let outcome = play_in_new_clusters(&plan, &events, host::cache("up")?, stop).await;
+    let outcome = play_whole(&plan, &events, host::cache("up")?, stop).await;
     if !lock(&fold).record.evidence.is_empty() {
         complain(&Error::Failed(format!("evidence is in {}", outcome.directory.display())));
     }

@@ -89,6 +89,11 @@ pub enum Event {
     Warning {
         message: String,
     },
+    /// The clusters are those of a kept run, and the steps before `from` are not played.
+    Reused {
+        run: String,
+        from: StepId,
+    },
     /// Images and a slot are there; the run's own time starts.
     Booting {
         run: String,
@@ -162,6 +167,7 @@ impl Event {
             }
             Self::RunFinished { error, .. } => error.iter_mut().collect(),
             Self::StackUsed { .. }
+            | Self::Reused { .. }
             | Self::Booting { .. }
             | Self::ClusterReady { .. }
             | Self::Evidence { .. }

@@ -14,7 +14,7 @@ use crate::events::Event;
 use crate::options::{Keep, Options};
 use crate::plan::{Basis, Compiler, Needs, Plan};
 use crate::report::{Recording, Reporter};
-use crate::runner::{Images, Outcome, Outfit, Runner, Stop, Supplies, announce, close};
+use crate::runner::{Images, Outcome, Outfit, Runner, Start, Stop, Supplies, announce, close};
 use crate::spec::{Located, Provider, Scenario, Topology, Verdict};
 
 /// Running clusters, with a method for each verb of a scenario file.
@@ -83,8 +83,11 @@ impl Opening {
     async fn enter(self, env: Arc<Environment>, images: Images) -> Result<Clusters> {
         let Self { plan, reporter, recording } = self;
         let compiler = Compiler::new(plan.basis.clone(), env.active_faults(), env.backups());
-        let runner =
-            Runner::new(env, &plan, Outfit { events: recording.events.clone(), images, out: recording.dir.clone() });
+        let runner = Runner::new(
+            env,
+            &plan,
+            Outfit { events: recording.events.clone(), images, out: recording.dir.clone(), start: Start::default() },
+        );
         runner.start(&plan.needs).await?;
         Ok(Clusters { runner, basis: plan.basis, compiler, reporter, recording, last_failure: None, next_name: None })
     }

@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::plan::Plan;
 use crate::report::{Reporter, Style, Terminal};
-use crate::runner::{Outcome, Stop, play_in_new_clusters};
+use crate::runner::{Outcome, Stop, play_whole};
 use crate::spec::{Scenario, Verdict};
 
 /// Validates a scenario, built-in by name or a file, and names the variants that [`run`] would play. Needs no Docker.
@@ -95,7 +95,7 @@ async fn run_plans(plans: &[Plan], name: &str, options: &Options) -> Result<Vec<
 /// An error is one of the reports. Whatever became of the run is in its outcome.
 async fn play_and_report(plan: &Plan, reporter: &mut Reporter, stop: &Stop) -> Result<Outcome> {
     let recording = reporter.begin(&plan.basis.scenario.file.name, &plan.basis.variant)?;
-    let outcome = play_in_new_clusters(plan, &recording.events, recording.dir.clone(), stop).await;
+    let outcome = play_whole(plan, &recording.events, recording.dir.clone(), stop).await;
     reporter.end(&recording)?;
     Ok(outcome)
 }

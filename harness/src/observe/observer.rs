@@ -1,5 +1,6 @@
 //! What the checks of one run share: its clusters, its watches, the starts of its steps, and its doubts.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use futures::future::join_all;
@@ -92,6 +93,11 @@ impl Observer {
         join_all(started.iter().map(|counter| counter.catch_up(Occasion::Check))).await;
     }
 
+    /// For a step that an earlier run has played.
+    pub fn mark_past(&self, name: &str, start: Instant, author: Author<'_>) {
+        lock(&self.step_starts).insert(name, author, start);
+    }
+
     fn follow(&self, vantage: Arc<Vantage>, query: &LogQuery, start: Start, followers: &Followers) -> Arc<Counter> {
         let cluster = vantage.cluster.name.clone();
         followers.get_or_start(&cluster, query, start.instant(), || {
@@ -163,9 +169,10 @@ impl Observer {
         name: &str,
         author: Author<'_>,
         monitor: Monitor,
+        earlier_count: Option<usize>,
     ) -> Result<impl Future<Output = Result<()>> + use<>> {
         let board = monitor.board.clone();
-        let counter = recorder::record(monitor).await?;
+        let counter = recorder::record(monitor, earlier_count).await?;
         let (mut tally, name) = (counter.tally.clone(), name.to_owned());
         lock(&self.watches).insert(&name, author, Watch { name: name.clone(), counter, board });
         Ok(async move {
@@ -173,6 +180,17 @@ impl Observer {
             let Ok(ended) = tally.wait_for(|tally| tally.error.is_some()).await else { return Ok(()) };
             Err(Error::Failed(format!("watch `{name}`: {}", ended.error.as_deref().unwrap_or_default())))
         })
+    }
+
+    /// By name. Of two watches with one name, the lower.
+    pub fn watch_counts(&self) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        for watch in lock(&self.watches).values() {
+            let count = watch.counter.tally.borrow().count;
+            let lowest = counts.entry(watch.name.clone()).or_insert(count);
+            *lowest = count.min(*lowest);
+        }
+        counts
     }
 
     /// A function that notes an object as one that `cluster` has had.

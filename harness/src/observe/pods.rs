@@ -18,6 +18,8 @@ pub struct PodRecord {
     pods: HashMap<String, Summary>,
     /// On an existing cluster, the namespaces that are watched, and since when. `None` where all always are.
     watched: Option<HashMap<String, Instant>>,
+    /// When this run took the cluster over from an earlier one.
+    pub taken_over: Option<Instant>,
 }
 
 struct Summary {
@@ -47,7 +49,8 @@ impl PodRecord {
     }
 
     pub fn has_covered(&self, namespace: &str, since: Instant) -> bool {
-        self.watched.as_ref().is_none_or(|watched| watched.get(namespace).is_some_and(|began| *began <= since))
+        self.taken_over.is_none_or(|taken_over| taken_over <= since)
+            && self.watched.as_ref().is_none_or(|watched| watched.get(namespace).is_some_and(|began| *began <= since))
     }
 
     /// `change` is from a feed on `namespace`, or on all.

@@ -6,23 +6,25 @@ use super::Monitor;
 use super::counter::{Ask, Counter, Counting};
 use crate::error::Result;
 use crate::host::lock;
-use crate::verdict::{Recording, Tally};
+use crate::verdict::{Doubt, Recording, Tally};
 
 /// Returns once the watch stands, so that it misses nothing that a later step does.
-pub async fn record(mut monitor: Monitor) -> Result<Arc<Counter>> {
+/// `earlier_count` is that of the run which began the watch, if this one did not.
+pub async fn record(mut monitor: Monitor, earlier_count: Option<usize>) -> Result<Arc<Counter>> {
     while !lock(&monitor.board).has_started() {
         monitor.advance().await?;
     }
-    Ok(Counter::start(|counting| keep_recording(monitor, counting)))
+    Ok(Counter::start(|counting| keep_recording(monitor, earlier_count, counting)))
 }
 
-async fn keep_recording(mut monitor: Monitor, Counting { tally, mut asks }: Counting) {
+async fn keep_recording(mut monitor: Monitor, earlier_count: Option<usize>, Counting { tally, mut asks }: Counting) {
     let mut recording = Recording::default();
     let mut open: Option<Ask> = None;
     loop {
         recording.look(&lock(&monitor.board));
-        if *tally.borrow() != recording.tally {
-            tally.send_replace(recording.tally.clone());
+        let now = earlier_count.map_or_else(|| recording.tally.clone(), |count| after_a_break(&recording.tally, count));
+        if *tally.borrow() != now {
+            tally.send_replace(now);
         }
         if monitor.is_caught_up() {
             // Dropping the ask answers it.
@@ -42,4 +44,10 @@ async fn keep_recording(mut monitor: Monitor, Counting { tally, mut asks }: Coun
             }
         }
     }
+}
+
+/// Not the sum, since a check that was true all through the break would count twice.
+fn after_a_break(tally: &Tally, earlier_count: usize) -> Tally {
+    let doubt = Some(Doubt::Gap("nothing watched between the runs".into()));
+    Tally { count: tally.count.max(earlier_count), doubt, ..tally.clone() }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::record::{ClusterRecord, ConditionRecord, LogLine, Record, StepRecord};
+use super::record::{ClusterRecord, ConditionRecord, LogLine, Record, Reused, StepRecord};
 use crate::error::{Error, ErrorKind};
 use crate::events::{Entry, Event, RunStart, Status, StepId, to_millis};
 use crate::spec::Verdict;
@@ -39,6 +39,7 @@ impl Fold {
         match entry.event.clone() {
             Event::RunStarted(start) => self.start(*start),
             Event::StackUsed { stack } => record.stack = stack,
+            Event::Reused { run, from } => record.reused = Some(Reused { run, from }),
             Event::Booting { clusters, .. } => {
                 self.booted_at = Some(entry.at);
                 record.clusters =

@@ -28,6 +28,8 @@ pub struct Record {
     pub warnings: Vec<String>,
     /// From the start of the boot; the wait for images and for a slot is left out.
     pub seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reused: Option<Reused>,
     pub clusters: Vec<ClusterRecord>,
     /// The scenario's own list.
     pub steps: Vec<StepRecord>,
@@ -50,6 +52,12 @@ pub struct Record {
 pub struct ClusterRecord {
     pub name: String,
     pub ready_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Reused {
+    pub run: String,
+    pub from: StepId,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -93,6 +93,9 @@ impl Terminal {
             }
             Event::Kept { run, clusters } => {
                 self.line(&format!("  kept run {run}; remove it with: hubspoke down {run}"));
+                if let Some(failed) = record.steps.iter().find(|step| step.status == Status::Failed) {
+                    self.line(&format!("    to go on from the failed step, add: --reuse {run} --from {}", failed.id));
+                }
                 for (name, kubeconfig) in clusters {
                     let kubeconfig = shlex::try_quote(kubeconfig).unwrap_or_default();
                     self.line(&format!("    {name}: kubectl --kubeconfig {kubeconfig} get pods -A"));
@@ -155,7 +158,9 @@ pub fn headline(record: &Record) -> String {
         1 => ", with 1 warning".into(),
         count => format!(", with {count} warnings"),
     };
-    format!("{mark} {title}: {outcome}{expected} (stack {}, {:.0}s){warnings}", record.stack, record.seconds)
+    let reused = record.reused.as_ref().map(|reused| format!(", from step {} on kept run {}", reused.from, reused.run));
+    let reused = reused.unwrap_or_default();
+    format!("{mark} {title}: {outcome}{expected} (stack {}, {:.0}s{reused}){warnings}", record.stack, record.seconds)
 }
 
 pub fn measurement_lines(measurement: &Measurement) -> Vec<String> {

@@ -54,6 +54,9 @@ impl Runner {
     /// Boxed, because a step may hold steps.
     pub fn step<'a>(&'a self, step: &'a Step, scope: &'a Scope) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
+            if self.was_played_earlier(step) {
+                return self.recall(step, scope).await;
+            }
             let turn = Turn { runner: self, step, scope, events: self.events.for_step(&step.id) };
             match &step.work {
                 Work::Skip => {
@@ -82,7 +85,7 @@ impl Runner {
         Known { run_id: self.env.id().into(), images: self.images.references(), saved: lock(&scope.saved).clone() }
     }
 
-    async fn complete(&self, draft: &Draft, step: &Step, scope: &Scope) -> Result<Step> {
+    pub(super) async fn complete(&self, draft: &Draft, step: &Step, scope: &Scope) -> Result<Step> {
         let complete = || {
             // The plan was valid, so a mistake now comes from a saved value: that is a failed step, not bad input.
             draft.complete(step, &self.basis, &self.known_in(scope)).map_err(|error| Error::Failed(error.to_string()))
@@ -111,6 +114,9 @@ impl Runner {
     /// Follows the logs that later checks will count from here.
     async fn mark_start(&self, turn: &Turn<'_>) {
         let Some(name) = &turn.step.name else { return };
+        if turn.is_in_scenario() {
+            lock(&self.past).starts.insert(name.clone(), jiff::Timestamp::now());
+        }
         let checks = lock(&self.logs_since).get(&turn.step.id).cloned().unwrap_or_default();
         let known = self.known_in(turn.scope);
         let logs = checks.iter().filter_map(|check| check.read(&known).ok()).collect();

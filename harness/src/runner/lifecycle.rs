@@ -1,10 +1,10 @@
-//! A run in clusters of its own: what comes before `play`, and what comes after it.
+//! A whole run: what comes before `play`, and what comes after it.
 
 use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::{Outcome, Outfit, Stop, Supplies, play};
+use super::{Outcome, Outfit, Start, Stop, Supplies, play, reuse};
 use crate::env::Environment;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, NO_STACK, RunStart};
@@ -12,13 +12,19 @@ use crate::options::Keep;
 use crate::plan::Plan;
 use crate::spec::Verdict;
 
-/// Plays `plan` from boot to teardown. Evidence goes under `out`.
-pub async fn play_in_new_clusters(plan: &Plan, events: &Emitter, out: PathBuf, stop: &Stop) -> Outcome {
+/// Plays `plan` from boot to teardown, or in the clusters of `--reuse`. Evidence goes under `out`.
+pub async fn play_whole(plan: &Plan, events: &Emitter, out: PathBuf, stop: &Stop) -> Outcome {
     announce(plan, &plan.command(), events);
-    let set_up = async { Supplies::gather(plan, events).await?.into_environment(plan, events).await };
+    let set_up = async {
+        if let Some(reuse) = &plan.basis.options.reuse {
+            return reuse::attach(plan, reuse, events).await;
+        }
+        let (env, images) = Supplies::gather(plan, events).await?.into_environment(plan, events).await?;
+        Ok((env, images, Start::default()))
+    };
     match stop.unless_requested(set_up).await {
-        Ok((env, images)) => {
-            let outcome = play(&env, plan, Outfit { events: events.clone(), images, out }, stop).await;
+        Ok((env, images, start)) => {
+            let outcome = play(&env, plan, Outfit { events: events.clone(), images, out, start }, stop).await;
             close(&env, outcome, plan.basis.options.keep, events, stop).await
         }
         Err(error) => {

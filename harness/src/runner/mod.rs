@@ -14,6 +14,7 @@ mod open_steps;
 mod outcome;
 mod pod_secrets;
 mod program;
+mod reuse;
 mod stop;
 mod supplies;
 mod turn;
@@ -26,10 +27,11 @@ use std::time::Duration;
 pub use dispatch::Scope;
 pub use ending::{Cleanup, Ruling};
 pub use images::Images;
-pub use lifecycle::{announce, close, play_in_new_clusters};
+pub use lifecycle::{announce, close, play_whole};
 pub use measuring::Measuring;
 pub use outcome::Outcome;
 pub use program::{Program, ProgramError};
+pub use reuse::Start;
 pub use stop::{Stop, StopReason};
 pub use supplies::Supplies;
 pub use turn::Turn;
@@ -45,6 +47,7 @@ use background::Background;
 use ending::Loose;
 use evidence::Evidence;
 use open_steps::OpenSteps;
+use reuse::Past;
 
 const HEALTH_PERIOD: Duration = Duration::from_secs(2);
 
@@ -55,6 +58,7 @@ pub struct Outfit {
     pub images: Images,
     /// Where evidence goes.
     pub out: PathBuf,
+    pub start: Start,
 }
 
 /// Plays all of `plan`. The clusters stay, and another plan can be played in them.
@@ -62,7 +66,7 @@ pub async fn play(env: &Arc<Environment>, plan: &Plan, outfit: Outfit, stop: &St
     let runner = Runner::new(env.clone(), plan, outfit);
     let steps = runner.supervised(async {
         runner.start(&plan.needs).await?;
-        runner.steps(&plan.steps, &runner.scenario).await
+        runner.play_scenario(plan).await
     });
     let result = stop.unless_requested(runner.in_time(steps)).await;
     runner.finish(result, stop).await
@@ -86,10 +90,13 @@ pub struct Runner {
     /// The log checks that count from each step.
     logs_since: Mutex<HashMap<StepId, Vec<Late>>>,
     loose: Mutex<Loose>,
+    /// How many of the scenario's own steps an earlier run has played.
+    starts_after: usize,
+    past: Mutex<Past>,
 }
 
 impl Runner {
-    pub fn new(env: Arc<Environment>, plan: &Plan, Outfit { events, images, out }: Outfit) -> Self {
+    pub fn new(env: Arc<Environment>, plan: &Plan, Outfit { events, images, out, start }: Outfit) -> Self {
         let evidence = Evidence::new(out, events.clone(), &env);
         Self {
             background: Background::default(),
@@ -105,6 +112,8 @@ impl Runner {
             open_steps: OpenSteps::default(),
             logs_since: Mutex::default(),
             loose: Mutex::default(),
+            starts_after: start.after,
+            past: Mutex::new(start.past),
         }
     }
 

@@ -68,6 +68,10 @@ impl Supplies {
         versions(plan).len() <= 1
     }
 
+    pub async fn into_kept_environment(self, run: &str) -> Result<(Arc<Environment>, Images)> {
+        Ok((Arc::new(Environment::attach(run, self.engine).await?), self.images))
+    }
+
     /// The images are the run's, and not the environment's.
     pub async fn into_environment(self, plan: &Plan, events: &Emitter) -> Result<(Arc<Environment>, Images)> {
         let (topology, pulls_from) = (&plan.basis.topology, &plan.basis.options.pulls_from);

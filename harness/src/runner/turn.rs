@@ -122,7 +122,13 @@ impl Turn<'_> {
 impl Turn<'_> {
     /// Gives later steps the param `name`.
     pub fn save(&self, name: &str, value: Value) {
+        lock(&self.runner.past).note_value(&self.step.id, name, &value);
         self.scope.save(name, value);
+    }
+
+    /// How often the watch had fired when the run before this one ended.
+    pub fn earlier_count_of(&self, watch: &str) -> usize {
+        lock(&self.runner.past).watches.get(watch).copied().unwrap_or_default()
     }
 
     pub fn background(&self) -> &Background {

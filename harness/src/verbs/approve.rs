@@ -59,6 +59,10 @@ impl Action for Approve {
         turn.background().replace(selection, self.clone().go_on(turn.vantage(&self.cluster)?));
         Ok(String::new())
     }
+
+    async fn resume(&self, turn: &Turn) -> Result<()> {
+        self.run(turn).await.map(drop)
+    }
 }
 
 impl Approve {

@@ -74,4 +74,8 @@ impl Action for OnExistingHub {
         turn.play_in(&scope, &self.steps).await?;
         Ok(String::new())
     }
+
+    async fn resume(&self, turn: &Turn) -> Result<()> {
+        self.run(turn).await.map(drop)
+    }
 }

@@ -125,6 +125,10 @@ impl Action for Joining {
             Err(seen) => Err(Error::Failed(format!("not joined: {seen}"))),
         }
     }
+
+    async fn resume(&self, turn: &Turn) -> Result<()> {
+        turn.play_in(&Scope::default(), &self.steps).await
+    }
 }
 
 impl Joining {

@@ -50,4 +50,8 @@ impl Action for StackSteps {
         turn.play_in(&Scope::default(), &self.0).await?;
         Ok(String::new())
     }
+
+    async fn resume(&self, turn: &Turn) -> Result<()> {
+        self.run(turn).await.map(drop)
+    }
 }

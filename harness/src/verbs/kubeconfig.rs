@@ -53,6 +53,11 @@ impl Action for Kubeconfig {
         turn.save(&self.name, kubeconfig.into());
         Ok(String::new())
     }
+
+    async fn resume(&self, turn: &Turn) -> Result<()> {
+        turn.events.redactor.learn_file(text(&turn.scope().saved(&self.name).unwrap_or_default()));
+        Ok(())
+    }
 }
 
 impl Kubeconfig {

@@ -138,6 +138,12 @@ pub trait Verb {
 pub trait Action: Any + Send + Sync {
     /// Returns what there is to say about a step that worked.
     async fn run(&self, turn: &Turn) -> Result<String>;
+
+    /// In place of `run`, where an earlier run has played the step on these clusters. It starts again what ended with
+    /// that run. The values that the step saved are back already.
+    async fn resume(&self, _: &Turn) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub struct Entry {

@@ -68,6 +68,10 @@ impl Action for Branches {
         turn.cut_short(running.count()).await;
         Err(error)
     }
+
+    async fn resume(&self, turn: &Turn) -> Result<()> {
+        self.run(turn).await.map(drop)
+    }
 }
 
 /// In a `scope` of its own, so that it never reads a value that another branch has replaced meanwhile.

@@ -73,4 +73,8 @@ impl Action for Rounds {
         }
         Ok(String::new())
     }
+
+    async fn resume(&self, turn: &Turn) -> Result<()> {
+        self.run(turn).await.map(drop)
+    }
 }

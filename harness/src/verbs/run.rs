@@ -101,6 +101,13 @@ impl Action for RunCommand {
         }
         Ok(printed)
     }
+
+    async fn resume(&self, turn: &Turn) -> Result<()> {
+        if self.background {
+            self.run(turn).await?;
+        }
+        Ok(())
+    }
 }
 
 /// Values in a shell's script go into `env`.

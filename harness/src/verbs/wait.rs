@@ -151,9 +151,20 @@ impl Verb for Watch {
 #[async_trait]
 impl Action for Watch {
     async fn run(&self, turn: &Turn) -> Result<String> {
-        let monitor = turn.monitor(std::slice::from_ref(&self.check))?;
-        turn.background().spawn(turn.observer().watch(&self.name, turn.author(), monitor).await?);
+        self.start(turn, None).await?;
         Ok(String::new())
+    }
+
+    async fn resume(&self, turn: &Turn) -> Result<()> {
+        self.start(turn, Some(turn.earlier_count_of(&self.name))).await
+    }
+}
+
+impl Watch {
+    async fn start(&self, turn: &Turn<'_>, earlier_count: Option<usize>) -> Result<()> {
+        let monitor = turn.monitor(std::slice::from_ref(&self.check))?;
+        turn.background().spawn(turn.observer().watch(&self.name, turn.author(), monitor, earlier_count).await?);
+        Ok(())
     }
 }
 

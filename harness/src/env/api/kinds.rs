@@ -59,6 +59,18 @@ impl Api {
         Ok(resources)
     }
 
+    /// All that can be listed, each in its preferred version. Events are left out, being the most numerous.
+    pub async fn stored_kinds(&self) -> ApiResult<Vec<Resource>> {
+        let groups = self.call(|client| async move { client.list_api_groups().await }).await?;
+        let mut kinds = self.discover("v1").await?;
+        for preferred in groups.groups.into_iter().filter_map(|group| group.preferred_version) {
+            // The server of an aggregated group may be down.
+            kinds.extend(self.discover(&preferred.group_version).await.unwrap_or_default());
+        }
+        kinds.retain(|kind| kind.watchable && kind.names.kind != "Event");
+        Ok(kinds)
+    }
+
     /// Notes a kind as served.
     pub fn remember(&self, resource: Resource) {
         let key = KindKey { api_version: resource.names.api_version.clone(), kind: resource.names.kind.clone() };

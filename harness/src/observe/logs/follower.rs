@@ -124,8 +124,7 @@ impl Follower {
         let Start::Past(since) = self.start else { return };
         let Ok(selector) = LabelSelector::parse(&query.selector) else { return };
         if !lock(&vantage.pods).has_covered(&query.namespace, since) {
-            let cause =
-                format!("no step had named the namespace {} by then, so its pods were not watched", query.namespace);
+            let cause = format!("this run began to watch the pods in {} only after that step", query.namespace);
             self.topic.write(|ledger| ledger.lose(cause));
         }
         let mut gone = lock(&vantage.pods).ran(&query.namespace, &selector, since);

@@ -129,7 +129,7 @@ proptest! {
     #[test]
     fn a_watch(history in histories(), formula in formulas(), read_at in 1..HORIZON) {
         let (tally, took) = in_virtual_time(async || {
-            let watch = recorder::record(history.monitor(&[check(formula.written(0))])).await.unwrap();
+            let watch = recorder::record(history.monitor(&[check(formula.written(0))]), None).await.unwrap();
             sleep(span(read_at).0).await;
             watch.catch_up(Occasion::Check).await;
             watch.tally.borrow().clone()

@@ -142,7 +142,8 @@ fn reading(counter: &std::sync::Arc<Counter>, count: usize) -> Monitor {
 
 #[tokio::test(start_paused = true)]
 async fn what_has_just_happened_has_been_seen() {
-    let watch = recorder::record(slow(&[set(0, 0), set(100, 1), set(101, 0)]).monitor(&[check(is(1))])).await.unwrap();
+    let watch =
+        recorder::record(slow(&[set(0, 0), set(100, 1), set(101, 0)]).monitor(&[check(is(1))]), None).await.unwrap();
     sleep(Duration::from_millis(200)).await;
     let message = reading(&watch, 0).run(Eventually::new(span(100))).await.unwrap().unwrap_err();
     assert!(message.contains("fired 1 times") && message.contains("on Apple a"), "{message}");
@@ -151,7 +152,7 @@ async fn what_has_just_happened_has_been_seen() {
 #[tokio::test(start_paused = true)]
 async fn a_watch_never_forgets_its_gap() {
     let history = with_fault(&[set(0, 0)], 1000..1100, Fault::Outage);
-    let watch = recorder::record(history.monitor(&[check(is(1))])).await.unwrap();
+    let watch = recorder::record(history.monitor(&[check(is(1))]), None).await.unwrap();
     sleep(Duration::from_secs(60)).await;
     assert!(reading(&watch, 0).run(Eventually::new(span(100))).await.unwrap().unwrap_err().contains("gap"));
 }
@@ -160,7 +161,7 @@ async fn a_watch_never_forgets_its_gap() {
 async fn a_watch_keeps_its_error_for_the_end_of_the_run() {
     let wrong_type =
         json!({"cluster": "main", "object": {"apiVersion": "fruit.test/v1", "kind": "Apple", "value": true}});
-    let watch = recorder::record(slow(&[set(100, 1)]).monitor(&[check(wrong_type)])).await.unwrap();
+    let watch = recorder::record(slow(&[set(100, 1)]).monitor(&[check(wrong_type)]), None).await.unwrap();
     sleep(Duration::from_millis(200)).await;
     watch.catch_up(Occasion::Check).await;
     assert!(watch.tally.borrow().error.as_ref().unwrap().contains("wrong type"));

@@ -135,7 +135,7 @@ impl Survey<'_> {
     }
 
     async fn areas(&self) -> Result<Vec<Area>> {
-        let kinds = self.kinds().await?;
+        let kinds = self.api.stored_kinds().await.environment("cannot list API groups")?;
         let whole = |resource: &Resource, namespace: Option<String>| Area {
             resource: resource.clone(),
             namespace,
@@ -166,19 +166,6 @@ impl Survey<'_> {
             }
         }
         Ok(areas)
-    }
-
-    /// Those that can be listed. Events have no finalizers, and are the most numerous.
-    async fn kinds(&self) -> Result<Vec<Resource>> {
-        let groups = self.api.call(|client| async move { client.list_api_groups().await }).await;
-        let mut kinds = self.api.discover("v1").await.unwrap_or_default();
-        for group in groups.environment("cannot list API groups")?.groups {
-            if let Some(preferred) = group.preferred_version {
-                kinds.extend(self.api.discover(&preferred.group_version).await.unwrap_or_default());
-            }
-        }
-        kinds.retain(|kind| kind.watchable && kind.names.kind != "Event");
-        Ok(kinds)
     }
 }
 

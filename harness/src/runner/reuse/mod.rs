@@ -1,0 +1,120 @@
+//! `--reuse`: plays the rest of a file on clusters that an earlier run has kept.
+
+mod fit;
+mod past;
+mod swap;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+pub use past::Past;
+
+use super::{Images, Runner, Scope, Supplies, Turn};
+use crate::env::Environment;
+use crate::error::{Error, Result};
+use crate::events::{Emitter, Event, Status};
+use crate::host::lock;
+use crate::options::{Keep, Reuse};
+use crate::plan::{Plan, Step, Work};
+
+/// Where in a plan a run starts, and what came before.
+#[derive(Default)]
+pub struct Start {
+    /// How many of the scenario's own steps an earlier run has played for it.
+    pub after: usize,
+    pub past: Past,
+}
+
+/// Changes nothing, unless the clusters fit.
+pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<(Arc<Environment>, Images, Start)> {
+    let Reuse { run, from } = reuse;
+    let after = fit::find_step(plan, from).map_err(|cause| Error::Input(format!("--from: {cause}")))?;
+    let (env, images) = Supplies::gather(plan, events).await?.into_kept_environment(run).await?;
+    let mut past = Past::read(&env)?;
+    let fits = fit::check_state(&env, plan, after)
+        .and_then(|()| fit::align(&mut past, plan, after))
+        .and_then(|()| swap::check_it_can(&env, &past, &images));
+    fits.map_err(|cause| Error::Input(format!("the clusters of run {run} do not fit --from {from}: {cause}")))?;
+
+    events.emit(Event::Reused { run: run.clone(), from: plan.steps[after].id.clone() });
+    if !past.leftovers.is_empty() {
+        let mut titles: Vec<String> = past.leftovers.iter().map(|played| format!("`{}`", played.title)).collect();
+        titles.dedup();
+        events.warn(format!("the clusters still have the effects of {}, which new ones would not", titles.join(", ")));
+    }
+    for (step, _) in plan.steps.iter().zip(&plan.outlines).take(after).filter(|(_, outline)| outline.has_judge) {
+        events.warn(format!("{}: this judge is not played again, and has no part in the verdict", step.source.place()));
+    }
+    Ok((env, images, Start { after, past }))
+}
+
+impl Runner {
+    /// The scenario's own steps. A kept run notes each, so that it can be reused even if this process is killed.
+    pub(super) async fn play_scenario(&self, plan: &Plan) -> Result<()> {
+        for vantage in self.observer.vantages().iter().filter(|_| self.basis.options.reuse.is_some()) {
+            lock(&vantage.pods).taken_over = Some(Instant::now());
+        }
+        self.steps(&plan.steps[..self.starts_after], &self.scenario).await?;
+        self.swap_images(&plan.needs).await?;
+        for (step, outline) in plan.steps.iter().zip(&plan.outlines).skip(self.starts_after) {
+            lock(&self.past).begin(step, outline);
+            self.write_past()?;
+            let played = self.step(step, &self.scenario).await;
+            if played.is_ok() {
+                lock(&self.past).pass();
+            }
+            played.and(self.write_past())?;
+        }
+        self.check_no_former_image_runs().await
+    }
+
+    fn write_past(&self) -> Result<()> {
+        if self.basis.options.keep == Keep::Never {
+            return Ok(());
+        }
+        let mut past = lock(&self.past);
+        past.watches = self.observer.watch_counts();
+        for (key, reference) in self.images.references() {
+            past.images.entry(key).or_insert(reference);
+        }
+        past.write(&self.env)
+    }
+
+    pub(super) fn was_played_earlier(&self, step: &Step) -> bool {
+        step.id.top() <= self.starts_after
+    }
+
+    /// Brings back what the step has left in the earlier run's memory. It does nothing to the clusters.
+    pub(super) async fn recall(&self, step: &Step, scope: &Scope) -> Result<()> {
+        if let Work::Draft(draft) = &step.work {
+            return self.step(&self.complete(draft, step, scope).await?, scope).await;
+        }
+        let turn = Turn { runner: self, step, scope, events: self.events.for_step(&step.id) };
+        if let (Some(name), Some(start)) = (&step.name, self.earlier_start_of(step)) {
+            self.observer.mark_past(name, start, turn.author());
+        }
+        for (name, value) in lock(&self.past).values_of(&step.id) {
+            scope.save(&name, value);
+        }
+        if let Work::Ready(action) = &step.work {
+            action.resume(&turn).await.map_err(|error| error.within(&step.title))?;
+        }
+        if step.id.is_top() {
+            let (name, message) = (step.title.clone(), "it comes before --from".into());
+            turn.events.emit(Event::StepFinished { name, status: Status::Skipped, seconds: 0.0, message });
+        }
+        Ok(())
+    }
+
+    fn earlier_start_of(&self, step: &Step) -> Option<Instant> {
+        let past = lock(&self.past);
+        // By its place where that is known, since the name may be new.
+        let start = match past.around(&step.id) {
+            Some(played) if step.id.is_top() => played.started,
+            _ => *past.starts.get(step.name.as_ref()?)?,
+        };
+        Instant::now().checked_sub(Timestamp::now().duration_since(start).try_into().ok()?)
+    }
+}
