@@ -88,7 +88,8 @@ impl Walk {
         if !matches!(when, Some(Condition::False)) {
             // What a step has found out is remembered by its place.
             let key = (verb.leaves() == Leaves::Knowledge).then(|| place.id.below_top());
-            self.tracer.take(verb.leaves(), &json!([expanded, key]));
+            let is_open = matches!(when, Some(Condition::LikelyTrue | Condition::LikelyFalse));
+            self.tracer.take(verb.leaves(), &json!([expanded, key, is_open.then(|| &source.value()["when"])]));
         }
         let clusters: Vec<String> = verb.clusters().into_iter().map(Into::into).collect();
         let is_fault = verb.is_fault();
@@ -142,6 +143,7 @@ impl Planning<'_> {
         let _ = Planning { walk: &mut walk, frame: &mut frame, body, id, position: self.position, holes }.plan(verb);
 
         self.walk.steps = walk.steps;
+        self.walk.tracer.take(walk.tracer.leaves, &walk.tracer.into_trace().into());
         for name in frame.saved {
             self.frame.vars.doubt(&name);
             self.frame.saved.push(name);

@@ -25,7 +25,8 @@ pub fn read(path: &Path) -> Result<Value> {
 fn inputs_of(run: &Value, stack: &str) -> String {
     let mut params = run["params"].clone();
     params.sort_all_objects();
-    format!("{}/{} on {stack} with {params}", text(&run["scenario"]), text(&run["variant"]))
+    let start = run["reused"]["from"].as_str().map(|step| format!(" from step {step}")).unwrap_or_default();
+    format!("{}/{}{start} on {stack} with {params}", text(&run["scenario"]), text(&run["variant"]))
 }
 
 fn by_inputs(report: &Value) -> BTreeMap<String, Vec<&Value>> {

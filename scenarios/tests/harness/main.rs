@@ -19,6 +19,7 @@ mod mistakes;
 mod online;
 mod output;
 mod released;
+mod reuse;
 mod servers;
 mod sharing;
 mod steps;
