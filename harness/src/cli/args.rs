@@ -1,7 +1,7 @@
 //! The commands and their flags.
 
 use std::net::Ipv4Addr;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
@@ -116,6 +116,9 @@ pub struct Run {
     /// Play each variant N times, and give the reproduction rate
     #[arg(long, value_name = "N", default_value = "1")]
     pub repeat: NonZeroU32,
+    /// Play up to N variants and repeats side by side, as far as HUBSPOKE_SLOTS allows
+    #[arg(long, short, value_name = "N", default_value = "1", conflicts_with = "reuse")]
+    pub jobs: NonZeroUsize,
     /// Fail a run that takes longer, such as 90s or 1h30m
     #[arg(long, value_name = "DURATION")]
     pub timeout: Option<Span>,

@@ -45,7 +45,8 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
         }
     }
     let runs = plans.iter().flat_map(|plan| std::iter::repeat_n(plan, run.repeat.get() as usize));
-    let outcomes = play_all(runs, Reporter::new(&run.out, Terminal::new(Style::Live))?, stop).await?;
+    let style = if run.jobs.get() > 1 { Style::Interleaved } else { Style::Live };
+    let outcomes = play_all(runs, run.jobs.get(), Reporter::new(&run.out, Terminal::new(style))?, stop).await?;
     Ok(exit_status(&outcomes, run.bisect))
 }
 

@@ -74,7 +74,7 @@ impl Opening {
         }
         let file = Located::unlocated(Path::new(ORIGIN), json!({"name": NAME, "clusters": clusters, "steps": []}));
         let plan = Plan::without_steps(&Scenario::from_source(file)?, options)?;
-        let reporter = super::reporter(NAME, options)?;
+        let mut reporter = super::reporter(NAME, options)?;
         let recording = reporter.begin(NAME, &plan.basis.variant)?;
         announce(&plan, &std::env::args().collect::<Vec<_>>(), &recording.events);
         Ok(Self { plan, reporter, recording })

@@ -48,6 +48,8 @@ pub struct Recording {
     pub events: Emitter,
     pub dir: PathBuf,
     journal: Arc<Mutex<Journal>>,
+    /// Its place among the reporter's records.
+    index: usize,
 }
 
 /// Takes each event to the file and to the record.
@@ -80,7 +82,7 @@ impl Reporter {
         self.dir.join("report.html")
     }
 
-    pub fn begin(&self, scenario: &str, variant: &str) -> Result<Recording> {
+    pub fn begin(&mut self, scenario: &str, variant: &str) -> Result<Recording> {
         let name = format!("{scenario}-{variant}-{}", hex::encode(rand::random::<[u8; 3]>()));
         let dir = self.dir.join(&name);
         let path = dir.join(EVENTS);
@@ -91,31 +93,35 @@ impl Reporter {
         (fold.record.scenario, fold.record.variant) = (scenario.into(), variant.into());
         // Until it ends, the reports show it as cut short. If it dies, no earlier pass stands in its place.
         files::remove_ticket(&self.dir)?;
-        self.write_reports(&[&self.records[..], &[fold.clone().into_record()]].concat())?;
+        let index = self.records.len();
+        self.add(vec![fold.clone().into_record()])?;
+        let terminal = self.terminal.for_run(&format!("{} {variant}", index + 1));
         let journal = Arc::new(Mutex::new(Journal { path, file, fold, first_error: None }));
-        let (shared, terminal) = (journal.clone(), self.terminal.clone());
+        let shared = journal.clone();
         let events = Emitter::new(self.redactor.clone(), move |entry| {
             let mut journal = lock(&shared);
             journal.take(entry);
             terminal.show(&journal.fold.record, entry);
         });
-        Ok(Recording { events, dir, journal })
+        Ok(Recording { events, dir, journal, index })
     }
 
     /// Writes the reports anew, so that they are whole after every run.
     pub fn end(&mut self, recording: &Recording) -> Result<()> {
         let journal = lock(&recording.journal);
-        self.add(vec![journal.fold.clone().into_record()])?;
+        self.records[recording.index] = journal.fold.clone().into_record();
+        self.write_reports()?;
         journal.first_error.clone().map_or(Ok(()), Err)
     }
 
     /// The same, for runs that are over.
     pub fn add(&mut self, records: Vec<Record>) -> Result<()> {
         self.records.extend(records);
-        self.write_reports(&self.records)
+        self.write_reports()
     }
 
-    fn write_reports(&self, records: &[Record]) -> Result<()> {
+    fn write_reports(&self) -> Result<()> {
+        let records = &self.records;
         let report = json!({"format": FORMAT, "runs": records, "rates": rates::rates(records)});
         self.write("report.json", &format!("{report:#}\n"))?;
         self.write("junit.xml", &junit::render(records)?)?;

@@ -2,6 +2,7 @@
 
 use std::io::{IsTerminal, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use super::Record;
 use super::rates::rates;
@@ -15,6 +16,8 @@ const ROWS_PER_CLIENT: usize = 3;
 pub enum Style {
     /// Standard output, for `run`.
     Live,
+    /// The same, for runs side by side: no spinner, and each line says whose it is.
+    Interleaved,
     /// Standard error, for a command whose output is for a program.
     Aside,
     /// Through `println!`, which Rust's test runner captures.
@@ -25,6 +28,7 @@ pub enum Style {
 pub struct Terminal {
     style: Style,
     spinner: Spinner,
+    prefix: String,
 }
 
 impl Terminal {
@@ -32,14 +36,22 @@ impl Terminal {
         let live = matches!(style, Style::Live | Style::Aside)
             && std::io::stdout().is_terminal()
             && std::io::stderr().is_terminal();
-        Self { style, spinner: Spinner::new(live) }
+        Self { style, spinner: Spinner::new(live), prefix: String::new() }
+    }
+
+    pub fn for_run(self: &Arc<Self>, name: &str) -> Arc<Self> {
+        match self.style {
+            Style::Interleaved => Arc::new(Self { prefix: format!("[{name}] "), ..Self::new(self.style) }),
+            _ => self.clone(),
+        }
     }
 
     fn line(&self, text: &str) {
+        let text = format!("{}{text}", self.prefix);
         self.spinner.make_way_for(|| {
             // A closed pipe must not end a run that has clusters to remove.
             let _ = match self.style {
-                Style::Live => writeln!(std::io::stdout(), "{text}"),
+                Style::Live | Style::Interleaved => writeln!(std::io::stdout(), "{text}"),
                 Style::Aside => writeln!(std::io::stderr(), "{text}"),
                 Style::Captured => {
                     println!("{text}");
@@ -52,7 +64,7 @@ impl Terminal {
 
     fn warn(&self, record: &Record, message: &str) {
         match self.style {
-            Style::Live | Style::Aside => self.line(&format!("  warning: {message}")),
+            Style::Live | Style::Interleaved | Style::Aside => self.line(&format!("  warning: {message}")),
             // Past the test runner's capture, which would hide it just when the test passes.
             Style::Captured | Style::Silent => {
                 // In one write, because tests run side by side.

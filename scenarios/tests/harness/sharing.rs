@@ -30,3 +30,12 @@ fn two_processes_at_once_both_pass() {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
     }
 }
+
+#[test]
+fn jobs_play_variants_side_by_side() {
+    let variants = "variants: {one: {params: {me: one, other: two}}, two: {params: {me: two, other: one}}}";
+    let desk = Desk::with(&format!("{MEETING}{variants}"));
+    let said = exits(0, desk.command(&["run", "s.yaml", "--jobs=2"]).env("HUBSPOKE_SLOTS", "64"));
+    assert_has(&said, &["[1 one] PASS meeting/one", "[2 two] PASS meeting/two"]);
+    assert_eq!(desk.report()["variant"], "one");
+}
