@@ -86,11 +86,14 @@ pub enum Command {
         #[arg(value_name = "DIR", default_value = "hubspoke-out")]
         dir: PathBuf,
     },
-    /// Fail if a report.json is worse than an earlier one
+    /// Fail if a report.json is worse than each of some earlier ones
     Compare {
-        earlier: PathBuf,
+        /// The oldest first
+        #[arg(required = true)]
+        earlier: Vec<PathBuf>,
+        #[arg(required = true)]
         later: PathBuf,
-        /// How much longer a run or a measured stage may take, in percent
+        /// How much longer a run or a stage may take, and how many more requests a client may send, in percent
         #[arg(long, default_value_t = 25)]
         tolerance: u32,
     },

@@ -1,6 +1,6 @@
 //! The commands that only look.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::say;
 use crate::engine::Engine;
@@ -54,8 +54,9 @@ pub fn report(path: &Path) -> Result<()> {
     reporter.close()
 }
 
-pub fn compare(earlier: &Path, later: &Path, tolerance: u32) -> Result<()> {
-    let regressions = compare::regressions(&compare::read(earlier)?, &compare::read(later)?, tolerance);
+pub fn compare(earlier: &[PathBuf], later: &Path, tolerance: u32) -> Result<()> {
+    let earlier = earlier.iter().map(|path| compare::read(path)).collect::<Result<Vec<_>>>()?;
+    let regressions = compare::regressions(&earlier, &compare::read(later)?, tolerance);
     if !regressions.is_empty() {
         return Err(Error::Failed(format!("{} has regressions:\n  {}", later.display(), regressions.join("\n  "))));
     }
