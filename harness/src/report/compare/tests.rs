@@ -1,4 +1,3 @@
-
 use super::*;
 use rstest::rstest;
 use serde_json::json;
