@@ -191,7 +191,7 @@ fn refuse(missing: &[String]) -> Result<()> {
 }
 
 /// The pod's controller, or else the pod. A ReplicaSet's name is its Deployment's, followed by the template's hash.
-fn workload_of(pod: &Value) -> String {
+pub(super) fn workload_of(pod: &Value) -> String {
     let metadata = &pod["metadata"];
     let (kind, name) = match items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true) {
         Some(owner) => (text(&owner["kind"]), text(&owner["name"])),

@@ -2,6 +2,7 @@
 
 mod fit;
 mod past;
+mod rollout;
 mod swap;
 
 use std::sync::Arc;

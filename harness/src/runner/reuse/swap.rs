@@ -6,31 +6,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, PatchParams};
 use serde_json::{Value, json};
 
 use super::Past;
-use crate::env::api::Resource;
+use super::rollout::Rollout;
 use crate::env::faults::Outage;
 use crate::env::{Api, Cluster, Environment, Power};
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
 use crate::json::{items, key, text};
 use crate::observe::Vantage;
-use crate::pace::Limit;
 use crate::plan::Needs;
 use crate::runner::{Images, Runner};
-use crate::spec::Selection;
-use crate::verdict::Change;
 
-const ROLLOUT: Limit = Limit::seconds(180);
 /// Their owners make new ones. Changing them would only hide from the owner that it has to.
 const MADE_FROM_TEMPLATES: [&str; 2] = ["Pod", "ReplicaSet"];
 const IMMUTABLE: [&str; 2] = ["ControllerRevision", "Job"];
 
 /// From the old reference to the new one.
-type Swaps = BTreeMap<String, String>;
+pub type Swaps = BTreeMap<String, String>;
 
 /// The keys whose reference is not the one in the workloads.
 fn changed_keys(past: &Past, images: &Images) -> BTreeSet<String> {
@@ -65,13 +60,15 @@ impl Runner {
         for (cluster, keys) in &needs.images {
             self.env.cluster(cluster)?.load(&self.images.archives(keys.intersection(&changed))).await?;
         }
-        let (swaps, vantages) = (self.swaps(), self.observer.vantages());
-        try_join_all(vantages.iter().map(|vantage| replace_everywhere(&vantage.api, &swaps))).await?;
-        let rollouts = try_join_all(vantages.iter().map(|vantage| wait_for_rollout(vantage, &swaps)));
-        if let Ok(ended) = tokio::time::timeout(ROLLOUT.get(), rollouts).await {
-            ended?;
-        }
-        self.check_no_former_image_runs().await.map_err(|error| self.with_context(error))?;
+        let swaps = self.swaps();
+        let swap_on = async |vantage: &Arc<Vantage>| {
+            let rollout = Rollout::survey(&vantage.api, &swaps).await?;
+            replace_everywhere(&vantage.api, &swaps).await?;
+            rollout.wait(vantage).await
+        };
+        let vantages = self.observer.vantages();
+        let swapping: Vec<_> = vantages.iter().map(swap_on).collect();
+        try_join_all(swapping).await.map_err(|error| self.with_context(error))?;
         lock(&self.past).images.extend(self.images.references());
         self.write_past()
     }
@@ -99,15 +96,11 @@ impl Runner {
     pub(super) async fn check_no_former_image_runs(&self) -> Result<()> {
         let swaps = self.swaps();
         for cluster in self.env.clusters().filter(|cluster| !swaps.is_empty() && is_open(&self.env, cluster)) {
-            let mut stale = Vec::new();
-            let note = |pod: Value| stale.extend(has_an_old_image(&pod, &swaps).then(|| key(&pod)));
-            let pods = cluster.api.objects(&Resource::built_in::<Pod>(true), None);
-            pods.each(&ListParams::default(), note).await.environment("cannot list pods")?;
-            if !stale.is_empty() {
+            let stale = Rollout::survey(&cluster.api, &swaps).await?.old_pods;
+            if let Some(pod) = stale.first() {
+                let cluster = &cluster.name;
                 return Err(Error::Failed(format!(
-                    "on {}, {} still has an image from before the swap; mend the new one, or run without --reuse",
-                    cluster.name,
-                    stale.join(", ")
+                    "pod {pod} on {cluster} has an image from before the swap; run without --reuse"
                 )));
             }
         }
@@ -153,32 +146,4 @@ fn patch_for(kind: &str, object: &Value, swaps: &Swaps) -> Option<Value> {
         }
     }
     (patch != json!({})).then_some(patch)
-}
-
-fn has_an_old_image(pod: &Value, swaps: &Swaps) -> bool {
-    if matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed") {
-        return false;
-    }
-    // A pod whose image is changed in place runs the old one until its status says otherwise.
-    let lists = [&pod["spec"]["containers"], &pod["spec"]["initContainers"], &pod["status"]["containerStatuses"]];
-    lists.into_iter().flat_map(items).any(|container| swaps.contains_key(text(&container["image"])))
-}
-
-async fn wait_for_rollout(vantage: &Arc<Vantage>, swaps: &Swaps) -> Result<()> {
-    let mut feed = vantage.plain_feed(Selection::all("v1", "Pod"));
-    let mut stale = BTreeSet::new();
-    loop {
-        match feed.next().await {
-            Change::Listed(pods) => {
-                stale = pods.iter().filter(|pod| has_an_old_image(pod, swaps)).map(|pod| key(pod)).collect()
-            }
-            Change::Changed(pod) if has_an_old_image(&pod, swaps) => drop(stale.insert(key(&pod))),
-            Change::Changed(pod) | Change::Deleted(pod) => drop(stale.remove(&key(&pod))),
-            Change::Refused(cause) | Change::Forbidden(cause) => return Err(Error::Environment(cause)),
-            _ => continue,
-        }
-        if stale.is_empty() {
-            return Ok(());
-        }
-    }
 }
