@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::names::{is_credential, is_identifier, looks_random, regex};
+use super::names::{is_credential, is_identifier, is_plain_word, looks_random, regex};
 use super::shapes;
 use crate::json::{as_text, text};
 
@@ -17,6 +17,10 @@ const LARGEST_PARSED: usize = 64 << 10;
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
     regex(r#"^\s*(?:export +)?<?(?<name>[A-Za-z0-9_.-]+)(?:\s*[=:>]\s*|\s+)["']?(?<value>.*?)["']?(?:</.*)?\s*$"#)
 });
+
+/// In a `.netrc`, and in a `.pgpass`. The one group is the password.
+static LOGIN: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?m)\bpassword +(\S+)|^[^:\s]+:(?:[0-9]+|\*):[^:\s]+:[^:\s]+:(\S+)"));
 
 pub fn is_secret_data(object: &Map<String, Value>, key: &str) -> bool {
     (key == "data" || key == "stringData") && object.get("kind").is_some_and(|kind| kind == "Secret")
@@ -140,6 +144,12 @@ impl Harvest {
         for setting in content.lines().filter_map(|line| SETTING.captures(line)) {
             if is_credential(&setting["name"], &setting["value"]) {
                 self.credential(&setting["value"]);
+            }
+        }
+        for login in LOGIN.captures_iter(content) {
+            let password = login.get(1).or(login.get(2)).map_or("", |password| password.as_str());
+            if !is_plain_word(password) {
+                self.credential(password);
             }
         }
         let words = content.split(|c: char| c.is_whitespace() || "\"',:;=<>@".contains(c));

@@ -12,17 +12,21 @@ const LONGEST_ESCAPED: usize = 512;
 const SHORTEST_LINE: usize = 24;
 
 /// How programs write a character that is special to them. `None` leaves it as it is.
-const ESCAPES: [fn(char) -> Option<String>; 12] = [
+const ESCAPES: [fn(char) -> Option<String>; 15] = [
     // JSON, as Go and as Python write it.
     |c| "<>&".contains(c).then(|| unicode_escape(c)).or_else(|| json_escape(c)),
     |c| (!c.is_ascii()).then(|| unicode_escape(c)).or_else(|| json_escape(c)),
     json_escape,
-    // URLs: strictly, as a form, as Go writes a password, and as JavaScript does.
+    // URLs: strictly, as a form, as Go writes a password, as Python does, and in the two ways of JavaScript.
     |c| percent_escape(c, "-._~"),
     |c| if c == ' ' { Some("+".into()) } else { percent_escape(c, "-._~") },
     |c| percent_escape(c, "-._~$&+,;="),
+    |c| percent_escape(c, "-._~/"),
     |c| percent_escape(c, "-._~!*'()"),
-    html_escape,
+    |c| percent_escape(c, "-._~!*'();/?:@&=+$,#"),
+    // HTML, as Go and as Python write it.
+    |c| html_escape(c, "&#34;", "&#39;"),
+    |c| html_escape(c, "&quot;", "&#x27;"),
     // The shell's `set -x` and `printf %q`, and the single quotes of YAML and SQL.
     |c| (c == '\'').then(|| r"'\''".into()),
     |c| (c == '\'').then(|| r#"'"'"'"#.into()),
@@ -88,13 +92,13 @@ fn percent_escape(character: char, kept: &str) -> Option<String> {
     (!kept.contains(character)).then(encoded)
 }
 
-fn html_escape(character: char) -> Option<String> {
+fn html_escape(character: char, quote: &str, apostrophe: &str) -> Option<String> {
     let entity = match character {
         '&' => "&amp;",
         '<' => "&lt;",
         '>' => "&gt;",
-        '"' => "&#34;",
-        '\'' => "&#39;",
+        '"' => quote,
+        '\'' => apostrophe,
         _ => return None,
     };
     Some(entity.into())

@@ -30,6 +30,8 @@ fn a_known_value_is_found_in_base64_at_any_offset(#[values("", "a", "ab")] prefi
 #[case::go(r#"ZZ p@ss\"w'o\u0026r\u003cd\u003e/é\\1"#)]
 #[case::python(r#"ZZ p@ss\"w'o&r<d>/\u00e9\\1"#)]
 #[case::url("ZZ%20p%40ss%22w%27o%26r%3Cd%3E%2F%C3%A9%5C1")]
+#[case::python_url("ZZ%20p%40ss%22w%27o%26r%3Cd%3E/%C3%A9%5C1")]
+#[case::python_html(r"ZZ p@ss&quot;w&#x27;o&amp;r&lt;d&gt;/é\1")]
 #[case::form("ZZ+p%40ss%22w%27o%26r%3Cd%3E%2F%C3%A9%5C1")]
 #[case::html(r"ZZ p@ss&#34;w&#39;o&amp;r&lt;d&gt;/é\1")]
 #[case::shell(r#"ZZ p@ss"w'\''o&r<d>/é\1"#)]
@@ -59,6 +61,8 @@ fn a_known_value_is_found_however_it_is_escaped(#[case] spelling: &str) {
 #[case::ini(secret("app.ini", "[db]\r\npassword = ZZvalue\r\n"))]
 #[case::xml(secret("settings.xml", "<server>\n  <password>ZZvalue</password>\n</server>"))]
 #[case::redis(secret("redis.conf", "port 6379\nrequirepass ZZvalue\n"))]
+#[case::netrc(secret(".netrc", "machine h login me password ZZvalue"))]
+#[case::pgpass(secret(".pgpass", "db:5432:app:postgres:ZZvalue\n"))]
 #[case::docker(secret(".dockerconfigjson", &json!({"auths": {"r.test": {"auth": BASE64_STANDARD.encode("me:ZZvalue")}}}).to_string()))]
 fn a_value_is_learnt_from_its_place(#[case] mut value: Value) {
     let redactor = knowing(value.clone());
