@@ -8,24 +8,27 @@ use std::ops::{Bound, Range};
 /// Anything shorter would blank out ordinary words.
 pub const SHORTEST: usize = 6;
 const FILTER_BITS: u32 = 20;
+const SHELVES: usize = 1 << 12;
 
 pub struct Known {
-    spellings: BTreeSet<Box<[u8]>>,
+    /// Split by the hash of their start, so that a look-up stays short however many there are.
+    shelves: Vec<BTreeSet<Box<[u8]>>>,
     /// By a hash of `SHORTEST` bytes, whether a spelling may start with them. It spares nearly every look-up.
     starts: Vec<bool>,
 }
 
 impl Default for Known {
     fn default() -> Self {
-        Self { spellings: BTreeSet::new(), starts: vec![false; 1 << FILTER_BITS] }
+        Self { shelves: vec![BTreeSet::new(); SHELVES], starts: vec![false; 1 << FILTER_BITS] }
     }
 }
 
 impl Known {
     pub fn insert(&mut self, spelling: &str) {
         if spelling.len() >= SHORTEST {
-            self.starts[hash_of_start(spelling.as_bytes())] = true;
-            self.spellings.insert(spelling.as_bytes().into());
+            let hash = hash_of_start(spelling.as_bytes());
+            self.starts[hash] = true;
+            self.shelves[hash % SHELVES].insert(spelling.as_bytes().into());
         }
     }
 
@@ -45,9 +48,10 @@ impl Known {
     }
 
     fn longest_at_start_of(&self, mut text: &[u8]) -> Option<usize> {
+        let shelf = &self.shelves[hash_of_start(text) % SHELVES];
         while text.len() >= SHORTEST {
             // A spelling that the text starts with sorts before it, and is a start of all that sort between the two.
-            let before = self.spellings.range::<[u8], _>((Bound::Unbounded, Bound::Included(text))).next_back()?;
+            let before = shelf.range::<[u8], _>((Bound::Unbounded, Bound::Included(text))).next_back()?;
             let shared = before.iter().zip(text).take_while(|(one, other)| one == other).count();
             if shared == before.len() {
                 return Some(shared);
