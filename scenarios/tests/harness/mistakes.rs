@@ -178,8 +178,7 @@ async fn what_the_cluster_shows_fails_or_warns(#[future(awt)] one_cluster: Clust
     for (body, cause) in DOUBTFUL {
         assert_has(&run(&[&never(body)], 0, &[]), &["warning", cause]);
     }
-    let nothing =
-        "delete: {cluster: main, all: true, object: {apiVersion: v1, kind: Secret, metadata: {labels: {a: b}}}}";
+    let nothing = "delete: {cluster: main, all: true, object: {apiVersion: v1, kind: Secret, metadata: {namespace: default, labels: {a: b}}}}";
     assert_has(&run(&[nothing, RIGHT[0]], 1, &["--strict"]), &["matched nothing"]);
     let unread = "watch: {as: w, cluster: main, object: {MAP, data: {state: true}}}";
     assert_has(&run(&[unread, RIGHT[0]], 1, &[]), &["wrong type"]);
