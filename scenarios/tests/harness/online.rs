@@ -176,9 +176,10 @@ fn serve_from_outside(desk: &Desk, run: &str) {
     printed(start.args([&node_image(), "-ec", &serve]));
 
     let node = node(run, "main");
+    // containerd reads the authorities at its first pull.
     docker(&["cp", desk.path("registry.crt").to_str().unwrap(), &format!("{node}:/etc/ssl/certs/")]);
     let route = format!(
-        "ip route add {ALLOWED} dev eth0; ip route add {CLOSED} dev eth0; systemctl restart containerd
+        "ip route add {ALLOWED} dev eth0; ip route add {CLOSED} dev eth0
         timeout 60 bash -c 'until : </dev/tcp/{ALLOWED}/443; do sleep 0.1; done'"
     );
     docker(&["exec", &node, "sh", "-ec", &route]);
