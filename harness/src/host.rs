@@ -52,14 +52,12 @@ impl Lock {
         Self::try_at(&cache("locks")?.join(name))
     }
 
-    /// Waits for the first of `names` to come free. `on_wait` is called once if none is.
-    pub async fn any_of(names: &[String], on_wait: impl FnOnce()) -> Result<Self> {
+    /// `on_wait` is called once if another holds it.
+    pub async fn wait_for(name: &str, on_wait: impl FnOnce()) -> Result<Self> {
         let mut on_wait = Some(on_wait);
         loop {
-            for name in names {
-                if let Some(lock) = Self::try_named(name)? {
-                    return Ok(lock);
-                }
+            if let Some(lock) = Self::try_named(name)? {
+                return Ok(lock);
             }
             if let Some(on_wait) = on_wait.take() {
                 on_wait();

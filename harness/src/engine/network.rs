@@ -61,7 +61,7 @@ impl Sandbox {
             ..Default::default()
         };
         // Another run must not be offered the same subnet between the two steps.
-        let _turn = Lock::any_of(&["network".into()], || ()).await?;
+        let _turn = Lock::wait_for("network", || ()).await?;
         let create = |request| self.engine.create(|api| async move { api.create_network(request).await });
         create(request.clone()).await.environment(cannot)?;
         let offered = api.inspect_network(&name, None).await.environment(cannot)?.ipam.unwrap_or_default();

@@ -77,7 +77,7 @@ pub async fn obtain(engine: &Engine, version: Kubernetes, offline: bool, progres
         return engine.obtain(release(version).official, false, progress).await.environment(remedy);
     }
     let waiting = || progress("waiting for another process to build a node image".into());
-    let _turn = Lock::any_of(&["node-image".into()], waiting).await?;
+    let _turn = Lock::wait_for("node-image", waiting).await?;
     if present(engine, version).await?.is_none() {
         progress(format!(
             "building the node image of {version} from packages; this happens once and takes a few minutes"
