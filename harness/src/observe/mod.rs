@@ -19,6 +19,7 @@ mod vantage;
 pub use feed::Feed;
 pub use monitor::{Monitor, SharedBoard};
 pub use observer::Observer;
+pub use pods::has_finished;
 pub use scope::{Author, NameScope};
 pub use sieve::Sieve;
 pub use vantage::Vantage;

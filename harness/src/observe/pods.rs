@@ -38,6 +38,10 @@ pub fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
     lists.into_iter().flat_map(|list| items(&pod["status"][list]))
 }
 
+pub fn has_finished(pod: &Value) -> bool {
+    matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
+}
+
 pub fn uid(object: &Value) -> &str {
     text(&object["metadata"]["uid"])
 }
@@ -77,9 +81,8 @@ impl PodRecord {
     }
 
     fn note(&mut self, pod: &Value) -> &mut Summary {
-        let has_finished = matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed");
         let mut ended = self.pods.remove(uid(pod)).and_then(|before| before.ended);
-        if has_finished && ended.is_none() {
+        if has_finished(pod) && ended.is_none() {
             ended = Some(Instant::now());
         }
         let summary = Summary {

@@ -12,7 +12,7 @@ use crate::env::Api;
 use crate::env::api::Resource;
 use crate::error::{Context, Error, Result};
 use crate::json::{items, key, text};
-use crate::observe::Vantage;
+use crate::observe::{Vantage, has_finished};
 use crate::pace::Limit;
 use crate::runner::images::workload_of;
 use crate::spec::Selection;
@@ -68,7 +68,7 @@ impl<'a> Rollout<'a> {
     }
 
     fn note_first(&mut self, pod: &Value) {
-        if !self.has_an_old_image(pod) || has_ended(pod) {
+        if !self.has_an_old_image(pod) || has_finished(pod) {
             return;
         }
         self.old_pods.insert(key(pod));
@@ -81,7 +81,7 @@ impl<'a> Rollout<'a> {
 
     fn note(&mut self, pod: &Value) {
         let is_old = self.has_an_old_image(pod);
-        if is_old && !has_ended(pod) {
+        if is_old && !has_finished(pod) {
             self.old_pods.insert(key(pod));
         } else {
             self.old_pods.remove(&key(pod));
@@ -97,8 +97,4 @@ impl<'a> Rollout<'a> {
         let lists = [&pod["spec"]["containers"], &pod["spec"]["initContainers"], &pod["status"]["containerStatuses"]];
         lists.into_iter().flat_map(items).any(|container| self.swaps.contains_key(text(&container["image"])))
     }
-}
-
-fn has_ended(pod: &Value) -> bool {
-    matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
 }
