@@ -54,8 +54,10 @@ pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<(Arc
 impl Runner {
     /// The scenario's own steps. A kept run notes each, so that it can be reused even if this process is killed.
     pub(super) async fn play_scenario(&self, plan: &Plan) -> Result<()> {
-        for vantage in self.observer.vantages().iter().filter(|_| self.basis.options.reuse.is_some()) {
-            lock(&vantage.pods).taken_over = Some(Instant::now());
+        if self.basis.options.reuse.is_some() {
+            for vantage in self.observer.vantages() {
+                lock(&vantage.pods).taken_over = Some(Instant::now());
+            }
         }
         self.steps(&plan.steps[..self.starts_after], &self.scenario).await?;
         self.swap_images(&plan.needs).await?;

@@ -95,7 +95,10 @@ impl Runner {
     /// An operator may have the old reference from a place that no swap reaches, such as an archive in a ConfigMap.
     pub(super) async fn check_no_former_image_runs(&self) -> Result<()> {
         let swaps = self.swaps();
-        for cluster in self.env.clusters().filter(|cluster| !swaps.is_empty() && is_open(&self.env, cluster)) {
+        if swaps.is_empty() {
+            return Ok(());
+        }
+        for cluster in self.env.clusters().filter(|cluster| is_open(&self.env, cluster)) {
             let stale = Rollout::survey(&cluster.api, &swaps).await?.old_pods;
             if let Some(pod) = stale.first() {
                 let cluster = &cluster.name;
