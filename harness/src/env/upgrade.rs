@@ -82,6 +82,9 @@ async fn replace(cluster: &Cluster, version: Kubernetes, images: &Preloaded) -> 
         systemctl start kubelet"#;
     node.container.shell(script, &[KIT, LATE_PODS]).await?;
     until(node, "the new kubelet", || has_kubelet(cluster, version)).await?;
+    for part in ["etcd", API_SERVER] {
+        until(node, &format!("the new kubelet's {part}"), || is_taken_over(cluster, part)).await?;
+    }
     for part in PARTS {
         until(node, &format!("the new {part}"), || runs(cluster, part, images)).await?;
     }
@@ -101,6 +104,21 @@ async fn has_kubelet(cluster: &Cluster, version: Kubernetes) -> Result<()> {
     let node = nodes.get(&cluster.node()?.container.name).await.environment("node")?;
     expect_version(&node["status"]["nodeInfo"]["kubeletVersion"], version)?;
     expect_ready(&node)
+}
+
+/// A new kubelet may hash a static pod differently, and then replaces it. Until then the API shows the old one as ready.
+async fn is_taken_over(cluster: &Cluster, part: &str) -> Result<()> {
+    let node = &cluster.node()?.container.name;
+    let name = format!("{part}-{node}");
+    let wanted = cluster.api.get_text(&format!("/api/v1/nodes/{node}/proxy/pods")).await.environment("its pods")?;
+    let wanted: Value = serde_json::from_str(&wanted).environment("its pods")?;
+    let pods = cluster.api.objects(&Resource::built_in::<Pod>(true), Some("kube-system"));
+    let shown = pods.get(&name).await.environment("its pod")?;
+    let hash = &shown["metadata"]["annotations"]["kubernetes.io/config.hash"];
+    if !items(&wanted["items"]).iter().any(|pod| pod["metadata"]["uid"] == *hash) {
+        return Err(Error::Environment("its pod is still the old kubelet's".into()));
+    }
+    expect_ready(&shown)
 }
 
 async fn runs(cluster: &Cluster, part: &str, images: &Preloaded) -> Result<()> {
