@@ -98,5 +98,6 @@ pub async fn clean() -> Result<()> {
         });
     }
     say(format!("removed {} image archives that were not used for a day", crate::engine::archive::prune()?));
+    say(format!("removed {} volumes of images whose archive is gone", engine.prune_image_volumes().await?));
     Ok(())
 }

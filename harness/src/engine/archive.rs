@@ -142,7 +142,7 @@ fn open(source: &Path) -> io::Result<tar::Archive<Box<dyn Read>>> {
     Ok(tar::Archive::new(if gzipped { Box::new(flate2::read::GzDecoder::new(file)) } else { Box::new(file) }))
 }
 
-fn read_metadata(source: &Path) -> io::Result<HashMap<String, Vec<u8>>> {
+pub(super) fn read_metadata(source: &Path) -> io::Result<HashMap<String, Vec<u8>>> {
     let mut metadata = HashMap::new();
     for file in open(source)?.entries()? {
         let mut file = file?;
@@ -155,7 +155,7 @@ fn read_metadata(source: &Path) -> io::Result<HashMap<String, Vec<u8>>> {
 }
 
 /// The archive's only image, as an entry of Docker's `manifest.json`.
-fn manifest_entry(metadata: &HashMap<String, Vec<u8>>) -> Option<Value> {
+pub(super) fn manifest_entry(metadata: &HashMap<String, Vec<u8>>) -> Option<Value> {
     let parse = |path: &str| serde_json::from_slice::<Value>(metadata.get(path)?).ok();
     let only = |list: &Value| list.as_array().filter(|list| list.len() == 1).map(|list| list[0].clone());
     if let Some(manifest) = parse("manifest.json") {

@@ -9,6 +9,7 @@ use bollard::models::{
     Mount, MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
 };
 
+use super::archive::Archive;
 use super::{Container, EngineResult, File, Image, Network, Sandbox};
 use crate::error::Result;
 use crate::host;
@@ -26,6 +27,8 @@ pub struct NodeSpec<'a> {
     pub address: Ipv4Addr,
     /// Where 127.0.0.1 reaches its API server.
     pub port: u16,
+    /// Those that it is going to be given. It mounts their volumes.
+    pub shared_images: &'a [Archive],
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +40,9 @@ enum Privileges {
 impl Container {
     /// Creates and starts a node, privileged as kind's are unless this engine is known to refuse that.
     pub async fn launch_node(&self, spec: &NodeSpec<'_>, files: &[File]) -> Result<()> {
+        for image in spec.shared_images {
+            self.engine.create_image_volume(image).await?;
+        }
         let engine = host::sha256(&self.engine.facts.id);
         let refused = host::cache("engines")?.join(format!("{}-unprivileged", &engine[..12]));
         if !refused.exists() {
@@ -57,7 +63,10 @@ impl Container {
     }
 
     fn node_description(&self, spec: &NodeSpec, privileges: Privileges) -> ContainerCreateBody {
-        let NodeSpec { sandbox, network, image, kind_name, address, port } = *spec;
+        let NodeSpec { sandbox, network, image, kind_name, address, port, shared_images } = *spec;
+        // overlayfs cannot be stacked on the container's own root.
+        let mut mounts = vec![labelled_volume(sandbox, "/var")];
+        mounts.extend(shared_images.iter().map(image_volume));
         let mut labels = sandbox.labels();
         labels.insert("io.x-k8s.kind.cluster".into(), kind_name.into());
         labels.insert("io.x-k8s.kind.role".into(), "control-plane".into());
@@ -69,8 +78,7 @@ impl Container {
             // systemd has to be process 1, whatever the engine's default.
             init: Some(false),
             tmpfs: Some(HashMap::from([("/tmp".into(), String::new()), ("/run".into(), String::new())])),
-            // overlayfs cannot be stacked on the container's own root.
-            mounts: Some(vec![labelled_volume(sandbox, "/var")]),
+            mounts: Some(mounts),
             binds: Some(self.kernel_modules().into_iter().collect()),
             // An engine that remaps users allows no privileges otherwise.
             userns_mode: self.engine.facts.remaps_users.then(|| "host".into()),
@@ -138,6 +146,15 @@ fn labelled_volume(sandbox: &Sandbox, target: &str) -> Mount {
         typ: Some(MountType::VOLUME),
         target: Some(target.into()),
         volume_options: Some(MountVolumeOptions { labels: Some(sandbox.labels()), ..Default::default() }),
+        ..Default::default()
+    }
+}
+
+fn image_volume(image: &Archive) -> Mount {
+    Mount {
+        typ: Some(MountType::VOLUME),
+        source: Some(image.volume()),
+        target: Some(image.mount_point()),
         ..Default::default()
     }
 }

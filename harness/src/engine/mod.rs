@@ -8,6 +8,7 @@ mod error;
 mod facts;
 mod image;
 mod launch;
+pub mod layers;
 mod network;
 mod pull;
 pub mod reaper;

@@ -94,7 +94,7 @@ async fn launch(cluster: &Cluster, root: Authority) -> Result<()> {
     let admin = root.client("hubspoke", Some("system:masters"))?;
     let kubeconfig = config::certificate_kubeconfig(&cluster.name, &node.host_server(), &root, &admin);
     cluster.adopt(&kubeconfig, Endpoint { server: node.server(), authority: serving.pair.certificate.clone() }).await?;
-    node.launch(&config::initial_files(node, &root, &serving)?).await?;
+    node.launch(&config::initial_files(node, &root, &serving)?, &cluster.wanted()).await?;
     *lock(&node.root) = Some(Arc::new(root));
     Ok(())
 }

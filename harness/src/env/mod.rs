@@ -11,6 +11,7 @@ mod config;
 pub mod faults;
 mod health;
 mod identity;
+mod loading;
 mod node;
 pub mod node_image;
 mod pki;
@@ -68,6 +69,7 @@ impl Environment {
     ) -> Result<Self> {
         // What a reaper could not remove, because the machine went down with it.
         let _ = reaper::sweep(&engine, &[State::Dead]).await;
+        let _ = engine.prune_image_volumes().await;
         let slots = Slots::for_nodes(node_images.len(), events).await?;
         let sandbox = Arc::new(Sandbox::new(engine)?);
         let site = if node_images.is_empty() {

@@ -8,7 +8,7 @@ use super::node_image::NodeImage;
 use super::pki::Authority;
 use crate::engine::archive::Archive;
 use crate::engine::{Container, File, Network, NodeSpec, Sandbox};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::host::{Lock, lock};
 
 /// Below the kernel's ephemeral ports, so that no outgoing connection takes one while its node is down.
@@ -97,19 +97,17 @@ impl Node {
         *lock(&self.power)
     }
 
-    pub(super) async fn launch(&self, files: &[File]) -> Result<()> {
-        let Site { sandbox, network } = &*self.site;
-        let image = &self.image().image;
-        let spec =
-            NodeSpec { sandbox, network, image, kind_name: &self.kind_name, address: self.address, port: self.port };
+    pub(super) async fn launch(&self, files: &[File], shared_images: &[Archive]) -> Result<()> {
+        let spec = NodeSpec {
+            sandbox: &self.site.sandbox,
+            network: &self.site.network,
+            image: &self.image().image,
+            kind_name: &self.kind_name,
+            address: self.address,
+            port: self.port,
+            shared_images,
+        };
         self.container.launch_node(&spec, files).await
-    }
-
-    pub(super) async fn load(&self, image: &Archive) -> Result<()> {
-        let archive = tokio::fs::File::open(&image.path).await.environment(image.path.display())?;
-        let import = self.container.shell_with_input("ctr --namespace k8s.io images import -", &[], Some(archive));
-        import.await.environment(format!("cannot load image {}", image.tag))?;
-        Ok(())
     }
 
     /// The lines that explain a failed boot.

@@ -1,0 +1,100 @@
+//! The volumes in which images lie unpacked, so that each is unpacked once and not in every node.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bollard::models::VolumeCreateRequest;
+use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
+use serde_json::{Value, json};
+
+use super::archive::{self, Archive};
+use super::error::During;
+use super::{Engine, EngineResult, reaper};
+use crate::error::{Context, Result};
+use crate::host::sha256;
+use crate::json::{items, text};
+
+const PREFIX: &str = "hubspoke-image-";
+/// The volume lasts as long as the file that this names.
+const ARCHIVE_LABEL: &str = "hubspoke.archive";
+
+/// What a node has to be told of an image whose layers it has already.
+pub struct Skeleton {
+    /// What containerd calls the layers, the lowest first.
+    pub chain_ids: Vec<String>,
+    /// The image's archive, with a placeholder for each layer.
+    pub archive: Vec<u8>,
+}
+
+impl Archive {
+    pub fn volume(&self) -> String {
+        format!("{PREFIX}{}", self.path.file_stem().unwrap_or_default().display())
+    }
+
+    /// Where nodes mount its volume.
+    pub fn mount_point(&self) -> String {
+        format!("/opt/{}", self.volume())
+    }
+
+    pub fn skeleton(&self) -> Result<Skeleton> {
+        let cannot = || format!("cannot read {}", self.path.display());
+        let metadata = archive::read_metadata(&self.path).environment(cannot())?;
+        let entry = archive::manifest_entry(&metadata).unwrap_or_default();
+        let config = metadata.get(text(&entry["Config"])).cloned().unwrap_or_default();
+        let parsed: Value = serde_json::from_slice(&config).environment(cannot())?;
+        let chain_ids = chain_ids(items(&parsed["rootfs"]["diff_ids"]));
+
+        let layers = vec!["placeholder"; chain_ids.len()];
+        let manifest = json!([{"Config": "config.json", "RepoTags": entry["RepoTags"], "Layers": layers}]).to_string();
+        let mut skeleton = tar::Builder::new(Vec::new());
+        // containerd opens no layer that it has unpacked. If it did, this one's digest would be wrong.
+        let placeholder = b"The layer is in a shared volume.".as_slice();
+        for (name, content) in
+            [("config.json", config.as_slice()), ("placeholder", placeholder), ("manifest.json", manifest.as_bytes())]
+        {
+            archive::append(&mut skeleton, name, 0o644, content).environment(cannot())?;
+        }
+        Ok(Skeleton { chain_ids, archive: skeleton.into_inner().environment(cannot())? })
+    }
+}
+
+/// As the OCI image specification defines them.
+fn chain_ids(diff_ids: &[Value]) -> Vec<String> {
+    let mut chain: Vec<String> = Vec::new();
+    for diff_id in diff_ids.iter().map(text) {
+        chain.push(match chain.last() {
+            Some(below) => format!("sha256:{}", sha256(format!("{below} {diff_id}"))),
+            None => diff_id.into(),
+        });
+    }
+    chain
+}
+
+impl Engine {
+    /// One that exists stays as it is.
+    pub(super) async fn create_image_volume(&self, image: &Archive) -> EngineResult<()> {
+        let labels = HashMap::from([
+            (reaper::OWNER_LABEL.into(), reaper::owner()),
+            (ARCHIVE_LABEL.into(), image.path.display().to_string()),
+        ]);
+        let request = VolumeCreateRequest { name: Some(image.volume()), labels: Some(labels), ..Default::default() };
+        self.api.create_volume(request).await.during(format!("cannot create a volume for image {}", image.tag))?;
+        Ok(())
+    }
+
+    /// Removes those of this user's whose archive is gone, and returns their number.
+    pub async fn prune_image_volumes(&self) -> EngineResult<usize> {
+        let filters = Some(HashMap::from([("name".to_owned(), vec![PREFIX.to_owned()])]));
+        let listed = self.api.list_volumes(Some(ListVolumesOptions { filters })).await.during("cannot list volumes")?;
+        let mut removed = 0;
+        for volume in listed.volumes.unwrap_or_default() {
+            let is_ours = volume.labels.get(reaper::OWNER_LABEL) == Some(&reaper::owner());
+            let is_orphan = volume.labels.get(ARCHIVE_LABEL).is_some_and(|archive| !Path::new(archive).exists());
+            // The engine refuses while a node has it.
+            if is_ours && is_orphan && self.api.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await.is_ok() {
+                removed += 1;
+            }
+        }
+        Ok(removed)
+    }
+}
