@@ -24,6 +24,7 @@ pub struct NodeSpec<'a> {
     pub image: &'a Image,
     /// What `kind get clusters` calls it.
     pub kind_name: &'a str,
+    pub hostname: &'a str,
     pub address: Ipv4Addr,
     /// Where 127.0.0.1 reaches its API server.
     pub port: u16,
@@ -63,7 +64,7 @@ impl Container {
     }
 
     fn node_description(&self, spec: &NodeSpec, privileges: Privileges) -> ContainerCreateBody {
-        let NodeSpec { sandbox, network, image, kind_name, address, port, shared_images } = *spec;
+        let NodeSpec { sandbox, network, image, kind_name, hostname, address, port, shared_images } = *spec;
         // overlayfs cannot be stacked on the container's own root.
         let mut mounts = vec![labelled_volume(sandbox, "/var")];
         mounts.extend(shared_images.iter().map(image_volume));
@@ -96,7 +97,7 @@ impl Container {
         let endpoint = EndpointSettings { ipam_config: Some(fixed), ..Default::default() };
         ContainerCreateBody {
             image: Some(image.id.clone()),
-            hostname: Some(self.name.clone()),
+            hostname: Some(hostname.into()),
             entrypoint: Some(entrypoint),
             // kind's entrypoint would pick a snapshotter by the root's file system, though the images are on /var.
             env: Some(vec!["container=docker".into(), "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER=overlayfs".into()]),

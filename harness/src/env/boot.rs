@@ -192,7 +192,7 @@ async fn label_node(node: &Node, api: &Api) -> Result<()> {
     let role = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
     let nodes = api.objects(&Resource::built_in::<v1::Node>(false), None);
     let label =
-        || async { nodes.merge(&node.container.name, None, &PatchParams::default(), &role).await.environment("node") };
+        || async { nodes.merge(&node.hostname, None, &PatchParams::default(), &role).await.environment("node") };
     until(node, "the kubelet to register", label).await
 }
 

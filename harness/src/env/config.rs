@@ -53,7 +53,7 @@ fn pki_file(name: &str, content: String) -> File {
 pub(super) fn serving_files(node: &Node, serving: &Authority) -> Result<Vec<File>> {
     let service =
         ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
-    let own = ["127.0.0.1", "localhost", "10.96.0.1", &node.address.to_string(), &node.container.name];
+    let own = ["127.0.0.1", "localhost", "10.96.0.1", &node.alias.to_string(), &node.hostname];
     Ok(vec![pki_file("serving.pem", serving.server(&[&service[..], &own].concat())?.bundle())])
 }
 
@@ -77,7 +77,7 @@ pub(super) fn initial_files(node: &Node, root: &Authority, serving: &Authority) 
     let master = |user: &str| root.client(user, Some("system:masters"));
     let mut files = vec![
         pki_file("ca.crt", root.pair.certificate.clone()),
-        pki_file("kubelet.pem", root.server(&[&node.address.to_string(), &node.container.name])?.bundle()),
+        pki_file("kubelet.pem", root.server(&[&node.alias.to_string(), &node.hostname])?.bundle()),
         pki_file("kubelet-client.pem", master("kube-apiserver-kubelet-client")?.bundle()),
         pki_file("front-proxy-client.pem", front_proxy.client("front-proxy-client", None)?.bundle()),
         pki_file("front-proxy-ca.crt", front_proxy.pair.certificate),
@@ -88,7 +88,7 @@ pub(super) fn initial_files(node: &Node, root: &Authority, serving: &Authority) 
         conf("controller-manager", LOOPBACK, master("system:kube-controller-manager")?),
         conf("scheduler", LOOPBACK, master("system:kube-scheduler")?),
         conf("kube-proxy", LOOPBACK, master("system:kube-proxy")?),
-        conf("kubelet", LOOPBACK, root.client(&format!("system:node:{}", node.container.name), Some("system:nodes"))?),
+        conf("kubelet", LOOPBACK, root.client(&format!("system:node:{}", node.hostname), Some("system:nodes"))?),
         File::new("/etc/kubernetes/audit-policy.yaml", template!("audit-policy.yaml")),
         File::new("/etc/cni/net.d/10-hubspoke.conflist", template!("../files/etc/cni/net.d/10-hubspoke.conflist")),
         File::new("/etc/systemd/system/kubelet.service.d/90-hubspoke.conf", fill(template!("kubelet.conf"), node)),
@@ -119,7 +119,8 @@ fn fill(template: &str, node: &Node) -> String {
     let network = &node.site.network;
     let pulls_from: Vec<String> = network.pulls_from.iter().map(ToString::to_string).collect();
     template
-        .replace("@address@", &node.address.to_string())
+        .replace("@address@", &node.alias.to_string())
+        .replace("@aliases@", &node.site.naming.aliases(network).join(" "))
         .replace("@subnet@", &network.subnet())
         .replace("@pulls_from@", &pulls_from.join(" "))
 }

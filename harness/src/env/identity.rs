@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::faults::Faults;
+use super::naming::Naming;
 use super::node_image::NodeImage;
 use super::pki::{Authority, Pair};
 use super::{Backups, Cluster, Endpoint, Environment, Node, Power, Site};
@@ -26,6 +27,8 @@ struct Identity {
     format: u32,
     /// `None` where all clusters exist already.
     network: Option<Network>,
+    #[serde(default)]
+    naming: Naming,
     clusters: IndexMap<String, ClusterIdentity>,
     faults: Faults,
     backups: Backups,
@@ -62,6 +65,7 @@ impl Environment {
         let identity = Identity {
             format: FORMAT,
             network: self.site.as_ref().map(|site| site.network.clone()),
+            naming: self.site.as_ref().map(|site| site.naming).unwrap_or_default(),
             clusters: self.clusters().map(|cluster| (cluster.name.clone(), identity_of(cluster))).collect(),
             faults: faults.clone(),
             backups: self.backups(),
@@ -74,7 +78,8 @@ impl Environment {
     pub async fn attach(id: &str, engine: Engine) -> Result<Self> {
         let sandbox = Arc::new(Sandbox::attach(engine, id)?);
         let identity = read(&sandbox)?;
-        let site = identity.network.map(|network| Arc::new(Site { sandbox: sandbox.clone(), network }));
+        let naming = identity.naming;
+        let site = identity.network.map(|network| Arc::new(Site { sandbox: sandbox.clone(), network, naming }));
         let mut env = Self {
             sandbox,
             site,

@@ -12,6 +12,7 @@ pub mod faults;
 mod health;
 mod identity;
 mod loading;
+mod naming;
 mod node;
 pub mod node_image;
 mod pki;
@@ -35,16 +36,27 @@ pub use cluster::{Cluster, Endpoint};
 pub use config::{AUDIT_LOG, kubeconfig};
 pub use health::Scrutiny;
 pub use node::{Node, Power, Site};
+pub use slots::Slots;
 
 use crate::engine::reaper::{self, State};
 use crate::engine::{Engine, Sandbox};
-use crate::error::{Error, Result, unknown};
+use crate::error::{Context, Error, Result, unknown};
 use crate::events::{Emitter, Event};
 use crate::host::lock;
 use crate::spec::{Provider, Topology};
 use faults::{Destroyed, Fault, Faults};
+use naming::Naming;
 use node_image::NodeImage;
-use slots::Slots;
+
+/// What an environment is made to.
+pub struct Order<'a> {
+    pub topology: &'a Topology,
+    /// One for each kind cluster.
+    pub node_images: &'a IndexMap<String, NodeImage>,
+    pub pulls_from: &'a [Ipv4Net],
+    /// Whether its clusters can be saved, and booted from what others have saved.
+    pub is_portable: bool,
+}
 
 /// Dropping it removes its clusters, unless they are kept.
 pub struct Environment {
@@ -58,24 +70,20 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// Waits for its slots, and gives each cluster its name and address. No node exists until [`Self::boot`].
-    /// `node_images` has one for each kind cluster.
-    pub async fn new(
-        topology: &Topology,
-        engine: Engine,
-        node_images: &IndexMap<String, NodeImage>,
-        pulls_from: &[Ipv4Net],
-        events: &Emitter,
-    ) -> Result<Self> {
+    /// Gives each cluster its name and address. No node exists until [`Self::boot`].
+    pub async fn new(order: Order<'_>, engine: Engine, slots: Slots) -> Result<Self> {
+        let Order { topology, node_images, pulls_from, is_portable } = order;
         // What a reaper could not remove, because the machine went down with it.
         let _ = reaper::sweep(&engine, &[State::Dead]).await;
         let _ = engine.prune_image_volumes().await;
-        let slots = Slots::for_nodes(node_images.len(), events).await?;
         let sandbox = Arc::new(Sandbox::new(engine)?);
+        let nodes = u8::try_from(topology.len()).input("too many clusters")?;
+        let naming = if is_portable { Naming::Portable { nodes } } else { Naming::OfTheRun };
         let site = if node_images.is_empty() {
             None
         } else {
-            Some(Arc::new(Site { network: sandbox.create_network(pulls_from).await?, sandbox: sandbox.clone() }))
+            let network = sandbox.create_network(pulls_from).await?;
+            Some(Arc::new(Site { network, naming, sandbox: sandbox.clone() }))
         };
         let mut env = Self {
             sandbox,

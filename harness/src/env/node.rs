@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::{Arc, Mutex};
 
 use super::health::Health;
+use super::naming::Naming;
 use super::node_image::NodeImage;
 use super::pki::Authority;
 use crate::engine::archive::Archive;
@@ -19,6 +20,7 @@ const PORT_TRIES: usize = 500;
 pub struct Site {
     pub sandbox: Arc<Sandbox>,
     pub network: Network,
+    pub(super) naming: Naming,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +35,12 @@ pub struct Node {
     /// What `kind get clusters` calls it.
     pub kind_name: String,
     pub container: Container,
+    /// The name of its Node object.
+    pub(super) hostname: String,
+    /// On the run's network.
     pub address: Ipv4Addr,
+    /// The address that the clusters know it by.
+    pub(super) alias: Ipv4Addr,
     pub port: u16,
     /// Keeps other runs off the port while the node is down. `None` if one of them has it.
     port_claim: Option<Lock>,
@@ -61,8 +68,11 @@ impl Node {
 
     pub(super) fn at(cluster: &str, site: Arc<Site>, address: Ipv4Addr, port: u16, image: NodeImage) -> Result<Self> {
         let kind_name = format!("hubspoke-{}-{cluster}", site.sandbox.id);
+        let container = Container { engine: site.sandbox.engine.clone(), name: format!("{kind_name}-control-plane") };
         Ok(Self {
-            container: Container { engine: site.sandbox.engine.clone(), name: format!("{kind_name}-control-plane") },
+            hostname: site.naming.hostname(cluster, &container.name),
+            alias: site.naming.alias(address),
+            container,
             port_claim: Lock::try_named(&format!("port-{port}"))?,
             image: Mutex::new(image),
             power: Mutex::new(Power::Absent),
@@ -82,7 +92,7 @@ impl Node {
 
     /// The API server's address for other nodes.
     pub fn server(&self) -> String {
-        format!("https://{}:6443", self.address)
+        format!("https://{}:6443", self.alias)
     }
 
     pub(super) fn host_server(&self) -> String {
@@ -103,6 +113,7 @@ impl Node {
             network: &self.site.network,
             image: &self.image().image,
             kind_name: &self.kind_name,
+            hostname: &self.hostname,
             address: self.address,
             port: self.port,
             shared_images,

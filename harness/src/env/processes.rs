@@ -28,7 +28,7 @@ impl Cluster {
 impl Node {
     /// Where `pods` are of the control plane, their end is no trouble. An earlier end of theirs still is.
     async fn excuse_killing(&self, namespace: &str, pods: &[Pod]) -> Result<()> {
-        let part = |pod: &Pod| Part::of_pod(namespace, &pod.name_any(), &self.container.name);
+        let part = |pod: &Pod| Part::of_pod(namespace, &pod.name_any(), &self.hostname);
         let parts: Vec<Part> = pods.iter().filter_map(part).collect();
         if !parts.is_empty() {
             self.check_health(Scrutiny::Inside).await?;

@@ -15,7 +15,7 @@ static HELD_BY_THIS_PROCESS: AtomicUsize = AtomicUsize::new(0);
 
 /// Free again when dropped.
 #[derive(Default)]
-pub(super) struct Slots(Vec<Lock>);
+pub struct Slots(Vec<Lock>);
 
 impl Slots {
     /// Takes all at once or none, so that two large runs cannot each wait for what the other holds.

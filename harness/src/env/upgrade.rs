@@ -101,14 +101,14 @@ async fn serves(cluster: &Cluster, version: Kubernetes) -> Result<()> {
 
 async fn has_kubelet(cluster: &Cluster, version: Kubernetes) -> Result<()> {
     let nodes = cluster.api.objects(&Resource::built_in::<v1::Node>(false), None);
-    let node = nodes.get(&cluster.node()?.container.name).await.environment("node")?;
+    let node = nodes.get(&cluster.node()?.hostname).await.environment("node")?;
     expect_version(&node["status"]["nodeInfo"]["kubeletVersion"], version)?;
     expect_ready(&node)
 }
 
 /// A new kubelet may hash a static pod differently, and then replaces it. Until then the API shows the old one as ready.
 async fn is_taken_over(cluster: &Cluster, part: &str) -> Result<()> {
-    let node = &cluster.node()?.container.name;
+    let node = &cluster.node()?.hostname;
     let name = format!("{part}-{node}");
     let wanted = cluster.api.get_text(&format!("/api/v1/nodes/{node}/proxy/pods")).await.environment("its pods")?;
     let wanted: Value = serde_json::from_str(&wanted).environment("its pods")?;
@@ -123,7 +123,7 @@ async fn is_taken_over(cluster: &Cluster, part: &str) -> Result<()> {
 
 async fn runs(cluster: &Cluster, part: &str, images: &Preloaded) -> Result<()> {
     let pods = cluster.api.objects(&Resource::built_in::<Pod>(true), Some("kube-system"));
-    let pod = pods.get(&format!("{part}-{}", cluster.node()?.container.name)).await.environment("its pod")?;
+    let pod = pods.get(&format!("{part}-{}", cluster.node()?.hostname)).await.environment("its pod")?;
     let image = text(&pod["spec"]["containers"][0]["image"]);
     if image != images.find(part)? {
         return Err(Error::Environment(format!("its pod still has {image}")));

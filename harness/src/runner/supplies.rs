@@ -7,9 +7,9 @@ use indexmap::IndexMap;
 
 use super::Images;
 use crate::engine::{Engine, reaper};
-use crate::env::Environment;
 use crate::env::node_image::{self, NodeImage};
 use crate::env::preflight::{Demand, Machine};
+use crate::env::{Environment, Order, Slots};
 use crate::error::{Context, Error, Result};
 use crate::events::Emitter;
 use crate::options::Options;
@@ -74,8 +74,14 @@ impl Supplies {
 
     /// The images are the run's, and not the environment's.
     pub async fn into_environment(self, plan: &Plan, events: &Emitter) -> Result<(Arc<Environment>, Images)> {
-        let (topology, pulls_from) = (&plan.basis.topology, &plan.basis.options.pulls_from);
-        let env = Environment::new(topology, self.engine.clone(), &self.node_images, pulls_from, events).await?;
+        let slots = Slots::for_nodes(self.node_images.len(), events).await?;
+        let order = Order {
+            topology: &plan.basis.topology,
+            node_images: &self.node_images,
+            pulls_from: &plan.basis.options.pulls_from,
+            is_portable: false,
+        };
+        let env = Environment::new(order, self.engine.clone(), slots).await?;
         if !self.node_images.is_empty() {
             // Now that it has its slots, this is the company that the run will have.
             let nodes_of_other_runs =
