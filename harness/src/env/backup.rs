@@ -1,6 +1,6 @@
 //! A copy of a cluster's data and authorities, and what a boot from it needs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tokio_util::io::StreamReader;
@@ -13,8 +13,8 @@ use crate::host::lock;
 
 /// Covers the writes between the last look at a node's revision and its end.
 const REVISION_MARGIN: u64 = 1000;
-/// In the node.
-const COPY: &str = "/var/hubspoke-backup";
+/// In the node: where a `data.tar` is packed.
+pub(super) const COPY: &str = "/var/hubspoke-backup";
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Backup {
@@ -23,7 +23,7 @@ pub struct Backup {
     pub(super) root: Pair,
     pub(super) endpoint: Endpoint,
     /// In the run's private directory, because it holds every Secret and key.
-    archive: PathBuf,
+    pub(super) archive: PathBuf,
     /// The highest that any client may have seen at the cluster's address, also since the backup.
     last_revision: u64,
 }
@@ -33,11 +33,10 @@ impl Environment {
     pub async fn back_up(&self, cluster: &str, name: &str) -> Result<()> {
         let cluster = self.cluster(cluster)?;
         let node = cluster.node()?;
-        let root = lock(&node.root).as_ref().map(|root| root.pair.clone());
         let backup = Backup {
             cluster: cluster.name.clone(),
             image: node.image(),
-            root: root.ok_or_else(|| Error::Failed(format!("cluster {} does not exist", cluster.name)))?,
+            root: cluster.root()?.pair.clone(),
             endpoint: cluster.endpoint(),
             archive: self.sandbox.dir.join(format!("backup-{name}.tar")),
             last_revision: 0,
@@ -45,11 +44,7 @@ impl Environment {
         // etcd is frozen meanwhile, so that the copy is of one moment.
         let copy = r#"mkdir -p "$1"; tar -C / --sparse -cf "$1/data.tar" var/lib/etcd etc/kubernetes/pki"#;
         node.with_etcd_frozen(copy, COPY).await?;
-        let cannot = format!("cannot write {}", backup.archive.display());
-        let mut file = tokio::fs::File::create(&backup.archive).await.environment(&cannot)?;
-        let mut content = StreamReader::new(Box::pin(node.container.download(COPY)));
-        tokio::io::copy(&mut content, &mut file).await.environment(&cannot)?;
-        node.container.shell(r#"rm -r "$1""#, &[COPY]).await?;
+        node.fetch_copy(&backup.archive).await?;
 
         lock(&self.backups).insert(name.into(), backup);
         self.save()
@@ -82,11 +77,9 @@ impl Environment {
 pub type Backups = std::collections::BTreeMap<String, Backup>;
 
 impl Backup {
-    /// Into a node whose kubelet has not started.
-    pub(super) async fn unpack(&self, node: &Node) -> Result<()> {
-        let archive = tokio::fs::File::open(&self.archive).await.environment(self.archive.display())?;
-        node.container.shell_with_input("tar -xO | tar -x -C /", &[], Some(archive)).await?;
-        Ok(())
+    /// The same, with its archive in `dir`.
+    pub(super) fn moved_to(&self, dir: &Path) -> Self {
+        Self { archive: dir.join(self.archive.file_name().unwrap_or_default()), ..self.clone() }
     }
 
     /// A watch from a revision that the restored etcd has yet to reach would miss all changes up to there, in
@@ -98,6 +91,23 @@ impl Backup {
 }
 
 impl Node {
+    /// Moves what was packed in [`COPY`] to this machine.
+    pub(super) async fn fetch_copy(&self, to: &Path) -> Result<()> {
+        let cannot = format!("cannot write {}", to.display());
+        let mut file = tokio::fs::File::create(to).await.environment(&cannot)?;
+        let mut content = StreamReader::new(Box::pin(self.container.download(COPY)));
+        tokio::io::copy(&mut content, &mut file).await.environment(&cannot)?;
+        self.container.shell(r#"rm -r "$1""#, &[COPY]).await?;
+        Ok(())
+    }
+
+    /// For a node whose kubelet has not started.
+    pub(super) async fn unpack_copy(&self, from: &Path) -> Result<()> {
+        let archive = tokio::fs::File::open(from).await.environment(from.display())?;
+        self.container.shell_with_input("tar -xO | tar -x --numeric-owner -C /", &[], Some(archive)).await?;
+        Ok(())
+    }
+
     /// Raises it first, if it is below `at_least`.
     async fn etcd_revision(&self, at_least: u64) -> Result<u64> {
         let arguments = [include_str!("scripts/etcd-revision.sh"), &at_least.to_string()];

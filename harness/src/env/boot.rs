@@ -34,7 +34,7 @@ pub(super) async fn create(env: &Environment, cluster: &Cluster) -> Result<()> {
     let actions = async {
         launch(cluster, Authority::new("root", None)?).await?;
         env.save()?;
-        let preloaded = Preloaded(wait_for_containerd(node).await?);
+        let preloaded = wait_for_containerd(node).await?;
         renew_faults(env, cluster).await?;
         let images = cluster.wanted();
         tokio::try_join!(set_up_kubernetes(cluster, &preloaded, None), cluster.load(&images))?;
@@ -52,9 +52,9 @@ pub(super) async fn restore(env: &Environment, cluster: &Cluster, backup: &Backu
         launch(cluster, Authority::restore(backup.root.clone())?).await?;
         *lock(&cluster.endpoint) = backup.endpoint.clone();
         env.save()?;
-        let preloaded = Preloaded(wait_for_containerd(node).await?);
+        let preloaded = wait_for_containerd(node).await?;
         renew_faults(env, cluster).await?;
-        backup.unpack(node).await?;
+        node.unpack_copy(&backup.archive).await?;
         // The pods exist already, and one that finds no image goes into a back-off.
         cluster.load(&cluster.wanted()).await?;
         start_etcd_alone(node, &preloaded).await?;
@@ -81,14 +81,14 @@ pub(super) async fn start(env: &Environment, cluster: &Cluster) -> Result<()> {
     explained(cluster, actions.await).await
 }
 
-async fn explained(cluster: &Cluster, booted: Result<()>) -> Result<()> {
-    let Err(error) = booted else { return Ok(()) };
+pub(super) async fn explained<T>(cluster: &Cluster, booted: Result<T>) -> Result<T> {
+    let Err(error) = booted else { return booted };
     let log = cluster.node()?.boot_log().await;
     Err(Error::Environment(format!("cluster {} did not boot: {error}\n{log}", cluster.name)))
 }
 
 /// With new authorities beside `root`.
-async fn launch(cluster: &Cluster, root: Authority) -> Result<()> {
+pub(super) async fn launch(cluster: &Cluster, root: Authority) -> Result<()> {
     let node = cluster.node()?;
     let serving = Authority::new("serving", Some(&root))?;
     let admin = root.client("hubspoke", Some("system:masters"))?;
@@ -114,8 +114,7 @@ async fn wait_for_systemd(node: &Node) -> Result<()> {
     Ok(timeout(SYSTEMD_TIMEOUT.get(), node.container.wait_for_line(is_up)).await.environment(late)??)
 }
 
-/// Returns the names of the images that it holds.
-async fn wait_for_containerd(node: &Node) -> Result<String> {
+pub(super) async fn wait_for_containerd(node: &Node) -> Result<Preloaded> {
     wait_for_systemd(node).await?;
     // ctr itself would try again only after a second.
     let script = r#"timeout "$1" sh -c 'until [ -S /run/containerd/containerd.sock ]; do sleep 0.04; done' || true
@@ -123,7 +122,7 @@ async fn wait_for_containerd(node: &Node) -> Result<String> {
     let listed = node.container.shell(script, &[&format!("{}s", CONTAINERD_TIMEOUT.get().as_secs())]).await;
     match node.container.trouble().await? {
         Some(trouble) => Err(Error::Environment(format!("its container {trouble}"))),
-        None => Ok(listed?),
+        None => Ok(Preloaded(listed?)),
     }
 }
 
@@ -146,7 +145,7 @@ async fn start_etcd_alone(node: &Node, preloaded: &Preloaded) -> Result<()> {
     until(node, "etcd to listen", || connects(node, &["127.0.0.1/2379"])).await
 }
 
-async fn start_etcd_and_api_server(node: &Node, preloaded: &Preloaded) -> Result<()> {
+pub(super) async fn start_etcd_and_api_server(node: &Node, preloaded: &Preloaded) -> Result<()> {
     let mut files = config::static_pods(node, preloaded)?;
     files.push(config::kubelet_file(preloaded)?);
     node.container.upload(&files).await?;
@@ -173,7 +172,7 @@ async fn check_port_is_ours(node: &Node) -> Result<()> {
 }
 
 /// By now a client is kept waiting, not refused. The kubelet is deep in its back-off, and a new one is not.
-async fn start_other_static_pods(node: &Node) -> Result<()> {
+pub(super) async fn start_other_static_pods(node: &Node) -> Result<()> {
     let script = r#"mv "$1"/* /etc/kubernetes/manifests; systemctl restart kubelet"#;
     node.container.shell(script, &[config::LATE_PODS]).await?;
     Ok(())

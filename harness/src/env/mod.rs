@@ -20,6 +20,7 @@ pub mod preflight;
 mod processes;
 mod rotation;
 mod slots;
+mod state;
 mod upgrade;
 mod waiting;
 
@@ -37,8 +38,9 @@ pub use config::{AUDIT_LOG, kubeconfig};
 pub use health::Scrutiny;
 pub use node::{Node, Power, Site};
 pub use slots::Slots;
+pub use state::State;
 
-use crate::engine::reaper::{self, State};
+use crate::engine::reaper;
 use crate::engine::{Engine, Sandbox};
 use crate::error::{Context, Error, Result, unknown};
 use crate::events::{Emitter, Event};
@@ -74,7 +76,7 @@ impl Environment {
     pub async fn new(order: Order<'_>, engine: Engine, slots: Slots) -> Result<Self> {
         let Order { topology, node_images, pulls_from, is_portable } = order;
         // What a reaper could not remove, because the machine went down with it.
-        let _ = reaper::sweep(&engine, &[State::Dead]).await;
+        let _ = reaper::sweep(&engine, &[reaper::State::Dead]).await;
         let _ = engine.prune_image_volumes().await;
         let sandbox = Arc::new(Sandbox::new(engine)?);
         let nodes = u8::try_from(topology.len()).input("too many clusters")?;

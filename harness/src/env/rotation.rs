@@ -37,7 +37,7 @@ impl Cluster {
         self.wait_for_access(&root, &signer.client("hubspoke-probe", None)?).await
     }
 
-    fn root(&self) -> Result<Arc<Authority>> {
+    pub(super) fn root(&self) -> Result<Arc<Authority>> {
         lock(&self.node()?.root).clone().ok_or_else(|| Error::Failed(format!("cluster {} does not exist", self.name)))
     }
 
