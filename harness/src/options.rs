@@ -37,6 +37,8 @@ pub struct Options {
     pub(crate) timeout: Option<Span>,
     pub(crate) keep: Keep,
     pub(crate) reuse: Option<Reuse>,
+    /// Checkpoints are neither saved nor restored.
+    pub(crate) fresh: bool,
     /// A warning fails the run.
     pub(crate) strict: bool,
     pub(crate) evidence: EvidenceRule,
@@ -130,6 +132,7 @@ impl Options {
             timeout: None,
             keep: Keep::Never,
             reuse: None,
+            fresh: false,
             strict: false,
             evidence: EvidenceRule::Auto,
             out: None,
@@ -213,6 +216,12 @@ impl Options {
         self
     }
 
+    /// Plays every step on new clusters, as if the scenario had no `checkpoint`.
+    pub fn fresh(mut self) -> Self {
+        self.fresh = true;
+        self
+    }
+
     /// Makes any warning fail: [`run`](crate::run()) and [`Clusters::finish`](crate::Clusters::finish) then return
     /// [`Error::Failed`].
     pub fn strict(mut self) -> Self {
@@ -284,6 +293,9 @@ impl Options {
             add("--evidence", &"always");
         }
         words.extend(self.pulls_from.iter().map(|range| format!("--allow-pulls={range}")));
+        if self.fresh {
+            words.push("--fresh".into());
+        }
         if self.strict {
             words.push("--strict".into());
         }

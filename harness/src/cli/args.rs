@@ -78,8 +78,12 @@ pub enum Command {
         #[command(flatten)]
         flags: OptionFlags,
     },
-    /// Remove what dead runs left behind, and stale image archives; live and kept runs stay
-    Clean,
+    /// Remove what dead runs left behind, and stale images and checkpoints; live and kept runs stay
+    Clean {
+        /// Remove all checkpoints
+        #[arg(long)]
+        checkpoints: bool,
+    },
     /// Make the reports again from the events of the runs in a directory, also of a run that was killed
     Report {
         /// What was given to --out
@@ -134,6 +138,9 @@ pub struct Run {
     /// With --reuse, start at the step with this name or number
     #[arg(long, value_name = "STEP", requires = "reuse")]
     pub from: Option<String>,
+    /// Play every step on new clusters: neither restore nor save a checkpoint
+    #[arg(long)]
+    pub fresh: bool,
     /// Fail a run that has a warning
     #[arg(long)]
     pub strict: bool,

@@ -10,7 +10,7 @@ use crate::error::{Error, Result, unknown};
 use crate::events::{Emitter, Event, Redactor};
 use crate::options::Options;
 use crate::plan::Plan;
-use crate::runner::Supplies;
+use crate::runner::{Store, Supplies};
 use crate::spec::Scenario;
 
 pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
@@ -82,7 +82,7 @@ pub async fn down(mut ids: Vec<String>, all: bool) -> Result<()> {
     Ok(())
 }
 
-pub async fn clean() -> Result<()> {
+pub async fn clean(all_checkpoints: bool) -> Result<()> {
     let engine = Engine::connect().await?;
     for id in reaper::sweep(&engine, &[State::Dead]).await? {
         say(format!("removed run {id}"));
@@ -99,5 +99,7 @@ pub async fn clean() -> Result<()> {
     }
     say(format!("removed {} image archives that were not used for a day", crate::engine::archive::prune()?));
     say(format!("removed {} volumes of images whose archive is gone", engine.prune_image_volumes().await?));
+    let store = Store::open()?;
+    say(format!("removed {} checkpoints", if all_checkpoints { store.remove_all() } else { store.prune() }));
     Ok(())
 }

@@ -91,7 +91,7 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         }
         Command::Load { run, images, cluster } => load::load(&run, &images, &cluster, options.offline).await?,
         Command::Down { runs, all } => lifecycle::down(runs, all).await?,
-        Command::Clean => lifecycle::clean().await?,
+        Command::Clean { checkpoints } => lifecycle::clean(checkpoints).await?,
         Command::List => inspect::list()?,
         Command::Doctor => inspect::doctor(&options).await?,
         Command::Compare { earlier, later, tolerance } => inspect::compare(&earlier, &later, tolerance)?,

@@ -22,6 +22,7 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
     let keep = if run.keep || reuse.is_some() { Keep::Always } else { Keep::Never };
     let options = Options {
         timeout: run.timeout,
+        fresh: run.fresh,
         strict: run.strict,
         evidence: run.evidence,
         keep,

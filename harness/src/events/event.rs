@@ -94,6 +94,11 @@ pub enum Event {
         run: String,
         from: StepId,
     },
+    /// The clusters are booted from a checkpoint, and the steps before it are not played.
+    Restored {
+        checkpoint: String,
+        saved_at: Timestamp,
+    },
     /// Images and a slot are there; the run's own time starts.
     Booting {
         run: String,
@@ -160,6 +165,7 @@ impl Event {
             Self::StepStarted { name, .. } => vec![name],
             Self::StepFinished { name, message, .. } => vec![name, message],
             Self::ConditionChanged { object, condition, status, reason, .. } => vec![object, condition, status, reason],
+            Self::Restored { checkpoint, .. } => vec![checkpoint],
             Self::LogMatched { line, .. } => vec![line],
             Self::Measured(measurement) => measurement.texts(),
             Self::Images { images } => {

@@ -222,9 +222,14 @@ impl Observer {
                 _ => self.suspect(|census| board.suspicions(0, census)),
             }
         }
-        let census = lock(&self.census);
-        warnings.extend(lock(&self.suspicions).iter().filter_map(|suspicion| census.warning(suspicion)));
+        warnings.extend(self.doubts());
         Ok(warnings)
+    }
+
+    /// A warning for each suspicion that nothing has cleared so far.
+    pub fn doubts(&self) -> Vec<String> {
+        let census = lock(&self.census);
+        lock(&self.suspicions).iter().filter_map(|suspicion| census.warning(suspicion)).collect()
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
+use super::checkpoint::Inputs;
 use super::step::Position;
 use crate::env::Backups;
 use crate::env::faults::{Effect, Fault, Faults, Outage, Stopped};
@@ -14,6 +15,9 @@ use crate::spec::{Kubernetes, Provider, Topology};
 pub struct Ledger {
     pub steps: Names,
     pub watches: Names,
+    /// The names of steps whose logs a restored run does not have.
+    pub(super) before_checkpoint: HashSet<String>,
+    pub(super) inputs: Inputs,
     pub(super) faults: Faults,
     /// Of the clusters that name one.
     versions: HashMap<String, Kubernetes>,

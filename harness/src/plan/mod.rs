@@ -6,6 +6,7 @@
 
 mod basis;
 mod call;
+mod checkpoint;
 mod expander;
 mod images;
 mod ledger;
@@ -30,6 +31,7 @@ use indexmap::IndexSet;
 
 pub use basis::Basis;
 pub use call::{Call, Part};
+pub use checkpoint::Checkpoint;
 pub use expander::Expander;
 pub use images::ImageKey;
 pub use needs::{Hazard, Named, Needs};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::IndexSet;
 use serde_json::Value;
 
-use super::Late;
+use super::{Checkpoint, Late};
 use crate::events::StepId;
 use crate::spec::{Kubernetes, Partial, Selection};
 
@@ -31,6 +31,7 @@ pub struct Needs {
     pub objects: IndexSet<Value>,
     /// What the file alone shows to be doubtful.
     pub warnings: Vec<String>,
+    pub checkpoints: Vec<Checkpoint>,
     pub hazards: Vec<Hazard>,
     /// By existing cluster. Nothing else there is the run's to read.
     pub named: BTreeMap<String, IndexSet<Named>>,

@@ -63,6 +63,9 @@ impl Planning<'_> {
                 return Err(self.body.error(format!("this repeat passes the limit of {MAX_STEPS} steps")));
             }
         }
+        if !self.holes.is_empty() {
+            self.bars_checkpoints("only the run knows how many rounds there are; put the checkpoint before it");
+        }
         // Where only the run knows how many rounds there are, it also knows where the counter ends.
         if let Some(counter) = counter.filter(|_| !self.holes.is_empty()) {
             self.frame.vars.doubt(counter);

@@ -49,6 +49,7 @@ impl Planning<'_> {
     /// The documents of a file of objects.
     pub fn read_manifests(&mut self, path: &Path) -> Result<Vec<Located>> {
         self.reads_files();
+        self.depends_on_path(path.into());
         if !self.walk.manifests.contains_key(path) {
             self.walk.manifests.insert(path.into(), Located::read_manifests(path)?);
         }
@@ -59,6 +60,7 @@ impl Planning<'_> {
     pub fn writes(&mut self, objects: &[Partial]) {
         for object in objects {
             self.walk.tracer.take(Leaves::Changes, &object.0);
+            self.depends_on(&object.0);
         }
     }
 

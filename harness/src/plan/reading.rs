@@ -21,6 +21,8 @@ pub struct Reading {
     pub body: Located,
     /// The verb and its body, with each `${...}` replaced.
     pub expanded: Value,
+    /// The params that its CEL reads.
+    pub read_by_cel: Value,
     pub name: Option<String>,
     pub title: String,
     /// `None` if it has no `when`.
@@ -55,7 +57,7 @@ impl Reading {
 
         let title = name.clone().unwrap_or_else(|| format!("{} {}", entry.name, verb.subject()).trim_end().to_owned());
         let holes = expander.holes.into_iter().chain(vet.holes).collect();
-        Ok(Self { verb, body, expanded, name, title, when, holes })
+        Ok(Self { verb, body, expanded, read_by_cel: vet.read.into(), name, title, when, holes })
     }
 }
 

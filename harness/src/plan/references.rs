@@ -61,6 +61,11 @@ impl Walk {
         if let Some(since) = leaf.log_query().and_then(|query| query.since.as_ref())
             && !ledger.steps.visible.contains(since)
         {
+            if ledger.before_checkpoint.contains(since) {
+                let cause =
+                    "a restored run has no logs from before its checkpoint; count from it, or from a later step";
+                return Err(place_of(since, body).error(cause));
+            }
             return Err(place_of(since, body).error(unknown("earlier step", since, &ledger.steps.visible)));
         }
         Ok(())

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::vars::{Hole, Known, Vars};
 use crate::error::Result;
@@ -70,6 +71,11 @@ pub struct Late {
 }
 
 impl Late {
+    /// All that can make a difference to it.
+    pub fn inputs(&self) -> Value {
+        json!([self.source.value(), self.vars.values])
+    }
+
     /// What is not known yet keeps its stand-in.
     pub fn read<T: DeserializeOwned>(&self, known: &Known) -> Result<T> {
         self.source.decode(self.vars.with_known(known).expander().expand(&self.source)?)

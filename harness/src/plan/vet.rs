@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::vars::{Hole, Vars};
 use crate::expr::{Answer, Expr, Params};
@@ -33,11 +33,13 @@ pub struct Vet<'a> {
     /// A step that is off may name its object by a param that is empty.
     pub(super) is_on: bool,
     pub(super) holes: BTreeSet<Hole>,
+    /// The params that its expressions read.
+    pub(super) read: Map<String, Value>,
 }
 
 impl<'a> Vet<'a> {
     pub(super) fn new(vars: &'a Vars) -> Self {
-        Self { vars, is_on: true, holes: BTreeSet::new() }
+        Self { vars, is_on: true, holes: BTreeSet::new(), read: Map::new() }
     }
 
     pub(super) fn condition(&mut self, condition: &Expr) -> Result<Condition, String> {
@@ -94,6 +96,9 @@ impl<'a> Vet<'a> {
     /// Returns whether it reads a param that only the run will know.
     fn bind(&mut self, expr: &mut Expr) -> bool {
         expr.bind(params(self.vars));
+        for (name, value) in self.vars.values.iter().filter(|(name, _)| expr.reads_param(name)) {
+            self.read.insert(name.clone(), value.clone());
+        }
         let read = self.vars.pending.names().filter(|name| expr.reads_param(name));
         let holes: Vec<Hole> = read.filter_map(|name| self.vars.pending.hole(name)).collect();
         let is_open = !holes.is_empty();

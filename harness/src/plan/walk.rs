@@ -84,11 +84,11 @@ impl Walk {
         }
         let reading = Reading::of(source, &frame.vars)?;
         self.check_references(source, &reading, &place, frame)?;
-        let Reading { verb, body, expanded, name, title, when, holes } = reading;
+        let Reading { verb, body, expanded, read_by_cel, name, title, when, holes } = reading;
+        let is_open = matches!(when, Some(Condition::LikelyTrue | Condition::LikelyFalse));
         if !matches!(when, Some(Condition::False)) {
             // What a step has found out is remembered by its place.
             let key = (verb.leaves() == Leaves::Knowledge).then(|| place.id.below_top());
-            let is_open = matches!(when, Some(Condition::LikelyTrue | Condition::LikelyFalse));
             self.tracer.take(verb.leaves(), &json!([expanded, key, is_open.then(|| &source.value()["when"])]));
         }
         let clusters: Vec<String> = verb.clusters().into_iter().map(Into::into).collect();
@@ -97,6 +97,13 @@ impl Walk {
         let Place { id, position } = place;
         let around_inner_steps = Position { is_conditional: position.is_conditional || when.is_some(), ..position };
         let mut planning = Planning { walk: self, frame, body, id: id.clone(), position: around_inner_steps, holes };
+        if when != Some(Condition::False) {
+            // As it is written too, because all saved values have the same stand-in.
+            planning.depends_on(&json!([id, source.value(), expanded, read_by_cel]));
+        }
+        if is_open {
+            planning.bars_checkpoints("only the run knows whether this step is on; put the checkpoint before it");
+        }
         let work = match when {
             None | Some(Condition::True | Condition::LikelyTrue) => Work::Ready(planning.plan(verb)?),
             Some(Condition::False) => Work::Skip,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::record::{ClusterRecord, ConditionRecord, LogLine, Record, Reused, StepRecord};
+use super::record::{ClusterRecord, ConditionRecord, LogLine, Record, Restored, Reused, StepRecord};
 use crate::error::{Error, ErrorKind};
 use crate::events::{Entry, Event, RunStart, Status, StepId, to_millis};
 use crate::spec::Verdict;
@@ -40,6 +40,7 @@ impl Fold {
             Event::RunStarted(start) => self.start(*start),
             Event::StackUsed { stack } => record.stack = stack,
             Event::Reused { run, from } => record.reused = Some(Reused { run, from }),
+            Event::Restored { checkpoint, saved_at } => record.restored = Some(Restored { checkpoint, saved_at }),
             Event::Booting { clusters, .. } => {
                 self.booted_at = Some(entry.at);
                 record.clusters =

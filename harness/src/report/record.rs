@@ -1,5 +1,6 @@
 //! A run as report.json has it.
 
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -30,6 +31,8 @@ pub struct Record {
     pub seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reused: Option<Reused>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored: Option<Restored>,
     pub clusters: Vec<ClusterRecord>,
     /// The scenario's own list.
     pub steps: Vec<StepRecord>,
@@ -58,6 +61,13 @@ pub struct ClusterRecord {
 pub struct Reused {
     pub run: String,
     pub from: StepId,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Restored {
+    pub checkpoint: String,
+    pub saved_at: Timestamp,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -99,6 +109,15 @@ impl Record {
             Some(verdict) => verdict.to_string(),
             None if self.passed => "passed".into(),
             None => "failed".into(),
+        }
+    }
+
+    /// How the run came by its clusters, unless it booted new ones.
+    pub fn origin(&self) -> Option<String> {
+        match (&self.reused, &self.restored) {
+            (Some(Reused { run, from }), _) => Some(format!("from step {from} on kept run {run}")),
+            (_, Some(Restored { checkpoint, .. })) => Some(format!("restored from checkpoint {checkpoint}")),
+            (None, None) => None,
         }
     }
 

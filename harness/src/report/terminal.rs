@@ -170,9 +170,8 @@ pub fn headline(record: &Record) -> String {
         1 => ", with 1 warning".into(),
         count => format!(", with {count} warnings"),
     };
-    let reused = record.reused.as_ref().map(|reused| format!(", from step {} on kept run {}", reused.from, reused.run));
-    let reused = reused.unwrap_or_default();
-    format!("{mark} {title}: {outcome}{expected} (stack {}, {:.0}s{reused}){warnings}", record.stack, record.seconds)
+    let origin = record.origin().map(|origin| format!(", {origin}")).unwrap_or_default();
+    format!("{mark} {title}: {outcome}{expected} (stack {}, {:.0}s{origin}){warnings}", record.stack, record.seconds)
 }
 
 pub fn measurement_lines(measurement: &Measurement) -> Vec<String> {

@@ -82,7 +82,8 @@ impl Runner {
     }
 
     pub(super) fn known_in(&self, scope: &Scope) -> Known {
-        Known { run_id: self.env.id().into(), images: self.images.references(), saved: lock(&scope.saved).clone() }
+        let run_id = lock(&self.past).first_run.clone().unwrap_or_else(|| self.env.id().into());
+        Known { run_id, images: self.images.references(), saved: lock(&scope.saved).clone() }
     }
 
     pub(super) async fn complete(&self, draft: &Draft, step: &Step, scope: &Scope) -> Result<Step> {

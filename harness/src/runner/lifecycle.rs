@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::{Outcome, Outfit, Start, Stop, Supplies, play, reuse};
+use super::{Checkpoints, Outcome, Outfit, Stop, Supplies, play, reuse};
 use crate::env::Environment;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, NO_STACK, RunStart};
@@ -20,7 +20,8 @@ pub async fn play_whole(plan: &Plan, events: &Emitter, out: PathBuf, stop: &Stop
             return reuse::attach(plan, reuse, events).await;
         }
         let (env, images) = Supplies::gather(plan, events).await?.into_environment(plan, events).await?;
-        Ok((env, images, Start::default()))
+        let start = Checkpoints::find(plan, &env, &images).await?.into_start(&images, events);
+        Ok((env, images, start))
     };
     match stop.unless_requested(set_up).await {
         Ok((env, images, start)) => {

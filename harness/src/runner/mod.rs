@@ -1,6 +1,7 @@
 //! Plays a plan in an environment, emits events, and returns an [`Outcome`]. It prints nothing.
 
 mod background;
+mod checkpoints;
 mod dispatch;
 mod ending;
 mod evidence;
@@ -24,6 +25,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+pub use checkpoints::Store;
 pub use dispatch::Scope;
 pub use ending::{Cleanup, Ruling};
 pub use images::Images;
@@ -31,7 +33,6 @@ pub use lifecycle::{announce, close, play_whole};
 pub use measuring::Measuring;
 pub use outcome::Outcome;
 pub use program::{Program, ProgramError};
-pub use reuse::Start;
 pub use stop::{Stop, StopReason};
 pub use supplies::Supplies;
 pub use turn::Turn;
@@ -44,6 +45,7 @@ use crate::observe::Observer;
 use crate::plan::{Basis, Late, Needs, Plan};
 use crate::spec::Verdict;
 use background::Background;
+use checkpoints::Checkpoints;
 use ending::Loose;
 use evidence::Evidence;
 use open_steps::OpenSteps;
@@ -59,6 +61,15 @@ pub struct Outfit {
     /// Where evidence goes.
     pub out: PathBuf,
     pub start: Start,
+}
+
+/// Where in a plan a run starts, and what came before.
+#[derive(Default)]
+pub struct Start {
+    /// How many of the scenario's own steps an earlier run has played for it.
+    after: usize,
+    past: Past,
+    checkpoints: Checkpoints,
 }
 
 /// Plays all of `plan`. The clusters stay, and another plan can be played in them.
@@ -93,6 +104,7 @@ pub struct Runner {
     /// How many of the scenario's own steps an earlier run has played.
     starts_after: usize,
     past: Mutex<Past>,
+    checkpoints: Checkpoints,
 }
 
 impl Runner {
@@ -114,6 +126,7 @@ impl Runner {
             loose: Mutex::default(),
             starts_after: start.after,
             past: Mutex::new(start.past),
+            checkpoints: start.checkpoints,
         }
     }
 
@@ -127,7 +140,7 @@ impl Runner {
         self.events.emit(Event::Booting { run: self.env.id().into(), clusters });
         self.provide_images(needs).await?;
         self.report_images();
-        self.env.boot(&self.events).await?;
+        self.checkpoints.boot(&self.env, &self.events).await?;
         for cluster in self.env.clusters() {
             self.post_lookouts(&self.observer.add(cluster));
         }

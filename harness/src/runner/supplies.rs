@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::Images;
+use super::{Images, checkpoints};
 use crate::engine::{Engine, reaper};
 use crate::env::node_image::{self, NodeImage};
 use crate::env::preflight::{Demand, Machine};
@@ -79,7 +79,7 @@ impl Supplies {
             topology: &plan.basis.topology,
             node_images: &self.node_images,
             pulls_from: &plan.basis.options.pulls_from,
-            is_portable: false,
+            is_portable: checkpoints::are_used_by(plan),
         };
         let env = Environment::new(order, self.engine.clone(), slots).await?;
         if !self.node_images.is_empty() {

@@ -110,6 +110,11 @@ impl Turn<'_> {
         self.runner.check_health(Scrutiny::Inside).await
     }
 
+    /// Saves the clusters, unless the run has started from them. Returns what became of it.
+    pub async fn pass_checkpoint(&self) -> Result<String> {
+        self.runner.pass_checkpoint(&self.step.id).await
+    }
+
     /// Ends the cluster's measurements and saves its evidence, before its data goes.
     pub async fn rescue_evidence(&self, cluster: &str) -> Result<()> {
         self.runner.finish_measurements(Some(cluster)).await?;

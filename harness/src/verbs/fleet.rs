@@ -36,6 +36,9 @@ impl Verb for Fleet {
     }
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        planning.bars_checkpoints(
+            "virtual spokes live in memory, which is not saved; put the checkpoint before the `fleet`",
+        );
         if !planning.has_stack() {
             return Ok(Box::new(StackSteps(Vec::new())));
         }

@@ -79,6 +79,7 @@ impl Verb for Import {
             return Ok(Box::new(StackSteps(call.steps)));
         };
         joined.read::<Check>(&Known::default())?;
+        planning.depends_on(&joined.inputs());
         Ok(Box::new(Joining { steps: call.steps, joined, try_for: self.try_for }))
     }
 }

@@ -37,6 +37,7 @@ impl Verb for Judge {
     }
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        planning.bars_checkpoints("a restored run would not have this verdict; put the checkpoint before the judge");
         planning.decides();
         planning.needs().has_judge = true;
         Ok(self)

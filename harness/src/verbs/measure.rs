@@ -61,7 +61,8 @@ impl Verb for Measure {
         Leaves::Nothing
     }
 
-    fn plan(self: Box<Self>, _: &mut Planning) -> Result<Box<dyn Action>> {
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        planning.bars_checkpoints("nothing measures through a restore; put the checkpoint before the `measure`");
         Ok(self)
     }
 }

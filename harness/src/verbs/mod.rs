@@ -6,6 +6,7 @@
 mod apply;
 mod approve;
 mod backup;
+mod checkpoint;
 mod delete;
 mod faults;
 mod fleet;
@@ -71,6 +72,10 @@ pub const VERBS: &[Entry] = &[
     verb::<rotate::Rotate>("rotate", "Replaces a certificate authority."),
     verb::<kill::Kill>("kill", "Kills the processes of pods. The Pod objects stay."),
     verb::<save::Save>("save", "Reads a value from an object, for later steps."),
+    verb::<checkpoint::Checkpoint>(
+        "checkpoint",
+        "Saves all clusters. A later run with the same inputs up to here starts from them.",
+    ),
     verb::<repeat::Repeat>("repeat", "Runs steps several times."),
     verb::<parallel::Parallel>("parallel", "Runs lists of steps side by side."),
     verb::<wait::Eventually>("eventually", "Waits until the check is true."),

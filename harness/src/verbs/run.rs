@@ -1,5 +1,7 @@
 //! `run`.
 
+use std::path::PathBuf;
+
 use async_trait::async_trait;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -31,6 +33,8 @@ pub struct RunCommand {
     /// The step does not wait, and the command lives until the run ends.
     #[serde(default)]
     background: bool,
+    /// The files and directories that the command reads. A step before a `checkpoint` has to list them.
+    reads: Option<Vec<PathBuf>>,
 }
 
 impl Verb for RunCommand {
@@ -73,6 +77,13 @@ impl Verb for RunCommand {
         let words: Value = self.command.iter().map(|word| word.0.as_str()).collect();
         let env: Value = self.env.iter().map(|(name, value)| (name, value.0.as_str())).collect();
         planning.needs().objects.extend([words, env]);
+        if self.reads.is_none() {
+            planning.bars_checkpoints("list the files that this command reads, as in `reads: [a.yaml]` or `reads: []`");
+        }
+        let script = Some(self.subject()).filter(|program| program.contains('/')).map(PathBuf::from);
+        for path in self.reads.iter().flatten().chain(&script) {
+            planning.depends_on_path(planning.body.dir().join(path));
+        }
         Ok(self)
     }
 }

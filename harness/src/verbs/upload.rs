@@ -36,6 +36,9 @@ impl Verb for Upload {
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
         planning.reads_files();
         let body = planning.body.clone();
+        for dir in &self.dirs {
+            planning.depends_on_path(body.dir().join(dir));
+        }
         let packed = planning.expand(|expander| pack(&self.dirs, body.dir(), expander));
         let config_map = Partial(json!({
             "apiVersion": "v1",

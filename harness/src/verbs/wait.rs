@@ -144,6 +144,7 @@ impl Verb for Watch {
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
         planning.starts_watch(&self.name)?;
+        planning.bars_checkpoints("nothing watches through a restore; put the checkpoint before the `watch`");
         Ok(self)
     }
 }

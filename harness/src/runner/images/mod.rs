@@ -29,12 +29,14 @@ struct Resolved {
     cluster: Option<String>,
 }
 
+/// By reference, where a container has started from it.
+pub type Ran = HashMap<String, BTreeSet<Workload>>;
+
 /// Clones share their state.
 #[derive(Clone, Default)]
 pub struct Images {
     resolved: Arc<Mutex<BTreeMap<String, Resolved>>>,
-    /// By reference, where a container has started from it.
-    ran: Arc<Mutex<HashMap<String, BTreeSet<Workload>>>>,
+    ran: Arc<Mutex<Ran>>,
     nodes: Arc<Mutex<Vec<ImageRecord>>>,
 }
 
@@ -119,6 +121,15 @@ impl Images {
                 }
             }
         }
+    }
+
+    pub fn ran(&self) -> Ran {
+        lock(&self.ran).clone()
+    }
+
+    /// For a run that starts from a checkpoint.
+    pub fn note_earlier(&self, ran: Ran) {
+        lock(&self.ran).extend(ran);
     }
 
     fn ran_in(&self, image: &Resolved) -> BTreeSet<Workload> {

@@ -12,21 +12,13 @@ use tokio::time::Instant;
 
 pub use past::Past;
 
-use super::{Images, Runner, Scope, Supplies, Turn};
+use super::{Images, Runner, Scope, Start, Supplies, Turn};
 use crate::env::Environment;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, Status};
 use crate::host::lock;
 use crate::options::{Keep, Reuse};
 use crate::plan::{Plan, Step, Work};
-
-/// Where in a plan a run starts, and what came before.
-#[derive(Default)]
-pub struct Start {
-    /// How many of the scenario's own steps an earlier run has played for it.
-    pub after: usize,
-    pub past: Past,
-}
 
 /// Changes nothing, unless the clusters fit.
 pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<(Arc<Environment>, Images, Start)> {
@@ -48,7 +40,7 @@ pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<(Arc
     for (step, _) in plan.steps.iter().zip(&plan.outlines).take(after).filter(|(_, outline)| outline.has_judge) {
         events.warn(format!("{}: this judge is not played again, and has no part in the verdict", step.source.place()));
     }
-    Ok((env, images, Start { after, past }))
+    Ok((env, images, Start { after, past, ..Start::default() }))
 }
 
 impl Runner {
@@ -105,7 +97,8 @@ impl Runner {
             action.resume(&turn).await.map_err(|error| error.within(&step.title))?;
         }
         if step.id.is_top() {
-            let (name, message) = (step.title.clone(), "it comes before --from".into());
+            let start = if self.basis.options.reuse.is_some() { "--from" } else { "the restored checkpoint" };
+            let (name, message) = (step.title.clone(), format!("it comes before {start}"));
             turn.events.emit(Event::StepFinished { name, status: Status::Skipped, seconds: 0.0, message });
         }
         Ok(())

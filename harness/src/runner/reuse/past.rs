@@ -15,7 +15,7 @@ use crate::plan::{Leaves, Outline, Step};
 /// In the run's private directory.
 const FILE: &str = "past.json";
 
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Past {
     /// The scenario's own steps that have passed and have left something, in order.
     pub steps: Vec<Played>,
@@ -30,9 +30,12 @@ pub struct Past {
     pub images: BTreeMap<String, String>,
     /// By key, those that they have had.
     pub former_images: BTreeMap<String, BTreeSet<String>>,
+    /// In restored clusters, the id of the run that booted them. Their objects may be named after it.
+    #[serde(default)]
+    pub first_run: Option<String>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Played {
     /// In the file as it is now.
     pub number: usize,
@@ -58,6 +61,12 @@ impl Past {
     pub fn write(&self, env: &Environment) -> Result<()> {
         let text = serde_json::to_vec(self).environment("cannot write down what was played")?;
         host::write_private(&env.sandbox.dir.join(FILE), &text)
+    }
+
+    /// The steps alone: the images and the watches of a restored run are its own.
+    pub fn for_checkpoint(&self, run: &str) -> Self {
+        let first_run = self.first_run.clone().or_else(|| Some(run.into()));
+        Self { steps: self.steps.clone(), first_run, ..Self::default() }
     }
 
     pub fn begin(&mut self, step: &Step, outline: &Outline) {

@@ -14,6 +14,7 @@ use tokio::process::Command;
 use super::writes::{self, Origin, SETTLE};
 use super::{Action, Verb};
 use crate::error::{Context, Error, Result};
+use crate::host::sha256;
 use crate::pace::Limit;
 use crate::plan::{Named, Planning};
 use crate::runner::{Program, ProgramError, Turn};
@@ -80,7 +81,12 @@ impl Verb for Helm {
             if self.repo.is_some() {
                 return Err(planning.body.error("`revision` is for a directory; with `repo`, use `version`"));
             }
-            revision::archive(&dir, revision).map_err(|cause| planning.body.error(cause))?;
+            let archive = revision::archive(&dir, revision).map_err(|cause| planning.body.error(cause))?;
+            planning.depends_on(&sha256(archive).into());
+        } else if self.repo.is_none() {
+            planning.depends_on_path(dir);
+        } else if !self.version.as_ref().is_some_and(|version| is_one_version(&version.0)) {
+            planning.bars_checkpoints("the repository may have a newer chart at any time; give an exact `version`");
         }
         planning.needs().programs.insert("helm");
         planning.needs().objects.extend(self.values.0.iter().cloned().map(Value::Object));
@@ -177,6 +183,15 @@ impl Helm {
         command.args(&chart.flags).args(["--", &self.release]).arg(&chart.name);
         command
     }
+}
+
+/// As opposed to a range, such as `1.3`, `1.3.x` or `^1.3.0`.
+fn is_one_version(version: &str) -> bool {
+    let release = version.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
+    let numbers: Vec<&str> = release.split('.').collect();
+    numbers.len() == 3
+        && numbers.iter().all(|number| number.parse::<u64>().is_ok())
+        && !version.contains([' ', ',', '|'])
 }
 
 /// Helm has made the chart's definitions and nothing else, and discovery does not list them yet. Every failure of

@@ -1,0 +1,54 @@
+//! The name under which a checkpoint is stored: a hash of everything that could make its clusters differ.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+use walkdir::WalkDir;
+
+use crate::embedded;
+use crate::env::node_image::NodeImage;
+use crate::error::{Context, Result};
+use crate::host::sha256;
+use crate::plan::{Basis, Checkpoint};
+use crate::runner::Images;
+
+/// To be raised with any change to what is stored, or to what a boot or a verb does to a cluster.
+const FORMAT: u32 = 1;
+
+/// What a checkpoint depends on beside its steps.
+pub struct Surroundings<'a> {
+    pub basis: &'a Basis,
+    pub images: &'a Images,
+    /// Those that the clusters first boot from.
+    pub node_images: &'a IndexMap<String, NodeImage>,
+}
+
+pub fn key(checkpoint: &Checkpoint, Surroundings { basis, images, node_images }: &Surroundings) -> Result<String> {
+    let harness =
+        json!([FORMAT, env!("CARGO_PKG_VERSION"), embedded::fingerprint(|name| name.starts_with("fixtures/node/"))]);
+    let nodes: Vec<Value> =
+        node_images.iter().map(|(name, node)| json!([name, node.image.id, node.kubernetes])).collect();
+    let mut loaded = Vec::new();
+    for (cluster, keys) in &checkpoint.images {
+        for archive in images.archives(keys) {
+            loaded.push(json!([cluster, archive.volume(), archive.digest]));
+        }
+    }
+    let files: Vec<Value> = checkpoint.paths.iter().map(|path| content_of(path)).collect::<Result<_>>()?;
+    Ok(sha256(json!([harness, nodes, basis.options.pulls_from, checkpoint.digest, loaded, files]).to_string()))
+}
+
+/// Of a file or a whole directory, wherever it lies.
+fn content_of(path: &Path) -> Result<Value> {
+    let cannot = |path: &Path| format!("cannot read {}, on which a checkpoint depends", path.display());
+    let mut files = Vec::new();
+    for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
+        let entry = entry.input(cannot(path))?;
+        if entry.file_type().is_file() {
+            let name = entry.path().strip_prefix(path).unwrap_or(entry.path()).to_string_lossy();
+            files.push(json!([name, sha256(std::fs::read(entry.path()).input(cannot(entry.path()))?)]));
+        }
+    }
+    Ok(files.into())
+}
