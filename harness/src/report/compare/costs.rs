@@ -24,7 +24,11 @@ enum Cost {
 type Costs = BTreeMap<Cost, f64>;
 
 fn of_run(run: &Value) -> Costs {
-    let mut costs = Costs::from_iter(run["seconds"].as_f64().map(|seconds| (Cost::Run, seconds)));
+    let mut costs = Costs::new();
+    // A restored run has played fewer steps, and may have found its clusters ready.
+    if run["restored"].is_null() {
+        costs.extend(run["seconds"].as_f64().map(|seconds| (Cost::Run, seconds)));
+    }
     for measurement in items(&run["measurements"]) {
         let within = |name: &Value| format!("{}/{}", text(&measurement["name"]), text(name));
         // With subjects still waiting, a percentile says only how long the run was.

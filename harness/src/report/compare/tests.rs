@@ -17,6 +17,14 @@ fn finds_what_got_worse(#[case] new: Value, #[case] expected: Option<&str>) {
     assert_finds(&report("v", true, 100.0, 10.0), &new, expected);
 }
 
+#[test]
+fn a_restored_run_is_compared_in_all_but_its_length() {
+    let mut restored = report("v", true, 20.0, 10.0);
+    restored["runs"][0]["restored"] = json!({"checkpoint": "joined"});
+    assert_finds(&restored, &report("v", true, 100.0, 10.0), None);
+    assert_finds(&restored, &report("v", true, 100.0, 16.0), Some("p95 of m/s"));
+}
+
 /// A run for each `(reached, subjects)`. With no subjects, it has no measurement.
 fn repeats(reaches: &[(u64, u64)]) -> Value {
     let run = |(reached, subjects): &(u64, u64)| match subjects {
