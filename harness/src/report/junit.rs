@@ -39,6 +39,7 @@ fn case(name: String, record: &Record) -> TestCase {
         .set_time(Duration::try_from_secs_f64(record.seconds).unwrap_or_default())
         .add_property(("stack", record.stack.as_str()))
         .add_property(("outcome", record.outcome().as_str()))
+        .add_properties(record.origin().as_deref().map(|origin| ("origin", origin)))
         .add_properties(record.overrides().iter().map(|line| ("override", line.as_str())))
         .set_system_out(steps.collect::<String>());
     if !record.warnings.is_empty() {
