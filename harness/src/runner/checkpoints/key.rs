@@ -13,9 +13,6 @@ use crate::host::sha256;
 use crate::plan::{Basis, Checkpoint};
 use crate::runner::Images;
 
-/// To be raised with any change to what is stored, or to what a boot or a verb does to a cluster.
-const FORMAT: u32 = 1;
-
 /// What a checkpoint depends on beside its steps.
 pub struct Surroundings<'a> {
     pub basis: &'a Basis,
@@ -26,7 +23,7 @@ pub struct Surroundings<'a> {
 
 pub fn key(checkpoint: &Checkpoint, Surroundings { basis, images, node_images }: &Surroundings) -> Result<String> {
     let harness =
-        json!([FORMAT, env!("CARGO_PKG_VERSION"), embedded::fingerprint(|name| name.starts_with("fixtures/node/"))]);
+        json!([env!("HUBSPOKE_SOURCE_HASH"), embedded::fingerprint(|name| name.starts_with("fixtures/node/"))]);
     let nodes: Vec<Value> =
         node_images.iter().map(|(name, node)| json!([name, node.image.id, node.kubernetes])).collect();
     let mut loaded = Vec::new();
