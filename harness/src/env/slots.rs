@@ -24,9 +24,8 @@ impl Slots {
         let mut has_told = false;
         loop {
             let wanted = share(nodes, all, HELD_BY_THIS_PROCESS.load(Ordering::Relaxed));
-            if let Some(locks) = try_take(wanted, all)? {
-                HELD_BY_THIS_PROCESS.fetch_add(locks.len(), Ordering::Relaxed);
-                return Ok(Self(locks));
+            if let Some(slots) = Self::try_take(wanted, all)? {
+                return Ok(slots);
             }
             if !has_told {
                 events.progress(format!("waiting for {wanted} of {all} slots (HUBSPOKE_SLOTS)"));
@@ -35,6 +34,25 @@ impl Slots {
             // Uneven, or two waiting runs could go on taking half each at the same moment.
             tokio::time::sleep(POLL.mul_f64(rand::random_range(0.5..1.5))).await;
         }
+    }
+
+    /// For work that can as well be left undone.
+    pub fn if_free(nodes: usize) -> Result<Option<Self>> {
+        Self::try_take(nodes.div_ceil(NODES_PER_SLOT), count())
+    }
+
+    fn try_take(wanted: usize, all: usize) -> Result<Option<Self>> {
+        let mut locks = Vec::new();
+        for slot in 0..all {
+            if locks.len() < wanted {
+                locks.extend(Lock::try_named(&format!("slot-{slot}"))?);
+            }
+        }
+        if locks.len() < wanted {
+            return Ok(None);
+        }
+        HELD_BY_THIS_PROCESS.fetch_add(locks.len(), Ordering::Relaxed);
+        Ok(Some(Self(locks)))
     }
 }
 
@@ -54,16 +72,6 @@ fn count() -> usize {
 /// A test may boot more clusters while it holds some, and must not wait for its own slots.
 fn share(nodes: usize, all: usize, held_here: usize) -> usize {
     nodes.div_ceil(NODES_PER_SLOT).min(all.saturating_sub(held_here).max(1))
-}
-
-fn try_take(wanted: usize, all: usize) -> Result<Option<Vec<Lock>>> {
-    let mut locks = Vec::new();
-    for slot in 0..all {
-        if locks.len() < wanted {
-            locks.extend(Lock::try_named(&format!("slot-{slot}"))?);
-        }
-    }
-    Ok((locks.len() == wanted).then_some(locks))
 }
 
 #[cfg(test)]

@@ -3,26 +3,24 @@
 mod check;
 mod clusters;
 mod judge;
+mod queue;
 #[cfg(feature = "trials")]
 mod trials;
 mod verbs;
 
-use std::collections::BTreeMap;
 use std::path::Path;
-
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
 
 pub use check::Check;
 pub use clusters::Clusters;
 pub use judge::Judge;
+pub(crate) use queue::play_all;
 #[cfg(feature = "trials")]
 pub use trials::test_directory;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::options::Options;
 use crate::plan::Plan;
-use crate::report::{Recording, Reporter, Style, Terminal};
+use crate::report::{Reporter, Style, Terminal};
 use crate::runner::{Outcome, Stop, play_whole};
 use crate::spec::{Scenario, Verdict};
 
@@ -55,41 +53,6 @@ pub async fn play(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<O
     let scenario = Scenario::find(scenario.as_ref())?;
     let plans = Plan::of_all(std::slice::from_ref(&scenario), options)?;
     play_all(&plans, 1, reporter(&scenario.file.name, options)?, &Stop::default()).await
-}
-
-/// Plays up to `jobs` side by side, and returns the outcomes in the order of the plans.
-///
-/// It goes on after a failed check. After any other error it starts no more, as they would fail in the same way.
-pub(crate) async fn play_all(
-    plans: impl IntoIterator<Item = &Plan>,
-    jobs: usize,
-    mut reporter: Reporter,
-    stop: &Stop,
-) -> Result<Vec<Outcome>> {
-    let mut waiting = plans.into_iter().enumerate();
-    let mut running = FuturesUnordered::new();
-    let mut outcomes = BTreeMap::new();
-    let mut goes_on = true;
-    loop {
-        while goes_on
-            && running.len() < jobs
-            && let Some((index, plan)) = waiting.next()
-        {
-            let recording = reporter.begin(&plan.basis.scenario.file.name, &plan.basis.variant)?;
-            running.push(play_numbered(index, plan, recording, stop));
-        }
-        let Some((index, recording, outcome)) = running.next().await else { break };
-        reporter.end(&recording)?;
-        goes_on &= matches!(outcome.error, None | Some(Error::Failed(_)));
-        outcomes.insert(index, outcome);
-    }
-    reporter.close()?;
-    Ok(outcomes.into_values().collect())
-}
-
-async fn play_numbered(index: usize, plan: &Plan, recording: Recording, stop: &Stop) -> (usize, Recording, Outcome) {
-    let outcome = play_whole(plan, &recording.events, recording.dir.clone(), stop).await;
-    (index, recording, outcome)
 }
 
 async fn run_plans(plans: &[Plan], name: &str, options: &Options) -> Result<Vec<Option<Verdict>>> {

@@ -17,6 +17,8 @@ pub struct Needs {
     pub upgrades: BTreeSet<Kubernetes>,
     pub programs: BTreeSet<&'static str>,
     pub has_judge: bool,
+    /// Whether a step measures, or starts a fleet.
+    pub is_timed: bool,
     /// Whether a step calls the stack, or names one of its images.
     pub uses_stack: bool,
     /// Whether the walk could not look into some call to the stack.

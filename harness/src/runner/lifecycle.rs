@@ -1,10 +1,12 @@
 //! A whole run: what comes before `play`, and what comes after it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
-use super::{Checkpoints, Outcome, Outfit, Stop, Supplies, play, reuse};
+use super::{Checkpoints, Images, Outcome, Outfit, Ready, Start, Stop, Supplies, play, reuse};
 use crate::env::Environment;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, NO_STACK, RunStart};
@@ -14,16 +16,20 @@ use crate::spec::Verdict;
 
 /// Plays `plan` from boot to teardown, or in the clusters of `--reuse`. Evidence goes under `out`.
 pub async fn play_whole(plan: &Plan, events: &Emitter, out: PathBuf, stop: &Stop) -> Outcome {
+    play_relayed(plan, Relay::default(), events, out, stop).await
+}
+
+/// What passes between the repeats of one plan.
+#[derive(Default)]
+pub struct Relay {
+    pub ready: Option<Ready>,
+    /// The run sets it when the next one has a checkpoint to start from.
+    pub past_checkpoints: CancellationToken,
+}
+
+pub async fn play_relayed(plan: &Plan, relay: Relay, events: &Emitter, out: PathBuf, stop: &Stop) -> Outcome {
     announce(plan, &plan.command(), events);
-    let set_up = async {
-        if let Some(reuse) = &plan.basis.options.reuse {
-            return reuse::attach(plan, reuse, events).await;
-        }
-        let (env, images) = Supplies::gather(plan, events).await?.into_environment(plan, events).await?;
-        let start = Checkpoints::find(plan, &env, &images).await?.into_start(&images, events);
-        Ok((env, images, start))
-    };
-    match stop.unless_requested(set_up).await {
+    match stop.unless_requested(set_up(plan, relay, events)).await {
         Ok((env, images, start)) => {
             let outcome = play(&env, plan, Outfit { events: events.clone(), images, out, start }, stop).await;
             close(&env, outcome, plan.basis.options.keep, events, stop).await
@@ -41,6 +47,29 @@ pub async fn play_whole(plan: &Plan, events: &Emitter, out: PathBuf, stop: &Stop
             conclude(outcome, events)
         }
     }
+}
+
+async fn set_up(plan: &Plan, relay: Relay, events: &Emitter) -> Result<(Arc<Environment>, Images, Start)> {
+    if let Some(reuse) = &plan.basis.options.reuse {
+        return reuse::attach(plan, reuse, events).await;
+    }
+    let supplies = Supplies::gather(plan, events).await?;
+    let images = supplies.images.clone();
+    let ready = match relay.ready {
+        Some(ready) => ready.take(plan, &supplies).await?,
+        None => None,
+    };
+    let (env, mut checkpoints) = match ready {
+        Some(ready) => ready,
+        None => {
+            let (env, _) = supplies.into_environment(plan, events).await?;
+            let checkpoints = Checkpoints::find(plan, &env, &images).await?;
+            (env, checkpoints)
+        }
+    };
+    checkpoints.passed = relay.past_checkpoints;
+    let start = checkpoints.into_start(&images, events);
+    Ok((env, images, start))
 }
 
 /// A run's first event. `command` is what runs it again.

@@ -25,11 +25,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub use checkpoints::Store;
+pub use checkpoints::{Ready, Store};
 pub use dispatch::Scope;
 pub use ending::{Cleanup, Ruling};
 pub use images::Images;
-pub use lifecycle::{announce, close, play_whole};
+pub use lifecycle::{Relay, announce, close, play_relayed, play_whole};
 pub use measuring::Measuring;
 pub use outcome::Outcome;
 pub use program::{Program, ProgramError};

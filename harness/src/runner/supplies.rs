@@ -75,6 +75,10 @@ impl Supplies {
     /// The images are the run's, and not the environment's.
     pub async fn into_environment(self, plan: &Plan, events: &Emitter) -> Result<(Arc<Environment>, Images)> {
         let slots = Slots::for_nodes(self.node_images.len(), events).await?;
+        self.into_environment_in(slots, plan).await
+    }
+
+    pub async fn into_environment_in(self, slots: Slots, plan: &Plan) -> Result<(Arc<Environment>, Images)> {
         let order = Order {
             topology: &plan.basis.topology,
             node_images: &self.node_images,

@@ -36,6 +36,7 @@ impl Verb for Fleet {
     }
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        planning.needs().is_timed = true;
         planning.bars_checkpoints(
             "virtual spokes live in memory, which is not saved; put the checkpoint before the `fleet`",
         );

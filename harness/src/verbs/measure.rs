@@ -62,6 +62,7 @@ impl Verb for Measure {
     }
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        planning.needs().is_timed = true;
         planning.bars_checkpoints("nothing measures through a restore; put the checkpoint before the `measure`");
         Ok(self)
     }

@@ -1,17 +1,20 @@
 //! `checkpoint`: the first run saves its clusters there, and later ones with the same inputs start from them.
 
 mod key;
+mod ready;
 mod store;
 
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
+pub use ready::Ready;
 pub use store::Store;
 
 use super::images::Ran;
-use super::{Images, Past, Runner, Start};
+use super::{Images, Past, Runner, Start, Supplies};
 use crate::env::node_image::NodeImage;
 use crate::env::{Environment, Scrutiny, State};
 use crate::error::{Context, Result};
@@ -40,6 +43,10 @@ pub struct Checkpoints {
     keyed: Vec<(Checkpoint, String)>,
     node_images: IndexMap<String, NodeImage>,
     restored: Option<Restored>,
+    /// Whether its clusters were [`Ready`].
+    is_restored_ahead: bool,
+    /// Set when the run is past the last one.
+    pub passed: CancellationToken,
     /// How many of the run's warnings are about the file, and not from a step.
     warnings_of_plan: usize,
 }
@@ -94,9 +101,20 @@ impl Checkpoints {
 
     /// From the checkpoint if there is one, and else anew.
     pub async fn boot(&self, env: &Environment, events: &Emitter) -> Result<()> {
-        let Some(Restored { checkpoint, saved, dir }) = &self.restored else { return env.boot(events).await };
-        let cannot = format!("cannot restore checkpoint `{}` (--fresh runs without it)", checkpoint.name);
-        env.boot_from(&saved.state, dir, events).await.map_err(|error| error.within(cannot))
+        match &self.restored {
+            Some(restored) if !self.is_restored_ahead => restored.boot(env, events).await,
+            _ => env.boot(events).await,
+        }
+    }
+
+    fn have_same_keys(&self, plan: &Plan, Supplies { images, node_images, .. }: &Supplies) -> Result<bool> {
+        let surroundings = Surroundings { basis: &plan.basis, images, node_images };
+        for (checkpoint, first_key) in &self.keyed {
+            if key(checkpoint, &surroundings)? != *first_key {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Takes over what the run that saved the checkpoint knew there.
@@ -115,6 +133,11 @@ impl Checkpoints {
 }
 
 impl Restored {
+    async fn boot(&self, env: &Environment, events: &Emitter) -> Result<()> {
+        let cannot = format!("cannot restore checkpoint `{}` (--fresh runs without it)", self.checkpoint.name);
+        env.boot_from(&self.saved.state, &self.dir, events).await.map_err(|error| error.within(cannot))
+    }
+
     async fn fetch(checkpoint: &Checkpoint, key: &str, env: &Environment) -> Result<Option<Self>> {
         let (store, dir) = (Store::open()?, env.sandbox.dir.join(format!("restored-{}", checkpoint.name)));
         let copy = {
@@ -151,19 +174,24 @@ async fn has_node_images(state: &State, env: &Environment) -> Result<bool> {
 impl Runner {
     /// Returns what became of it.
     pub(super) async fn pass_checkpoint(&self, step: &StepId) -> Result<String> {
-        let Checkpoints { keyed, restored, .. } = &self.checkpoints;
+        let Checkpoints { keyed, restored, is_restored_ahead, passed, .. } = &self.checkpoints;
         let Some((checkpoint, key)) = keyed.iter().find(|(checkpoint, _)| checkpoint.step == *step) else {
             return Ok(format!("not saved: {}", why_unused(&self.basis).unwrap_or("only a scenario file is restored")));
         };
-        match restored {
+        let message = match restored {
             Some(Restored { checkpoint, saved, .. }) if checkpoint.step == *step => {
-                Ok(format!("restored as it was at {:.0}", saved.state.saved_at))
+                let when = if *is_restored_ahead { " during the run before," } else { "" };
+                format!("restored{when} as it was at {:.0}", saved.state.saved_at)
             }
             _ => match self.save_checkpoint(checkpoint, key).await? {
-                Ok(bytes) => Ok(format!("saved, in {} MiB", bytes.div_ceil(1 << 20))),
-                Err(cause) => Ok(format!("not saved: {cause}")),
+                Ok(bytes) => format!("saved, in {} MiB", bytes.div_ceil(1 << 20)),
+                Err(cause) => format!("not saved: {cause}"),
             },
+        };
+        if keyed.last().is_some_and(|(last, _)| last.step == *step) {
+            passed.cancel();
         }
+        Ok(message)
     }
 
     /// Returns its size, or why it is not stored.
