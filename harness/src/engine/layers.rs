@@ -98,3 +98,21 @@ impl Engine {
         Ok(removed)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_layer_is_named_after_all_below_it() {
+        let chain = chain_ids(&["sha256:a", "sha256:b", "sha256:c"].map(Value::from));
+        assert_eq!(
+            chain,
+            [
+                "sha256:a",
+                "sha256:970a948bffa8de94d6e22d747ba8c95030e6e546909f98f54e99a13005e173a8",
+                "sha256:dee159b33409cefa3f6eda71539f006014283e9d9130c18a1dea7bd8a33c9b1b"
+            ]
+        );
+    }
+}

@@ -1,5 +1,6 @@
 //! What the steps of a file come to: the objects that they send and the words that they run.
 
+mod checkpoints;
 mod images;
 mod outlines;
 mod params_on;
