@@ -1,6 +1,7 @@
 //! Tests of the harness itself. Most boot real clusters; `ci/test-without-docker` runs those that do not.
 
 mod attach;
+mod checkpoints;
 mod checks;
 mod cleanup;
 mod directories;
