@@ -30,6 +30,7 @@ variants:
   fixed: {expect: healthy, stacks: [bundled, upstream], params: {qps: 50, burst: 100}}
   cached: {expect: healthy, stacks: [bundled], params: {cached: true, renders: 1, qps: 0, workers: 10}}
 
+# No checkpoint: it could stand only before the fleet, and a hub that has been restarted is not the one to time.
 steps:
   - install: {cluster: hub, component: hub}
   - import: {hub: hub, cluster: spoke}

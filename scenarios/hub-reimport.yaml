@@ -34,6 +34,7 @@ steps:
       cluster: hub
       object: &cluster-info {apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-public, name: cluster-info}}
       value: yaml(object.data.kubeconfig).clusters[0].cluster['certificate-authority-data']
+  - checkpoint: joined
 
   - name: destroy the hub without detaching
     when: params.rebuild

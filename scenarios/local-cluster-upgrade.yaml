@@ -29,6 +29,7 @@ steps:
   - install: {cluster: hub, component: cluster-lifecycle, with: {failedRead: "${failedRead}"}}
   - import: {hub: hub, cluster: hub, as: local-cluster}
   - import: {hub: hub, cluster: remote}
+  - checkpoint: joined
   - name: advertise 4.10.9
     patch:
       cluster: hub

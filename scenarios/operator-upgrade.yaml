@@ -35,6 +35,7 @@ steps:
       cluster: cluster
       object: &operand {apiVersion: apps/v1, kind: Deployment, metadata: {name: cluster, namespace: "${namespace}"}}
       where: &old-interval "'--descheduling-interval=3600s' in object.spec.template.spec.containers[0].args"
+  - checkpoint: old-version
 
   - name: change the channel
     patch: {cluster: cluster, object: {apiVersion: operators.coreos.com/v1alpha1, kind: Subscription, metadata: {name: descheduler, namespace: "${namespace}"}, spec: {channel: "4.8"}}}

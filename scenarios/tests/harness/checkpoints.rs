@@ -48,7 +48,10 @@ fn a_restored_run_has_all_of_the_state_and_nothing_of_the_run_before() {
         exits(0, command.args(more).env("HUBSPOKE_SLOTS", "8"))
     };
 
-    assert_has(&run(&["--repeat=2"]), &["saved, in", "restored during the run before", "restored from checkpoint full"]);
+    assert_has(
+        &run(&["--repeat=2"]),
+        &["saved, in", "restored during the run before", "restored from checkpoint full"],
+    );
     let restored: Vec<Value> = runs(&desk).iter().map(|run| run["restored"]["checkpoint"].clone()).collect();
     assert_eq!(restored, [Value::Null, "full".into()]);
     assert_has(&read(&desk, "hubspoke-out/junit.xml"), &["restored from checkpoint full"]);
@@ -115,7 +118,8 @@ fn clean_removes_checkpoints_that_are_whole_only_when_asked() {
     let desk = Desk::new();
     desk.write("cache/checkpoints/whole/index.json", "{}");
     desk.write("cache/checkpoints/broken/node-hub.tar", "");
-    let clean = |flags: &[&str]| exits(0, desk.command(&["clean"]).args(flags).env("HUBSPOKE_CACHE", desk.path("cache")));
+    let clean =
+        |flags: &[&str]| exits(0, desk.command(&["clean"]).args(flags).env("HUBSPOKE_CACHE", desk.path("cache")));
     assert_has(&clean(&[]), &["removed 1 checkpoints"]);
     assert!(desk.path("cache/checkpoints/whole").exists());
     assert_has(&clean(&["--checkpoints"]), &["removed 1 checkpoints"]);
