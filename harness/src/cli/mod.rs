@@ -38,7 +38,8 @@ pub fn main() -> ExitCode {
     };
     let filter = tracing_subscriber::EnvFilter::from_env("HUBSPOKE_LOG")
         .add_directive(tracing::level_filters::LevelFilter::OFF.into());
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    let has_colors = std::io::IsTerminal::is_terminal(&std::io::stderr());
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(has_colors).init();
     match execute(cli) {
         Ok(status) => status.into(),
         Err(error) => {
