@@ -55,7 +55,7 @@ fn a_log_is_not_counted_from_before_one() {
             "steps:
   - {{name: before, eventually: {{{SEEN}}}}}
   - {{name: itself, checkpoint: here}}
-  - never: {{cluster: hub, log: {{namespace: n, selector: a=b, matches: x, since: {since}}}}}"
+  - never: {{for: 1s, cluster: hub, log: {{namespace: n, selector: a=b, matches: x, since: {since}}}}}"
         ))
     };
     scenario("before").is_refused("checkpoint");
