@@ -1,6 +1,6 @@
 //! What the steps before a `checkpoint` depend on, and whether a restored run could do without playing them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use indexmap::IndexSet;
@@ -20,8 +20,8 @@ pub struct Checkpoint {
     pub digest: String,
     /// The files and directories that those steps read. An edit can come at any time, so only a run hashes them.
     pub paths: IndexSet<PathBuf>,
-    /// The keys of the images that those steps name, by cluster.
-    pub images: BTreeMap<String, BTreeSet<String>>,
+    /// The keys of the images that those steps name, with or without a cluster.
+    pub images: BTreeSet<String>,
 }
 
 /// Of the steps so far.
@@ -29,6 +29,7 @@ pub struct Checkpoint {
 pub struct Inputs {
     hash: Sha256,
     paths: IndexSet<PathBuf>,
+    pub(super) images: BTreeSet<String>,
     /// The message for the first step that no checkpoint can stand for.
     obstacle: Option<String>,
 }
@@ -68,7 +69,7 @@ impl Planning<'_> {
         let Some(ledger) = self.walk.ledger.as_mut().filter(|_| self.holes.is_empty()) else {
             return Err(self.body.error("a checkpoint cannot depend on a value that only the run will know"));
         };
-        let Inputs { hash, paths, obstacle } = ledger.inputs.clone();
+        let Inputs { hash, paths, images, obstacle } = ledger.inputs.clone();
         if let Some(obstacle) = obstacle {
             return Err(Error::Input(format!("{obstacle} (checkpoint `{name}`, {})", self.body.place())));
         }
@@ -84,7 +85,7 @@ impl Planning<'_> {
         }
         let own_name = self.frame.named.iter().find(|(_, id)| **id == self.id).map(|(name, _)| name);
         ledger.before_checkpoint.extend(ledger.steps.visible.extract_if(|name| Some(name) != own_name));
-        let (digest, images) = (hex::encode(hash.finalize()), needs.images.clone());
+        let digest = hex::encode(hash.finalize());
         needs.checkpoints.push(Checkpoint { name: name.into(), step: self.id.clone(), digest, paths, images });
         Ok(())
     }

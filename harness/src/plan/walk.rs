@@ -134,6 +134,9 @@ impl Planning<'_> {
         let images = self.images();
         self.needs().uses_stack |=
             images.iter().any(|key| !basis.scenario.file.images.contains_key(ImageKey::parse(key).name));
+        if let Some(ledger) = &mut self.walk.ledger {
+            ledger.inputs.images.extend(images.clone());
+        }
         if let Some(first) = clusters.first() {
             self.needs().images.entry(first.clone()).or_default().extend(images);
         }

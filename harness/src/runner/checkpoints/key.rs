@@ -26,12 +26,8 @@ pub fn key(checkpoint: &Checkpoint, Surroundings { basis, images, node_images }:
         json!([env!("HUBSPOKE_SOURCE_HASH"), embedded::fingerprint(|name| name.starts_with("fixtures/node/"))]);
     let nodes: Vec<Value> =
         node_images.iter().map(|(name, node)| json!([name, node.image.id, node.kubernetes])).collect();
-    let mut loaded = Vec::new();
-    for (cluster, keys) in &checkpoint.images {
-        for archive in images.archives(keys) {
-            loaded.push(json!([cluster, archive.volume(), archive.digest]));
-        }
-    }
+    let loaded: Vec<Value> =
+        images.archives(&checkpoint.images).iter().map(|archive| json!([archive.volume(), archive.digest])).collect();
     let files: Vec<Value> = checkpoint.paths.iter().map(|path| content_of(path)).collect::<Result<_>>()?;
     Ok(sha256(json!([harness, nodes, basis.options.pulls_from, checkpoint.digest, loaded, files]).to_string()))
 }
