@@ -72,8 +72,8 @@ clusters: {main: {}}
 steps:
   - apply: {cluster: main, file: m.yaml}
   - run: {reads: [data], command: ["true", "${unique}", "${early}", "${images.shell}"]}
-  - load: {cluster: main, images: [shell]}
   - checkpoint: here
+  - load: {cluster: main, images: ["${images.shell}"]}
   - run: {command: ["true", "${late}"]}
 "#;
 

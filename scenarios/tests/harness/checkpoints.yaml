@@ -11,6 +11,7 @@ steps:
         <<: &lasting {apiVersion: v1, kind: Pod, metadata: {namespace: default, name: lasting}}
         spec:
           restartPolicy: Never
+          securityContext: {runAsUser: 0}
           volumes: [{name: empty, emptyDir: {}}, {name: host, hostPath: {path: /var/data, type: DirectoryOrCreate}}]
           containers:
             - name: shell
@@ -45,7 +46,7 @@ steps:
         - {cluster: main, object: {<<: *lasting, status: {containerStatuses: [{ready: true, restartCount: 0}]}}}
         - {cluster: main, object: {<<: *crashed, status: {containerStatuses: [{ready: true, restartCount: 1}]}}}
   - save: {as: uid, cluster: main, object: *lasting, value: object.metadata.uid}
-  - kubeconfig: {as: access, cluster: other, namespace: default, serviceAccount: default, inCluster: true}
+  - kubeconfig: {as: access, cluster: other, namespace: default, serviceAccount: default}
   - checkpoint: full
 
   - holds: {for: 1s, <<: *both-run}
