@@ -92,6 +92,8 @@ pub(super) fn initial_files(node: &Node, root: &Authority, serving: &Authority) 
         File::new("/etc/kubernetes/audit-policy.yaml", template!("audit-policy.yaml")),
         File::new("/etc/cni/net.d/10-hubspoke.conflist", template!("../files/etc/cni/net.d/10-hubspoke.conflist")),
         File::new("/etc/systemd/system/kubelet.service.d/90-hubspoke.conf", fill(template!("kubelet.conf"), node)),
+        File::new("/etc/systemd/system/kubepods-burstable-anchor.slice", template!("anchor.slice")),
+        File::new("/etc/systemd/system/kubepods-besteffort-anchor.slice", template!("anchor.slice")),
         File::new("/kind/hubspoke/firewall.sh", fill(template!("firewall.sh"), node)),
     ];
     files.extend(serving_files(node, serving)?);
