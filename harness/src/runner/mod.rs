@@ -177,10 +177,7 @@ impl Runner {
 
     async fn provide_images(&self, needs: &Needs) -> Result<()> {
         self.images.obtain(needs, &self.basis, &self.env.sandbox.engine, &self.events).await?;
-        for (cluster, keys) in &needs.images {
-            self.env.cluster(cluster)?.want(self.images.archives(keys));
-        }
-        Ok(())
+        self.images.assign(needs, &self.env)
     }
 
     /// Runs `work`, and ends it early if a node dies or background work fails.

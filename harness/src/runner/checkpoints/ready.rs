@@ -33,9 +33,7 @@ impl Ready {
         let (env, images) = supplies.into_environment_in(slots, plan).await?;
         let mut checkpoints = Checkpoints::find(plan, &env, &images).await?;
         let Some(restored) = &checkpoints.restored else { return Ok(None) };
-        for (cluster, keys) in &plan.needs.images {
-            env.cluster(cluster)?.want(images.archives(keys));
-        }
+        images.assign(&plan.needs, &env)?;
         restored.boot(&env, &unheard).await?;
         checkpoints.is_restored_ahead = true;
         Ok(Some(Self { env, checkpoints }))

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::engine::Engine;
 use crate::engine::archive::Archive;
+use crate::env::Environment;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, ImageRecord, Workload};
 use crate::host::lock;
@@ -107,6 +108,14 @@ impl Images {
     pub fn archives<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<Archive> {
         let resolved = lock(&self.resolved);
         names.into_iter().filter_map(|name| Some(resolved.get(name)?.archive.clone())).collect()
+    }
+
+    /// Has each cluster's nodes boot with the images that it needs.
+    pub fn assign(&self, needs: &Needs, env: &Environment) -> Result<()> {
+        for (cluster, keys) in &needs.images {
+            env.cluster(cluster)?.want(self.archives(keys));
+        }
+        Ok(())
     }
 
     /// Notes the images from which containers of `pod` have started.
