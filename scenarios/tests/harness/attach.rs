@@ -22,7 +22,7 @@ async fn a_kept_run_is_taken_over_with_its_faults_and_authorities() {
     let said = desk.exits(0, &["run", "s.yaml", "--keep"]);
     let Kept(run) = &Kept(desk.run_id());
     assert_has(&said, &["2.1.2 stop other"]);
-    assert_has(&std::fs::read_to_string(desk.path("hubspoke-out/report.html")).unwrap(), &["<title>2.1.1. partition"]);
+    assert_has(&desk.read("hubspoke-out/report.html"), &["<title>2.1.1. partition"]);
 
     let mut clusters = Clusters::attach(run, &options()).await.unwrap();
     fails(Clusters::attach(run, &options()).await.map(drop), &["is in use"]);

@@ -28,12 +28,8 @@ docker exec "hubspoke-$HUBSPOKE_RUN-main-control-plane" sh -c '
         shared $(find /var/lib/containerd -maxdepth 4 -name fs -type l -lname "/opt/hubspoke-image-*" | wc -l | sed s/^[1-9].*/yes/)' >>found"#;
 
 fn runs(desk: &Desk) -> Vec<Value> {
-    let report: Value = serde_json::from_str(&read(desk, "hubspoke-out/report.json")).unwrap();
+    let report: Value = serde_json::from_str(&desk.read("hubspoke-out/report.json")).unwrap();
     report["runs"].as_array().unwrap().clone()
-}
-
-fn read(desk: &Desk, name: &str) -> String {
-    std::fs::read_to_string(desk.path(name)).unwrap()
 }
 
 #[test]
@@ -54,12 +50,12 @@ fn a_restored_run_has_all_of_the_state_and_nothing_of_the_run_before() {
     );
     let restored: Vec<Value> = runs(&desk).iter().map(|run| run["restored"]["checkpoint"].clone()).collect();
     assert_eq!(restored, [Value::Null, "full".into()]);
-    assert_has(&read(&desk, "hubspoke-out/junit.xml"), &["restored from checkpoint full"]);
+    assert_has(&desk.read("hubspoke-out/junit.xml"), &["restored from checkpoint full"]);
 
     let said = run(&["--repeat=2", "--jobs=2"]);
     assert_eq!(said.matches("restored as it was").count(), 2, "{said}");
-    assert_eq!(read(&desk, "played").lines().count(), 1);
-    let found = read(&desk, "found");
+    assert_eq!(desk.read("played").lines().count(), 1);
+    let found = desk.read("found");
     let found: Vec<&str> = found.lines().collect();
     assert!(found[0].starts_with("starts 1 1, leader [gone], heartbeat old"), "{found:?}");
     assert_eq!(found[1..], ["starts 2 2, leader [], heartbeat moved, shared yes"; 3]);
@@ -107,9 +103,7 @@ fn a_changed_file_param_or_image_misses_the_checkpoint() {
     assert!(!is_restored(Some(("m.yaml", config_map("b", Value::Null).to_string().as_bytes())), &[]));
     assert!(!is_restored(Some(("data/one", b"2")), &[]));
     assert!(!is_restored(Some(("data/two", b"")), &[]));
-    let mut patched = std::fs::read(printed(tool("which").arg("bash"))).unwrap();
-    patched.push(0);
-    assert!(!is_restored(Some(("patched", &patched)), &["--image=shell=./patched"]));
+    assert!(!is_restored(Some(("patched", &patched_bash())), &["--image=shell=./patched"]));
     assert!(is_restored(None, &[]));
 }
 

@@ -168,7 +168,7 @@ async fn each_judge_outcome_and_its_exit_status(#[future(awt)] mut one_cluster: 
         let desk = Desk::with(&json!({"name": "s", "clusters": {"main": {"kubeconfig": kubeconfig}}, "variants": variants, "steps": steps}).to_string());
         desk.exits(status, &["run", "s.yaml"]);
         assert_eq!((&desk.report()["verdict"], &desk.report()["passed"]), (&json!(verdict), &json!(status == 0)));
-        let junit = std::fs::read_to_string(desk.path("hubspoke-out/junit.xml")).unwrap();
+        let junit = desk.read("hubspoke-out/junit.xml");
         assert_eq!(junit.contains("<failure"), status != 0, "{junit}");
         desk.exits(for_bisect, &["run", "s.yaml", "--bisect"]);
         if verdict == "reproduced" {

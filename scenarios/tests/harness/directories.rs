@@ -109,7 +109,7 @@ fn the_events_give_the_same_reports_again() {
         desk.exits(0, &["report", argument]);
         assert_eq!(read(), live);
     }
-    assert_has(&std::fs::read_to_string(desk.path("hubspoke-out/junit.xml")).unwrap(), &["<error"]);
+    assert_has(&desk.read("hubspoke-out/junit.xml"), &["<error"]);
 }
 
 #[test]

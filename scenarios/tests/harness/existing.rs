@@ -84,8 +84,7 @@ fn a_stuck_object_is_found_among_many(desk: &dyn Fn(&str) -> Desk) {
     desk.write("many.json", many + &stuck("y") + &stuck("z"));
     desk.exits(1, &["run", "s.yaml"]);
     // Now only the search through the namespace can find it.
-    let first_step: String =
-        std::fs::read_to_string(desk.path("s.yaml")).unwrap().split_inclusive('\n').take(4).collect();
+    let first_step: String = desk.read("s.yaml").split_inclusive('\n').take(4).collect();
     desk.write("s.yaml", first_step);
     desk.exits(0, &["run", "s.yaml", "--evidence=always", "--out=again"]);
     let stuck = files_under(&desk.path("again")).into_iter().find(|file| file.ends_with("stuck.jsonl")).unwrap();

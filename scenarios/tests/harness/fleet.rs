@@ -32,7 +32,7 @@ fn a_fleet_works_on_after_an_outage_and_its_requests_are_counted() {
     let mut requests = report["measurements"][0]["requests"].as_array().unwrap().iter();
     let csrs = requests.find(|rate| rate["verb"] == "create" && rate["resource"] == "certificatesigningrequests");
     assert_eq!(csrs.map(|rate| (&rate["client"], &rate["total"])), Some((&"virtual-spoke".into(), &40.into())));
-    let page = std::fs::read_to_string(desk.path("hubspoke-out/report.html")).unwrap();
+    let page = desk.read("hubspoke-out/report.html");
     assert_has(&page, &["Requests per second from late-manager"]);
 }
 

@@ -48,7 +48,7 @@ fn a_file_of_the_users_is_not_overwritten(#[values(0, 1, 2, 3, 4)] index: usize)
     for arguments in [&["run", "s.yaml"][..], &["report"]] {
         assert_has(&desk.exits(2, arguments), &[&format!("{name}; move it")]);
     }
-    assert_eq!(std::fs::read_to_string(desk.path(&name)).unwrap(), "my own");
+    assert_eq!(desk.read(&name), "my own");
 }
 
 #[test]

@@ -42,10 +42,6 @@ impl Loop {
         self.desk.write("s.yaml", format!("{}    {rest}", self.start));
         exits(status, self.desk.command(&["run", "s.yaml", "--reuse", &self.run.0]).args(&self.flags).args(more))
     }
-
-    fn read(&self, name: &str) -> String {
-        std::fs::read_to_string(self.desk.path(name)).unwrap()
-    }
 }
 
 const PASS: &str = "eventually: {cluster: main, object: *map}";
@@ -58,7 +54,7 @@ fn an_edited_file_goes_on_where_it_stopped() {
     a_file_that_does_not_fit_is_refused(&edits);
     a_fault_stays_until_it_is_lifted(&edits);
     another_image_is_swapped_in(&edits);
-    assert_eq!(edits.read("played"), "once\n");
+    assert_eq!(edits.desk.read("played"), "once\n");
 }
 
 fn what_earlier_steps_left_is_back(edits: &Loop) {
@@ -95,9 +91,7 @@ fn a_fault_stays_until_it_is_lifted(edits: &Loop) {
 }
 
 fn another_image_is_swapped_in(edits: &Loop) {
-    let mut patched = std::fs::read(printed(tool("which").arg("bash"))).unwrap();
-    patched.push(0);
-    edits.desk.write("patched", patched);
+    edits.desk.write("patched", patched_bash());
     let check = "run: {command: [sh, -c, 'echo ${images.shell} >wanted']}";
     let running = || {
         let get = [
@@ -112,7 +106,7 @@ fn another_image_is_swapped_in(edits: &Loop) {
     let before = running();
     let said = edits.exits(0, check, &["--from=6", "--image=shell=./patched"]);
     assert_has(&said, &["swapping in shell", "ran in Deployment default/greeter on main"]);
-    assert_eq!(running(), edits.read("wanted").trim());
+    assert_eq!(running(), edits.desk.read("wanted").trim());
     assert_ne!(running(), before);
 }
 
@@ -130,9 +124,7 @@ fn a_kept_hub_imports_its_spoke_and_takes_a_new_build() {
     let import = "import: {hub: hub, cluster: spoke}";
     edits.exits(0, import, &["--from=last"]);
 
-    let mut patched = std::fs::read(hubspoke_scenarios::binaries().join("hubspoke-controllers")).unwrap();
-    patched.push(0);
-    edits.desk.write("patched", patched);
+    edits.desk.write("patched", patched(hubspoke_scenarios::binaries().join("hubspoke-controllers")));
     let delivered = format!(
         "{import}
   - apply:

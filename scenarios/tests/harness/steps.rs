@@ -57,7 +57,7 @@ fn branches_meet(desk: &dyn Fn(&str) -> Desk) {
     desk.exits(0, &["run", "s.yaml", "--strict"]);
     let ids = ["1.1.1", "1.1.2", "1.2.1", "1.2.1.1.1", "1.2.1.2.1"];
     assert_eq!(inner_steps(&desk), ids.map(|id| format!("{id} passed")));
-    let page = std::fs::read_to_string(desk.path("hubspoke-out/report.html")).unwrap();
+    let page = desk.read("hubspoke-out/report.html");
     assert_has(&page, &["<title>1.1.2. save node"]);
     let live = desk.report();
     desk.exits(0, &["report"]);
@@ -91,7 +91,7 @@ const SERVER: &str = "  - run: {background: true, command: [sh, -c, 'sleep 3600 
 ";
 
 fn wait_for_the_server_to_end(desk: &Desk) {
-    let stat = format!("/proc/{}/stat", std::fs::read_to_string(desk.path("pid")).unwrap().trim());
+    let stat = format!("/proc/{}/stat", desk.read("pid").trim());
     let has_ended = || std::fs::read_to_string(&stat).map_or(true, |stat| stat.contains(") Z "));
     wait_until("the background program to end", LONG, has_ended);
 }

@@ -149,6 +149,10 @@ impl Desk {
         std::fs::write(self.path(name), content).unwrap();
     }
 
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(binaries().join("hubspoke"));
         command.args(arguments).current_dir(self.0.path());
@@ -230,7 +234,7 @@ impl Running<'_> {
     }
 
     fn printed(&self) -> String {
-        std::fs::read_to_string(self.desk.path("printed")).unwrap()
+        self.desk.read("printed")
     }
 }
 
@@ -271,6 +275,17 @@ pub fn import_shell(desk: &Desk, tag: &str) -> String {
     let pack = "tar --dereference -cf root.tar tag /bin/bash $(ldd /bin/bash | grep -o '/[^ ]*')";
     printed(Command::new("sh").args(["-c", pack]).current_dir(desk.path("")));
     docker(&["import", r#"--change=ENTRYPOINT ["/bin/bash"]"#, desk.path("root.tar").to_str().unwrap(), tag])
+}
+
+/// The same program with another digest.
+pub fn patched(program: impl AsRef<Path>) -> Vec<u8> {
+    let mut content = std::fs::read(program).unwrap();
+    content.push(0);
+    content
+}
+
+pub fn patched_bash() -> Vec<u8> {
+    patched(printed(tool("which").arg("bash")))
 }
 
 /// The id of the node image, which is the one image that every machine has.
