@@ -107,6 +107,36 @@ fn a_changed_file_param_or_image_misses_the_checkpoint() {
     assert!(is_restored(None, &[]));
 }
 
+/// Its first run changes an input once the copy for the second has a node. No other test has a cluster of this name.
+const SPOILED: &str = r#"
+name: s
+params: {unique: ""}
+clusters: {spoiled: {}}
+steps:
+  - run: {reads: [data], command: ["true", "${unique}"]}
+  - checkpoint: here
+  - run: {command: [sh, spoil.sh]}
+"#;
+
+const SPOIL: &str = r#"
+nodes() { docker ps --all --format '{{.Names}}' --filter name=-spoiled-control-plane; }
+if [ "$(cat data)" = old ]; then
+    until [ "$(nodes | wc -l)" = 2 ]; do sleep 0.1; done
+    echo new >data
+else
+    nodes >nodes
+fi"#;
+
+#[test]
+fn a_ready_copy_is_removed_if_an_input_has_changed_since() {
+    let desk = Desk::with(SPOILED);
+    desk.write("data", "old");
+    desk.write("spoil.sh", SPOIL);
+    exits(0, desk.command(&["run", "s.yaml", "--repeat=2", &unique()]).env("HUBSPOKE_SLOTS", "8"));
+    assert_eq!(runs(&desk)[1]["restored"], Value::Null);
+    assert_eq!(desk.read("nodes").lines().count(), 1);
+}
+
 #[test]
 fn clean_removes_checkpoints_that_are_whole_only_when_asked() {
     let desk = Desk::new();
