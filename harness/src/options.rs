@@ -34,6 +34,8 @@ pub struct Options {
     pub(crate) offline: bool,
     /// What a node may reach beyond the run's network.
     pub(crate) pulls_from: Vec<Ipv4Net>,
+    /// The clusters that get the proxy though no step asks for it.
+    pub(crate) proxied: Vec<String>,
     pub(crate) timeout: Option<Span>,
     pub(crate) keep: Keep,
     pub(crate) reuse: Option<Reuse>,
@@ -129,6 +131,7 @@ impl Options {
             node_image: None,
             offline,
             pulls_from: Vec::new(),
+            proxied: Vec::new(),
             timeout: None,
             keep: Keep::Never,
             reuse: None,
@@ -201,6 +204,13 @@ impl Options {
     pub fn allow_pulls(mut self) -> Self {
         // That is 0.0.0.0/0.
         self.pulls_from = vec![Ipv4Net::default()];
+        self
+    }
+
+    /// Boots a cluster with the proxy that [`Clusters::inject`](crate::Clusters::inject) needs. A scenario file's
+    /// `inject` brings it by itself.
+    pub fn proxy(mut self, cluster: impl Into<String>) -> Self {
+        self.proxied.push(cluster.into());
         self
     }
 
@@ -281,6 +291,9 @@ impl Options {
         }
         if let Some(image) = &self.node_image {
             add("--node-image", image);
+        }
+        for cluster in &self.proxied {
+            add("--proxy", cluster);
         }
         if let Some(timeout) = &self.timeout {
             add("--timeout", timeout);

@@ -176,6 +176,9 @@ pub struct OptionFlags {
     #[arg(long, value_name = "RANGE", value_parser = address_range, value_delimiter = ',')]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "0.0.0.0/0")]
     allow_pulls: Vec<Ipv4Net>,
+    /// Boot this cluster with the proxy, so that a later --reuse can `inject`
+    #[arg(long, value_name = "CLUSTER")]
+    proxy: Vec<String>,
 }
 
 fn address_range(text: &str) -> Result<Ipv4Net, &'static str> {
@@ -190,7 +193,7 @@ fn assignment(text: &str) -> Result<Assignment, String> {
 
 impl OptionFlags {
     pub fn apply_to(self, options: Options) -> Result<Options> {
-        let Self { variant, config, stack, set, image, kubernetes, node_image, allow_pulls } = self;
+        let Self { variant, config, stack, set, image, kubernetes, node_image, allow_pulls, proxy } = self;
         let options = Options {
             variant,
             stacks: stack,
@@ -199,6 +202,7 @@ impl OptionFlags {
             kubernetes,
             node_image,
             pulls_from: allow_pulls,
+            proxied: proxy,
             ..options
         };
         match config {

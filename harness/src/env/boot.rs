@@ -36,6 +36,7 @@ pub(super) async fn create(env: &Environment, cluster: &Cluster) -> Result<()> {
         env.save()?;
         let preloaded = wait_for_containerd(node).await?;
         renew_faults(env, cluster).await?;
+        cluster.load_proxy().await?;
         let images = cluster.wanted();
         tokio::try_join!(set_up_kubernetes(cluster, &preloaded, None), cluster.load(&images))?;
         node.mark_running(&[]).await

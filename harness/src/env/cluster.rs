@@ -39,7 +39,10 @@ pub struct Endpoint {
 impl Cluster {
     pub(super) fn on(name: &str, node: Node) -> Self {
         let kubeconfig = node.site.sandbox.dir.join(format!("{name}.kubeconfig"));
-        Self::new(name, kubeconfig, Some(node))
+        let proxy = node.proxy.iter().cloned().collect();
+        let cluster = Self::new(name, kubeconfig, Some(node));
+        cluster.want(proxy);
+        cluster
     }
 
     pub(super) async fn existing(name: &str, kubeconfig: &Path) -> Result<Self> {
@@ -112,6 +115,11 @@ impl Cluster {
             }
         }
         Ok(())
+    }
+
+    /// Before the kubelet starts, or the proxy's pod would begin in a back-off.
+    pub(super) async fn load_proxy(&self) -> Result<()> {
+        self.load(self.node()?.proxy.as_slice()).await
     }
 
     /// Takes on a new node, which has none of the old one's images or authorities.

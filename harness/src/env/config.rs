@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::pki::{self, Authority, Pair};
+use super::proxy::PROXY;
 use super::{Endpoint, Node};
 use crate::engine::File;
 use crate::error::{Context, Error, Result};
@@ -96,6 +97,9 @@ pub(super) fn initial_files(node: &Node, root: &Authority, serving: &Authority) 
         File::new("/etc/systemd/system/kubepods-besteffort-anchor.slice", template!("anchor.slice")),
         File::new("/kind/hubspoke/firewall.sh", fill(template!("firewall.sh"), node)),
     ];
+    if node.proxy.is_some() {
+        files.push(pki_file("root.pem", root.pair.bundle()));
+    }
     files.extend(serving_files(node, serving)?);
     files.extend(signer_files(root, &Authority::new("signer", None)?));
     Ok(files)
@@ -145,9 +149,11 @@ impl Preloaded {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Part {
     name: String,
+    /// By default, the one of its name that the node came with.
+    image: Option<String>,
     command: Vec<String>,
     /// Directories, and files that end in `.lock`.
     mounts: Vec<String>,
@@ -169,7 +175,23 @@ impl StaticPod {
 }
 
 fn parts(node: &Node) -> Result<Vec<Part>> {
-    serde_saphyr::from_str(&fill(template!("control-plane.yaml"), node)).environment("control plane")
+    let text = fill(template!("control-plane.yaml"), node);
+    let mut parts: Vec<Part> = serde_saphyr::from_str(&text).environment("control plane")?;
+    if let Some(image) = &node.proxy {
+        for api_server in parts.iter_mut().filter(|part| part.name == "kube-apiserver") {
+            api_server.command.push("--bind-address=127.0.0.1".into());
+        }
+        parts.push(proxy_part(node, &image.tag));
+    }
+    Ok(parts)
+}
+
+/// It takes the API server's port on the node's other addresses, so URLs and faults stay as they are.
+fn proxy_part(node: &Node, image: &str) -> Part {
+    let mut command = vec![format!("/{PROXY}"), "proxy".into(), node.address.to_string(), node.alias.to_string()];
+    command.dedup();
+    let mounts = vec!["/etc/kubernetes/pki".into()];
+    Part { name: PROXY.into(), image: Some(image.into()), command, mounts, ..Part::default() }
 }
 
 /// Each where a boot wants it.
@@ -195,6 +217,10 @@ fn pod_of(part: Part, images: &Preloaded) -> Result<StaticPod> {
         mounts.push(json!({"name": name, "mountPath": path}));
         volumes.push(json!({"name": name, "hostPath": {"path": path, "type": kind}}));
     }
+    let image = match &part.image {
+        Some(image) => image,
+        None => images.find(&part.name)?,
+    };
     let manifest = json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -205,7 +231,7 @@ fn pod_of(part: Part, images: &Preloaded) -> Result<StaticPod> {
             "volumes": volumes,
             "containers": [{
                 "name": part.name,
-                "image": images.find(&part.name)?,
+                "image": image,
                 "command": part.command,
                 // Trades memory for CPU time, which is what a boot and a large fleet run out of.
                 "env": [{"name": "GOGC", "value": "200"}],

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::proxy::PROXY;
 use super::{Node, Power};
 use crate::error::{Error, Result, with_causes};
 use crate::host::lock;
@@ -35,13 +36,21 @@ pub(super) enum Part {
     Kubelet,
     Etcd,
     ApiServer,
+    Proxy,
     ControllerManager,
     Scheduler,
 }
 
 impl Part {
-    const ALL: [Self; 6] =
-        [Self::Containerd, Self::Kubelet, Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+    const ALL: [Self; 7] = [
+        Self::Containerd,
+        Self::Kubelet,
+        Self::Etcd,
+        Self::ApiServer,
+        Self::Proxy,
+        Self::ControllerManager,
+        Self::Scheduler,
+    ];
 
     fn program(self) -> &'static str {
         match self {
@@ -49,6 +58,7 @@ impl Part {
             Self::Kubelet => "kubelet",
             Self::Etcd => "etcd",
             Self::ApiServer => "kube-apiserver",
+            Self::Proxy => PROXY,
             Self::ControllerManager => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",
         }
@@ -138,8 +148,8 @@ pub(super) struct Health {
 }
 
 impl Health {
-    fn booted(&mut self, inspection: &Inspection, now: Instant) {
-        for part in Part::ALL {
+    fn booted(&mut self, parts: &[Part], inspection: &Inspection, now: Instant) {
+        for &part in parts {
             match inspection.process(part) {
                 Some(process) => {
                     self.expected.insert(part, Expected::Steady(process.id));
@@ -187,13 +197,17 @@ impl Health {
 }
 
 impl Node {
+    fn parts(&self) -> Vec<Part> {
+        Part::ALL.into_iter().filter(|part| *part != Part::Proxy || self.proxy.is_some()).collect()
+    }
+
     /// Ends a boot: from here on, the node has to keep the processes that it has now, but for those `unsettled`.
     pub(super) async fn mark_running(&self, unsettled: &[Part]) -> Result<()> {
         let inspection = self.inspect().await?;
         let (mut health, now) = (lock(&self.health), Instant::now());
-        health.booted(&inspection, now);
-        for part in unsettled {
-            health.excuse(*part, now);
+        health.booted(&self.parts(), &inspection, now);
+        for part in self.parts().into_iter().filter(|part| unsettled.contains(part)) {
+            health.excuse(part, now);
         }
         *lock(&self.power) = Power::Running;
         Ok(())
@@ -203,10 +217,10 @@ impl Node {
     pub(super) async fn resume_watching(&self) -> Result<()> {
         self.check_container().await?;
         let inspection = self.inspect().await?;
-        if let Some(missing) = Part::ALL.into_iter().find(|part| inspection.process(*part).is_none()) {
+        if let Some(missing) = self.parts().into_iter().find(|part| inspection.process(*part).is_none()) {
             return Err(self.explain(Trouble::Died(missing)));
         }
-        lock(&self.health).booted(&inspection, Instant::now());
+        lock(&self.health).booted(&self.parts(), &inspection, Instant::now());
         *lock(&self.power) = Power::Running;
         Ok(())
     }

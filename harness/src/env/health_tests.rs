@@ -6,6 +6,7 @@ const WELL: &str = "process containerd S 90 10
 process kubelet S 400 50
 process etcd S 300 40
 process kube-apiserver R 310 41
+process hubspoke-proxy S 320 42
 process kube-controller D 500 60
 process kube-scheduler S 510 61
 free 900000";
@@ -21,7 +22,7 @@ struct Watched {
 impl Watched {
     fn new() -> Self {
         let mut watched = Self { health: Health::default(), booted: Instant::now() };
-        watched.health.booted(&Inspection::parse(WELL), watched.booted);
+        watched.health.booted(&Part::ALL, &Inspection::parse(WELL), watched.booted);
         watched
     }
 

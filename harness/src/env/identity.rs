@@ -46,6 +46,8 @@ struct NodeIdentity {
     address: Ipv4Addr,
     port: u16,
     image: NodeImage,
+    #[serde(default)]
+    proxy: Option<Archive>,
     /// `None` before its first boot.
     root: Option<Pair>,
     endpoint: Endpoint,
@@ -102,7 +104,8 @@ impl Environment {
         let Some(root) = identity.root else {
             return Err(Error::Environment(format!("cluster {name} of run {} never booted", self.id())));
         };
-        let node = Node::at(name, self.site()?.clone(), identity.address, identity.port, identity.image)?;
+        let mut node = Node::at(name, self.site()?.clone(), identity.address, identity.port, identity.image)?;
+        node.proxy = identity.proxy;
         *lock(&node.root) = Some(Arc::new(Authority::restore(root)?));
         match self.active_faults().power_of(name) {
             Power::Running => node.resume_watching().await?,
@@ -127,6 +130,7 @@ fn identity_of(cluster: &Cluster) -> ClusterIdentity {
         address: node.address,
         port: node.port,
         image: node.image(),
+        proxy: node.proxy.clone(),
         root: lock(&node.root).as_ref().map(|root| root.pair.clone()),
         endpoint: cluster.endpoint(),
         images: cluster.wanted(),

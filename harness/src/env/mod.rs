@@ -18,6 +18,7 @@ pub mod node_image;
 mod pki;
 pub mod preflight;
 mod processes;
+pub mod proxy;
 mod rotation;
 mod slots;
 mod state;
@@ -40,6 +41,7 @@ pub use node::{Node, Power, Site};
 pub use slots::Slots;
 pub use state::State;
 
+use crate::engine::archive::Archive;
 use crate::engine::reaper;
 use crate::engine::{Engine, Sandbox};
 use crate::error::{Context, Error, Result, unknown};
@@ -55,6 +57,8 @@ pub struct Order<'a> {
     pub topology: &'a Topology,
     /// One for each kind cluster.
     pub node_images: &'a IndexMap<String, NodeImage>,
+    /// The proxy's image, for each kind cluster that gets one.
+    pub proxies: &'a IndexMap<String, Archive>,
     pub pulls_from: &'a [Ipv4Net],
     /// Whether its clusters can be saved, and booted from what others have saved.
     pub is_portable: bool,
@@ -74,7 +78,7 @@ pub struct Environment {
 impl Environment {
     /// Gives each cluster its name and address. No node exists until [`Self::boot`].
     pub async fn new(order: Order<'_>, engine: Engine, slots: Slots) -> Result<Self> {
-        let Order { topology, node_images, pulls_from, is_portable } = order;
+        let Order { topology, node_images, proxies, pulls_from, is_portable } = order;
         // What a reaper could not remove, because the machine went down with it.
         let _ = reaper::sweep(&engine, &[reaper::State::Dead]).await;
         let _ = engine.prune_image_volumes().await;
@@ -98,7 +102,9 @@ impl Environment {
         for (index, (name, provider)) in (0..).zip(topology) {
             let cluster = match provider {
                 Provider::Kind { .. } => {
-                    Cluster::on(name, Node::new(name, env.site()?.clone(), index, node_images[name].clone())?)
+                    let mut node = Node::new(name, env.site()?.clone(), index, node_images[name].clone())?;
+                    node.proxy = proxies.get(name).cloned();
+                    Cluster::on(name, node)
                 }
                 Provider::Existing { kubeconfig } => Cluster::existing(name, kubeconfig).await?,
             };

@@ -46,6 +46,8 @@ pub struct Node {
     port_claim: Option<Lock>,
     /// What its next container is made from.
     pub(super) image: Mutex<NodeImage>,
+    /// The image of the proxy before its API server, if it has one.
+    pub proxy: Option<Archive>,
     /// What the scenario has asked for. A container that differs from it has died.
     pub(super) power: Mutex<Power>,
     pub(super) health: Mutex<Health>,
@@ -75,6 +77,7 @@ impl Node {
             container,
             port_claim: Lock::try_named(&format!("port-{port}"))?,
             image: Mutex::new(image),
+            proxy: None,
             power: Mutex::new(Power::Absent),
             health: Mutex::default(),
             inspecting: Default::default(),

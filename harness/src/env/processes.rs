@@ -1,5 +1,6 @@
 //! Kills the processes of pods, behind the kubelet's back.
 
+use std::net::SocketAddr;
 use std::time::Instant;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -7,7 +8,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 
 use super::health::Part;
-use super::{Cluster, Node, Scrutiny};
+use super::{Cluster, Environment, Node, Power, Scrutiny};
 use crate::error::{Context, Result};
 use crate::host::lock;
 
@@ -22,6 +23,22 @@ impl Cluster {
         let script = r#"for id; do ctr --namespace k8s.io tasks kill --signal SIGKILL "$id"; done"#;
         self.node()?.container.shell(script, &running).await.failed("cannot kill")?;
         Ok(running.len())
+    }
+}
+
+impl Environment {
+    /// Sends SIGKILL to the process whose connection the API server of `cluster` sees come from `peer`. Returns whether
+    /// there was one.
+    pub async fn kill_client(&self, cluster: &str, peer: SocketAddr) -> Result<bool> {
+        // A pod of another cluster comes with its node's address.
+        let mut nodes = self.clusters().filter_map(|cluster| cluster.kind_node());
+        let node = nodes.find(|node| peer.ip() == node.address).unwrap_or(self.cluster(cluster)?.node()?);
+        if node.power() != Power::Running {
+            return Ok(false);
+        }
+        let (address, port) = (peer.ip().to_string(), peer.port().to_string());
+        let killed = node.container.shell(include_str!("scripts/kill-client.sh"), &[&address, &port]).await;
+        Ok(!killed.environment("cannot kill a client")?.is_empty())
     }
 }
 

@@ -11,6 +11,7 @@ use tokio_util::io::StreamReader;
 use super::config::{self, LATE_PODS, Preloaded};
 use super::health::Part;
 use super::node_image::NodeImage;
+use super::proxy::PROXY;
 use super::waiting::until;
 use super::{Cluster, Environment, Node, boot};
 use crate::engine::{Container, Image};
@@ -35,7 +36,8 @@ impl Environment {
         lock(&node.health).suspend();
         let replaced = replace(cluster, version, &images).await;
         // A new kubelet may restart any container, and does so in its own time.
-        let watched = node.mark_running(&[Part::Etcd, Part::ApiServer, Part::ControllerManager, Part::Scheduler]).await;
+        let pods = [Part::Etcd, Part::ApiServer, Part::Proxy, Part::ControllerManager, Part::Scheduler];
+        let watched = node.mark_running(&pods).await;
         let outage = match replaced {
             Ok(outage) => outage,
             Err(error) => return Err(Error::Environment(format!("{error}\n{}", node.boot_log().await))),
@@ -82,7 +84,7 @@ async fn replace(cluster: &Cluster, version: Kubernetes, images: &Preloaded) -> 
         systemctl start kubelet"#;
     node.container.shell(script, &[KIT, LATE_PODS]).await?;
     until(node, "the new kubelet", || has_kubelet(cluster, version)).await?;
-    for part in ["etcd", API_SERVER] {
+    for part in ["etcd", API_SERVER].into_iter().chain(node.proxy.as_ref().map(|_| PROXY)) {
         until(node, &format!("the new kubelet's {part}"), || is_taken_over(cluster, part)).await?;
     }
     for part in PARTS {

@@ -44,6 +44,26 @@ pub struct Workload {
     pub name: String,
 }
 
+/// The request, or the event of a watch, that a rule has fired on. What it does not have is empty.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Firing {
+    pub user: String,
+    pub agent: String,
+    pub verb: String,
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl std::fmt::Display for Firing {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { user, verb, resource, namespace, name, .. } = self;
+        let separator = if namespace.is_empty() || name.is_empty() { "" } else { "/" };
+        let words = [verb, resource, &format!("{namespace}{separator}{name}"), "by", user];
+        out.write_str(&words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<&str>>().join(" "))
+    }
+}
+
 /// A line of events.jsonl.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Entry {
@@ -130,6 +150,13 @@ pub enum Event {
         cluster: String,
         line: String,
     },
+    RuleFired {
+        rule: String,
+        cluster: String,
+        /// Before this event.
+        seconds_ago: f64,
+        request: Firing,
+    },
     Measured(Box<Measurement>),
     Images {
         images: Vec<ImageRecord>,
@@ -167,6 +194,9 @@ impl Event {
             Self::ConditionChanged { object, condition, status, reason, .. } => vec![object, condition, status, reason],
             Self::Restored { checkpoint, .. } => vec![checkpoint],
             Self::LogMatched { line, .. } => vec![line],
+            Self::RuleFired { request: Firing { user, agent, verb, resource, namespace, name }, .. } => {
+                vec![user, agent, verb, resource, namespace, name]
+            }
             Self::Measured(measurement) => measurement.texts(),
             Self::Images { images } => {
                 images.iter_mut().flat_map(|image| &mut image.ran_in).map(|workload| &mut workload.name).collect()

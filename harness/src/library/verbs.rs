@@ -201,6 +201,29 @@ impl Clusters {
         self.step(json!({"kill": {"cluster": cluster, "namespace": namespace, "selector": selector}})).await
     }
 
+    /// Applies a rule to the requests of the users that the regex `client` finds. `rule` has the other keys of the verb.
+    /// The cluster has to be booted with [`Options::proxy`](crate::Options::proxy).
+    ///
+    /// ```no_run
+    /// # use serde_json::json;
+    /// # async fn example(clusters: &mut hubspoke::Clusters) -> hubspoke::Result<()> {
+    /// let rule = json!({"verb": "update", "resource": "leases", "times": 3, "effect": {"status": 500}});
+    /// clusters.inject("flaky", "hub", "spoke", rule).await
+    /// # }
+    /// ```
+    pub async fn inject(&mut self, name: &str, cluster: &str, client: &str, mut rule: Value) -> Result<()> {
+        if let Some(keys) = rule.as_object_mut() {
+            let own = [("as", name), ("cluster", cluster), ("client", client)];
+            keys.extend(own.map(|(key, value)| (key.into(), value.into())));
+        }
+        self.step(json!({"inject": rule})).await
+    }
+
+    /// Ends a rule. It fails if the rule never fired.
+    pub async fn lift(&mut self, name: &str) -> Result<()> {
+        self.step(json!({"lift": name})).await
+    }
+
     /// Waits for a matching object, and returns the value of a CEL expression over `object`.
     pub async fn save(&mut self, cluster: &str, partial: Value, expression: &str) -> Result<Value> {
         self.step(json!({"save": {"as": "saved", "cluster": cluster, "object": partial, "value": expression}})).await?;

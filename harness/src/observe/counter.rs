@@ -1,4 +1,4 @@
-//! A count that a task keeps in the background: of a log's lines, or of the times that a `watch` has fired.
+//! A count that a task keeps in the background: of a log's lines, or of the times that a `watch` or a rule has fired.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ pub struct Counting {
 pub struct Counter {
     pub tally: watch::Receiver<Tally>,
     asks: mpsc::UnboundedSender<Ask>,
-    _task: AbortOnDropHandle<()>,
+    _task: Option<AbortOnDropHandle<()>>,
 }
 
 impl Counter {
@@ -42,7 +42,14 @@ impl Counter {
         let (publish, tally) = watch::channel(unanswered);
         let (asks, asked) = mpsc::unbounded_channel();
         let task = tokio::spawn(count(Counting { tally: publish, asks: asked }));
-        Arc::new(Self { tally, asks, _task: AbortOnDropHandle::new(task) })
+        Arc::new(Self { tally, asks, _task: Some(AbortOnDropHandle::new(task)) })
+    }
+
+    /// For a task that the caller keeps. Without one, it stays at `count`.
+    pub fn at(count: usize) -> (Arc<Self>, Counting) {
+        let (publish, tally) = watch::channel(Tally { count, ..Default::default() });
+        let (asks, asked) = mpsc::unbounded_channel();
+        (Arc::new(Self { tally, asks, _task: None }), Counting { tally: publish, asks: asked })
     }
 
     pub async fn catch_up(&self, occasion: Occasion) {

@@ -16,6 +16,7 @@ mod sieve;
 mod tests;
 mod vantage;
 
+pub use counter::{Ask, Counter, Counting};
 pub use feed::Feed;
 pub use monitor::{Monitor, SharedBoard};
 pub use observer::Observer;

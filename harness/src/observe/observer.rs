@@ -39,7 +39,8 @@ struct Follower {
 struct Watch {
     name: String,
     counter: Arc<Counter>,
-    board: SharedBoard,
+    /// `None` for a rule, which has no check.
+    board: Option<SharedBoard>,
 }
 
 /// The leaves that listen to one source.
@@ -171,7 +172,7 @@ impl Observer {
         monitor: Monitor,
         earlier_count: Option<usize>,
     ) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let board = monitor.board.clone();
+        let board = Some(monitor.board.clone());
         let counter = recorder::record(monitor, earlier_count).await?;
         let (mut tally, name) = (counter.tally.clone(), name.to_owned());
         lock(&self.watches).insert(&name, author, Watch { name: name.clone(), counter, board });
@@ -180,6 +181,11 @@ impl Observer {
             let Ok(ended) = tally.wait_for(|tally| tally.error.is_some()).await else { return Ok(()) };
             Err(Error::Failed(format!("watch `{name}`: {}", ended.error.as_deref().unwrap_or_default())))
         })
+    }
+
+    /// Lets `seen` read the firings of a rule.
+    pub fn watch_rule(&self, name: &str, author: Author<'_>, counter: Arc<Counter>) {
+        lock(&self.watches).insert(name, author, Watch { name: name.into(), counter, board: None });
     }
 
     /// By name. Of two watches with one name, the lower.
@@ -211,8 +217,8 @@ impl Observer {
         join_all(watches.iter().map(|watch| watch.counter.catch_up(Occasion::Check))).await;
         let mut warnings = Vec::new();
         for watch in watches {
-            let name = &watch.name;
-            let (tally, board) = (watch.counter.tally.borrow().clone(), lock(&watch.board));
+            let (name, Some(board)) = (&watch.name, &watch.board) else { continue };
+            let (tally, board) = (watch.counter.tally.borrow().clone(), lock(board));
             if let Some(cause) = tally.error.or(board.misfit()) {
                 return Err(Error::Failed(format!("watch `{name}`: {cause}")));
             }

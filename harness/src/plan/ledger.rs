@@ -105,6 +105,12 @@ impl Ledger {
         if let Some(obstacle) = Outage(cluster.into()).obstacle(&self.faults) {
             return Err(obstacle);
         }
+        if let Some(rule) = self.faults.rules().find(|rule| rule.cluster == cluster) {
+            return Err(format!(
+                "an upgrade may restart the proxy, which would lose the rule `{}`; lift it first",
+                rule.id
+            ));
+        }
         let Some(&from) = self.versions.get(cluster) else {
             return Err(format!(
                 "cluster {cluster} names no version to upgrade from; give it `kubernetes` under `clusters`"

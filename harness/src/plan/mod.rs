@@ -151,6 +151,7 @@ impl Plan {
             outlines.push(outline);
         }
         let mut needs = compiler.take_needs();
+        needs.proxied.extend(proxied_by_flag(&basis)?);
         needs.warnings.extend(compiler.empty_pass());
         needs.warnings.extend(compiler.unread_watches());
 
@@ -184,6 +185,20 @@ fn chosen_variants<'a>(scenario: &'a Scenario, options: &'a Options) -> Result<V
             Err(Error::Input(format!("{}: {}", scenario.file.name, unknown("variant", chosen, variants.keys()))))
         }
     }
+}
+
+fn proxied_by_flag(Basis { topology, options, .. }: &Basis) -> Result<Vec<String>> {
+    for cluster in &options.proxied {
+        let cause = match topology.get(cluster) {
+            Some(Provider::Kind { .. }) => continue,
+            Some(Provider::Existing { .. }) => {
+                format!("{cluster} is an existing cluster, and the proxy needs a kind node")
+            }
+            None => unknown("cluster", cluster, topology.keys()),
+        };
+        return Err(Error::Input(format!("--proxy: {cause}")));
+    }
+    Ok(options.proxied.clone())
 }
 
 fn check_flags_are_known(plans: &[Plan], options: &Options) -> Result<()> {

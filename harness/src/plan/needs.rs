@@ -15,6 +15,8 @@ pub struct Needs {
     pub images: BTreeMap<String, BTreeSet<String>>,
     /// The versions that clusters are upgraded to.
     pub upgrades: BTreeSet<Kubernetes>,
+    /// The clusters that need the proxy.
+    pub proxied: BTreeSet<String>,
     pub programs: BTreeSet<&'static str>,
     pub has_judge: bool,
     /// Whether a step measures, or starts a fleet.

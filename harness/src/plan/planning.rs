@@ -12,7 +12,7 @@ use super::{Basis, Expander, Leaves, Named, Needs};
 use crate::error::Result;
 use crate::events::StepId;
 use crate::pace;
-use crate::spec::{Located, Partial, Span};
+use crate::spec::{Located, Partial, Rule, Span};
 
 pub struct Planning<'a> {
     /// The value under the verb, for errors and for relative paths.
@@ -21,6 +21,8 @@ pub struct Planning<'a> {
     pub(super) frame: &'a mut Frame,
     pub(super) id: StepId,
     pub(super) position: Position,
+    /// Those of the step.
+    pub(super) clusters: Vec<String>,
     pub(super) holes: BTreeSet<Hole>,
 }
 
@@ -97,6 +99,25 @@ impl Planning<'_> {
             ledger.unread_watches.insert(name.into(), self.body.place());
         }
         Ok(())
+    }
+
+    /// `seen` reads a rule as it reads a watch, so the two share their names.
+    pub fn injects_rule(&mut self, rule: &Rule) -> Result<()> {
+        self.needs().proxied.insert(rule.cluster.clone());
+        self.note(|ledger| ledger.inject(&rule.clone().into()))?;
+        let Some(ledger) = &mut self.walk.ledger else { return Ok(()) };
+        if !ledger.watches.give(&rule.id, self.position) {
+            return Err(self.body.at("as").error(format!("another rule or a watch is already named `{}`", rule.id)));
+        }
+        Ok(())
+    }
+
+    /// Enters the lift of a rule. The step then belongs to the rule's cluster.
+    pub fn lifts_rule(&mut self, id: &str) -> Result<()> {
+        let Some(ledger) = &self.walk.ledger else { return Ok(()) };
+        let rule = ledger.faults.rule(id).map_err(|cause| self.body.error(cause))?;
+        self.clusters.push(rule.cluster.clone());
+        self.note(|ledger| ledger.lift(&rule.into()))
     }
 
     /// Enters what the step does to a cluster, so that a `start` without a `stop` is a mistake in the file, and not a

@@ -96,7 +96,8 @@ impl Walk {
 
         let Place { id, position } = place;
         let around_inner_steps = Position { is_conditional: position.is_conditional || when.is_some(), ..position };
-        let mut planning = Planning { walk: self, frame, body, id: id.clone(), position: around_inner_steps, holes };
+        let mut planning =
+            Planning { walk: self, frame, body, id: id.clone(), position: around_inner_steps, clusters, holes };
         if when != Some(Condition::False) {
             // As it is written too, because all saved values have the same stand-in.
             planning.depends_on(&json!([id, source.value(), expanded, read_by_cel]));
@@ -112,15 +113,14 @@ impl Walk {
                 Work::Skip
             }
         };
-        let (images, holes) = (planning.images(), planning.holes);
+        let (images, clusters, holes) = (planning.images(), planning.clusters, planning.holes);
         Ok((Step { id, source: source.clone(), position, name, title, clusters, images, is_fault, work }, holes))
     }
 }
 
 impl Planning<'_> {
     fn plan(&mut self, verb: Box<dyn Verb>) -> Result<Box<dyn Action>> {
-        let clusters: Vec<String> = verb.clusters().into_iter().map(Into::into).collect();
-        let basis = self.basis();
+        let (basis, clusters) = (self.basis(), self.clusters.clone());
         if verb.is_fault()
             && let Some(cluster) = clusters.iter().find(|cluster| basis.is_existing(cluster))
         {
@@ -149,8 +149,9 @@ impl Planning<'_> {
         let basis = self.basis();
         let mut walk = Walk { steps: self.walk.steps, ..Walk::new(basis.clone(), None) };
         let mut frame = Frame::new(self.frame.vars.clone());
-        let (body, id, holes) = (self.body.clone(), self.id.clone(), self.holes.clone());
-        let _ = Planning { walk: &mut walk, frame: &mut frame, body, id, position: self.position, holes }.plan(verb);
+        let (body, id, position) = (self.body.clone(), self.id.clone(), self.position);
+        let (clusters, holes) = (self.clusters.clone(), self.holes.clone());
+        let _ = Planning { walk: &mut walk, frame: &mut frame, body, id, position, clusters, holes }.plan(verb);
 
         self.walk.steps = walk.steps;
         self.walk.tracer.take(walk.tracer.leaves, &walk.tracer.into_trace().into());
@@ -162,6 +163,8 @@ impl Planning<'_> {
         needs.uses_stack |= walk.needs.uses_stack;
         needs.objects.extend(walk.needs.objects);
         needs.hazards.extend(walk.needs.hazards);
+        // No proxy can be added after the boot.
+        needs.proxied.extend(walk.needs.proxied);
         // An override that never runs has to fail the run.
         for (cluster, keys) in walk.needs.images {
             let overridden = keys.into_iter().filter(|key| basis.image_is_chosen(key));

@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 use crate::json::as_text;
 
 /// The keys of verbs and checks that hold text, or a list or a map of it.
-const TEXT_KEYS: &str = "as chart cluster command component configMap dirs env file from hub kubernetes matches name namespace \
-                         refused release repo revision seen selector serviceAccount since version";
+const TEXT_KEYS: &str = "as chart client cluster command component configMap dirs env file from hub kubernetes lift matches \
+                         name namespace refused release repo revision seen selector serviceAccount since version";
 
 /// What a place in a step takes.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::record::{ClusterRecord, ConditionRecord, LogLine, Record, Restored, Reused, StepRecord};
+use super::record::{ClusterRecord, ConditionRecord, FiringRecord, LogLine, Record, Restored, Reused, StepRecord};
 use crate::error::{Error, ErrorKind};
 use crate::events::{Entry, Event, RunStart, Status, StepId, to_millis};
 use crate::spec::Verdict;
 
 const MAX_CONDITIONS: usize = 1000;
+const MAX_FIRINGS_OF_RULE: usize = 500;
 /// Beyond this many, only faults and failures are kept. events.jsonl has all.
 const MAX_INNER_STEPS: usize = 2000;
 const UNFINISHED: &str = "the run's events end here: it was killed, or it is still under way";
@@ -22,6 +23,7 @@ pub struct Fold {
     /// Seconds from the boot to the latest event.
     now: f64,
     open_steps: BTreeMap<StepId, StepRecord>,
+    firings_by_rule: BTreeMap<String, usize>,
     has_finished: bool,
 }
 
@@ -61,6 +63,13 @@ impl Fold {
             Event::ConditionChanged { cluster, object, condition, status, reason } => {
                 if record.conditions.len() < MAX_CONDITIONS {
                     record.conditions.push(ConditionRecord { at, cluster, object, condition, status, reason });
+                }
+            }
+            Event::RuleFired { rule, cluster, seconds_ago, request } => {
+                let count = self.firings_by_rule.entry(rule.clone()).or_default();
+                *count += 1;
+                if *count <= MAX_FIRINGS_OF_RULE {
+                    record.firings.push(FiringRecord { at: to_millis(at - seconds_ago), rule, cluster, request });
                 }
             }
             Event::LogMatched { cluster, line } => {
@@ -128,6 +137,7 @@ impl Fold {
             record.steps.push(StepRecord { message, ..unplayed(StepId::ROOT.child(number), name, self.now) });
         }
         record.inner_steps.sort_by(|one, other| one.at.total_cmp(&other.at).then_with(|| one.id.cmp(&other.id)));
+        record.firings.sort_by(|one, other| one.at.total_cmp(&other.at));
         record.passed = error.is_none();
         record.verdict = verdict;
         record.seconds = self.now;

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::error::Error;
-use crate::events::{ImageRecord, Measurement, Status, StepId};
+use crate::events::{Firing, ImageRecord, Measurement, Status, StepId};
 use crate::spec::Verdict;
 
 /// Of one image in one line; report.json has them all.
@@ -40,6 +40,9 @@ pub struct Record {
     pub inner_steps: Vec<StepRecord>,
     pub inner_steps_left_out: usize,
     pub conditions: Vec<ConditionRecord>,
+    /// The first ones of each rule. events.jsonl has all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub firings: Vec<FiringRecord>,
     pub log_lines: Vec<LogLine>,
     pub measurements: Vec<Measurement>,
     pub command: String,
@@ -90,6 +93,14 @@ pub struct ConditionRecord {
     pub condition: String,
     pub status: String,
     pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FiringRecord {
+    pub at: f64,
+    pub rule: String,
+    pub cluster: String,
+    pub request: Firing,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

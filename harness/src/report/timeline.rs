@@ -1,6 +1,7 @@
 //! Coordinates for the timeline in report.html. The template draws them.
 //!
-//! Each cluster has a lane: a row for the scenario's own steps, rows for the steps inside those, and its conditions.
+//! Each cluster has a lane: a row for the scenario's own steps, rows for the steps inside those, and marks for its
+//! conditions and firings.
 
 use serde::Serialize;
 
@@ -95,6 +96,10 @@ fn lane(record: &Record, cluster: &ClusterRecord, top: f64, scale: f64) -> Lane 
         let title =
             format!("{:.1}s {}: {} is {} {}", change.at, change.object, change.condition, change.status, change.reason);
         marks.push(Mark { x: change.at * scale, y: below_bars + offset, class, title });
+    }
+    for firing in record.firings.iter().filter(|firing| firing.cluster == cluster.name) {
+        let title = format!("{:.1}s {}: {}", firing.at, firing.rule, firing.request);
+        marks.push(Mark { x: firing.at * scale, y: FIRST_ROW, class: "fired", title });
     }
     Lane { name: cluster.name.clone(), top, height: below_bars + ROOM_FOR_MARKS, bars, marks }
 }

@@ -79,11 +79,17 @@ impl Runner {
         }
     }
 
-    /// Ends the watches and the measurements, any of which can still fail the run.
+    /// Ends the watches, the rules and the measurements, any of which can still fail the run.
     async fn last_look(&self, steps: Result<()>, stop: &Stop) -> Result<()> {
         let mut result = steps;
         if result.is_ok() {
             result = stop.unless_requested(self.conclude_checks()).await;
+        }
+        match stop.unless_requested(self.conclude_rules(|_| true)).await {
+            Err(error) if result.is_ok() => result = Err(error),
+            // It may be why the steps have failed.
+            Err(Error::Failed(cause)) => self.events.warn(cause),
+            _ => {}
         }
         // A dead node or a full disk overrules whatever the steps made of it.
         result = self.check_health(Scrutiny::Inside).await.and(result);

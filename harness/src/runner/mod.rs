@@ -16,6 +16,7 @@ mod outcome;
 mod pod_secrets;
 mod program;
 mod reuse;
+mod rules;
 mod stop;
 mod supplies;
 mod turn;
@@ -50,6 +51,7 @@ use ending::Loose;
 use evidence::Evidence;
 use open_steps::OpenSteps;
 use reuse::Past;
+use rules::Rules;
 
 const HEALTH_PERIOD: Duration = Duration::from_secs(2);
 
@@ -101,6 +103,7 @@ pub struct Runner {
     /// The log checks that count from each step.
     logs_since: Mutex<HashMap<StepId, Vec<Late>>>,
     loose: Mutex<Loose>,
+    rules: Rules,
     /// How many of the scenario's own steps an earlier run has played.
     starts_after: usize,
     past: Mutex<Past>,
@@ -124,6 +127,7 @@ impl Runner {
             open_steps: OpenSteps::default(),
             logs_since: Mutex::default(),
             loose: Mutex::default(),
+            rules: Rules::default(),
             starts_after: start.after,
             past: Mutex::new(start.past),
             checkpoints: start.checkpoints,
@@ -144,6 +148,7 @@ impl Runner {
         for cluster in self.env.clusters() {
             self.post_lookouts(&self.observer.add(cluster));
         }
+        self.take_over_rules().await?;
         self.provide(needs).await
     }
 
@@ -152,6 +157,7 @@ impl Runner {
         for object in &needs.objects {
             self.events.redactor.learn(object);
         }
+        self.check_proxies(needs)?;
         self.warn_of_hazards(needs)?;
         self.provide_images(needs).await?;
         for (cluster, named) in &needs.named {

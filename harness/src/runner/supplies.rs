@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::images::pack_proxy;
 use super::{Images, checkpoints};
+use crate::engine::archive::Archive;
 use crate::engine::{Engine, reaper};
 use crate::env::node_image::{self, NodeImage};
 use crate::env::preflight::{Demand, Machine};
@@ -21,6 +23,8 @@ pub struct Supplies {
     pub images: Images,
     /// By kind cluster.
     pub node_images: IndexMap<String, NodeImage>,
+    /// The image of the proxy, by each cluster that needs it.
+    pub proxies: IndexMap<String, Archive>,
 }
 
 /// Where a node's image comes from.
@@ -61,7 +65,11 @@ impl Supplies {
             };
             node_images.insert(cluster.clone(), NodeImage { image, kubernetes });
         }
-        Ok(Self { engine, images, node_images })
+        let mut proxies = IndexMap::new();
+        for cluster in &plan.needs.proxied {
+            proxies.insert(cluster.clone(), pack_proxy(&engine).await?);
+        }
+        Ok(Self { engine, images, node_images, proxies })
     }
 
     pub fn need_one_kubernetes(plan: &Plan) -> bool {
@@ -82,6 +90,7 @@ impl Supplies {
         let order = Order {
             topology: &plan.basis.topology,
             node_images: &self.node_images,
+            proxies: &self.proxies,
             pulls_from: &plan.basis.options.pulls_from,
             is_portable: checkpoints::are_used_by(plan),
         };

@@ -13,9 +13,9 @@ use crate::env::{Environment, Scrutiny};
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event};
 use crate::host::lock;
-use crate::observe::{Author, Monitor, Observer, Vantage};
+use crate::observe::{Author, Counter, Monitor, Observer, Vantage};
 use crate::plan::{Known, Step};
-use crate::spec::Check;
+use crate::spec::{Check, Rule};
 use crate::verdict::{Board, Window};
 
 pub struct Turn<'a> {
@@ -147,6 +147,22 @@ impl Turn<'_> {
     /// It goes on until the run ends, or its cluster is destroyed.
     pub fn measure(&self, measuring: Arc<Measuring>) {
         lock(&self.runner.loose).measurements.push(measuring);
+    }
+
+    /// For a rule that has just been injected.
+    pub fn follow_rule(&self, rule: &Rule) {
+        self.observer().watch_rule(&rule.id, self.author(), self.runner.follow_rule(rule, 0, &self.events));
+    }
+
+    /// For one that the run before has injected, and may have lifted.
+    pub fn recall_rule(&self, rule: &Rule) {
+        let lifted = || Counter::at(self.earlier_count_of(&rule.id)).0;
+        self.observer().watch_rule(&rule.id, self.author(), self.runner.rules.counter_of(rule).unwrap_or_else(lifted));
+    }
+
+    /// Fails if one of the `chosen` has never fired. Returns how often they have.
+    pub async fn conclude_rules(&self, chosen: impl Fn(&Rule) -> bool) -> Result<usize> {
+        self.runner.conclude_rules(chosen).await
     }
 
     pub fn defer(&self, cleanup: Cleanup) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::json::as_text;
@@ -40,6 +40,12 @@ impl TryFrom<Value> for Span {
 impl std::fmt::Display for Span {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         humantime::format_duration(self.0).fmt(out)
+    }
+}
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

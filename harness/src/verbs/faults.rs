@@ -76,6 +76,7 @@ impl Action for Injecting {
             // A node that has died by itself must not be excused by the fault.
             turn.check_health().await?;
             for cluster in effect.clusters() {
+                turn.conclude_rules(|rule| rule.cluster == cluster).await?;
                 if effect.power() == Power::Absent {
                     turn.rescue_evidence(cluster).await?;
                 }

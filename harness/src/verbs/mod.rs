@@ -12,6 +12,7 @@ mod faults;
 mod fleet;
 mod helm;
 mod import;
+mod inject;
 mod install;
 mod judge;
 mod kill;
@@ -44,7 +45,7 @@ use crate::env::faults::{Destroyed, Outage, Partition, Stopped};
 use crate::error::Result;
 use crate::plan::{Expander, Leaves, Planning, Vet};
 use crate::runner::Turn;
-use crate::spec::{Check, Judge, Located};
+use crate::spec::{Check, Judge, Located, Rule};
 use faults::{Inject, Lift};
 
 pub const VERBS: &[Entry] = &[
@@ -71,6 +72,8 @@ pub const VERBS: &[Entry] = &[
     verb::<upgrade::Upgrade>("upgrade", "Upgrades Kubernetes in place, with the API outage that this causes."),
     verb::<rotate::Rotate>("rotate", "Replaces a certificate authority."),
     verb::<kill::Kill>("kill", "Kills the processes of pods. The Pod objects stay."),
+    verb::<Rule>("inject", "Fails or delays some requests of a client, or holds its watches."),
+    verb::<inject::LiftRule>("lift", "Ends a rule of `inject`. One that never fired fails the run."),
     verb::<save::Save>("save", "Reads a value from an object, for later steps."),
     verb::<checkpoint::Checkpoint>(
         "checkpoint",

@@ -3,6 +3,7 @@
 mod outage;
 mod partition;
 mod power;
+mod rule;
 
 use std::collections::BTreeSet;
 
@@ -15,6 +16,7 @@ pub use power::{Destroyed, Stopped};
 
 use super::{Cluster, Environment, Node, Power};
 use crate::error::Result;
+use crate::spec::Rule;
 
 /// Declares [`Fault`], with a variant for each type that is an [`Effect`].
 macro_rules! faults {
@@ -41,7 +43,7 @@ macro_rules! faults {
     };
 }
 
-faults!(Destroyed, Stopped, Outage, Partition);
+faults!(Destroyed, Stopped, Outage, Partition, Rule);
 
 #[async_trait]
 pub trait Effect: Send + Sync {

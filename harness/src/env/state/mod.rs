@@ -116,6 +116,7 @@ impl Environment {
         node.unpack_copy(&archive_in(dir, &cluster.name)).await?;
         let cut_off = "cd /etc/kubernetes; sed -i.connected s/127.0.0.1:6443/127.0.0.1:1/ kubelet.conf";
         node.container.shell(cut_off, &[]).await?;
+        cluster.load_proxy().await?;
         let images = cluster.wanted();
         tokio::try_join!(boot::start_etcd_and_api_server(node, &preloaded), cluster.load(&images))?;
         boot::wait_for_api(node, &cluster.api).await?;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use walkdir::WalkDir;
 
 use crate::embedded;
+use crate::engine::archive::Archive;
 use crate::env::node_image::NodeImage;
 use crate::error::{Context, Result};
 use crate::host::sha256;
@@ -19,13 +20,18 @@ pub struct Surroundings<'a> {
     pub images: &'a Images,
     /// Those that the clusters first boot from.
     pub node_images: &'a IndexMap<String, NodeImage>,
+    pub proxies: &'a IndexMap<String, Archive>,
 }
 
-pub fn key(checkpoint: &Checkpoint, Surroundings { basis, images, node_images }: &Surroundings) -> Result<String> {
+pub fn key(
+    checkpoint: &Checkpoint,
+    Surroundings { basis, images, node_images, proxies }: &Surroundings,
+) -> Result<String> {
     let harness =
         json!([env!("HUBSPOKE_SOURCE_HASH"), embedded::fingerprint(|name| name.starts_with("fixtures/node/"))]);
+    let proxy_of = |cluster: &String| proxies.get(cluster).map(|proxy| &proxy.digest);
     let nodes: Vec<Value> =
-        node_images.iter().map(|(name, node)| json!([name, node.image.id, node.kubernetes])).collect();
+        node_images.iter().map(|(name, node)| json!([name, node.image.id, node.kubernetes, proxy_of(name)])).collect();
     let loaded: Vec<Value> =
         images.archives(&checkpoint.images).iter().map(|archive| json!([archive.volume(), archive.digest])).collect();
     let files: Vec<Value> = checkpoint.paths.iter().map(|path| content_of(path)).collect::<Result<_>>()?;

@@ -15,6 +15,7 @@ pub use store::Store;
 
 use super::images::Ran;
 use super::{Images, Past, Runner, Start, Supplies};
+use crate::engine::archive::Archive;
 use crate::env::node_image::NodeImage;
 use crate::env::{Environment, Scrutiny, State};
 use crate::error::{Context, Result};
@@ -42,6 +43,7 @@ pub struct Checkpoints {
     /// Each with the key that it had as the run began.
     keyed: Vec<(Checkpoint, String)>,
     node_images: IndexMap<String, NodeImage>,
+    proxies: IndexMap<String, Archive>,
     restored: Option<Restored>,
     /// Whether its clusters were [`Ready`].
     is_restored_ahead: bool,
@@ -84,9 +86,12 @@ impl Checkpoints {
             return Ok(found);
         }
         for cluster in env.clusters() {
-            found.node_images.insert(cluster.name.clone(), cluster.node()?.image());
+            let node = cluster.node()?;
+            found.node_images.insert(cluster.name.clone(), node.image());
+            found.proxies.extend(node.proxy.clone().map(|proxy| (cluster.name.clone(), proxy)));
         }
-        let surroundings = Surroundings { basis: &plan.basis, images, node_images: &found.node_images };
+        let surroundings =
+            Surroundings { basis: &plan.basis, images, node_images: &found.node_images, proxies: &found.proxies };
         for checkpoint in &plan.needs.checkpoints {
             found.keyed.push((checkpoint.clone(), key(checkpoint, &surroundings)?));
         }
@@ -107,8 +112,8 @@ impl Checkpoints {
         }
     }
 
-    fn have_same_keys(&self, plan: &Plan, Supplies { images, node_images, .. }: &Supplies) -> Result<bool> {
-        let surroundings = Surroundings { basis: &plan.basis, images, node_images };
+    fn have_same_keys(&self, plan: &Plan, Supplies { images, node_images, proxies, .. }: &Supplies) -> Result<bool> {
+        let surroundings = Surroundings { basis: &plan.basis, images, node_images, proxies };
         for (checkpoint, first_key) in &self.keyed {
             if key(checkpoint, &surroundings)? != *first_key {
                 return Ok(false);
@@ -196,8 +201,9 @@ impl Runner {
 
     /// Returns its size, or why it is not stored.
     async fn save_checkpoint(&self, checkpoint: &Checkpoint, first_key: &str) -> Result<Result<u64, String>> {
-        let Checkpoints { node_images, warnings_of_plan, .. } = &self.checkpoints;
-        if key(checkpoint, &Surroundings { basis: &self.basis, images: &self.images, node_images })? != first_key {
+        let Checkpoints { node_images, proxies, warnings_of_plan, .. } = &self.checkpoints;
+        let surroundings = Surroundings { basis: &self.basis, images: &self.images, node_images, proxies };
+        if key(checkpoint, &surroundings)? != first_key {
             return Ok(Err("a file that it depends on has changed during this run".into()));
         }
         if let Some(doubt) = self.observer.doubts().first() {

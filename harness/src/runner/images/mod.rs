@@ -17,6 +17,7 @@ use crate::host::lock;
 use crate::json::{items, text};
 use crate::plan::{Basis, ImageKey, Needs};
 use origin::Origin;
+pub use origin::pack_proxy;
 
 #[derive(Clone)]
 struct Resolved {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::engine::archive::{self, Archive};
 use crate::engine::{Engine, binary};
+use crate::env::proxy::PROXY;
 use crate::error::{Context, Error, Result};
 use crate::events::Emitter;
 use crate::host::{self, blocking};
@@ -71,19 +72,35 @@ impl std::fmt::Display for Origin {
     }
 }
 
-/// In `dir`, beside this program, or on PATH.
-fn find_binary(binary: &Path, dir: &Path) -> Result<PathBuf> {
+/// The proxy is the harness's own, so no `--image` replaces it.
+pub async fn pack_proxy(engine: &Engine) -> Result<Archive> {
+    let binary = find_installed(Path::new("hubspoke-controllers")).ok_or_else(|| {
+        Error::Environment(
+            "the proxy is in the program hubspoke-controllers, which is neither beside this one nor on PATH. \
+             Install the one of this release"
+                .into(),
+        )
+    })?;
+    let (entrypoint, architecture) = ([format!("/{PROXY}")], engine.facts.architecture.clone());
+    blocking(move || archive::wrap_binary(PROXY, &binary, &entrypoint[0], &entrypoint, &architecture)).await
+}
+
+/// Beside this program, or on PATH.
+fn find_installed(binary: &Path) -> Option<PathBuf> {
     let program = std::env::current_exe().unwrap_or_default();
-    let mut candidates = vec![dir.join(binary)];
     // A test's executable is one level further down, in `deps`.
-    candidates.extend(program.ancestors().skip(1).take(2).map(|dir| dir.join(binary)));
+    let mut candidates: Vec<PathBuf> = program.ancestors().skip(1).take(2).map(|dir| dir.join(binary)).collect();
     candidates.extend(host::find_program(&binary.to_string_lossy()));
-    candidates.into_iter().find(|path| path.is_file()).ok_or_else(|| {
+    candidates.into_iter().find(|path| path.is_file())
+}
+
+fn find_binary(binary: &Path, dir: &Path) -> Result<PathBuf> {
+    Some(dir.join(binary)).filter(|path| path.is_file()).or_else(|| find_installed(binary)).ok_or_else(|| {
         Error::Environment(format!(
             "cannot find the program {} in {}, beside {} or on PATH. Build or install it, or pass --image",
             binary.display(),
             dir.display(),
-            program.display()
+            std::env::current_exe().unwrap_or_default().display()
         ))
     })
 }

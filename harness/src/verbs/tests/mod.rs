@@ -4,6 +4,7 @@ mod checkpoints;
 mod images;
 mod outlines;
 mod params_on;
+mod rules;
 mod tree;
 mod versions;
 

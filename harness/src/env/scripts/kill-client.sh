@@ -1,0 +1,13 @@
+#!/bin/sh
+# Runs in a node. Usage: ADDRESS PORT, from which an API server sees a connection come.
+# Kills the process that has this connection, and prints its pid.
+
+# The node may have changed the address and the port on the way.
+source=$(conntrack -L -p tcp --reply-dst "$1" --reply-port-dst "$2" --reply-port-src 6443 |
+    sed -n 's/^[^=]* src=\([^ ]*\) dst=[^ ]* sport=\([0-9]*\) .*/\1:\2/p' | head -n 1)
+[ -n "$source" ] || exit 0
+for network in /proc/self/ns/net /run/netns/*; do
+    nsenter --net="$network" ss -Htnp state established "( src $source and ( dport = :443 or dport = :6443 ) )" || true
+done | grep -o 'pid=[0-9]*' | cut -d= -f2 | sort -u | while read -r pid; do
+    if kill -KILL "$pid"; then echo "$pid"; fi
+done
