@@ -11,6 +11,7 @@ mod faults;
 mod fleet;
 mod hosts;
 mod images;
+mod inject;
 mod input;
 mod kept;
 mod layout;
