@@ -1,6 +1,7 @@
 //! Kills the processes of pods, behind the kubelet's back.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -8,9 +9,11 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 
 use super::health::Part;
+use super::state::leases;
 use super::{Cluster, Environment, Node, Power, Scrutiny};
 use crate::error::{Context, Result};
 use crate::host::lock;
+use crate::spec::Rule;
 
 impl Cluster {
     /// Sends SIGKILL to every running container of the selected pods. Returns how many there were.
@@ -27,18 +30,23 @@ impl Cluster {
 }
 
 impl Environment {
-    /// Sends SIGKILL to the process whose connection the API server of `cluster` sees come from `peer`. Returns whether
-    /// there was one.
-    pub async fn kill_client(&self, cluster: &str, peer: SocketAddr) -> Result<bool> {
+    /// Sends SIGKILL to the process whose connection the proxy with `rule` sees come from `peer`. Returns whether there
+    /// was one.
+    pub async fn kill_client(&self, rule: &Rule, peer: SocketAddr) -> Result<bool> {
         // A pod of another cluster comes with its node's address.
-        let mut nodes = self.clusters().filter_map(|cluster| cluster.kind_node());
-        let node = nodes.find(|node| peer.ip() == node.address).unwrap_or(self.cluster(cluster)?.node()?);
+        let is_there = |cluster: &&Arc<Cluster>| cluster.kind_node().is_some_and(|node| peer.ip() == node.address);
+        let home = self.clusters().find(is_there).unwrap_or(self.cluster(&rule.cluster)?);
+        let node = home.node()?;
         if node.power() != Power::Running {
             return Ok(false);
         }
         let (address, port) = (peer.ip().to_string(), peer.port().to_string());
-        let killed = node.container.shell(include_str!("scripts/kill-client.sh"), &[&address, &port]).await;
-        Ok(!killed.environment("cannot kill a client")?.is_empty())
+        let pods = node.container.shell(include_str!("scripts/kill-client.sh"), &[&address, &port]).await;
+        let pods = pods.environment("cannot kill a client")?;
+        for pod in pods.lines().filter(|_| rule.free_leases) {
+            leases::free_those_of(&home.api, pod).await?;
+        }
+        Ok(!pods.is_empty())
     }
 }
 

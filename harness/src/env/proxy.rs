@@ -54,6 +54,7 @@ impl Node {
             "first": rule.first(),
             "last": rule.last(),
             "effect": effect,
+            "hold": {"time": rule.hold_for.map(|span| span.0), "expires": rule.expire},
         });
         self.command_proxy(json!({"inject": {"rule": rule.id, "terms": terms}})).await
     }

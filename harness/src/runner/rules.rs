@@ -155,7 +155,7 @@ impl Follower {
                 request: request.clone(),
             });
             let kills = matches!(rule.effect, RuleEffect::KillClient);
-            let has_missed = kills && !self.env.kill_client(&rule.cluster, *peer).await?;
+            let has_missed = kills && !self.env.kill_client(rule, *peer).await?;
             self.tally.send_modify(|tally| tally.add(|| request.to_string()));
             // A later firing may be of a process that an earlier one has killed.
             if has_missed && self.count() == 1 {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Span;
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rule {
     /// Its name, for `lift`.
     #[serde(rename = "as")]
@@ -29,6 +29,15 @@ pub struct Rule {
     pub times: Option<NonZeroU32>,
     #[serde(deserialize_with = "read_effect")]
     pub effect: RuleEffect,
+    /// With `hold-watch`: each hold ends by itself after this long.
+    #[serde(rename = "for")]
+    pub hold_for: Option<Span>,
+    /// With `hold-watch`: a hold ends with status 410, and what was held is lost.
+    #[serde(default)]
+    pub expire: bool,
+    /// With `kill-client`: its successor does not have to wait for the leader's Leases that its pod held.
+    #[serde(default)]
+    pub free_leases: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -76,6 +85,12 @@ impl Rule {
             return Err(
                 "`resource` is a plural in lower case with no group, such as `configmaps` or `pods/status`".into()
             );
+        }
+        if (self.hold_for.is_some() || self.expire) && !matches!(self.effect, RuleEffect::HoldWatch) {
+            return Err("`for` and `expire` go with `effect: hold-watch`".into());
+        }
+        if self.free_leases && !matches!(self.effect, RuleEffect::KillClient) {
+            return Err("`freeLeases` goes with `effect: kill-client`".into());
         }
         let names_other_verb = self.verb.is_some_and(|verb| verb != RequestVerb::Watch);
         match self.effect {

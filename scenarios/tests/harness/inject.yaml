@@ -23,7 +23,10 @@ steps:
             status: &killed {containerStatuses: [{ready: true, restartCount: 1, lastState: {terminated: {exitCode: 137}}}]}
   - lift: agent-dies
 
-  - inject: {as: hub-dies, cluster: hub, client: "-hub:hub$", verb: create, resource: namespaces, name: other, times: 1, effect: kill-client}
+  - save: {as: leader, cluster: hub, object: {<<: *pod, metadata: {labels: {app: hub}}}, value: object.metadata.name}
+  - apply: {cluster: hub, manifest: {<<: &lease {apiVersion: coordination.k8s.io/v1, kind: Lease}, metadata: {name: own}, spec: {holderIdentity: "${leader}_1", acquireTime: &then "2020-01-01T00:00:00.000000Z"}}}
+  - apply: {cluster: hub, manifest: {<<: *lease, metadata: {name: other}, spec: {holderIdentity: "${leader}x_1", acquireTime: *then}}}
+  - inject: {as: hub-dies, cluster: hub, client: "-hub:hub$", verb: create, resource: namespaces, name: other, times: 1, effect: kill-client, freeLeases: true}
   - apply:
       cluster: hub
       manifest:
@@ -33,6 +36,8 @@ steps:
   - eventually:
       all:
         - {seen: hub-dies, count: 1}
+        - {cluster: hub, object: {<<: *lease, metadata: {name: own}, spec: {holderIdentity: null}}}
+        - {cluster: hub, object: {<<: *lease, metadata: {name: other}, spec: {holderIdentity: "${leader}x_1"}}}
         - {cluster: hub, object: {<<: *pod, metadata: {labels: {app: hub}}, status: *killed}}
         - {cluster: hub, object: {<<: *cluster, metadata: {name: other}, status: {conditions: [{type: HubAcceptedManagedCluster, status: "True"}]}}}
   - lift: hub-dies

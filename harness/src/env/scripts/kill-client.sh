@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs in a node. Usage: ADDRESS PORT, from which an API server sees a connection come.
-# Kills the process that has this connection, and prints its pid.
+# Kills the process that has this connection, and prints its host name, which is its pod's name.
 
 # The node may have changed the address and the port on the way.
 source=$(conntrack -L -p tcp --reply-dst "$1" --reply-port-dst "$2" --reply-port-src 6443 |
@@ -9,5 +9,6 @@ source=$(conntrack -L -p tcp --reply-dst "$1" --reply-port-dst "$2" --reply-port
 for network in /proc/self/ns/net /run/netns/*; do
     nsenter --net="$network" ss -Htnp state established "( src $source and ( dport = :443 or dport = :6443 ) )" || true
 done | grep -o 'pid=[0-9]*' | cut -d= -f2 | sort -u | while read -r pid; do
-    if kill -KILL "$pid"; then echo "$pid"; fi
+    host=$(nsenter --target "$pid" --uts uname -n) || continue
+    if kill -KILL "$pid"; then echo "$host"; fi
 done

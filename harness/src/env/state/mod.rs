@@ -2,7 +2,7 @@
 //!
 //! It holds what is on disk. No process outlives it, so to a pod a restore is a reboot of its node.
 
-mod leases;
+pub(super) mod leases;
 mod workloads;
 
 use std::collections::HashMap;

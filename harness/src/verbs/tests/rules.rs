@@ -20,6 +20,8 @@ fn steps(steps: &str) -> Files {
 #[case("client: x, effect: kill-client, resource: ConfigMap", "a plural in lower case")]
 #[case("client: x, effect: kill-client, resource: deployments.apps", "with no group")]
 #[case("client: x, effect: kill-client, nth: 0", "nth")]
+#[case("client: x, effect: kill-client, for: 5s", "go with `effect: hold-watch`")]
+#[case("client: x, effect: hold-watch, freeLeases: true", "goes with `effect: kill-client`")]
 #[case("effect: kill-client", "client")]
 fn a_wrong_rule_is_refused(#[case] keys: &str, #[case] message: &str) {
     steps(&format!("inject: {{as: a, cluster: hub, {keys}}}")).is_refused(message);
