@@ -15,6 +15,7 @@ use crate::error::{Context, Error, Result, unknown};
 /// A node's name must fit 63 characters, with the run's id before it and `-control-plane` after.
 const MAX_CLUSTER_NAME: usize = 30;
 const MAX_CLUSTERS: usize = 100;
+const BUILT_IN_DIRS: [&str; 3] = ["scenarios", "scenarios/examples", "scenarios/examples/upstream"];
 
 /// What a judge found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -48,6 +49,8 @@ pub struct ScenarioFile {
     pub about: String,
     /// The bug report.
     pub source: Option<String>,
+    /// Another scenario, as a file or a built-in name. Relative paths start where that one is.
+    pub beside: Option<String>,
     /// The stack to use without `--stack`: a name, or a directory. By default `bundled`.
     pub stack: Option<String>,
     /// Used as `${name}`; `--set` overrides.
@@ -189,7 +192,7 @@ impl Scenario {
     /// A file, or a built-in scenario by name.
     pub fn find(name_or_path: &Path) -> Result<Self> {
         let name = name_or_path.to_string_lossy();
-        if name_or_path.is_file() || name.contains('/') || name.ends_with(".yaml") || name.ends_with(".yml") {
+        if name_or_path.is_file() || is_meant_as_file(&name) {
             return Self::from_source(Located::read_one(name_or_path)?);
         }
         let built_in = Self::built_in()?;
@@ -206,10 +209,10 @@ impl Scenario {
     }
 
     pub fn built_in() -> Result<Vec<Self>> {
-        let root = embedded::root()?.join("scenarios");
-        let mut scenarios = Self::all_in(&root)?;
-        scenarios.extend(Self::all_in(&root.join("examples"))?);
-        scenarios.extend(Self::all_in(&root.join("examples/upstream"))?);
+        let mut scenarios = Vec::new();
+        for dir in BUILT_IN_DIRS {
+            scenarios.extend(Self::all_in(&embedded::root()?.join(dir))?);
+        }
         Ok(scenarios)
     }
 
@@ -222,11 +225,15 @@ impl Scenario {
         files.iter().map(|file| Self::from_source(Located::read_one(file)?)).collect()
     }
 
-    pub fn from_source(source: Located) -> Result<Self> {
+    pub fn from_source(mut source: Located) -> Result<Self> {
         if !source.value().is_object() {
             return Err(source.error("a scenario is a map with `name`, `clusters` and `steps`"));
         }
         let mut file: ScenarioFile = source.decode(source.value().clone())?;
+        if let Some(other) = &file.beside {
+            let other = locate(other, &source).map_err(|cause| source.at("beside").error(cause))?;
+            source = source.beside(&other);
+        }
         check_name(&file.name, "scenario", &source.at("name"))?;
         check_images(&mut file.images, &source)?;
         allowed::check_declaration(&source)?;
@@ -241,6 +248,23 @@ impl Scenario {
         }
         Ok(Self { file, source })
     }
+}
+
+fn is_meant_as_file(name: &str) -> bool {
+    name.contains('/') || name.ends_with(".yaml") || name.ends_with(".yml")
+}
+
+/// The file of the scenario that `source` names.
+fn locate(name: &str, source: &Located) -> Result<PathBuf> {
+    if !is_meant_as_file(name) {
+        let root = embedded::root()?;
+        let found =
+            BUILT_IN_DIRS.iter().map(|dir| root.join(dir).join(format!("{name}.yaml"))).find(|file| file.exists());
+        return found
+            .ok_or_else(|| Error::Input(format!("no scenario `{name}` is built in; `hubspoke list` shows all")));
+    }
+    let path = source.dir().join(name);
+    path.canonicalize().input(format!("cannot find {}", path.display()))
 }
 
 fn check_clusters(clusters: &Located) -> Result<()> {

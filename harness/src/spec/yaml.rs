@@ -24,6 +24,8 @@ struct Document {
 pub struct Located {
     document: Arc<Document>,
     pointer: String,
+    /// The file from whose directory its relative paths start, if that is not its own.
+    beside: Option<Arc<Path>>,
 }
 
 impl Located {
@@ -51,7 +53,11 @@ impl Located {
     }
 
     fn new(path: &Path, value: Value, marks: Marks) -> Self {
-        Self { document: Arc::new(Document { path: path.into(), value, marks }), pointer: String::new() }
+        Self { document: Arc::new(Document { path: path.into(), value, marks }), pointer: String::new(), beside: None }
+    }
+
+    pub fn beside(self, file: &Path) -> Self {
+        Self { beside: Some(file.into()), ..self }
     }
 
     pub fn value(&self) -> &Value {
@@ -93,7 +99,11 @@ impl Located {
     }
 
     pub fn at(&self, key: impl Display) -> Self {
-        Self { document: self.document.clone(), pointer: child(&self.pointer, &key.to_string()) }
+        Self {
+            pointer: child(&self.pointer, &key.to_string()),
+            document: self.document.clone(),
+            beside: self.beside.clone(),
+        }
     }
 
     pub fn elements(&self) -> Vec<Self> {
@@ -108,9 +118,14 @@ impl Located {
         &self.document.path
     }
 
+    /// The file that relative paths in this one go by: mostly itself.
+    pub fn anchor(&self) -> &Path {
+        self.beside.as_deref().unwrap_or(self.file())
+    }
+
     /// The directory that relative paths in this file start from.
     pub fn dir(&self) -> &Path {
-        self.file().parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+        self.anchor().parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
     /// `file:line`, of this value or else of the nearest one around it.
