@@ -1,4 +1,5 @@
-//! Steps inside a step, which share its params: the rounds of a `repeat`, and the branches of a `parallel`.
+//! Steps inside a step, which share its params: those of an `attempt`, the rounds of a `repeat`, and the
+//! branches of a `parallel`.
 
 use std::collections::HashSet;
 
@@ -46,6 +47,10 @@ impl Visible {
 }
 
 impl Planning<'_> {
+    pub fn steps(&mut self, list: &Located) -> Result<Vec<Step>> {
+        self.walk.list(list, self.id.clone(), self.position, self.frame)
+    }
+
     /// Every round is walked, because any of them may be the first to need something.
     pub fn rounds(&mut self, list: &Located, times: u32, counter: Option<&str>) -> Result<Vec<Vec<Step>>> {
         let mut rounds = Vec::new();

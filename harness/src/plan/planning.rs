@@ -90,6 +90,18 @@ impl Planning<'_> {
         }
     }
 
+    /// The step has a part in the run's verdict.
+    pub fn judges(&mut self) {
+        self.bars_checkpoints("a restored run would not have this verdict; put the checkpoint before the judge");
+        self.decides();
+        self.needs().has_judge = true;
+    }
+
+    /// Whether the step, or one around it, has a `when`.
+    pub fn is_conditional(&self) -> bool {
+        self.position.is_conditional
+    }
+
     pub fn starts_watch(&mut self, name: &str) -> Result<()> {
         let Some(ledger) = &mut self.walk.ledger else { return Ok(()) };
         if !ledger.watches.give(name, self.position) {

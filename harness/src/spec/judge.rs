@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Span, limit, seconds};
+use super::{Check, Span, Verdict, limit, seconds};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -16,6 +16,9 @@ pub struct Judge {
     pub span: Span,
     /// `healthy` is not given before this has passed.
     pub after: Option<Span>,
+    /// Makes it a plain check, which passes on this verdict and has no part in the run's.
+    #[schemars(with = "Option<String>", extend("enum" = ["reproduced", "healthy"]))]
+    pub expect: Option<Verdict>,
     pub symptom: Vec<Check>,
     pub healthy: Vec<Check>,
 }

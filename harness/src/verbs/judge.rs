@@ -30,6 +30,9 @@ impl Verb for Judge {
         if self.symptom.is_empty() || self.healthy.is_empty() {
             return Err("a judge needs at least one `symptom` and one `healthy` check".into());
         }
+        if self.expect == Some(Verdict::Inconclusive) {
+            return Err("`inconclusive` never passes; expect `reproduced` or `healthy`".into());
+        }
         if self.span.0 >= self.within.0 || self.after.is_some_and(|after| after.0 > self.within.0) {
             return Err("a judge's `for` must be shorter than its `within`, and `after` no longer".into());
         }
@@ -37,9 +40,10 @@ impl Verb for Judge {
     }
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
-        planning.bars_checkpoints("a restored run would not have this verdict; put the checkpoint before the judge");
-        planning.decides();
-        planning.needs().has_judge = true;
+        match self.expect {
+            Some(_) => planning.decides(),
+            None => planning.judges(),
+        }
         Ok(self)
     }
 }
@@ -51,7 +55,15 @@ impl Action for Judge {
         let (verdict, grounds) = turn.look(&mut monitor, Judging::new(self), Judging::explain).await?;
         turn.check_health().await?;
         turn.observer().suspect(|census| Judging::suspicions(verdict, &lock(&monitor.board), census));
-        turn.rule(Ruling { verdict, grounds: grounds.clone() });
-        if verdict == Verdict::Inconclusive { Err(Error::Failed(grounds)) } else { Ok(grounds) }
+        if self.expect.is_none() {
+            turn.rule(Ruling { verdict, grounds: grounds.clone() });
+        }
+        match self.expect {
+            _ if verdict == Verdict::Inconclusive => Err(Error::Failed(grounds)),
+            Some(expected) if expected != verdict => {
+                Err(Error::Failed(format!("expected {expected}, and the verdict is {grounds}")))
+            }
+            _ => Ok(grounds),
+        }
     }
 }

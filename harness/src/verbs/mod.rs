@@ -5,6 +5,7 @@
 
 mod apply;
 mod approve;
+mod attempt;
 mod backup;
 mod checkpoint;
 mod delete;
@@ -86,6 +87,7 @@ pub const VERBS: &[Entry] = &[
     verb::<wait::Never>("never", "The check is false the whole time."),
     verb::<wait::Watch>("watch", "Records in the background each time the check turns true."),
     verb::<Judge>("judge", "Says whether the bug is there."),
+    verb::<attempt::Attempt>("attempt", "Judges by steps: the bug is there if one of them fails."),
     verb::<measure::Measure>(
         "measure",
         "Times objects through stages, and counts requests, from here to the end of the run.",
