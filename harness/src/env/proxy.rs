@@ -38,7 +38,25 @@ pub struct Caught {
     pub request: Firing,
 }
 
+/// A request that was answered, or with the verb `watch` an event.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Passage {
+    pub user: String,
+    pub verb: String,
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+    pub status: u16,
+    pub has_changed: bool,
+}
+
 impl Node {
+    /// What has passed the proxy since the last call. The first after a boot starts the journal, and gives `None`.
+    pub async fn take_journal(&self) -> Result<Option<Vec<Passage>>> {
+        self.command_proxy("takeJournal".into()).await
+    }
+
     pub(super) async fn inject_rule(&self, rule: &Rule) -> Result<()> {
         let Rule { client, verb, resource, namespace, name, .. } = rule;
         let effect = match rule.effect {
