@@ -167,6 +167,16 @@ impl Plan {
         Ok(Self { basis, expect, steps, outlines, needs })
     }
 
+    /// The index of the scenario's own step with that name or number.
+    pub fn find_step(&self, wanted: &str) -> Result<usize, String> {
+        let by_name = self.steps.iter().position(|step| step.name.as_deref() == Some(wanted));
+        let by_number = self.steps.iter().position(|step| step.id.to_string() == wanted);
+        by_name.or(by_number).ok_or_else(|| {
+            let names = self.steps.iter().filter_map(|step| step.name.as_ref());
+            format!("{}; or give a number from 1 to {}", unknown("step", wanted, names), self.steps.len())
+        })
+    }
+
     /// The command line that runs it again.
     pub fn command(&self) -> Vec<String> {
         let Basis { scenario, variant, options, .. } = &*self.basis;

@@ -2,7 +2,7 @@
 
 mod charts;
 pub mod compare;
-mod files;
+pub mod files;
 mod fold;
 mod html;
 mod junit;
@@ -76,6 +76,10 @@ impl Reporter {
         std::fs::create_dir_all(dir).input(format!("--out: cannot create {}", dir.display()))?;
         files::check_all_are_ours(dir)?;
         Ok(Self { dir: dir.into(), records: Vec::new(), terminal: Arc::new(terminal), redactor: Redactor::default() })
+    }
+
+    pub fn record_of(&self, recording: &Recording) -> &Record {
+        &self.records[recording.index]
     }
 
     pub fn page(&self) -> PathBuf {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::{Checkpoints, Images, Outcome, Outfit, Ready, Start, Stop, Supplies, play, reuse};
+use super::{Checkpoints, Images, Outcome, Outfit, Ready, Start, Stop, Supplies, Witness, play, reuse};
 use crate::env::Environment;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, NO_STACK, RunStart};
@@ -16,21 +16,59 @@ use crate::spec::Verdict;
 
 /// Plays `plan` from boot to teardown, or in the clusters of `--reuse`. Evidence goes under `out`.
 pub async fn play_whole(plan: &Plan, events: &Emitter, out: PathBuf, stop: &Stop) -> Outcome {
-    play_relayed(plan, Relay::default(), events, out, stop).await
+    play_relayed(plan, Relay::default(), events, out, stop).await.0
 }
 
-/// What passes between the repeats of one plan.
+/// What passes between runs that start from the same checkpoint.
 #[derive(Default)]
 pub struct Relay {
     pub ready: Option<Ready>,
-    /// The run sets it when the next one has a checkpoint to start from.
-    pub past_checkpoints: CancellationToken,
+    /// Whether it prepares the clusters for the run after it.
+    pub looks_ahead: bool,
+    pub witness: Option<Arc<dyn Witness>>,
 }
 
-pub async fn play_relayed(plan: &Plan, relay: Relay, events: &Emitter, out: PathBuf, stop: &Stop) -> Outcome {
+/// Takes the clusters that are ready for it, and returns those for the next run.
+pub async fn play_relayed(
+    plan: &Plan,
+    relay: Relay,
+    events: &Emitter,
+    out: PathBuf,
+    stop: &Stop,
+) -> (Outcome, Option<Ready>) {
+    let (past_checkpoints, given_up) = (CancellationToken::new(), CancellationToken::new());
+    let looks_ahead = relay.looks_ahead && Ready::suits(plan);
+    let this_run = async {
+        let outcome = play_one(plan, relay, &past_checkpoints, events, out, stop).await;
+        if !past_checkpoints.is_cancelled() || !outcome.lets_others_start() {
+            given_up.cancel();
+        }
+        outcome
+    };
+    let next_clusters = async {
+        if !looks_ahead {
+            return Ok(None);
+        }
+        past_checkpoints.cancelled().await;
+        Ok(Ready::prepare(plan).await)
+    };
+    let (outcome, next) = tokio::join!(this_run, given_up.run_until_cancelled(stop.unless_requested(next_clusters)));
+    (outcome, next.and_then(Result::ok).flatten())
+}
+
+/// It sets `past_checkpoints` when the next run has a checkpoint to start from.
+async fn play_one(
+    plan: &Plan,
+    relay: Relay,
+    past_checkpoints: &CancellationToken,
+    events: &Emitter,
+    out: PathBuf,
+    stop: &Stop,
+) -> Outcome {
     announce(plan, &plan.command(), events);
-    match stop.unless_requested(set_up(plan, relay, events)).await {
+    match stop.unless_requested(set_up(plan, relay.ready, past_checkpoints, events)).await {
         Ok((env, images, start)) => {
+            let start = Start { witness: relay.witness, ..start };
             let outcome = play(&env, plan, Outfit { events: events.clone(), images, out, start }, stop).await;
             close(&env, outcome, plan.basis.options.keep, events, stop).await
         }
@@ -49,13 +87,18 @@ pub async fn play_relayed(plan: &Plan, relay: Relay, events: &Emitter, out: Path
     }
 }
 
-async fn set_up(plan: &Plan, relay: Relay, events: &Emitter) -> Result<(Arc<Environment>, Images, Start)> {
+async fn set_up(
+    plan: &Plan,
+    ready: Option<Ready>,
+    past_checkpoints: &CancellationToken,
+    events: &Emitter,
+) -> Result<(Arc<Environment>, Images, Start)> {
     if let Some(reuse) = &plan.basis.options.reuse {
         return reuse::attach(plan, reuse, events).await;
     }
     let supplies = Supplies::gather(plan, events).await?;
     let images = supplies.images.clone();
-    let ready = match relay.ready {
+    let ready = match ready {
         Some(ready) => ready.take(plan, &supplies).await?,
         None => None,
     };
@@ -67,7 +110,7 @@ async fn set_up(plan: &Plan, relay: Relay, events: &Emitter) -> Result<(Arc<Envi
             (env, checkpoints)
         }
     };
-    checkpoints.passed = relay.past_checkpoints;
+    checkpoints.passed = past_checkpoints.clone();
     let start = checkpoints.into_start(&images, events);
     Ok((env, images, start))
 }

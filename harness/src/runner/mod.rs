@@ -20,6 +20,7 @@ mod rules;
 mod stop;
 mod supplies;
 mod turn;
+mod witness;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -37,6 +38,7 @@ pub use program::{Program, ProgramError};
 pub use stop::{Stop, StopReason};
 pub use supplies::Supplies;
 pub use turn::Turn;
+pub use witness::Witness;
 
 use crate::env::{Environment, Scrutiny};
 use crate::error::{Error, Result};
@@ -72,6 +74,7 @@ pub struct Start {
     after: usize,
     past: Past,
     checkpoints: Checkpoints,
+    witness: Option<Arc<dyn Witness>>,
 }
 
 /// Plays all of `plan`. The clusters stay, and another plan can be played in them.
@@ -108,6 +111,7 @@ pub struct Runner {
     starts_after: usize,
     past: Mutex<Past>,
     checkpoints: Checkpoints,
+    witness: Option<Arc<dyn Witness>>,
 }
 
 impl Runner {
@@ -131,6 +135,7 @@ impl Runner {
             starts_after: start.after,
             past: Mutex::new(start.past),
             checkpoints: start.checkpoints,
+            witness: start.witness,
         }
     }
 

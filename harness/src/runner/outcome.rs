@@ -32,6 +32,11 @@ impl Outcome {
         self.error.is_none()
     }
 
+    /// After any error but a failed check, other runs would fail in the same way.
+    pub(crate) fn lets_others_start(&self) -> bool {
+        matches!(self.error, None | Some(Error::Failed(_)))
+    }
+
     /// The verdict of a run that passed, or else its error.
     pub fn into_result(self) -> Result<Option<Verdict>> {
         match self.error {

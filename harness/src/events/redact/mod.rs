@@ -18,7 +18,7 @@ use crate::host::lock;
 use known::{Known, SHORTEST};
 use places::Harvest;
 
-const MARK: &str = "[redacted]";
+pub const MARK: &str = "[redacted]";
 
 /// Clones share what they know.
 #[derive(Clone, Default)]

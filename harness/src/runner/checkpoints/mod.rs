@@ -133,7 +133,7 @@ impl Checkpoints {
             events.warn(warning.clone());
         }
         images.note_earlier(saved.ran.clone());
-        Start { after: checkpoint.step.top() - 1, past: saved.past.clone(), checkpoints: self }
+        Start { after: checkpoint.step.top() - 1, past: saved.past.clone(), checkpoints: self, witness: None }
     }
 }
 

@@ -5,18 +5,12 @@ use serde_json::json;
 use super::Past;
 use crate::env::Environment;
 use crate::env::faults::Faults;
-use crate::error::unknown;
 use crate::plan::{Leaves, Outline, Plan};
 use crate::spec::{Provider, Topology};
 
-/// The index of the scenario's own step with that name or number.
+/// The index of the step that `--from` names.
 pub fn find_step(plan: &Plan, from: &str) -> Result<usize, String> {
-    let by_name = plan.steps.iter().position(|step| step.name.as_deref() == Some(from));
-    let by_number = plan.steps.iter().position(|step| step.id.to_string() == from);
-    let Some(index) = by_name.or(by_number) else {
-        let names = plan.steps.iter().filter_map(|step| step.name.as_ref());
-        return Err(format!("{}; or give a number from 1 to {}", unknown("step", from, names), plan.steps.len()));
-    };
+    let index = plan.find_step(from)?;
     if plan.needs.has_judge && !plan.outlines[index..].iter().any(|outline| outline.has_judge) {
         return Err("that is after the last judge, so there would be no verdict".into());
     }

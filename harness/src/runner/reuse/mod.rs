@@ -53,7 +53,10 @@ impl Runner {
         }
         self.steps(&plan.steps[..self.starts_after], &self.scenario).await?;
         self.swap_images(&plan.needs).await?;
-        for (step, outline) in plan.steps.iter().zip(&plan.outlines).skip(self.starts_after) {
+        for (index, (step, outline)) in plan.steps.iter().zip(&plan.outlines).enumerate().skip(self.starts_after) {
+            if let Some(witness) = &self.witness {
+                witness.before_step(index, outline.leaves, &self.env).await?;
+            }
             lock(&self.past).begin(step, outline);
             self.write_past()?;
             let played = self.step(step, &self.scenario).await;
@@ -61,6 +64,9 @@ impl Runner {
                 lock(&self.past).pass();
             }
             played.and(self.write_past())?;
+        }
+        if let Some(witness) = &self.witness {
+            witness.after_steps(&self.env, &self.events).await?;
         }
         self.check_no_former_image_runs().await
     }
