@@ -33,6 +33,7 @@ mod pace;
 mod plan;
 mod report;
 mod runner;
+mod search;
 mod shape;
 mod spec;
 mod verbs;

@@ -9,6 +9,7 @@ use ipnet::Ipv4Net;
 
 use crate::error::Result;
 use crate::options::{Assignment, EvidenceRule, Options};
+use crate::search::Shard;
 use crate::spec::Span;
 
 /// Turns a multi-cluster Kubernetes bug report into a test.
@@ -28,6 +29,11 @@ pub struct Cli {
 pub enum Command {
     /// Play scenarios on kind clusters and give their verdicts
     Run(Run),
+    /// Play a scenario that passes again and again, each time with one fault in a request or a watch
+    #[command(
+        after_help = "Exit status: 0 no finding; 1 findings; 2 bad input, or a scenario that cannot be searched."
+    )]
+    Search(Search),
     /// Validate every variant of some scenarios, without Docker
     Check {
         /// Scenario files, directories of them, or names of built-in scenarios
@@ -147,6 +153,39 @@ pub struct Run {
     /// Exit for `git bisect run`: 0 healthy, 1 reproduced, 125 inconclusive or environment, 128 bad input
     #[arg(long)]
     pub bisect: bool,
+}
+
+#[derive(Args)]
+pub struct Search {
+    /// The name of a built-in scenario, or a scenario file
+    #[arg(value_name = "NAME|PATH")]
+    pub scenario: PathBuf,
+    #[command(flatten)]
+    pub flags: OptionFlags,
+    /// The first step that gets faults, by name or number; by default, the one after the last checkpoint
+    #[arg(long, value_name = "STEP")]
+    pub from: Option<String>,
+    /// Only the users whose name has this regex
+    #[arg(long, value_name = "REGEX")]
+    pub client: Option<regex::Regex>,
+    /// Start no trial after this long, such as 30m
+    #[arg(long, value_name = "DURATION")]
+    pub budget: Option<Span>,
+    /// Start no more than N trials
+    #[arg(long, value_name = "N")]
+    pub limit: Option<NonZeroUsize>,
+    /// Play only this part of the trials, such as 2/4
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
+    /// How long a difference from the clean runs may take to go
+    #[arg(long, value_name = "DURATION", default_value = "30s")]
+    pub heal: Span,
+    /// Where the report and the findings go. A search that is there already goes on
+    #[arg(long, value_name = "DIR", default_value = "hubspoke-out/search")]
+    pub out: PathBuf,
+    /// Replace the search in --out, with its findings
+    #[arg(long)]
+    pub anew: bool,
 }
 
 #[derive(Args)]

@@ -81,6 +81,7 @@ async fn dispatch(cli: Cli) -> Result<u8> {
     let options = if cli.offline { Options::new().offline() } else { Options::new() };
     match cli.command {
         Command::Run(run) => return play::run(run, options, &*stop_on_signals()?).await,
+        Command::Search(search) => return play::search(search, options, &*stop_on_signals()?).await,
         Command::Up { spokes, flags } => {
             return play::up(spokes, flags.apply_to(options)?, &*stop_on_signals()?).await;
         }

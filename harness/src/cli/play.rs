@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
-use super::args::Run;
+use super::args::{Run, Search};
 use super::{BISECT_ABORT, BISECT_BAD, complain, say, status};
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, Redactor};
@@ -15,6 +15,7 @@ use crate::options::{Keep, Options, Reuse};
 use crate::plan::Plan;
 use crate::report::{Fold, Reporter, Style, Terminal};
 use crate::runner::{Outcome, Stop, play_whole};
+use crate::search::{self, Settings};
 use crate::spec::{Located, Scenario, Verdict};
 
 pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
@@ -49,6 +50,15 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
     let style = if run.jobs.get() > 1 { Style::Interleaved } else { Style::Live };
     let outcomes = play_all(runs, run.jobs.get(), Reporter::new(&run.out, Terminal::new(style))?, stop).await?;
     Ok(exit_status(&outcomes, run.bisect))
+}
+
+pub async fn search(search: Search, options: Options, stop: &Stop) -> Result<u8> {
+    let Search { scenario, flags, from, client, budget, limit, shard, heal, out, anew } = search;
+    let (budget, limit) = (budget.map(|budget| budget.0), limit.map(Into::into));
+    let settings = Settings { out, from, client, shard, heal: heal.0, budget, limit, anew };
+    let findings =
+        search::search(&Scenario::find(&scenario)?, &flags.apply_to(options)?, &settings, stop, &say).await?;
+    Ok(u8::from(findings > 0))
 }
 
 fn exit_status(outcomes: &[Outcome], bisect: bool) -> u8 {

@@ -22,7 +22,9 @@ pub enum Style {
     Aside,
     /// Through `println!`, which Rust's test runner captures.
     Captured,
+    /// Only warnings.
     Silent,
+    Mute,
 }
 
 pub struct Terminal {
@@ -57,7 +59,7 @@ impl Terminal {
                     println!("{text}");
                     Ok(())
                 }
-                Style::Silent => Ok(()),
+                Style::Silent | Style::Mute => Ok(()),
             };
         });
     }
@@ -65,6 +67,7 @@ impl Terminal {
     fn warn(&self, record: &Record, message: &str) {
         match self.style {
             Style::Live | Style::Interleaved | Style::Aside => self.line(&format!("  warning: {message}")),
+            Style::Mute => {}
             // Past the test runner's capture, which would hide it just when the test passes.
             Style::Captured | Style::Silent => {
                 // In one write, because tests run side by side.

@@ -1,0 +1,253 @@
+//! `hubspoke search`: plays a scenario that passes again and again, each time with one fault, and keeps what breaks it.
+//!
+//! Every run is a scenario file that is made from the user's. So a finding is confirmed by the very file that it gives.
+
+mod points;
+mod record;
+mod script;
+mod subject;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod trial;
+mod witness;
+mod world;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use regex::Regex;
+
+pub use trial::Shard;
+
+use crate::error::{Context, Error, Result};
+use crate::events::Status;
+use crate::options::Options;
+use crate::plan::Plan;
+use crate::report::{self, Reporter, Style, Terminal};
+use crate::runner::{Ready, Relay, Stop, play_relayed};
+use crate::spec::Scenario;
+use record::{Entry, FailedStep, Finding, Folder, Record, Symptom, Tried};
+use script::{CONTROL, Derived, FAULTY};
+use subject::Subject;
+use trial::{RULE, Trial};
+use witness::{Notes, Onlooker, Standard};
+use world::World;
+
+const CLEAN_RUNS: usize = 3;
+
+pub struct Settings {
+    pub out: PathBuf,
+    /// A step's name or number.
+    pub from: Option<String>,
+    pub client: Option<Regex>,
+    pub shard: Option<Shard>,
+    /// How long a difference may take to go.
+    pub heal: Duration,
+    /// No trial starts after this long, or after this many.
+    pub budget: Option<Duration>,
+    pub limit: Option<usize>,
+    /// Whether an earlier search in `out` is replaced.
+    pub anew: bool,
+}
+
+struct Search<'a> {
+    subject: Subject,
+    settings: &'a Settings,
+    folder: Folder,
+    record: Record,
+    /// The clusters for the next run.
+    ready: Option<Ready>,
+    last_saved: Instant,
+    stop: &'a Stop,
+    say: &'a dyn Fn(String),
+}
+
+/// Returns how many findings there are, with those of earlier sittings. Progress goes to `say`.
+pub async fn search(
+    scenario: &Scenario,
+    options: &Options,
+    settings: &Settings,
+    stop: &Stop,
+    say: &dyn Fn(String),
+) -> Result<usize> {
+    let began = Instant::now();
+    let subject = Subject::new(scenario, options, settings.from.as_deref())?;
+    let inputs = stop.unless_requested(subject.inputs(settings)).await?;
+    let folder = Folder::open(&settings.out)?;
+    let new = Record::new(inputs, scenario.file.name.clone(), subject.variant().into(), settings.shard);
+    let record = folder.resume_or(new, settings.anew)?;
+    say(format!("searching {}/{} from step {}", record.scenario, record.variant, subject.script.from + 1));
+    let mut search = Search { subject, settings, folder, record, ready: None, last_saved: began, stop, say };
+    search.save()?;
+    let searched = search.run(began).await;
+    if search.record.points.is_some() {
+        say(format!("{}\nreport: {}", summary::counts(&search.record), search.folder.summary().display()));
+    }
+    searched.map(|()| search.record.findings.len())
+}
+
+impl Search<'_> {
+    async fn run(&mut self, began: Instant) -> Result<()> {
+        if self.record.points.is_none() {
+            self.learn().await?;
+        }
+        let standard = Standard { clean: Arc::new(self.folder.clean()?), heal: self.settings.heal };
+        let all = self.record.trials.len();
+        let untried: Vec<usize> =
+            (0..all).filter(|index| self.record.trials[*index].result == Tried::Untried).collect();
+        for index in untried.into_iter().take(self.settings.limit.unwrap_or(all)) {
+            if self.settings.budget.is_some_and(|budget| began.elapsed() >= budget) {
+                break;
+            }
+            let trial = self.record.trials[index].trial.clone();
+            (self.say)(format!("[{}/{all}] {trial}", index + 1));
+            let (result, note) = self.try_one(&trial, &standard).await?;
+            let first_line = note.lines().next().unwrap_or_default();
+            (self.say)(format!(
+                "  {} in {:.0?} {first_line}",
+                format!("{result:?}").to_lowercase(),
+                self.last_saved.elapsed()
+            ));
+            self.record.trials[index] = Entry { trial, result, note };
+            self.save()?;
+        }
+        // Status 0 would say that faults were withstood.
+        if all > 0 && self.record.count(Tried::Untried) + self.record.count(Tried::Unreached) == all {
+            return Err(Error::Input(
+                "no fault has fired yet; run this again to go on, with more --budget or --limit".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    fn save(&mut self) -> Result<()> {
+        self.record.seconds += std::mem::replace(&mut self.last_saved, Instant::now()).elapsed().as_secs_f64();
+        self.folder.save(&self.record)
+    }
+
+    async fn learn(&mut self) -> Result<()> {
+        let (mut runs, mut clean) = (Vec::new(), None::<World>);
+        for number in 1..=CLEAN_RUNS {
+            (self.say)(format!("clean run {number} of {CLEAN_RUNS}"));
+            // Copies of one checkpoint share their random names and keys, so one run has to do without.
+            let (name, is_fresh) = (format!("clean-{number}"), number == 1);
+            let (played, notes) = self.play_watched(&name, self.subject.script.clean(), is_fresh, None).await?;
+            let (dir, disagree) =
+                (self.folder.run(&name), "the clean runs disagree, so no difference would say anything");
+            if let Some(cause) = played.message {
+                let refusal = if number == 1 { "the scenario does not pass without a fault" } else { disagree };
+                return Err(Error::Input(format!("{refusal}. Run {number} failed (see {}): {cause}", dir.display())));
+            }
+            if let Some(one) = clean.as_ref().and_then(|clean| clean.disagreement(&notes.world)) {
+                let cause = format!("{} ended as {}, and in run {number} as {}", one.subject, one.clean, one.seen);
+                return Err(Error::Input(format!("{disagree}: {cause}. Let the scenario wait until that has settled")));
+            }
+            clean.get_or_insert_with(|| notes.world.clone()).merge(&notes.world);
+            runs.push(notes.segments);
+        }
+        let mut learned = points::learn(&runs, self.settings.client.as_ref());
+        learned.points.retain(|point| !self.subject.script.ends_rules(point.step - 1, &point.series.cluster));
+        if learned.points.is_empty() {
+            return Err(Error::Input(format!("there is no point for a fault: {}", points::why_none(&runs))));
+        }
+        let mut trials = trial::in_order(&learned.points);
+        trials.retain(|trial| self.settings.shard.is_none_or(|shard| shard.has(trial)));
+        self.record.trials =
+            trials.into_iter().map(|trial| Entry { trial, result: Tried::Untried, note: String::new() }).collect();
+        (self.record.points, self.record.unsteady) = (Some(learned.points.len()), learned.unsteady);
+        self.folder.save_clean(&clean.unwrap_or_default())?;
+        self.save()
+    }
+
+    /// Returns its result and its note.
+    async fn try_one(&mut self, trial: &Trial, standard: &Standard) -> Result<(Tried, String)> {
+        let derived = self.subject.script.with_fault(trial);
+        let origins = derived.origins.clone();
+        let (played, notes) = self.play_watched(&trial.id, derived, false, Some(standard.clone())).await?;
+        let failure = played.message.clone().unwrap_or_default();
+        let symptom = Symptom { failed_step: failed_step(&played, &origins), differences: notes.differences };
+        let result = if !played.firings.iter().any(|firing| firing.rule == RULE) {
+            (Tried::Unreached, failure)
+        } else if symptom.failed_step.is_none() && symptom.differences.is_empty() {
+            (if played.passed { Tried::Harmless } else { Tried::Unconfirmed }, failure)
+        } else if let Some(original) = self.record.original_of(trial, &symptom) {
+            (Tried::Duplicate, original.trial.id.clone())
+        } else {
+            self.confirm(trial, symptom).await?
+        };
+        if matches!(result.0, Tried::Harmless | Tried::Unreached) {
+            let dir = self.folder.run(&trial.id);
+            std::fs::remove_dir_all(&dir).environment(format!("cannot remove {}", dir.display()))?;
+        }
+        Ok(result)
+    }
+
+    /// On new clusters, as whoever gets the finding will first play it.
+    async fn confirm(&mut self, trial: &Trial, symptom: Symptom) -> Result<(Tried, String)> {
+        let (headline, dir) = (symptom.headline(), self.folder.run(&trial.id));
+        (self.say)(format!("  {headline}; playing a repeat and a control"));
+        let (finding, candidate) =
+            (self.subject.script.finding(trial, &symptom, self.settings.heal), dir.join("candidate.yaml"));
+        finding.write(&candidate, "")?;
+        for variant in [FAULTY, CONTROL] {
+            let options =
+                Options { variant: Some(variant.into()), fresh: variant == FAULTY, ..self.subject.options.clone() };
+            let failure = match plan_of(&candidate, &options) {
+                Ok(plan) => self.play(&plan, &dir.join(variant), Relay::default()).await?.message,
+                Err(unfit) => Some(unfit.to_string()),
+            };
+            if let Some(cause) = failure {
+                return Ok((Tried::Unconfirmed, format!("{headline}, but as `{variant}`: {cause}")));
+            }
+        }
+        let path = self.folder.finding(&trial.id);
+        let command = self.subject.command_for(&path);
+        finding.write(&path, &format!("With the fault, {headline}.\n{command}"))?;
+        self.record.findings.push(Finding { trial: trial.clone(), symptom, command });
+        Ok((Tried::Finding, path.display().to_string()))
+    }
+
+    async fn play_watched(
+        &mut self,
+        name: &str,
+        derived: Derived,
+        fresh: bool,
+        standard: Option<Standard>,
+    ) -> Result<(report::Record, Notes)> {
+        let dir = self.folder.run(name);
+        let plan = self.subject.plan(&derived, &dir, fresh)?;
+        let onlooker = Arc::new(Onlooker::new(derived.origins, self.subject.script.from, standard));
+        let relay = Relay { ready: self.ready.take(), looks_ahead: true, witness: Some(onlooker.clone()) };
+        Ok((self.play(&plan, &dir, relay).await?, onlooker.take_notes()))
+    }
+
+    /// A failed check is in the record. Any other trouble ends the search.
+    async fn play(&mut self, plan: &Plan, dir: &Path, relay: Relay) -> Result<report::Record> {
+        let mut reporter = Reporter::new(dir, Terminal::new(Style::Mute))?;
+        let recording = reporter.begin(&plan.basis.scenario.file.name, &plan.basis.variant)?;
+        let (outcome, next) = play_relayed(plan, relay, &recording.events, recording.dir.clone(), self.stop).await;
+        self.ready = next.or(self.ready.take());
+        reporter.end(&recording)?;
+        match outcome.error {
+            None | Some(Error::Failed(_)) => Ok(reporter.record_of(&recording).clone()),
+            Some(Error::Interrupted) => Err(Error::Interrupted),
+            Some(trouble) => {
+                Err(trouble.within(format!("the search can go on once this is mended (see {})", dir.display())))
+            }
+        }
+    }
+}
+
+fn plan_of(file: &Path, options: &Options) -> Result<Plan> {
+    Ok(Plan::of(&Scenario::find(file)?, options)?.remove(0))
+}
+
+/// `None` also for a step that the search has added.
+fn failed_step(played: &report::Record, origins: &[Option<usize>]) -> Option<FailedStep> {
+    let step = played.steps.iter().find(|step| step.status == Status::Failed)?;
+    let number = origins[step.id.top() - 1]? + 1;
+    Some(FailedStep { number, title: step.name.clone(), message: step.message.clone() })
+}

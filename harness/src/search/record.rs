@@ -1,0 +1,203 @@
+//! A search as search.json has it: all that it has learned and tried, so that it can go on from there.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::trial::{Shard, Trial};
+use super::world::{Difference, World};
+use crate::error::{Context, Error, Result};
+use crate::host::Lock;
+use crate::report::files;
+
+const FORMAT: u32 = 1;
+const RECORD: &str = "search.json";
+const SUMMARY: &str = "search.md";
+const CLEAN: &str = "clean.json";
+const FINDINGS: &str = "findings";
+const RUNS: &str = "runs";
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    format: u32,
+    /// A hash of all that could change the points or their results.
+    inputs: String,
+    pub scenario: String,
+    pub variant: String,
+    pub shard: Option<Shard>,
+    /// Over all its sittings.
+    pub seconds: f64,
+    /// `None` until the clean runs are over.
+    pub points: Option<usize>,
+    /// Kinds of requests that some clean run did not have.
+    pub unsteady: usize,
+    /// Of this shard, in the order in which they are tried.
+    pub trials: Vec<Entry>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub trial: Trial,
+    pub result: Tried,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub note: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tried {
+    Untried,
+    /// The run did not come to the point.
+    Unreached,
+    Harmless,
+    /// It had a symptom, but its repeat did not, or its control did too.
+    Unconfirmed,
+    Finding,
+    /// Of the finding in its note.
+    Duplicate,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Finding {
+    pub trial: Trial,
+    #[serde(flatten)]
+    pub symptom: Symptom,
+    /// What reproduces it.
+    pub command: String,
+}
+
+/// A step that has failed, or else the differences at the end.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Symptom {
+    pub failed_step: Option<FailedStep>,
+    pub differences: Vec<Difference>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct FailedStep {
+    pub number: usize,
+    pub title: String,
+    pub message: String,
+}
+
+impl Symptom {
+    pub fn headline(&self) -> String {
+        match (&self.failed_step, self.differences.first()) {
+            (Some(FailedStep { number, title, .. }), _) => format!("step {number}, `{title}`, fails"),
+            (None, first) => first.map(|first| format!("{} differs", first.subject)).unwrap_or_default(),
+        }
+    }
+}
+
+impl Record {
+    pub fn new(inputs: String, scenario: String, variant: String, shard: Option<Shard>) -> Self {
+        let (trials, findings) = (Vec::new(), Vec::new());
+        Self {
+            format: FORMAT,
+            inputs,
+            scenario,
+            variant,
+            shard,
+            seconds: 0.0,
+            points: None,
+            unsteady: 0,
+            trials,
+            findings,
+        }
+    }
+
+    pub fn count(&self, result: Tried) -> usize {
+        self.trials.iter().filter(|entry| entry.result == result).count()
+    }
+
+    /// The finding in which the same client had the same symptom.
+    pub fn original_of(&self, trial: &Trial, symptom: &Symptom) -> Option<&Finding> {
+        let client = &trial.point.series.client;
+        let is_same = |known: &&Finding| {
+            known.trial.point.series.client == *client && known.symptom.headline() == symptom.headline()
+        };
+        self.findings.iter().find(is_same)
+    }
+}
+
+/// The directory of `--out`. One process at a time has it.
+pub struct Folder {
+    dir: PathBuf,
+    _lock: Lock,
+}
+
+impl Folder {
+    pub fn open(dir: &Path) -> Result<Self> {
+        std::fs::create_dir_all(dir).input(format!("--out: cannot create {}", dir.display()))?;
+        let in_use = || Error::Input(format!("--out: another search is using {}", dir.display()));
+        Ok(Self { dir: dir.into(), _lock: Lock::try_at(&dir.join(".search.lock"))?.ok_or_else(in_use)? })
+    }
+
+    /// The earlier search with the inputs of `new`, or else `new`. With `anew`, any earlier one goes.
+    pub fn resume_or(&self, new: Record, anew: bool) -> Result<Record> {
+        let (dir, own) = (self.dir.display(), [SUMMARY, CLEAN, FINDINGS, RUNS].map(|name| self.dir.join(name)));
+        if !self.dir.join(RECORD).exists() {
+            return match own.iter().find(|path| path.exists()) {
+                Some(path) => {
+                    Err(Error::Input(format!("--out: no search wrote {}; name another directory", path.display())))
+                }
+                None => Ok(new),
+            };
+        }
+        let earlier: Record = self.read(RECORD)?;
+        if !anew && (earlier.format != FORMAT || earlier.inputs != new.inputs) {
+            return Err(Error::Input(format!(
+                "--out: {dir} holds a search of another scenario, build or flags; name another directory, or replace it with --anew"
+            )));
+        }
+        if !anew {
+            return Ok(earlier);
+        }
+        for path in own.iter().filter(|path| path.exists()) {
+            let removed = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+            removed.environment(format!("cannot remove {}", path.display()))?;
+        }
+        Ok(new)
+    }
+
+    pub fn summary(&self) -> PathBuf {
+        self.dir.join(SUMMARY)
+    }
+
+    pub fn finding(&self, id: &str) -> PathBuf {
+        self.dir.join(FINDINGS).join(format!("{id}.yaml"))
+    }
+
+    pub fn run(&self, name: &str) -> PathBuf {
+        self.dir.join(RUNS).join(name)
+    }
+
+    pub fn save(&self, record: &Record) -> Result<()> {
+        self.write(RECORD, record)?;
+        files::write(&self.dir, SUMMARY, |mut file| file.write_all(super::summary::of(record).as_bytes()))
+    }
+
+    pub fn save_clean(&self, world: &World) -> Result<()> {
+        self.write(CLEAN, world)
+    }
+
+    pub fn clean(&self) -> Result<World> {
+        self.read(CLEAN)
+    }
+
+    fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        files::write(&self.dir, name, |mut file| file.write_all(&serde_json::to_vec_pretty(value)?))
+    }
+
+    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        let path = self.dir.join(name);
+        let cannot = format!("--out: cannot go on from {}; name another directory", path.display());
+        serde_json::from_slice(&std::fs::read(&path).input(&cannot)?).input(&cannot)
+    }
+}

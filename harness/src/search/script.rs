@@ -1,0 +1,239 @@
+//! The scenarios that a search plays, each made from the user's: a clean run, a trial, and a finding.
+
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::record::Symptom;
+use super::trial::{RULE, Trial};
+use super::witness::LATEST_HARM;
+use crate::embedded;
+use crate::error::{Context, Result};
+use crate::json::{items, text};
+use crate::plan::Plan;
+use crate::spec::{BUILT_IN_STACKS, Span, Verdict};
+
+/// A finding's variants, and the param in which they differ.
+pub const FAULTY: &str = "faulty";
+pub const CONTROL: &str = "control";
+const SWITCH: &str = "injected";
+/// Stands before a number such as `1.10` until it is written out, so that it keeps its spelling.
+const AS_TYPED: &str = "hubspoke-as-typed-";
+/// Of a finding's differences, those that its judge has.
+const MAX_CHECKS: usize = 5;
+
+pub struct Script {
+    /// The user's file, without its steps and its other variants.
+    head: Value,
+    variant: Value,
+    steps: Vec<Value>,
+    anchor: PathBuf,
+    /// The index of the first step that may have a fault.
+    pub from: usize,
+    pub adds_checkpoint: bool,
+}
+
+pub struct Derived {
+    file: Value,
+    /// For each step, its index in the user's scenario.
+    pub origins: Vec<Option<usize>>,
+}
+
+impl Script {
+    pub fn new(plan: &Plan, from: usize) -> Self {
+        let source = &plan.basis.scenario.source;
+        let spelled = source.spelled();
+        let mut head = with_spellings(&spelled.value, &spelled.written);
+        let mut steps = items(&head["steps"]).to_vec();
+        for step in &mut steps {
+            visit(step, &mut |step| turn_judge_into_check(step, plan.expect));
+        }
+        // A restore would skip the steps that have the fault. The step stays, because a log may count from it.
+        for step in steps.iter_mut().skip(from).filter(|step| step.get("checkpoint").is_some()) {
+            step["when"] = "false".into();
+        }
+        let mut variant = head["variants"].get(&plan.basis.variant).cloned().unwrap_or(json!({}));
+        remove(&mut variant, &["expect"]);
+        remove(&mut head, &["steps", "variants", "source"]);
+        if let Some(Value::Object(by_stack)) = head.get_mut("paramsOn") {
+            by_stack.retain(|stack, _| {
+                BUILT_IN_STACKS.contains(&stack.as_str()) || items(&variant["stacks"]).contains(&json!(stack))
+            });
+        }
+        let adds_checkpoint = from > 0 && steps[from - 1].get("checkpoint").is_none();
+        Self { head, variant, steps, anchor: source.anchor().into(), from, adds_checkpoint }
+    }
+
+    pub fn clean(&self) -> Derived {
+        self.derive(None, &[])
+    }
+
+    pub fn with_fault(&self, trial: &Trial) -> Derived {
+        self.derive(Some(trial), &[])
+    }
+
+    /// Its variant `faulty` has the fault and expects the symptom, and its `control` neither.
+    pub fn finding(&self, trial: &Trial, symptom: &Symptom, heal: Duration) -> Derived {
+        let differences = &symptom.differences[..symptom.differences.len().min(MAX_CHECKS)];
+        let watches: Vec<Value> =
+            differences.iter().filter_map(|one| Some(json!({"watch": one.watch.as_ref()?}))).collect();
+        let Derived { mut file, origins } = self.derive(Some(trial), &watches);
+        let mut steps = items(&file["steps"]).to_vec();
+        match &symptom.failed_step {
+            Some(failed) => {
+                let index = origins.iter().position(|origin| *origin == Some(failed.number - 1)).unwrap_or_default();
+                steps.truncate(index + 1);
+                steps[index] = json!({"attempt": [steps[index]]});
+            }
+            None => steps.push(literal(json!({"judge": {
+                "within": Span(LATEST_HARM + heal),
+                "after": Span(LATEST_HARM),
+                "symptom": [{"any": Value::from_iter(differences.iter().map(|one| one.symptom.clone()))}],
+                "healthy": Value::from_iter(differences.iter().map(|one| one.healthy.clone())),
+            }}))),
+        }
+        for step in steps.iter_mut().filter(|step| step["inject"]["as"] == RULE || step["lift"] == RULE) {
+            step["when"] = format!("params.{SWITCH}").into();
+        }
+        let [mut faulty, mut control] = [self.variant.clone(), self.variant.clone()];
+        (faulty["expect"], control["expect"]) = (json!(Verdict::Reproduced), json!(Verdict::Healthy));
+        faulty["params"][SWITCH] = true.into();
+        file["params"][SWITCH] = false.into();
+        (file["name"], file["about"]) = (json!(trial.id), format!("In {}, {trial}.", text(&self.head["name"])).into());
+        (file["variants"], file["steps"]) = (json!({FAULTY: faulty, CONTROL: control}), steps.into());
+        Derived { file, origins: Vec::new() }
+    }
+
+    fn derive(&self, trial: Option<&Trial>, watches: &[Value]) -> Derived {
+        let (mut steps, mut origins) = (Vec::new(), Vec::new());
+        let mut active: Option<&Trial> = None;
+        for (index, step) in self.steps.iter().enumerate() {
+            if index == self.from {
+                steps.extend(self.adds_checkpoint.then(|| json!({"checkpoint": "before-the-search"})));
+                steps.extend(watches.iter().cloned().map(literal));
+            }
+            // No rule may be active in an upgrade, and a power cut ends it by itself.
+            if active
+                .take_if(|trial| acts_on(step, &["upgrade", "stop", "destroy"], &trial.point.series.cluster))
+                .is_some()
+            {
+                steps.push(json!({"lift": RULE}));
+            }
+            if let Some(trial) = trial.filter(|trial| trial.point.step == index + 1) {
+                steps.push(literal(json!({"inject": trial.rule()})));
+                active = Some(trial);
+            }
+            origins.resize(steps.len(), None);
+            steps.push(step.clone());
+            origins.push(Some(index));
+        }
+        let mut file = self.head.clone();
+        file["beside"] = json!(self.anchor);
+        file["variants"] = json!({"search": self.variant});
+        file["steps"] = steps.into();
+        Derived { file, origins }
+    }
+
+    /// Whether a rule on `cluster` could not last through the step `index`.
+    pub fn ends_rules(&self, index: usize, cluster: &str) -> bool {
+        acts_on(&self.steps[index], &["upgrade"], cluster)
+    }
+}
+
+impl Derived {
+    /// `comment` goes on top. The file finds the user's from where it is, so that the two can move together.
+    pub fn write(&self, path: &Path, comment: &str) -> Result<()> {
+        let cannot = || format!("cannot write {}", path.display());
+        let dir = path.parent().unwrap_or(Path::new("."));
+        std::fs::create_dir_all(dir).environment(cannot())?;
+        let mut file = self.file.clone();
+        let anchor = Path::new(text(&self.file["beside"]));
+        file["beside"] = if anchor.starts_with(embedded::root()?) {
+            anchor.file_stem().unwrap_or_default().to_string_lossy().into()
+        } else {
+            let (from, to) = (dir.canonicalize().environment(cannot())?, canonical_dir(anchor).environment(cannot())?);
+            way_between(&from, &to).to_string_lossy().into()
+        };
+        let yaml = serde_saphyr::to_string(&file).environment(cannot())?.replace(AS_TYPED, "");
+        let comment: String = comment.lines().map(|line| format!("# {line}\n")).collect();
+        std::fs::write(path, comment + &yaml).environment(cannot())
+    }
+}
+
+/// The file itself may be a link, and its paths start where the link is.
+fn canonical_dir(file: &Path) -> std::io::Result<PathBuf> {
+    let file = std::path::absolute(file)?;
+    Ok(file.parent().unwrap_or(&file).canonicalize()?.join(file.file_name().unwrap_or_default()))
+}
+
+fn way_between(dir: &Path, file: &Path) -> PathBuf {
+    let shared = dir.components().zip(file.components()).take_while(|(one, other)| one == other).count();
+    let up = dir.components().skip(shared).map(|_| Component::ParentDir);
+    let way: PathBuf = up.chain(file.components().skip(shared)).collect();
+    if way.components().count() == 1 { Path::new(".").join(way) } else { way }
+}
+
+fn remove(map: &mut Value, keys: &[&str]) {
+    if let Some(fields) = map.as_object_mut() {
+        fields.retain(|key, _| !keys.contains(&key.as_str()));
+    }
+}
+
+fn with_spellings(value: &Value, written: &Value) -> Value {
+    match (value, written) {
+        (Value::Array(items), _) => {
+            items.iter().enumerate().map(|(at, item)| with_spellings(item, &written[at])).collect()
+        }
+        (Value::Object(fields), _) => {
+            fields.iter().map(|(key, field)| (key.clone(), with_spellings(field, &written[key]))).collect()
+        }
+        (Value::Number(_), Value::String(spelling)) => format!("{AS_TYPED}{spelling}").into(),
+        _ => value.clone(),
+    }
+}
+
+/// For a step with text from a cluster, which may look like a param.
+fn literal(step: Value) -> Value {
+    serde_json::from_str(&step.to_string().replace("${", "$${")).unwrap_or(step)
+}
+
+/// `step`, and each step inside it.
+fn visit(step: &mut Value, each: &mut impl FnMut(&mut Value)) {
+    each(step);
+    let mut lists = Vec::new();
+    for (verb, body) in step.as_object_mut().into_iter().flatten() {
+        match verb.as_str() {
+            "repeat" => lists.extend(body.get_mut("steps")),
+            "parallel" => lists.extend(body.as_array_mut().into_iter().flatten()),
+            _ => {}
+        }
+    }
+    for inner in lists.into_iter().filter_map(Value::as_array_mut).flatten() {
+        visit(inner, each);
+    }
+}
+
+/// Any failure is then that of a step, and a finding can have a judge of its own.
+fn turn_judge_into_check(step: &mut Value, expected: Option<Verdict>) {
+    if let Some(judge) = step.get_mut("judge").filter(|judge| judge["expect"].is_null()) {
+        judge["expect"] = json!(expected);
+    }
+    if expected == Some(Verdict::Healthy)
+        && let Some(steps) = step.as_object_mut().and_then(|keys| keys.shift_remove("attempt"))
+    {
+        step["repeat"] = json!({"times": 1, "steps": steps});
+    }
+}
+
+/// A cluster that a param names may be any.
+fn acts_on(step: &Value, verbs: &[&str], cluster: &str) -> bool {
+    let mut does = false;
+    visit(&mut step.clone(), &mut |step| {
+        for body in verbs.iter().filter_map(|verb| step.get(verb)) {
+            let name = text(body.get("cluster").unwrap_or(body));
+            does |= name == cluster || name.contains("${");
+        }
+    });
+    does
+}

@@ -1,0 +1,143 @@
+//! The scenarios that a search makes, as far as a plan shows them.
+
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use super::points::Point;
+use super::world::Difference;
+use super::*;
+
+fn trials(step: usize, cluster: &str) -> Vec<Trial> {
+    let point = json!({"cluster": cluster, "client": "a:", "verb": "create", "resource": "pods", "name": "${x}", "step": step, "nth": 1});
+    trial::in_order(&[serde_json::from_value::<Point>(point).unwrap()])
+}
+
+fn failure_of(number: usize) -> Symptom {
+    Symptom {
+        failed_step: Some(FailedStep { number, title: String::new(), message: String::new() }),
+        differences: Vec::new(),
+    }
+}
+
+fn a_difference(cluster: &str) -> Symptom {
+    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": "${b}", "c": "yes", "d": "1.10"}});
+    let difference = json!({
+        "subject": "", "clean": "", "seen": "",
+        "healthy": {"cluster": cluster, "object": object},
+        "symptom": {"seen": "w", "count": {"min": 2}},
+        "watch": {"as": "w", "cluster": cluster, "object": object},
+    });
+    Symptom { failed_step: None, differences: vec![serde_json::from_value::<Difference>(difference).unwrap()] }
+}
+
+/// The plans of its two variants.
+fn finding(subject: &Subject, trial: &Trial, symptom: &Symptom, dir: &Path) -> Vec<Plan> {
+    let file = dir.join("findings/f.yaml");
+    subject.script.finding(trial, symptom, Duration::from_secs(30)).write(&file, "one\ntwo").unwrap();
+    Plan::of(&Scenario::find(&file).unwrap(), &subject.options).unwrap()
+}
+
+#[test]
+fn every_built_in_scenario_takes_a_fault_at_every_step() {
+    let dir = tempfile::tempdir().unwrap();
+    for scenario in Scenario::built_in().unwrap() {
+        let Ok(variants) = Plan::of(&scenario, &Options::new()) else { continue };
+        if variants.iter().any(|plan| plan.basis.stacks.label().contains("upstream")) {
+            continue;
+        }
+        let subject = Subject::new(&scenario, &Options::new(), None).unwrap();
+        let plan = variants.iter().find(|plan| plan.basis.variant == subject.variant()).unwrap();
+        let cluster = plan.basis.topology.keys().next().unwrap();
+        for (index, outline) in plan.outlines.iter().enumerate().skip(subject.script.from) {
+            if outline.faults_before.power_of(cluster) != crate::env::Power::Running
+                || subject.script.ends_rules(index, cluster)
+            {
+                continue;
+            }
+            let trial = &trials(index + 1, cluster)[0];
+            let planned = subject.plan(&subject.script.with_fault(trial), dir.path(), false);
+            assert!(!planned.unwrap_or_else(|error| panic!("{}: {error}", scenario.file.name)).needs.has_judge);
+        }
+        let trial = &trials(subject.script.from + 1, cluster)[0];
+        for symptom in [failure_of(plan.steps.len()), a_difference(cluster)] {
+            let proxied: Vec<usize> =
+                finding(&subject, trial, &symptom, dir.path()).iter().map(|plan| plan.needs.proxied.len()).collect();
+            assert_eq!(proxied, [1, 0], "only `faulty` has the fault");
+        }
+    }
+}
+
+const OWN: &str = r#"
+name: own
+params: {version: 1.10, word: "no", none: ""}
+clusters: {main: {}}
+steps:
+  - apply: {cluster: main, file: map.yaml}
+  - FIRST
+  - name: second
+    apply: {cluster: main, manifest: {apiVersion: v1, kind: ConfigMap, metadata: {name: b}, data: {v: "${version}", w: "${word}${none}", x: " a\n\tb\n\n", y: "007", z: "~"}}}
+  - run: {command: [echo, 0x1F, 1.10]}
+"#;
+
+fn own(first: &str, dir: &Path) -> Scenario {
+    std::fs::create_dir(dir.join("my tests")).unwrap();
+    std::fs::write(dir.join("my tests/map.yaml"), "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}").unwrap();
+    std::fs::write(dir.join("my tests/own.yaml"), OWN.replace("FIRST", first)).unwrap();
+    Scenario::find(&dir.join("my tests/own.yaml")).unwrap()
+}
+
+#[test]
+fn a_finding_does_what_its_scenario_does_wherever_the_two_are_moved() {
+    let (dir, moved) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let scenario = own("checkpoint: c", dir.path());
+    let traces = |plan: &Plan| plan.outlines.iter().map(|outline| outline.trace.clone()).collect::<Vec<_>>();
+    let expected = traces(&Plan::of(&scenario, &Options::new()).unwrap()[0]);
+    let subject = Subject::new(&scenario, &Options::new(), None).unwrap();
+    finding(&subject, &trials(4, "main")[0], &a_difference("main"), dir.path());
+
+    std::fs::rename(dir.path(), moved.path()).unwrap();
+    let plan = plan_of(&moved.path().join("findings/f.yaml"), &Options::new().variant(CONTROL)).unwrap();
+    assert!(expected.iter().all(|trace| traces(&plan).contains(trace)));
+    let steps = plan.basis.scenario.source.at("steps");
+    let seen: Value = steps.elements().last().unwrap().value()["judge"]["healthy"][0]["object"]["data"].clone();
+    assert_eq!(seen, json!({"a": "$${b}", "c": "yes", "d": "1.10"}));
+}
+
+#[rstest]
+#[case("checkpoint: c", None, 2, &["c"])]
+#[case("checkpoint: c", Some("1"), 0, &[])]
+#[case("checkpoint: c", Some("4"), 3, &["c", "before-the-search"])]
+#[case("run: {command: [date], reads: []}", Some("second"), 2, &["before-the-search"])]
+#[case("run: {command: [date]}", Some("second"), 2, &[])]
+#[case("run: {command: [date]}", None, 0, &[])]
+fn runs_start_from_a_checkpoint_before_the_first_fault(
+    #[case] first: &str,
+    #[case] from: Option<&str>,
+    #[case] index: usize,
+    #[case] checkpoints: &[&str],
+) {
+    let dir = tempfile::tempdir().unwrap();
+    let subject = Subject::new(&own(first, dir.path()), &Options::new(), from).unwrap();
+    assert_eq!(subject.script.from, index);
+    let plan = subject.plan(&subject.script.with_fault(&trials(4, "main")[0]), dir.path(), false).unwrap();
+    assert_eq!(plan.needs.checkpoints.iter().map(|checkpoint| &checkpoint.name).collect::<Vec<_>>(), checkpoints);
+}
+
+#[test]
+fn a_folder_goes_on_only_with_its_own_search_and_loses_no_file_of_another() {
+    let dir = tempfile::tempdir().unwrap();
+    let new = |inputs: &str| Record::new(inputs.into(), String::new(), String::new(), None);
+    let refusal = |result: Result<Record>| result.map(drop).unwrap_err().to_string();
+    let folder = Folder::open(dir.path()).unwrap();
+    assert!(Folder::open(dir.path()).map(drop).unwrap_err().to_string().contains("another search is using"));
+    std::fs::write(folder.summary(), "my notes").unwrap();
+    assert!(refusal(folder.resume_or(new("a"), true)).contains("no search wrote"));
+
+    let mut earlier = new("a");
+    earlier.points = Some(7);
+    folder.save(&earlier).unwrap();
+    assert_eq!(folder.resume_or(new("a"), false).unwrap().points, Some(7));
+    assert!(refusal(folder.resume_or(new("b"), false)).contains("--anew"));
+    assert_eq!(folder.resume_or(new("b"), true).unwrap().points, None);
+    assert!(!folder.summary().exists());
+}

@@ -1,0 +1,174 @@
+//! One fault at one point, and the order in which to try them.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::points::{Point, Series};
+use crate::host::sha256;
+use crate::spec::Span;
+
+/// The name of a trial's rule.
+pub const RULE: &str = "search";
+pub const HOLD: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Harm {
+    Error,
+    Hold,
+    LostAnswer,
+    Kill,
+    Expiry,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Trial {
+    /// The same on every machine that learns this point.
+    pub id: String,
+    pub harm: Harm,
+    pub point: Point,
+}
+
+/// Part `index` of `count`, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Shard {
+    index: u32,
+    count: u32,
+}
+
+impl Shard {
+    /// By the trial's id and not by its place, because each machine learns slightly other points.
+    pub fn has(self, trial: &Trial) -> bool {
+        let hash = u32::from_str_radix(&sha256(&trial.id)[..8], 16).unwrap_or_default();
+        hash % self.count + 1 == self.index
+    }
+}
+
+impl std::str::FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once('/').map(|(index, count)| (index.trim().parse(), count.trim().parse())) {
+            Some((Ok(index), Ok(count))) if (1..=count).contains(&index) => Ok(Self { index, count }),
+            _ => Err("write it like 2/4, and count from 1"),
+        }
+    }
+}
+
+impl Harm {
+    /// Each with how unlikely it is to find something.
+    fn all_for(series: &Series) -> &'static [(Self, usize)] {
+        match series.verb.as_str() {
+            "watch" => &[(Self::Hold, 0), (Self::Expiry, 2)],
+            "list" => &[(Self::Error, 2)],
+            _ if series.is_write() => &[(Self::Error, 0), (Self::LostAnswer, 1), (Self::Kill, 1)],
+            _ => &[(Self::Error, 1)],
+        }
+    }
+}
+
+/// The likeliest first. One that is like an earlier one, but for its object or its moment, goes further back.
+pub fn in_order(points: &[Point]) -> Vec<Trial> {
+    let mut alike: HashMap<_, usize> = HashMap::new();
+    let mut ranked = Vec::new();
+    for point in points {
+        let Series { cluster, client, verb, resource, .. } = &point.series;
+        for &(harm, unlikeliness) in Harm::all_for(&point.series) {
+            let earlier = alike.entry((cluster, client, verb, resource, harm)).or_default();
+            ranked.push((*earlier + unlikeliness, Trial::new(harm, point.clone())));
+            *earlier += 1;
+        }
+    }
+    ranked.sort_by_key(|(rank, trial)| (*rank, trial.harm));
+    ranked.into_iter().map(|(_, trial)| trial).collect()
+}
+
+impl Trial {
+    fn new(harm: Harm, point: Point) -> Self {
+        let (hash, resource) = (sha256(json!([harm, point]).to_string()), point.series.resource.replace('/', "-"));
+        let id = format!("{}-{resource:.60}-{hash:.6}", json!(harm).as_str().unwrap_or_default());
+        Self { id, harm, point }
+    }
+
+    /// The body of its `inject`.
+    pub fn rule(&self) -> Value {
+        let Point { series, nth, .. } = &self.point;
+        let Series { cluster, verb, resource, namespace, name, .. } = series;
+        let mut rule = json!({"as": RULE, "cluster": cluster, "client": series.client_regex(), "verb": verb, "resource": resource});
+        for (key, value) in [("namespace", namespace), ("name", name)] {
+            if let Some(value) = value {
+                rule[key] = value.as_str().into();
+            }
+        }
+        rule["nth"] = json!(nth);
+        rule["effect"] = match self.harm {
+            Harm::Error => json!({"status": 500}),
+            Harm::Hold | Harm::Expiry => "hold-watch".into(),
+            Harm::LostAnswer => "lose-answer".into(),
+            Harm::Kill => "kill-client".into(),
+        };
+        match self.harm {
+            Harm::Hold => rule["for"] = json!(Span(HOLD)),
+            Harm::Expiry => (rule["for"], rule["expire"]) = (json!(Span(HOLD)), true.into()),
+            Harm::Kill => rule["freeLeases"] = true.into(),
+            Harm::Error | Harm::LostAnswer => {}
+        }
+        rule
+    }
+}
+
+impl std::fmt::Display for Trial {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Point { series: Series { cluster, client, verb, resource, namespace, name }, step, nth } = &self.point;
+        let object: Vec<&str> = [namespace.as_deref(), name.as_deref().or(Some("*"))].into_iter().flatten().collect();
+        let what = match self.harm {
+            Harm::Error => format!("a 500 for {verb}"),
+            Harm::Hold => "a held watch at event".into(),
+            Harm::LostAnswer => format!("a lost answer to {verb}"),
+            Harm::Kill => format!("a kill after {verb}"),
+            Harm::Expiry => "an expired watch at event".into(),
+        };
+        let client = if client.ends_with(':') { format!("{client}*") } else { client.clone() };
+        write!(out, "{what} #{nth} of {resource} {} on {cluster}, by {client}, from step {step}", object.join("/"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::Rule;
+
+    fn trials() -> Vec<Trial> {
+        let point = |verb: &str, nth| {
+            let series = json!({"cluster": "hub", "client": "a", "verb": verb, "resource": "pods/status"});
+            Point { series: serde_json::from_value(series).unwrap(), step: 1, nth }
+        };
+        in_order(&[point("list", 1), point("get", 1), point("patch", 1), point("patch", 2), point("watch", 1)])
+    }
+
+    #[test]
+    fn errors_on_writes_and_held_watches_come_first() {
+        let titles: Vec<String> =
+            trials().iter().map(|trial| trial.to_string().split(" of ").next().unwrap().into()).collect();
+        assert_eq!(
+            titles[..4],
+            ["a 500 for patch #1", "a held watch at event #1", "a 500 for get #1", "a 500 for patch #2"]
+        );
+        assert_eq!(titles.len(), 10);
+    }
+
+    #[test]
+    fn each_has_a_valid_rule_and_is_in_one_shard() {
+        for trial in trials() {
+            serde_json::from_value::<Rule>(trial.rule()).unwrap().check().unwrap();
+            assert_eq!(
+                ["1/3", "2/3", "3/3"].iter().filter(|shard| shard.parse::<Shard>().unwrap().has(&trial)).count(),
+                1
+            );
+        }
+        assert!(["0/3", "4/3", "1/0", "3", "a/b"].iter().all(|shard| shard.parse::<Shard>().is_err()));
+    }
+}
