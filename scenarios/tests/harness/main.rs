@@ -22,6 +22,7 @@ mod online;
 mod output;
 mod released;
 mod reuse;
+mod search;
 mod servers;
 mod sharing;
 mod steps;

@@ -1,0 +1,77 @@
+//! A search finds the bug of the example `copier`, which its own checks do not see, and none in its mended twin.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn search(desk: &Desk, status: i32, variant: &str, limit: &str) -> String {
+    desk.exits(status, &["search", "copier", "--variant", variant, "--limit", limit, "--heal", "5s", "--out", "out"])
+}
+
+/// Of the first three trials.
+fn results(desk: &Desk) -> Value {
+    let record: Value = serde_json::from_str(&desk.read("out/search.json")).unwrap();
+    let summary = |trial: &Value| json!([trial["harm"], trial["point"]["verb"], trial["result"]]);
+    record["trials"].as_array().unwrap().iter().take(3).map(summary).collect()
+}
+
+#[test]
+fn the_broken_copier_loses_a_copy_to_one_error() {
+    let desk = Desk::new();
+    search(&desk, 0, "broken", "1");
+    let resumed = search(&desk, 1, "broken", "1");
+    assert!(!resumed.contains("clean run"), "{resumed}");
+    assert_eq!(
+        results(&desk),
+        json!([["error", "patch", "harmless"], ["error", "create", "finding"], ["hold", "watch", "untried"]])
+    );
+    let row = "| main: ConfigMap default/note-copy | exists | does not exist |";
+    assert_has(
+        &desk.read("out/search.md"),
+        &[row, "## Trials: not tried", "hubspoke run out/findings/error-configmaps-"],
+    );
+    let [finding] = &files_under(&desk.path("out/findings"))[..] else { panic!("there is one finding") };
+    assert_has(&desk.exits(0, &["run", finding.to_str().unwrap(), "--variant", "faulty"]), &["reproduced"]);
+    assert_has(&search(&desk, 2, "mended", "1"), &["holds a search of another scenario"]);
+}
+
+#[test]
+fn the_mended_copier_withstands_the_same_faults() {
+    let desk = Desk::new();
+    search(&desk, 0, "mended", "3");
+    assert_eq!(
+        results(&desk),
+        json!([["error", "create", "harmless"], ["error", "patch", "harmless"], ["hold", "watch", "harmless"]])
+    );
+    assert!(!desk.path("out/findings").exists());
+}
+
+#[test]
+fn a_scenario_that_passes_only_at_times_is_refused() {
+    let desk = Desk::with("{name: s, clusters: {main: {}}, steps: [run: {command: [mkdir, once]}]}");
+    assert_has(&desk.exits(2, &["search", "s.yaml"]), &["the clean runs disagree", "Run 2 failed", "File exists"]);
+}
+
+#[test]
+fn an_attempt_turns_a_failed_step_into_a_verdict() {
+    let desk = Desk::with(
+        "
+name: s
+clusters: {main: {}}
+variants: {only: {expect: reproduced}}
+steps:
+  - judge:
+      expect: healthy
+      for: 1s
+      symptom: [{cluster: main, absent: &any {apiVersion: v1, kind: Namespace}}]
+      healthy: [{cluster: main, object: *any}]
+  - attempt:
+      - run: {command: ['true']}
+      - judge: {expect: reproduced, for: 1s, symptom: [{cluster: main, absent: *any}], healthy: [{cluster: main, object: *any}]}
+",
+    );
+    assert_has(
+        &desk.exits(0, &["run", "s.yaml"]),
+        &["reproduced: judge: expected reproduced, and the verdict is healthy"],
+    );
+}
