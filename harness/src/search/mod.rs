@@ -2,6 +2,7 @@
 //!
 //! Every run is a scenario file that is made from the user's. So a finding is confirmed by the very file that it gives.
 
+mod learning;
 mod points;
 mod record;
 mod script;
@@ -11,6 +12,7 @@ mod summary;
 mod tests;
 mod tree;
 mod trial;
+mod trying;
 mod witness;
 mod world;
 
@@ -22,21 +24,16 @@ use regex::Regex;
 
 pub use trial::Shard;
 
-use crate::error::{Context, Error, Result};
-use crate::events::Status;
+use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::plan::Plan;
 use crate::report::{self, Reporter, Style, Terminal};
 use crate::runner::{Ready, Relay, Stop, play_relayed};
 use crate::spec::Scenario;
-use record::{Entry, FailedStep, Finding, Folder, Record, Symptom, Tried};
-use script::{CONTROL, Derived, FAULTY};
+use record::{Entry, Folder, Record, Tried};
+use script::Derived;
 use subject::Subject;
-use trial::{RULE, Trial};
 use witness::{Notes, Onlooker, Standard};
-use world::World;
-
-const CLEAN_RUNS: usize = 3;
 
 pub struct Settings {
     pub out: PathBuf,
@@ -128,88 +125,6 @@ impl Search<'_> {
         self.folder.save(&self.record)
     }
 
-    async fn learn(&mut self) -> Result<()> {
-        let (mut runs, mut clean) = (Vec::new(), None::<World>);
-        for number in 1..=CLEAN_RUNS {
-            (self.say)(format!("clean run {number} of {CLEAN_RUNS}"));
-            // Copies of one checkpoint share their random names and keys, so one run has to do without.
-            let (name, is_fresh) = (format!("clean-{number}"), number == 1);
-            let (played, notes) = self.play_watched(&name, self.subject.script.clean(), is_fresh, None).await?;
-            let (dir, disagree) =
-                (self.folder.run(&name), "the clean runs disagree, so no difference would say anything");
-            if let Some(cause) = played.message {
-                let refusal = if number == 1 { "the scenario does not pass without a fault" } else { disagree };
-                return Err(Error::Input(format!("{refusal}. Run {number} failed (see {}): {cause}", dir.display())));
-            }
-            if let Some(one) = clean.as_ref().and_then(|clean| clean.disagreement(&notes.world)) {
-                let cause = format!("{} ended as {}, and in run {number} as {}", one.subject, one.clean, one.seen);
-                return Err(Error::Input(format!("{disagree}: {cause}. Let the scenario wait until that has settled")));
-            }
-            clean.get_or_insert_with(|| notes.world.clone()).merge(&notes.world);
-            runs.push(notes.segments);
-        }
-        let mut learned = points::learn(&runs, self.settings.client.as_ref());
-        learned.points.retain(|point| !self.subject.script.ends_rules(point.step - 1, &point.series.cluster));
-        if learned.points.is_empty() {
-            return Err(Error::Input(format!("there is no point for a fault: {}", points::why_none(&runs))));
-        }
-        let mut trials = trial::in_order(&learned.points);
-        trials.retain(|trial| self.settings.shard.is_none_or(|shard| shard.has(trial)));
-        self.record.trials =
-            trials.into_iter().map(|trial| Entry { trial, result: Tried::Untried, note: String::new() }).collect();
-        (self.record.points, self.record.unsteady) = (Some(learned.points.len()), learned.unsteady);
-        self.folder.save_clean(&clean.unwrap_or_default())?;
-        self.save()
-    }
-
-    /// Returns its result and its note.
-    async fn try_one(&mut self, trial: &Trial, standard: &Standard) -> Result<(Tried, String)> {
-        let derived = self.subject.script.with_fault(trial);
-        let origins = derived.origins.clone();
-        let (played, notes) = self.play_watched(&trial.id, derived, false, Some(standard.clone())).await?;
-        let failure = played.message.clone().unwrap_or_default();
-        let symptom = Symptom { failed_step: failed_step(&played, &origins), differences: notes.differences };
-        let result = if !played.firings.iter().any(|firing| firing.rule == RULE) {
-            (Tried::Unreached, failure)
-        } else if symptom.failed_step.is_none() && symptom.differences.is_empty() {
-            (if played.passed { Tried::Harmless } else { Tried::Unconfirmed }, failure)
-        } else if let Some(original) = self.record.original_of(trial, &symptom) {
-            (Tried::Duplicate, original.trial.id.clone())
-        } else {
-            self.confirm(trial, symptom).await?
-        };
-        if matches!(result.0, Tried::Harmless | Tried::Unreached) {
-            let dir = self.folder.run(&trial.id);
-            std::fs::remove_dir_all(&dir).environment(format!("cannot remove {}", dir.display()))?;
-        }
-        Ok(result)
-    }
-
-    /// On new clusters, as whoever gets the finding will first play it.
-    async fn confirm(&mut self, trial: &Trial, symptom: Symptom) -> Result<(Tried, String)> {
-        let (headline, dir) = (symptom.headline(), self.folder.run(&trial.id));
-        (self.say)(format!("  {headline}; playing a repeat and a control"));
-        let (finding, candidate) =
-            (self.subject.script.finding(trial, &symptom, self.settings.heal), dir.join("candidate.yaml"));
-        finding.write(&candidate, "")?;
-        for variant in [FAULTY, CONTROL] {
-            let options =
-                Options { variant: Some(variant.into()), fresh: variant == FAULTY, ..self.subject.options.clone() };
-            let failure = match plan_of(&candidate, &options) {
-                Ok(plan) => self.play(&plan, &dir.join(variant), Relay::default()).await?.message,
-                Err(unfit) => Some(unfit.to_string()),
-            };
-            if let Some(cause) = failure {
-                return Ok((Tried::Unconfirmed, format!("{headline}, but as `{variant}`: {cause}")));
-            }
-        }
-        let path = self.folder.finding(&trial.id);
-        let command = self.subject.command_for(&path);
-        finding.write(&path, &format!("With the fault, {headline}.\n{command}"))?;
-        self.record.findings.push(Finding { trial: trial.clone(), symptom, command });
-        Ok((Tried::Finding, path.display().to_string()))
-    }
-
     async fn play_watched(
         &mut self,
         name: &str,
@@ -243,11 +158,4 @@ impl Search<'_> {
 
 fn plan_of(file: &Path, options: &Options) -> Result<Plan> {
     Ok(Plan::of(&Scenario::find(file)?, options)?.remove(0))
-}
-
-/// `None` also for a step that the search has added.
-fn failed_step(played: &report::Record, origins: &[Option<usize>]) -> Option<FailedStep> {
-    let step = played.steps.iter().find(|step| step.status == Status::Failed)?;
-    let number = origins[step.id.top() - 1]? + 1;
-    Some(FailedStep { number, title: step.name.clone(), message: step.message.clone() })
 }

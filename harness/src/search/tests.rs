@@ -4,6 +4,9 @@ use rstest::rstest;
 use serde_json::{Value, json};
 
 use super::points::Point;
+use super::record::{FailedStep, Symptom};
+use super::script::CONTROL;
+use super::trial::Trial;
 use super::world::Difference;
 use super::*;
 

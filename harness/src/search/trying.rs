@@ -1,0 +1,69 @@
+//! Plays one trial, and confirms what it finds.
+
+use super::record::{FailedStep, Finding, Symptom, Tried};
+use super::script::{CONTROL, FAULTY};
+use super::trial::{RULE, Trial};
+use super::witness::Standard;
+use super::{Search, plan_of};
+use crate::error::{Context, Result};
+use crate::events::Status;
+use crate::options::Options;
+use crate::report;
+use crate::runner::Relay;
+
+impl Search<'_> {
+    /// Returns its result and its note.
+    pub(super) async fn try_one(&mut self, trial: &Trial, standard: &Standard) -> Result<(Tried, String)> {
+        let derived = self.subject.script.with_fault(trial);
+        let origins = derived.origins.clone();
+        let (played, notes) = self.play_watched(&trial.id, derived, false, Some(standard.clone())).await?;
+        let failure = played.message.clone().unwrap_or_default();
+        let symptom = Symptom { failed_step: failed_step(&played, &origins), differences: notes.differences };
+        let result = if !played.firings.iter().any(|firing| firing.rule == RULE) {
+            (Tried::Unreached, failure)
+        } else if symptom.failed_step.is_none() && symptom.differences.is_empty() {
+            (if played.passed { Tried::Harmless } else { Tried::Unconfirmed }, failure)
+        } else if let Some(original) = self.record.original_of(trial, &symptom) {
+            (Tried::Duplicate, original.trial.id.clone())
+        } else {
+            self.confirm(trial, symptom).await?
+        };
+        if matches!(result.0, Tried::Harmless | Tried::Unreached) {
+            let dir = self.folder.run(&trial.id);
+            std::fs::remove_dir_all(&dir).environment(format!("cannot remove {}", dir.display()))?;
+        }
+        Ok(result)
+    }
+
+    /// On new clusters, as whoever gets the finding will first play it.
+    async fn confirm(&mut self, trial: &Trial, symptom: Symptom) -> Result<(Tried, String)> {
+        let (headline, dir) = (symptom.headline(), self.folder.run(&trial.id));
+        (self.say)(format!("  {headline}; playing a repeat and a control"));
+        let (finding, candidate) =
+            (self.subject.script.finding(trial, &symptom, self.settings.heal), dir.join("candidate.yaml"));
+        finding.write(&candidate, "")?;
+        for variant in [FAULTY, CONTROL] {
+            let options =
+                Options { variant: Some(variant.into()), fresh: variant == FAULTY, ..self.subject.options.clone() };
+            let failure = match plan_of(&candidate, &options) {
+                Ok(plan) => self.play(&plan, &dir.join(variant), Relay::default()).await?.message,
+                Err(unfit) => Some(unfit.to_string()),
+            };
+            if let Some(cause) = failure {
+                return Ok((Tried::Unconfirmed, format!("{headline}, but as `{variant}`: {cause}")));
+            }
+        }
+        let path = self.folder.finding(&trial.id);
+        let command = self.subject.command_for(&path);
+        finding.write(&path, &format!("With the fault, {headline}.\n{command}"))?;
+        self.record.findings.push(Finding { trial: trial.clone(), symptom, command });
+        Ok((Tried::Finding, path.display().to_string()))
+    }
+}
+
+/// `None` also for a step that the search has added.
+fn failed_step(played: &report::Record, origins: &[Option<usize>]) -> Option<FailedStep> {
+    let step = played.steps.iter().find(|step| step.status == Status::Failed)?;
+    let number = origins[step.id.top() - 1]? + 1;
+    Some(FailedStep { number, title: step.name.clone(), message: step.message.clone() })
+}
