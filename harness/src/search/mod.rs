@@ -2,10 +2,12 @@
 //!
 //! Every run is a scenario file that is made from the user's. So a finding is confirmed by the very file that it gives.
 
+mod derived;
 mod learning;
 mod points;
 mod record;
 mod script;
+mod steps;
 mod subject;
 mod summary;
 #[cfg(test)]
@@ -30,8 +32,8 @@ use crate::plan::Plan;
 use crate::report::{self, Reporter, Style, Terminal};
 use crate::runner::{Ready, Relay, Stop, play_relayed};
 use crate::spec::Scenario;
+use derived::Derived;
 use record::{Entry, Folder, Record, Tried};
-use script::Derived;
 use subject::Subject;
 use witness::{Notes, Onlooker, Standard};
 

@@ -1,15 +1,15 @@
 //! The scenarios that a search plays, each made from the user's: a clean run, a trial, and a finding.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::derived::{Derived, with_spellings};
 use super::record::Symptom;
+use super::steps::{acts_on, literal, turn_judge_into_check, visit};
 use super::trial::{RULE, Trial};
 use super::witness::LATEST_HARM;
-use crate::embedded;
-use crate::error::{Context, Result};
 use crate::json::{items, text};
 use crate::plan::Plan;
 use crate::spec::{BUILT_IN_STACKS, Span, Verdict};
@@ -18,8 +18,6 @@ use crate::spec::{BUILT_IN_STACKS, Span, Verdict};
 pub const FAULTY: &str = "faulty";
 pub const CONTROL: &str = "control";
 const SWITCH: &str = "injected";
-/// Stands before a number such as `1.10` until it is written out, so that it keeps its spelling.
-const AS_TYPED: &str = "hubspoke-as-typed-";
 /// Of a finding's differences, those that its judge has.
 const MAX_CHECKS: usize = 5;
 
@@ -32,12 +30,6 @@ pub struct Script {
     /// The index of the first step that may have a fault.
     pub from: usize,
     pub adds_checkpoint: bool,
-}
-
-pub struct Derived {
-    file: Value,
-    /// For each step, its index in the user's scenario.
-    pub origins: Vec<Option<usize>>,
 }
 
 impl Script {
@@ -141,99 +133,8 @@ impl Script {
     }
 }
 
-impl Derived {
-    /// `comment` goes on top. The file finds the user's from where it is, so that the two can move together.
-    pub fn write(&self, path: &Path, comment: &str) -> Result<()> {
-        let cannot = || format!("cannot write {}", path.display());
-        let dir = path.parent().unwrap_or(Path::new("."));
-        std::fs::create_dir_all(dir).environment(cannot())?;
-        let mut file = self.file.clone();
-        let anchor = Path::new(text(&self.file["beside"]));
-        file["beside"] = if anchor.starts_with(embedded::root()?) {
-            anchor.file_stem().unwrap_or_default().to_string_lossy().into()
-        } else {
-            let (from, to) = (dir.canonicalize().environment(cannot())?, canonical_dir(anchor).environment(cannot())?);
-            way_between(&from, &to).to_string_lossy().into()
-        };
-        let yaml = serde_saphyr::to_string(&file).environment(cannot())?.replace(AS_TYPED, "");
-        let comment: String = comment.lines().map(|line| format!("# {line}\n")).collect();
-        std::fs::write(path, comment + &yaml).environment(cannot())
-    }
-}
-
-/// The file itself may be a link, and its paths start where the link is.
-fn canonical_dir(file: &Path) -> std::io::Result<PathBuf> {
-    let file = std::path::absolute(file)?;
-    Ok(file.parent().unwrap_or(&file).canonicalize()?.join(file.file_name().unwrap_or_default()))
-}
-
-fn way_between(dir: &Path, file: &Path) -> PathBuf {
-    let shared = dir.components().zip(file.components()).take_while(|(one, other)| one == other).count();
-    let up = dir.components().skip(shared).map(|_| Component::ParentDir);
-    let way: PathBuf = up.chain(file.components().skip(shared)).collect();
-    if way.components().count() == 1 { Path::new(".").join(way) } else { way }
-}
-
 fn remove(map: &mut Value, keys: &[&str]) {
     if let Some(fields) = map.as_object_mut() {
         fields.retain(|key, _| !keys.contains(&key.as_str()));
     }
-}
-
-fn with_spellings(value: &Value, written: &Value) -> Value {
-    match (value, written) {
-        (Value::Array(items), _) => {
-            items.iter().enumerate().map(|(at, item)| with_spellings(item, &written[at])).collect()
-        }
-        (Value::Object(fields), _) => {
-            fields.iter().map(|(key, field)| (key.clone(), with_spellings(field, &written[key]))).collect()
-        }
-        (Value::Number(_), Value::String(spelling)) => format!("{AS_TYPED}{spelling}").into(),
-        _ => value.clone(),
-    }
-}
-
-/// For a step with text from a cluster, which may look like a param.
-fn literal(step: Value) -> Value {
-    serde_json::from_str(&step.to_string().replace("${", "$${")).unwrap_or(step)
-}
-
-/// `step`, and each step inside it.
-fn visit(step: &mut Value, each: &mut impl FnMut(&mut Value)) {
-    each(step);
-    let mut lists = Vec::new();
-    for (verb, body) in step.as_object_mut().into_iter().flatten() {
-        match verb.as_str() {
-            "repeat" => lists.extend(body.get_mut("steps")),
-            "parallel" => lists.extend(body.as_array_mut().into_iter().flatten()),
-            _ => {}
-        }
-    }
-    for inner in lists.into_iter().filter_map(Value::as_array_mut).flatten() {
-        visit(inner, each);
-    }
-}
-
-/// Any failure is then that of a step, and a finding can have a judge of its own.
-fn turn_judge_into_check(step: &mut Value, expected: Option<Verdict>) {
-    if let Some(judge) = step.get_mut("judge").filter(|judge| judge["expect"].is_null()) {
-        judge["expect"] = json!(expected);
-    }
-    if expected == Some(Verdict::Healthy)
-        && let Some(steps) = step.as_object_mut().and_then(|keys| keys.shift_remove("attempt"))
-    {
-        step["repeat"] = json!({"times": 1, "steps": steps});
-    }
-}
-
-/// A cluster that a param names may be any.
-fn acts_on(step: &Value, verbs: &[&str], cluster: &str) -> bool {
-    let mut does = false;
-    visit(&mut step.clone(), &mut |step| {
-        for body in verbs.iter().filter_map(|verb| step.get(verb)) {
-            let name = text(body.get("cluster").unwrap_or(body));
-            does |= name == cluster || name.contains("${");
-        }
-    });
-    does
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::script::{Derived, Script};
+use super::derived::Derived;
+use super::script::Script;
 use super::{Settings, plan_of};
 use crate::error::{Context, Error, Result};
 use crate::events::{Emitter, Redactor};

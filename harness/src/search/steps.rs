@@ -1,0 +1,51 @@
+//! Reads and rewrites the steps of a scenario, as its file has them.
+
+use serde_json::{Value, json};
+
+use crate::json::text;
+use crate::spec::Verdict;
+
+/// For a step with text from a cluster, which may look like a param.
+pub fn literal(step: Value) -> Value {
+    serde_json::from_str(&step.to_string().replace("${", "$${")).unwrap_or(step)
+}
+
+/// `step`, and each step inside it.
+pub fn visit(step: &mut Value, each: &mut impl FnMut(&mut Value)) {
+    each(step);
+    let mut lists = Vec::new();
+    for (verb, body) in step.as_object_mut().into_iter().flatten() {
+        match verb.as_str() {
+            "repeat" => lists.extend(body.get_mut("steps")),
+            "parallel" => lists.extend(body.as_array_mut().into_iter().flatten()),
+            _ => {}
+        }
+    }
+    for inner in lists.into_iter().filter_map(Value::as_array_mut).flatten() {
+        visit(inner, each);
+    }
+}
+
+/// Any failure is then that of a step, and a finding can have a judge of its own.
+pub fn turn_judge_into_check(step: &mut Value, expected: Option<Verdict>) {
+    if let Some(judge) = step.get_mut("judge").filter(|judge| judge["expect"].is_null()) {
+        judge["expect"] = json!(expected);
+    }
+    if expected == Some(Verdict::Healthy)
+        && let Some(steps) = step.as_object_mut().and_then(|keys| keys.shift_remove("attempt"))
+    {
+        step["repeat"] = json!({"times": 1, "steps": steps});
+    }
+}
+
+/// A cluster that a param names may be any.
+pub fn acts_on(step: &Value, verbs: &[&str], cluster: &str) -> bool {
+    let mut does = false;
+    visit(&mut step.clone(), &mut |step| {
+        for body in verbs.iter().filter_map(|verb| step.get(verb)) {
+            let name = text(body.get("cluster").unwrap_or(body));
+            does |= name == cluster || name.contains("${");
+        }
+    });
+    does
+}
