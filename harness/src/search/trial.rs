@@ -71,18 +71,24 @@ impl Harm {
 }
 
 /// The likeliest first. One that is like an earlier one, but for its object or its moment, goes further back.
+///
+/// Among those that are as likely, the steps, clients and harms take turns, so that a short search touches them all.
 pub fn in_order(points: &[Point]) -> Vec<Trial> {
     let mut alike: HashMap<_, usize> = HashMap::new();
+    let mut turns: HashMap<_, usize> = HashMap::new();
     let mut ranked = Vec::new();
     for point in points {
         let Series { cluster, client, verb, resource, .. } = &point.series;
         for &(harm, unlikeliness) in Harm::all_for(&point.series) {
             let earlier = alike.entry((cluster, client, verb, resource, harm)).or_default();
-            ranked.push((*earlier + unlikeliness, Trial::new(harm, point.clone())));
+            let rank = *earlier + unlikeliness;
+            let turn = turns.entry((rank, point.step, cluster, client, harm)).or_default();
+            ranked.push(((rank, *turn, harm), Trial::new(harm, point.clone())));
             *earlier += 1;
+            *turn += 1;
         }
     }
-    ranked.sort_by_key(|(rank, trial)| (*rank, trial.harm));
+    ranked.sort_by_key(|(place, _)| *place);
     ranked.into_iter().map(|(_, trial)| trial).collect()
 }
 
@@ -158,6 +164,17 @@ mod tests {
             ["a 500 for patch #1", "a held watch at event #1", "a 500 for get #1", "a 500 for patch #2"]
         );
         assert_eq!(titles.len(), 10);
+    }
+
+    #[test]
+    fn a_busy_client_does_not_keep_the_others_waiting() {
+        let point = |client: &str, resource: &str, step| {
+            let series = json!({"cluster": "hub", "client": client, "verb": "create", "resource": resource});
+            Point { series: serde_json::from_value(series).unwrap(), step, nth: 1 }
+        };
+        let points = [point("a", "one", 1), point("a", "two", 1), point("b", "three", 1), point("a", "four", 2)];
+        let order: Vec<String> = in_order(&points).into_iter().map(|trial| trial.point.series.resource).collect();
+        assert_eq!(order[..4], ["one", "three", "four", "two"]);
     }
 
     #[test]

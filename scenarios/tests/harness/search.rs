@@ -19,11 +19,11 @@ fn results(desk: &Desk) -> Value {
 fn the_broken_copier_loses_a_copy_to_one_error() {
     let desk = Desk::new();
     search(&desk, 0, "broken", "1");
-    let resumed = search(&desk, 1, "broken", "1");
+    let resumed = search(&desk, 1, "broken", "2");
     assert!(!resumed.contains("clean run"), "{resumed}");
     assert_eq!(
         results(&desk),
-        json!([["error", "patch", "harmless"], ["error", "create", "finding"], ["hold", "watch", "untried"]])
+        json!([["error", "patch", "harmless"], ["hold", "watch", "harmless"], ["error", "create", "finding"]])
     );
     let row = "| main: ConfigMap default/note-copy | exists | does not exist |";
     assert_has(
@@ -41,7 +41,7 @@ fn the_mended_copier_withstands_the_same_faults() {
     search(&desk, 0, "mended", "3");
     assert_eq!(
         results(&desk),
-        json!([["error", "create", "harmless"], ["error", "patch", "harmless"], ["hold", "watch", "harmless"]])
+        json!([["error", "create", "harmless"], ["hold", "watch", "harmless"], ["error", "patch", "harmless"]])
     );
     assert!(!desk.path("out/findings").exists());
 }
