@@ -177,6 +177,9 @@ pub struct Search {
     /// Play only this part of the trials, such as 2/4
     #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
+    /// How long a watch is held
+    #[arg(long, value_name = "DURATION", default_value = "5s")]
+    pub hold: Span,
     /// How long a difference from the clean runs may take to go
     #[arg(long, value_name = "DURATION", default_value = "30s")]
     pub heal: Span,

@@ -15,7 +15,7 @@ use crate::options::{Keep, Options, Reuse};
 use crate::plan::Plan;
 use crate::report::{Fold, Reporter, Style, Terminal};
 use crate::runner::{Outcome, Stop, play_whole};
-use crate::search::{self, Settings};
+use crate::search::{self, Settings, Times};
 use crate::spec::{Located, Scenario, Verdict};
 
 pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
@@ -53,9 +53,10 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
 }
 
 pub async fn search(search: Search, options: Options, stop: &Stop) -> Result<u8> {
-    let Search { scenario, flags, from, client, budget, limit, shard, heal, out, anew } = search;
+    let Search { scenario, flags, from, client, budget, limit, shard, hold, heal, out, anew } = search;
     let (budget, limit) = (budget.map(|budget| budget.0), limit.map(Into::into));
-    let settings = Settings { out, from, client, shard, heal: heal.0, budget, limit, anew };
+    let times = Times { hold: hold.0, heal: heal.0 };
+    let settings = Settings { out, from, client, shard, times, budget, limit, anew };
     let findings =
         search::search(&Scenario::find(&scenario)?, &flags.apply_to(options)?, &settings, stop, &say).await?;
     Ok(u8::from(findings > 0))

@@ -23,6 +23,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use regex::Regex;
+use serde::Serialize;
 
 pub use trial::Shard;
 
@@ -43,13 +44,20 @@ pub struct Settings {
     pub from: Option<String>,
     pub client: Option<Regex>,
     pub shard: Option<Shard>,
-    /// How long a difference may take to go.
-    pub heal: Duration,
+    pub times: Times,
     /// No trial starts after this long, or after this many.
     pub budget: Option<Duration>,
     pub limit: Option<usize>,
     /// Whether an earlier search in `out` is replaced.
     pub anew: bool,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Times {
+    /// How long a watch is held.
+    pub hold: Duration,
+    /// How long a difference may take to go.
+    pub heal: Duration,
 }
 
 struct Search<'a> {
@@ -73,7 +81,7 @@ pub async fn search(
     say: &dyn Fn(String),
 ) -> Result<usize> {
     let began = Instant::now();
-    let subject = Subject::new(scenario, options, settings.from.as_deref())?;
+    let subject = Subject::new(scenario, options, settings.from.as_deref(), settings.times)?;
     let inputs = stop.unless_requested(subject.inputs(settings)).await?;
     let folder = Folder::open(&settings.out)?;
     let new = Record::new(inputs, scenario.file.name.clone(), subject.variant().into(), settings.shard);
@@ -93,7 +101,7 @@ impl Search<'_> {
         if self.record.points.is_none() {
             self.learn().await?;
         }
-        let standard = Standard { clean: Arc::new(self.folder.clean()?), heal: self.settings.heal };
+        let standard = Standard { clean: Arc::new(self.folder.clean()?), heal: self.settings.times.heal };
         let all = self.record.trials.len();
         let untried: Vec<usize> =
             (0..all).filter(|index| self.record.trials[*index].result == Tried::Untried).collect();

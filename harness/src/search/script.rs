@@ -1,15 +1,15 @@
 //! The scenarios that a search plays, each made from the user's: a clean run, a trial, and a finding.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::Times;
 use super::derived::{Derived, with_spellings};
 use super::record::Symptom;
 use super::steps::{acts_on, literal, turn_judge_into_check, visit};
 use super::trial::{RULE, Trial};
-use super::witness::LATEST_HARM;
+use super::witness::STEADY;
 use crate::json::{items, text};
 use crate::plan::Plan;
 use crate::spec::{BUILT_IN_STACKS, Span, Verdict};
@@ -27,13 +27,14 @@ pub struct Script {
     variant: Value,
     steps: Vec<Value>,
     anchor: PathBuf,
+    times: Times,
     /// The index of the first step that may have a fault.
     pub from: usize,
     pub adds_checkpoint: bool,
 }
 
 impl Script {
-    pub fn new(plan: &Plan, from: usize) -> Self {
+    pub fn new(plan: &Plan, from: usize, times: Times) -> Self {
         let source = &plan.basis.scenario.source;
         let spelled = source.spelled();
         let mut head = with_spellings(&spelled.value, &spelled.written);
@@ -54,7 +55,7 @@ impl Script {
             });
         }
         let adds_checkpoint = from > 0 && steps[from - 1].get("checkpoint").is_none();
-        Self { head, variant, steps, anchor: source.anchor().into(), from, adds_checkpoint }
+        Self { head, variant, steps, anchor: source.anchor().into(), times, from, adds_checkpoint }
     }
 
     pub fn clean(&self) -> Derived {
@@ -66,7 +67,8 @@ impl Script {
     }
 
     /// Its variant `faulty` has the fault and expects the symptom, and its `control` neither.
-    pub fn finding(&self, trial: &Trial, symptom: &Symptom, heal: Duration) -> Derived {
+    pub fn finding(&self, trial: &Trial, symptom: &Symptom) -> Derived {
+        let latest_harm = STEADY + self.times.hold;
         let differences = &symptom.differences[..symptom.differences.len().min(MAX_CHECKS)];
         let watches: Vec<Value> =
             differences.iter().filter_map(|one| Some(json!({"watch": one.watch.as_ref()?}))).collect();
@@ -79,8 +81,8 @@ impl Script {
                 steps[index] = json!({"attempt": [steps[index]]});
             }
             None => steps.push(literal(json!({"judge": {
-                "within": Span(LATEST_HARM + heal),
-                "after": Span(LATEST_HARM),
+                "within": Span(latest_harm + self.times.heal),
+                "after": Span(latest_harm),
                 "symptom": [{"any": Value::from_iter(differences.iter().map(|one| one.symptom.clone()))}],
                 "healthy": Value::from_iter(differences.iter().map(|one| one.healthy.clone())),
             }}))),
@@ -113,7 +115,7 @@ impl Script {
                 steps.push(json!({"lift": RULE}));
             }
             if let Some(trial) = trial.filter(|trial| trial.point.step == index + 1) {
-                steps.push(literal(json!({"inject": trial.rule()})));
+                steps.push(literal(json!({"inject": trial.rule(self.times.hold)})));
                 active = Some(trial);
             }
             origins.resize(steps.len(), None);

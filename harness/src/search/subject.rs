@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::derived::Derived;
 use super::script::Script;
-use super::{Settings, plan_of};
+use super::{Settings, Times, plan_of};
 use crate::error::{Context, Error, Result};
 use crate::events::{Emitter, Redactor};
 use crate::host::sha256;
@@ -25,7 +25,7 @@ pub struct Subject {
 impl Subject {
     /// Without a chosen variant it takes the first that does not expect a bug, and without `from` the step after the
     /// last checkpoint.
-    pub fn new(scenario: &Scenario, options: &Options, from: Option<&str>) -> Result<Self> {
+    pub fn new(scenario: &Scenario, options: &Options, from: Option<&str>, times: Times) -> Result<Self> {
         let mut plans = Plan::of(scenario, options)?;
         let original =
             plans.remove(plans.iter().position(|plan| plan.expect != Some(Verdict::Reproduced)).unwrap_or(0));
@@ -42,7 +42,7 @@ impl Subject {
         if original.basis.topology.keys().all(|cluster| original.basis.is_existing(cluster)) {
             return Err(Error::Input("a search needs a kind cluster, and this scenario has only existing ones".into()));
         }
-        let (script, options) = (Script::new(&original, from), Options { variant: None, ..options.clone() });
+        let (script, options) = (Script::new(&original, from, times), Options { variant: None, ..options.clone() });
         let mut subject = Self { original, script, options };
 
         let dir = tempfile::tempdir().environment("cannot make a temporary directory")?;
@@ -67,14 +67,14 @@ impl Subject {
     }
 
     /// A hash of all that could change the points or their results. It gets the images for that.
-    pub async fn inputs(&self, Settings { client, shard, heal, .. }: &Settings) -> Result<String> {
+    pub async fn inputs(&self, Settings { client, shard, times, .. }: &Settings) -> Result<String> {
         let supplies = Supplies::gather(&self.original, &Emitter::new(Redactor::default(), |_| {})).await?;
         let images: Vec<String> = supplies.images.records().into_iter().map(|image| image.digest).collect();
         let Plan { basis, outlines, .. } = &self.original;
         let traces: Vec<&String> = outlines.iter().map(|outline| &outline.trace).collect();
         let scenario = json!([basis.scenario.source.value(), basis.variant, basis.all_params(), traces, images]);
         let flags =
-            json!([self.options.flags(), self.script.from, client.as_ref().map(ToString::to_string), shard, heal]);
+            json!([self.options.flags(), self.script.from, client.as_ref().map(ToString::to_string), shard, times]);
         Ok(sha256(json!([env!("HUBSPOKE_SOURCE_HASH"), scenario, flags]).to_string()))
     }
 

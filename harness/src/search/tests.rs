@@ -10,6 +10,8 @@ use super::trial::Trial;
 use super::world::Difference;
 use super::*;
 
+const TIMES: Times = Times { hold: Duration::from_secs(5), heal: Duration::from_secs(30) };
+
 fn trials(step: usize, cluster: &str) -> Vec<Trial> {
     let point = json!({"cluster": cluster, "client": "a:", "verb": "create", "resource": "pods", "name": "${x}", "step": step, "nth": 1});
     trial::in_order(&[serde_json::from_value::<Point>(point).unwrap()])
@@ -36,7 +38,7 @@ fn a_difference(cluster: &str) -> Symptom {
 /// The plans of its two variants.
 fn finding(subject: &Subject, trial: &Trial, symptom: &Symptom, dir: &Path) -> Vec<Plan> {
     let file = dir.join("findings/f.yaml");
-    subject.script.finding(trial, symptom, Duration::from_secs(30)).write(&file, "one\ntwo").unwrap();
+    subject.script.finding(trial, symptom).write(&file, "one\ntwo").unwrap();
     Plan::of(&Scenario::find(&file).unwrap(), &subject.options).unwrap()
 }
 
@@ -48,7 +50,7 @@ fn every_built_in_scenario_takes_a_fault_at_every_step() {
         if variants.iter().any(|plan| plan.basis.stacks.label().contains("upstream")) {
             continue;
         }
-        let subject = Subject::new(&scenario, &Options::new(), None).unwrap();
+        let subject = Subject::new(&scenario, &Options::new(), None, TIMES).unwrap();
         let plan = variants.iter().find(|plan| plan.basis.variant == subject.variant()).unwrap();
         let cluster = plan.basis.topology.keys().next().unwrap();
         for (index, outline) in plan.outlines.iter().enumerate().skip(subject.script.from) {
@@ -95,7 +97,7 @@ fn a_finding_does_what_its_scenario_does_wherever_the_two_are_moved() {
     let scenario = own("checkpoint: c", dir.path());
     let traces = |plan: &Plan| plan.outlines.iter().map(|outline| outline.trace.clone()).collect::<Vec<_>>();
     let expected = traces(&Plan::of(&scenario, &Options::new()).unwrap()[0]);
-    let subject = Subject::new(&scenario, &Options::new(), None).unwrap();
+    let subject = Subject::new(&scenario, &Options::new(), None, TIMES).unwrap();
     finding(&subject, &trials(4, "main")[0], &a_difference("main"), dir.path());
 
     std::fs::rename(dir.path(), moved.path()).unwrap();
@@ -120,7 +122,7 @@ fn runs_start_from_a_checkpoint_before_the_first_fault(
     #[case] checkpoints: &[&str],
 ) {
     let dir = tempfile::tempdir().unwrap();
-    let subject = Subject::new(&own(first, dir.path()), &Options::new(), from).unwrap();
+    let subject = Subject::new(&own(first, dir.path()), &Options::new(), from, TIMES).unwrap();
     assert_eq!(subject.script.from, index);
     let plan = subject.plan(&subject.script.with_fault(&trials(4, "main")[0]), dir.path(), false).unwrap();
     assert_eq!(plan.needs.checkpoints.iter().map(|checkpoint| &checkpoint.name).collect::<Vec<_>>(), checkpoints);

@@ -12,7 +12,6 @@ use crate::spec::Span;
 
 /// The name of a trial's rule.
 pub const RULE: &str = "search";
-pub const HOLD: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -100,7 +99,7 @@ impl Trial {
     }
 
     /// The body of its `inject`.
-    pub fn rule(&self) -> Value {
+    pub fn rule(&self, hold: Duration) -> Value {
         let Point { series, nth, .. } = &self.point;
         let Series { cluster, verb, resource, namespace, name, .. } = series;
         let mut rule = json!({"as": RULE, "cluster": cluster, "client": series.client_regex(), "verb": verb, "resource": resource});
@@ -117,8 +116,8 @@ impl Trial {
             Harm::Kill => "kill-client".into(),
         };
         match self.harm {
-            Harm::Hold => rule["for"] = json!(Span(HOLD)),
-            Harm::Expiry => (rule["for"], rule["expire"]) = (json!(Span(HOLD)), true.into()),
+            Harm::Hold => rule["for"] = json!(Span(hold)),
+            Harm::Expiry => (rule["for"], rule["expire"]) = (json!(Span(hold)), true.into()),
             Harm::Kill => rule["freeLeases"] = true.into(),
             Harm::Error | Harm::LostAnswer => {}
         }
@@ -180,7 +179,7 @@ mod tests {
     #[test]
     fn each_has_a_valid_rule_and_is_in_one_shard() {
         for trial in trials() {
-            serde_json::from_value::<Rule>(trial.rule()).unwrap().check().unwrap();
+            serde_json::from_value::<Rule>(trial.rule(Duration::from_secs(5))).unwrap().check().unwrap();
             assert_eq!(
                 ["1/3", "2/3", "3/3"].iter().filter(|shard| shard.parse::<Shard>().unwrap().has(&trial)).count(),
                 1

@@ -39,8 +39,7 @@ impl Search<'_> {
     async fn confirm(&mut self, trial: &Trial, symptom: Symptom) -> Result<(Tried, String)> {
         let (headline, dir) = (symptom.headline(), self.folder.run(&trial.id));
         (self.say)(format!("  {headline}; playing a repeat and a control"));
-        let (finding, candidate) =
-            (self.subject.script.finding(trial, &symptom, self.settings.heal), dir.join("candidate.yaml"));
+        let (finding, candidate) = (self.subject.script.finding(trial, &symptom), dir.join("candidate.yaml"));
         finding.write(&candidate, "")?;
         for variant in [FAULTY, CONTROL] {
             let options =

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::points::Segment;
-use super::trial::{HOLD, RULE};
+use super::trial::RULE;
 use super::world::{Difference, Stock, World};
 use crate::env::api::Resource;
 use crate::env::faults::Outage;
@@ -22,12 +22,10 @@ use crate::host::lock;
 use crate::plan::Leaves;
 use crate::runner::Witness;
 
-/// A clean run has come to rest when nothing has changed for this long.
-const STEADY: Duration = Duration::from_secs(10);
+/// A clean run has come to rest when nothing has changed for this long. So a fault may fire that long after the last step.
+pub const STEADY: Duration = Duration::from_secs(10);
 /// What still changes after this is masked.
 const LONGEST_UNREST: Duration = Duration::from_secs(90);
-/// After the last step, a fault can still fire for as long as a clean run is at rest, and then hold.
-pub const LATEST_HARM: Duration = STEADY.saturating_add(HOLD);
 const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
 const PARALLEL_LISTS: usize = 4;
 /// They follow from others, or are the cluster's own. A workload's status stands for its pods.
