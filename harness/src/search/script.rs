@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Times;
 use super::derived::{Derived, with_spellings};
 use super::record::Symptom;
-use super::steps::{acts_on, literal, turn_judge_into_check, visit};
+use super::steps::{acts_on, literal, stretch, turn_judge_into_check, visit};
 use super::trial::{RULE, Trial};
 use super::witness::STEADY;
 use crate::json::{items, text};
@@ -41,6 +41,10 @@ impl Script {
         let mut steps = items(&head["steps"]).to_vec();
         for step in &mut steps {
             visit(step, &mut |step| turn_judge_into_check(step, plan.expect));
+        }
+        let [params, _] = plan.basis.all_params();
+        for step in steps.iter_mut().skip(from) {
+            visit(step, &mut |step| stretch(step, times.hold + times.heal, params));
         }
         // A restore would skip the steps that have the fault. The step stays, because a log may count from it.
         for step in steps.iter_mut().skip(from).filter(|step| step.get("checkpoint").is_some()) {

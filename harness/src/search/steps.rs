@@ -1,9 +1,11 @@
 //! Reads and rewrites the steps of a scenario, as its file has them.
 
-use serde_json::{Value, json};
+use std::time::Duration;
 
-use crate::json::text;
-use crate::spec::Verdict;
+use serde_json::{Map, Value, json};
+
+use crate::json::{as_text, text};
+use crate::spec::{Span, Verdict};
 
 /// For a step with text from a cluster, which may look like a param.
 pub fn literal(step: Value) -> Value {
@@ -35,6 +37,21 @@ pub fn turn_judge_into_check(step: &mut Value, expected: Option<Verdict>) {
         && let Some(steps) = step.as_object_mut().and_then(|keys| keys.shift_remove("attempt"))
     {
         step["repeat"] = json!({"times": 1, "steps": steps});
+    }
+}
+
+/// Gives `step` more time, where its file sets the limit. To be late after a fault is no bug.
+pub fn stretch(step: &mut Value, more: Duration, params: &Map<String, Value>) {
+    for verb in ["eventually", "delete", "save", "judge"] {
+        // A symptom has to be there at the very time that the file names.
+        let Some(body) = step.get_mut(verb).filter(|body| body["expect"] != json!(Verdict::Reproduced)) else {
+            continue;
+        };
+        let written = text(&body["within"]);
+        let param = written.strip_prefix("${").and_then(|rest| params.get(rest.strip_suffix('}')?));
+        if let Ok(Span(limit)) = param.map_or(written.into(), as_text).parse() {
+            body["within"] = json!(Span(limit + more));
+        }
     }
 }
 

@@ -109,6 +109,17 @@ fn a_finding_does_what_its_scenario_does_wherever_the_two_are_moved() {
 }
 
 #[rstest]
+#[case(json!({"eventually": {"within": "2s"}}), json!("37s"))]
+#[case(json!({"judge": {"within": "${soon}", "expect": "healthy"}}), json!("45s"))]
+#[case(json!({"judge": {"within": "2s", "expect": "reproduced"}}), json!("2s"))]
+#[case(json!({"delete": {"within": "${saved}"}}), json!("${saved}"))]
+#[case(json!({"save": {}}), Value::Null)]
+fn a_limit_allows_for_the_fault(#[case] mut step: Value, #[case] within: Value) {
+    steps::stretch(&mut step, TIMES.hold + TIMES.heal, json!({"soon": "10s"}).as_object().unwrap());
+    assert_eq!(step.as_object().unwrap().values().next().unwrap()["within"], within);
+}
+
+#[rstest]
 #[case("checkpoint: c", None, 2, &["c"])]
 #[case("checkpoint: c", Some("1"), 0, &[])]
 #[case("checkpoint: c", Some("4"), 3, &["c", "before-the-search"])]
