@@ -213,7 +213,8 @@ impl Observer {
 
     /// Brings every watch to its end. Returns the warnings that are left.
     pub async fn conclude(&self) -> Result<Vec<String>> {
-        let watches: Vec<Watch> = lock(&self.watches).values().cloned().collect();
+        // One with no board is a rule's, and the runner ends that.
+        let watches: Vec<Watch> = lock(&self.watches).values().filter(|watch| watch.board.is_some()).cloned().collect();
         join_all(watches.iter().map(|watch| watch.counter.catch_up(Occasion::Check))).await;
         let mut warnings = Vec::new();
         for watch in watches {
