@@ -289,7 +289,11 @@ impl Objects {
 
 fn conditions(object: &Value) -> impl Iterator<Item = String> {
     items(&object["status"]["conditions"]).iter().map(|condition| {
-        let mut line = format!("  condition {} is {}", text(&condition["type"]), text(&condition["status"]));
+        let mut line = match text(&condition["type"]) {
+            // Those of a ClusterServiceVersion are a history of its phases.
+            "" => format!("  condition {}", text(&condition["phase"])).trim_end().to_owned(),
+            name => format!("  condition {name} is {}", text(&condition["status"])),
+        };
         for detail in [text(&condition["reason"]), text(&condition["message"])] {
             if !detail.is_empty() {
                 line += &format!(": {detail}");
@@ -305,6 +309,13 @@ mod tests {
 
     use super::*;
     use crate::shape::Schema;
+
+    #[test]
+    fn a_condition_without_a_type_shows_what_it_has() {
+        let all = json!([{"type": "Ready", "status": "True"}, {"phase": "Pending", "reason": "New"}, {"message": "Hi"}]);
+        let lines: Vec<String> = conditions(&json!({"status": {"conditions": all}})).collect();
+        assert_eq!(lines, ["  condition Ready is True", "  condition Pending: New", "  condition: Hi"]);
+    }
 
     #[rstest::rstest]
     #[case::short_gap(5, 5, "true")]
