@@ -264,6 +264,9 @@ fn locate(name: &str, source: &Located) -> Result<PathBuf> {
             .ok_or_else(|| Error::Input(format!("no scenario `{name}` is built in; `hubspoke list` shows all")));
     }
     let path = source.dir().join(name);
+    if path.is_dir() {
+        return Err(Error::Input(format!("{} is a directory; name a scenario's file in it", path.display())));
+    }
     path.canonicalize().input(format!("cannot find {}", path.display()))
 }
 

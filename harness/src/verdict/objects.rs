@@ -312,7 +312,8 @@ mod tests {
 
     #[test]
     fn a_condition_without_a_type_shows_what_it_has() {
-        let all = json!([{"type": "Ready", "status": "True"}, {"phase": "Pending", "reason": "New"}, {"message": "Hi"}]);
+        let all =
+            json!([{"type": "Ready", "status": "True"}, {"phase": "Pending", "reason": "New"}, {"message": "Hi"}]);
         let lines: Vec<String> = conditions(&json!({"status": {"conditions": all}})).collect();
         assert_eq!(lines, ["  condition Ready is True", "  condition Pending: New", "  condition: Hi"]);
     }

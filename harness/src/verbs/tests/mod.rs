@@ -100,6 +100,17 @@ fn config_map(metadata: &str) -> String {
 }
 
 #[test]
+fn paths_start_at_the_scenario_that_beside_names() {
+    let files = |other: &str| {
+        Files::scenario(&format!("beside: {other}\nsteps: [{{apply: {{cluster: hub, file: m.yaml}}}}]"))
+            .with("other/o.yaml", "")
+            .with("other/m.yaml", &config_map("{name: c}"))
+    };
+    assert_eq!(files("other/o.yaml").objects()[0]["metadata"]["name"], "c");
+    files("other/").is_refused("is a directory");
+}
+
+#[test]
 fn a_namespace_goes_to_the_objects_that_name_none() {
     let inline = config_map("{name: c}");
     let files = Files::scenario(&format!(
