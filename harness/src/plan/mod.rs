@@ -252,7 +252,7 @@ fn check_varied_images_are_used(basis: &Basis, needs: &Needs) -> Result<()> {
     for name in images.keys() {
         let is_it = |key: &String| basis.image_is_varied(key) && ImageKey::parse(key).name == name;
         let may_be_unseen = needs.has_unopened_call || matches!(basis.stacks.standing, Standing::Missing(_));
-        if !needs.image_keys().any(is_it) && !may_be_unseen {
+        if !needs.image_keys().chain(&basis.scenario.file.may_not_run).any(is_it) && !may_be_unseen {
             return Err(images
                 .at(&name)
                 .error(format!("`{name}` is never used: no step of this variant names that image")));
@@ -264,7 +264,9 @@ fn check_varied_images_are_used(basis: &Basis, needs: &Needs) -> Result<()> {
 fn check_images_are_used(plans: &[Plan], options: &Options) -> Result<()> {
     for flag in options.demanded_images() {
         let name = &flag.name;
-        let uses_it = |plan: &Plan| plan.needs.image_keys().any(|key| plan.basis.image_is_named(key, name));
+        let uses_it = |Plan { needs, basis, .. }: &Plan| {
+            needs.image_keys().chain(&basis.scenario.file.may_not_run).any(|key| basis.image_is_named(key, name))
+        };
         if !plans.iter().any(uses_it) {
             let place = ImageKey::parse(name).cluster.map(|cluster| format!(" on {cluster}")).unwrap_or_default();
             return Err(Error::Input(format!(

@@ -71,12 +71,17 @@ impl Script {
     }
 
     /// Its variant `faulty` has the fault and expects the symptom, and its `control` neither.
-    pub fn finding(&self, trial: &Trial, symptom: &Symptom) -> Derived {
+    ///
+    /// `idle_images` are the replaced ones that the fault has kept from running.
+    pub fn finding(&self, trial: &Trial, symptom: &Symptom, idle_images: &[String]) -> Derived {
         let latest_harm = STEADY + self.times.hold;
         let differences = &symptom.differences[..symptom.differences.len().min(MAX_CHECKS)];
         let watches: Vec<Value> =
             differences.iter().filter_map(|one| Some(json!({"watch": one.watch.as_ref()?}))).collect();
         let Derived { mut file, origins } = self.derive(Some(trial), &watches);
+        if !idle_images.is_empty() {
+            file["mayNotRun"] = json!(idle_images);
+        }
         let mut steps = items(&file["steps"]).to_vec();
         match &symptom.failed_step {
             Some(failed) => {

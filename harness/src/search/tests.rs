@@ -38,7 +38,7 @@ fn a_difference(cluster: &str) -> Symptom {
 /// The plans of its two variants.
 fn finding(subject: &Subject, trial: &Trial, symptom: &Symptom, dir: &Path) -> Vec<Plan> {
     let file = dir.join("findings/f.yaml");
-    subject.script.finding(trial, symptom).write(&file, "one\ntwo").unwrap();
+    subject.script.finding(trial, symptom, &[]).write(&file, "one\ntwo").unwrap();
     Plan::of(&Scenario::find(&file).unwrap(), &subject.options).unwrap()
 }
 
@@ -106,6 +106,21 @@ fn a_finding_does_what_its_scenario_does_wherever_the_two_are_moved() {
     let steps = plan.basis.scenario.source.at("steps");
     let seen: Value = steps.elements().last().unwrap().value()["judge"]["healthy"][0]["object"]["data"].clone();
     assert_eq!(seen, json!({"a": "$${b}", "c": "yes", "d": "1.10"}));
+}
+
+#[test]
+fn a_finding_may_end_before_the_step_that_needs_a_replaced_image() {
+    let dir = tempfile::tempdir().unwrap();
+    let options = Options::new().image("controllers", "mine");
+    let scenario = own("install: {cluster: main, component: hub}", dir.path());
+    let subject = Subject::new(&scenario, &options, None, TIMES).unwrap();
+    let checked = |idle_images: &[String]| {
+        let file = dir.path().join("f.yaml");
+        subject.script.finding(&trials(1, "main")[0], &failure_of(1), idle_images).write(&file, "").unwrap();
+        Plan::check_flags(&Plan::of(&Scenario::find(&file).unwrap(), &options).unwrap(), &options)
+    };
+    assert!(checked(&[]).is_err());
+    checked(&["controllers".into()]).unwrap();
 }
 
 #[rstest]

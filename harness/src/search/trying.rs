@@ -26,7 +26,8 @@ impl Search<'_> {
         } else if let Some(original) = self.record.original_of(trial, &symptom) {
             (Tried::Duplicate, original.trial.id.clone())
         } else {
-            self.confirm(trial, symptom).await?
+            let idle = played.images.iter().filter(|image| image.overridden && !image.ran);
+            self.confirm(trial, symptom, &Vec::from_iter(idle.map(|image| image.name.clone()))).await?
         };
         if matches!(result.0, Tried::Harmless | Tried::Unreached) {
             let dir = self.folder.run(&trial.id);
@@ -36,10 +37,11 @@ impl Search<'_> {
     }
 
     /// On new clusters, as whoever gets the finding will first play it.
-    async fn confirm(&mut self, trial: &Trial, symptom: Symptom) -> Result<(Tried, String)> {
+    async fn confirm(&mut self, trial: &Trial, symptom: Symptom, idle_images: &[String]) -> Result<(Tried, String)> {
         let (headline, dir) = (symptom.headline(), self.folder.run(&trial.id));
         (self.say)(format!("  {headline}; playing a repeat and a control"));
-        let (finding, candidate) = (self.subject.script.finding(trial, &symptom), dir.join("candidate.yaml"));
+        let (finding, candidate) =
+            (self.subject.script.finding(trial, &symptom, idle_images), dir.join("candidate.yaml"));
         finding.write(&candidate, "")?;
         for variant in [FAULTY, CONTROL] {
             let options =

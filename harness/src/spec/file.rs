@@ -68,6 +68,9 @@ pub struct ScenarioFile {
     #[serde(default)]
     #[schemars(!default)]
     pub images: IndexMap<String, ImageSpec>,
+    /// Replaced images that the steps may end without running. Any other has to run.
+    #[serde(default)]
+    pub may_not_run: Vec<String>,
     pub clusters: IndexMap<String, Option<ClusterSpec>>,
     #[serde(default)]
     #[schemars(!default)]

@@ -62,6 +62,15 @@ fn a_flag_that_would_do_nothing_is_refused(#[case] name: &str, #[case] message: 
 }
 
 #[test]
+fn an_image_that_may_not_run_needs_no_step() {
+    let varied = "mayNotRun: [tool]\nvariants: {old: {images: {tool: {ref: 'tool:old'}}}}";
+    all_plans(&using("app", varied), &Options::new()).unwrap();
+    let options = Options::new().image("spoke/tool", "mine");
+    all_plans(&using("app", "mayNotRun: [spoke/tool]"), &options).unwrap();
+    refuses(all_plans(&using("app", "mayNotRun: [app]"), &options), "is never used");
+}
+
+#[test]
 fn variants_differ_in_images() {
     let variants = |name: &str| format!("variants: {{old: {{images: {{{name}: {{ref: 'app:old'}}}}}}, new: {{}}}}");
     let plans = all_plans(&using("app", &variants("app")), &Options::new()).unwrap();
