@@ -43,6 +43,7 @@ pub struct Caught {
 #[serde(rename_all = "camelCase")]
 pub struct Passage {
     pub user: String,
+    pub program: String,
     pub verb: String,
     pub resource: String,
     pub namespace: String,
@@ -58,13 +59,14 @@ impl Node {
     }
 
     pub(super) async fn inject_rule(&self, rule: &Rule) -> Result<()> {
-        let Rule { client, verb, resource, namespace, name, .. } = rule;
+        let Rule { client, program, verb, resource, namespace, name, .. } = rule;
         let effect = match rule.effect {
             RuleEffect::Delay(span) => json!({"delay": span.0}),
             other => json!(other),
         };
         let terms = json!({
             "client": client,
+            "program": program,
             "verb": verb,
             "resource": resource,
             "namespace": namespace,

@@ -17,6 +17,8 @@ pub struct Rule {
     pub cluster: String,
     /// A regex that is looked for in the user's name.
     pub client: String,
+    /// The client's User-Agent up to its first `/`, where several programs have one user.
+    pub program: Option<String>,
     pub verb: Option<RequestVerb>,
     /// As RBAC has it, such as `configmaps` or `pods/status`.
     pub resource: Option<String>,
