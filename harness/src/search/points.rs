@@ -27,6 +27,9 @@ pub struct Series {
     pub cluster: String,
     /// A user's name, or its start if that ends in `:`.
     pub client: String,
+    /// Only where the user has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
     /// `watch` stands for the events of one.
     pub verb: String,
     pub resource: String,
@@ -73,22 +76,24 @@ impl Series {
         for client in [Some(passage.user.clone()), stem_of(&passage.user)].into_iter().flatten() {
             for namespace in [given(&passage.namespace), None] {
                 for name in [given(&passage.name), None] {
-                    all.insert(Self {
+                    let one = Self {
                         client: client.clone(),
                         namespace: namespace.clone(),
                         name,
                         ..Self::of(cluster, passage)
-                    });
+                    };
+                    all.extend([Self { program: None, ..one.clone() }, one]);
                 }
             }
         }
         all
     }
 
-    fn of(cluster: &str, Passage { user, verb, resource, namespace, name, .. }: &Passage) -> Self {
+    fn of(cluster: &str, Passage { user, program, verb, resource, namespace, name, .. }: &Passage) -> Self {
         Self {
             cluster: cluster.into(),
             client: user.clone(),
+            program: given(program),
             verb: verb.clone(),
             resource: resource.clone(),
             namespace: given(namespace),
@@ -96,11 +101,12 @@ impl Series {
         }
     }
 
-    /// Leaves open what is not among the `steady` words.
-    fn widened(self, steady: &HashSet<&str>) -> Self {
+    /// Leaves open what is not among the `steady` words, and the program of a user that is not `shared`.
+    fn widened(self, steady: &HashSet<&str>, shared: &HashSet<&str>) -> Self {
         let is_steady = |word: &String| steady.contains(word.as_str());
+        let program = self.program.filter(|program| is_steady(program) && shared.contains(self.client.as_str()));
         let client = if is_steady(&self.client) { self.client } else { stem_of(&self.client).unwrap_or(self.client) };
-        Self { client, namespace: self.namespace.filter(is_steady), name: self.name.filter(is_steady), ..self }
+        Self { client, program, namespace: self.namespace.filter(is_steady), name: self.name.filter(is_steady), ..self }
     }
 }
 
@@ -118,21 +124,34 @@ fn passages(run: &[Segment]) -> impl Iterator<Item = (&Segment, &Passage)> {
     all.filter(|(_, passage)| !IGNORED_RESOURCES.contains(&passage.resource.as_str()))
 }
 
-/// The users, namespaces and names that every run has.
+/// The users, programs, namespaces and names that every run has.
 fn steady_words(runs: &[Vec<Segment>]) -> HashSet<&str> {
     let words = runs.iter().map(|run| {
-        passages(run).flat_map(|(_, one)| [&*one.user, &*one.namespace, &*one.name]).collect::<HashSet<&str>>()
+        passages(run)
+            .flat_map(|(_, one)| [&*one.user, &*one.program, &*one.namespace, &*one.name])
+            .collect::<HashSet<&str>>()
     });
     words.reduce(|one, other| &one & &other).unwrap_or_default()
 }
 
+/// The users under which several programs run. Their requests race, so one count over all would not recur.
+fn shared_users(runs: &[Vec<Segment>]) -> HashSet<&str> {
+    let (mut first_programs, mut shared) = (HashMap::new(), HashSet::new());
+    for (_, Passage { user, program, .. }) in runs.iter().flat_map(|run| passages(run)) {
+        if *first_programs.entry(user).or_insert(program) != program {
+            shared.insert(user.as_str());
+        }
+    }
+    shared
+}
+
 /// In the order of the first run. `client` limits them to the users that it finds.
 pub fn learn(runs: &[Vec<Segment>], client: Option<&Regex>) -> Learned {
-    let steady = steady_words(runs);
+    let (steady, shared) = (steady_words(runs), shared_users(runs));
     let is_wanted = |user: &str| client.map_or(user != CLUSTERS_OWN_USERS, |client| client.is_match(user));
     let mut by_series: IndexMap<Series, Vec<Vec<Occurrence>>> = IndexMap::new();
     for (segment, passage) in runs.iter().flat_map(|run| passages(run)).filter(|(_, one)| is_wanted(&one.user)) {
-        by_series.entry(Series::of(&segment.cluster, passage).widened(&steady)).or_default();
+        by_series.entry(Series::of(&segment.cluster, passage).widened(&steady, &shared)).or_default();
     }
     for run in runs {
         let mut occurrences: HashMap<Series, Vec<Occurrence>> = HashMap::new();
@@ -194,14 +213,24 @@ fn points_of(series: &Series, by_run: &[Vec<Occurrence>]) -> Vec<Point> {
 mod tests {
     use super::*;
 
-    /// Each line is `STEP USER VERB RESOURCE NAME`, with `!` after a write that has changed something.
+    /// Each line is `STEP USER[/PROGRAM] VERB RESOURCE NAME`, with `!` after a write that has changed something.
     fn run(lines: &[&str]) -> Vec<Segment> {
         let segment = |line: &&str| {
             let words: Vec<String> = line.split(' ').map(Into::into).collect();
             let [step, user, verb, resource, name] = words[..5].to_vec().try_into().unwrap();
             let has_changed = words.len() > 5;
-            let passages =
-                vec![Passage { user, verb, resource, namespace: String::new(), name, status: 200, has_changed }];
+            let (user, program) = user.split_once('/').unwrap_or((&user, "main"));
+            let (user, program) = (user.into(), program.into());
+            let passages = vec![Passage {
+                user,
+                program,
+                verb,
+                resource,
+                namespace: String::new(),
+                name,
+                status: 200,
+                has_changed,
+            }];
             Segment { cluster: "hub".into(), step: step.parse::<usize>().unwrap() - 1, passages }
         };
         lines.iter().map(segment).collect()
@@ -228,6 +257,14 @@ mod tests {
     fn a_random_name_is_left_open_and_then_counts_the_others_too() {
         let runs = [1, 2].map(|n| run(&[&format!("1 agent:{n} get pods x"), &format!("1 agent:{n} get pods y{n}")]));
         assert_eq!(points(&runs, None), ["1 ^agent: get x #1", "1 ^agent: get * #1", "1 ^agent: get * #2"]);
+    }
+
+    #[test]
+    fn programs_that_share_a_user_are_counted_apart() {
+        let lines = ["1 a/one get pods x", "1 a/two get pods x", "1 b/one get pods x"];
+        let points = learn(&[run(&lines), run(&lines)], None).points;
+        let seen: Vec<_> = points.iter().map(|point| (point.series.program.as_deref(), point.nth)).collect();
+        assert_eq!(seen, [(Some("one"), 1), (Some("two"), 1), (None, 1)]);
     }
 
     #[test]

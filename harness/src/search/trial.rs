@@ -77,11 +77,11 @@ pub fn in_order(points: &[Point]) -> Vec<Trial> {
     let mut turns: HashMap<_, usize> = HashMap::new();
     let mut ranked = Vec::new();
     for point in points {
-        let Series { cluster, client, verb, resource, .. } = &point.series;
+        let Series { cluster, client, program, verb, resource, .. } = &point.series;
         for &(harm, unlikeliness) in Harm::all_for(&point.series) {
-            let earlier = alike.entry((cluster, client, verb, resource, harm)).or_default();
+            let earlier = alike.entry((cluster, client, program, verb, resource, harm)).or_default();
             let rank = *earlier + unlikeliness;
-            let turn = turns.entry((rank, point.step, cluster, client, harm)).or_default();
+            let turn = turns.entry((rank, point.step, cluster, client, program, harm)).or_default();
             ranked.push(((rank, *turn, harm), Trial::new(harm, point.clone())));
             *earlier += 1;
             *turn += 1;
@@ -101,9 +101,9 @@ impl Trial {
     /// The body of its `inject`.
     pub fn rule(&self, hold: Duration) -> Value {
         let Point { series, nth, .. } = &self.point;
-        let Series { cluster, verb, resource, namespace, name, .. } = series;
+        let Series { cluster, program, verb, resource, namespace, name, .. } = series;
         let mut rule = json!({"as": RULE, "cluster": cluster, "client": series.client_regex(), "verb": verb, "resource": resource});
-        for (key, value) in [("namespace", namespace), ("name", name)] {
+        for (key, value) in [("program", program), ("namespace", namespace), ("name", name)] {
             if let Some(value) = value {
                 rule[key] = value.as_str().into();
             }
@@ -127,7 +127,8 @@ impl Trial {
 
 impl std::fmt::Display for Trial {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Point { series: Series { cluster, client, verb, resource, namespace, name }, step, nth } = &self.point;
+        let Point { series: Series { cluster, client, program, verb, resource, namespace, name }, step, nth } =
+            &self.point;
         let object: Vec<&str> = [namespace.as_deref(), name.as_deref().or(Some("*"))].into_iter().flatten().collect();
         let what = match self.harm {
             Harm::Error => format!("a 500 for {verb}"),
@@ -136,7 +137,10 @@ impl std::fmt::Display for Trial {
             Harm::Kill => format!("a kill after {verb}"),
             Harm::Expiry => "an expired watch at event".into(),
         };
-        let client = if client.ends_with(':') { format!("{client}*") } else { client.clone() };
+        let mut client = if client.ends_with(':') { format!("{client}*") } else { client.clone() };
+        if let Some(program) = program {
+            client += &format!(" ({program})");
+        }
         write!(out, "{what} #{nth} of {resource} {} on {cluster}, by {client}, from step {step}", object.join("/"))
     }
 }
