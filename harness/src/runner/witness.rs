@@ -15,4 +15,7 @@ pub trait Witness: Send + Sync {
 
     /// Once all have passed.
     async fn after_steps(&self, env: &Environment, events: &Emitter) -> Result<()>;
+
+    /// In place of that, once one has failed.
+    async fn after_failure(&self, env: &Environment, events: &Emitter);
 }

@@ -71,7 +71,7 @@ pub struct Finding {
     pub command: String,
 }
 
-/// A step that has failed, or else the differences at the end.
+/// The differences from the clean runs, when a step failed or else at the end.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Symptom {
@@ -92,6 +92,16 @@ impl Symptom {
             (Some(FailedStep { number, title, .. }), _) => format!("step {number}, `{title}`, fails"),
             (None, first) => first.map(|first| format!("{} differs", first.subject)).unwrap_or_default(),
         }
+    }
+
+    /// Many bugs can fail one step. The conditions that they leave tell them apart.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.headline() == other.headline() && (self.failed_step.is_none() || self.conditions() == other.conditions())
+    }
+
+    fn conditions(&self) -> Vec<(&str, &str)> {
+        let of_conditions = self.differences.iter().filter(|one| one.subject.contains("conditions"));
+        of_conditions.map(|one| (one.subject.as_str(), one.seen.as_str())).collect()
     }
 }
 
@@ -119,9 +129,7 @@ impl Record {
     /// The finding in which the same client had the same symptom.
     pub fn original_of(&self, trial: &Trial, symptom: &Symptom) -> Option<&Finding> {
         let client = &trial.point.series.client;
-        let is_same = |known: &&Finding| {
-            known.trial.point.series.client == *client && known.symptom.headline() == symptom.headline()
-        };
+        let is_same = |known: &&Finding| known.trial.point.series.client == *client && known.symptom.is_like(symptom);
         self.findings.iter().find(is_same)
     }
 }

@@ -75,7 +75,8 @@ impl Script {
     /// `idle_images` are the replaced ones that the fault has kept from running.
     pub fn finding(&self, trial: &Trial, symptom: &Symptom, idle_images: &[String]) -> Derived {
         let latest_harm = STEADY + self.times.hold;
-        let differences = &symptom.differences[..symptom.differences.len().min(MAX_CHECKS)];
+        let checks = if symptom.failed_step.is_some() { 0 } else { MAX_CHECKS };
+        let differences = &symptom.differences[..symptom.differences.len().min(checks)];
         let watches: Vec<Value> =
             differences.iter().filter_map(|one| Some(json!({"watch": one.watch.as_ref()?}))).collect();
         let Derived { mut file, origins } = self.derive(Some(trial), &watches);

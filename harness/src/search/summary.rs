@@ -47,9 +47,12 @@ pub fn of(record: &Record) -> String {
 fn section(Finding { trial, symptom, command }: &Finding, record: &Record) -> String {
     let mut text =
         format!("\n## Finding {}\n\nAfter {}, {}.\n\n", trial.id, escaped(&trial.to_string()), symptom.headline());
-    match &symptom.failed_step {
-        Some(step) => text += &step.message.lines().map(|line| format!("    {line}\n")).collect::<String>(),
-        None => text += "| what | in the clean runs | with the fault |\n|---|---|---|\n",
+    if let Some(step) = &symptom.failed_step {
+        text.extend(step.message.lines().map(|line| format!("    {line}\n")));
+        text += "\nThe run ended there, so what any later step does is missing too.\n\n";
+    }
+    if !symptom.differences.is_empty() {
+        text += "| what | in the clean runs | with the fault |\n|---|---|---|\n";
     }
     for difference in symptom.differences.iter().take(MAX_DIFFERENCES) {
         let cells = [&difference.subject, &difference.clean, &difference.seen]

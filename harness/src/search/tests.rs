@@ -35,6 +35,19 @@ fn a_difference(cluster: &str) -> Symptom {
     Symptom { failed_step: None, differences: vec![serde_json::from_value::<Difference>(difference).unwrap()] }
 }
 
+#[test]
+fn two_failures_of_a_step_are_alike_if_they_leave_the_same_conditions() {
+    let leaving = |subject: &str, seen: &str| {
+        let difference = json!({"subject": subject, "clean": "", "seen": seen, "healthy": null, "symptom": null});
+        Symptom { differences: vec![serde_json::from_value(difference).unwrap()], ..failure_of(1) }
+    };
+    let failed = leaving("K a .status.conditions[Ready].reason", "Failed");
+    assert!(failed.is_like(&leaving("K a .status.conditions[Ready].reason", "Failed")));
+    assert!(!failed.is_like(&leaving("K a .status.conditions[Ready].reason", "Pending")));
+    assert!(leaving("K a", "does not exist").is_like(&leaving("K b", "does not exist")));
+    assert!(!failure_of(1).is_like(&failure_of(2)));
+}
+
 /// The plans of its two variants.
 fn finding(subject: &Subject, trial: &Trial, symptom: &Symptom, dir: &Path) -> Vec<Plan> {
     let file = dir.join("findings/f.yaml");

@@ -56,6 +56,8 @@ pub struct Notes {
     pub world: World,
     /// Of a trial.
     pub differences: Vec<Difference>,
+    /// Of a trial in which a step has failed.
+    pub differences_at_failure: Vec<Difference>,
 }
 
 impl Onlooker {
@@ -159,6 +161,15 @@ impl Witness for Onlooker {
             Some(_) => {}
         }
         Ok(())
+    }
+
+    async fn after_failure(&self, env: &Environment, events: &Emitter) {
+        let Some(standard) = &self.standard else { return };
+        match self.look(env, &events.redactor).await {
+            Ok(world) => lock(&self.notes).differences_at_failure = standard.clean.differences(&world),
+            // The step's failure is a symptom by itself.
+            Err(error) => events.warn(format!("cannot compare with the clean runs: {error}")),
+        }
     }
 }
 

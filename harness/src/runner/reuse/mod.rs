@@ -63,6 +63,9 @@ impl Runner {
             if played.is_ok() {
                 lock(&self.past).pass();
             }
+            if let (Err(Error::Failed(_)), Some(witness)) = (&played, &self.witness) {
+                witness.after_failure(&self.env, &self.events).await;
+            }
             played.and(self.write_past())?;
         }
         if let Some(witness) = &self.witness {
