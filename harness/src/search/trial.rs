@@ -164,7 +164,7 @@ mod tests {
             trials().iter().map(|trial| trial.to_string().split(" of ").next().unwrap().into()).collect();
         assert_eq!(
             titles[..4],
-            ["a 500 for patch #1", "a held watch at event #1", "a 500 for get #1", "a 500 for patch #2"]
+            ["a 500 for patch #1", "a held watch at event #1", "a 500 for get #1", "a lost answer to patch #1"]
         );
         assert_eq!(titles.len(), 10);
     }
