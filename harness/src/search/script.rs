@@ -1,5 +1,6 @@
 //! The scenarios that a search plays, each made from the user's: a clean run, a trial, and a finding.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
@@ -81,7 +82,8 @@ impl Script {
             differences.iter().filter_map(|one| Some(json!({"watch": one.watch.as_ref()?}))).collect();
         let Derived { mut file, origins } = self.derive(Some(trial), &watches);
         if !idle_images.is_empty() {
-            file["mayNotRun"] = json!(idle_images);
+            let own = items(&file["mayNotRun"]).iter().map(text);
+            file["mayNotRun"] = json!(BTreeSet::from_iter(own.chain(idle_images.iter().map(String::as_str))));
         }
         let mut steps = items(&file["steps"]).to_vec();
         match &symptom.failed_step {
