@@ -290,7 +290,7 @@ impl Objects {
 fn conditions(object: &Value) -> impl Iterator<Item = String> {
     items(&object["status"]["conditions"]).iter().map(|condition| {
         let mut line = match text(&condition["type"]) {
-            // Those of a ClusterServiceVersion are a history of its phases.
+            // Some kinds keep a history of their phases there.
             "" => format!("  condition {}", text(&condition["phase"])).trim_end().to_owned(),
             name => format!("  condition {name} is {}", text(&condition["status"])),
         };
