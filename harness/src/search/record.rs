@@ -100,7 +100,7 @@ impl Symptom {
     }
 
     fn conditions(&self) -> Vec<(&str, &str)> {
-        let of_conditions = self.differences.iter().filter(|one| one.subject.contains("conditions"));
+        let of_conditions = self.differences.iter().filter(|one| one.is_of_a_condition());
         of_conditions.map(|one| (one.subject.as_str(), one.seen.as_str())).collect()
     }
 }

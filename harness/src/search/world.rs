@@ -42,6 +42,12 @@ pub struct Difference {
     pub watch: Option<Value>,
 }
 
+impl Difference {
+    pub fn is_of_a_condition(&self) -> bool {
+        self.subject.contains("conditions")
+    }
+}
+
 impl World {
     pub fn add(&mut self, stock: Stock) {
         self.0.insert(format!("{} {} {}", stock.cluster, stock.api_version, stock.kind), stock);
@@ -70,7 +76,7 @@ impl World {
         for (_, new) in seen.0.iter().filter(|(name, _)| !self.0.contains_key(*name)) {
             differences.extend(new.emptied().differences(new));
         }
-        differences.sort_by_key(|difference| !difference.subject.contains("conditions"));
+        differences.sort_by_key(|difference| !difference.is_of_a_condition());
         differences
     }
 
