@@ -168,6 +168,9 @@ pub struct Search {
     /// Only the users whose name has this regex
     #[arg(long, value_name = "REGEX")]
     pub client: Option<regex::Regex>,
+    /// Only the programs whose name has this regex, where several share a user
+    #[arg(long, value_name = "REGEX")]
+    pub program: Option<regex::Regex>,
     /// Start no trial after this long, such as 30m
     #[arg(long, value_name = "DURATION")]
     pub budget: Option<Span>,

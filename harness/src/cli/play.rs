@@ -15,7 +15,7 @@ use crate::options::{Keep, Options, Reuse};
 use crate::plan::Plan;
 use crate::report::{Fold, Reporter, Style, Terminal};
 use crate::runner::{Outcome, Stop, play_whole};
-use crate::search::{self, Settings, Times};
+use crate::search::{self, Clients, Settings, Times};
 use crate::spec::{Located, Scenario, Verdict};
 
 pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
@@ -53,10 +53,11 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
 }
 
 pub async fn search(search: Search, options: Options, stop: &Stop) -> Result<u8> {
-    let Search { scenario, flags, from, client, budget, limit, shard, hold, heal, out, anew } = search;
+    let Search { scenario, flags, from, client, program, budget, limit, shard, hold, heal, out, anew } = search;
     let (budget, limit) = (budget.map(|budget| budget.0), limit.map(Into::into));
     let times = Times { hold: hold.0, heal: heal.0 };
-    let settings = Settings { out, from, client, shard, times, budget, limit, anew };
+    let clients = Clients { user: client, program };
+    let settings = Settings { out, from, clients, shard, times, budget, limit, anew };
     let findings =
         search::search(&Scenario::find(&scenario)?, &flags.apply_to(options)?, &settings, stop, &say).await?;
     Ok(u8::from(findings > 0))

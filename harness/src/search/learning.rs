@@ -28,7 +28,7 @@ impl Search<'_> {
             clean.get_or_insert_with(|| notes.world.clone()).merge(&notes.world);
             runs.push(notes.segments);
         }
-        let mut learned = points::learn(&runs, self.settings.client.as_ref());
+        let mut learned = points::learn(&runs, &self.settings.clients);
         learned.points.retain(|point| !self.subject.script.ends_rules(point.step - 1, &point.series.cluster));
         if learned.points.is_empty() {
             return Err(Error::Input(format!("there is no point for a fault: {}", points::why_none(&runs))));

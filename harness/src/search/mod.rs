@@ -22,9 +22,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use regex::Regex;
 use serde::Serialize;
 
+pub use points::Clients;
 pub use trial::Shard;
 
 use crate::error::{Error, Result};
@@ -42,7 +42,7 @@ pub struct Settings {
     pub out: PathBuf,
     /// A step's name or number.
     pub from: Option<String>,
-    pub client: Option<Regex>,
+    pub clients: Clients,
     pub shard: Option<Shard>,
     pub times: Times,
     /// No trial starts after this long, or after this many.

@@ -52,6 +52,20 @@ pub struct Learned {
     pub unsteady: usize,
 }
 
+/// Whose requests get faults.
+#[derive(Default)]
+pub struct Clients {
+    pub user: Option<Regex>,
+    pub program: Option<Regex>,
+}
+
+impl Clients {
+    fn have(&self, Passage { user, program, .. }: &Passage) -> bool {
+        let has_user = self.user.as_ref().map_or(user != CLUSTERS_OWN_USERS, |wanted| wanted.is_match(user));
+        has_user && self.program.as_ref().is_none_or(|wanted| wanted.is_match(program))
+    }
+}
+
 /// One of a series, in one run.
 #[derive(Clone, Copy)]
 struct Occurrence {
@@ -145,12 +159,11 @@ fn shared_users(runs: &[Vec<Segment>]) -> HashSet<&str> {
     shared
 }
 
-/// In the order of the first run. `client` limits them to the users that it finds.
-pub fn learn(runs: &[Vec<Segment>], client: Option<&Regex>) -> Learned {
+/// In the order of the first run.
+pub fn learn(runs: &[Vec<Segment>], clients: &Clients) -> Learned {
     let (steady, shared) = (steady_words(runs), shared_users(runs));
-    let is_wanted = |user: &str| client.map_or(user != CLUSTERS_OWN_USERS, |client| client.is_match(user));
     let mut by_series: IndexMap<Series, Vec<Vec<Occurrence>>> = IndexMap::new();
-    for (segment, passage) in runs.iter().flat_map(|run| passages(run)).filter(|(_, one)| is_wanted(&one.user)) {
+    for (segment, passage) in runs.iter().flat_map(|run| passages(run)).filter(|(_, one)| clients.have(one)) {
         by_series.entry(Series::of(&segment.cluster, passage).widened(&steady, &shared)).or_default();
     }
     for run in runs {
@@ -179,12 +192,13 @@ pub fn learn(runs: &[Vec<Segment>], client: Option<&Regex>) -> Learned {
 }
 
 pub fn why_none(runs: &[Vec<Segment>]) -> String {
-    let users: BTreeSet<&str> = runs.iter().flat_map(|run| passages(run)).map(|(_, one)| one.user.as_str()).collect();
+    let all = runs.iter().flat_map(|run| passages(run));
+    let users: BTreeSet<String> = all.map(|(_, one)| format!("{} ({})", one.user, one.program)).collect();
     if users.is_empty() {
         return "no controller sent a request after that step; try an earlier --from".into();
     }
     format!(
-        "no request of the chosen clients came in every clean run. The users were: {}",
+        "no request of the chosen clients came in every clean run. The users and their programs were: {}",
         Vec::from_iter(users).join(", ")
     )
 }
@@ -240,7 +254,8 @@ mod tests {
         let line = |Point { series, step, nth }| {
             format!("{step} {} {} {} #{nth}", series.client_regex(), series.verb, series.name.as_deref().unwrap_or("*"))
         };
-        learn(runs, client.map(|client| Regex::new(client).unwrap()).as_ref()).points.into_iter().map(line).collect()
+        let clients = Clients { user: client.map(|client| Regex::new(client).unwrap()), program: None };
+        learn(runs, &clients).points.into_iter().map(line).collect()
     }
 
     #[test]
@@ -250,7 +265,7 @@ mod tests {
         let runs = [run(&[&both[..], &["2 b get pods x", "2 b list pods x"]].concat()), run(&both)];
         assert_eq!(points(&runs, None), ["1 ^a$ patch x #2", "2 ^a$ patch x #1", "2 ^b$ get x #1"]);
         assert_eq!(points(&runs, Some("b")), ["2 ^b$ get x #1"]);
-        assert_eq!(learn(&runs, None).unsteady, 1);
+        assert_eq!(learn(&runs, &Clients::default()).unsteady, 1);
     }
 
     #[test]
@@ -262,9 +277,20 @@ mod tests {
     #[test]
     fn programs_that_share_a_user_are_counted_apart() {
         let lines = ["1 a/one get pods x", "1 a/two get pods x", "1 b/one get pods x"];
-        let points = learn(&[run(&lines), run(&lines)], None).points;
+        let points = learn(&[run(&lines), run(&lines)], &Clients::default()).points;
         let seen: Vec<_> = points.iter().map(|point| (point.series.program.as_deref(), point.nth)).collect();
         assert_eq!(seen, [(Some("one"), 1), (Some("two"), 1), (None, 1)]);
+    }
+
+    #[test]
+    fn one_program_of_a_user_can_be_chosen() {
+        let lines = ["1 a/one get pods x", "1 a/two get pods y", "1 b/one get pods z"];
+        let clients = Clients { user: None, program: Regex::new("^tw").ok() };
+        let points = learn(&[run(&lines), run(&lines)], &clients).points;
+        let seen: Vec<_> =
+            points.iter().map(|one| (one.series.program.as_deref(), one.series.name.as_deref())).collect();
+        assert_eq!(seen, [(Some("two"), Some("y"))]);
+        assert!(why_none(&[run(&lines)]).ends_with("a (one), a (two), b (one)"));
     }
 
     #[test]

@@ -67,14 +67,14 @@ impl Subject {
     }
 
     /// A hash of all that could change the points or their results. It gets the images for that.
-    pub async fn inputs(&self, Settings { client, shard, times, .. }: &Settings) -> Result<String> {
+    pub async fn inputs(&self, Settings { clients, shard, times, .. }: &Settings) -> Result<String> {
         let supplies = Supplies::gather(&self.original, &Emitter::new(Redactor::default(), |_| {})).await?;
         let images: Vec<String> = supplies.images.records().into_iter().map(|image| image.digest).collect();
         let Plan { basis, outlines, .. } = &self.original;
         let traces: Vec<&String> = outlines.iter().map(|outline| &outline.trace).collect();
         let scenario = json!([basis.scenario.source.value(), basis.variant, basis.all_params(), traces, images]);
-        let flags =
-            json!([self.options.flags(), self.script.from, client.as_ref().map(ToString::to_string), shard, times]);
+        let clients = [&clients.user, &clients.program].map(|regex| regex.as_ref().map(ToString::to_string));
+        let flags = json!([self.options.flags(), self.script.from, clients, shard, times]);
         Ok(sha256(json!([env!("HUBSPOKE_SOURCE_HASH"), scenario, flags]).to_string()))
     }
 
