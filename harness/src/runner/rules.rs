@@ -184,6 +184,7 @@ fn why(rule: &Rule, RuleReport { matches, misses, users, .. }: &RuleReport) -> S
     } else if users.is_empty() {
         "only administrators have sent requests, and no rule applies to them".into()
     } else {
-        format!("there were no {what} of a user that matches `{}`. Users so far: {}", rule.client, users.join(", "))
+        let users = users.join(", ");
+        format!("while it stood, there were no {what} of a user that matches `{}`. Users so far: {users}", rule.client)
     }
 }

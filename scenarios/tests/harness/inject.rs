@@ -171,7 +171,11 @@ async fn go_clients_are_understood(main: &mut Clusters) {
 
 async fn a_rule_that_never_fired_says_why(main: &mut Clusters, victim: &Account) {
     let cases = [
-        ("^hubspoke$", json!({}), "no requests of a user that matches `^hubspoke$`. Users so far: system:"),
+        (
+            "^hubspoke$",
+            json!({}),
+            "while it stood, there were no requests of a user that matches `^hubspoke$`. Users so far: system:",
+        ),
         ("victim", json!({"resource": "configmap"}), "only other requests, such as: create configmaps"),
         ("victim", json!({"name": "b"}), "only other requests, such as: create configmaps default/a"),
         ("victim", json!({"nth": 2}), "`nth` is 2, and its count of requests came to 1"),
