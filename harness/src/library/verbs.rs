@@ -101,6 +101,11 @@ impl Clusters {
         self.step(json!({"approve": {"cluster": cluster, "object": partial}})).await
     }
 
+    /// Waits until no object of `clusters` has changed for 5 s, and goes on after 60 s in any case.
+    pub async fn settle(&mut self, clusters: &[&str]) -> Result<()> {
+        self.step(json!({"settle": {"clusters": clusters}})).await
+    }
+
     /// Times objects through `stages`, each as a scenario file has it, and counts requests. The reports have the result.
     pub async fn measure(&mut self, name: &str, cluster: &str, stages: impl IntoIterator<Item = Value>) -> Result<()> {
         self.step(json!({"measure": {"as": name, "cluster": cluster, "stages": Value::from_iter(stages)}})).await

@@ -27,6 +27,7 @@ mod rotate;
 mod run;
 mod save;
 pub mod schema;
+mod settle;
 #[cfg(test)]
 mod tests;
 mod upgrade;
@@ -85,6 +86,7 @@ pub const VERBS: &[Entry] = &[
     verb::<wait::Eventually>("eventually", "Waits until the check is true."),
     verb::<wait::Holds>("holds", "The check is true the whole time."),
     verb::<wait::Never>("never", "The check is false the whole time."),
+    verb::<settle::Settle>("settle", "Waits until the clusters are at rest, and goes on if they never are."),
     verb::<wait::Watch>("watch", "Records in the background each time the check turns true."),
     verb::<Judge>("judge", "Says whether the bug is there."),
     verb::<attempt::Attempt>("attempt", "Judges by steps: the bug is there if one of them fails."),

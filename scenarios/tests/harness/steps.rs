@@ -32,6 +32,7 @@ async fn steps_nest_race_and_live_on(#[future(awt)] mut one_cluster: Clusters) {
     a_program_inherits_no_way_to_another_cluster(&desk);
     a_stack_keeps_its_names_to_itself(&desk);
     only_built_in_limits_are_scaled(&desk);
+    settling_tells_rest_from_unrest(&desk);
     the_library_gives_outcomes_and_trials(&desk).await;
     rust_has_the_verbs(&mut one_cluster).await;
     a_fault_in_a_branch_gets_to_finish(&mut one_cluster).await;
@@ -152,6 +153,26 @@ fn only_built_in_limits_are_scaled(desk: &dyn Fn(&str) -> Desk) {
     assert_has(&run(&in_a_stack, 2, "2x", "--stack=."), &["HUBSPOKE_TIME_SCALE is `2x`"]);
 }
 
+/// The `false` ends the branch that keeps changing the ConfigMap.
+fn settling_tells_rest_from_unrest(desk: &dyn Fn(&str) -> Desk) {
+    let restless = desk(&format!(
+        "  - parallel:
+      - - settle: {{clusters: [main], for: 2s, atMost: 1s}}
+        - run: {{command: ['false']}}
+      - - repeat:
+            times: 300
+            as: n
+            steps:
+              - apply: {{cluster: main, manifest: {{apiVersion: v1, kind: ConfigMap, metadata: {{name: a}}, data: {{n: 'v${{n}}'}}}}}}
+              - holds: {{for: 100ms, {NODES}}}"
+    ));
+    restless.exits(1, &["run", "s.yaml"]);
+    assert_has(&restless.report()["innerSteps"].to_string(), &["still change, such as ConfigMap default/a on main"]);
+    // The node's Lease is renewed in that time.
+    let calm = desk("  - settle: {clusters: [main], for: 11s}");
+    assert_has(&calm.exits(0, &["run", "s.yaml"]), &["nothing has changed for 11s"]);
+}
+
 /// If the stack's watch, which never fires, replaced the scenario's, the `never` would pass.
 fn a_stack_keeps_its_names_to_itself(desk: &dyn Fn(&str) -> Desk) {
     let desk = desk(&format!(
@@ -185,6 +206,7 @@ async fn rust_has_the_verbs(main: &mut Clusters) {
     main.measure("uploads", "main", [stage]).await.unwrap();
     main.upload("main", "default", "files", &[desk.path("files")]).await.unwrap();
     main.load("main", &["shell"]).await.unwrap();
+    main.settle(&["main"]).await.unwrap();
     main.approve("main", json!({"apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest"}))
         .await
         .unwrap();
