@@ -28,6 +28,7 @@ pub struct Script {
     variant: Value,
     steps: Vec<Value>,
     anchor: PathBuf,
+    clusters: Vec<String>,
     times: Times,
     /// The index of the first step that may have a fault.
     pub from: usize,
@@ -60,7 +61,8 @@ impl Script {
             });
         }
         let adds_checkpoint = from > 0 && steps[from - 1].get("checkpoint").is_none();
-        Self { head, variant, steps, anchor: source.anchor().into(), times, from, adds_checkpoint }
+        let clusters = plan.basis.topology.keys().cloned().collect();
+        Self { head, variant, steps, anchor: source.anchor().into(), clusters, times, from, adds_checkpoint }
     }
 
     pub fn clean(&self) -> Derived {
@@ -115,8 +117,13 @@ impl Script {
         let (mut steps, mut origins) = (Vec::new(), Vec::new());
         let mut active: Option<&Trial> = None;
         for (index, step) in self.steps.iter().enumerate() {
+            if index + 1 == self.from && step.get("checkpoint").is_some() {
+                steps.push(self.settling());
+            }
             if index == self.from {
-                steps.extend(self.adds_checkpoint.then(|| json!({"checkpoint": "before-the-search"})));
+                if self.adds_checkpoint {
+                    steps.extend([self.settling(), json!({"checkpoint": "before-the-search"})]);
+                }
                 steps.extend(watches.iter().cloned().map(literal));
             }
             // No rule may be active in an upgrade, and a power cut ends it by itself.
@@ -139,6 +146,12 @@ impl Script {
         file["variants"] = json!({"search": self.variant});
         file["steps"] = steps.into();
         Derived { file, origins }
+    }
+
+    /// A restored run has no controller still at work on the earlier steps. So a new one must not, or it would race
+    /// where the trial did not.
+    fn settling(&self) -> Value {
+        json!({"settle": {"clusters": self.clusters}})
     }
 
     /// Whether a rule on `cluster` could not last through the step `index`.

@@ -165,6 +165,10 @@ fn runs_start_from_a_checkpoint_before_the_first_fault(
     assert_eq!(subject.script.from, index);
     let plan = subject.plan(&subject.script.with_fault(&trials(4, "main")[0]), dir.path(), false).unwrap();
     assert_eq!(plan.needs.checkpoints.iter().map(|checkpoint| &checkpoint.name).collect::<Vec<_>>(), checkpoints);
+    let titles: Vec<&str> = plan.steps.iter().map(|step| step.title.as_str()).collect();
+    let after_settling = titles.windows(2).filter(|two| two[0] == "settle main").map(|two| two[1]);
+    let last_checkpoint = checkpoints.last().map(|name| format!("checkpoint {name}"));
+    assert_eq!(Vec::from_iter(after_settling), Vec::from_iter(last_checkpoint));
 }
 
 #[test]
