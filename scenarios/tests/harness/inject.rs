@@ -239,3 +239,8 @@ fn rules_between_a_hub_and_a_spoke() {
     let timeline = desk.read("hubspoke-out/report.html");
     assert_has(&timeline, &[r#"<circle class="fired""#, "agent-dies: "]);
 }
+
+#[test]
+fn an_addons_secret_goes_though_the_bundled_agent_misses_its_end() {
+    Desk::with(include_str!("leftovers.yaml")).exits(0, &["run", "s.yaml"]);
+}

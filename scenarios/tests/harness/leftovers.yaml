@@ -1,0 +1,30 @@
+# The bundled agent is kept from seeing its addon go. The addon's Secret has to go all the same.
+name: s
+clusters: {hub: {}, spoke: {}}
+steps:
+  - install: {cluster: hub, component: hub}
+  - import: {hub: hub, cluster: spoke}
+  - install: &addon {cluster: hub, component: addon, with: {name: policy}}
+  - eventually: &registered
+      all:
+        - {cluster: spoke, object: &secret {apiVersion: v1, kind: Secret, metadata: {namespace: open-cluster-management-agent-addon, name: policy-hub-kubeconfig}}}
+        - cluster: hub
+          object:
+            <<: &enabled {apiVersion: addon.open-cluster-management.io/v1alpha1, kind: ManagedClusterAddOn, metadata: {namespace: spoke, name: policy}}
+            status: {conditions: [{type: ClusterCertificateRotated, status: "True"}]}
+
+  - inject: &blind {as: before-kill, cluster: hub, client: "^system:open-cluster-management:spoke:", resource: managedclusteraddons, effect: hold-watch}
+  - delete: {cluster: hub, object: {apiVersion: addon.open-cluster-management.io/v1alpha1, kind: ClusterManagementAddOn, metadata: {name: policy}}}
+  - delete: {cluster: hub, ifPresent: true, object: *enabled}
+  - eventually: {all: [{seen: before-kill}, {cluster: spoke, object: *secret}]}
+  - kill: {cluster: spoke, namespace: open-cluster-management-agent, selector: app=klusterlet-agent}
+  - lift: before-kill
+  - name: the next agent removes the Secret
+    eventually: &gone {cluster: spoke, absent: *secret}
+
+  - install: *addon
+  - eventually: *registered
+  - inject: {<<: *blind, as: before-detach}
+  - detach: {hub: hub, cluster: spoke}
+  - name: the operator removes the Secret
+    eventually: *gone
