@@ -69,7 +69,8 @@ impl Harm {
     }
 }
 
-/// The likeliest first. One that is like an earlier one, but for its object or its moment, goes further back.
+/// The likeliest first. One that is like an earlier one of its step, but for its object or its moment, goes further
+/// back. In another step it meets other code: a watch that tells of a new object later tells of its end.
 ///
 /// Among those that are as likely, the steps, clients and harms take turns, so that a short search touches them all.
 pub fn in_order(points: &[Point]) -> Vec<Trial> {
@@ -79,7 +80,7 @@ pub fn in_order(points: &[Point]) -> Vec<Trial> {
     for point in points {
         let Series { cluster, client, program, verb, resource, .. } = &point.series;
         for &(harm, unlikeliness) in Harm::all_for(&point.series) {
-            let earlier = alike.entry((cluster, client, program, verb, resource, harm)).or_default();
+            let earlier = alike.entry((point.step, cluster, client, program, verb, resource, harm)).or_default();
             let rank = *earlier + unlikeliness;
             let turn = turns.entry((rank, point.step, cluster, client, program, harm)).or_default();
             ranked.push(((rank, *turn, harm), Trial::new(harm, point.clone())));
@@ -178,6 +179,17 @@ mod tests {
         let points = [point("a", "one", 1), point("a", "two", 1), point("b", "three", 1), point("a", "four", 2)];
         let order: Vec<String> = in_order(&points).into_iter().map(|trial| trial.point.series.resource).collect();
         assert_eq!(order[..4], ["one", "three", "four", "two"]);
+    }
+
+    #[test]
+    fn a_later_step_does_not_wait_for_all_events_of_an_earlier_one() {
+        let point = |(step, nth)| {
+            let series = json!({"cluster": "hub", "client": "a", "verb": "watch", "resource": "pods"});
+            Point { series: serde_json::from_value(series).unwrap(), step, nth }
+        };
+        let order = in_order(&[(1, 1), (1, 2), (1, 3), (2, 1)].map(point));
+        let moments: Vec<_> = order.iter().map(|trial| (trial.point.step, trial.point.nth)).collect();
+        assert_eq!(moments[..3], [(1, 1), (2, 1), (1, 2)]);
     }
 
     #[test]
