@@ -77,6 +77,9 @@ pub struct Finding {
 pub struct Symptom {
     pub failed_step: Option<FailedStep>,
     pub differences: Vec<Difference>,
+    /// The clusters could not be read, so there may be differences that are not known.
+    #[serde(default)]
+    pub is_uncompared: bool,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -96,6 +99,9 @@ impl Symptom {
 
     /// Many bugs can fail one step. The conditions that they leave tell them apart.
     pub fn is_like(&self, other: &Self) -> bool {
+        if self.is_uncompared || other.is_uncompared {
+            return false;
+        }
         self.headline() == other.headline() && (self.failed_step.is_none() || self.conditions() == other.conditions())
     }
 

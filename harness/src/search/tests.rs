@@ -21,6 +21,7 @@ fn failure_of(number: usize) -> Symptom {
     Symptom {
         failed_step: Some(FailedStep { number, title: String::new(), message: String::new() }),
         differences: Vec::new(),
+        is_uncompared: false,
     }
 }
 
@@ -32,7 +33,11 @@ fn a_difference(cluster: &str) -> Symptom {
         "symptom": {"seen": "w", "count": {"min": 2}},
         "watch": {"as": "w", "cluster": cluster, "object": object},
     });
-    Symptom { failed_step: None, differences: vec![serde_json::from_value::<Difference>(difference).unwrap()] }
+    Symptom {
+        failed_step: None,
+        differences: vec![serde_json::from_value::<Difference>(difference).unwrap()],
+        is_uncompared: false,
+    }
 }
 
 #[test]
@@ -46,6 +51,9 @@ fn two_failures_of_a_step_are_alike_if_they_leave_the_same_conditions() {
     assert!(!failed.is_like(&leaving("K a .status.conditions[Ready].reason", "Pending")));
     assert!(leaving("K a", "does not exist").is_like(&leaving("K b", "does not exist")));
     assert!(!failure_of(1).is_like(&failure_of(2)));
+    let unread = Symptom { is_uncompared: true, ..failure_of(1) };
+    assert!(failure_of(1).is_like(&failure_of(1)));
+    assert!(!unread.is_like(&failure_of(1)) && !failure_of(1).is_like(&unread));
 }
 
 /// The plans of its two variants.

@@ -19,8 +19,9 @@ impl Search<'_> {
         let (played, notes) = self.play_watched(&trial.id, derived, false, Some(standard.clone())).await?;
         let failure = played.message.clone().unwrap_or_default();
         let failed_step = failed_step(&played, &origins);
-        let differences = if failed_step.is_some() { notes.differences_at_failure } else { notes.differences };
-        let symptom = Symptom { failed_step, differences };
+        let differences = if failed_step.is_some() { notes.differences_at_failure } else { Some(notes.differences) };
+        let is_uncompared = differences.is_none();
+        let symptom = Symptom { failed_step, differences: differences.unwrap_or_default(), is_uncompared };
         let result = if !played.firings.iter().any(|firing| firing.rule == RULE) {
             (Tried::Unreached, failure)
         } else if symptom.failed_step.is_none() && symptom.differences.is_empty() {

@@ -56,8 +56,8 @@ pub struct Notes {
     pub world: World,
     /// Of a trial.
     pub differences: Vec<Difference>,
-    /// Of a trial in which a step has failed.
-    pub differences_at_failure: Vec<Difference>,
+    /// Of a trial in which a step has failed, unless its clusters could not be read.
+    pub differences_at_failure: Option<Vec<Difference>>,
 }
 
 impl Onlooker {
@@ -166,7 +166,7 @@ impl Witness for Onlooker {
     async fn after_failure(&self, env: &Environment, events: &Emitter) {
         let Some(standard) = &self.standard else { return };
         match self.look(env, &events.redactor).await {
-            Ok(world) => lock(&self.notes).differences_at_failure = standard.clean.differences(&world),
+            Ok(world) => lock(&self.notes).differences_at_failure = Some(standard.clean.differences(&world)),
             // The step's failure is a symptom by itself.
             Err(error) => events.warn(format!("cannot compare with the clean runs: {error}")),
         }
