@@ -95,7 +95,7 @@ impl Runner {
         result = self.check_health(Scrutiny::Inside).await.and(result);
         let measured = stop.unless_requested(self.finish_measurements(None)).await;
         result.and(measured)?;
-        self.images.check_overrides_ran(&self.basis.scenario.file.may_not_run)
+        self.images.check_overrides_ran(&self.basis.scenario.file.may_not_run, &self.events)
     }
 
     async fn conclude_checks(&self) -> Result<()> {

@@ -58,6 +58,12 @@ fn an_override_runs_and_is_recorded_or_fails_the_run() {
 
     desk.write("s.yaml", scenario(false));
     assert_has(&desk.exits(1, &arguments), &["--image reference=", "was never used"]);
+
+    let mut excusing: Value = serde_json::from_str(&scenario(false)).unwrap();
+    excusing["mayNotRun"] = json!(["reference"]);
+    desk.write("s.yaml", excusing.to_string());
+    desk.exits(0, &arguments);
+    assert_has(&desk.report()["warnings"].to_string(), &["--image reference=", "was never used"]);
 }
 
 #[tokio::test]

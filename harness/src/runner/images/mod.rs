@@ -166,16 +166,18 @@ impl Images {
     }
 
     /// A result that is taken for one about the user's build, and is not, would be a false pass.
-    pub fn check_overrides_ran(&self, excused: &[String]) -> Result<()> {
-        for (_, image) in
-            lock(&self.resolved).iter().filter(|(key, image)| !excused.contains(key) && !self.has_run(image))
-        {
+    pub fn check_overrides_ran(&self, excused: &[String], events: &Emitter) -> Result<()> {
+        for (key, image) in lock(&self.resolved).iter().filter(|(_, image)| !self.has_run(image)) {
             let Some(chooser) = &image.chosen_by else { continue };
             let place = image.cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default();
-            return Err(Error::Failed(format!(
+            let unused = format!(
                 "{chooser}={} was never used: no container{place} ran it, so the result says nothing about it",
                 image.source
-            )));
+            );
+            if !excused.contains(key) {
+                return Err(Error::Failed(unused));
+            }
+            events.warn(unused);
         }
         Ok(())
     }
