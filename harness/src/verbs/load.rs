@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::{Action, Verb};
 use crate::error::Result;
+use crate::json::text;
 use crate::plan::Planning;
 use crate::runner::Turn;
 
@@ -23,7 +24,14 @@ impl Verb for Load {
         vec![&self.cluster]
     }
 
-    fn plan(self: Box<Self>, _: &mut Planning) -> Result<Box<dyn Action>> {
+    fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
+        for image in planning.body.at("images").elements() {
+            let written = text(image.value());
+            if !written.contains("${") {
+                let advice = "list it under `images`, and write it as `${images.NAME}`";
+                planning.needs().warnings.push(format!("{}: `{written}` loads nothing; {advice}", image.place()));
+            }
+        }
         Ok(self)
     }
 }

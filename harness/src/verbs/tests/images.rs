@@ -70,6 +70,17 @@ fn an_image_that_may_not_run_needs_no_step() {
     refuses(all_plans(&using("app", "mayNotRun: [app]"), &options), "is never used");
 }
 
+#[rstest]
+#[case("app", 1)]
+#[case("registry:5000/app:v1", 1)]
+#[case("${images.app}", 0)]
+fn a_plain_name_in_load_gets_a_warning(#[case] image: &str, #[case] count: usize) {
+    let files = Files::scenario(&format!("{IMAGES}\nsteps: [load: {{cluster: hub, images: ['{image}']}}]"));
+    let warnings = files.plan(&Options::new()).unwrap().needs.warnings;
+    let of_load = warnings.iter().filter(|warning| warning.contains(&format!("`{image}` loads nothing")));
+    assert_eq!(of_load.count(), count, "{warnings:?}");
+}
+
 #[test]
 fn variants_differ_in_images() {
     let variants = |name: &str| format!("variants: {{old: {{images: {{{name}: {{ref: 'app:old'}}}}}}, new: {{}}}}");
