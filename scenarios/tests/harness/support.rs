@@ -167,10 +167,10 @@ impl Desk {
 
     pub fn start(&self, arguments: &[&str]) -> Running<'_> {
         let log = File::create(self.path("printed")).unwrap();
-        Running {
-            child: self.command(arguments).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(),
-            desk: self,
-        }
+        // Under `nohup` it would inherit that a hang-up is ignored.
+        let mut command = Command::new("env");
+        command.arg("--default-signal=HUP").arg(binaries().join("hubspoke")).args(arguments).current_dir(self.0.path());
+        Running { child: command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(), desk: self }
     }
 
     /// The first run in report.json.
