@@ -59,5 +59,6 @@ fn no_command_runs_in_a_node_before_its_systemd() {
         exec /usr/local/bin/entrypoint /lib/systemd/systemd";
     let image = docker(&["commit", &format!("--change=ENTRYPOINT {}", json!(["bash", "-c", script])), &source]);
     let _image = Undo::docker(&["rmi", &image]);
-    Desk::with(EMPTY).exits(0, &["run", "s.yaml", "--node-image", &image]);
+    let desk = Desk::with("{name: s, clusters: {main: {}}, steps: [stop: main, start: main]}");
+    desk.exits(0, &["run", "s.yaml", "--node-image", &image]);
 }

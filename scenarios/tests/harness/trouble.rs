@@ -74,23 +74,6 @@ fn a_boot_failure_shows_the_kubelet_s_lines() {
     assert_eq!(holdings(&desk.run_id()), [""; 0]);
 }
 
-/// On cgroup v2 such a command would stop the kubelet. This node fails on any host, and gives it 3 s to come.
-#[test]
-fn no_command_runs_in_a_node_before_its_systemd() {
-    let desk = Desk::with("{name: s, clusters: {main: {}}, steps: [stop: main, start: main]}");
-    let watch =
-        r#"for _ in $(seq 30); do sleep 0.1; ! ps -eo ppid= | sed 1d | grep -qx ' *0' || exit 9; done; exec "$@""#;
-    let image = node_image();
-    let mut entrypoint = json!(["sh", "-c", watch, "sh"]);
-    let own = docker(&["inspect", "--format={{json .Config.Entrypoint}}", &image]);
-    entrypoint.as_array_mut().unwrap().extend(serde_json::from_str::<Vec<serde_json::Value>>(&own).unwrap());
-    let container = docker(&["create", &image]);
-    let _container = Undo::docker(&["rm", "--volumes", &container]);
-    let slow = docker(&["commit", &format!("--change=ENTRYPOINT {entrypoint}"), &container]);
-    let _image = Undo::docker(&["rmi", &slow]);
-    desk.exits(0, &["run", "s.yaml", "--node-image", &slow]);
-}
-
 #[rstest]
 fn no_docker_has_a_remedy(#[values(&["run", "hub-reimport"][..], &["doctor"])] arguments: &[&str]) {
     let desk = Desk::new();
