@@ -7,9 +7,10 @@ use hubspoke::Options;
 use hubspoke_scenarios::{binaries, out, repository};
 use libtest_mimic::{Arguments, Failed, Trial};
 
-const NIGHTLY_CONTROLS: [&str; 7] = [
+const NIGHTLY_CONTROLS: [&str; 8] = [
     "addon-rollout::cached",
     "addon-rollout::more-workers",
+    "hub-reimport::crd-kept",
     "hub-reimport::no-rebuild",
     "local-cluster-upgrade::kubernetes-upgrade",
     "local-cluster-upgrade::no-outage",
