@@ -1,6 +1,7 @@
 //! Tests of the harness itself. Most boot real clusters; `ci/test-without-docker` runs those that do not.
 
 mod attach;
+mod backups;
 mod checkpoints;
 mod checks;
 mod cleanup;
@@ -28,6 +29,5 @@ mod sharing;
 mod steps;
 mod support;
 mod trouble;
-mod versions;
 mod warnings;
 mod writes;
