@@ -72,6 +72,7 @@ async fn rules_on_one_cluster() {
     an_expired_watch_loses_what_was_held(main, victim, bystander).await;
     go_clients_are_understood(main).await;
     a_rule_that_never_fired_says_why(main, victim).await;
+    the_proxy_outlives_its_api_server(main).await;
     the_rest_works_as_without_the_proxy(main, victim).await;
 }
 
@@ -188,6 +189,14 @@ async fn a_rule_that_never_fired_says_why(main: &mut Clusters, victim: &Account)
         assert_eq!(victim.create("a").await, Some(409));
         fails(main.lift(&name).await, &["never fired", cause]);
     }
+}
+
+/// The kill breaks the watches that CoreDNS has open.
+async fn the_proxy_outlives_its_api_server(main: &mut Clusters) {
+    main.kill("main", "kube-system", "component=kube-apiserver").await.unwrap();
+    let status = json!({"containerStatuses": [{"name": "kube-apiserver", "restartCount": 1, "ready": true}]});
+    let restarted = json!({"apiVersion": "v1", "kind": "Pod", "status": status});
+    main.eventually(LONG, Check::object("main", restarted)).await.unwrap();
 }
 
 async fn the_rest_works_as_without_the_proxy(main: &mut Clusters, victim: &Account) {
