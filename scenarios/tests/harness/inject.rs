@@ -250,6 +250,6 @@ fn rules_between_a_hub_and_a_spoke() {
 }
 
 #[test]
-fn an_addons_secret_goes_though_the_bundled_agent_misses_its_end() {
+fn an_addon_leaves_nothing_though_the_bundled_controllers_miss_its_end() {
     Desk::with(include_str!("leftovers.yaml")).exits(0, &["run", "s.yaml"]);
 }

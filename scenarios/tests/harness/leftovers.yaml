@@ -1,4 +1,4 @@
-# The bundled agent is kept from seeing its addon go. The addon's Secret has to go all the same.
+# The bundled agent and the addon's manager are kept from seeing the addon go. Its Secret and its work have to go all the same.
 name: s
 clusters: {hub: {}, spoke: {}}
 steps:
@@ -25,6 +25,11 @@ steps:
   - install: *addon
   - eventually: *registered
   - inject: {<<: *blind, as: before-detach}
+  - eventually: {cluster: hub, object: &work {apiVersion: work.open-cluster-management.io/v1, kind: ManifestWork, metadata: {namespace: spoke, name: addon-policy-deploy-0}}}
+  - watch: {as: work-made, cluster: hub, object: *work}
+  - inject: {<<: *blind, as: manager, client: ":policy-manager$"}
   - detach: {hub: hub, cluster: spoke}
   - name: the operator removes the Secret
     eventually: *gone
+  - name: the manager does not make the work again
+    holds: {for: 1s, all: [{seen: work-made, count: {max: 1}}, {cluster: hub, absent: *work}]}
