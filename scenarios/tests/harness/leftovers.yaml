@@ -1,4 +1,4 @@
-# The bundled agent and the addon's manager are kept from seeing the addon go. Its Secret and its work have to go all the same.
+# The bundled controllers are kept from seeing an addon go. It has to go all the same, with its Secret and its work.
 name: s
 clusters: {hub: {}, spoke: {}}
 steps:
@@ -14,6 +14,8 @@ steps:
             status: {conditions: [{type: ClusterCertificateRotated, status: "True"}]}
 
   - inject: &blind {as: before-kill, cluster: hub, client: "^system:open-cluster-management:spoke:", resource: managedclusteraddons, effect: hold-watch}
+  - inject: {<<: *blind, as: installer, client: "hub:hub$", resource: clustermanagementaddons}
+  - watch: {as: addon-made, cluster: hub, object: *enabled}
   - delete: {cluster: hub, object: {apiVersion: addon.open-cluster-management.io/v1alpha1, kind: ClusterManagementAddOn, metadata: {name: policy}}}
   - delete: {cluster: hub, ifPresent: true, object: *enabled}
   - eventually: {all: [{seen: before-kill}, {cluster: spoke, object: *secret}]}
@@ -21,6 +23,9 @@ steps:
   - lift: before-kill
   - name: the next agent removes the Secret
     eventually: &gone {cluster: spoke, absent: *secret}
+  - name: the hub does not make the addon again
+    holds: {for: 1s, all: [{seen: addon-made, count: {max: 1}}, {cluster: hub, absent: *enabled}]}
+  - lift: installer
 
   - install: *addon
   - eventually: *registered
