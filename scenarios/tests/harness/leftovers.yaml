@@ -26,11 +26,13 @@ steps:
   - name: the hub does not make the addon again
     holds: {for: 1s, all: [{seen: addon-made, count: {max: 1}}, {cluster: hub, absent: *enabled}]}
   - lift: installer
+  # The garbage collector may be late, and the next watch must not count this one.
+  - delete: {cluster: hub, ifPresent: true, object: &work {apiVersion: work.open-cluster-management.io/v1, kind: ManifestWork, metadata: {namespace: spoke, name: addon-policy-deploy-0}}}
 
   - install: *addon
   - eventually: *registered
   - inject: {<<: *blind, as: before-detach}
-  - eventually: {cluster: hub, object: &work {apiVersion: work.open-cluster-management.io/v1, kind: ManifestWork, metadata: {namespace: spoke, name: addon-policy-deploy-0}}}
+  - eventually: {cluster: hub, object: *work}
   - watch: {as: work-made, cluster: hub, object: *work}
   - inject: {<<: *blind, as: manager, client: ":policy-manager$"}
   - detach: {hub: hub, cluster: spoke}
