@@ -95,6 +95,9 @@ pub(super) fn initial_files(node: &Node, root: &Authority, serving: &Authority) 
         File::new("/etc/systemd/system/kubelet.service.d/90-hubspoke.conf", fill(template!("kubelet.conf"), node)),
         File::new("/etc/systemd/system/kubepods-burstable-anchor.slice", template!("anchor.slice")),
         File::new("/etc/systemd/system/kubepods-besteffort-anchor.slice", template!("anchor.slice")),
+        File::new("/kind/hubspoke/registry.sh", template!("registry.sh")),
+        File::new("/etc/systemd/system/hubspoke-registry.socket", template!("registry.socket")),
+        File::new("/etc/systemd/system/hubspoke-registry@.service", template!("registry.service")),
         File::new("/kind/hubspoke/firewall.sh", fill(template!("firewall.sh"), node)),
     ];
     if node.proxy.is_some() {

@@ -31,6 +31,8 @@ impl Node {
         if linking == Linking::Impossible {
             self.unpack(image).await?;
         }
+        let published = self.container.shell(include_str!("scripts/publish-image.sh"), &[&image.tag]).await;
+        published.environment(format!("cannot offer image {} to pods that always pull", image.tag))?;
         tracing::debug!(node = self.kind_name, "loaded {}", image.tag);
         Ok(())
     }
