@@ -9,15 +9,19 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A scenario, stack, manifest or argument is wrong.
+    /// A scenario, stack, manifest or argument is wrong. Some mistakes, such as a misspelt field, show only in a run.
     #[error("{0}")]
     Input(String),
     /// Docker, an image, a node or the machine failed. This says nothing about the system under test.
     #[error("{0}")]
     Environment(String),
-    /// A step failed, or a verdict is not the expected one.
+    /// A claim is false: a check is known to be false, the server refused a valid write, a command exited with an
+    /// error, or a verdict is not the expected one. Only this kind of error is a symptom of a bug.
     #[error("{0}")]
     Failed(String),
+    /// The answer is unknown: a watch had a gap, a judge was inconclusive, a rule never fired, or a check is doubtful.
+    #[error("{0}")]
+    Inconclusive(String),
     /// A signal ended the run.
     #[error("interrupted")]
     Interrupted,
@@ -33,6 +37,7 @@ pub(crate) enum ErrorKind {
     Input,
     Environment,
     Failed,
+    Inconclusive,
     Interrupted,
 }
 
@@ -42,6 +47,7 @@ impl Error {
             ErrorKind::Input => Self::Input(message),
             ErrorKind::Environment => Self::Environment(message),
             ErrorKind::Failed => Self::Failed(message),
+            ErrorKind::Inconclusive => Self::Inconclusive(message),
             ErrorKind::Interrupted => Self::Interrupted,
         }
     }
@@ -51,6 +57,7 @@ impl Error {
             Self::Input(_) => ErrorKind::Input,
             Self::Environment(_) => ErrorKind::Environment,
             Self::Failed(_) => ErrorKind::Failed,
+            Self::Inconclusive(_) => ErrorKind::Inconclusive,
             Self::Interrupted => ErrorKind::Interrupted,
         }
     }
@@ -58,6 +65,11 @@ impl Error {
     /// Puts `context` before the message and keeps the kind.
     pub(crate) fn within(self, context: impl Display) -> Self {
         Self::new(self.kind(), format!("{context}: {self}"))
+    }
+
+    /// Puts `detail` after the message and keeps the kind.
+    pub(crate) fn followed_by(self, detail: impl Display) -> Self {
+        Self::new(self.kind(), format!("{self}{detail}"))
     }
 }
 
@@ -77,7 +89,7 @@ pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
 pub(crate) trait Context<T> {
     fn environment(self, operation: impl Display) -> Result<T>;
     fn input(self, operation: impl Display) -> Result<T>;
-    fn failed(self, operation: impl Display) -> Result<T>;
+    fn inconclusive(self, operation: impl Display) -> Result<T>;
 }
 
 impl<T, E: std::error::Error> Context<T> for Result<T, E> {
@@ -89,8 +101,8 @@ impl<T, E: std::error::Error> Context<T> for Result<T, E> {
         self.map_err(|error| Error::Input(format!("{operation}: {}", with_causes(&error))))
     }
 
-    fn failed(self, operation: impl Display) -> Result<T> {
-        self.map_err(|error| Error::Failed(format!("{operation}: {}", with_causes(&error))))
+    fn inconclusive(self, operation: impl Display) -> Result<T> {
+        self.map_err(|error| Error::Inconclusive(format!("{operation}: {}", with_causes(&error))))
     }
 }
 

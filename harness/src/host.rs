@@ -85,6 +85,11 @@ pub fn sha256(content: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(content))
 }
 
+/// Whether `name` is a hash, or the start of one, as hubspoke names what it puts into the cache.
+pub fn is_hex(name: &str, digits: usize) -> bool {
+    name.len() == digits && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 /// Locks without passing on another thread's panic: teardown must still work after one.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

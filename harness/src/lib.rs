@@ -36,6 +36,7 @@ mod runner;
 mod search;
 mod shape;
 mod spec;
+mod typo;
 mod verbs;
 mod verdict;
 

@@ -39,8 +39,8 @@ pub struct Options {
     pub(crate) timeout: Option<Span>,
     pub(crate) keep: Keep,
     pub(crate) reuse: Option<Reuse>,
-    /// Checkpoints are neither saved nor restored.
-    pub(crate) fresh: bool,
+    /// Whether checkpoints are saved and restored.
+    pub(crate) checkpoints: bool,
     /// A warning fails the run.
     pub(crate) strict: bool,
     pub(crate) evidence: EvidenceRule,
@@ -135,7 +135,7 @@ impl Options {
             timeout: None,
             keep: Keep::Never,
             reuse: None,
-            fresh: false,
+            checkpoints: false,
             strict: false,
             evidence: EvidenceRule::Auto,
             out: None,
@@ -155,7 +155,7 @@ impl Options {
         self
     }
 
-    /// Takes the stack, params and images from a file. Those that the other methods give override them.
+    /// Takes the stack, params and images from a file. A variant overrides them, and the other methods override both.
     pub fn config(mut self, file: impl AsRef<Path>) -> Result<Self> {
         if let Some(first) = &self.config {
             return Err(Error::Input(format!("there is a config already: {}", first.display())));
@@ -226,9 +226,16 @@ impl Options {
         self
     }
 
-    /// Plays every step on new clusters, as if the scenario had no `checkpoint`.
+    /// Saves the clusters at each `checkpoint`, and starts from the last one that is saved. A run that starts there is
+    /// [partial](crate::Outcome::partial).
+    pub fn checkpoints(mut self) -> Self {
+        self.checkpoints = true;
+        self
+    }
+
+    /// Plays every step on new clusters. That is the default, so this only undoes [`checkpoints`](Self::checkpoints).
     pub fn fresh(mut self) -> Self {
-        self.fresh = true;
+        self.checkpoints = false;
         self
     }
 
@@ -306,8 +313,8 @@ impl Options {
             add("--evidence", &"always");
         }
         words.extend(self.pulls_from.iter().map(|range| format!("--allow-pulls={range}")));
-        if self.fresh {
-            words.push("--fresh".into());
+        if self.checkpoints {
+            words.push("--checkpoints".into());
         }
         if self.strict {
             words.push("--strict".into());

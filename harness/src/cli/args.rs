@@ -1,5 +1,6 @@
 //! The commands and their flags.
 
+use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
@@ -12,10 +13,20 @@ use crate::options::{Assignment, EvidenceRule, Options};
 use crate::search::Shard;
 use crate::spec::Span;
 
+const DEFAULT_OUT: &str = "hubspoke-out";
+
+/// The output directory of a `run` whose other arguments cannot be parsed.
+pub fn out_of_invalid_run(arguments: &[OsString]) -> Option<PathBuf> {
+    arguments.iter().skip(1).find(|word| *word != "--offline").filter(|command| *command == "run")?;
+    let separate = arguments.windows(2).find(|pair| pair[0] == "--out").map(|pair| PathBuf::from(&pair[1]));
+    let joined = arguments.iter().find_map(|word| word.to_str()?.strip_prefix("--out=")).map(PathBuf::from);
+    Some(separate.or(joined).unwrap_or(DEFAULT_OUT.into()))
+}
+
 /// Turns a multi-cluster Kubernetes bug report into a test.
 #[derive(Parser)]
 #[command(name = "hubspoke", version)]
-#[command(after_help = "Exit status: 0 as expected; 1 a check failed or a verdict differs; 2 bad input; \
+#[command(after_help = "Exit status: 0 as expected; 1 a claim is false or its answer is unknown; 2 bad input; \
     3 the environment failed; 130 interrupted.")]
 pub struct Cli {
     #[command(subcommand)]
@@ -31,7 +42,8 @@ pub enum Command {
     Run(Run),
     /// Play a scenario that passes again and again, each time with one fault in a request or a watch
     #[command(
-        after_help = "Exit status: 0 no finding; 1 findings; 2 bad input, or a scenario that cannot be searched."
+        after_help = "Exit status: 0 no finding; 1 findings; 2 bad input, or a scenario that cannot be searched; \
+        3 the environment failed; 4 no finding, but some trials have no result."
     )]
     Search(Search),
     /// Validate every variant of some scenarios, without Docker
@@ -121,7 +133,7 @@ pub struct Run {
     #[command(flatten)]
     pub flags: OptionFlags,
     /// Where reports and evidence go
-    #[arg(long, value_name = "DIR", default_value = "hubspoke-out")]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     pub out: PathBuf,
     /// When to collect logs, objects and the audit log
     #[arg(long, value_name = "WHEN", default_value = "auto")]
@@ -144,14 +156,17 @@ pub struct Run {
     /// With --reuse, start at the step with this name or number
     #[arg(long, value_name = "STEP", requires = "reuse")]
     pub from: Option<String>,
-    /// Play every step on new clusters: neither restore nor save a checkpoint
+    /// Save the clusters at each `checkpoint`, and start from the last one that is saved. Such a run is partial
+    #[arg(long, overrides_with = "fresh")]
+    pub checkpoints: bool,
+    /// Play every step on new clusters. This is the default, and undoes an earlier --checkpoints
     #[arg(long)]
     pub fresh: bool,
     /// Fail a run that has a warning
     #[arg(long)]
     pub strict: bool,
-    /// Exit for `git bisect run`: 0 healthy, 1 reproduced, 125 inconclusive or environment, 128 bad input
-    #[arg(long)]
+    /// Exit for `git bisect run`: 0 healthy, 1 reproduced or a claim is false, 125 inconclusive or environment, 128 bad input
+    #[arg(long, conflicts_with_all = ["checkpoints", "reuse"])]
     pub bisect: bool,
 }
 
@@ -199,7 +214,7 @@ pub struct OptionFlags {
     /// Only this variant; by default, all that support the stack
     #[arg(long)]
     variant: Option<String>,
-    /// A YAML file with `stack`, `params` and `images`; flags override it
+    /// A YAML file with `stack`, `params` and `images`; a variant and flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The system under test: bundled, upstream or a directory. CLUSTER=STACK sets it for one cluster

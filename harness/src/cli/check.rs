@@ -85,7 +85,7 @@ fn warnings(plans: &[Plan]) -> Vec<String> {
     let all_variants: IndexSet<&str> = plans.iter().map(|plan| plan.basis.variant.as_str()).collect();
     let mut variants_by_warning: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
     for plan in plans {
-        for warning in plan.needs.warnings.iter().chain(plan.needs.hazards.iter().map(|hazard| &hazard.warning)) {
+        for warning in &plan.needs.warnings {
             variants_by_warning.entry(warning).or_default().insert(&plan.basis.variant);
         }
     }
@@ -109,6 +109,5 @@ fn label(plan: &Plan) -> String {
             format!("{variant} on {} without the stack's steps that need --set", stacks.label())
         }
         Standing::Borrowed => format!("{variant} on {}", stacks.label()),
-        Standing::Missing(name) => format!("{variant} without its stack {name} that needs --stack DIR"),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::say;
 use crate::engine::Engine;
@@ -12,6 +13,8 @@ use crate::options::Options;
 use crate::plan::Plan;
 use crate::runner::{Store, Supplies};
 use crate::spec::Scenario;
+
+const DAY: Duration = Duration::from_hours(24);
 
 pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
     let mut scenarios = names.iter().map(|name| Scenario::find(name)).collect::<Result<Vec<_>>>()?;
@@ -97,7 +100,7 @@ pub async fn clean(all_checkpoints: bool) -> Result<()> {
             _ => format!("left run {id}: it is live"),
         });
     }
-    say(format!("removed {} image archives that were not used for a day", crate::engine::archive::prune()?));
+    say(format!("removed {} image archives that were not used for a day", crate::engine::archive::prune(DAY)?));
     say(format!("removed {} volumes of images whose archive is gone", engine.prune_image_volumes().await?));
     let store = Store::open()?;
     say(format!("removed {} checkpoints", if all_checkpoints { store.remove_all() } else { store.prune() }));

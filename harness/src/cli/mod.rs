@@ -16,6 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::error::{Context, Error, Result};
 use crate::options::Options;
+use crate::report::files::remove_reports;
 use crate::runner::{Stop, StopReason};
 use args::{Cli, Command};
 
@@ -33,6 +34,9 @@ pub fn main() -> ExitCode {
         Err(error) => {
             let _ = error.print();
             let is_help = !error.use_stderr();
+            if let Some(out) = args::out_of_invalid_run(&Vec::from_iter(std::env::args_os())).filter(|_| !is_help) {
+                let _ = remove_reports(&out).inspect_err(complain);
+            }
             return ExitCode::from(if is_help { 0 } else { status(&Error::Input(String::new()), bisect) });
         }
     };
@@ -71,7 +75,7 @@ fn status(error: &Error, bisect: bool) -> u8 {
         Error::Interrupted => INTERRUPTED,
         Error::Input(_) if bisect => BISECT_ABORT,
         _ if bisect => BISECT_SKIP,
-        Error::Failed(_) => 1,
+        Error::Failed(_) | Error::Inconclusive(_) => 1,
         Error::Input(_) => 2,
         Error::Environment(_) => 3,
     }

@@ -13,17 +13,19 @@ use crate::host::{self, lock};
 use crate::library::play_all;
 use crate::options::{Keep, Options, Reuse};
 use crate::plan::Plan;
+use crate::report::files::remove_reports;
 use crate::report::{Fold, Reporter, Style, Terminal};
 use crate::runner::{Outcome, Stop, play_whole};
-use crate::search::{self, Clients, Settings, Times};
-use crate::spec::{Located, Scenario, Verdict};
+use crate::search::{self, Clients, Coverage, Settings, Times};
+use crate::spec::{Located, Scenario};
 
 pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
+    remove_reports(&run.out)?;
     let reuse = run.reuse.zip(run.from).map(|(run, from)| Reuse { run, from });
     let keep = if run.keep || reuse.is_some() { Keep::Always } else { Keep::Never };
     let options = Options {
         timeout: run.timeout,
-        fresh: run.fresh,
+        checkpoints: run.checkpoints && !run.fresh,
         strict: run.strict,
         evidence: run.evidence,
         keep,
@@ -58,20 +60,19 @@ pub async fn search(search: Search, options: Options, stop: &Stop) -> Result<u8>
     let times = Times { hold: hold.0, heal: heal.0 };
     let clients = Clients { user: client, program };
     let settings = Settings { out, from, clients, shard, times, budget, limit, anew };
-    let findings =
-        search::search(&Scenario::find(&scenario)?, &flags.apply_to(options)?, &settings, stop, &say).await?;
-    Ok(u8::from(findings > 0))
+    Ok(match search::search(&Scenario::find(&scenario)?, &flags.apply_to(options)?, &settings, stop, &say).await? {
+        Coverage::Complete => 0,
+        Coverage::HasFindings => 1,
+        Coverage::Incomplete => 4,
+    })
 }
 
 fn exit_status(outcomes: &[Outcome], bisect: bool) -> u8 {
     let errors = outcomes.iter().filter_map(|outcome| outcome.error.as_ref());
     let worst = errors.map(|error| status(error, bisect)).max().unwrap_or(0);
-    // One reproduction among the repeats shows that the commit has the bug.
-    // One that `--strict` has failed shows nothing.
-    let is_doubted = |outcome: &Outcome| !outcome.passed() && !outcome.warnings.is_empty();
-    let reproduced =
-        outcomes.iter().any(|outcome| outcome.verdict == Some(Verdict::Reproduced) && !is_doubted(outcome));
-    if bisect && reproduced && worst < BISECT_ABORT { BISECT_BAD } else { worst }
+    // One symptom among the repeats shows that the commit has the bug.
+    let is_bad = outcomes.iter().any(|outcome| outcome.shows_a_symptom);
+    if bisect && is_bad && worst < BISECT_ABORT { BISECT_BAD } else { worst }
 }
 
 /// Progress goes to standard error, and `export` lines to standard output, for `eval`.

@@ -16,7 +16,8 @@ use crate::json::items;
 
 /// Manifests and configurations are small; anything larger in an archive is a layer.
 const MAX_METADATA: u64 = 1 << 20;
-const STALE: Duration = Duration::from_secs(24 * 3600);
+/// Starts the name of a file that is still being written.
+const UNFINISHED: &str = ".hubspoke-unfinished-";
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// How much of a hash goes into an image's tag, and into the name of its file.
 const TAG_DIGITS: usize = 16;
@@ -87,7 +88,8 @@ fn layer_of(files: BTreeMap<String, Vec<u8>>) -> io::Result<Vec<u8>> {
 
 /// A copy of one of the engine's images, under our tag and its own name.
 pub async fn of_image(engine: &Engine, name: &str, image: Image) -> Result<Archive> {
-    let saved = tempfile::NamedTempFile::new_in(host::cache("images")?).environment("cannot save an image")?;
+    let saved = tempfile::NamedTempFile::with_prefix_in(UNFINISHED, host::cache("images")?)
+        .environment("cannot save an image")?;
     engine.save(&image, saved.path()).await?;
     let (name, reference) = (name.to_owned(), image.reference);
     let archive = host::blocking(move || retag(&name, saved.path(), &[reference])).await?;
@@ -187,7 +189,7 @@ fn store(
     if !path.exists() {
         let write = || -> io::Result<()> {
             // Renamed only when whole, so a killed process leaves no broken entry.
-            let file = tempfile::NamedTempFile::new_in(&dir)?;
+            let file = tempfile::NamedTempFile::with_prefix_in(UNFINISHED, &dir)?;
             let mut archive = tar::Builder::new(file.as_file());
             let mut entry = fill(&mut archive)?;
             entry["RepoTags"] = json!(tags);
@@ -203,19 +205,27 @@ fn store(
     Ok(Archive { path, tag, digest: format!("sha256:{hash}") })
 }
 
-/// Removes the archives that no run has asked for lately, and returns their number. Every rebuild of a binary adds one.
-pub fn prune() -> Result<usize> {
+/// Removes the archives that no run has asked for within `age`, and returns their number. Every rebuild of a binary adds one.
+pub fn prune(age: Duration) -> Result<usize> {
     let Ok(entries) = fs::read_dir(host::cache("images")?) else { return Ok(0) };
     let mut removed = 0;
     for entry in entries.flatten() {
-        if is_stale(&entry) && fs::remove_file(entry.path()).is_ok() {
+        if is_archive(&entry.file_name().to_string_lossy())
+            && is_older(&entry, age)
+            && fs::remove_file(entry.path()).is_ok()
+        {
             removed += 1;
         }
     }
     Ok(removed)
 }
 
-fn is_stale(entry: &fs::DirEntry) -> bool {
+/// The cache may be in a directory where the user has files too.
+fn is_archive(name: &str) -> bool {
+    name.starts_with(UNFINISHED) || name.strip_suffix(".tar").is_some_and(|stem| host::is_hex(stem, FILE_NAME_DIGITS))
+}
+
+fn is_older(entry: &fs::DirEntry, limit: Duration) -> bool {
     let Ok(last_used) = entry.metadata().and_then(|file| file.modified()) else { return false };
-    last_used.elapsed().is_ok_and(|age| age > STALE)
+    last_used.elapsed().is_ok_and(|age| age > limit)
 }

@@ -23,6 +23,7 @@ pub const ALIVE: &str = "alive";
 /// In the run's directory: present if the run is to outlive its owner.
 pub const KEPT: &str = "kept";
 
+const RUN_ID_DIGITS: usize = 8;
 const REMOVAL_PASSES: usize = 40;
 
 /// A process that outlives ours and cleans up after it. It is a shell script because a library has no binary to start.
@@ -107,7 +108,10 @@ pub fn run_dirs(state: State) -> Result<BTreeMap<String, PathBuf>> {
     for entry in std::fs::read_dir(host::cache("runs")?).into_iter().flatten().flatten() {
         let dir = entry.path();
         // A directory without its lock file belongs to a run that is only just starting.
-        if dir.join(ALIVE).exists() && state_of(&dir) == state {
+        if host::is_hex(&entry.file_name().to_string_lossy(), RUN_ID_DIGITS)
+            && dir.join(ALIVE).exists()
+            && state_of(&dir) == state
+        {
             dirs.insert(entry.file_name().to_string_lossy().into_owned(), dir);
         }
     }

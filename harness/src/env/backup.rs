@@ -56,7 +56,7 @@ impl Environment {
 
     pub(super) fn backup(&self, name: &str) -> Result<Backup> {
         let backups = self.backups();
-        backups.get(name).cloned().ok_or_else(|| Error::Failed(unknown("backup", name, backups.keys())))
+        backups.get(name).cloned().ok_or_else(|| Error::Input(unknown("backup", name, backups.keys())))
     }
 
     /// Called before a node goes down, for the boots from its backups.

@@ -20,11 +20,11 @@ impl Cluster {
     pub async fn kill(&self, namespace: &str, selector: &str) -> Result<usize> {
         let selected = &ListParams::default().labels(selector);
         let list = |client| async move { kube::Api::<Pod>::namespaced(client, namespace).list(selected).await };
-        let pods = self.api.call(list).await.failed("cannot list the pods to kill")?.items;
+        let pods = self.api.call(list).await.inconclusive("cannot list the pods to kill")?.items;
         let running: Vec<&str> = pods.iter().flat_map(running_containers).collect();
         self.node()?.excuse_killing(namespace, &pods).await?;
         let script = r#"for id; do ctr --namespace k8s.io tasks kill --signal SIGKILL "$id"; done"#;
-        self.node()?.container.shell(script, &running).await.failed("cannot kill")?;
+        self.node()?.container.shell(script, &running).await.inconclusive("cannot kill")?;
         Ok(running.len())
     }
 }

@@ -38,7 +38,7 @@ impl Cluster {
     }
 
     pub(super) fn root(&self) -> Result<Arc<Authority>> {
-        lock(&self.node()?.root).clone().ok_or_else(|| Error::Failed(format!("cluster {} does not exist", self.name)))
+        lock(&self.node()?.root).clone().ok_or_else(|| Error::Input(format!("cluster {} does not exist", self.name)))
     }
 
     /// The API server reloads its files in its own time.

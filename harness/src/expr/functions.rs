@@ -15,19 +15,26 @@ use regex::Regex;
 
 use super::convert::to_cel;
 use crate::shape::{Quantity, is_encoding_of};
+use crate::typo::{NearRegex, is_typo};
 
 /// These stand in for `==` and `in`, which in CEL are simply false across types.
 pub const EQUALS: &str = "@equals";
 pub const MEMBER: &str = "@member";
-/// The same, for the second reading in which case and base64 make no difference.
+/// The same, where a side is a quantity.
+pub const SAME_QUANTITY: &str = "@same_quantity";
+/// The same, for the second reading in which case, a typo and base64 make no difference.
 pub const LOOSELY_EQUALS: &str = "@loosely_equals";
 pub const LOOSE_MEMBER: &str = "@loose_member";
+/// Takes the name of a method such as `contains`, its text and its argument.
+pub const LOOSELY_MATCHES: &str = "@loosely_matches";
+/// For the second reading in which a text that holds a number is that number.
+pub const AS_NUMBER: &str = "@as_number";
 
 /// For suggestions. Whether a function exists is the interpreter's to say.
 pub const COMMON_NAMES: &str = "size has all exists exists_one filter map contains startsWith endsWith matches find \
     findAll split join replace trim substring indexOf lowerAscii upperAscii sort sortBy distinct isSorted sum min max \
     int double string bool timestamp duration quantity isQuantity isLessThan isGreaterThan compareTo asInteger \
-    orValue hasValue yaml unbase64";
+    orValue hasValue yaml unbase64 sha256";
 
 type Outcome<T = Value> = Result<T, ExecutionError>;
 type List = Arc<Vec<Value>>;
@@ -68,6 +75,12 @@ fn root() -> Result<Context<'static, 'static>, DeclarationError> {
     root.add_function(MEMBER, |wanted: Value, collection: Value| member(&wanted, &collection, equals))?;
     root.add_function(LOOSELY_EQUALS, |one: Value, other: Value| loosely_equals(&one, &other))?;
     root.add_function(LOOSE_MEMBER, |wanted: Value, collection: Value| member(&wanted, &collection, loosely_equals))?;
+    root.add_function(SAME_QUANTITY, same_quantity)?;
+    root.add_function(LOOSELY_MATCHES, loosely_matches)?;
+    root.add_function(AS_NUMBER, |value: Value| -> Outcome {
+        Ok(amount(&value).map_or(value, |number| Value::Float(number.approximately())))
+    })?;
+    root.add_function("sha256", |text: Arc<String>| -> Outcome { Ok(crate::host::sha256(&*text).into()) })?;
     root.add_function("unbase64", unbase64)?;
     root.add_function("yaml", yaml)?;
     add_regex_functions(&mut root)?;
@@ -164,9 +177,31 @@ fn equals(one: &Value, other: &Value) -> Outcome<bool> {
 
 fn loosely_equals(one: &Value, other: &Value) -> Outcome<bool> {
     match (one, other) {
-        (Value::String(one), Value::String(other)) => Ok(one.eq_ignore_ascii_case(other) || is_encoding_of(one, other)),
+        (Value::String(one), Value::String(other)) => {
+            Ok(one == other || is_typo(one, other) || is_encoding_of(one, other))
+        }
         _ => equals(one, other),
     }
+}
+
+fn loosely_matches(method: Arc<String>, text: Arc<String>, argument: Arc<String>) -> Outcome<bool> {
+    let pattern = match method.as_str() {
+        "contains" => regex::escape(&argument),
+        "startsWith" => format!("^{}", regex::escape(&argument)),
+        "endsWith" => format!("{}$", regex::escape(&argument)),
+        _ => argument.to_string(),
+    };
+    Ok(regex(&format!("(?i){pattern}"))?.is_match(&text)
+        || NearRegex::new(&regex(&pattern)?).would_match(&text).is_some())
+}
+
+/// Admission policies compare a quantity with empty text to ask whether it is set.
+fn same_quantity(one: Value, other: Value) -> Outcome<bool> {
+    let is_empty = |value: &Value| matches!(value, Value::String(text) if text.is_empty());
+    if is_empty(&one) || is_empty(&other) {
+        return Ok(is_empty(&one) == is_empty(&other));
+    }
+    Ok(amount(&one)? == amount(&other)?)
 }
 
 /// A list may mix types, so it is an error only if no element has the type that is looked for.

@@ -3,6 +3,7 @@
 mod build;
 mod convert;
 mod functions;
+mod operands;
 mod reading;
 #[cfg(test)]
 mod tests;
@@ -15,14 +16,16 @@ use cel::{ExecutionError, IdedExpr};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-pub use typing::{Known, Reach};
+pub use reading::SecondReading;
+pub use typing::{Known, Literal, Reach};
 
 use crate::shape::{Misfit, Shape};
 use convert::{from_cel, to_cel};
 use functions::{ENV, ROOT};
-use reading::{Reading, SECOND_READINGS, SecondReading};
-use tree::{depth, paths};
-use typing::{Typing, expect_boolean};
+use operands::expect_boolean;
+use reading::{Reading, SECOND_READINGS};
+use tree::{depth, fields_of, paths};
+use typing::Typing;
 
 /// The parser recurses, so an expression's size is bounded before it sees it.
 const MAX_LENGTH: usize = 2000;
@@ -53,14 +56,14 @@ pub struct Program {
     skipping: IdedExpr,
     second_readings: Vec<Alternative>,
     pub reaches: Vec<Reach>,
+    pub literals: Vec<Literal>,
 }
 
 /// The expression under a second reading.
 #[derive(Clone, Debug)]
 struct Alternative {
     code: IdedExpr,
-    /// When this reading would be the right one.
-    condition: &'static str,
+    reading: SecondReading,
 }
 
 struct Compiled {
@@ -101,11 +104,13 @@ impl Expr {
         self.params = params;
     }
 
+    /// The names of the params that it reads. `None` if it reads `params` as a whole.
+    pub fn param_names(&self) -> Option<Vec<String>> {
+        fields_of(&self.code, "params")
+    }
+
     pub fn reads_param(&self, name: &str) -> bool {
-        let param = format!("params.{name}");
-        let is_of_param =
-            |path: &str| path.strip_prefix(&param).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
-        paths(&self.code, "params").iter().any(|path| path.text == "params" || is_of_param(&path.text))
+        self.param_names().is_none_or(|names| names.iter().any(|read| read == name))
     }
 
     /// For a `where`, or without an object for a `when`. An omitted field is empty where its schema says so.
@@ -130,11 +135,14 @@ impl Expr {
         let read = |reading| Typing::new(object, &self.params.shape, reading).check(&self.code);
         let skipping = read(Reading::SkippingElements)?.code;
         let mut second_readings = Vec::new();
-        for SecondReading { reading, condition } in SECOND_READINGS {
-            second_readings.push(Alternative { code: read(reading)?.code, condition });
+        for reading in SECOND_READINGS {
+            let code = read(reading.reading)?.code;
+            if code != typed.code {
+                second_readings.push(Alternative { code, reading });
+            }
         }
-        let program =
-            Program { expr: self.clone(), code: typed.code, skipping, second_readings, reaches: typing.reaches };
+        let Typing { reaches, literals, .. } = typing;
+        let program = Program { expr: self.clone(), code: typed.code, skipping, second_readings, reaches, literals };
         Ok(Compiled { program, shape: typed.shape })
     }
 
@@ -218,11 +226,13 @@ impl Program {
         }
     }
 
-    /// Set if another reading, which its author may have had in mind, gives the opposite for `object`.
-    pub fn second_opinion(&self, object: &Value) -> Option<String> {
+    /// Another reading, which its author may have had in mind, and which gives the opposite for `object`.
+    pub fn second_opinion(&self, object: &Value) -> Option<SecondReading> {
         let opposite = self.test(object) != Ok(Answer::Yes);
-        let other = self.second_readings.iter().find(|other| self.expr.gives(opposite, &other.code, object))?;
-        Some(format!("`{}` would be {opposite} {}", self.expr.text, other.condition))
+        self.second_readings
+            .iter()
+            .find(|other| self.expr.gives(opposite, &other.code, object))
+            .map(|other| other.reading)
     }
 }
 

@@ -50,6 +50,8 @@ fn answer(text: &str) -> Result<Answer, String> {
 #[case("object.omitted == 0 && !has(object.omitted) && object.note == '' && size(object.none) == 0")]
 #[case("object.note == null && object.phase != null")]
 #[case("object.parts.exists(part, part.on) && object.parts.map(part, part.name) == ['plain', 'lit']")]
+#[case("object.memory != '' && object.?memory.orValue('') != '' && !(object.memory in ['', '2Gi'])")]
+#[case("sha256('').startsWith('e3b0c442') && object.?phase.orValue('unset') != 'unset'")]
 #[case("yaml(unbase64(object.data.k)).a == 1")]
 #[case("(object.n > 1 ? 'many' : 'few') == 'many' && type(object.n) == int && string(object.n) == '2'")]
 fn true_as_a_kubernetes_user_would_expect(#[case] text: &str) {
@@ -92,20 +94,22 @@ fn a_mistake_is_an_error(#[case] text: &str, #[case] cause: &str) {
 }
 
 #[rstest]
-#[case("object.free.status == 'false'", Some("be true if case"))]
-#[case("object.free.status != 'false'", Some("be false if case"))]
-#[case("object.words[0] in ['A', 'C']", Some("be true if case"))]
+#[case("object.free.status == 'false'", Some("if case"))]
+#[case("object.free.status != 'Flase'", Some("a typo"))]
+#[case("object.words[0] in ['A', 'C']", Some("if case"))]
+#[case("object.free.status.startsWith('fa')", Some("if case"))]
+#[case("string(object.n) < '10'", Some("as a number"))]
 #[case("object.data.k == 'YTogMQ==' && object.words[0] == 'YQ=='", Some("base64"))]
-#[case("object.data.missing != 'x'", Some("be true if what is not set"))]
-#[case("!object.parts[0].on", Some("be true if what is not set"))]
-#[case("object.status.parts.all(part, part.on)", Some("be false if `all` needed"))]
+#[case("object.data.missing != 'x'", Some("if what is not set"))]
+#[case("!object.parts[0].on", Some("if what is not set"))]
+#[case("object.status.parts.all(part, part.on)", Some("if `all` needed"))]
 #[case("!object.status.parts.exists(part, part.on) && object.none.all(word, word == 'a')", None)]
 #[case("object.data.missing == 'x' || object.free.status == 'True' || object.parts[0].on", None)]
 #[case("has(object.data.missing) && object.data.missing != 'x'", None)]
 fn a_second_reading_that_differs_is_told(#[case] text: &str, #[case] told: Option<&str>) {
     let opinion = Expr::parse(text).unwrap().as_condition(Some(&shape())).unwrap().second_opinion(&object());
     assert_eq!(opinion.is_some(), told.is_some(), "{opinion:?}");
-    assert!(opinion.unwrap_or_default().contains(told.unwrap_or_default()));
+    assert!(opinion.map_or("", |reading| reading.condition).contains(told.unwrap_or_default()));
 }
 
 #[test]

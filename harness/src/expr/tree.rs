@@ -35,6 +35,23 @@ pub fn depth(code: &IdedExpr) -> usize {
     1 + children(code).into_iter().map(depth).max().unwrap_or(0)
 }
 
+/// The fields that `code` reads of the variable `root`. `None` if it uses the variable in any other way.
+pub fn fields_of(code: &IdedExpr, root: &str) -> Option<Vec<String>> {
+    let is_root = |code: &IdedExpr| matches!(&code.expr, Node::Ident(name) if name == root);
+    match &code.expr {
+        _ if is_root(code) => None,
+        Node::Select(selection) if is_root(&selection.operand) => Some(vec![selection.field.clone()]),
+        Node::Call(call)
+            if let [operand, key] = &call.args[..]
+                && is_root(operand)
+                && let Node::Literal(LiteralValue::String(key)) = &key.expr =>
+        {
+            Some(vec![key.inner().into()])
+        }
+        _ => Some(children(code).into_iter().map(|child| fields_of(child, root)).collect::<Option<Vec<_>>>()?.concat()),
+    }
+}
+
 /// The longest chains of fields and fixed indexes from `root`.
 pub fn paths(code: &IdedExpr, root: &str) -> Vec<Path> {
     match path(code, root) {

@@ -4,15 +4,17 @@
 
 use std::sync::Arc;
 
+use cel::IdedExpr;
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr as Node, ListExpr, LiteralValue, operators};
-use cel::{ExecutionError, IdedExpr};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::build::{call, has, literal, method, name, node, or_on_error, select, select_or};
 use super::convert::from_cel;
-use super::functions::{COMMON_NAMES, EQUALS, LOOSE_MEMBER, LOOSELY_EQUALS, MEMBER, ROOT};
+use super::functions::{AS_NUMBER, EQUALS, LOOSE_MEMBER, LOOSELY_EQUALS, LOOSELY_MATCHES, MEMBER, ROOT, SAME_QUANTITY};
+use super::operands::{Typed, can_be_equal, comparable, expect_boolean, is_optional, membership, try_out};
 use super::reading::Reading;
 use crate::error::unknown;
+use crate::json::items;
 use crate::shape::{Misfit, Shape};
 
 const NAMESPACES: [&str; 6] = ["math", "sets", "lists", "strings", "base64", "optional"];
@@ -44,24 +46,11 @@ impl Known {
     }
 }
 
-#[derive(Clone)]
-pub struct Typed {
-    pub code: IdedExpr,
-    pub shape: Arc<Shape>,
-    /// From `object`, if it is a part of that.
-    path: Option<Vec<String>>,
-    /// If it is a literal, or a list of them.
-    constant: Option<Value>,
-}
-
-impl Typed {
-    fn new(code: IdedExpr, shape: Shape) -> Self {
-        Self { code, shape: Arc::new(shape), path: None, constant: None }
-    }
-
-    fn constant_text(&self) -> Option<&str> {
-        self.constant.as_ref()?.as_str()
-    }
+/// A text that a check compares a field of `object` with. Lists are left out of the path.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Literal {
+    pub path: Vec<String>,
+    pub text: String,
 }
 
 struct Variable {
@@ -75,7 +64,10 @@ pub struct Typing {
     variables: Vec<Variable>,
     /// Params that a `has` has asked about, and that need not exist therefore.
     guarded: Vec<String>,
+    /// The defaults of `orValue`, which the field itself need never hold.
+    defaults: Vec<String>,
     pub reaches: Vec<Reach>,
+    pub literals: Vec<Literal>,
 }
 
 impl Typing {
@@ -88,7 +80,14 @@ impl Typing {
         if let Some(shape) = object {
             variables.push(variable("object", shape, Some(Vec::new())));
         }
-        Self { reading, variables, guarded: Vec::new(), reaches: Vec::new() }
+        Self {
+            reading,
+            variables,
+            guarded: Vec::new(),
+            defaults: Vec::new(),
+            reaches: Vec::new(),
+            literals: Vec::new(),
+        }
     }
 
     pub fn check(&mut self, code: &IdedExpr) -> Result<Typed, Misfit> {
@@ -206,8 +205,12 @@ impl Typing {
             (operators::IN, [wanted, collection]) => {
                 if let Some(key) = wanted.constant_text() {
                     self.guard(collection, key);
+                    if let (Shape::Map(_), Some(path)) = (&*collection.shape, &collection.path) {
+                        self.reaches.push(Reach { path: [&path[..], &[key.into()]].concat(), known: Known::Key });
+                    }
                 }
                 membership(wanted, collection)?;
+                self.note_literals(wanted, collection);
                 let member = if self.reading == Reading::LooseText { LOOSE_MEMBER } else { MEMBER };
                 Ok(Typed::new(call(member, codes()), Shape::Boolean))
             }
@@ -228,6 +231,11 @@ impl Typing {
             ) if *one.shape == Shape::Quantity || *other.shape == Shape::Quantity => {
                 let order = method(one.code.clone(), "compareTo", vec![other.code.clone()]);
                 Ok(Typed::new(call(function, vec![order, literal(&0.into())]), Shape::Boolean))
+            }
+            (operators::LESS | operators::LESS_EQUALS | operators::GREATER | operators::GREATER_EQUALS, _)
+                if self.reading == Reading::TextAsNumber =>
+            {
+                Ok(Typed::new(call(function, arguments.iter().map(as_number).collect()), Shape::Boolean))
             }
             _ => {
                 let shape = try_out(function, &arguments, |examples| call(function, examples))?;
@@ -267,12 +275,20 @@ impl Typing {
         let arguments = self.check_all(&written.args)?;
         let code = method(target.code.clone(), function, arguments.iter().map(|one| one.code.clone()).collect());
         if matches!(function, "orValue" | "value" | "or") {
+            let default = arguments.first().and_then(Typed::constant_text);
+            self.defaults.extend(default.map(Into::into));
             let shape = if arguments.iter().all(|one| comparable(&one.shape, &target.shape)) {
-                target.shape.widened()
+                if arguments.is_empty() { (*target.shape).clone() } else { target.shape.or_default(default) }
             } else {
                 Shape::Any
             };
             return Ok(Typed { path: target.path, ..Typed::new(code, shape) });
+        }
+        if let (Reading::LooseText, "matches" | "contains" | "startsWith" | "endsWith", [argument]) =
+            (self.reading, function, &arguments[..])
+        {
+            let arguments = vec![literal(&function.into()), target.code, argument.code.clone()];
+            return Ok(Typed::new(call(LOOSELY_MATCHES, arguments), Shape::Boolean));
         }
         let given = [vec![target], arguments].concat();
         let shape = try_out(function, &given, |mut examples| method(examples.remove(0), function, examples))?;
@@ -291,9 +307,13 @@ impl Typing {
         }
         let (one, other) = (self.check(one)?, self.check(other)?);
         can_be_equal(&one, &other)?;
+        self.note_literals(&one, &other);
+        self.note_literals(&other, &one);
         let either_is = |shape: Shape| *one.shape == shape || *other.shape == shape;
         Ok(if either_is(Shape::Quantity) {
-            call(EQUALS, vec![call("quantity", vec![one.code]), call("quantity", vec![other.code])])
+            call(SAME_QUANTITY, vec![one.code, other.code])
+        } else if either_is(Shape::NumberOrText) && self.reading == Reading::TextAsNumber {
+            call(operators::EQUALS, vec![as_number(&one), as_number(&other)])
         } else if either_is(Shape::NumberOrText) {
             call(operators::EQUALS, vec![one.code, other.code])
         } else if self.reading == Reading::LooseText {
@@ -301,6 +321,16 @@ impl Typing {
         } else {
             call(EQUALS, vec![one.code, other.code])
         })
+    }
+
+    /// Notes the text, or the list of texts, that `field` is compared with.
+    fn note_literals(&mut self, field: &Typed, other: &Typed) {
+        let (Some(path), Some(constant)) = (&field.path, &other.constant) else { return };
+        for text in items(constant).iter().chain([constant]).filter_map(Value::as_str) {
+            if !self.defaults.iter().any(|default| default == text) {
+                self.literals.push(Literal { path: path.clone(), text: text.into() });
+            }
+        }
     }
 
     /// What `all`, `exists`, `filter`, `map` and `sortBy` stand for.
@@ -349,14 +379,8 @@ impl Typing {
     }
 }
 
-/// After `.?`, every further field is optional too, and stays so.
-fn is_optional(code: &IdedExpr) -> bool {
-    match &code.expr {
-        Node::Select(selection) => is_optional(&selection.operand),
-        Node::Call(call) if call.func_name == operators::INDEX => is_optional(&call.args[0]),
-        Node::Call(call) => [operators::OPT_SELECT, operators::OPT_INDEX, "or"].contains(&call.func_name.as_str()),
-        _ => false,
-    }
+fn as_number(operand: &Typed) -> IdedExpr {
+    call(AS_NUMBER, vec![operand.code.clone()])
 }
 
 /// Its step is `condition ? result + [element] : result`.
@@ -365,94 +389,4 @@ fn is_filter(comprehension: &ComprehensionExpr) -> bool {
     let Some(Node::Call(append)) = choice.args.get(1).map(|argument| &argument.expr) else { return false };
     let Some(Node::List(added)) = append.args.get(1).map(|argument| &argument.expr) else { return false };
     added.elements.first().is_some_and(|element| element.expr == Node::Ident(comprehension.iter_var.clone()))
-}
-
-pub fn expect_boolean(shape: &Shape) -> Result<(), Misfit> {
-    match shape {
-        Shape::Any | Shape::Boolean => Ok(()),
-        other => Err(format!("it must give true or false, and gives {}", other.name()).into()),
-    }
-}
-
-fn comparable(one: &Shape, other: &Shape) -> bool {
-    let is_number_or_text = |shape: &Shape| matches!(shape, Shape::NumberOrText | Shape::Quantity);
-    let is_scalar = |shape: &Shape| matches!(shape, Shape::Number(_) | Shape::Text(_)) || is_number_or_text(shape);
-    *one == Shape::Any
-        || *other == Shape::Any
-        || one.name() == other.name()
-        || is_number_or_text(one) && is_scalar(other)
-        || is_number_or_text(other) && is_scalar(one)
-}
-
-fn can_be_equal(one: &Typed, other: &Typed) -> Result<(), Misfit> {
-    if !comparable(&one.shape, &other.shape) {
-        return Err(format!("it compares {} with {}", one.shape.name(), other.shape.name()).into());
-    }
-    for (side, opposite) in [(one, other), (other, one)] {
-        // Arithmetic may take a number out of its field's range.
-        if let Some(text @ Value::String(_)) = &opposite.constant {
-            side.shape.admit(text)?;
-        }
-    }
-    Ok(())
-}
-
-fn membership(wanted: &Typed, collection: &Typed) -> Result<(), Misfit> {
-    match (&*collection.shape, &collection.constant) {
-        (_, Some(Value::Array(choices))) => {
-            let alike: Vec<&Value> = choices.iter().filter(|one| comparable(&wanted.shape, &Shape::of(one))).collect();
-            if alike.is_empty()
-                && let Some(first) = choices.first()
-            {
-                return Err(format!("it compares {} with {}", wanted.shape.name(), Shape::of(first).name()).into());
-            }
-            for choice in alike {
-                if choice.is_string() {
-                    wanted.shape.admit(choice)?;
-                }
-            }
-            Ok(())
-        }
-        (Shape::List(element), _) => can_be_equal(wanted, &Typed::new(name("element"), (**element).clone())),
-        (Shape::Any | Shape::Map(_) | Shape::Record(_), _) => Ok(()),
-        (other, _) => Err(format!("`in` needs a list or a map, and is given {}", other.name()).into()),
-    }
-}
-
-/// Calls a function on examples of its arguments, which shows whether it exists, takes them, and what it gives.
-fn try_out(function: &str, given: &[Typed], call_on: impl Fn(Vec<IdedExpr>) -> IdedExpr) -> Result<Shape, Misfit> {
-    let examples: Vec<Option<IdedExpr>> = given.iter().map(example).collect();
-    let all_known = examples.iter().all(Option::is_some);
-    let all_constant = given.iter().all(|argument| argument.constant.is_some());
-    let code = call_on(examples.into_iter().map(|example| example.unwrap_or_else(|| literal(&Value::Null))).collect());
-    match ROOT.resolve(&code) {
-        Err(ExecutionError::UndeclaredReference(_)) => {
-            Err(unknown("function", function, COMMON_NAMES.split_whitespace()).into())
-        }
-        _ if !all_known => Ok(if function == "size" { Shape::of(&0.into()) } else { Shape::Any }),
-        Err(error @ (ExecutionError::NoSuchOverload(_) | ExecutionError::UnsupportedBinaryOperator(..))) => {
-            Err(error.to_string().into())
-        }
-        Err(error) if all_constant || function == "matches" => Err(error.to_string().into()),
-        Ok(cel::Value::Timestamp(_)) | Err(_) => Ok(Shape::Any),
-        // What comes out of a list or a text depends on what is in it.
-        Ok(_) if ["yaml", "sum", "dyn"].contains(&function) => Ok(Shape::Any),
-        Ok(result) => Ok(from_cel(&result).as_ref().map(Shape::of).unwrap_or_default()),
-    }
-}
-
-fn example(argument: &Typed) -> Option<IdedExpr> {
-    if argument.constant.is_some() {
-        return Some(argument.code.clone());
-    }
-    let value = match &*argument.shape {
-        _ if is_optional(&argument.code) => return None,
-        Shape::Boolean => json!(true),
-        Shape::Number(range) if range.whole => json!(1),
-        Shape::Text(_) => json!("1"),
-        Shape::List(_) => json!([]),
-        Shape::Map(_) | Shape::Record(_) => json!({}),
-        _ => return None,
-    };
-    Some(literal(&value))
 }

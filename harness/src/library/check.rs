@@ -87,6 +87,12 @@ impl Check {
         self
     }
 
+    /// `asWritten`: the check is meant as it is, although it looks like a mistake. For example, it wants an object to be
+    /// absent whose name exists in another namespace.
+    pub fn as_written(self) -> Self {
+        self.with("asWritten", true)
+    }
+
     fn bound(self, key: &str, limit: usize) -> Self {
         let mut bounds = self.0["count"].as_object().cloned().unwrap_or_default();
         bounds.insert(key.into(), limit.into());

@@ -65,6 +65,7 @@ struct Opening {
 
 impl Opening {
     fn new(topology: &Topology, options: &Options) -> Result<Self> {
+        super::remove_earlier_reports(options)?;
         let mut clusters = json!({});
         for (name, provider) in topology {
             clusters[name] = match provider {
@@ -143,7 +144,7 @@ impl Clusters {
         self.compiler = compiler;
 
         let runner = &self.runner;
-        let played = runner.supervised(runner.step(&step, &runner.scenario)).await;
+        let played = runner.supervised(runner.step(&step, &runner.scenario)).await.and(runner.take_doubts());
         let scrutiny = if played.is_err() { Scrutiny::Inside } else { Scrutiny::InsideIfDue };
         // Trouble with a node overrules whatever the step made of it.
         let result = runner.check_health(scrutiny).await.and(played).map_err(|error| runner.events.clean_error(error));
@@ -195,12 +196,10 @@ impl Clusters {
     /// error here is one of writing the reports.
     pub async fn into_outcome(mut self) -> Result<Outcome> {
         let (runner, stop) = (&self.runner, &Stop::default());
-        for warning in self.compiler.unread_watches() {
-            runner.events.warn(warning);
-        }
+
         let steps = match self.last_failure.take() {
             Some(error) => Err(error),
-            None => runner.images.check_overrides_named(&self.basis),
+            None => runner.images.check_overrides_named(&self.basis).and(self.compiler.check_watches_are_read()),
         };
         // A Rust test draws its own conclusions from each judge, so they need not agree.
         runner.take_ruling();

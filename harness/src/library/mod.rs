@@ -20,6 +20,7 @@ pub use trials::test_directory;
 use crate::error::Result;
 use crate::options::Options;
 use crate::plan::Plan;
+use crate::report::files::remove_reports;
 use crate::report::{Reporter, Style, Terminal};
 use crate::runner::{Outcome, Stop, play_whole};
 use crate::spec::{Scenario, Verdict};
@@ -34,6 +35,7 @@ pub fn variants(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Str
 ///
 /// Returns each variant's verdict, which is `None` where there is no judge.
 pub async fn run(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Option<Verdict>>> {
+    remove_earlier_reports(options)?;
     let scenario = Scenario::find(scenario.as_ref())?;
     run_plans(&Plan::of_all(std::slice::from_ref(&scenario), options)?, &scenario.file.name, options).await
 }
@@ -50,6 +52,7 @@ pub async fn run(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Op
 /// # Ok(()) }
 /// ```
 pub async fn play(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Outcome>> {
+    remove_earlier_reports(options)?;
     let scenario = Scenario::find(scenario.as_ref())?;
     let plans = Plan::of_all(std::slice::from_ref(&scenario), options)?;
     play_all(&plans, 1, reporter(&scenario.file.name, options)?, &Stop::default()).await
@@ -81,6 +84,10 @@ async fn play_and_report(plan: &Plan, reporter: &mut Reporter, stop: &Stop) -> R
     let outcome = play_whole(plan, &recording.events, recording.dir.clone(), stop).await;
     reporter.end(&recording)?;
     Ok(outcome)
+}
+
+fn remove_earlier_reports(options: &Options) -> Result<()> {
+    options.out.as_deref().map_or(Ok(()), remove_reports)
 }
 
 /// Tests run side by side, so by default each gets a directory of its own.

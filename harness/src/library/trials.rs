@@ -9,8 +9,9 @@ use libtest_mimic::{Arguments, Trial};
 use crate::error::{Context, Error, Result};
 use crate::options::Options;
 use crate::plan::Plan;
-use crate::spec::Scenario;
+use crate::report::files::remove_reports;
 use crate::spec::search::search;
+use crate::spec::{Scenario, reader};
 
 /// The whole `main` of a test target that has `harness = false`: a test for each variant of each scenario under `dir`.
 ///
@@ -45,7 +46,13 @@ fn trials(dir: &Path, options: &Options) -> Result<Vec<Trial>> {
         let name = file.strip_prefix(dir).unwrap_or(&file).with_extension("").display().to_string();
         match trials_of(&file, &name, options, &flags) {
             Ok(of_file) => trials.extend(of_file),
-            Err(error) => trials.push(failing(name, error)),
+            Err(error) => {
+                let out = out_of(options).to_owned();
+                trials.push(Trial::test(name.clone(), move || {
+                    remove_reports_of(&file, &out.join(name))?;
+                    Err(error.into())
+                }));
+            }
         }
     }
     Ok(trials)
@@ -55,16 +62,33 @@ fn trials_of(file: &Path, name: &str, options: &Options, flags: &FlagCheck) -> R
     let scenario = Scenario::find(file)?;
     let mut trials = Vec::new();
     for variant in Plan::variants_of(&scenario, options)? {
-        let out = options.out.as_deref().unwrap_or(Path::new("hubspoke-out")).join(format!("{name}-{}", variant.name));
+        let out = out_of(options).join(format!("{name}-{}", variant.name));
         let options = options.clone().variant(&variant.name).out(out);
         let (scenario, flags) = (scenario.clone(), flags.clone());
         let test = move || {
+            super::remove_earlier_reports(&options)?;
             Result::clone(&flags)?;
             Ok(play(&scenario, &options)?)
         };
         trials.push(Trial::test(format!("{name}::{}", variant.name), test).with_ignored_flag(!variant.is_supported));
     }
     Ok(trials)
+}
+
+fn out_of(options: &Options) -> &Path {
+    options.out.as_deref().unwrap_or(Path::new("hubspoke-out"))
+}
+
+/// The variants of a `file` that cannot be read are unknown. Their directories start with `prefix`, and name the file.
+fn remove_reports_of(file: &Path, prefix: &Path) -> Result<()> {
+    for dir in reader::entries(prefix.parent().unwrap_or(prefix)).unwrap_or_default() {
+        let summary = || std::fs::read_to_string(dir.join("summary.md")).unwrap_or_default();
+        if dir.to_string_lossy().starts_with(&*prefix.to_string_lossy()) && summary().contains(&*file.to_string_lossy())
+        {
+            remove_reports(&dir)?;
+        }
+    }
+    Ok(())
 }
 
 fn failing(name: String, error: Error) -> Trial {

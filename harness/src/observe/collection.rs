@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::api::{ListParams, WatchParams};
+use kube::api::{ListParams, VersionMatch, WatchParams};
 use serde_json::Value;
 
 use super::Vantage;
@@ -15,6 +15,7 @@ use crate::error::nearest;
 use crate::json::{items, take_items, text};
 use crate::shape::Schema;
 use crate::spec::Selection;
+use crate::typo::is_typo;
 use crate::verdict::Kind;
 
 #[derive(Clone)]
@@ -25,14 +26,16 @@ pub struct Selected {
     pub labels: String,
     /// A schema costs a large request, which only checks need.
     pub with_schema: bool,
+    pub metadata_only: bool,
 }
 
 impl Collection for Selected {
     async fn list(&self) -> Result<Listing, Trouble> {
-        let resource = self.resource().await?;
-        let mut list = self.explained(&resource, self.objects(&resource).list(&self.list_params()).await).await?;
-        let objects = take_items(&mut list).into_iter().map(|object| self.complete(object)).collect();
-        Ok(Listing { version: text(&list["metadata"]["resourceVersion"]).into(), objects })
+        self.list_with(&self.list_params()).await
+    }
+
+    async fn list_at(&self, version: u64) -> Result<Listing, Trouble> {
+        self.list_with(&self.list_params().at(&version.to_string()).matching(VersionMatch::Exact)).await
     }
 
     async fn kind(&self) -> Result<Kind, Trouble> {
@@ -67,7 +70,15 @@ impl Collection for Selected {
 
 impl Selected {
     fn objects(&self, resource: &Resource) -> Objects {
-        self.vantage.api.objects(resource, self.selection.namespace.as_deref())
+        let objects = self.vantage.api.objects(resource, self.selection.namespace.as_deref());
+        if self.metadata_only { objects.metadata_only() } else { objects }
+    }
+
+    async fn list_with(&self, params: &ListParams) -> Result<Listing, Trouble> {
+        let resource = self.resource().await?;
+        let mut list = self.explained(&resource, self.objects(&resource).list(params).await).await?;
+        let objects = take_items(&mut list).into_iter().map(|object| self.complete(object)).collect();
+        Ok(Listing { version: text(&list["metadata"]["resourceVersion"]).into(), objects })
     }
 
     fn list_params(&self) -> ListParams {
@@ -115,10 +126,12 @@ impl Selected {
         let cause = format!("cluster {} has never served {kind} in {api_version}", self.vantage.api.cluster);
         let served = self.vantage.api.discover(api_version).await?;
         let is_core = !api_version.contains('/');
+        // No definition can add a kind to such a group.
+        let is_built_in = !api_version.contains('.');
         Ok(match nearest(kind, served.iter().map(|resource| &resource.names.kind)) {
             // It has come since the first look.
             Some(near) if near == kind => Trouble::NeverServed(cause),
-            Some(near) if is_core || near.eq_ignore_ascii_case(kind) => {
+            Some(near) if is_built_in || is_typo(kind, near) => {
                 Trouble::Refused(format!("{cause}; did you mean `{near}`?"))
             }
             Some(near) => Trouble::NeverServed(format!("{cause}; did you mean `{near}`?")),
@@ -188,7 +201,7 @@ impl Selected {
             ApiError::Unreachable(cause) => Trouble::Interrupted(format!("cluster {cluster} was unreachable: {cause}")),
             _ if error.is(410) => Trouble::Lost(lost),
             _ if error.is_transient() => Trouble::Interrupted(lost),
-            _ if error.is(403) => Trouble::Forbidden(refused),
+            _ if error.is(401) || error.is(403) => Trouble::Forbidden(refused),
             _ => Trouble::Refused(refused),
         }
     }

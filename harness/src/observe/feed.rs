@@ -2,7 +2,6 @@
 //!
 //! kube-runtime's watcher keeps its resource version to itself, and a barrier has to compare that with a fresh list's.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::json::{key, text};
+use super::position::{Position, is_after, is_at_least, version_of};
 use crate::pace::Limit;
 use crate::verdict::{Change, Doubt, Kind};
 
@@ -26,10 +25,16 @@ const LATE_BY: Limit = Limit::seconds(15);
 /// For a barrier that gets no nearer.
 const PATIENCE: Limit = Limit::seconds(30);
 const QUEUE: usize = 1024;
+/// The most writes that are read back one list at a time, and the most objects in all those lists together.
+const MAX_REVISIONS: u64 = 2_000;
+const MAX_REVISED_OBJECTS: u64 = 200_000;
 
 /// Some objects of one kind in one cluster.
 pub trait Collection: Send + Sync + 'static {
     fn list(&self) -> impl Future<Output = Result<Listing, Trouble>> + Send;
+
+    /// The objects as they were at an earlier resource version. etcd keeps each for at least five minutes.
+    fn list_at(&self, version: u64) -> impl Future<Output = Result<Listing, Trouble>> + Send;
 
     /// The kind as it is defined now.
     fn kind(&self) -> impl Future<Output = Result<Kind, Trouble>> + Send;
@@ -100,15 +105,6 @@ impl Feed {
     }
 }
 
-/// The point up to which nothing was missed.
-#[derive(Default)]
-struct Position {
-    connection: u64,
-    version: String,
-    /// The version of each object there, by its key.
-    objects: HashMap<String, String>,
-}
-
 /// How a watch ended in good order.
 enum End {
     /// A barrier was asked for.
@@ -157,7 +153,10 @@ impl<C: Collection> Reader<C> {
             self.position = None;
         }
         if self.position.is_some() {
-            self.catch_up().await?;
+            match self.catch_up().await {
+                Err(Trouble::Lost(cause)) => self.read_revisions(cause).await?,
+                caught_up => drop(caught_up?),
+            }
             self.say(Change::Resumed).await;
         } else {
             self.list().await?;
@@ -183,7 +182,7 @@ impl<C: Collection> Reader<C> {
         let connection = self.collection.connection();
         let listing = self.collection.list().await?;
         self.take_kind().await?;
-        self.position = Some(Position { connection, objects: versions(&listing.objects), version: listing.version });
+        self.position = Some(Position::at(&listing, connection, self.recovery));
         self.say(Change::Listed(listing.objects)).await;
         Ok(())
     }
@@ -223,14 +222,14 @@ impl<C: Collection> Reader<C> {
         if self.position().connection != self.collection.connection() {
             return Err(Trouble::Lost("the cluster was replaced under the watch".into()));
         }
-        let objects = versions(&now.objects);
+
         let mut deadline = Instant::now() + PATIENCE.get();
         while !is_at_least(&self.position().version, &now.version) {
             let before = self.position().version.clone();
             let is_whole = self.replay(&now.version).await?;
             if self.position().version != before {
                 deadline = Instant::now() + PATIENCE.get();
-            } else if is_whole && self.position().objects == objects {
+            } else if is_whole && self.position().has_exactly(&now.objects) {
                 // The list's version counts writes to every kind, so a watch need never reach it.
                 self.position().version.clone_from(&now.version);
             } else if Instant::now() >= deadline {
@@ -240,6 +239,32 @@ impl<C: Collection> Reader<C> {
             }
         }
         Ok(now.objects)
+    }
+
+    /// A restarted API server has an empty watch cache, and answers a watch from the past with 410. etcd still has each
+    /// revision, so this lists them one by one. It fails with `cause` if that is not possible.
+    async fn read_revisions(&mut self, cause: String) -> Result<(), Trouble> {
+        let now = self.collection.list().await?;
+        let (Ok(from), Ok(to)) = (self.position().version.parse::<u64>(), now.version.parse::<u64>()) else {
+            return Err(Trouble::Lost(cause));
+        };
+        let is_same_cluster = self.position().connection == self.collection.connection() && from <= to;
+        if !is_same_cluster || to - from > MAX_REVISIONS || (to - from) * now.objects.len() as u64 > MAX_REVISED_OBJECTS
+        {
+            return Err(Trouble::Lost(cause));
+        }
+        for revision in from + 1..=to {
+            let then = match self.collection.list_at(revision).await {
+                Ok(listing) => listing.objects,
+                Err(interruption @ Trouble::Interrupted(_)) => return Err(interruption),
+                Err(_) => return Err(Trouble::Lost(cause)),
+            };
+            for event in self.position().events_up_to(&then) {
+                self.take(event).await;
+            }
+            self.position().version = revision.to_string();
+        }
+        Ok(())
     }
 
     /// Reads on, over a new connection, up to `target`. False if the server cut the watch short.
@@ -271,12 +296,12 @@ impl<C: Collection> Reader<C> {
         match event {
             WatchEvent::Changed(object) => {
                 position.version = version_of(&object);
-                position.objects.insert(key(&object), version_of(&object));
+                position.insert(&object);
                 self.say(Change::Changed(object)).await;
             }
             WatchEvent::Deleted(object) => {
                 position.version = version_of(&object);
-                position.objects.remove(&key(&object));
+                position.remove(&object);
                 self.say(Change::Deleted(object)).await;
             }
             // A server's cache may be behind a list that went past it.
@@ -307,25 +332,5 @@ async fn next_event(events: &mut Events, length: Duration) -> Result<Option<Watc
     match timeout(limit, events.next()).await {
         Ok(event) => event.transpose(),
         Err(_) => Err(Trouble::Interrupted(format!("the watch stalled: nothing came for {limit:?}"))),
-    }
-}
-
-fn version_of(object: &Value) -> String {
-    text(&object["metadata"]["resourceVersion"]).into()
-}
-
-fn versions(objects: &[Arc<Value>]) -> HashMap<String, String> {
-    objects.iter().map(|object| (key(object), version_of(object))).collect()
-}
-
-fn is_after(version: &str, other: &str) -> bool {
-    is_at_least(version, other) && !is_at_least(other, version)
-}
-
-/// An aggregated API need not number its versions.
-fn is_at_least(version: &str, other: &str) -> bool {
-    match (version.parse::<u64>(), other.parse::<u64>()) {
-        (Ok(version), Ok(other)) => version >= other,
-        _ => version == other,
     }
 }

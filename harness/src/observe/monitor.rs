@@ -7,9 +7,10 @@ use std::time::Duration;
 use futures::stream::{BoxStream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Feed;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::lock;
 use crate::verdict::{Board, Change, News, Next, Window};
 
@@ -64,17 +65,35 @@ pub struct Monitor {
     began: Instant,
     /// The source to hear first, so that a busy one cannot starve the others.
     turn: usize,
+    /// They look for objects that its empty selections just miss.
+    pub(super) searches: Vec<AbortOnDropHandle<()>>,
+    /// Called once every check has had its first answer.
+    on_start: Option<Box<dyn FnOnce() + Send>>,
 }
 
 impl Monitor {
     pub(super) fn new(board: Board, sources: Vec<Source>) -> Self {
-        Self { board: Arc::new(Mutex::new(board)), sources, began: Instant::now(), turn: 0 }
+        Self {
+            board: Arc::new(Mutex::new(board)),
+            sources,
+            began: Instant::now(),
+            turn: 0,
+            searches: Vec::new(),
+            on_start: None,
+        }
+    }
+
+    pub fn on_start(&mut self, call: impl FnOnce() + Send + 'static) {
+        self.on_start = Some(Box::new(call));
     }
 
     pub async fn run<W: Window>(&mut self, mut window: W) -> Result<W::Outcome> {
         loop {
             self.advance().await?;
             let next = window.look(&lock(&self.board), self.is_caught_up());
+            if let Some(call) = self.on_start.take_if(|_| lock(&self.board).has_started()) {
+                call();
+            }
             match next {
                 Next::Wait => {}
                 Next::Barrier => self.raise_barrier(),
@@ -108,7 +127,7 @@ impl Monitor {
                 lock(&self.board).tick(now);
             }
             Message::News(News::Objects(Change::Forbidden(_))) if source.narrower.is_some() => self.narrow(index),
-            Message::News(news) => lock(&self.board).take(&source.leaves, &news, now).map_err(Error::Failed)?,
+            Message::News(news) => lock(&self.board).take(&source.leaves, &news, now)?,
         }
         Ok(())
     }

@@ -12,12 +12,12 @@ use super::counter::{Counter, Occasion};
 use super::logs::{self, Followers, Start};
 use super::monitor::Source;
 use super::scope::Named;
-use super::{Author, Monitor, NameScope, SharedBoard, Vantage, recorder};
+use super::{Author, Monitor, NameScope, Recovery, SharedBoard, Vantage, close_objects, recorder};
 use crate::env::Cluster;
 use crate::error::{Error, Result};
 use crate::host::lock;
 use crate::spec::{Check, ClusterLog, Count, Form, LogQuery, Selection};
-use crate::verdict::{Board, Census, Change, Doubt, Suspicion};
+use crate::verdict::{Board, Census, Change, Claim, Doubt, Suspicion, Tracking};
 
 #[derive(Default)]
 pub struct Observer {
@@ -26,7 +26,17 @@ pub struct Observer {
     step_starts: Mutex<Named<Instant>>,
     followers: Mutex<Vec<Follower>>,
     census: Arc<Mutex<Census>>,
-    suspicions: Mutex<Vec<Suspicion>>,
+    /// Those that a later step may still clear.
+    suspicions: Mutex<Vec<(CheckOrigin, Suspicion)>>,
+}
+
+/// Where a check is written.
+#[derive(Clone)]
+pub struct CheckOrigin {
+    /// The number of the scenario's own step that it is, or is in.
+    pub step: usize,
+    /// `file:line`.
+    pub place: String,
 }
 
 /// A log that is being followed, for as long as its scope lives.
@@ -41,6 +51,8 @@ struct Watch {
     counter: Arc<Counter>,
     /// `None` for a rule, which has no check.
     board: Option<SharedBoard>,
+    /// `None` if nothing doubts it: it is a stack's, or it has `asWritten`.
+    origin: Option<CheckOrigin>,
 }
 
 /// The leaves that listen to one source.
@@ -120,7 +132,7 @@ impl Observer {
         join_all(counters.iter().map(|counter| counter.catch_up(Occasion::Shutdown))).await;
     }
 
-    pub fn monitor(&self, checks: &[Check], scope: &NameScope) -> Result<Monitor> {
+    pub fn monitor(&self, checks: &[Check], scope: &NameScope, recovery: Recovery) -> Result<Monitor> {
         let board = Board::new(checks);
         let mut audiences: IndexMap<String, (&Check, Audience)> = IndexMap::new();
         for (index, leaf) in board.leaves().enumerate() {
@@ -139,12 +151,18 @@ impl Observer {
         }
         let mut sources = Vec::new();
         for (leaf, audience) in audiences.into_values() {
-            sources.extend(self.source(leaf, audience, scope)?);
+            sources.extend(self.source(leaf, audience, scope, recovery)?);
         }
         Ok(Monitor::new(board, sources))
     }
 
-    fn source(&self, leaf: &Check, audience: Audience, scope: &NameScope) -> Result<Option<Source>> {
+    fn source(
+        &self,
+        leaf: &Check,
+        audience: Audience,
+        scope: &NameScope,
+        recovery: Recovery,
+    ) -> Result<Option<Source>> {
         let counter = match (leaf, leaf.log_query()) {
             (Check::Seen { watch, .. }, _) => {
                 lock(&self.watches).get(watch, scope).ok_or_else(|| missing(watch))?.counter.clone()
@@ -157,11 +175,27 @@ impl Observer {
                 None => self.follow(self.vantage(cluster)?, query, Start::Now(Instant::now()), &Followers::default()),
             },
             (Check::On { cluster, .. }, None) => {
-                return Ok(Some(objects_source(self.vantage(cluster)?, self.census.clone(), audience)));
+                return Ok(Some(objects_source(self.vantage(cluster)?, self.census.clone(), audience, recovery)));
             }
             (Check::Any(_) | Check::All(_), _) => return Ok(None),
         };
         Ok(Some(counter.source(audience.leaves, &audience.counts)))
+    }
+
+    /// From now on, `monitor` notes the objects and the values that its checks just miss.
+    pub async fn track_near_misses(&self, monitor: &mut Monitor, tracking: Tracking) -> Result<()> {
+        let selections = {
+            let mut board = lock(&monitor.board);
+            board.track_near_misses(tracking);
+            board.unproven_selections(&lock(&self.census))
+        };
+        let mut searches = Vec::new();
+        for (cluster, selection) in selections {
+            let (vantage, board) = (self.vantage(&cluster)?, monitor.board.clone());
+            searches.push(async move { close_objects::watch(&vantage, selection, board).await });
+        }
+        monitor.searches = join_all(searches).await;
+        Ok(())
     }
 
     /// Starts a `watch`. The future that it returns ends with the watch's error, if it ever has one.
@@ -170,22 +204,23 @@ impl Observer {
         name: &str,
         author: Author<'_>,
         monitor: Monitor,
+        origin: Option<CheckOrigin>,
         earlier_count: Option<usize>,
     ) -> Result<impl Future<Output = Result<()>> + use<>> {
         let board = Some(monitor.board.clone());
         let counter = recorder::record(monitor, earlier_count).await?;
         let (mut tally, name) = (counter.tally.clone(), name.to_owned());
-        lock(&self.watches).insert(&name, author, Watch { name: name.clone(), counter, board });
+        lock(&self.watches).insert(&name, author, Watch { name: name.clone(), counter, board, origin });
         Ok(async move {
             // A watch that another has replaced ends without an error.
             let Ok(ended) = tally.wait_for(|tally| tally.error.is_some()).await else { return Ok(()) };
-            Err(Error::Failed(format!("watch `{name}`: {}", ended.error.as_deref().unwrap_or_default())))
+            ended.error.clone().map_or(Ok(()), |error| Err(error.within(format!("watch `{name}`"))))
         })
     }
 
     /// Lets `seen` read the firings of a rule.
     pub fn watch_rule(&self, name: &str, author: Author<'_>, counter: Arc<Counter>) {
-        lock(&self.watches).insert(name, author, Watch { name: name.into(), counter, board: None });
+        lock(&self.watches).insert(name, author, Watch { name: name.into(), counter, board: None, origin: None });
     }
 
     /// By name. Of two watches with one name, the lower.
@@ -205,49 +240,88 @@ impl Observer {
         move |object| lock(&census).note(&cluster, object)
     }
 
-    /// Keeps the doubts that `find` has about a pass until the run ends, since a later step may clear them.
-    pub fn suspect(&self, find: impl FnOnce(&Census) -> Vec<Suspicion>) {
-        let found = find(&lock(&self.census));
-        lock(&self.suspicions).extend(found);
+    /// Fails on a suspicion that `find` has about a result. Those that a later step may clear are kept for the end of the run.
+    pub fn suspect(
+        &self,
+        origin: &CheckOrigin,
+        board: &SharedBoard,
+        find: impl FnOnce(&Board, &Census) -> Vec<Suspicion>,
+    ) -> Result<()> {
+        let (board, census) = (lock(board), lock(&self.census));
+        let found = find(&board, &census);
+        if let Some(message) = found.iter().find(|one| !one.can_be_cleared()).and_then(|one| one.message(&census)) {
+            return Err(Error::Inconclusive(message));
+        }
+        lock(&self.suspicions).extend(found.into_iter().map(|suspicion| (origin.clone(), suspicion)));
+        Ok(())
     }
 
-    /// Brings every watch to its end. Returns the warnings that are left.
-    pub async fn conclude(&self) -> Result<Vec<String>> {
+    /// The message for a typo that may be why the only check of `board` has failed.
+    pub fn typo_in(&self, board: &SharedBoard) -> Option<String> {
+        let (board, census) = (lock(board), lock(&self.census));
+        board.suspicions(0, &census, Claim::Symptom).first()?.message(&census)
+    }
+
+    /// Brings every watch to its end. Fails if a check is still doubtful.
+    pub async fn conclude(&self) -> Result<()> {
         // One with no board is a rule's, and the runner ends that.
         let watches: Vec<Watch> = lock(&self.watches).values().filter(|watch| watch.board.is_some()).cloned().collect();
         join_all(watches.iter().map(|watch| watch.counter.catch_up(Occasion::Check))).await;
-        let mut warnings = Vec::new();
         for watch in watches {
-            let (name, Some(board)) = (&watch.name, &watch.board) else { continue };
-            let (tally, board) = (watch.counter.tally.borrow().clone(), lock(board));
-            if let Some(cause) = tally.error.or(board.misfit()) {
-                return Err(Error::Failed(format!("watch `{name}`: {cause}")));
-            }
-            match tally.doubt {
-                _ if tally.count > 0 => {}
-                Some(Doubt::NotYet(cause)) => warnings.push(format!("watch `{name}` could never fire: {cause}")),
-                _ => self.suspect(|census| board.suspicions(0, census)),
-            }
+            self.conclude_watch(&watch).map_err(|error| error.within(format!("watch `{}`", watch.name)))?;
         }
-        warnings.extend(self.doubts());
-        Ok(warnings)
+        self.check_doubts()
     }
 
-    /// A warning for each suspicion that nothing has cleared so far.
-    pub fn doubts(&self) -> Vec<String> {
+    fn conclude_watch(&self, Watch { counter, board, origin, .. }: &Watch) -> Result<()> {
+        let (tally, Some(board)) = (counter.tally.borrow().clone(), board) else { return Ok(()) };
+        if let Some(error) = tally.error.or(lock(board).misfit().map(Error::Input)) {
+            return Err(error);
+        }
+        match (origin, tally.doubt) {
+            (None, _) => Ok(()),
+            (Some(_), Some(Doubt::NotYet(cause))) if tally.count == 0 => Err(Error::Inconclusive(format!(
+                "it could never fire: {cause}\nIf the watch is meant as it is, add `asWritten: true` to it"
+            ))),
+            (Some(origin), _) => {
+                self.suspect(origin, board, |board, census| board.suspicions(0, census, Claim::Throughout))
+            }
+        }
+    }
+
+    /// Fails on the first suspicion that nothing has cleared so far.
+    pub fn check_doubts(&self) -> Result<()> {
+        match self.doubts().into_iter().next() {
+            Some((origin, message)) => Err(Error::Inconclusive(format!("{}: {message}", origin.place))),
+            None => Ok(()),
+        }
+    }
+
+    /// The same, and forgets them all.
+    pub fn take_doubts(&self) -> Result<()> {
+        let result = self.check_doubts();
+        lock(&self.suspicions).clear();
+        result
+    }
+
+    /// The message for each suspicion that nothing has cleared so far.
+    pub fn doubts(&self) -> Vec<(CheckOrigin, String)> {
         let census = lock(&self.census);
-        lock(&self.suspicions).iter().filter_map(|suspicion| census.warning(suspicion)).collect()
+        lock(&self.suspicions)
+            .iter()
+            .filter_map(|(origin, one)| Some((origin.clone(), one.message(&census)?)))
+            .collect()
     }
 }
 
 fn missing(name: &str) -> Error {
-    Error::Failed(format!("there is no `{name}` at this point"))
+    Error::Input(format!("there is no `{name}` at this point"))
 }
 
 /// Leaves with the same subject share a source.
 fn subject(leaf: &Check) -> String {
     match leaf {
-        Check::On { cluster, form } => match &**form {
+        Check::On { cluster, form, .. } => match &**form {
             Form::Log { query, .. } => logs::subject(cluster, query),
             Form::Objects { partial, .. } | Form::Every { partial, .. } => {
                 format!("objects {cluster} {} {}", partial.api_version(), partial.kind())
@@ -258,7 +332,7 @@ fn subject(leaf: &Check) -> String {
 }
 
 /// One feed for all leaves on a kind, so that they see one sequence of events.
-fn objects_source(vantage: Arc<Vantage>, census: Arc<Mutex<Census>>, audience: Audience) -> Source {
+fn objects_source(vantage: Arc<Vantage>, census: Arc<Mutex<Census>>, audience: Audience, recovery: Recovery) -> Source {
     let mut widest = audience.selections[0].clone();
     for selection in &audience.selections {
         widest.widen(selection);
@@ -270,13 +344,13 @@ fn objects_source(vantage: Arc<Vantage>, census: Arc<Mutex<Census>>, audience: A
             lock(&noted).note(&cluster, object);
         }
     };
-    let mut source = Source::of_feed(audience.leaves.clone(), vantage.feed(widest), overhear);
+    let mut source = Source::of_feed(audience.leaves.clone(), vantage.feed(widest, recovery), overhear);
     if is_wider {
         source.narrower = Some(Box::new(move || {
             audience
                 .by_selection()
                 .into_iter()
-                .map(|part| objects_source(vantage.clone(), census.clone(), part))
+                .map(|part| objects_source(vantage.clone(), census.clone(), part, recovery))
                 .collect()
         }));
     }

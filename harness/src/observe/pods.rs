@@ -10,7 +10,7 @@ use crate::spec::LabelSelector;
 use crate::verdict::Change;
 
 /// A container waits for these in the ordinary course of things.
-const ORDINARY_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+pub(super) const ORDINARY_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 #[derive(Default)]
 pub struct PodRecord {
@@ -40,6 +40,19 @@ pub fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
 
 pub fn has_finished(pod: &Value) -> bool {
     matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
+}
+
+/// Whether the program of the container with this `status` has started, now or before a restart. A container whose
+/// command does not exist gets an id too, and its start time is in 1970.
+pub fn has_started(status: &Value) -> bool {
+    let has_run = |ended: &Value| {
+        let started = text(&ended["startedAt"]).parse::<jiff::Timestamp>();
+        started.is_ok_and(|time| time > jiff::Timestamp::UNIX_EPOCH)
+            && !["StartError", "ContainerCannotRun"].contains(&text(&ended["reason"]))
+    };
+    status["state"]["running"].is_object()
+        || has_run(&status["state"]["terminated"])
+        || has_run(&status["lastState"]["terminated"])
 }
 
 pub fn uid(object: &Value) -> &str {

@@ -38,7 +38,7 @@ async fn keep_recording(mut monitor: Monitor, earlier_count: Option<usize>, Coun
             }
             advanced = monitor.advance() => {
                 if let Err(error) = advanced {
-                    tally.send_replace(Tally { error: Some(error.to_string()), ..recording.tally });
+                    tally.send_replace(Tally { error: Some(error), ..recording.tally });
                     return;
                 }
             }

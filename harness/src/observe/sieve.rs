@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::error::{Error, Result};
 use crate::expr::{Expr, Program};
-use crate::observe::{Feed, Vantage};
+use crate::observe::{Feed, Recovery, Vantage};
 use crate::shape::Misfit;
 use crate::spec::{Partial, Selection};
 use crate::verdict::{Change, Kind, Wanted};
@@ -27,16 +28,18 @@ struct Checked {
 impl Sieve {
     /// `value` is what to read from an object that matches.
     pub fn new(vantage: &Arc<Vantage>, partial: &Partial, filter: Option<&Expr>, value: Option<&Expr>) -> Self {
-        let feed = vantage.feed(Selection::of(partial));
+        let feed = vantage.feed(Selection::of(partial), Recovery::Relist);
         Self { feed, partial: partial.clone(), filter: filter.cloned(), value: value.cloned(), checked: None }
     }
 
-    /// An error is a refusal, or a mistake in the step.
-    pub async fn next(&mut self) -> Result<Change, String> {
+    pub async fn next(&mut self) -> Result<Change> {
         loop {
             match self.feed.next().await {
-                Change::Served(kind) => self.checked = Some(self.check(&kind).map_err(|misfit| misfit.cause)?),
-                Change::Refused(cause) | Change::Forbidden(cause) => return Err(cause),
+                Change::Served(kind) => {
+                    self.checked = Some(self.check(&kind).map_err(|misfit| Error::Input(misfit.cause))?)
+                }
+                Change::Refused(cause) => return Err(Error::Input(cause)),
+                Change::Forbidden(cause) => return Err(Error::Inconclusive(cause)),
                 change => return Ok(change),
             }
         }
@@ -47,14 +50,14 @@ impl Sieve {
         Ok(Checked { wanted: Wanted::new(&self.partial, self.filter.as_ref(), kind)?, value })
     }
 
-    pub fn matches(&self, object: &Value) -> Result<bool, String> {
-        self.checked.as_ref().map_or(Ok(false), |checked| checked.wanted.matches(object))
+    pub fn matches(&self, object: &Value) -> Result<bool> {
+        self.checked.as_ref().map_or(Ok(false), |checked| checked.wanted.matches(object)).map_err(Error::Input)
     }
 
     /// `None` if the object does not match, or has not got the value.
-    pub fn value(&self, object: &Value) -> Result<Option<Value>, String> {
+    pub fn value(&self, object: &Value) -> Result<Option<Value>> {
         match self.checked.as_ref().and_then(|checked| checked.value.as_ref()) {
-            Some(value) if self.matches(object)? => value.value(object),
+            Some(value) if self.matches(object)? => value.value(object).map_err(Error::Input),
             _ => Ok(None),
         }
     }

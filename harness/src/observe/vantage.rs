@@ -1,6 +1,9 @@
 //! One cluster, with all that is needed to look at it.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
 
 use super::clock::Clock;
 use super::collection::Selected;
@@ -17,13 +20,22 @@ pub struct Vantage {
     pub api: Api,
     pub clock: Clock,
     pub pods: Mutex<PodRecord>,
+    /// What this run has applied last, by kind and name.
+    pub applied: Mutex<HashMap<String, Value>>,
     schemas: Schemas,
 }
 
 impl Vantage {
     pub(super) fn new(cluster: Arc<Cluster>) -> Self {
         let api = cluster.api.clone();
-        Self { cluster, api, clock: Clock::default(), pods: Mutex::default(), schemas: Schemas::default() }
+        Self {
+            cluster,
+            api,
+            clock: Clock::default(),
+            pods: Mutex::default(),
+            applied: Mutex::default(),
+            schemas: Schemas::default(),
+        }
     }
 
     pub async fn schema(&self, api_version: &str, kind: &str, resource: &Resource) -> ApiResult<Schema> {
@@ -31,8 +43,8 @@ impl Vantage {
     }
 
     /// The selected objects, with the schema of their kind.
-    pub fn feed(self: &Arc<Self>, selection: Selection) -> Feed {
-        Feed::start(Selected { with_schema: true, ..self.selected(selection) }, Recovery::Relist)
+    pub fn feed(self: &Arc<Self>, selection: Selection, recovery: Recovery) -> Feed {
+        Feed::start(Selected { with_schema: true, ..self.selected(selection) }, recovery)
     }
 
     /// For a reader that compares no fields.
@@ -41,6 +53,12 @@ impl Vantage {
     }
 
     pub(super) fn selected(self: &Arc<Self>, selection: Selection) -> Selected {
-        Selected { vantage: self.clone(), labels: selection.label_selector(), selection, with_schema: false }
+        Selected {
+            vantage: self.clone(),
+            labels: selection.label_selector(),
+            selection,
+            with_schema: false,
+            metadata_only: false,
+        }
     }
 }

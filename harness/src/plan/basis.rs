@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use super::scopes::Scopes;
-use super::stacks::{Stacks, Standing};
+use super::stacks::Stacks;
 use super::topology;
 use super::vars::Vars;
 use crate::error::{Result, unknown};
@@ -28,19 +28,23 @@ pub struct Basis {
 impl Basis {
     pub(super) fn new(scenario: &Scenario, variant: &str, stacks: Stacks, options: &Options) -> Result<Self> {
         pace::check_setting()?;
-        let mut vars = Vars { allowed: scenario.file.allowed.clone(), ..Vars::default() };
+        let mut vars = Vars { allowed: scenario.file.allowed.clone().into(), ..Vars::default() };
         vars.insert_all(&scenario.source.at("params"));
         for stack in scenario.file.params_on.keys().filter(|stack| stacks.include(stack, scenario)) {
             vars.insert_all(&scenario.source.at("paramsOn").at(stack));
         }
         vars.insert_all(&scenario.source.at("variants").at(variant).at("params"));
-        vars.apply_flags(&options.set, &scenario.source, None)?;
-        let mut scopes = Scopes::settle(scenario, &stacks.by_precedence(scenario), &options.set)?;
+        // Flags override the variant, and the variant overrides the config.
+        let mut assignments = options.set.clone();
+        assignments
+            .retain(|set| !(set.is_from_config && scenario.file.variants[variant].params.contains_key(&set.name)));
+        vars.apply_flags(&assignments, &scenario.source, None)?;
+        let mut scopes = Scopes::settle(scenario, &stacks.by_precedence(scenario), &assignments)?;
         vars.declared_images = Arc::new(scopes.images.keys().cloned().collect());
         vars.flagged_images = Arc::new(options.images.iter().map(|flag| flag.name.clone()).collect());
-        vars.takes_any_image = matches!(stacks.standing, Standing::Missing(_));
+
         for (name, image) in &scenario.file.variants[variant].images {
-            if !scopes.replace_image(image) && !vars.takes_any_image {
+            if !scopes.replace_image(image) {
                 let source = scenario.source.at("variants").at(variant).at("images").at(name);
                 return Err(source.error(unknown("image", name, scopes.images.keys())));
             }
@@ -59,17 +63,17 @@ impl Basis {
 
     /// The scenario's params, and then the stacks'. Those are by name, or by `CLUSTER/NAME` where an earlier stack has
     /// that name.
-    pub fn all_params(&self) -> [&Map<String, Value>; 2] {
-        [&self.vars.values, &self.scopes.params.values]
+    pub fn all_params(&self) -> [Map<String, Value>; 2] {
+        [self.vars.values(), self.scopes.params.values()]
     }
 
     pub fn param_names(&self) -> impl Iterator<Item = &String> {
-        self.all_params().into_iter().flat_map(Map::keys)
+        self.vars.names().into_iter().chain(self.scopes.params.names())
     }
 
     /// For reports: a number such as `4.10` is text here, so that it is shown as it was typed.
     pub fn params_as_written(&self) -> Map<String, Value> {
-        self.vars.spellings.iter().map(|(name, value)| (name.clone(), value.written.clone())).collect()
+        self.vars.all().map(|(name, value)| (name.clone(), value.written)).collect()
     }
 
     /// By key, which is a name as for [params](Self::all_params).

@@ -32,11 +32,6 @@ pub struct Call {
 }
 
 impl Planning<'_> {
-    /// Whether there is a stack to call. Only `check` plans without one.
-    pub fn has_stack(&self) -> bool {
-        !matches!(self.walk.basis.stacks.standing, Standing::Missing(_))
-    }
-
     /// Walks the parts in turn. Each sees its own stack's params, the step's `with`, what the verb has `given`, and
     /// what the parts before it have saved; never the scenario's params.
     pub fn call(&mut self, parts: &[Part], given: &Value) -> Result<Call> {
@@ -117,7 +112,7 @@ impl Planning<'_> {
         for name in procedure.param_names() {
             self.bind(name, procedure, with, &mut vars)?;
         }
-        vars.allowed.extend(procedure.allowed().clone());
+        Arc::make_mut(&mut vars.allowed).extend(procedure.allowed().clone());
 
         for requirement in procedure.requirements() {
             let condition = Vet::new(&vars).condition(&requirement.that).map_err(|cause| self.body.error(cause))?;
@@ -150,7 +145,7 @@ impl Planning<'_> {
             vars.doubt(name);
         }
         // It hides a param of the stack that has its name.
-        vars.allowed.shift_remove(name);
+        Arc::make_mut(&mut vars.allowed).shift_remove(name);
         Ok(())
     }
 
@@ -162,7 +157,7 @@ impl Planning<'_> {
 
 impl Call {
     /// One that `check` cannot look into.
-    pub fn unopened() -> Self {
+    fn unopened() -> Self {
         Self { steps: Vec::new(), frame: Frame::default(), is_open: false }
     }
 

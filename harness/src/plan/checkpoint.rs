@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use indexmap::IndexSet;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::Planning;
+use super::{HostInputs, Planning};
 use crate::env::faults::Faults;
 use crate::error::{Error, Result};
 use crate::events::StepId;
@@ -18,8 +17,7 @@ pub struct Checkpoint {
     pub step: StepId,
     /// Of all steps up to it, checks too: as they are written, and with their params.
     pub digest: String,
-    /// The files and directories that those steps read. An edit can come at any time, so only a run hashes them.
-    pub paths: IndexSet<PathBuf>,
+    pub host: HostInputs,
     /// The keys of the images that those steps name, with or without a cluster.
     pub images: BTreeSet<String>,
 }
@@ -28,7 +26,7 @@ pub struct Checkpoint {
 #[derive(Clone, Default)]
 pub struct Inputs {
     hash: Sha256,
-    paths: IndexSet<PathBuf>,
+    pub(super) host: HostInputs,
     pub(super) images: BTreeSet<String>,
     /// The message for the first step that no checkpoint can stand for.
     obstacle: Option<String>,
@@ -37,6 +35,10 @@ pub struct Inputs {
 impl Inputs {
     pub(super) fn take(&mut self, input: &Value) {
         self.hash.update(input.to_string());
+    }
+
+    pub(super) fn digest(&self) -> String {
+        hex::encode(self.hash.clone().finalize())
     }
 }
 
@@ -48,9 +50,10 @@ impl Planning<'_> {
         }
     }
 
+    /// For files whose objects the step [writes](Self::writes), as they are when the file is planned.
     pub fn depends_on_path(&mut self, path: PathBuf) {
         if let Some(ledger) = &mut self.walk.ledger {
-            ledger.inputs.paths.insert(path);
+            ledger.inputs.host.paths.insert(path);
         }
     }
 
@@ -69,11 +72,11 @@ impl Planning<'_> {
         let Some(ledger) = self.walk.ledger.as_mut().filter(|_| self.holes.is_empty()) else {
             return Err(self.body.error("a checkpoint cannot depend on a value that only the run will know"));
         };
-        let Inputs { hash, paths, images, obstacle } = ledger.inputs.clone();
+        let Inputs { host, images, obstacle, .. } = ledger.inputs.clone();
         if let Some(obstacle) = obstacle {
             return Err(Error::Input(format!("{obstacle} (checkpoint `{name}`, {})", self.body.place())));
         }
-        if let Some(path) = paths.iter().find(|path| !path.exists()) {
+        if let Some(path) = host.paths.iter().find(|path| !path.exists()) {
             return Err(self.body.error(format!("a step before it reads {}, which does not exist", path.display())));
         }
         if ledger.faults != Faults::default() {
@@ -84,9 +87,10 @@ impl Planning<'_> {
             return Err(self.body.error(format!("another checkpoint is already named `{name}`")));
         }
         let own_name = self.frame.named.iter().find(|(_, id)| **id == self.id).map(|(name, _)| name);
-        ledger.before_checkpoint.extend(ledger.steps.visible.extract_if(|name| Some(name) != own_name));
-        let digest = hex::encode(hash.finalize());
-        needs.checkpoints.push(Checkpoint { name: name.into(), step: self.id.clone(), digest, paths, images });
+        let earlier = std::mem::replace(&mut ledger.steps.visible, own_name.into_iter().collect());
+        ledger.before_checkpoint.extend(earlier.into_iter().filter(|name| Some(name) != own_name));
+        let digest = ledger.inputs.digest();
+        needs.checkpoints.push(Checkpoint { name: name.into(), step: self.id.clone(), digest, host, images });
         Ok(())
     }
 }

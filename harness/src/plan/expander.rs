@@ -80,8 +80,8 @@ impl<'a> Expander<'a> {
         if let Some(image) = name.strip_prefix(IMAGE_PREFIX) {
             return self.lookup_image(image);
         }
-        self.holes.extend(self.vars.pending.hole(name));
-        let unknown = || unknown("param", name, self.vars.values.keys()) + " (write `$${` for a literal `${`)";
+        self.holes.extend(self.vars.hole(name));
+        let unknown = || unknown("param", name, self.vars.names()) + " (write `$${` for a literal `${`)";
         self.vars.get(name).ok_or_else(unknown)
     }
 
@@ -97,7 +97,7 @@ impl<'a> Expander<'a> {
         written.check_tag()?;
         let name = written.untagged();
         let declared = self.vars.image_keys.get(&name).unwrap_or(&name);
-        if !self.vars.declared_images.contains(declared) && !self.vars.takes_any_image {
+        if !self.vars.declared_images.contains(declared) {
             return Err(unknown("image", &name, self.vars.declared_images.iter()));
         }
         let key = ImageKey { tag: written.tag, ..ImageKey::parse(declared) };
@@ -263,7 +263,10 @@ mod tests {
     const HOSTILE: &str = "a b'\"; $(echo run) `echo run` ${n}\n- x: y";
 
     fn vars() -> Vars {
-        Vars { values: json!({"n": 3, "text": HOSTILE}).as_object().unwrap().clone(), ..Default::default() }
+        let mut vars = Vars::default();
+        vars.insert("n", Spelled::plain(3.into()));
+        vars.insert("text", Spelled::plain(HOSTILE.into()));
+        vars
     }
 
     #[rstest]

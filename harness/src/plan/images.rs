@@ -58,10 +58,15 @@ impl Basis {
         Some(key.tag.map_or(declared.clone(), |tag| declared.at_tag(tag)))
     }
 
-    /// The `--image` that replaces the image under `key`. One that names the cluster comes before one that does not.
+    /// The `--image`, or the image of the config, that replaces the image under `key`. Flags override the variant, and
+    /// the variant overrides the config. Among equals, one that names the cluster comes first.
     pub fn override_of(&self, key: &str) -> Option<&Assignment> {
-        let flag_for = |name: &str| self.options.images.iter().rfind(|flag| flag.name == name);
-        flag_for(key).or_else(|| flag_for(&ImageKey { cluster: None, ..ImageKey::parse(key) }.to_string()))
+        let names = [key.to_owned(), ImageKey { cluster: None, ..ImageKey::parse(key) }.to_string()];
+        let find = |is_from_config: bool| {
+            let assignments = || self.options.images.iter().filter(|image| image.is_from_config == is_from_config);
+            names.iter().find_map(|name| assignments().rfind(|image| image.name == *name))
+        };
+        find(false).or_else(|| find(true).filter(|_| !self.image_is_varied(key)))
     }
 
     /// Whether the variant has its own image under `key`.
@@ -70,7 +75,7 @@ impl Basis {
         key.tag.is_none() && self.scenario.file.variants[&self.variant].images.contains_key(key.name)
     }
 
-    /// Whether a flag or the variant has chosen the image under `key`, which then has to run.
+    /// Whether a flag, the variant or the config has chosen the image under `key`, which then has to run.
     pub fn image_is_chosen(&self, key: &str) -> bool {
         self.override_of(key).is_some() || self.image_is_varied(key)
     }

@@ -1,6 +1,6 @@
 //! What the steps so far allow the next one: the names that they gave, and the state that they left clusters in.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use indexmap::IndexMap;
 
@@ -25,7 +25,7 @@ pub struct Ledger {
     /// Each fault that was injected or lifted, in order.
     pub changed_faults: Vec<Fault>,
     /// The scenario's own watches that no `seen` has named so far, each with its place.
-    pub unread_watches: IndexMap<String, String>,
+    pub unread_watches: BTreeMap<String, String>,
     pub any_step_runs: bool,
     /// Not counting a stack's checks, which only wait for what it installs.
     pub any_check_runs: bool,
@@ -40,7 +40,7 @@ struct BackupOrigin {
 #[derive(Clone, Default)]
 pub struct Names {
     /// Those that the next step may refer to.
-    pub visible: HashSet<String>,
+    pub visible: imbl::OrdSet<String>,
     /// Those that the scenario may not give again.
     taken: HashSet<String>,
 }

@@ -8,6 +8,8 @@ mod basis;
 mod call;
 mod checkpoint;
 mod expander;
+mod flags;
+mod host_inputs;
 mod images;
 mod ledger;
 mod needs;
@@ -27,14 +29,13 @@ mod wanted;
 
 use std::sync::Arc;
 
-use indexmap::IndexSet;
-
 pub use basis::Basis;
 pub use call::{Call, Part};
 pub use checkpoint::Checkpoint;
 pub use expander::Expander;
+pub use host_inputs::{HostCommand, HostInputs};
 pub use images::ImageKey;
-pub use needs::{Hazard, Named, Needs};
+pub use needs::{Named, Needs};
 pub use nesting::Branch;
 pub use outline::{Leaves, Outline};
 pub use planning::Planning;
@@ -49,7 +50,11 @@ use crate::env::Backups;
 use crate::env::faults::Faults;
 use crate::error::{Error, Result, unknown};
 use crate::options::Options;
-use crate::spec::{Provider, Scenario, Verdict};
+use crate::spec::{Scenario, Verdict};
+use flags::{
+    check_config_images_are_used, check_flags_are_known, check_images_are_used, check_node_image_is_used,
+    proxied_by_flag,
+};
 use stacks::Stacks;
 
 /// One variant of a scenario, ready to be played.
@@ -60,6 +65,8 @@ pub struct Plan {
     /// One for each of `steps`.
     pub outlines: Vec<Outline>,
     pub needs: Needs,
+    /// Of all steps, checks too: as they are written, and with their params.
+    pub digest: String,
 }
 
 pub struct Listed {
@@ -83,7 +90,8 @@ impl Plan {
     pub fn check_flags(plans: &[Self], options: &Options) -> Result<()> {
         check_flags_are_known(plans, options)?;
         check_node_image_is_used(plans, options)?;
-        check_images_are_used(plans, options)
+        check_images_are_used(plans, options)?;
+        check_config_images_are_used(plans, options)
     }
 
     /// A plan for the chosen variant, or for every variant that supports the stacks.
@@ -114,7 +122,7 @@ impl Plan {
         let mut plans = Vec::new();
         for variant in chosen {
             let candidates =
-                if is_supported(&variant) { vec![stacks.clone()] } else { Stacks::named_by(scenario, variant)? };
+                if is_supported(&variant) { vec![stacks.clone()] } else { stacks.named_by(scenario, variant)? };
             for stacks in candidates {
                 plans.push(Self::compile(Basis::new(scenario, variant, stacks, options)?)?);
             }
@@ -153,7 +161,7 @@ impl Plan {
         let mut needs = compiler.take_needs();
         needs.proxied.extend(proxied_by_flag(&basis)?);
         needs.warnings.extend(compiler.empty_pass());
-        needs.warnings.extend(compiler.unread_watches());
+        compiler.check_watches_are_read()?;
 
         let expect = basis.scenario.file.variants[&basis.variant].expect;
         let variant = basis.scenario.source.at("variants").at(&basis.variant);
@@ -164,7 +172,7 @@ impl Plan {
             return Err(variant.at("expect").error("`expect` needs a `judge` step"));
         }
         check_varied_images_are_used(&basis, &needs)?;
-        Ok(Self { basis, expect, steps, outlines, needs })
+        Ok(Self { basis, expect, steps, outlines, needs, digest: compiler.digest() })
     }
 
     /// The index of the scenario's own step with that name or number.
@@ -197,81 +205,15 @@ fn chosen_variants<'a>(scenario: &'a Scenario, options: &'a Options) -> Result<V
     }
 }
 
-fn proxied_by_flag(Basis { topology, options, .. }: &Basis) -> Result<Vec<String>> {
-    for cluster in &options.proxied {
-        let cause = match topology.get(cluster) {
-            Some(Provider::Kind { .. }) => continue,
-            Some(Provider::Existing { .. }) => {
-                format!("{cluster} is an existing cluster, and the proxy needs a kind node")
-            }
-            None => unknown("cluster", cluster, topology.keys()),
-        };
-        return Err(Error::Input(format!("--proxy: {cause}")));
-    }
-    Ok(options.proxied.clone())
-}
-
-fn check_flags_are_known(plans: &[Plan], options: &Options) -> Result<()> {
-    let params: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.param_names()).collect();
-    if let Some(set) = options.set.iter().find(|set| !params.contains(&set.name)) {
-        return Err(Error::Input(format!("{}: {}", set.origin("--set"), unknown("param", &set.name, params))));
-    }
-    for flag in &options.images {
-        check_image_is_known(plans, &flag.name)
-            .map_err(|cause| Error::Input(format!("{}: {cause}", flag.origin("--image"))))?;
-    }
-    Ok(())
-}
-
-fn check_image_is_known(plans: &[Plan], name: &str) -> Result<(), String> {
-    if plans.iter().any(|plan| plan.basis.image(name).is_some()) {
-        return Ok(());
-    }
-    let key = ImageKey::parse(name);
-    let clusters: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.topology.keys()).collect();
-    match key.cluster {
-        Some(cluster) if !clusters.iter().any(|known| *known == cluster) => Err(unknown("cluster", cluster, clusters)),
-        _ => {
-            let images: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.images().keys()).collect();
-            Err(unknown("image", key.name, images))
-        }
-    }
-}
-
-fn check_node_image_is_used(plans: &[Plan], options: &Options) -> Result<()> {
-    let providers: Vec<&Provider> = plans.iter().flat_map(|plan| plan.basis.topology.values()).collect();
-    let names_a_version = providers.iter().any(|provider| matches!(provider, Provider::Kind { kubernetes: Some(_) }));
-    if options.node_image.is_some() && names_a_version && !providers.contains(&&Provider::Kind { kubernetes: None }) {
-        return Err(Error::Input("--node-image is never used: every cluster names its Kubernetes version".into()));
-    }
-    Ok(())
-}
-
 fn check_varied_images_are_used(basis: &Basis, needs: &Needs) -> Result<()> {
     let images = basis.scenario.source.at("variants").at(&basis.variant).at("images");
     for name in images.keys() {
         let is_it = |key: &String| basis.image_is_varied(key) && ImageKey::parse(key).name == name;
-        let may_be_unseen = needs.has_unopened_call || matches!(basis.stacks.standing, Standing::Missing(_));
-        if !needs.image_keys().chain(&basis.scenario.file.may_not_run).any(is_it) && !may_be_unseen {
+
+        if !needs.image_keys().chain(&basis.scenario.file.may_not_run).any(is_it) && !needs.has_unopened_call {
             return Err(images
                 .at(&name)
                 .error(format!("`{name}` is never used: no step of this variant names that image")));
-        }
-    }
-    Ok(())
-}
-
-fn check_images_are_used(plans: &[Plan], options: &Options) -> Result<()> {
-    for flag in options.demanded_images() {
-        let name = &flag.name;
-        let uses_it = |Plan { needs, basis, .. }: &Plan| {
-            needs.image_keys().chain(&basis.scenario.file.may_not_run).any(|key| basis.image_is_named(key, name))
-        };
-        if !plans.iter().any(uses_it) {
-            let place = ImageKey::parse(name).cluster.map(|cluster| format!(" on {cluster}")).unwrap_or_default();
-            return Err(Error::Input(format!(
-                "--image {name} is never used: no step of this run names that image{place}"
-            )));
         }
     }
     Ok(())

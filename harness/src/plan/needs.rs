@@ -36,7 +36,7 @@ pub struct Needs {
     /// What the file alone shows to be doubtful.
     pub warnings: Vec<String>,
     pub checkpoints: Vec<Checkpoint>,
-    pub hazards: Vec<Hazard>,
+
     /// By existing cluster. Nothing else there is the run's to read.
     pub named: BTreeMap<String, IndexSet<Named>>,
 }
@@ -51,13 +51,6 @@ pub enum Named {
     },
     /// With all that is in it.
     Namespace(String),
-}
-
-/// A step that may harm what others have on a cluster.
-#[derive(Clone)]
-pub struct Hazard {
-    pub cluster: String,
-    pub warning: String,
 }
 
 #[derive(Clone)]

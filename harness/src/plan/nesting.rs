@@ -1,7 +1,7 @@
 //! Steps inside a step, which share its params: those of an `attempt`, the rounds of a `repeat`, and the
 //! branches of a `parallel`.
 
-use std::collections::HashSet;
+use imbl::{OrdSet, ordmap, ordset};
 
 use super::ledger::Ledger;
 use super::step::Position;
@@ -33,8 +33,8 @@ pub struct Branch {
 /// The names of steps and watches that a step may refer to.
 #[derive(Clone, Default)]
 struct Visible {
-    steps: HashSet<String>,
-    watches: HashSet<String>,
+    steps: OrdSet<String>,
+    watches: OrdSet<String>,
 }
 
 impl Visible {
@@ -83,7 +83,7 @@ impl Planning<'_> {
         let mut before = Visible::default();
         before.swap_with(&mut self.walk.ledger);
         let mut after = before.clone();
-        let start = Frame { saved: Vec::new(), ..self.frame.clone() };
+        let start = Frame { vars: self.frame.vars.clone(), named: self.frame.named.clone(), saved: Vec::new() };
         let (mut branches, mut faults, mut saved) = (Vec::new(), Vec::new(), Vec::new());
         for (number, list) in (1..).zip(lists) {
             let (mut frame, mut visible) = (start.clone(), before.clone());
@@ -100,9 +100,13 @@ impl Planning<'_> {
             faults.extend_from_slice(own_faults);
             saved.extend_from_slice(&frame.saved);
             branches.push(Branch { steps, saves: frame.saved });
-            after.steps.extend(visible.steps);
-            after.watches.extend(visible.watches);
-            self.frame.named.extend(frame.named.into_iter().filter(|(_, id)| id.is_inside(&self.id)));
+            after.steps.extend(added(&before.steps, &visible.steps));
+            after.watches.extend(added(&before.watches, &visible.watches));
+            for change in start.named.diff(&frame.named) {
+                if let ordmap::DiffItem::Add(name, id) | ordmap::DiffItem::Update { new: (name, id), .. } = change {
+                    self.frame.named.insert(name.clone(), id.clone());
+                }
+            }
         }
         after.swap_with(&mut self.walk.ledger);
         for name in saved {
@@ -114,6 +118,14 @@ impl Planning<'_> {
     fn changed_faults(&self) -> &[Fault] {
         self.walk.ledger.as_ref().map_or(&[], |ledger| &ledger.changed_faults)
     }
+}
+
+/// It skips what the two sets share, so a branch costs only its own names.
+fn added(before: &OrdSet<String>, after: &OrdSet<String>) -> Vec<String> {
+    before
+        .diff(after)
+        .filter_map(|change| if let ordset::DiffItem::Add(name) = change { Some(name.clone()) } else { None })
+        .collect()
 }
 
 fn check_faults_apart(own: &[Fault], of_others: &[Fault], branch: &Located) -> Result<()> {

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::HostInputs;
 use crate::env::faults::Faults;
 use crate::spec::Topology;
 
@@ -21,6 +22,9 @@ pub struct Outline {
     pub leaves: Leaves,
     /// The same for two steps that leave the same, whatever their names, checks and images.
     pub trace: String,
+    pub host: HostInputs,
+    /// Whether it is a check of the scenario's, or has one inside it.
+    pub has_check: bool,
     pub has_judge: bool,
     pub faults_before: Faults,
     /// Upgrades change it.
@@ -31,6 +35,8 @@ pub struct Outline {
 #[derive(Clone, Default)]
 pub struct Tracer {
     pub leaves: Leaves,
+    pub host: HostInputs,
+    pub has_check: bool,
     hash: Sha256,
 }
 
@@ -44,7 +50,7 @@ impl Tracer {
         }
     }
 
-    pub fn into_trace(self) -> String {
-        hex::encode(self.hash.finalize())
+    pub fn trace(&self) -> String {
+        hex::encode(self.hash.clone().finalize())
     }
 }

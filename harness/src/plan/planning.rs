@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::ledger::Ledger;
 use super::step::Position;
 use super::vars::Hole;
@@ -61,9 +63,14 @@ impl Planning<'_> {
     /// For objects that come from files, and so do not show in the step itself.
     pub fn writes(&mut self, objects: &[Partial]) {
         for object in objects {
-            self.walk.tracer.take(Leaves::Changes, &object.0);
-            self.depends_on(&object.0);
+            self.installs(&object.0);
         }
+    }
+
+    /// For anything else that the step puts into a cluster, and that does not show in the step itself.
+    pub fn installs(&mut self, content: &Value) {
+        self.walk.tracer.take(Leaves::Changes, content);
+        self.depends_on(content);
     }
 
     /// Lets the run read it for the evidence, also where the cluster is not the run's own.
@@ -85,6 +92,7 @@ impl Planning<'_> {
 
     /// The step can fail on what the clusters do.
     pub fn decides(&mut self) {
+        self.walk.tracer.has_check |= self.position.is_in_scenario();
         if let Some(ledger) = &mut self.walk.ledger {
             ledger.any_check_runs |= self.position.is_in_scenario();
         }
@@ -102,12 +110,12 @@ impl Planning<'_> {
         self.position.is_conditional
     }
 
-    pub fn starts_watch(&mut self, name: &str) -> Result<()> {
+    pub fn starts_watch(&mut self, name: &str, has_to_be_read: bool) -> Result<()> {
         let Some(ledger) = &mut self.walk.ledger else { return Ok(()) };
         if !ledger.watches.give(name, self.position) {
             return Err(self.body.at("as").error(format!("another watch is already named `{name}`")));
         }
-        if self.position.is_in_scenario() {
+        if self.position.is_in_scenario() && has_to_be_read {
             ledger.unread_watches.insert(name.into(), self.body.place());
         }
         Ok(())

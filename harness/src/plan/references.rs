@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::Late;
 use super::needs::{Checked, LogSince, Named};
 use super::reading::Reading;
@@ -56,7 +54,7 @@ impl Walk {
             if !ledger.watches.visible.contains(watch) {
                 return Err(place_of(watch, body).error(unknown("earlier watch", watch, &ledger.watches.visible)));
             }
-            ledger.unread_watches.shift_remove(watch);
+            ledger.unread_watches.remove(watch);
         }
         if let Some(since) = leaf.log_query().and_then(|query| query.since.as_ref())
             && !ledger.steps.visible.contains(since)
@@ -72,7 +70,7 @@ impl Walk {
     }
 
     fn note_leaf(&mut self, leaf: &Check, place: &Place) {
-        let Check::On { cluster, form } = leaf else { return };
+        let Check::On { cluster, form, .. } = leaf else { return };
         if let Some(query) = leaf.log_query() {
             self.note_named(
                 cluster,
@@ -96,7 +94,7 @@ impl Walk {
     /// Each log is noted apart from its step, which may need values that are saved only after the log has begun.
     fn note_logs(&mut self, source: &Located, frame: &Frame) {
         if source.value()["log"]["since"].is_null() {
-            for part in parts_of(source) {
+            for part in source.parts() {
                 self.note_logs(&part, frame);
             }
             return;
@@ -110,21 +108,13 @@ impl Walk {
     }
 }
 
-/// The elements of a list, or the values of a map.
-fn parts_of(source: &Located) -> Vec<Located> {
-    match source.value() {
-        Value::Object(fields) => fields.keys().map(|key| source.at(key)).collect(),
-        _ => source.elements(),
-    }
-}
-
 /// Where `text` stands under `source`, for a precise line; else `source` itself.
 fn place_of(text: &str, source: &Located) -> Located {
     fn search(text: &str, source: &Located) -> Option<Located> {
         if source.value() == text {
             return Some(source.clone());
         }
-        parts_of(source).iter().find_map(|part| search(text, part))
+        source.parts().iter().find_map(|part| search(text, part))
     }
     search(text, source).unwrap_or_else(|| source.clone())
 }

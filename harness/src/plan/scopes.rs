@@ -29,13 +29,13 @@ impl Scopes {
     pub fn settle(scenario: &Scenario, stacks: &[Chosen], set: &[Assignment]) -> Result<Self> {
         let mut scopes = Self { images: scenario.file.images.clone(), ..Self::default() };
         for &Chosen { cluster, stack } in stacks {
-            let mut own = Vars { allowed: stack.allowed.clone(), ..Vars::default() };
+            let mut own = Vars { allowed: stack.allowed.clone().into(), ..Vars::default() };
             own.insert_all(&stack.source.at("params"));
             own.apply_flags(set, &stack.source, cluster)?;
-            for (name, value) in &own.spellings {
-                let is_taken = scopes.params.values.contains_key(name);
+            for (name, value) in own.all() {
+                let is_taken = scopes.params.has(name);
                 if let Some(key) = key(name, cluster, is_taken) {
-                    scopes.params.insert(&key, value.clone());
+                    scopes.params.insert(&key, value);
                 }
             }
             // A scenario's image replaces every stack's on purpose.

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::scopes::Chosen;
 use crate::error::{Error, Result, unknown};
 use crate::options::Options;
-use crate::spec::{Scenario, Stack, Variant};
+use crate::spec::{BUILT_IN_STACKS, Scenario, Stack, Variant};
 
 #[derive(Clone, Debug)]
 pub struct Stacks {
@@ -24,8 +24,6 @@ pub enum Standing {
     Chosen,
     /// By a variant's `stacks`. The user has not set it up, so a call that needs that is left unopened.
     Borrowed,
-    /// A variant names this stack, and nothing says where it is. Every call is left unopened.
-    Missing(String),
 }
 
 impl Stacks {
@@ -52,28 +50,42 @@ impl Stacks {
             Some(chosen) => chosen,
             None => own_stack(scenario)?,
         };
-        Ok(Self { default: Arc::new(default), by_cluster, standing: Standing::Chosen })
+        let stacks = Self { default: Arc::new(default), by_cluster, standing: Standing::Chosen };
+        stacks.check_names_in(scenario)?;
+        Ok(stacks)
     }
 
-    /// Each stack that `variant` runs on: a built-in one, the scenario's own, or a directory of that name beside it.
-    pub fn named_by(scenario: &Scenario, variant: &str) -> Result<Vec<Self>> {
+    /// A variant whose stack is misspelt would be left out of every run.
+    fn check_names_in(&self, scenario: &Scenario) -> Result<()> {
+        for (variant, spec) in &scenario.file.variants {
+            for (index, name) in spec.stacks.iter().flatten().enumerate() {
+                if !BUILT_IN_STACKS.contains(&name.as_str()) && self.chosen(name).is_none() {
+                    let place = scenario.source.at("variants").at(variant).at("stacks").at(index);
+                    find_named(name, scenario).map_err(|error| error.within(place.place()))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn chosen(&self, name: &str) -> Option<&Arc<Stack>> {
+        self.by_cluster.values().chain([&self.default]).find(|stack| stack.name == name)
+    }
+
+    /// Each stack that `variant` runs on.
+    pub fn named_by(&self, scenario: &Scenario, variant: &str) -> Result<Vec<Self>> {
         let names = scenario.file.variants[variant].stacks.clone().unwrap_or_default();
         if names.is_empty() {
             let place = scenario.source.at("variants").at(variant).at("stacks");
             return Err(place.error("`stacks` is empty, so this variant can never run; name one, or remove the key"));
         }
-        let dir = scenario.source.dir();
         let mut all = Vec::new();
         for name in names {
-            let own = own_stack(scenario)?;
-            let (stack, standing) = if own.name == name {
-                (own, Standing::Borrowed)
-            } else if Stack::exists(&name, dir) {
-                (Stack::find(&name, dir)?, Standing::Borrowed)
-            } else {
-                (own, Standing::Missing(name))
+            let stack = match self.chosen(&name) {
+                Some(chosen) => chosen.clone(),
+                None => Arc::new(find_named(&name, scenario)?),
             };
-            all.push(Self { default: Arc::new(stack), by_cluster: IndexMap::new(), standing });
+            all.push(Self { default: stack, by_cluster: IndexMap::new(), standing: Standing::Borrowed });
         }
         Ok(all)
     }
@@ -84,10 +96,7 @@ impl Stacks {
 
     /// Whether some cluster runs the stack of that name.
     pub fn include(&self, name: &str, scenario: &Scenario) -> bool {
-        match &self.standing {
-            Standing::Missing(missing) => missing == name,
-            _ => scenario.file.clusters.keys().any(|cluster| self.of(cluster).name == name),
-        }
+        scenario.file.clusters.keys().any(|cluster| self.of(cluster).name == name)
     }
 
     /// The default stack is first, unless no cluster runs it.
@@ -119,6 +128,26 @@ impl Stacks {
             label += &format!(",{cluster}={}", stack.name);
         }
         label
+    }
+}
+
+/// The scenario's own stack, a built-in one, or a directory of that name beside the scenario.
+fn find_named(name: &str, scenario: &Scenario) -> Result<Stack> {
+    let (own, dir) = (own_stack(scenario)?, scenario.source.dir());
+    if own.name == name {
+        return Ok(own);
+    }
+    if !Stack::exists(name, dir) {
+        let known: IndexSet<&str> = BUILT_IN_STACKS.into_iter().chain([own.name.as_str()]).collect();
+        let advice = "put a stack of your own, or a link to it, into a directory of its name beside the scenario";
+        return Err(Error::Input(format!("{} ({advice})", unknown("stack", name, known))));
+    }
+    match Stack::find(name, dir)? {
+        stack if stack.name == name => Ok(stack),
+        stack => Err(Error::Input(format!(
+            "the stack in `{name}` is named `{}`; give the directory that name, and write it here",
+            stack.name
+        ))),
     }
 }
 

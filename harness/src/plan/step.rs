@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::Leaves;
 use super::vars::{Hole, Known, Vars};
 use crate::error::Result;
 use crate::events::StepId;
@@ -24,6 +25,8 @@ pub struct Step {
     /// The keys of those that it names.
     pub images: BTreeSet<String>,
     pub is_fault: bool,
+    /// Not counting the steps inside it.
+    pub leaves: Leaves,
     pub work: Work,
 }
 
@@ -73,7 +76,7 @@ pub struct Late {
 impl Late {
     /// All that can make a difference to it.
     pub fn inputs(&self) -> Value {
-        json!([self.source.value(), self.vars.values])
+        json!([self.source.value(), self.vars.values()])
     }
 
     /// What is not known yet keeps its stand-in.

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use super::Expander;
@@ -43,17 +42,25 @@ enum Pending {
     RunId,
     /// `before` is what the param stays if the step that saves it is skipped.
     Saved {
-        before: Option<Value>,
+        before: Option<Spelled>,
     },
 }
 
+#[derive(Clone, Debug)]
+struct Param {
+    value: Spelled,
+    /// Set if `value` is a stand-in.
+    pending: Option<Pending>,
+    /// How many params came before it.
+    position: usize,
+}
+
+/// Each step keeps a copy, so the copies share all that they have in common.
 #[derive(Clone, Debug, Default)]
 pub struct Vars {
-    pub values: Map<String, Value>,
+    pub(super) params: ParamTable,
     /// The values that a param may take, for those that list them.
-    pub allowed: Allowed,
-    /// How the values were typed.
-    pub spellings: IndexMap<String, Spelled>,
+    pub allowed: Arc<Allowed>,
     /// The keys of the images that files declare.
     pub declared_images: Arc<BTreeSet<String>>,
     /// An image's key to the reference that pods use. Until a run has resolved it, an image stands for itself.
@@ -62,27 +69,13 @@ pub struct Vars {
     pub image_keys: BTreeMap<String, String>,
     /// The names that `--image` has.
     pub flagged_images: Arc<BTreeSet<String>>,
-    /// The stack is not at hand, so nobody can say which images it has.
-    pub takes_any_image: bool,
-    pub(super) pending: PendingParams,
 }
 
-/// The params whose value is a stand-in.
 #[derive(Clone, Debug, Default)]
-pub struct PendingParams(BTreeMap<String, Pending>);
-
-impl PendingParams {
-    pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.0.keys()
-    }
-
-    /// The hole that reading `name` leaves in a step.
-    pub fn hole(&self, name: &str) -> Option<Hole> {
-        match self.0.get(name)? {
-            Pending::RunId => Some(Hole::RunId),
-            Pending::Saved { .. } => Some(Hole::Saved(name.into())),
-        }
-    }
+pub struct ParamTable {
+    by_name: imbl::HashMap<String, Arc<Param>>,
+    /// Replaces the stand-in of every saved value.
+    guess: Option<Value>,
 }
 
 impl Vars {
@@ -90,10 +83,45 @@ impl Vars {
         Expander::new(self)
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.params.by_name.contains_key(name)
+    }
+
+    /// In the order in which they were declared.
+    pub fn names(&self) -> Vec<&String> {
+        let mut params: Vec<_> = self.params.by_name.iter().collect();
+        params.sort_by_key(|(_, param)| param.position);
+        params.into_iter().map(|(name, _)| name).collect()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&String, Spelled)> {
+        self.names().into_iter().filter_map(|name| Some((name, self.get(name)?)))
+    }
+
+    pub fn values(&self) -> Map<String, Value> {
+        self.all().map(|(name, param)| (name.clone(), param.value)).collect()
+    }
+
+    /// The hole that reading `name` leaves in a step.
+    pub fn hole(&self, name: &str) -> Option<Hole> {
+        match self.pending(name)? {
+            Pending::RunId => Some(Hole::RunId),
+            Pending::Saved { .. } => Some(Hole::Saved(name.into())),
+        }
+    }
+
+    fn pending(&self, name: &str) -> Option<&Pending> {
+        self.params.by_name.get(name)?.pending.as_ref()
+    }
+
+    fn set(&mut self, name: &str, value: Spelled, pending: Option<Pending>) {
+        let by_name = &mut self.params.by_name;
+        let position = by_name.get(name).map_or(by_name.len(), |old| old.position);
+        by_name.insert(name.into(), Arc::new(Param { value, pending, position }));
+    }
+
     pub fn insert(&mut self, name: &str, value: Spelled) {
-        self.pending.0.remove(name);
-        self.values.insert(name.into(), value.value.clone());
-        self.spellings.insert(name.into(), value);
+        self.set(name, value, None);
     }
 
     /// Takes each key of `params` as it stands in its file.
@@ -104,37 +132,37 @@ impl Vars {
     }
 
     pub fn insert_run_id(&mut self, name: &str) {
-        self.values.insert(name.into(), SOME_RUN.into());
-        self.pending.0.insert(name.into(), Pending::RunId);
+        self.set(name, Spelled::plain(SOME_RUN.into()), Some(Pending::RunId));
     }
 
     /// From here on, `name` is what a step has saved.
     pub fn insert_saved(&mut self, name: &str) {
         self.doubt(name);
-        self.values.insert(name.into(), SOME_TEXT.into());
+        self.set(name, Spelled::plain(SOME_TEXT.into()), self.pending(name).cloned());
     }
 
     /// From here on, `name` may be another value than it is now.
     pub fn doubt(&mut self, name: &str) {
-        if !matches!(self.pending.0.get(name), Some(Pending::Saved { .. })) {
-            self.pending.0.insert(name.into(), Pending::Saved { before: self.values.get(name).cloned() });
+        if !matches!(self.pending(name), Some(Pending::Saved { .. })) {
+            let before = self.get(name);
+            let stand_in = before.clone().unwrap_or(Spelled::plain(SOME_TEXT.into()));
+            self.set(name, stand_in, Some(Pending::Saved { before }));
         }
-        self.values.entry(name).or_insert(SOME_TEXT.into());
     }
 
     pub fn get(&self, name: &str) -> Option<Spelled> {
-        let value = self.values.get(name)?;
-        // A `save` may have replaced the value since it was typed.
-        let typed = self.spellings.get(name).filter(|typed| typed.value == *value);
-        Some(typed.cloned().unwrap_or_else(|| Spelled::plain(value.clone())))
+        let param = self.params.by_name.get(name)?;
+        Some(match (&param.pending, &self.params.guess) {
+            (Some(Pending::Saved { .. }), Some(guess)) => Spelled::plain(guess.clone()),
+            _ => param.value.clone(),
+        })
     }
 
     /// Takes the params of `other` that it lacks.
     pub fn fill_from(&mut self, other: &Self) {
-        for (name, value) in &other.spellings {
-            if !self.values.contains_key(name) {
-                self.insert(name, value.clone());
-                self.pending.0.extend(other.pending.0.get(name).map(|pending| (name.clone(), pending.clone())));
+        for (name, value) in other.all() {
+            if !self.has(name) {
+                self.set(name, value, other.pending(name).cloned());
             }
         }
     }
@@ -143,40 +171,28 @@ impl Vars {
     pub fn with_known(&self, known: &Known) -> Self {
         let mut vars = self.clone();
         Arc::make_mut(&mut vars.images).extend(known.images.clone());
-        for (name, pending) in &self.pending.0 {
-            let value = match pending {
-                Pending::RunId => Some(known.run_id.as_str().into()),
-                Pending::Saved { before } => known.saved.get(name).or(before.as_ref()).cloned(),
+        for (name, param) in &self.params.by_name {
+            let value = match &param.pending {
+                None => None,
+                Some(Pending::RunId) => Some(Spelled::plain(known.run_id.as_str().into())),
+                Some(Pending::Saved { before }) => {
+                    known.saved.get(name).cloned().map(Spelled::plain).or(before.clone())
+                }
             };
             if let Some(value) = value {
-                vars.values.insert(name.clone(), value);
-                vars.pending.0.remove(name);
+                vars.insert(name, value);
             }
         }
         vars
     }
 
     /// A saved value has no type yet. These are the same params, with stand-ins of the other types that verbs take.
-    pub fn other_guesses(&self) -> Vec<Self> {
-        let saved: Vec<&String> = self
-            .pending
-            .0
-            .iter()
-            .filter(|(_, pending)| matches!(pending, Pending::Saved { .. }))
-            .map(|(name, _)| name)
-            .collect();
-        if saved.is_empty() {
-            return Vec::new();
-        }
-        let mut guesses = Vec::new();
-        for stand_in in [Value::from(1), Value::from(true), Value::from("1s")] {
+    pub fn other_guesses(&self) -> [Self; 3] {
+        [Value::from(1), Value::from(true), Value::from("1s")].map(|guess| {
             let mut vars = self.clone();
-            for name in &saved {
-                vars.values.insert((*name).clone(), stand_in.clone());
-            }
-            guesses.push(vars);
-        }
-        guesses
+            vars.params.guess = Some(guess);
+            vars
+        })
     }
 
     /// Applies `--set` to the params of `owner`, a scenario or `cluster`'s stack, and holds them to its `allowed`.
@@ -192,8 +208,8 @@ impl Vars {
                 flags_by_param.insert(name, flag);
             }
         }
-        for (name, value) in &self.spellings {
-            allowed::check_value(owner, name, value).map_err(|cause| match flags_by_param.get(name.as_str()) {
+        for (name, value) in self.all() {
+            allowed::check_value(owner, name, &value).map_err(|cause| match flags_by_param.get(name.as_str()) {
                 Some(flag) => refusal(flag, cause),
                 None => owner.at("params").at(name).error(cause),
             })?;

@@ -95,26 +95,31 @@ impl<'a> Vet<'a> {
 
     /// Returns whether it reads a param that only the run will know.
     fn bind(&mut self, expr: &mut Expr) -> bool {
-        expr.bind(params(self.vars));
-        for (name, value) in self.vars.values.iter().filter(|(name, _)| expr.reads_param(name)) {
-            self.read.insert(name.clone(), value.clone());
-        }
-        let read = self.vars.pending.names().filter(|name| expr.reads_param(name));
-        let holes: Vec<Hole> = read.filter_map(|name| self.vars.pending.hole(name)).collect();
+        let read = expr.param_names().unwrap_or_else(|| self.all_names());
+        // The message for an unknown param names the others.
+        let bound = if read.iter().all(|name| self.vars.has(name)) { &read } else { &self.all_names() };
+        expr.bind(params(self.vars, bound));
+        self.read.extend(read.iter().filter_map(|name| Some((name.clone(), self.vars.get(name)?.value))));
+        let holes: Vec<Hole> = read.iter().filter_map(|name| self.vars.hole(name)).collect();
         let is_open = !holes.is_empty();
         self.holes.extend(holes);
         is_open
     }
+
+    fn all_names(&self) -> Vec<String> {
+        self.vars.names().into_iter().cloned().collect()
+    }
 }
 
-fn params(vars: &Vars) -> Params {
-    let mut record = Record::default();
-    for (name, value) in &vars.values {
-        let shape =
-            if vars.pending.hole(name).is_some() { Shape::Any } else { shape_of(value, vars.allowed.get(name)) };
+fn params(vars: &Vars, names: &[String]) -> Params {
+    let (mut record, mut values) = (Record::default(), Map::new());
+    for name in names {
+        let Some(value) = vars.get(name).map(|param| param.value) else { continue };
+        let shape = if vars.hole(name).is_some() { Shape::Any } else { shape_of(&value, vars.allowed.get(name)) };
         record.fields.insert(name.clone(), Field { shape: Arc::new(shape), omitted: None });
+        values.insert(name.clone(), value);
     }
-    Params { values: Arc::new(Value::Object(vars.values.clone())), shape: Arc::new(Shape::Record(record)) }
+    Params { values: Arc::new(Value::Object(values)), shape: Arc::new(Shape::Record(record)) }
 }
 
 /// A text that is compared with a param has to be one of its allowed values.

@@ -15,7 +15,7 @@ use super::vet::Condition;
 use super::{Basis, Draft, ImageKey, Needs, Planning, Step, Work};
 use crate::env::Backups;
 use crate::env::faults::Faults;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::events::StepId;
 use crate::spec::Located;
 use crate::verbs::{Action, Verb};
@@ -39,7 +39,7 @@ pub struct Walk {
 pub struct Frame {
     pub vars: Vars,
     /// The latest step of each name.
-    pub named: HashMap<String, StepId>,
+    pub named: imbl::OrdMap<String, StepId>,
     /// Each name that was saved, in order.
     pub saved: Vec<String>,
 }
@@ -92,7 +92,7 @@ impl Walk {
             self.tracer.take(verb.leaves(), &json!([expanded, key, is_open.then(|| &source.value()["when"])]));
         }
         let clusters: Vec<String> = verb.clusters().into_iter().map(Into::into).collect();
-        let is_fault = verb.is_fault();
+        let (is_fault, leaves) = (verb.is_fault(), verb.leaves());
 
         let Place { id, position } = place;
         let around_inner_steps = Position { is_conditional: position.is_conditional || when.is_some(), ..position };
@@ -114,7 +114,10 @@ impl Walk {
             }
         };
         let (images, clusters, holes) = (planning.images(), planning.clusters, planning.holes);
-        Ok((Step { id, source: source.clone(), position, name, title, clusters, images, is_fault, work }, holes))
+        Ok((
+            Step { id, source: source.clone(), position, name, title, clusters, images, is_fault, leaves, work },
+            holes,
+        ))
     }
 }
 
@@ -154,7 +157,8 @@ impl Planning<'_> {
         let _ = Planning { walk: &mut walk, frame: &mut frame, body, id, position, clusters, holes }.plan(verb);
 
         self.walk.steps = walk.steps;
-        self.walk.tracer.take(walk.tracer.leaves, &walk.tracer.into_trace().into());
+        self.walk.tracer.take(walk.tracer.leaves, &walk.tracer.trace().into());
+        self.walk.tracer.host.extend(walk.tracer.host);
         for name in frame.saved {
             self.frame.vars.doubt(&name);
             self.frame.saved.push(name);
@@ -162,7 +166,7 @@ impl Planning<'_> {
         let needs = self.needs();
         needs.uses_stack |= walk.needs.uses_stack;
         needs.objects.extend(walk.needs.objects);
-        needs.hazards.extend(walk.needs.hazards);
+
         // No proxy can be added after the boot.
         needs.proxied.extend(walk.needs.proxied);
         // An override that never runs has to fail the run.
@@ -190,7 +194,7 @@ impl Draft {
         let vars = self.vars.with_known(known);
         for hole in &self.holes {
             if let Hole::Saved(name) = hole
-                && vars.pending.hole(name).is_some()
+                && vars.hole(name).is_some()
             {
                 return Err(step.source.error(format!("`{name}` has no value: the step that saves it did not run")));
             }
@@ -235,8 +239,13 @@ impl Compiler {
         let has_judge = self.walk.needs.has_judge;
         self.walk.needs.has_judge |= had_judge;
         let tracer = std::mem::take(&mut self.walk.tracer);
-        let leaves = tracer.leaves;
-        Ok((step, Outline { leaves, trace: tracer.into_trace(), has_judge, faults_before, topology_before }))
+        let trace = tracer.trace();
+        let Tracer { leaves, host, has_check, .. } = tracer;
+        Ok((step, Outline { leaves, trace, host, has_check, has_judge, faults_before, topology_before }))
+    }
+
+    pub(super) fn digest(&self) -> String {
+        self.walk.ledger.as_ref().map(|ledger| ledger.inputs.digest()).unwrap_or_default()
     }
 
     /// Those of the steps since the last call.
@@ -257,11 +266,13 @@ impl Compiler {
         Some(format!("{}: {doubt}", self.walk.basis.scenario.source.at("steps").place()))
     }
 
-    /// A warning for each watch that no step so far reads.
-    pub fn unread_watches(&self) -> Vec<String> {
-        let warning = |(name, place): (&String, &String)| {
-            format!("{place}: nothing reads the watch `{name}`, so it decides nothing; check it with `seen: {name}`")
-        };
-        self.walk.ledger.iter().flat_map(|ledger| &ledger.unread_watches).map(warning).collect()
+    /// Fails on a watch that no step so far reads. Its author probably believes that it checks something.
+    pub fn check_watches_are_read(&self) -> Result<()> {
+        match self.walk.ledger.as_ref().and_then(|ledger| ledger.unread_watches.first_key_value()) {
+            Some((name, place)) => Err(Error::Input(format!(
+                "{place}: nothing reads the watch `{name}`, so it decides nothing; check it with `seen: {name}`, or add `asWritten: true`"
+            ))),
+            None => Ok(()),
+        }
     }
 }

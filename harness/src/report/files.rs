@@ -23,10 +23,7 @@ const TAR_HEADER: u64 = 512;
 pub fn check_all_are_ours(dir: &Path) -> Result<()> {
     for (name, words) in SIGNATURES {
         let path = dir.join(name);
-        let Ok(metadata) = path.symlink_metadata() else { continue };
-        let is_ours = |text: String| words.iter().all(|word| text.contains(word));
-        // An empty file has nothing to lose, and a full disk leaves such.
-        if !metadata.is_file() || metadata.len() > 0 && !telling_part(&path).is_ok_and(is_ours) {
+        if path.symlink_metadata().is_ok() && !is_ours(&path, words) {
             let path = path.display();
             return Err(Error::Input(format!(
                 "--out: hubspoke did not write {path}; move it, or name another directory"
@@ -34,6 +31,24 @@ pub fn check_all_are_ours(dir: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Comes before all that can fail in a run, so that no report still shows an earlier pass. The events stay.
+pub fn remove_reports(dir: &Path) -> Result<()> {
+    for (name, words) in SIGNATURES {
+        let path = dir.join(name);
+        if is_ours(&path, words) {
+            remove(&path)?;
+        }
+    }
+    Ok(())
+}
+
+fn is_ours(path: &Path, words: &[&str]) -> bool {
+    let has_signature = |text: String| words.iter().all(|word| text.contains(word));
+    // An empty file has nothing to lose, and a full disk leaves such.
+    path.symlink_metadata()
+        .is_ok_and(|file| file.is_file() && (file.len() == 0 || telling_part(path).is_ok_and(has_signature)))
 }
 
 fn telling_part(path: &Path) -> io::Result<String> {
@@ -58,9 +73,9 @@ pub fn write(dir: &Path, name: &str, fill: impl FnOnce(&File) -> io::Result<()>)
     write().environment(format!("cannot write {}", path.display()))
 }
 
-pub fn remove_ticket(dir: &Path) -> Result<()> {
-    let path = dir.join(TICKET);
-    match std::fs::remove_file(&path) {
+/// A file that is not there is no error.
+pub fn remove(path: &Path) -> Result<()> {
+    match std::fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         removed => removed.environment(format!("cannot remove {}", path.display())),
     }

@@ -142,6 +142,8 @@ impl Fold {
         record.verdict = verdict;
         record.seconds = self.now;
         record.message = error.as_ref().map(ToString::to_string);
+        record.partial = record.origin().is_some();
+        record.error_kind = error.as_ref().map(Error::kind);
         record.error = error;
     }
 }

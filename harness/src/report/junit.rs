@@ -39,9 +39,17 @@ fn case(name: String, record: &Record) -> TestCase {
         .set_time(Duration::try_from_secs_f64(record.seconds).unwrap_or_default())
         .add_property(("stack", record.stack.as_str()))
         .add_property(("outcome", record.outcome().as_str()))
+        .add_properties(record.partial.then_some(("partial", "true")))
         .add_properties(record.origin().as_deref().map(|origin| ("origin", origin)))
         .add_properties(record.overrides().iter().map(|line| ("override", line.as_str())))
-        .set_system_out(steps.collect::<String>());
+        .set_system_out(
+            record
+                .origin()
+                .map(|origin| format!("partial run: {origin}\n"))
+                .into_iter()
+                .chain(steps)
+                .collect::<String>(),
+        );
     if !record.warnings.is_empty() {
         // CI systems differ in which of the two they show.
         case.add_properties(record.warnings.iter().map(|warning| ("warning", warning.as_str())));
@@ -51,8 +59,15 @@ fn case(name: String, record: &Record) -> TestCase {
 }
 
 fn failure(error: &Error) -> TestCaseStatus {
-    let kind = if matches!(error, Error::Failed(_)) { NonSuccessKind::Failure } else { NonSuccessKind::Error };
+    let (kind, name) = match error {
+        Error::Failed(_) => (NonSuccessKind::Failure, "failed"),
+        Error::Inconclusive(_) => (NonSuccessKind::Error, "inconclusive"),
+        Error::Input(_) => (NonSuccessKind::Error, "input"),
+        Error::Environment(_) => (NonSuccessKind::Error, "environment"),
+        Error::Interrupted => (NonSuccessKind::Error, "interrupted"),
+    };
     let mut status = TestCaseStatus::non_success(kind);
+    status.set_type(name);
     let text = error.to_string();
     status.set_message(text.lines().next().unwrap_or_default()).set_description(text.as_str());
     status

@@ -78,6 +78,11 @@ impl Reporter {
         Ok(Self { dir: dir.into(), records: Vec::new(), terminal: Arc::new(terminal), redactor: Redactor::default() })
     }
 
+    /// Its runs then hide all that `redactor` knows, and add to it.
+    pub fn with_redactor(self, redactor: Redactor) -> Self {
+        Self { redactor, ..self }
+    }
+
     pub fn record_of(&self, recording: &Recording) -> &Record {
         &self.records[recording.index]
     }
@@ -96,7 +101,7 @@ impl Reporter {
         let mut fold = Fold::new(name);
         (fold.record.scenario, fold.record.variant) = (scenario.into(), variant.into());
         // Until it ends, the reports show it as cut short. If it dies, no earlier pass stands in its place.
-        files::remove_ticket(&self.dir)?;
+        files::remove(&self.dir.join(files::TICKET))?;
         let index = self.records.len();
         self.add(vec![fold.clone().into_record()])?;
         let terminal = self.terminal.for_run(&format!("{} {variant}", index + 1));

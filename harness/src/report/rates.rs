@@ -13,6 +13,7 @@ pub struct Rate {
     pub variant: String,
     pub runs: usize,
     pub passed: usize,
+    pub partial: usize,
     pub reproduced: usize,
     pub healthy: usize,
     pub inconclusive: usize,
@@ -25,6 +26,7 @@ pub fn rates(records: &[Record]) -> Vec<Rate> {
         let rate = rates.entry(record.title()).or_insert_with(new);
         rate.runs += 1;
         rate.passed += usize::from(record.passed);
+        rate.partial += usize::from(record.partial);
         match record.verdict {
             Some(Verdict::Reproduced) => rate.reproduced += 1,
             Some(Verdict::Healthy) => rate.healthy += 1,
@@ -37,8 +39,11 @@ pub fn rates(records: &[Record]) -> Vec<Rate> {
 
 impl std::fmt::Display for Rate {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Self { scenario, variant, runs, passed, reproduced, healthy, inconclusive } = self;
+        let Self { scenario, variant, runs, passed, partial, reproduced, healthy, inconclusive } = self;
         write!(out, "{scenario}/{variant}: {passed} of {runs} passed")?;
+        if *partial > 0 {
+            write!(out, " ({partial} partial)")?;
+        }
         if reproduced + healthy + inconclusive == 0 {
             return Ok(());
         }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::events::{Firing, ImageRecord, Measurement, Status, StepId};
 use crate::spec::Verdict;
 
@@ -22,9 +22,12 @@ pub struct Record {
     pub params: Map<String, Value>,
     pub images: Vec<ImageRecord>,
     pub passed: bool,
+    /// It skipped steps: see `reused` and `restored`.
+    pub partial: bool,
     pub verdict: Option<Verdict>,
     pub expected: Option<Verdict>,
     pub message: Option<String>,
+    pub error_kind: Option<ErrorKind>,
     /// Reasons to doubt a pass.
     pub warnings: Vec<String>,
     /// From the start of the boot; the wait for images and for a slot is left out.

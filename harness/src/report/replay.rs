@@ -1,10 +1,10 @@
 //! Reads runs back from their events.jsonl.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::{EVENTS, Fold, Record};
+use super::{EVENTS, Fold, Record, files};
 use crate::error::{Context, Error, Result};
 use crate::events::{Entry, Event};
 use crate::spec::reader;
@@ -36,6 +36,25 @@ pub fn records(dir: &Path) -> Result<Vec<Record>> {
     }
     runs.sort_by_key(|run| run.began);
     Ok(runs.into_iter().map(|run| run.record).collect())
+}
+
+/// Removes the reports in `dir`, and each run's events and evidence. Any other file stays, with its directory.
+pub fn remove_output(dir: &Path) -> Result<()> {
+    files::remove_reports(dir)?;
+    for run in reader::entries(dir).unwrap_or_default() {
+        let Ok(Some(Replayed { record, .. })) = replay(&run) else { continue };
+        let is_inside = |name: &&String| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+        for path in record.evidence.iter().filter(is_inside).map(|name| run.join(name)).chain([run.join(EVENTS)]) {
+            files::remove(&path)?;
+            // It removes only those that are empty.
+            path.ancestors()
+                .skip(1)
+                .take_while(|parent| *parent != dir)
+                .for_each(|parent| drop(std::fs::remove_dir(parent)));
+        }
+    }
+    let _ = std::fs::remove_dir(dir);
+    Ok(())
 }
 
 struct Replayed {

@@ -141,7 +141,8 @@ impl Terminal {
         let a_step_has_said_why = record.steps.iter().any(|step| step.status == Status::Failed);
         match &record.error {
             None => {}
-            Some(Error::Failed(_)) if a_step_has_said_why => {}
+            Some(Error::Failed(_) | Error::Inconclusive(_)) if a_step_has_said_why => {}
+            Some(Error::Inconclusive(message)) => message.lines().for_each(|line| self.line(&format!("  {line}"))),
             Some(Error::Failed(message)) => self.line(&format!("  {}", message.lines().next().unwrap_or_default())),
             Some(error) if self.style == Style::Live => {
                 let _ = writeln!(std::io::stderr(), "error: {error}");
@@ -173,7 +174,7 @@ pub fn headline(record: &Record) -> String {
         1 => ", with 1 warning".into(),
         count => format!(", with {count} warnings"),
     };
-    let origin = record.origin().map(|origin| format!(", {origin}")).unwrap_or_default();
+    let origin = record.origin().map(|origin| format!(", partial: {origin}")).unwrap_or_default();
     format!("{mark} {title}: {outcome}{expected} (stack {}, {:.0}s{origin}){warnings}", record.stack, record.seconds)
 }
 

@@ -1,17 +1,17 @@
 //! What happens around every step, whatever its verb.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use futures::future::BoxFuture;
 use serde_json::{Map, Value};
 
-use super::{Runner, Turn};
+use super::{BranchStart, Runner, Turn};
 use crate::env::Power;
 use crate::error::{Error, Result};
 use crate::events::{Event, Status};
 use crate::host::lock;
 use crate::observe::NameScope;
-use crate::plan::{Draft, Known, Step, Work};
+use crate::plan::{Draft, Known, Leaves, Step, Work};
 use crate::verbs::Action;
 
 const PODS_SHOWN: usize = 5;
@@ -22,12 +22,14 @@ pub const CUT_SHORT: &str = "cut short, because a step beside it failed";
 pub struct Scope {
     pub names: NameScope,
     saved: Mutex<Map<String, Value>>,
+    /// Set in a branch of a `parallel`.
+    pub branch: Option<Arc<BranchStart>>,
 }
 
 impl Scope {
-    /// One with the same names, and with values that go their own way from here.
-    pub fn fork(&self) -> Self {
-        Self { names: self.names.clone(), saved: Mutex::new(lock(&self.saved).clone()) }
+    /// For a branch of a `parallel`: the same names, and values that go their own way from here.
+    pub fn fork(&self, branch: Arc<BranchStart>) -> Self {
+        Self { names: self.names.clone(), saved: Mutex::new(lock(&self.saved).clone()), branch: Some(branch) }
     }
 
     pub fn save(&self, name: &str, value: Value) {
@@ -44,7 +46,7 @@ impl Runner {
     pub(super) async fn steps(&self, steps: &[Step], scope: &Scope) -> Result<()> {
         for step in steps {
             if self.open_steps.is_halted(&step.id) {
-                return Err(Error::Failed(CUT_SHORT.into()));
+                return Err(Error::Inconclusive(CUT_SHORT.into()));
             }
             self.step(step, scope).await?;
         }
@@ -60,6 +62,7 @@ impl Runner {
             let turn = Turn { runner: self, step, scope, events: self.events.for_step(&step.id) };
             match &step.work {
                 Work::Skip => {
+                    self.open_steps.note_inner_step(&step.id);
                     self.mark_start(&turn).await;
                     let (name, message) = (step.title.clone(), "its `when` is false".into());
                     turn.events.emit(Event::StepFinished { name, status: Status::Skipped, seconds: 0.0, message });
@@ -87,10 +90,7 @@ impl Runner {
     }
 
     pub(super) async fn complete(&self, draft: &Draft, step: &Step, scope: &Scope) -> Result<Step> {
-        let complete = || {
-            // The plan was valid, so a mistake now comes from a saved value: that is a failed step, not bad input.
-            draft.complete(step, &self.basis, &self.known_in(scope)).map_err(|error| Error::Failed(error.to_string()))
-        };
+        let complete = || draft.complete(step, &self.basis, &self.known_in(scope));
         let mut completed = complete()?;
         if !self.images.has_all(&completed.needs) {
             // A saved value has turned on a step that the plan took to be off. Its images had no references yet.
@@ -108,6 +108,9 @@ impl Runner {
             if cluster.kind_node().is_some_and(|node| node.power() == Power::Running) {
                 cluster.load(&self.images.archives(&turn.step.images)).await?;
             }
+        }
+        if let (Leaves::Changes, Some(branch)) = (turn.step.leaves, &turn.scope.branch) {
+            branch.wait_for_all().await;
         }
         action.run(turn).await
     }
@@ -143,7 +146,10 @@ impl Runner {
 
     /// Adds to a failure what one would look up next.
     pub(super) fn with_context(&self, error: Error) -> Error {
-        let Error::Failed(mut message) = error else { return error };
+        if !matches!(error, Error::Failed(_) | Error::Inconclusive(_)) {
+            return error;
+        }
+        let mut message = String::new();
         for checks in self.open_steps.explain_waits() {
             message += &format!("\nthe checks at that point:\n{checks}");
         }
@@ -157,6 +163,6 @@ impl Runner {
                 message += &format!("\n  {line}");
             }
         }
-        Error::Failed(message)
+        error.followed_by(message)
     }
 }

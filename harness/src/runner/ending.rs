@@ -51,6 +51,8 @@ impl Runner {
         if stop.reason().is_none() {
             result = self.last_look(result, stop).await;
         }
+        let has_false_claim =
+            matches!(result, Err(Error::Failed(_))) && self.images.overrides_ran(&self.basis.scenario.file.may_not_run);
         let ruling = if result.is_ok() { self.take_ruling() } else { None };
         if let Some(ruling) = &ruling {
             result = self.check_expectation(ruling);
@@ -63,12 +65,15 @@ impl Runner {
 
         self.report_images();
         self.background.end();
+        result = result.and(self.write_secrets());
         if !self.basis.options.keep.applies(result.is_ok()) {
             let cleaned = self.clean_up().await;
             // Those steps can warn too.
             result = result.and(cleaned).and_then(|()| self.check_warnings());
         }
         Outcome {
+            partial: self.starts_after > 0 || self.basis.options.reuse.is_some(),
+            shows_a_symptom: has_false_claim || result.is_ok() && verdict == Some(Verdict::Reproduced),
             scenario: self.basis.scenario.file.name.clone(),
             variant: self.basis.variant.clone(),
             verdict: verdict.or(self.has_judge.then_some(Verdict::Inconclusive)),
@@ -83,26 +88,20 @@ impl Runner {
     async fn last_look(&self, steps: Result<()>, stop: &Stop) -> Result<()> {
         let mut result = steps;
         if result.is_ok() {
-            result = stop.unless_requested(self.conclude_checks()).await;
+            result = stop.unless_requested(self.observer.conclude()).await;
         }
         match stop.unless_requested(self.conclude_rules(|_| true)).await {
             Err(error) if result.is_ok() => result = Err(error),
             // It may be why the steps have failed.
-            Err(Error::Failed(cause)) => self.events.warn(cause),
+            Err(Error::Inconclusive(cause)) => self.events.warn(cause),
             _ => {}
         }
         // A dead node or a full disk overrules whatever the steps made of it.
         result = self.check_health(Scrutiny::Inside).await.and(result);
         let measured = stop.unless_requested(self.finish_measurements(None)).await;
         result.and(measured)?;
-        self.images.check_overrides_ran(&self.basis.scenario.file.may_not_run, &self.events)
-    }
-
-    async fn conclude_checks(&self) -> Result<()> {
-        for warning in self.observer.conclude().await? {
-            self.events.warn(warning);
-        }
-        Ok(())
+        self.images.check_overrides_ran(&self.basis.scenario.file.may_not_run, &self.events)?;
+        self.check_result_is_not_left_over()
     }
 
     /// Ends the measurements on one cluster, or on all.
@@ -129,7 +128,7 @@ impl Runner {
 
     fn check_expectation(&self, Ruling { verdict, grounds }: &Ruling) -> Result<()> {
         if *verdict == Verdict::Inconclusive {
-            return Err(Error::Failed(format!("the judges disagree\n{grounds}")));
+            return Err(Error::Inconclusive(format!("the judges disagree\n{grounds}")));
         }
         match self.expect {
             Some(expected) if expected != *verdict => {

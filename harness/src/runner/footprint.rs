@@ -18,37 +18,45 @@ const WORKLOADS: [&str; 6] = ["CronJob", "DaemonSet", "Deployment", "Job", "Repl
 pub type Footprints = BTreeMap<String, Footprint>;
 
 /// It grows as steps become known. Clones share their state.
-#[derive(Clone, Default)]
-pub struct Footprint(Arc<Mutex<IndexSet<Named>>>);
+#[derive(Clone)]
+pub struct Footprint {
+    named: Arc<Mutex<IndexSet<Named>>>,
+    default_namespace: String,
+}
 
 impl Footprint {
+    pub fn new(default_namespace: String) -> Self {
+        Self { named: Arc::default(), default_namespace }
+    }
+
     /// Returns whether it is new.
-    pub fn add(&self, named: Named) -> bool {
-        lock(&self.0).insert(named)
+    pub fn add(&self, mut named: Named) -> bool {
+        if let Named::Objects(Selection { kind, namespace, .. }) = &mut named
+            && (kind == "Pod" || WORKLOADS.contains(&kind.as_str()))
+        {
+            namespace.get_or_insert_with(|| self.default_namespace.clone());
+        }
+        lock(&self.named).insert(named)
     }
 
     pub fn all(&self) -> Vec<Named> {
-        lock(&self.0).iter().cloned().collect()
+        lock(&self.named).iter().cloned().collect()
     }
 
     pub fn namespaces(&self) -> BTreeSet<String> {
-        lock(&self.0).iter().filter_map(namespace_of).map(Into::into).collect()
+        lock(&self.named).iter().filter_map(namespace_of).map(Into::into).collect()
     }
 
     /// `object` is a whole one, or what an event says of one.
     pub fn holds(&self, kind: &str, object: &Value) -> bool {
-        lock(&self.0).iter().any(|named| covers(named, kind, object))
+        lock(&self.named).iter().any(|named| covers(named, kind, object))
     }
 }
 
 fn namespace_of(named: &Named) -> Option<&str> {
     match named {
         Named::Namespace(namespace) | Named::Pods { namespace, .. } => Some(namespace),
-        Named::Objects(Selection { namespace: Some(namespace), .. }) => Some(namespace),
-        Named::Objects(Selection { kind, .. }) if kind == "Pod" || WORKLOADS.contains(&kind.as_str()) => {
-            Some("default")
-        }
-        Named::Objects(_) => None,
+        Named::Objects(selection) => selection.namespace.as_deref(),
     }
 }
 
@@ -91,7 +99,7 @@ mod tests {
         #[case] app: &str,
         #[case] expected: bool,
     ) {
-        let footprint = Footprint::default();
+        let footprint = Footprint::new("default".into());
         footprint.add(Named::Namespace("made".into()));
         footprint.add(Named::Pods { namespace: "shared".into(), selector: "app=talker".into() });
         footprint

@@ -1,5 +1,6 @@
 //! A whole run: what comes before `play`, and what comes after it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,9 +8,10 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::{Checkpoints, Images, Outcome, Outfit, Ready, Start, Stop, Supplies, Witness, play, reuse};
-use crate::env::Environment;
+use crate::env::{Endpoint, Environment};
 use crate::error::{Error, Result};
-use crate::events::{Emitter, Event, NO_STACK, RunStart};
+use crate::events::{Emitter, Event, NO_STACK, Redactor, RunStart};
+use crate::host::{Lock, sha256};
 use crate::options::Keep;
 use crate::plan::Plan;
 use crate::spec::Verdict;
@@ -66,8 +68,12 @@ async fn play_one(
     stop: &Stop,
 ) -> Outcome {
     announce(plan, &plan.command(), events);
-    match stop.unless_requested(set_up(plan, relay.ready, past_checkpoints, events)).await {
-        Ok((env, images, start)) => {
+    let setting_up = async {
+        let (env, images, start) = set_up(plan, relay.ready, past_checkpoints, events).await?;
+        Ok((wait_for_existing_clusters(&env, events).await?, env, images, start))
+    };
+    match stop.unless_requested(setting_up).await {
+        Ok((_locks, env, images, start)) => {
             let start = Start { witness: relay.witness, ..start };
             let outcome = play(&env, plan, Outfit { events: events.clone(), images, out, start }, stop).await;
             close(&env, outcome, plan.basis.options.keep, events, stop).await
@@ -81,6 +87,8 @@ async fn play_one(
                 error: Some(error),
                 warnings: events.warnings(),
                 directory: out,
+                partial: plan.basis.options.reuse.is_some(),
+                shows_a_symptom: false,
             };
             conclude(outcome, events)
         }
@@ -115,16 +123,29 @@ async fn set_up(
     Ok((env, images, start))
 }
 
+/// Runs that share an existing cluster take turns, or one could pass on the other's objects.
+async fn wait_for_existing_clusters(env: &Environment, events: &Emitter) -> Result<Vec<Lock>> {
+    // Sorted, so that two runs never wait for each other.
+    let mut identities = BTreeMap::new();
+    for cluster in env.clusters().filter(|cluster| cluster.kind_node().is_none()) {
+        // Two kubeconfigs may reach one cluster at different addresses, or with different CAs.
+        let Endpoint { server, authority } = cluster.endpoint();
+        identities.extend(
+            [server, authority].iter().filter(|part| !part.is_empty()).map(|part| (sha256(part), &cluster.name)),
+        );
+    }
+    let mut locks = Vec::new();
+    for (identity, name) in identities {
+        let on_wait = || events.progress(format!("waiting for another run on the existing cluster {name}"));
+        locks.push(Lock::wait_for(&format!("cluster-{identity}"), on_wait).await?);
+    }
+    Ok(locks)
+}
+
 /// A run's first event. `command` is what runs it again.
 pub fn announce(plan: &Plan, command: &[String], events: &Emitter) {
     let (basis, redactor) = (&plan.basis, &events.redactor);
-    for object in &plan.needs.objects {
-        redactor.learn(object);
-    }
-    for params in basis.all_params() {
-        redactor.learn(&params.clone().into());
-    }
-    redactor.learn(&inherited_environment());
+    learn_secrets(plan, redactor);
     let mut params = Value::Object(basis.params_as_written());
     redactor.value(&mut params);
     // Word by word, because quoting could hide a secret from the redactor.
@@ -146,6 +167,18 @@ pub fn announce(plan: &Plan, command: &[String], events: &Emitter) {
     for warning in &plan.needs.warnings {
         events.warn(warning.clone());
     }
+}
+
+/// Those that the file, the flags and the environment show before any cluster has booted.
+pub fn learn_secrets(plan: &Plan, redactor: &Redactor) {
+    plan.basis.topology.keys().for_each(|cluster| redactor.keep_readable(cluster));
+    for object in &plan.needs.objects {
+        redactor.learn(object);
+    }
+    for params in plan.basis.all_params() {
+        redactor.learn(&params.into());
+    }
+    redactor.learn(&inherited_environment());
 }
 
 /// A `run` step's program gets it, and a CI job keeps its credentials there.

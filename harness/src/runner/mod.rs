@@ -5,6 +5,7 @@ mod checkpoints;
 mod dispatch;
 mod ending;
 mod evidence;
+mod fingerprint;
 mod footprint;
 mod history;
 mod images;
@@ -17,6 +18,7 @@ mod pod_secrets;
 mod program;
 mod reuse;
 mod rules;
+mod start_gate;
 mod stop;
 mod supplies;
 mod turn;
@@ -30,11 +32,13 @@ use std::time::Duration;
 pub use checkpoints::{Ready, Store};
 pub use dispatch::Scope;
 pub use ending::{Cleanup, Ruling};
+pub use fingerprint::Fingerprint;
 pub use images::Images;
-pub use lifecycle::{Relay, announce, close, play_relayed, play_whole};
+pub use lifecycle::{Relay, announce, close, learn_secrets, play_relayed, play_whole};
 pub use measuring::Measuring;
 pub use outcome::Outcome;
 pub use program::{Program, ProgramError};
+pub use start_gate::BranchStart;
 pub use stop::{Stop, StopReason};
 pub use supplies::Supplies;
 pub use turn::Turn;
@@ -75,6 +79,8 @@ pub struct Start {
     past: Past,
     checkpoints: Checkpoints,
     witness: Option<Arc<dyn Witness>>,
+    /// Why a pass on reused clusters would prove nothing.
+    reuse_doubt: Option<String>,
 }
 
 /// Plays all of `plan`. The clusters stay, and another plan can be played in them.
@@ -112,6 +118,7 @@ pub struct Runner {
     past: Mutex<Past>,
     checkpoints: Checkpoints,
     witness: Option<Arc<dyn Witness>>,
+    reuse_doubt: Option<String>,
 }
 
 impl Runner {
@@ -136,6 +143,7 @@ impl Runner {
             past: Mutex::new(start.past),
             checkpoints: start.checkpoints,
             witness: start.witness,
+            reuse_doubt: start.reuse_doubt,
         }
     }
 
@@ -147,10 +155,12 @@ impl Runner {
     pub async fn start(&self, needs: &Needs) -> Result<()> {
         let clusters = self.env.clusters().map(|cluster| cluster.name.clone()).collect();
         self.events.emit(Event::Booting { run: self.env.id().into(), clusters });
+        self.read_secrets()?;
         self.provide_images(needs).await?;
         self.report_images();
         self.checkpoints.boot(&self.env, &self.events).await?;
         for cluster in self.env.clusters() {
+            self.events.redactor.keep_readable(&cluster.endpoint().server);
             self.post_lookouts(&self.observer.add(cluster));
         }
         self.take_over_rules().await?;
@@ -163,7 +173,7 @@ impl Runner {
             self.events.redactor.learn(object);
         }
         self.check_proxies(needs)?;
-        self.warn_of_hazards(needs)?;
+
         self.provide_images(needs).await?;
         for (cluster, named) in &needs.named {
             self.extend_lookouts(cluster, named).await?;
@@ -177,13 +187,9 @@ impl Runner {
         Ok(())
     }
 
-    /// A kind cluster holds only what the run has put there. A strict run ends here, before the harm is done.
-    fn warn_of_hazards(&self, needs: &Needs) -> Result<()> {
-        for hazard in needs.hazards.iter().filter(|hazard| self.basis.is_existing(&hazard.cluster)) {
-            self.events.warn(hazard.warning.clone());
-            self.events.check_warnings(self.basis.options.strict)?;
-        }
-        Ok(())
+    /// For a Rust test, which may never come to the end of its run: fails on a check that is doubtful so far.
+    pub fn take_doubts(&self) -> Result<()> {
+        self.observer.take_doubts()
     }
 
     async fn provide_images(&self, needs: &Needs) -> Result<()> {
@@ -218,7 +224,7 @@ impl Runner {
         let Some(limit) = self.basis.options.timeout else { return work.await };
         match tokio::time::timeout(limit.0, work).await {
             Ok(result) => result,
-            Err(_) => Err(self.with_context(Error::Failed(format!("the run passed its timeout of {limit}")))),
+            Err(_) => Err(self.with_context(Error::Inconclusive(format!("the run passed its timeout of {limit}")))),
         }
     }
 

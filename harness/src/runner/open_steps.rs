@@ -27,6 +27,9 @@ struct OpenStep {
     waits_on: Option<Waiting>,
     /// No further step inside it may begin.
     is_halted: bool,
+    has_inner_steps: bool,
+    /// Some step inside it, which holds no steps itself, has been played.
+    has_played_a_step: bool,
 }
 
 /// The checks that a step is waiting on.
@@ -37,6 +40,7 @@ pub struct Waiting {
 
 impl OpenSteps {
     pub fn open(&self, step: &Step, events: &Emitter) {
+        self.note_inner_step(&step.id);
         let mut clusters = step.clusters.clone();
         clusters.sort();
         clusters.dedup();
@@ -49,15 +53,33 @@ impl OpenSteps {
             events: events.clone(),
             waits_on: None,
             is_halted: false,
+            has_inner_steps: false,
+            has_played_a_step: false,
         };
         lock(&self.steps).insert(step.id.clone(), open);
     }
 
     pub fn close(&self, id: &StepId, status: Status, message: String) {
         let Some(step) = lock(&self.steps).remove(id) else { return };
+        if !step.has_inner_steps {
+            self.for_each_around(id, |outer| outer.has_played_a_step = true);
+        }
         let seconds = step.began.elapsed().as_secs_f64();
         step.events.emit(Event::StepFinished { name: step.title, status, seconds, message });
         self.endings.send_replace(());
+    }
+
+    /// For a step that starts, or is skipped.
+    pub fn note_inner_step(&self, id: &StepId) {
+        self.for_each_around(id, |outer| outer.has_inner_steps = true);
+    }
+
+    fn for_each_around(&self, id: &StepId, each: impl Fn(&mut OpenStep)) {
+        lock(&self.steps).iter_mut().filter(|(outer, _)| id.is_inside(outer)).for_each(|(_, outer)| each(outer));
+    }
+
+    pub fn has_played_a_step(&self, id: &StepId) -> bool {
+        lock(&self.steps).get(id).is_some_and(|step| step.has_played_a_step)
     }
 
     /// The innermost first.

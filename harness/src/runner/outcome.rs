@@ -24,6 +24,10 @@ pub struct Outcome {
     pub warnings: Vec<String>,
     /// Holds its events and evidence. The reports are in the directory above.
     pub directory: PathBuf,
+    /// The run skipped steps, because it started from a checkpoint or on kept clusters.
+    pub partial: bool,
+    /// Whether it shows a fault of the build under test, for `git bisect`.
+    pub(crate) shows_a_symptom: bool,
 }
 
 impl Outcome {
@@ -32,9 +36,9 @@ impl Outcome {
         self.error.is_none()
     }
 
-    /// After any error but a failed check, other runs would fail in the same way.
+    /// After these errors, other runs would fail in the same way.
     pub(crate) fn lets_others_start(&self) -> bool {
-        matches!(self.error, None | Some(Error::Failed(_)))
+        !matches!(self.error, Some(Error::Environment(_) | Error::Interrupted))
     }
 
     /// The verdict of a run that passed, or else its error.

@@ -18,6 +18,8 @@ use crate::spec::Span;
 
 const OUTPUT_SHOWN: u64 = 8 << 10;
 const MAX_OUTPUT: u64 = 256 << 20;
+/// How a shell, `env` and `timeout` end if a program is not executable, or is not found.
+const NOT_RUNNABLE: [i32; 2] = [126, 127];
 const POLL: Duration = Duration::from_millis(50);
 /// A child that only passes output on, or that has just been killed, ends within this long of its parent.
 const LINGERING: Duration = Duration::from_millis(500);
@@ -46,7 +48,13 @@ enum Problem {
 
 impl From<ProgramError> for Error {
     fn from(error: ProgramError) -> Self {
-        Self::Failed(error.to_string())
+        let kind = match error.problem {
+            Problem::Ended(status) if status.code().is_some_and(|code| NOT_RUNNABLE.contains(&code)) => Self::Input,
+            Problem::Ended(_) | Problem::Late(_) => Self::Failed,
+            Problem::Flooded => Self::Inconclusive,
+            Problem::Lost(_) => Self::Environment,
+        };
+        kind(error.to_string())
     }
 }
 
@@ -117,7 +125,7 @@ impl Program {
             .current_dir(dir)
             .process_group(0)
             .spawn()
-            .failed(format!("cannot run {name}"))?;
+            .input(format!("cannot run {name}"))?;
         let Some(leader) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) else {
             return Err(Error::Environment(format!("{name} was started, and has no process id")));
         };

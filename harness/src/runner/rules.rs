@@ -76,7 +76,7 @@ impl Runner {
         lock(&self.rules.0).push((follower.clone(), counter.clone()));
         self.background.spawn(async move {
             let followed = tokio::try_join!(follower.follow(), follower.answer(asks)).map(drop);
-            followed.inspect_err(|error| follower.tally.send_modify(|tally| tally.error = Some(error.to_string())))
+            followed.inspect_err(|error| follower.tally.send_modify(|tally| tally.error = Some(error.clone())))
         });
         counter
     }
@@ -134,7 +134,11 @@ impl Follower {
         self.is_over.cancel();
         let report = self.catch_up().await?;
         match self.count() {
-            0 => Err(Error::Failed(format!("the rule `{}` never fired: {}", self.rule.id, why(&self.rule, &report)))),
+            0 => Err(Error::Inconclusive(format!(
+                "the rule `{}` never fired: {}",
+                self.rule.id,
+                why(&self.rule, &report)
+            ))),
             _ => Ok(()),
         }
     }
@@ -159,7 +163,7 @@ impl Follower {
             self.tally.send_modify(|tally| tally.add(|| request.to_string()));
             // A later firing may be of a process that an earlier one has killed.
             if has_missed && self.count() == 1 {
-                return Err(Error::Failed(format!(
+                return Err(Error::Inconclusive(format!(
                     "the rule `{}` found no process to kill after {request}: it has ended, or runs in no kind cluster",
                     rule.id
                 )));

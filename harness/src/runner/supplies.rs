@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
 use super::images::pack_proxy;
-use super::{Images, checkpoints};
-use crate::engine::archive::Archive;
+use super::{Images, Store, checkpoints};
+use crate::engine::archive::{self, Archive};
 use crate::engine::{Engine, reaper};
 use crate::env::node_image::{self, NodeImage};
 use crate::env::preflight::{Demand, Machine};
@@ -17,6 +18,9 @@ use crate::events::Emitter;
 use crate::options::Options;
 use crate::plan::Plan;
 use crate::spec::{Kubernetes, Provider};
+
+/// Long enough for a weekly job, and for clusters that are kept over a weekend.
+const ARCHIVE_LIFETIME: Duration = Duration::from_hours(8 * 24);
 
 pub struct Supplies {
     engine: Engine,
@@ -69,7 +73,13 @@ impl Supplies {
         for cluster in &plan.needs.proxied {
             proxies.insert(cluster.clone(), pack_proxy(&engine).await?);
         }
+        prune_cache(&engine).await?;
         Ok(Self { engine, images, node_images, proxies })
+    }
+
+    /// Whether or not this plan needs the proxy.
+    pub async fn proxy_digest(&self) -> Result<String> {
+        Ok(pack_proxy(&self.engine).await?.digest)
     }
 
     pub fn need_one_kubernetes(plan: &Plan) -> bool {
@@ -104,6 +114,15 @@ impl Supplies {
         }
         Ok((Arc::new(env), self.images))
     }
+}
+
+/// After the run's own images have been marked as used.
+async fn prune_cache(engine: &Engine) -> Result<()> {
+    Store::open()?.prune();
+    if archive::prune(ARCHIVE_LIFETIME)? > 0 {
+        engine.prune_image_volumes().await?;
+    }
+    Ok(())
 }
 
 async fn connect(plan: &Plan) -> Result<Engine> {

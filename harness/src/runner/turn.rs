@@ -13,10 +13,10 @@ use crate::env::{Environment, Scrutiny};
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event};
 use crate::host::lock;
-use crate::observe::{Author, Counter, Monitor, Observer, Vantage};
+use crate::observe::{Author, CheckOrigin, Counter, Monitor, Observer, Recovery, Vantage};
 use crate::plan::{Known, Step};
 use crate::spec::{Check, Rule};
-use crate::verdict::{Board, Window};
+use crate::verdict::{Board, Census, Suspicion, Tracking, Window};
 
 pub struct Turn<'a> {
     /// They carry the step's id.
@@ -44,6 +44,11 @@ impl Turn<'_> {
 
     pub fn is_in_scenario(&self) -> bool {
         self.step.position.is_in_scenario()
+    }
+
+    /// `None` for a step of a stack, whose author knows what its checks may rightly find nothing of.
+    pub fn origin(&self) -> Option<CheckOrigin> {
+        self.is_in_scenario().then(|| CheckOrigin { step: self.step.id.top(), place: self.place() })
     }
 
     /// For a name that it gives.
@@ -80,8 +85,24 @@ impl Turn<'_> {
         self.observer().vantage(cluster)
     }
 
-    pub fn monitor(&self, checks: &[Check]) -> Result<Monitor> {
-        self.observer().monitor(checks, &self.scope.names)
+    pub fn monitor(&self, checks: &[Check], recovery: Recovery) -> Result<Monitor> {
+        self.observer().monitor(checks, &self.scope.names, recovery)
+    }
+
+    pub async fn track_near_misses(&self, monitor: &mut Monitor, tracking: Tracking) -> Result<()> {
+        if self.is_in_scenario() { self.observer().track_near_misses(monitor, tracking).await } else { Ok(()) }
+    }
+
+    /// Fails now, or at the end of the run, if `find` has a reason to doubt the result of `monitor`.
+    pub fn suspect(&self, monitor: &Monitor, find: impl FnOnce(&Board, &Census) -> Vec<Suspicion>) -> Result<()> {
+        self.origin().map_or(Ok(()), |origin| self.observer().suspect(&origin, &monitor.board, find))
+    }
+
+    /// For a step that is about to wait for the clusters. In a `parallel`, it may be waiting for another branch.
+    pub fn let_other_branches_act(&self) {
+        if let Some(branch) = &self.scope.branch {
+            branch.mark_ready();
+        }
     }
 
     /// Runs `window` to its end. If the run is cut short meanwhile, `explain` says how the checks stood.
@@ -92,6 +113,9 @@ impl Turn<'_> {
         explain: fn(&Board) -> String,
     ) -> Result<W::Outcome> {
         self.runner.open_steps.set_waiting(&self.step.id, Some(Waiting { board: monitor.board.clone(), explain }));
+        if let Some(branch) = self.scope.branch.clone() {
+            monitor.on_start(move || branch.mark_ready());
+        }
         let outcome = monitor.run(window).await;
         self.runner.open_steps.set_waiting(&self.step.id, None);
         let board = lock(&monitor.board);
@@ -100,7 +124,7 @@ impl Turn<'_> {
         }
         // The other leaves may have decided it, but one that can never be true is a mistake all the same.
         match board.misfit() {
-            Some(cause) => Err(Error::Failed(cause)),
+            Some(cause) => Err(Error::Input(cause)),
             None => outcome,
         }
     }
@@ -174,6 +198,11 @@ impl Turn<'_> {
 impl Turn<'_> {
     pub async fn play(&self, steps: &[Step]) -> Result<()> {
         self.play_in(self.scope, steps).await
+    }
+
+    /// False if `when` has turned off all that is inside it.
+    pub fn has_played_a_step(&self) -> bool {
+        self.runner.open_steps.has_played_a_step(&self.step.id)
     }
 
     /// A stack's steps have a scope of their own.

@@ -4,9 +4,12 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
+use super::secrets::with_references;
 use crate::embedded;
 use crate::error::{Context, Result};
+use crate::events::Redactor;
 use crate::json::text;
+use crate::spec::{Located, Scenario};
 
 /// Stands before a number such as `1.10` until it is written out, so that it keeps its spelling.
 const AS_TYPED: &str = "hubspoke-as-typed-";
@@ -18,8 +21,22 @@ pub struct Derived {
 }
 
 impl Derived {
-    /// `comment` goes on top. The file finds the user's from where it is, so that the two can move together.
-    pub fn write(&self, path: &Path, comment: &str) -> Result<()> {
+    /// The scenario as it would be at `path`. It has its secrets, so it is not written anywhere.
+    pub fn read_as(&self, path: &Path) -> Result<Scenario> {
+        Scenario::from_source(Located::parse(&self.to_yaml(path)?, path)?)
+    }
+
+    /// `comment` goes on top. The file takes its secrets from the scenario `original`.
+    pub fn write(&self, path: &Path, comment: &str, original: &Located, redactor: &Redactor) -> Result<()> {
+        let mut file = with_references(&self.file, original, redactor);
+        file["beside"] = self.file["beside"].clone();
+        let yaml = Self { file, origins: Vec::new() }.to_yaml(path)?;
+        let comment: String = comment.lines().map(|line| format!("# {line}\n")).collect();
+        std::fs::write(path, comment + &yaml).environment(format!("cannot write {}", path.display()))
+    }
+
+    /// The file finds the user's from where it is, so that the two can move together.
+    fn to_yaml(&self, path: &Path) -> Result<String> {
         let cannot = || format!("cannot write {}", path.display());
         let dir = path.parent().unwrap_or(Path::new("."));
         std::fs::create_dir_all(dir).environment(cannot())?;
@@ -31,9 +48,7 @@ impl Derived {
             let (from, to) = (dir.canonicalize().environment(cannot())?, canonical_dir(anchor).environment(cannot())?);
             way_between(&from, &to).to_string_lossy().into()
         };
-        let yaml = serde_saphyr::to_string(&file).environment(cannot())?.replace(AS_TYPED, "");
-        let comment: String = comment.lines().map(|line| format!("# {line}\n")).collect();
-        std::fs::write(path, comment + &yaml).environment(cannot())
+        Ok(serde_saphyr::to_string(&file).environment(cannot())?.replace(AS_TYPED, ""))
     }
 }
 

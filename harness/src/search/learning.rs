@@ -5,7 +5,12 @@ use super::world::World;
 use super::{Search, points, trial};
 use crate::error::{Error, Result};
 
-const CLEAN_RUNS: usize = 3;
+pub const CLEAN_RUNS: usize = 3;
+
+/// The name of its directory.
+pub fn clean_run(number: usize) -> String {
+    format!("clean-{number}")
+}
 
 impl Search<'_> {
     pub(super) async fn learn(&mut self) -> Result<()> {
@@ -13,7 +18,7 @@ impl Search<'_> {
         for number in 1..=CLEAN_RUNS {
             (self.say)(format!("clean run {number} of {CLEAN_RUNS}"));
             // Copies of one checkpoint share their random names and keys, so one run has to do without.
-            let (name, is_fresh) = (format!("clean-{number}"), number == 1);
+            let (name, is_fresh) = (clean_run(number), number == 1);
             let (played, notes) = self.play_watched(&name, self.subject.script.clean(), is_fresh, None).await?;
             let (dir, disagree) =
                 (self.folder.run(&name), "the clean runs disagree, so no difference would say anything");

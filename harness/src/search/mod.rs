@@ -7,6 +7,7 @@ mod learning;
 mod points;
 mod record;
 mod script;
+mod secrets;
 mod steps;
 mod subject;
 mod summary;
@@ -28,6 +29,7 @@ pub use points::Clients;
 pub use trial::Shard;
 
 use crate::error::{Error, Result};
+use crate::events::Status;
 use crate::options::Options;
 use crate::plan::Plan;
 use crate::report::{self, Reporter, Style, Terminal};
@@ -35,7 +37,7 @@ use crate::runner::{Ready, Relay, Stop, play_relayed};
 use crate::spec::Scenario;
 use derived::Derived;
 use record::{Entry, Folder, Record, Tried};
-use subject::Subject;
+use subject::{SCENARIO, Subject};
 use witness::{Notes, Onlooker, Standard};
 
 pub struct Settings {
@@ -60,6 +62,16 @@ pub struct Times {
     pub heal: Duration,
 }
 
+/// What a search has come to, with its earlier sittings.
+#[derive(Debug, PartialEq)]
+pub enum Coverage {
+    HasFindings,
+    /// Every trial of its shard has a result, and none is a finding.
+    Complete,
+    /// There is no finding, but some trial is untried or inconclusive, or no fault has fired.
+    Incomplete,
+}
+
 struct Search<'a> {
     subject: Subject,
     settings: &'a Settings,
@@ -72,20 +84,25 @@ struct Search<'a> {
     say: &'a dyn Fn(String),
 }
 
-/// Returns how many findings there are, with those of earlier sittings. Progress goes to `say`.
+/// Progress goes to `say`.
 pub async fn search(
     scenario: &Scenario,
     options: &Options,
     settings: &Settings,
     stop: &Stop,
     say: &dyn Fn(String),
-) -> Result<usize> {
+) -> Result<Coverage> {
     let began = Instant::now();
     let subject = Subject::new(scenario, options, settings.from.as_deref(), settings.times)?;
     let inputs = stop.unless_requested(subject.inputs(settings)).await?;
     let folder = Folder::open(&settings.out)?;
     let new = Record::new(inputs, scenario.file.name.clone(), subject.variant().into(), settings.shard);
     let record = folder.resume_or(new, settings.anew)?;
+    if let (Some(advice), Some(_)) = (subject.host_inputs().unknown, record.points) {
+        return Err(Error::Input(format!(
+            "--out: the earlier search cannot go on, because the inputs of a step are unknown ({advice}); replace it with --anew"
+        )));
+    }
     say(format!("searching {}/{} from step {}", record.scenario, record.variant, subject.script.from + 1));
     let mut search = Search { subject, settings, folder, record, ready: None, last_saved: began, stop, say };
     search.save()?;
@@ -93,7 +110,7 @@ pub async fn search(
     if search.record.points.is_some() {
         say(format!("{}\nreport: {}", summary::counts(&search.record), search.folder.summary().display()));
     }
-    searched.map(|()| search.record.findings.len())
+    searched.map(|()| search.record.coverage())
 }
 
 impl Search<'_> {
@@ -103,9 +120,12 @@ impl Search<'_> {
         }
         let standard = Standard { clean: Arc::new(self.folder.clean()?), heal: self.settings.times.heal };
         let all = self.record.trials.len();
-        let untried: Vec<usize> =
-            (0..all).filter(|index| self.record.trials[*index].result == Tried::Untried).collect();
-        for index in untried.into_iter().take(self.settings.limit.unwrap_or(all)) {
+        let with = |result: Tried| Vec::from_iter((0..all).filter(|index| self.record.trials[*index].result == result));
+        for index in [with(Tried::Untried), with(Tried::Inconclusive)]
+            .concat()
+            .into_iter()
+            .take(self.settings.limit.unwrap_or(all))
+        {
             if self.settings.budget.is_some_and(|budget| began.elapsed() >= budget) {
                 break;
             }
@@ -121,12 +141,7 @@ impl Search<'_> {
             self.record.trials[index] = Entry { trial, result, note };
             self.save()?;
         }
-        // Status 0 would say that faults were withstood.
-        if all > 0 && self.record.count(Tried::Untried) + self.record.count(Tried::Unreached) == all {
-            return Err(Error::Input(
-                "no fault has fired yet; run this again to go on, with more --budget or --limit".into(),
-            ));
-        }
+
         Ok(())
     }
 
@@ -144,20 +159,25 @@ impl Search<'_> {
     ) -> Result<(report::Record, Notes)> {
         let dir = self.folder.run(name);
         let plan = self.subject.plan(&derived, &dir, fresh)?;
-        let onlooker = Arc::new(Onlooker::new(derived.origins, self.subject.script.from, standard));
+        let onlooker = Arc::new(Onlooker::new(derived.origins.clone(), self.subject.script.from, standard));
         let relay = Relay { ready: self.ready.take(), looks_ahead: true, witness: Some(onlooker.clone()) };
-        Ok((self.play(&plan, &dir, relay).await?, onlooker.take_notes()))
+        let played = self.play(&plan, &dir, relay).await;
+        // After the run, which may have shown more of the file to be secret.
+        self.subject.write(&derived, &dir.join(SCENARIO), "")?;
+        Ok((played?, onlooker.take_notes()))
     }
 
-    /// A failed check is in the record. Any other trouble ends the search.
+    /// A failed step is in the record. Any other trouble ends the search.
     async fn play(&mut self, plan: &Plan, dir: &Path, relay: Relay) -> Result<report::Record> {
-        let mut reporter = Reporter::new(dir, Terminal::new(Style::Mute))?;
+        let mut reporter = Reporter::new(dir, Terminal::new(Style::Mute))?.with_redactor(self.subject.redactor.clone());
         let recording = reporter.begin(&plan.basis.scenario.file.name, &plan.basis.variant)?;
         let (outcome, next) = play_relayed(plan, relay, &recording.events, recording.dir.clone(), self.stop).await;
         self.ready = next.or(self.ready.take());
         reporter.end(&recording)?;
+        let record = reporter.record_of(&recording).clone();
         match outcome.error {
-            None | Some(Error::Failed(_)) => Ok(reporter.record_of(&recording).clone()),
+            None | Some(Error::Failed(_) | Error::Inconclusive(_)) => Ok(record),
+            Some(Error::Input(_)) if record.steps.iter().any(|step| step.status == Status::Failed) => Ok(record),
             Some(Error::Interrupted) => Err(Error::Interrupted),
             Some(trouble) => {
                 Err(trouble.within(format!("the search can go on once this is mended (see {})", dir.display())))

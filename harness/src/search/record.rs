@@ -6,11 +6,16 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Coverage;
+use super::learning::{CLEAN_RUNS, clean_run};
+use super::script::{CONTROL, FAULTY};
+use super::subject::SCENARIO;
 use super::trial::{Shard, Trial};
 use super::world::{Difference, World};
 use crate::error::{Context, Error, Result};
 use crate::host::Lock;
 use crate::report::files;
+use crate::report::replay::remove_output;
 
 const FORMAT: u32 = 1;
 const RECORD: &str = "search.json";
@@ -18,6 +23,8 @@ const SUMMARY: &str = "search.md";
 const CLEAN: &str = "clean.json";
 const FINDINGS: &str = "findings";
 const RUNS: &str = "runs";
+/// A finding that is yet to be confirmed, in the directory of its trial.
+pub const CANDIDATE: &str = "candidate.yaml";
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -54,6 +61,8 @@ pub enum Tried {
     Untried,
     /// The run did not come to the point.
     Unreached,
+    /// The fault fired, and the run could not tell what came of it, as when a watch had a gap.
+    Inconclusive,
     Harmless,
     /// It had a symptom, but its repeat did not, or its control did too.
     Unconfirmed,
@@ -132,6 +141,17 @@ impl Record {
         self.trials.iter().filter(|entry| entry.result == result).count()
     }
 
+    pub fn coverage(&self) -> Coverage {
+        let has_none_fired = !self.trials.is_empty() && self.count(Tried::Unreached) == self.trials.len();
+        if !self.findings.is_empty() {
+            Coverage::HasFindings
+        } else if has_none_fired || self.count(Tried::Untried) + self.count(Tried::Inconclusive) > 0 {
+            Coverage::Incomplete
+        } else {
+            Coverage::Complete
+        }
+    }
+
     /// The finding in which the same client had the same symptom.
     pub fn original_of(&self, trial: &Trial, symptom: &Symptom) -> Option<&Finding> {
         let client = &trial.point.series.client;
@@ -173,11 +193,24 @@ impl Folder {
         if !anew {
             return Ok(earlier);
         }
-        for path in own.iter().filter(|path| path.exists()) {
-            let removed = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
-            removed.environment(format!("cannot remove {}", path.display()))?;
-        }
+        self.remove_search(&earlier)?;
         Ok(new)
+    }
+
+    /// Only the files that it wrote: the user may keep notes or edited copies beside them.
+    fn remove_search(&self, earlier: &Record) -> Result<()> {
+        let ids = || earlier.trials.iter().map(|entry| entry.trial.id.clone()).filter(|id| !id.contains('/'));
+        for name in ids().chain((1..=CLEAN_RUNS).map(clean_run)) {
+            self.remove_run(&name)?;
+        }
+        let own = ids().map(|id| self.finding(&id)).chain([SUMMARY, CLEAN].map(|name| self.dir.join(name)));
+        own.into_iter().try_for_each(|path| files::remove(&path))
+    }
+
+    pub fn remove_run(&self, name: &str) -> Result<()> {
+        let dir = self.run(name);
+        [SCENARIO, CANDIDATE].iter().try_for_each(|file| files::remove(&dir.join(file)))?;
+        [dir.join(FAULTY), dir.join(CONTROL), dir].iter().try_for_each(|output| remove_output(output))
     }
 
     pub fn summary(&self) -> PathBuf {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Times;
 use super::derived::{Derived, with_spellings};
 use super::record::Symptom;
-use super::steps::{acts_on, literal, stretch, turn_judge_into_check, visit};
+use super::steps::{acts_on, literal, stretch, take_checks_as_written, turn_judge_into_check, visit};
 use super::trial::{RULE, Trial};
 use super::witness::STEADY;
 use crate::json::{items, text};
@@ -46,7 +46,7 @@ impl Script {
         }
         let [params, _] = plan.basis.all_params();
         for step in steps.iter_mut().skip(from) {
-            visit(step, &mut |step| stretch(step, times.hold + times.heal, params));
+            visit(step, &mut |step| stretch(step, times.hold + times.heal, &params));
         }
         // A restore would skip the steps that have the fault. The step stays, because a log may count from it.
         for step in steps.iter_mut().skip(from).filter(|step| step.get("checkpoint").is_some()) {
@@ -92,6 +92,8 @@ impl Script {
             Some(failed) => {
                 let index = origins.iter().position(|origin| *origin == Some(failed.number - 1)).unwrap_or_default();
                 steps.truncate(index + 1);
+                // A step that has been cut off may be the one that reads a watch, or that clears a doubt.
+                steps.iter_mut().for_each(|step| visit(step, &mut take_checks_as_written));
                 steps[index] = json!({"attempt": [steps[index]]});
             }
             None => steps.push(literal(json!({"judge": {
@@ -100,6 +102,11 @@ impl Script {
                 "symptom": [{"any": Value::from_iter(differences.iter().map(|one| one.symptom.clone()))}],
                 "healthy": Value::from_iter(differences.iter().map(|one| one.healthy.clone())),
             }}))),
+        }
+        if symptom.failed_step.is_none()
+            && let Some(judge) = steps.last_mut()
+        {
+            take_checks_as_written(judge);
         }
         for step in steps.iter_mut().filter(|step| step["inject"]["as"] == RULE || step["lift"] == RULE) {
             step["when"] = format!("params.{SWITCH}").into();
@@ -116,6 +123,7 @@ impl Script {
     fn derive(&self, trial: Option<&Trial>, watches: &[Value]) -> Derived {
         let (mut steps, mut origins) = (Vec::new(), Vec::new());
         let mut active: Option<&Trial> = None;
+        let mut shared = 0;
         for (index, step) in self.steps.iter().enumerate() {
             if index + 1 == self.from && step.get("checkpoint").is_some() {
                 steps.push(self.settling());
@@ -124,6 +132,7 @@ impl Script {
                 if self.adds_checkpoint {
                     steps.extend([self.settling(), json!({"checkpoint": "before-the-search"})]);
                 }
+                shared = steps.len();
                 steps.extend(watches.iter().cloned().map(literal));
             }
             // No rule may be active in an upgrade, and a power cut ends it by itself.
@@ -140,6 +149,10 @@ impl Script {
             origins.resize(steps.len(), None);
             steps.push(step.clone());
             origins.push(Some(index));
+        }
+        if trial.is_some() {
+            // The steps before have to be the same in all runs, for their checkpoint.
+            steps.iter_mut().skip(shared).for_each(|step| visit(step, &mut take_checks_as_written));
         }
         let mut file = self.head.clone();
         file["beside"] = json!(self.anchor);

@@ -20,6 +20,7 @@ pub fn visit(step: &mut Value, each: &mut impl FnMut(&mut Value)) {
         match verb.as_str() {
             "repeat" => lists.extend(body.get_mut("steps")),
             "parallel" => lists.extend(body.as_array_mut().into_iter().flatten()),
+
             _ => {}
         }
     }
@@ -37,6 +38,23 @@ pub fn turn_judge_into_check(step: &mut Value, expected: Option<Verdict>) {
         && let Some(steps) = step.as_object_mut().and_then(|keys| keys.shift_remove("attempt"))
     {
         step["repeat"] = json!({"times": 1, "steps": steps});
+    }
+}
+
+/// The clean runs have shown that the checks are right. With a fault, an object may be missing while a close one exists.
+pub fn take_checks_as_written(step: &mut Value) {
+    for (verb, body) in step.as_object_mut().into_iter().flatten() {
+        let checks: Vec<&mut Value> = match (verb.as_str(), body) {
+            ("eventually" | "holds" | "never" | "watch", check) => vec![check],
+            ("judge", Value::Object(judge)) => judge.values_mut().filter_map(Value::as_array_mut).flatten().collect(),
+            ("attempt", Value::Array(steps)) => {
+                return steps.iter_mut().for_each(|step| visit(step, &mut take_checks_as_written));
+            }
+            _ => continue,
+        };
+        for check in checks.into_iter().filter_map(Value::as_object_mut) {
+            check.insert("asWritten".into(), true.into());
+        }
     }
 }
 

@@ -6,20 +6,25 @@ use serde_json::json;
 
 use super::derived::Derived;
 use super::script::Script;
-use super::{Settings, Times, plan_of};
+use super::{Settings, Times};
 use crate::error::{Context, Error, Result};
 use crate::events::{Emitter, Redactor};
 use crate::host::sha256;
 use crate::options::Options;
-use crate::plan::Plan;
-use crate::runner::Supplies;
-use crate::spec::{Scenario, Verdict};
+use crate::plan::{HostInputs, Plan};
+use crate::runner::{Fingerprint, Supplies, learn_secrets};
+use crate::spec::{Located, Scenario, Verdict};
+
+/// The file of each run, in its directory.
+pub const SCENARIO: &str = "scenario.yaml";
 
 pub struct Subject {
     original: Plan,
     pub script: Script,
     /// The user's, without the variant.
     pub options: Options,
+    /// All runs share it, so that each hides what any has shown to be secret.
+    pub redactor: Redactor,
 }
 
 impl Subject {
@@ -43,7 +48,9 @@ impl Subject {
             return Err(Error::Input("a search needs a kind cluster, and this scenario has only existing ones".into()));
         }
         let (script, options) = (Script::new(&original, from, times), Options { variant: None, ..options.clone() });
-        let mut subject = Self { original, script, options };
+        let redactor = Redactor::default();
+        learn_secrets(&original, &redactor);
+        let mut subject = Self { original, script, options, redactor };
 
         let dir = tempfile::tempdir().environment("cannot make a temporary directory")?;
         // The steps before may be such that no checkpoint can stand for them.
@@ -58,32 +65,45 @@ impl Subject {
         &self.original.basis.variant
     }
 
-    /// Writes `derived` into `dir`. Every kind cluster has the proxy, for its journal.
+    /// For a run in `dir`. Every kind cluster has the proxy, for its journal.
     pub fn plan(&self, derived: &Derived, dir: &Path, fresh: bool) -> Result<Plan> {
-        let (basis, file) = (&self.original.basis, dir.join("scenario.yaml"));
-        derived.write(&file, "")?;
+        let (basis, scenario) = (&self.original.basis, derived.read_as(&dir.join(SCENARIO))?);
         let proxied = basis.topology.keys().filter(|cluster| !basis.is_existing(cluster)).cloned().collect();
-        plan_of(&file, &Options { proxied, fresh, ..self.options.clone() })
+        Ok(Plan::of(&scenario, &Options { proxied, checkpoints: !fresh, ..self.options.clone() })?.remove(0))
+    }
+
+    pub fn write(&self, derived: &Derived, path: &Path, comment: &str) -> Result<()> {
+        let original = &self.original.basis.scenario.source;
+        // A scenario that is itself a finding has its secrets from the one beside it.
+        let original =
+            if original.anchor() == original.file() { original.clone() } else { Located::read_one(original.anchor())? };
+        derived.write(path, comment, &original, &self.redactor)
+    }
+
+    /// What all steps take from this machine.
+    pub fn host_inputs(&self) -> HostInputs {
+        let mut all = HostInputs::default();
+        self.original.outlines.iter().for_each(|outline| all.extend(outline.host.clone()));
+        all
     }
 
     /// A hash of all that could change the points or their results. It gets the images for that.
     pub async fn inputs(&self, Settings { clients, shard, times, .. }: &Settings) -> Result<String> {
         let supplies = Supplies::gather(&self.original, &Emitter::new(Redactor::default(), |_| {})).await?;
-        let images: Vec<String> = supplies.images.records().into_iter().map(|image| image.digest).collect();
-        let Plan { basis, outlines, .. } = &self.original;
-        let traces: Vec<&String> = outlines.iter().map(|outline| &outline.trace).collect();
-        let scenario = json!([basis.scenario.source.value(), basis.variant, basis.all_params(), traces, images]);
+        let mut images: Vec<String> = supplies.images.records().into_iter().map(|image| image.digest).collect();
+        images.extend(supplies.node_images.values().map(|node| node.image.id.clone()));
+        let (Plan { basis, digest, .. }, host) = (&self.original, Fingerprint::of(&self.host_inputs())?);
+        let scenario = json!([basis.scenario.source.value(), basis.variant, basis.all_params(), digest, host, images]);
         let clients = [&clients.user, &clients.program].map(|regex| regex.as_ref().map(ToString::to_string));
         let flags = json!([self.options.flags(), self.script.from, clients, shard, times]);
-        Ok(sha256(json!([env!("HUBSPOKE_SOURCE_HASH"), scenario, flags]).to_string()))
+        let harness = [env!("HUBSPOKE_SOURCE_HASH").into(), supplies.proxy_digest().await?];
+        Ok(sha256(json!([harness, scenario, flags]).to_string()))
     }
 
     pub fn command_for(&self, finding: &Path) -> String {
         let mut words = vec!["hubspoke".into(), "run".into(), finding.display().to_string()];
         words.extend(self.options.flags());
-        let redactor = Redactor::default();
-        self.original.basis.all_params().into_iter().for_each(|params| redactor.learn(&params.clone().into()));
-        let words: Vec<String> = words.iter().map(|word| redactor.text(word)).collect();
+        let words: Vec<String> = words.iter().map(|word| self.redactor.text(word)).collect();
         shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
     }
 }

@@ -2,10 +2,11 @@
 
 use super::record::{Finding, Record, Tried};
 
-const RESULTS: [(Tried, &str); 6] = [
+const RESULTS: [(Tried, &str); 7] = [
     (Tried::Finding, "findings"),
     (Tried::Duplicate, "duplicates"),
     (Tried::Unconfirmed, "unconfirmed"),
+    (Tried::Inconclusive, "inconclusive"),
     (Tried::Harmless, "harmless"),
     (Tried::Unreached, "not reached"),
     (Tried::Untried, "not tried"),

@@ -7,8 +7,9 @@ use super::points::Point;
 use super::record::{FailedStep, Symptom};
 use super::script::CONTROL;
 use super::trial::Trial;
-use super::world::Difference;
+use super::world::{Difference, Stock, World};
 use super::*;
+use crate::expr::{Answer, Expr};
 
 const TIMES: Times = Times { hold: Duration::from_secs(5), heal: Duration::from_secs(30) };
 
@@ -59,7 +60,7 @@ fn two_failures_of_a_step_are_alike_if_they_leave_the_same_conditions() {
 /// The plans of its two variants.
 fn finding(subject: &Subject, trial: &Trial, symptom: &Symptom, dir: &Path) -> Vec<Plan> {
     let file = dir.join("findings/f.yaml");
-    subject.script.finding(trial, symptom, &[]).write(&file, "one\ntwo").unwrap();
+    subject.write(&subject.script.finding(trial, symptom, &[]), &file, "one\ntwo").unwrap();
     Plan::of(&Scenario::find(&file).unwrap(), &subject.options).unwrap()
 }
 
@@ -137,7 +138,7 @@ fn a_finding_may_end_before_the_step_that_needs_a_replaced_image() {
     let subject = Subject::new(&scenario, &options, None, TIMES).unwrap();
     let checked = |idle_images: &[String]| {
         let file = dir.path().join("f.yaml");
-        subject.script.finding(&trials(1, "main")[0], &failure_of(1), idle_images).write(&file, "").unwrap();
+        subject.write(&subject.script.finding(&trials(1, "main")[0], &failure_of(1), idle_images), &file, "").unwrap();
         Plan::check_flags(&Plan::of(&Scenario::find(&file).unwrap(), &options).unwrap(), &options)
     };
     assert!(checked(&[]).is_err());
@@ -191,9 +192,85 @@ fn a_folder_goes_on_only_with_its_own_search_and_loses_no_file_of_another() {
 
     let mut earlier = new("a");
     earlier.points = Some(7);
+    earlier.trials.push(entry(Tried::Finding));
     folder.save(&earlier).unwrap();
     assert_eq!(folder.resume_or(new("a"), false).unwrap().points, Some(7));
     assert!(refusal(folder.resume_or(new("b"), false)).contains("--anew"));
+    let id = &earlier.trials[0].trial.id;
+    let (own, users) = (
+        [folder.finding(id), folder.run(id).join(SCENARIO)],
+        [folder.finding("edited"), folder.run(id).join("notes.md")],
+    );
+    for file in own.iter().chain(&users) {
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        std::fs::write(file, "text").unwrap();
+    }
     assert_eq!(folder.resume_or(new("b"), true).unwrap().points, None);
-    assert!(!folder.summary().exists());
+    assert!(
+        !folder.summary().exists() && !own.iter().any(|file| file.exists()) && users.iter().all(|file| file.exists())
+    );
+}
+
+#[rstest]
+#[case(&[Tried::Harmless, Tried::Unreached], Coverage::Complete)]
+#[case(&[Tried::Harmless, Tried::Untried], Coverage::Incomplete)]
+#[case(&[Tried::Harmless, Tried::Inconclusive], Coverage::Incomplete)]
+#[case(&[Tried::Unreached], Coverage::Incomplete)]
+fn a_search_is_complete_only_if_every_trial_has_a_result(#[case] results: &[Tried], #[case] coverage: Coverage) {
+    let mut record = Record::new(String::new(), String::new(), String::new(), None);
+    record.trials = results.iter().map(|result| entry(*result)).collect();
+    assert_eq!(record.coverage(), coverage);
+}
+
+fn entry(result: Tried) -> Entry {
+    Entry { trial: trials(1, "main").remove(0), result, note: String::new() }
+}
+
+#[test]
+fn a_finding_takes_its_secrets_from_its_scenario() {
+    let dir = tempfile::tempdir().unwrap();
+    let first = "apply: {cluster: main, manifest: {apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {pin: ZZ1, login: ZZpassword}}}
+  - run: {command: [echo, 'log in with ZZpassword'], reads: []}";
+    let scenario = own(first, dir.path());
+    let subject = Subject::new(&scenario, &Options::new(), None, TIMES).unwrap();
+    let plans = finding(&subject, &trials(4, "main")[0], &a_difference("main"), dir.path());
+    assert!(!std::fs::read_to_string(dir.path().join("findings/f.yaml")).unwrap().contains("ZZ"));
+    for original in &Plan::of(&scenario, &Options::new()).unwrap()[0].outlines {
+        assert!(plans[1].outlines.iter().any(|outline| outline.trace == original.trace));
+    }
+    std::fs::write(scenario.source.file(), "name: emptied").unwrap();
+    let error = Scenario::find(&dir.path().join("findings/f.yaml")).unwrap_err().to_string();
+    assert!(error.contains("has no text at `/steps/1/apply/manifest/stringData/pin`"), "{error}");
+}
+
+fn differences(kind: &str, clean: Value, seen: Value) -> Vec<Difference> {
+    let [clean, seen] = [clean, seen].map(|mut object| {
+        object["metadata"] = json!({"namespace": "n", "name": "a"});
+        let names = kube::core::ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk("", "v1", kind));
+        let (mut world, mut stock) = (World::default(), Stock::new("main", &names));
+        stock.add(&witness::comparable(object, kind, &Default::default()));
+        world.add(stock);
+        world
+    });
+    clean.differences(&seen)
+}
+
+#[test]
+fn secrets_are_compared_by_a_hash_that_a_check_can_compare_too() {
+    let secret = |value: &str| json!({"data": {"password": value}});
+    assert!(differences("Secret", secret("ZZnew"), secret("ZZnew")).is_empty());
+    let found = differences("Secret", secret("ZZnew"), secret("ZZold"));
+    assert!(!json!(found).to_string().contains("ZZ"));
+    let is_healthy = Expr::parse(found[0].healthy["where"].as_str().unwrap())
+        .unwrap()
+        .as_condition(Some(&Default::default()))
+        .unwrap();
+    assert_eq!(["ZZnew", "ZZold"].map(|value| is_healthy.test(&secret(value)).unwrap()), [Answer::Yes, Answer::No]);
+}
+
+#[test]
+fn a_job_may_be_retried_if_it_completes() {
+    let job = |failed: u8, condition: &str| json!({"status": {"failed": failed, "conditions": [{"type": condition, "status": "True"}]}});
+    assert!(differences("Job", job(0, "Complete"), job(1, "Complete")).is_empty());
+    assert!(!differences("Job", job(0, "Complete"), job(7, "Failed")).is_empty());
 }

@@ -1,11 +1,11 @@
 //! Plays one trial, and confirms what it finds.
 
-use super::record::{FailedStep, Finding, Symptom, Tried};
+use super::record::{CANDIDATE, FailedStep, Finding, Symptom, Tried};
 use super::script::{CONTROL, FAULTY};
 use super::trial::{RULE, Trial};
 use super::witness::Standard;
 use super::{Search, plan_of};
-use crate::error::{Context, Result};
+use crate::error::{Error, Result};
 use crate::events::Status;
 use crate::options::Options;
 use crate::report;
@@ -24,8 +24,10 @@ impl Search<'_> {
         let symptom = Symptom { failed_step, differences: differences.unwrap_or_default(), is_uncompared };
         let result = if !played.firings.iter().any(|firing| firing.rule == RULE) {
             (Tried::Unreached, failure)
+        } else if failure_is_no_symptom(&played, &symptom) {
+            (Tried::Inconclusive, failure)
         } else if symptom.failed_step.is_none() && symptom.differences.is_empty() {
-            (if played.passed { Tried::Harmless } else { Tried::Unconfirmed }, failure)
+            (Tried::Harmless, failure)
         } else if let Some(original) = self.record.original_of(trial, &symptom) {
             (Tried::Duplicate, original.trial.id.clone())
         } else {
@@ -33,8 +35,7 @@ impl Search<'_> {
             self.confirm(trial, symptom, &Vec::from_iter(idle.map(|image| image.name.clone()))).await?
         };
         if matches!(result.0, Tried::Harmless | Tried::Unreached) {
-            let dir = self.folder.run(&trial.id);
-            std::fs::remove_dir_all(&dir).environment(format!("cannot remove {}", dir.display()))?;
+            self.folder.remove_run(&trial.id)?;
         }
         Ok(result)
     }
@@ -43,12 +44,14 @@ impl Search<'_> {
     async fn confirm(&mut self, trial: &Trial, symptom: Symptom, idle_images: &[String]) -> Result<(Tried, String)> {
         let (headline, dir) = (symptom.headline(), self.folder.run(&trial.id));
         (self.say)(format!("  {headline}; playing a repeat and a control"));
-        let (finding, candidate) =
-            (self.subject.script.finding(trial, &symptom, idle_images), dir.join("candidate.yaml"));
-        finding.write(&candidate, "")?;
+        let (finding, candidate) = (self.subject.script.finding(trial, &symptom, idle_images), dir.join(CANDIDATE));
+        self.subject.write(&finding, &candidate, "")?;
         for variant in [FAULTY, CONTROL] {
-            let options =
-                Options { variant: Some(variant.into()), fresh: variant == FAULTY, ..self.subject.options.clone() };
+            let options = Options {
+                variant: Some(variant.into()),
+                checkpoints: variant == CONTROL,
+                ..self.subject.options.clone()
+            };
             let failure = match plan_of(&candidate, &options) {
                 Ok(plan) => self.play(&plan, &dir.join(variant), Relay::default()).await?.message,
                 Err(unfit) => Some(unfit.to_string()),
@@ -59,9 +62,18 @@ impl Search<'_> {
         }
         let path = self.folder.finding(&trial.id);
         let command = self.subject.command_for(&path);
-        finding.write(&path, &format!("With the fault, {headline}.\n{command}"))?;
+        self.subject.write(&finding, &path, &format!("With the fault, {headline}.\n{command}"))?;
         self.record.findings.push(Finding { trial: trial.clone(), symptom, command });
         Ok((Tried::Finding, path.display().to_string()))
+    }
+}
+
+/// The run has failed, and neither a false claim nor a lasting difference shows a bug.
+fn failure_is_no_symptom(played: &report::Record, symptom: &Symptom) -> bool {
+    match (&played.error, &symptom.failed_step) {
+        (None, _) | (Some(Error::Failed(_)), Some(_)) => false,
+        (Some(_), Some(_)) => true,
+        (Some(_), None) => symptom.differences.is_empty(),
     }
 }
 

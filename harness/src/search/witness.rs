@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::points::Segment;
+use super::secrets::hashed_data;
 use super::trial::RULE;
 use super::world::{Difference, Stock, World};
 use crate::env::api::Resource;
@@ -19,6 +20,7 @@ use crate::env::{Cluster, Environment, Power};
 use crate::error::{Context, Result};
 use crate::events::{Emitter, Redactor};
 use crate::host::lock;
+use crate::json::items;
 use crate::plan::Leaves;
 use crate::runner::Witness;
 
@@ -190,7 +192,7 @@ async fn wait_out_the_fault(env: &Environment) -> Result<bool> {
 }
 
 async fn stocks_of(cluster: &Cluster, redactor: &Redactor) -> Result<Vec<Stock>> {
-    let kinds = cluster.api.stored_kinds().await.failed(format!("cannot list the kinds of {}", cluster.name))?;
+    let kinds = cluster.api.stored_kinds().await.inconclusive(format!("cannot list the kinds of {}", cluster.name))?;
     let mut lists = Vec::new();
     for kind in kinds.iter().filter(|kind| !IGNORED_KINDS.contains(&kind.names.kind.as_str())) {
         lists.push(stock_of(cluster, kind, redactor));
@@ -200,20 +202,32 @@ async fn stocks_of(cluster: &Cluster, redactor: &Redactor) -> Result<Vec<Stock>>
 
 async fn stock_of(cluster: &Cluster, kind: &Resource, redactor: &Redactor) -> Result<Stock> {
     let mut stock = Stock::new(&cluster.name, &kind.names);
-    let add = |mut object: Value| {
-        // The redactor goes by the kind, which a list's items may lack.
-        object["kind"] = kind.names.kind.as_str().into();
-        if kind.names.kind == "CustomResourceDefinition" {
-            object["spec"] = Value::Null;
-        }
-        redactor.value(&mut object);
-        stock.add(&object);
-    };
+    let add = |object: Value| stock.add(&comparable(object, &kind.names.kind, redactor));
     match cluster.api.objects(kind, None).each(&ListParams::default(), add).await {
         Err(error) if error.is(404) => {}
-        listed => listed.failed(format!("cannot list {} on {}", kind.names.plural, cluster.name))?,
+        listed => listed.inconclusive(format!("cannot list {} on {}", kind.names.plural, cluster.name))?,
     }
     Ok(stock)
+}
+
+/// What a search compares of an object, and may write down.
+pub(super) fn comparable(mut object: Value, kind: &str, redactor: &Redactor) -> Value {
+    // The redactor goes by the kind, which a list's items may lack.
+    object["kind"] = kind.into();
+    let hashes = (kind == "Secret").then(|| hashed_data(&object));
+
+    redactor.value(&mut object);
+    let is_complete = |condition: &Value| condition["type"] == "Complete" && condition["status"] == "True";
+    match (kind, hashes) {
+        ("CustomResourceDefinition", _) => object["spec"] = Value::Null,
+        // To retry a failed pod is what a Job is for.
+        ("Job", _) if items(&object["status"]["conditions"]).iter().any(is_complete) => {
+            object["status"]["failed"] = Value::Null
+        }
+        (_, Some(hashes)) => object["data"] = hashes,
+        _ => {}
+    }
+    object
 }
 
 #[derive(PartialEq, Eq, Hash)]

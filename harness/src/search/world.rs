@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::secrets::has_hashed_data;
 use super::tree::{Deviation, Tree, merge_entries};
 use crate::json::{items, key};
 
@@ -147,10 +148,18 @@ impl Stock {
         self.kind == "CertificateSigningRequest"
     }
 
-    fn of_field(&self, id: &str, Deviation { path, clean, seen, partial }: Deviation) -> Difference {
+    fn of_field(&self, id: &str, Deviation { path, clean, seen, mut partial }: Deviation) -> Difference {
         let shown = |value: &Option<Value>| value.as_ref().map_or("not there".into(), Value::to_string);
         let difference = self.difference(&format!("{id} {path}"), &shown(&clean), &shown(&seen));
-        self.wanting(self.partial(id, partial), clean.is_some(), difference)
+        let hashes =
+            partial.as_object_mut().filter(|_| self.kind == "Secret").and_then(|fields| fields.shift_remove("data"));
+        let mut difference = self.wanting(self.partial(id, partial), clean.is_some(), difference);
+        if let Some(hashes) = hashes {
+            for check in [&mut difference.healthy, &mut difference.symptom] {
+                check["where"] = has_hashed_data(id, &hashes).into();
+            }
+        }
+        difference
     }
 
     fn of_new_object(&self, id: &str, tree: &Tree) -> Difference {

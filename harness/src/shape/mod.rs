@@ -195,9 +195,18 @@ impl Shape {
         }
     }
 
-    /// The same type, with any value.
-    pub fn widened(&self) -> Self {
+    /// The shape of `field.orValue(default)`. `default` is `None` unless it is a literal text.
+    pub fn or_default(&self, default: Option<&str>) -> Self {
         match self {
+            Self::Text(TextRules { choices, .. })
+                if !choices.is_empty()
+                    && let Some(default) = default =>
+            {
+                Self::Text(TextRules {
+                    choices: choices.iter().cloned().chain((!default.is_empty()).then(|| default.into())).collect(),
+                    ..TextRules::default()
+                })
+            }
             Self::Text(_) => Self::Text(TextRules::default()),
             other => other.clone(),
         }

@@ -70,8 +70,16 @@ fn regex<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Regex, D::
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "WrittenCheck")]
 pub enum Check {
-    On { cluster: String, form: Box<Form> },
-    Seen { watch: String, count: Count },
+    /// `as_written` says that the author means it, however close it comes to something else.
+    On {
+        cluster: String,
+        form: Box<Form>,
+        as_written: bool,
+    },
+    Seen {
+        watch: String,
+        count: Count,
+    },
     Any(Vec<Check>),
     All(Vec<Check>),
 }
@@ -118,6 +126,9 @@ struct WrittenCheck {
     filter: Option<Expr>,
     /// Only objects that began to match within this long count.
     recent: Option<Span>,
+    /// Says that the check is meant as it is written, although it looks like a mistake.
+    #[serde(default, rename = "asWritten")]
+    as_written: bool,
 }
 
 impl JsonSchema for Check {
@@ -177,12 +188,18 @@ impl TryFrom<WrittenCheck> for Check {
             "a check needs exactly one of `object`, `absent`, `every`, `log`, `seen`, or a non-empty `any` or `all`";
         written.check_companions()?;
         let count = written.count()?;
-        let WrittenCheck { cluster, object, absent, every, log, seen, any, all, filter, recent, count: _ } = written;
+        let WrittenCheck { cluster, object, absent, every, log, seen, any, all, filter, recent, as_written, count: _ } =
+            written;
         let on_cluster = |form: Form| match &cluster {
-            Some(cluster) => Ok(Self::On { cluster: cluster.clone(), form: Box::new(form) }),
+            Some(cluster) => Ok(Self::On { cluster: cluster.clone(), form: Box::new(form), as_written }),
             None => Err("missing key `cluster`"),
         };
-        let of_several = |checks: Vec<Self>| if checks.is_empty() { Err(ONE_FORM) } else { Ok(checks) };
+        let of_several = |mut checks: Vec<Self>| {
+            if as_written {
+                checks.iter_mut().for_each(Self::take_as_written);
+            }
+            if checks.is_empty() { Err(ONE_FORM) } else { Ok(checks) }
+        };
         let forms = [
             object.map(|partial| on_cluster(Form::Objects { partial, filter: filter.clone(), count, recent })),
             absent.map(|partial| {
@@ -203,6 +220,19 @@ impl TryFrom<WrittenCheck> for Check {
 }
 
 impl Check {
+    fn take_as_written(&mut self) {
+        match self {
+            Self::On { as_written, .. } => *as_written = true,
+            Self::Seen { .. } => {}
+            Self::Any(checks) | Self::All(checks) => checks.iter_mut().for_each(Self::take_as_written),
+        }
+    }
+
+    /// Whether it has `asWritten`, itself or on each check inside it.
+    pub fn is_as_written(&self) -> bool {
+        self.leaves().iter().all(|leaf| !matches!(leaf, Self::On { as_written: false, .. }))
+    }
+
     /// The checks that are not `any` or `all`, in the order written.
     pub fn leaves(&self) -> Vec<&Self> {
         match self {
@@ -238,7 +268,7 @@ impl Form {
 impl std::fmt::Display for Check {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Self::On { cluster, form } => match &**form {
+            Self::On { cluster, form, .. } => match &**form {
                 Form::Objects { partial, count: Count::NONE, .. } => write!(out, "no {partial} on {cluster}"),
                 Form::Objects { partial, .. } => write!(out, "{partial} on {cluster}"),
                 Form::Every { partial, .. } => write!(out, "every {partial} on {cluster}"),

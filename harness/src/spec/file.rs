@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::allowed::{self, Allowed};
-use super::{BUILT_IN_STACKS, Kubernetes, Located};
+use super::{BUILT_IN_STACKS, Kubernetes, Located, borrowed};
 use crate::embedded;
 use crate::error::{Context, Error, Result, unknown};
 
@@ -50,6 +50,7 @@ pub struct ScenarioFile {
     /// The bug report.
     pub source: Option<String>,
     /// Another scenario, as a file or a built-in name. Relative paths start where that one is.
+    #[expect(dead_code, reason = "read from the source, before the rest is decoded")]
     pub beside: Option<String>,
     /// The stack to use without `--stack`: a name, or a directory. By default `bundled`.
     pub stack: Option<String>,
@@ -232,11 +233,11 @@ impl Scenario {
         if !source.value().is_object() {
             return Err(source.error("a scenario is a map with `name`, `clusters` and `steps`"));
         }
-        let mut file: ScenarioFile = source.decode(source.value().clone())?;
-        if let Some(other) = &file.beside {
+        if let Some(other) = source.value()["beside"].as_str() {
             let other = locate(other, &source).map_err(|cause| source.at("beside").error(cause))?;
-            source = source.beside(&other);
+            source = borrowed::resolve(source.beside(&other), &other)?;
         }
+        let mut file: ScenarioFile = source.decode(source.value().clone())?;
         check_name(&file.name, "scenario", &source.at("name"))?;
         check_images(&mut file.images, &source)?;
         allowed::check_declaration(&source)?;

@@ -1,6 +1,7 @@
 //! Scenario and stack files, as typed values. It reads files, and touches neither Docker nor a cluster.
 
 pub mod allowed;
+mod borrowed;
 mod check;
 mod config;
 mod file;
@@ -21,6 +22,7 @@ mod topology;
 mod values;
 mod yaml;
 
+pub use borrowed::FROM_BESIDE;
 pub use check::{Check, ClusterLog, Count, Form, LogQuery};
 pub use config::Config;
 pub use file::{ImageSpec, Scenario, ScenarioFile, Variant, Verdict, WrittenStep, check_name};

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::{Location, Spanned};
 
 /// Lines and spellings, in the shape of the value that they belong to.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Marks {
     pub line: Option<u64>,
     /// Of a number that would be printed otherwise, such as `1.10`.

@@ -60,22 +60,33 @@ fn check_text(key: &str, value: &Value) -> Result<(), String> {
     if value.is_string() { Ok(()) } else { Err(format!("`{key}` must be text, and is {value}; put it in quotes")) }
 }
 
-const KINDS_WITHOUT_NAMESPACES: [&str; 15] = [
-    "APIService",
-    "CertificateSigningRequest",
-    "ClusterRole",
-    "ClusterRoleBinding",
-    "CustomResourceDefinition",
-    "IngressClass",
-    "MutatingWebhookConfiguration",
-    "Namespace",
-    "Node",
-    "PersistentVolume",
-    "PriorityClass",
-    "StorageClass",
-    "ValidatingAdmissionPolicy",
-    "ValidatingAdmissionPolicyBinding",
-    "ValidatingWebhookConfiguration",
+/// The common ones. For any other kind, only the cluster can tell.
+const NAMESPACED_KINDS: [&str; 25] = [
+    "ConfigMap",
+    "ControllerRevision",
+    "CronJob",
+    "DaemonSet",
+    "Deployment",
+    "EndpointSlice",
+    "Endpoints",
+    "Event",
+    "HorizontalPodAutoscaler",
+    "Ingress",
+    "Job",
+    "Lease",
+    "LimitRange",
+    "NetworkPolicy",
+    "PersistentVolumeClaim",
+    "Pod",
+    "PodDisruptionBudget",
+    "ReplicaSet",
+    "ResourceQuota",
+    "Role",
+    "RoleBinding",
+    "Secret",
+    "Service",
+    "ServiceAccount",
+    "StatefulSet",
 ];
 
 pub const METADATA_KEYS: [&str; 15] = [
@@ -118,8 +129,8 @@ impl Partial {
     }
 
     /// As far as that is known without a cluster.
-    pub fn has_no_namespaces(&self) -> bool {
-        self.is_built_in() && KINDS_WITHOUT_NAMESPACES.contains(&self.kind())
+    pub fn is_namespaced(&self) -> bool {
+        self.is_built_in() && NAMESPACED_KINDS.contains(&self.kind())
     }
 
     pub fn is_built_in(&self) -> bool {

@@ -33,6 +33,11 @@ pub fn documents(path: &Path, dialect: Dialect) -> Result<Vec<Marked>> {
     parse_aside(path, &text, dialect)
 }
 
+/// The same for a scenario that is not in a file yet. `path` names it in errors.
+pub fn documents_in(text: &str, path: &Path) -> Result<Vec<Marked>> {
+    parse_aside(path, text, Dialect::Strict)
+}
+
 /// Parses on a thread with room for the deepest file.
 fn parse_aside(path: &Path, text: &str, dialect: Dialect) -> Result<Vec<Marked>> {
     let parse_all = || {

@@ -47,6 +47,37 @@ impl Located {
         }
     }
 
+    /// For the text that a program is about to write to `path`.
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        let document = reader::documents_in(text, path)?.pop();
+        let document = document.ok_or_else(|| Error::Input(format!("{}:1: the file is empty", path.display())))?;
+        Ok(Self::new(path, document.value, document.marks))
+    }
+
+    /// The whole file, with each of `replacements` in place of the value at its JSON pointer.
+    pub fn with_replacements(&self, replacements: Vec<(String, Value)>) -> Self {
+        let mut value = self.document.value.clone();
+        for (pointer, replacement) in replacements {
+            if let Some(place) = value.pointer_mut(&pointer) {
+                *place = replacement;
+            }
+        }
+        Self { beside: self.beside.clone(), ..Self::new(self.file(), value, self.document.marks.clone()) }
+    }
+
+    /// The JSON pointer from its file to it.
+    pub fn pointer(&self) -> &str {
+        &self.pointer
+    }
+
+    /// The elements of a list, or the values of a map.
+    pub fn parts(&self) -> Vec<Self> {
+        match self.value() {
+            Value::Object(fields) => fields.keys().map(|key| self.at(key)).collect(),
+            _ => self.elements(),
+        }
+    }
+
     /// A value that a program made. `path` names it in errors, and anchors relative paths.
     pub fn unlocated(path: &Path, value: Value) -> Self {
         Self::new(path, value, Marks::default())

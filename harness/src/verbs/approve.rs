@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Action, Verb};
 use crate::env::Api;
 use crate::env::api::{ApiResult, Resource};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::expr::Expr;
 use crate::json::{items, key};
 use crate::observe::{Sieve, Vantage};
@@ -78,22 +78,20 @@ impl Approve {
         let mut sieve = Sieve::new(vantage, &self.object, self.filter.as_ref(), None);
         let mut has_missed_one = false;
         while !has_missed_one {
-            let requests = match sieve.next().await.map_err(Error::Failed)? {
+            let requests = match sieve.next().await? {
                 Change::Listed(requests) => requests,
                 Change::Changed(request) => vec![request],
                 _ => continue,
             };
             for request in requests {
-                if !sieve.matches(&request).map_err(Error::Failed)?
-                    || !items(&request["status"]["conditions"]).is_empty()
-                {
+                if !sieve.matches(&request)? || !items(&request["status"]["conditions"]).is_empty() {
                     continue;
                 }
                 match approve(&vantage.api, Arc::unwrap_or_clone(request)).await {
                     Err(error) if error.is_transient() => has_missed_one = true,
                     // It is gone, or its next version is on its way.
                     Err(error) if error.is(404) || error.is(409) => {}
-                    other => other.failed("cannot approve a request")?,
+                    other => other.inconclusive("cannot approve a request")?,
                 }
             }
         }

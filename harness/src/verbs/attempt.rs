@@ -8,9 +8,11 @@ use serde_json::Value;
 
 use super::{Action, Verb};
 use crate::error::{Error, Result};
-use crate::plan::{Expander, Leaves, Planning, Step};
+use crate::plan::{Expander, Leaves, Planning, Step, Work};
 use crate::runner::{Ruling, Turn};
 use crate::spec::{Located, Verdict, WrittenStep};
+
+const NOTHING_RUNS: &str = "no step of this `attempt` runs, so it can give no verdict; look at each `when`";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -42,7 +44,11 @@ impl Verb for Attempt {
             return Err(planning.body.error("`when` goes on actions only: every variant has to face the same judge"));
         }
         planning.judges();
-        Ok(Box::new(Attempted(planning.steps(&planning.body.clone())?)))
+        let steps = planning.steps(&planning.body.clone())?;
+        if steps.iter().all(|step| matches!(step.work, Work::Skip)) {
+            return Err(planning.body.error(NOTHING_RUNS));
+        }
+        Ok(Box::new(Attempted(steps)))
     }
 }
 
@@ -52,6 +58,7 @@ struct Attempted(Vec<Step>);
 impl Action for Attempted {
     async fn run(&self, turn: &Turn) -> Result<String> {
         let (verdict, grounds) = match turn.play(&self.0).await {
+            Ok(()) if !turn.has_played_a_step() => return Err(Error::Input(NOTHING_RUNS.into())),
             Ok(()) => (Verdict::Healthy, "healthy: its steps have passed".into()),
             Err(Error::Failed(cause)) => (Verdict::Reproduced, format!("reproduced: {cause}")),
             Err(other) => return Err(other),

@@ -8,22 +8,24 @@ use futures::StreamExt;
 use kube::api::{DeleteParams, PropagationPolicy};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::writes::Refusal;
+use super::writes::{Refusal, unless_typo, write_error};
 use super::{Action, Verb};
 use crate::env::Api;
 use crate::env::api::Resource;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::json::{key, text};
 use crate::observe::{Sieve, Vantage};
-use crate::plan::{Hazard, Named, Planning, Vet};
+use crate::plan::{Named, Planning, Vet};
 use crate::runner::Turn;
 use crate::spec::{Partial, Selection, Span, limit, yes};
 use crate::verdict::{Change, Doubt};
 
 const PARALLEL_DELETES: usize = 8;
+const NO_NAMESPACE: &str =
+    "`all` without a namespace would delete in every namespace; name one, or add `allNamespaces: true`";
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -39,10 +41,10 @@ pub struct Delete {
     /// Needed when the object has no name.
     #[serde(default)]
     all: bool,
-    /// Says that `all` with no namespace is meant to reach every namespace, which is a warning otherwise.
+    /// Lets `all` reach every namespace. Without it, `all` needs a namespace if the kind has namespaces.
     #[serde(default)]
     all_namespaces: bool,
-    /// A named object that does not exist is no error.
+    /// It is no error if nothing matches.
     #[serde(default)]
     if_present: bool,
     propagation: Option<Propagation>,
@@ -73,6 +75,9 @@ impl Verb for Delete {
         if self.all_namespaces && (!self.all || self.object.namespace().is_some()) {
             return Err("`allNamespaces` goes with `all: true`, and an object that names no namespace".into());
         }
+        if self.object.is_namespaced() && self.lacks_a_namespace() {
+            return Err(NO_NAMESPACE.into());
+        }
         if self.refused.is_some() && self.if_present {
             return Err("with `refused` the object has to exist; remove `ifPresent`".into());
         }
@@ -84,14 +89,7 @@ impl Verb for Delete {
         if self.refused.is_some() {
             planning.decides();
         }
-        if self.all && !self.all_namespaces && self.object.namespace().is_none() && !self.object.has_no_namespaces() {
-            let warning = format!(
-                "{}: this deletes each matching {} in every namespace; name a namespace, or add `allNamespaces: true`",
-                planning.body.place(),
-                self.object.kind()
-            );
-            planning.needs().hazards.push(Hazard { cluster: self.cluster.clone(), warning });
-        }
+
         planning.names(&self.cluster, Named::Objects(Selection::of(&self.object)));
         Ok(self)
     }
@@ -106,9 +104,7 @@ impl Action for Delete {
         }
         let deleted = self.delete(&vantage).await?;
         if deleted.is_empty() && !self.if_present && turn.is_in_scenario() {
-            let Self { object, cluster, .. } = self;
-            turn.events
-                .warn(format!("delete {object} on {cluster}: it matched nothing (`ifPresent: true` allows that)"));
+            return Err(self.failure(Error::Inconclusive, "it matched nothing (`ifPresent: true` allows that)"));
         }
         let note = turn.observer().census_taker(&self.cluster);
         for object in &deleted {
@@ -126,11 +122,16 @@ struct Found {
 }
 
 impl Delete {
+    fn lacks_a_namespace(&self) -> bool {
+        self.all && !self.all_namespaces && self.object.namespace().is_none()
+    }
+
     /// Returns the objects that it deleted.
     async fn delete(&self, vantage: &Arc<Vantage>) -> Result<Vec<Arc<Value>>> {
         let Some(Found { resource, objects, mut sieve }) = self.find(vantage).await? else { return Ok(Vec::new()) };
         if objects.is_empty() && !self.all && !self.if_present {
-            return Err(self.failure("there is no such object (`ifPresent: true` allows that)"));
+            let missing = self.failure(Error::Failed, "there is no such object (`ifPresent: true` allows that)");
+            return Err(unless_typo(missing, vantage, &self.selection(Some(&resource), &vantage.api)).await);
         }
         self.request_all(&vantage.api, &resource, &objects).await?;
         if self.wait {
@@ -142,42 +143,46 @@ impl Delete {
     /// The deletion of each selected object has to be refused.
     async fn be_refused(&self, vantage: &Arc<Vantage>, refusal: &Refusal) -> Result<String> {
         let Some(found) = self.find(vantage).await?.filter(|found| !found.objects.is_empty()) else {
-            return Err(self.failure("there is no such object, so there is nothing to refuse"));
+            return Err(self.failure(Error::Inconclusive, "there is no such object, so there is nothing to refuse"));
         };
         let mut notes = Vec::new();
         for object in &found.objects {
             let objects = vantage.api.without_retries().objects_beside(&found.resource, object);
             let answer = objects.delete(text(&object["metadata"]["name"]), &self.params()).await;
-            notes.push(refusal.expect(format!("{} {}", self.object.kind(), key(object)), answer)?);
+            notes.push(refusal.expect(&Partial(identity(object)), answer)?);
         }
         Ok(notes.join("\n"))
     }
 
     /// `None` if the kind is not served, and `ifPresent` allows that.
     async fn find(&self, vantage: &Arc<Vantage>) -> Result<Option<Found>> {
-        let resource =
-            vantage.api.resource(self.object.api_version(), self.object.kind()).await.failed(self.cannot())?;
-        let mut sieve = Sieve::new(vantage, &self.selection(resource.as_ref()), None, None);
-        let (resource, listed) = match (resource, sieve.next().await.map_err(|cause| self.failure(&cause))?) {
+        let cannot = |error: Error| error.within(self.cannot());
+        let resource = vantage.api.resource(self.object.api_version(), self.object.kind()).await;
+        let resource = resource.map_err(|error| cannot(write_error(&error)))?;
+        if resource.as_ref().is_some_and(|resource| resource.namespaced) && self.lacks_a_namespace() {
+            return Err(self.failure(Error::Input, NO_NAMESPACE));
+        }
+        let mut sieve = Sieve::new(vantage, &self.selection(resource.as_ref(), &vantage.api), None, None);
+        let (resource, listed) = match (resource, sieve.next().await.map_err(cannot)?) {
             (Some(resource), Change::Listed(objects)) => (resource, objects),
-            (_, Change::Doubt(Doubt::Gap(cause))) => return Err(self.failure(&cause)),
+            (_, Change::Doubt(Doubt::Gap(cause))) => return Err(self.failure(Error::Inconclusive, &cause)),
             _ if self.if_present => return Ok(None),
-            _ => return Err(self.failure("the cluster does not serve this kind")),
+            _ => return Err(self.failure(Error::Inconclusive, "the cluster does not serve this kind")),
         };
         let mut objects = Vec::new();
         for object in listed {
-            if sieve.matches(&object).map_err(|cause| self.failure(&cause))? {
+            if sieve.matches(&object).map_err(cannot)? {
                 objects.push(object);
             }
         }
         Ok(Some(Found { resource, objects, sieve }))
     }
 
-    /// One object with no namespace is in `default`, as for kubectl.
-    fn selection(&self, resource: Option<&Resource>) -> Partial {
+    /// One object with no namespace is in that of the kubeconfig's context, as for kubectl.
+    fn selection(&self, resource: Option<&Resource>, api: &Api) -> Partial {
         let mut selection = self.object.clone();
         if resource.is_some_and(|resource| resource.namespaced) && selection.namespace().is_none() && !self.all {
-            selection.0["metadata"]["namespace"] = "default".into();
+            selection.0["metadata"]["namespace"] = api.default_namespace().into();
         }
         selection
     }
@@ -202,7 +207,7 @@ impl Delete {
         while let Some(answer) = answers.next().await {
             match answer {
                 Err(error) if error.is(404) => {}
-                other => other.failed(self.cannot())?,
+                other => other.map_err(|error| write_error(&error).within(self.cannot()))?,
             }
         }
         Ok(())
@@ -210,8 +215,12 @@ impl Delete {
 
     async fn wait_until_gone(&self, sieve: &mut Sieve, doomed: &[Arc<Value>]) -> Result<()> {
         let mut left: HashMap<String, Arc<Value>> = doomed.iter().map(|object| (uid(object), object.clone())).collect();
-        if let Ok(followed) = timeout(self.within.0, follow_until_gone(sieve, &mut left)).await {
-            followed.map_err(Error::Failed)?;
+        let mut gap = None;
+        if let Ok(followed) = timeout(self.within.0, follow_until_gone(sieve, &mut left, &mut gap)).await {
+            followed?;
+        }
+        if let Some(cause) = gap {
+            return Err(Error::Inconclusive(format!("cannot tell whether it is gone after {}: {cause}", self.within)));
         }
         let Some(stuck) = left.values().next() else { return Ok(()) };
         let (count, name, finalizers) = (left.len(), key(stuck), &stuck["metadata"]["finalizers"]);
@@ -222,13 +231,17 @@ impl Delete {
         format!("cannot delete {}", self.object)
     }
 
-    fn failure(&self, cause: &str) -> Error {
-        Error::Failed(format!("{}: {cause}", self.cannot()))
+    fn failure(&self, kind: fn(String) -> Error, cause: &str) -> Error {
+        kind(format!("{}: {cause}", self.cannot()))
     }
 }
 
-/// `left` is by UID: a controller may make another object of the same name at once.
-async fn follow_until_gone(sieve: &mut Sieve, left: &mut HashMap<String, Arc<Value>>) -> Result<(), String> {
+/// `left` is by UID: a controller may make another object of the same name at once. `gap` is set while the watch is broken.
+async fn follow_until_gone(
+    sieve: &mut Sieve,
+    left: &mut HashMap<String, Arc<Value>>,
+    gap: &mut Option<String>,
+) -> Result<()> {
     while !left.is_empty() {
         match sieve.next().await? {
             Change::Deleted(object) => {
@@ -242,11 +255,18 @@ async fn follow_until_gone(sieve: &mut Sieve, left: &mut HashMap<String, Arc<Val
             Change::Listed(objects) => {
                 let present: HashSet<String> = objects.iter().map(|object| uid(object)).collect();
                 left.retain(|uid, _| present.contains(uid));
+                *gap = None;
             }
+            Change::Doubt(doubt) => *gap = Some(doubt.cause().into()),
             _ => {}
         }
     }
     Ok(())
+}
+
+fn identity(object: &Value) -> Value {
+    let metadata = &object["metadata"];
+    json!({"kind": object["kind"], "metadata": {"name": metadata["name"], "namespace": metadata["namespace"]}})
 }
 
 fn uid(object: &Value) -> String {

@@ -40,9 +40,7 @@ impl Verb for Fleet {
         planning.bars_checkpoints(
             "virtual spokes live in memory, which is not saved; put the checkpoint before the `fleet`",
         );
-        if !planning.has_stack() {
-            return Ok(Box::new(StackSteps(Vec::new())));
-        }
+
         let basis = planning.basis();
         let procedure = basis.stacks.of(&self.hub).verb("fleet").map_err(|cause| planning.body.error(cause))?;
         let shards = self.shards.unwrap_or(NonZeroU32::MIN).min(self.count);

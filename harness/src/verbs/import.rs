@@ -12,7 +12,7 @@ use super::wait::explain_only_check;
 use super::{Action, Verb};
 use crate::error::{Error, Result};
 use crate::host::lock;
-use crate::observe::Monitor;
+use crate::observe::{Monitor, Recovery};
 use crate::pace::Limit;
 use crate::plan::{Call, Known, Late, Part, Planning, Step, Vet};
 use crate::runner::{Scope, Turn};
@@ -49,9 +49,6 @@ impl Import {
 
     /// Each side's steps come from that side's stack.
     fn call(&self, verb: &str, planning: &mut Planning) -> Result<Call> {
-        if !planning.has_stack() {
-            return Ok(Call::unopened());
-        }
         let basis = planning.basis();
         let mut parts = Vec::new();
         for (cluster, key) in [(&self.hub, "hub"), (&self.cluster, "cluster")] {
@@ -123,7 +120,7 @@ impl Action for Joining {
         let mut monitor = self.monitor(turn, &scope)?;
         match turn.look(&mut monitor, Eventually::new(Span(JOIN_TIMEOUT.get())), explain_only_check).await? {
             Ok(()) => Ok(String::new()),
-            Err(seen) => Err(Error::Failed(format!("not joined: {seen}"))),
+            Err(seen) => Err(seen.within("not joined")),
         }
     }
 
@@ -134,7 +131,7 @@ impl Action for Joining {
 
 impl Joining {
     fn monitor(&self, turn: &Turn, scope: &Scope) -> Result<Monitor> {
-        turn.observer().monitor(&[self.joined.read(&turn.known_in(scope))?], &scope.names)
+        turn.observer().monitor(&[self.joined.read(&turn.known_in(scope))?], &scope.names, Recovery::Relist)
     }
 
     async fn keep_trying(&self, turn: &Turn<'_>, scope: &Scope, try_for: Span) -> Result<String> {
@@ -144,7 +141,7 @@ impl Joining {
             // One application may be refused, by a namespace that is terminating for example; not all of them.
             let refusal = match turn.play_in(scope, &self.steps).await {
                 Ok(()) => None,
-                Err(refusal @ Error::Failed(_)) => Some(refusal),
+                Err(refusal @ (Error::Failed(_) | Error::Inconclusive(_))) => Some(refusal),
                 Err(error) => return Err(error),
             };
             was_ever_applied |= refusal.is_none();

@@ -40,7 +40,7 @@ impl Action for Rule {
     async fn run(&self, turn: &Turn) -> Result<String> {
         // The plan cannot tell where a `when` reads a saved value.
         if turn.env().active_faults().has(self.clone()) {
-            return Err(Error::Failed(format!("a rule `{}` is active already", self.id)));
+            return Err(Error::Input(format!("a rule `{}` is active already", self.id)));
         }
         turn.env().inject(&self.clone().into()).await?;
         turn.follow_rule(self);
@@ -79,7 +79,7 @@ impl Verb for LiftRule {
 #[async_trait]
 impl Action for LiftRule {
     async fn run(&self, turn: &Turn) -> Result<String> {
-        let rule = turn.env().active_faults().rule(&self.0).map_err(Error::Failed)?;
+        let rule = turn.env().active_faults().rule(&self.0).map_err(Error::Input)?;
         turn.env().lift(&rule.into()).await?;
         Ok(match turn.conclude_rules(|rule| rule.id == self.0).await? {
             1 => "it fired once".into(),

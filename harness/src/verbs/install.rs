@@ -30,9 +30,6 @@ impl Verb for Install {
     }
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
-        if !planning.has_stack() {
-            return Ok(Box::new(StackSteps(Vec::new())));
-        }
         let basis = planning.basis();
         let component = basis.stacks.of(&self.cluster).component(&self.component);
         let procedure = component.map_err(|cause| planning.body.at("component").error(cause))?;

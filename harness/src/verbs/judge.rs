@@ -4,11 +4,11 @@ use async_trait::async_trait;
 
 use super::{Action, Verb};
 use crate::error::{Error, Result};
-use crate::host::lock;
+use crate::observe::Recovery;
 use crate::plan::{Planning, Vet};
 use crate::runner::{Ruling, Turn};
 use crate::spec::{Check, Judge, Verdict};
-use crate::verdict::Judging;
+use crate::verdict::{Judging, Tracking};
 
 impl Verb for Judge {
     fn clusters(&self) -> Vec<&str> {
@@ -51,16 +51,20 @@ impl Verb for Judge {
 #[async_trait]
 impl Action for Judge {
     async fn run(&self, turn: &Turn) -> Result<String> {
-        let mut monitor = turn.monitor(&Judging::sides(self))?;
+        let mut monitor = turn.monitor(&Judging::sides(self), Recovery::Relist)?;
+        turn.track_near_misses(&mut monitor, Tracking::Typos).await?;
         let (verdict, grounds) = turn.look(&mut monitor, Judging::new(self), Judging::explain).await?;
         turn.check_health().await?;
-        turn.observer().suspect(|census| Judging::suspicions(verdict, &lock(&monitor.board), census));
+        turn.suspect(&monitor, |board, census| Judging::suspicions(verdict, board, census))
+            .map_err(|doubt| Error::Inconclusive(format!("{doubt}\nwithout that doubt, the verdict is {grounds}")))?;
         if self.expect.is_none() {
             turn.rule(Ruling { verdict, grounds: grounds.clone() });
         }
         match self.expect {
-            _ if verdict == Verdict::Inconclusive => Err(Error::Failed(grounds)),
+            _ if verdict == Verdict::Inconclusive => Err(Error::Inconclusive(grounds)),
             Some(expected) if expected != verdict => {
+                // A doubt that is still open would make this no symptom.
+                turn.observer().check_doubts()?;
                 Err(Error::Failed(format!("expected {expected}, and the verdict is {grounds}")))
             }
             _ => Ok(grounds),

@@ -39,7 +39,7 @@ impl Verb for Kill {
 impl Action for Kill {
     async fn run(&self, turn: &Turn) -> Result<String> {
         match turn.env().cluster(&self.cluster)?.kill(&self.namespace, &self.selector).await? {
-            0 => Err(Error::Failed(format!("no running pod in {} matches {}", self.namespace, self.selector))),
+            0 => Err(Error::Inconclusive(format!("no running pod in {} matches {}", self.namespace, self.selector))),
             _ => Ok(String::new()),
         }
     }

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::writes::write_error;
 use super::{Action, Verb};
 use crate::env::api::ApiResult;
 use crate::env::{self, Api, Cluster, Endpoint};
@@ -46,8 +47,9 @@ impl Action for Kubeconfig {
     async fn run(&self, turn: &Turn) -> Result<String> {
         let cluster = turn.env().cluster(&self.cluster)?;
         let cannot = format!("cannot get a token for {}/{}", self.namespace, self.service_account);
-        let token = self.token(cluster).await.failed(cannot)?;
-        let endpoint = if self.in_cluster { inner_endpoint(&cluster.api).await? } else { cluster.endpoint() };
+        let token = self.token(cluster).await.map_err(|error| write_error(&error).within(cannot))?;
+        let endpoint =
+            if self.in_cluster { inner_endpoint(&cluster.api, &self.namespace).await? } else { cluster.endpoint() };
         let kubeconfig = env::kubeconfig(&cluster.name, &endpoint, Some(json!({"token": token})));
         turn.events.redactor.learn_file(&kubeconfig);
         turn.save(&self.name, kubeconfig.into());
@@ -75,10 +77,10 @@ impl Kubeconfig {
 }
 
 /// How the cluster's own pods reach it.
-async fn inner_endpoint(api: &Api) -> Result<Endpoint> {
+async fn inner_endpoint(api: &Api, namespace: &str) -> Result<Endpoint> {
     let read =
-        |client| async move { kube::Api::<ConfigMap>::namespaced(client, "default").get("kube-root-ca.crt").await };
-    let root = api.call(read).await.failed("cannot read the cluster's authority")?;
+        |client| async move { kube::Api::<ConfigMap>::namespaced(client, namespace).get("kube-root-ca.crt").await };
+    let root = api.call(read).await.inconclusive("cannot read the cluster's authority")?;
     let authority = root.data.unwrap_or_default().remove("ca.crt").unwrap_or_default();
     Ok(Endpoint { server: "https://kubernetes.default.svc".into(), authority })
 }

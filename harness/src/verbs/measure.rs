@@ -104,7 +104,7 @@ impl Timekeeper {
     }
 
     async fn take_next(&mut self) -> Result<()> {
-        let failure = |cause: String| Error::Failed(format!("measured stage `{}`: {cause}", self.stage));
+        let failure = |error: Error| error.within(format!("measured stage `{}`", self.stage));
         match self.sieve.next().await.map_err(failure)? {
             change @ (Change::Listed(_) | Change::Changed(_)) => {
                 let at = self.measuring.elapsed();

@@ -79,7 +79,7 @@ pub const VERBS: &[Entry] = &[
     verb::<save::Save>("save", "Reads a value from an object, for later steps."),
     verb::<checkpoint::Checkpoint>(
         "checkpoint",
-        "Saves all clusters. A later run with the same inputs up to here starts from them.",
+        "With --checkpoints, saves all clusters. A later run with the same inputs up to here starts from them.",
     ),
     verb::<repeat::Repeat>("repeat", "Runs steps several times."),
     verb::<parallel::Parallel>("parallel", "Runs lists of steps side by side."),

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{Action, Verb};
 use crate::error::Result;
 use crate::plan::{Branch, Expander, Leaves, Planning};
-use crate::runner::{Scope, Turn};
+use crate::runner::{BranchStart, Scope, Turn};
 use crate::spec::{Located, WrittenStep};
 
 #[derive(Deserialize, JsonSchema)]
@@ -54,8 +54,9 @@ pub struct Branches(pub(super) Vec<Branch>);
 impl Action for Branches {
     async fn run(&self, turn: &Turn) -> Result<String> {
         let mut running = FuturesUnordered::new();
-        for (number, branch) in (1..).zip(&self.0) {
-            running.push(play(number, branch, turn.scope().fork(), turn));
+        let starts = BranchStart::for_branches(self.0.len(), turn.scope().branch.clone());
+        for ((number, branch), start) in (1..).zip(&self.0).zip(starts) {
+            running.push(play(number, branch, turn.scope().fork(start), turn));
         }
         let error = loop {
             match running.next().await {
@@ -77,6 +78,9 @@ impl Action for Branches {
 /// In a `scope` of its own, so that it never reads a value that another branch has replaced meanwhile.
 async fn play(number: usize, branch: &Branch, scope: Scope, turn: &Turn<'_>) -> Result<()> {
     let played = turn.play_in(&scope, &branch.steps).await;
+    if let (Ok(()), Some(start)) = (&played, &scope.branch) {
+        start.mark_ready();
+    }
     for name in &branch.saves {
         if let Some(value) = scope.saved(name) {
             turn.save(name, value);

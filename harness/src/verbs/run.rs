@@ -13,7 +13,7 @@ use super::{Action, Verb};
 use crate::error::Result;
 use crate::json::text;
 use crate::pace::Limit;
-use crate::plan::{Expander, Planning, Vet, Wanted};
+use crate::plan::{Expander, HostCommand, Planning, Vet, Wanted};
 use crate::runner::{Program, Turn};
 use crate::spec::{Located, Span, Word};
 
@@ -33,7 +33,7 @@ pub struct RunCommand {
     /// The step does not wait, and the command lives until the run ends.
     #[serde(default)]
     background: bool,
-    /// The files and directories that the command reads. A step before a `checkpoint` has to list them.
+    /// The files and directories that the command reads. A step has to list them if a checkpoint or `--from` is to skip it.
     reads: Option<Vec<PathBuf>>,
 }
 
@@ -78,12 +78,19 @@ impl Verb for RunCommand {
         let env: Value = self.env.iter().map(|(name, value)| (name, value.0.as_str())).collect();
         planning.needs().objects.extend([words, env]);
         if self.reads.is_none() {
-            planning.bars_checkpoints("list the files that this command reads, as in `reads: [a.yaml]` or `reads: []`");
+            planning
+                .has_unknown_inputs("list the files that this command reads, as in `reads: [a.yaml]` or `reads: []`");
         }
         let script = Some(self.subject()).filter(|program| program.contains('/')).map(PathBuf::from);
         for path in self.reads.iter().flatten().chain(&script) {
-            planning.depends_on_path(planning.body.dir().join(path));
+            planning.reads_path(planning.body.dir().join(path));
         }
+        planning.runs_command(HostCommand {
+            words: self.command.iter().map(|word| word.0.clone()).collect(),
+            dir: planning.body.dir().into(),
+            search_path: self.env.get("PATH").map(|path| path.0.clone()),
+            variable_prefix: "",
+        });
         Ok(self)
     }
 }

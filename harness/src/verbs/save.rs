@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::writes::unless_typo;
 use super::{Action, Verb};
 use crate::error::{Error, Result};
 use crate::expr::Expr;
@@ -61,26 +62,36 @@ impl Verb for Save {
 #[async_trait]
 impl Action for Save {
     async fn run(&self, turn: &Turn) -> Result<String> {
-        let sieve = Sieve::new(&turn.vantage(&self.cluster)?, &self.object, self.filter.as_ref(), Some(&self.value));
-        let mut obstacle = "no object is selected".to_owned();
-        let value = match timeout(self.within.0, self.search(sieve, &mut obstacle)).await {
-            Ok(found) => found.map_err(Error::Failed)?,
-            Err(_) => return Err(Error::Failed(format!("no value within {}: {obstacle}", self.within))),
+        let vantage = turn.vantage(&self.cluster)?;
+        let sieve = Sieve::new(&vantage, &self.object, self.filter.as_ref(), Some(&self.value));
+        let mut obstacle = Error::Inconclusive("no answer yet".into());
+        let Ok(found) = timeout(self.within.0, self.search(turn, sieve, &mut obstacle)).await else {
+            return Err(unless_typo(
+                obstacle.within(format!("no value within {}", self.within)),
+                &vantage,
+                &self.object,
+            )
+            .await);
         };
-        turn.save(&self.name, value);
+        turn.save(&self.name, found?);
         Ok(String::new())
     }
 }
 
 impl Save {
     /// Waits for one matching object that has the value. Meanwhile, `obstacle` says why there is none.
-    async fn search(&self, mut sieve: Sieve, obstacle: &mut String) -> Result<Value, String> {
+    async fn search(&self, turn: &Turn<'_>, mut sieve: Sieve, obstacle: &mut Error) -> Result<Value> {
         loop {
-            let objects = match sieve.next().await? {
-                Change::Listed(objects) => objects,
+            let change = sieve.next().await?;
+            turn.let_other_branches_act();
+            let objects = match change {
+                Change::Listed(objects) => {
+                    *obstacle = Error::Failed("no object is selected".into());
+                    objects
+                }
                 Change::Changed(object) => vec![object],
                 Change::Doubt(doubt) => {
-                    *obstacle = doubt.cause().into();
+                    *obstacle = Error::Inconclusive(doubt.cause().into());
                     continue;
                 }
                 _ => continue,
@@ -89,13 +100,18 @@ impl Save {
             for object in objects {
                 values.extend(sieve.value(&object)?);
                 let missing = || format!("`{}` reads a field that is not there", self.value.text);
-                *obstacle = format!("{}: {}", key(&object), sieve.objection(&object).unwrap_or_else(missing));
+                *obstacle =
+                    Error::Failed(format!("{}: {}", key(&object), sieve.objection(&object).unwrap_or_else(missing)));
             }
             values.dedup();
             match values.len() {
                 0 => {}
                 1 => return Ok(values.remove(0)),
-                _ => return Err("several objects match and give different values; select one, or add `where`".into()),
+                _ => {
+                    return Err(Error::Input(
+                        "several objects match and give different values; select one, or add `where`".into(),
+                    ));
+                }
             }
         }
     }

@@ -61,6 +61,7 @@ impl Action for Settle {
     async fn run(&self, turn: &Turn) -> Result<String> {
         let began = Instant::now();
         let mut before = self.versions(turn).await?;
+        turn.let_other_branches_act();
         loop {
             // A version never comes back, so two looks tell whether an object has changed between them.
             tokio::time::sleep(self.span.0).await;
@@ -83,7 +84,7 @@ impl Settle {
         let mut versions = Versions::new();
         for cluster in &self.clusters {
             let api = &turn.env().cluster(cluster)?.api;
-            let kinds = api.stored_kinds().await.failed(format!("cannot list the kinds of {cluster}"))?;
+            let kinds = api.stored_kinds().await.inconclusive(format!("cannot list the kinds of {cluster}"))?;
             for kind in kinds.iter().filter(|kind| kind.names.kind != "Lease") {
                 let note = |object: Value| {
                     let name = format!("{} {} on {cluster}", kind.names.kind, key(&object));
@@ -91,7 +92,7 @@ impl Settle {
                 };
                 match api.objects(kind, None).each(&ListParams::default(), note).await {
                     Err(error) if error.is(404) => {}
-                    listed => listed.failed(format!("cannot list {} on {cluster}", kind.names.plural))?,
+                    listed => listed.inconclusive(format!("cannot list {} on {cluster}", kind.names.plural))?,
                 }
             }
         }

@@ -7,11 +7,11 @@ use serde_json::{Map, Value};
 
 use super::{Action, Verb};
 use crate::error::{Error, Result};
-use crate::host::lock;
+use crate::observe::{Monitor, Recovery};
 use crate::plan::{Expander, Leaves, Planning, Vet};
 use crate::runner::Turn;
 use crate::spec::{Check, Located, Span, limit};
-use crate::verdict::{self, Board, Window};
+use crate::verdict::{self, Board, Claim, Tracking};
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -54,7 +54,11 @@ impl Verb for Eventually {
 #[async_trait]
 impl Action for Eventually {
     async fn run(&self, turn: &Turn) -> Result<String> {
-        require(turn, &self.check, verdict::Eventually::new(self.within)).await
+        let mut monitor = turn.monitor(std::slice::from_ref(&self.check), Recovery::Relist)?;
+        let outcome = turn.look(&mut monitor, verdict::Eventually::new(self.within), explain_only_check).await?;
+        // Only now, because most waits begin with an empty selection and end with the object.
+        turn.track_near_misses(&mut monitor, Tracking::Nothing).await?;
+        conclude(turn, &monitor, outcome, Claim::AtEnd)
     }
 }
 
@@ -104,7 +108,11 @@ impl<const EXPECTED: bool> Verb for Stays<EXPECTED> {
 #[async_trait]
 impl<const EXPECTED: bool> Action for Stays<EXPECTED> {
     async fn run(&self, turn: &Turn) -> Result<String> {
-        require(turn, &self.0.check, verdict::Throughout::new(self.0.span, EXPECTED)).await
+        let mut monitor = turn.monitor(std::slice::from_ref(&self.0.check), Recovery::Relist)?;
+        turn.track_near_misses(&mut monitor, Tracking::All).await?;
+        let outcome =
+            turn.look(&mut monitor, verdict::Throughout::new(self.0.span, EXPECTED), explain_only_check).await?;
+        conclude(turn, &monitor, outcome, Claim::Throughout)
     }
 }
 
@@ -143,7 +151,7 @@ impl Verb for Watch {
     }
 
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
-        planning.starts_watch(&self.name)?;
+        planning.starts_watch(&self.name, !self.check.is_as_written())?;
         planning.bars_checkpoints("nothing watches through a restore; put the checkpoint before the `watch`");
         Ok(self)
     }
@@ -163,8 +171,11 @@ impl Action for Watch {
 
 impl Watch {
     async fn start(&self, turn: &Turn<'_>, earlier_count: Option<usize>) -> Result<()> {
-        let monitor = turn.monitor(std::slice::from_ref(&self.check))?;
-        turn.background().spawn(turn.observer().watch(&self.name, turn.author(), monitor, earlier_count).await?);
+        let mut monitor = turn.monitor(std::slice::from_ref(&self.check), Recovery::Resume)?;
+        turn.track_near_misses(&mut monitor, Tracking::All).await?;
+        let origin = turn.origin().filter(|_| !self.check.is_as_written());
+        turn.background()
+            .spawn(turn.observer().watch(&self.name, turn.author(), monitor, origin, earlier_count).await?);
         Ok(())
     }
 }
@@ -189,12 +200,16 @@ fn check_beside(own_key: &str, body: &Located, expander: &mut Expander) -> Resul
     Ok(fields.into())
 }
 
-async fn require(turn: &Turn<'_>, check: &Check, window: impl Window<Outcome = Result<(), String>>) -> Result<String> {
-    let mut monitor = turn.monitor(std::slice::from_ref(check))?;
-    turn.look(&mut monitor, window, explain_only_check).await?.map_err(Error::Failed)?;
-    if turn.is_in_scenario() {
-        turn.observer().suspect(|census| lock(&monitor.board).suspicions(0, census));
+/// A check that is false because of a typo shows no bug, and one that is true because of a typo proves nothing.
+fn conclude(turn: &Turn, monitor: &Monitor, outcome: Result<()>, claim: Claim) -> Result<String> {
+    if let Err(Error::Failed(failure)) = &outcome
+        && turn.is_in_scenario()
+        && let Some(typo) = turn.observer().typo_in(&monitor.board)
+    {
+        return Err(Error::Inconclusive(format!("{failure}\n{typo}")));
     }
+    outcome?;
+    turn.suspect(monitor, |board, census| board.suspicions(0, census, claim))?;
     Ok(String::new())
 }
 

@@ -1,59 +1,14 @@
 //! Some checks, with all that has been heard about them.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
+use indexmap::IndexSet;
 
 use super::objects::{Demand, Objects};
-use super::{Census, Doubt, Fit, Suspicion, Tally, Truth};
-use crate::shape::Schema;
+use super::suspicions::{Hint, Reason};
+use super::{Census, Change, Claim, Doubt, Fit, News, Suspicion, Tally, Tracking, Truth};
+use crate::error::{Error, Result};
 use crate::spec::{Check, Count, Form, Selection};
-
-/// A kind as a cluster serves it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Kind {
-    pub schema: Schema,
-    pub namespaced: bool,
-}
-
-/// What a feed of objects says.
-#[derive(Clone, Debug)]
-pub enum Change {
-    /// Comes before the first object, and again when the kind's definition has changed.
-    Served(Kind),
-    /// All that is selected now.
-    Listed(Vec<Arc<Value>>),
-    Changed(Arc<Value>),
-    Deleted(Arc<Value>),
-    /// Nothing is known from here until the next `Listed` or `Resumed`.
-    Doubt(Doubt),
-    /// The watch goes on where it broke off, and nothing was lost.
-    Resumed,
-    /// The answer to a barrier: all that had happened by then has been said.
-    CaughtUp,
-    /// Asking again will not help. The feed ends.
-    Refused(String),
-    /// The same, for a 403.
-    Forbidden(String),
-}
-
-impl Change {
-    /// The objects that it tells of, deleted or not.
-    pub fn objects(&self) -> &[Arc<Value>] {
-        match self {
-            Self::Listed(objects) => objects,
-            Self::Changed(object) | Self::Deleted(object) => std::slice::from_ref(object),
-            _ => &[],
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum News {
-    Objects(Change),
-    Count(Tally),
-}
 
 enum Node {
     Leaf(usize),
@@ -84,7 +39,7 @@ impl Leaf {
         }
     }
 
-    fn take(&mut self, news: &News, now: Duration) -> Result<(), String> {
+    fn take(&mut self, news: &News, now: Duration) -> Result<()> {
         match (&mut self.state, news) {
             (State::Objects(objects), News::Objects(change)) => objects.take(change, now),
             (State::Counted(_, tally), News::Count(new)) => {
@@ -94,25 +49,30 @@ impl Leaf {
                     None => Ok(()),
                 }
             }
-            _ => Err("it was given another check's news".into()),
+            _ => Err(Error::Inconclusive("it was given another check's news".into())),
         }
     }
 
-    /// The first of its suspicions that the run has not cleared so far.
-    fn suspicion(&self, census: &Census) -> Option<Suspicion> {
-        let (State::Objects(objects), Check::On { cluster, .. }) = (&self.state, &self.check) else { return None };
-        for reason in objects.reasons_for_suspicion() {
+    /// Those that the run has not cleared so far, each with whether it is a typo.
+    fn suspicions(&self, census: &Census) -> Vec<(Suspicion, bool)> {
+        let Check::On { cluster, as_written: false, .. } = &self.check else { return Vec::new() };
+        let (selection, reasons) = match &self.state {
+            State::Objects(objects) => (objects.selection.clone(), objects.reasons_for_suspicion()),
+            State::Counted(_, tally) => {
+                let near_miss = tally.near_miss.clone().filter(|_| tally.count == 0);
+                (Selection::default(), Vec::from_iter(near_miss.map(Hint::typo).map(Reason::NearMiss)))
+            }
+        };
+        let open = |reason| {
             let suspicion = Suspicion {
                 check: self.check.to_string(),
                 cluster: cluster.clone(),
-                selection: objects.selection.clone(),
+                selection: selection.clone(),
                 reason,
             };
-            if census.warning(&suspicion).is_some() {
-                return Some(suspicion);
-            }
-        }
-        None
+            census.hint(&suspicion).map(|hint| (suspicion, hint.is_typo))
+        };
+        reasons.into_iter().filter_map(open).collect()
     }
 
     /// The check, with the objects or the line that it found.
@@ -133,6 +93,10 @@ pub struct Board {
     latest: Vec<usize>,
     /// Some leaf has heard more than its first answer.
     has_moved: bool,
+    /// How often some leaf has heard of a change.
+    changes: u64,
+    /// The latest news was that a source goes on with nothing lost.
+    has_resumed: bool,
 }
 
 /// The leaves at one moment.
@@ -149,8 +113,15 @@ fn set_aside() -> Truth {
 
 impl Board {
     pub fn new(checks: &[Check]) -> Self {
-        let mut board =
-            Self { roots: Vec::new(), leaves: Vec::new(), now: Duration::ZERO, latest: Vec::new(), has_moved: false };
+        let mut board = Self {
+            roots: Vec::new(),
+            leaves: Vec::new(),
+            now: Duration::ZERO,
+            latest: Vec::new(),
+            has_moved: false,
+            changes: 0,
+            has_resumed: false,
+        };
         board.roots = checks.iter().enumerate().map(|(root, check)| board.add(check, root)).collect();
         board.tick(Duration::ZERO);
         board
@@ -187,11 +158,18 @@ impl Board {
         self.leaves.iter().map(|leaf| &leaf.check)
     }
 
-    /// Gives `news` to all of `leaves` at once, so that no state shows that never was. An error is a mistake in a check.
-    pub fn take(&mut self, leaves: &[usize], news: &News, now: Duration) -> Result<(), String> {
+    /// Gives `news` to all of `leaves` at once, so that no state shows that never was.
+    pub fn take(&mut self, leaves: &[usize], news: &News, now: Duration) -> Result<()> {
+        // A count only adds up, and keeps its own doubt for as long as something is lost.
+        self.has_resumed = matches!(news, News::Objects(Change::Resumed) | News::Count(_));
         for index in leaves {
             let leaf = &mut self.leaves[*index];
-            leaf.take(news, now).map_err(|cause| format!("{}: {cause}", leaf.check))?;
+            self.changes += u64::from(match (news, &leaf.state) {
+                (News::Count(new), State::Counted(_, old)) => new.count != old.count,
+                (News::Objects(change), _) => !matches!(change, Change::Doubt(_) | Change::Resumed),
+                (News::Count(_), State::Objects(_)) => false,
+            });
+            leaf.take(news, now).map_err(|error| error.within(&leaf.check))?;
             if leaf.answered {
                 self.has_moved = true;
             }
@@ -236,6 +214,29 @@ impl Board {
         evaluate(&self.roots[root], &|index| self.leaves[index].truth.clone())
     }
 
+    /// The truth of a lone check, also while its source replays what it has missed. Several checks have none, because
+    /// the order of their events is lost.
+    pub fn replayed_truth(&self) -> Option<Truth> {
+        match &self.leaves[..] {
+            [Leaf { state: State::Objects(objects), .. }] => objects.replayed_truth(self.now),
+            [Leaf { state: State::Counted(Count { min, max: None }, tally), .. }] => Some((tally.count >= *min).into()),
+            _ => None,
+        }
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    pub fn has_resumed(&self) -> bool {
+        self.has_resumed
+    }
+
+    /// Whether it can have been true for a moment without leaving a trace. A count cannot.
+    pub fn has_object_checks(&self) -> bool {
+        self.objects().next().is_some()
+    }
+
     pub fn glimpse(&self) -> Glimpse {
         Glimpse {
             truths: self.leaves.iter().map(|leaf| leaf.truth.clone()).collect(),
@@ -272,22 +273,51 @@ impl Board {
         })
     }
 
-    pub fn selections(&self, root: usize) -> Vec<&Selection> {
-        self.objects().filter(|(leaf, _)| leaf.root == root).map(|(_, objects)| &objects.selection).collect()
+    pub fn track_near_misses(&mut self, tracking: Tracking) {
+        for leaf in &mut self.leaves {
+            if let (Check::On { as_written: false, .. }, State::Objects(objects)) = (&leaf.check, &mut leaf.state) {
+                objects.near_misses.tracking = tracking;
+            }
+        }
     }
 
-    /// Doubts about the leaves under `root`, if its truth rests on them.
-    pub fn suspicions(&self, root: usize, census: &Census) -> Vec<Suspicion> {
-        let of_leaf = |leaf: &Leaf| if leaf.root == root { leaf.suspicion(census) } else { None };
-        let found: Vec<Option<Suspicion>> = self.leaves.iter().map(of_leaf).collect();
-        let without_them = |index: usize| match found[index] {
-            Some(_) => set_aside(),
-            None => self.leaves[index].truth.clone(),
+    /// The cluster and the selection of each check that may be looking in the wrong place.
+    pub fn unproven_selections(&self, census: &Census) -> IndexSet<(String, Selection)> {
+        let unproven = |(leaf, objects): (&Leaf, &Objects)| {
+            let (Check::On { cluster, as_written: false, .. }, selection) = (&leaf.check, &objects.selection) else {
+                return None;
+            };
+            let is_proven = selection.is_whole_kind() || census.has_selected(cluster, selection);
+            (!is_proven).then(|| (cluster.clone(), selection.clone()))
         };
-        if evaluate(&self.roots[root], &without_them).is_known() {
-            return Vec::new();
+        self.objects().filter_map(unproven).collect()
+    }
+
+    pub fn note_close_object(&mut self, on_cluster: &str, selection: &Selection, description: &str) {
+        for leaf in &mut self.leaves {
+            if let (Check::On { cluster, .. }, State::Objects(objects)) = (&leaf.check, &mut leaf.state)
+                && cluster == on_cluster
+                && objects.selection == *selection
+            {
+                objects.near_misses.close_object = Some(description.into());
+            }
         }
-        found.into_iter().flatten().collect()
+    }
+
+    /// The reasons to doubt a `claim` about the checks under `root`.
+    pub fn suspicions(&self, root: usize, census: &Census, claim: Claim) -> Vec<Suspicion> {
+        let of_leaf = |leaf: &Leaf| {
+            let mut found = if leaf.root == root { leaf.suspicions(census) } else { Vec::new() };
+            found.retain(|(_, is_typo)| *is_typo || claim != Claim::Symptom);
+            found
+        };
+        let found: Vec<Vec<(Suspicion, bool)>> = self.leaves.iter().map(of_leaf).collect();
+        let without_them =
+            |index: usize| if found[index].is_empty() { self.leaves[index].truth.clone() } else { set_aside() };
+        let depends_on_them = !evaluate(&self.roots[root], &without_them).is_known();
+        // At an earlier moment of the window, the other checks may not have decided it.
+        let matters = |is_typo: bool| depends_on_them || is_typo && claim == Claim::Throughout;
+        found.into_iter().flatten().filter(|(_, is_typo)| matters(*is_typo)).map(|(suspicion, _)| suspicion).collect()
     }
 
     /// The leaves that are true, with the objects or lines that make them so.

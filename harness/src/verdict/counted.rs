@@ -1,6 +1,7 @@
 //! A check on things that only ever add up: lines of a log, or the times that a `watch` has fired.
 
 use super::{Doubt, Truth};
+use crate::error::Error;
 use crate::spec::Count;
 
 /// What has been counted so far.
@@ -12,7 +13,9 @@ pub struct Tally {
     /// Why there may have been more.
     pub doubt: Option<Doubt>,
     /// A mistake in the check, or a refusal. Nothing is counted after it.
-    pub error: Option<String>,
+    pub error: Option<Error>,
+    /// Describes the first line of a log that nearly matched.
+    pub near_miss: Option<String>,
 }
 
 impl Tally {

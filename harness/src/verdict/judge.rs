@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Board, Census, Next, Suspicion, Truth, Window};
+use super::{Board, Census, Claim, Next, Suspicion, Truth, Window};
 use crate::spec::{Check, Judge, Span, Verdict};
 
 const SYMPTOM: usize = 0;
@@ -53,14 +53,14 @@ impl Judging {
     }
 
     pub fn suspicions(verdict: Verdict, board: &Board, census: &Census) -> Vec<Suspicion> {
-        let mut suspicions = board.suspicions(SYMPTOM, census);
+        let of_sides = |symptom: Claim, healthy: Claim| {
+            [board.suspicions(SYMPTOM, census, symptom), board.suspicions(HEALTHY, census, healthy)].concat()
+        };
         match verdict {
-            Verdict::Healthy => suspicions.extend(board.suspicions(HEALTHY, census)),
+            Verdict::Healthy => of_sides(Claim::AtEnd, Claim::AtEnd),
             // What the healthy state would bring is missing by the very nature of the bug.
-            Verdict::Reproduced => suspicions.retain(|one| !board.selections(HEALTHY).contains(&&one.selection)),
-            Verdict::Inconclusive => suspicions.clear(),
+            Verdict::Reproduced | Verdict::Inconclusive => of_sides(Claim::Symptom, Claim::Symptom),
         }
-        suspicions
     }
 
     fn has_held(&self, showing: Showing, until: Duration) -> bool {

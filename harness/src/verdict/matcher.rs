@@ -5,6 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use crate::shape::{Format, Quantity, Shape, is_encoding_of};
+use crate::typo::is_typo;
 
 /// Keys that tell which element of a list is meant.
 const IDENTITY_KEYS: [&str; 3] = ["type", "kind", "name"];
@@ -23,6 +24,8 @@ pub enum Gravity {
     Plain,
     /// So close that the check probably means what was found.
     NearMiss,
+    /// The check wants `false` or `0`, and the field is left out. Its schema does not say that this is the same.
+    Unset,
     /// The two can never be equal, which is a mistake in the check and not a "not yet".
     Mistake,
     /// It gives the plain text of what is stored in base64.
@@ -87,17 +90,20 @@ fn are_equal(expected: &Value, actual: &Value, shape: &Shape) -> bool {
 fn gravity(expected: &Value, actual: &Value, place: &Place) -> Gravity {
     match (expected, actual) {
         (Value::Null, _) => Gravity::Plain,
-        // The schema does not say that leaving this field out means zero.
-        (_, Value::Null) if place.has_parent && (*expected == false || *expected == 0) => Gravity::NearMiss,
+
+        (_, Value::Null) if place.has_parent && (*expected == false || *expected == 0) => Gravity::Unset,
         (_, Value::Null) => Gravity::Plain,
         (Value::String(one), Value::String(other))
             if place.holds_base64() && one.len() < other.len() && is_encoding_of(one, other) =>
         {
             Gravity::Unencoded
         }
-        (Value::String(one), Value::String(other)) if one.eq_ignore_ascii_case(other) => {
-            if place.is_condition() && place.path.ends_with(".status") { Gravity::Mistake } else { Gravity::NearMiss }
+        (Value::String(one), Value::String(other))
+            if one.eq_ignore_ascii_case(other) && place.is_condition() && place.path.ends_with(".status") =>
+        {
+            Gravity::Mistake
         }
+        (Value::String(one), Value::String(other)) if nearly_matches(one, other, place) => Gravity::NearMiss,
         _ if std::mem::discriminant(expected) == std::mem::discriminant(actual) => Gravity::Plain,
         _ if *place.shape == Shape::Quantity => Gravity::Plain,
         // A port's name is simply not its number; but "80" is meant to be 80.
@@ -108,6 +114,22 @@ fn gravity(expected: &Value, actual: &Value, place: &Place) -> Gravity {
         }
         _ => Gravity::Mistake,
     }
+}
+
+/// Texts have to be equal, but people also write a part of a message, an image without its tag, or a pattern.
+fn nearly_matches(expected: &str, actual: &str, place: &Place) -> bool {
+    let is_part = match place.path.rsplit('.').next() {
+        Some("message") => !expected.is_empty() && actual.to_lowercase().contains(&expected.to_lowercase()),
+        Some("image") => actual.strip_prefix(expected).is_some_and(|tag| tag.starts_with([':', '@'])),
+        _ => false,
+    };
+    let is_pattern =
+        expected.contains(['*', '|']) && expected.contains(char::is_alphabetic) && !actual.contains(['*', '|']);
+    let matches_as_pattern = || {
+        let pattern = expected.replace(".*", "*").replace('*', ".*");
+        regex::Regex::new(&format!("^(?:{pattern})$")).is_ok_and(|pattern| pattern.is_match(actual))
+    };
+    is_part || is_typo(expected, actual) || is_pattern && matches_as_pattern()
 }
 
 fn compare_fields(expected: &Value, actual: &Value, place: &Place) -> Vec<Difference> {
@@ -243,10 +265,7 @@ fn has_gravity(found: &[Difference], gravity: Gravity) -> bool {
 }
 
 fn missing_identity(Identity { key, value }: Identity, free: &[&Value], place: &Place) -> Difference {
-    let is_slip = |other: &&str| {
-        other.eq_ignore_ascii_case(value) || (place.is_condition() && strsim::damerau_levenshtein(other, value) == 1)
-    };
-    let (found, gravity) = match free.iter().filter_map(|item| item[key].as_str()).find(is_slip) {
+    let (found, gravity) = match free.iter().filter_map(|item| item[key].as_str()).find(|other| is_typo(value, other)) {
         Some(other) => (format!("one with {key} {other:?}"), Gravity::NearMiss),
         None => (NO_ELEMENT.into(), Gravity::Plain),
     };

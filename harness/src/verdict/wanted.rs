@@ -6,8 +6,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::Kind;
+use super::literals::untrue_condition;
 use super::matcher::{Gravity, differences};
-use crate::expr::{Answer, Expr, Input, Known, Program, Reach};
+use super::suspicions::Hint;
+use crate::expr::{Answer, Expr, Input, Known, Literal, Program, Reach, SecondReading};
 use crate::json::{items, key, text};
 use crate::shape::{Misfit, Shape};
 use crate::spec::{Partial, names};
@@ -24,6 +26,8 @@ pub struct Wanted {
     pub reaches: Vec<Reach>,
     /// Those that it wants not to be there.
     pub absences: Vec<Reach>,
+    /// The texts that it compares fields with.
+    pub literals: Vec<Literal>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,7 +62,9 @@ impl Wanted {
         if is_secret(&object) && reaches.iter().any(|reach| reach.path == ["stringData"]) {
             return Err("the API server never returns `stringData`; read `unbase64(object.data.KEY)`".into());
         }
-        let mut wanted = Self { object: object.clone(), shape: shape.clone(), filter, reaches, absences: Vec::new() };
+        let literals = filter.as_ref().map(|filter| filter.literals.clone()).unwrap_or_default();
+        let mut wanted =
+            Self { object: object.clone(), shape: shape.clone(), filter, reaches, absences: Vec::new(), literals };
         wanted.admit(&object, &shape, &[])?;
         Ok(wanted)
     }
@@ -67,6 +73,9 @@ impl Wanted {
     fn admit(&mut self, value: &Value, shape: &Shape, path: &[String]) -> Result<(), Misfit> {
         let here = |misfit: Misfit| if path.is_empty() { misfit } else { misfit.within(path.join(".")) };
         shape.admit(value).map_err(here)?;
+        if let Value::String(text) = value {
+            self.literals.push(Literal { path: path.into(), text: text.clone() });
+        }
         for item in items(value) {
             self.admit(item, &shape.element(), path)?;
         }
@@ -118,15 +127,48 @@ impl Wanted {
         differences(&self.object, object, &self.shape).len()
     }
 
-    /// Set if whether `object` matches hangs on what looks like a slip in the check.
-    pub fn slip(&self, object: &Value) -> Option<String> {
+    /// Set if whether `object` matches depends on what looks like a mistake in the check.
+    pub fn near_miss(&self, object: &Value, fit: Fit) -> Option<Hint> {
         let found = differences(&self.object, object, &self.shape);
-        let Some(first) = found.first() else {
-            let opinion = self.filter.as_ref()?.second_opinion(object)?;
-            return Some(format!("for {}, {opinion}", key(object)));
-        };
-        let only_slips = found.iter().all(|difference| difference.gravity == Gravity::NearMiss);
-        if only_slips { Some(format!("it only just missed {}: {first}", key(object))) } else { None }
+        if let Some(first) = found.first()
+            && found.iter().all(|difference| matches!(difference.gravity, Gravity::NearMiss | Gravity::Unset))
+        {
+            let is_typo = found.iter().all(|difference| difference.gravity == Gravity::NearMiss);
+            return Some(Hint { text: format!("it only just missed {}: {first}", key(object)), is_typo });
+        }
+        if let (Some(filter), true) = (&self.filter, found.is_empty())
+            && let Some(SecondReading { condition, is_typo, .. }) = filter.second_opinion(object)
+        {
+            let (expression, opposite) = (&filter.expr().text, fit != Fit::Matches);
+            return Some(Hint {
+                text: format!("for {}, `{expression}` would be {opposite} {condition}", key(object)),
+                is_typo,
+            });
+        }
+        match fit {
+            Fit::Matches => {
+                self.conditions_without_status().into_iter().find_map(|name| untrue_condition(name, object))
+            }
+            _ if found.len() > 1 => None,
+            _ => self.literals.iter().find_map(|literal| literal.in_other_field(object)),
+        }
+    }
+
+    /// The types of the conditions of which it asks only that they are there.
+    fn conditions_without_status(&self) -> Vec<&str> {
+        let has_only_a_type = |condition: &&Value| condition.as_object().is_some_and(|fields| fields.len() == 1);
+        let conditions = items(&self.object["status"]["conditions"]).iter().filter(has_only_a_type);
+        let mut types: Vec<&str> = conditions.map(|condition| text(&condition["type"])).collect();
+        let is_another_field =
+            |reach: &Reach| matches!(&reach.path[..], [_, list, field] if list == "conditions" && field != "type");
+        if !self.reaches.iter().any(is_another_field) {
+            types.extend(self.condition_types());
+        }
+        types
+    }
+
+    pub fn condition_types(&self) -> impl Iterator<Item = &str> {
+        self.literals.iter().filter(|literal| literal.is_condition_field("type")).map(|literal| literal.text.as_str())
     }
 
     /// Why `object` does not match, a line for each reason.

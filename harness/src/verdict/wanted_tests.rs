@@ -100,7 +100,7 @@ fn a_zero_that_no_schema_explains_is_a_near_miss() {
     let kind = Kind { schema: Schema::unknown(), namespaced: true };
     let slip = |status: Value| {
         let wanted = Wanted::new(&Partial(json!({"status": status})), None, &kind).unwrap();
-        wanted.slip(&json!({"status": {"wanted": 1}}))
+        wanted.near_miss(&json!({"status": {"wanted": 1}}), Fit::Differs).map(|hint| hint.text)
     };
     assert!(slip(json!({"ready": 0})).unwrap().contains("status.ready"));
     assert_eq!(slip(json!({"ended": {"code": 0}})), None);
@@ -108,7 +108,12 @@ fn a_zero_that_no_schema_explains_is_a_near_miss() {
 
 #[test]
 fn a_slip_in_a_conditions_type_is_a_near_miss() {
-    let near_miss = |name: &str| wanted(json!({"conditions": [{"type": name}]}), None).unwrap().slip(&object());
+    let near_miss = |name: &str| {
+        wanted(json!({"conditions": [{"type": name}]}), None)
+            .unwrap()
+            .near_miss(&object(), Fit::Differs)
+            .map(|hint| hint.text)
+    };
     assert!(near_miss("Raedy").unwrap().contains("\"Ready\""));
     assert_eq!(near_miss("Degraded"), None);
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::board::Glimpse;
 use super::{Board, Doubt, Tally, Truth};
+use crate::error::{Error, Result};
 use crate::spec::Span;
 
 /// The only check on the board.
@@ -29,6 +30,8 @@ pub trait Window {
 pub struct Eventually {
     within: Span,
     phase: Phase,
+    /// The cause of a gap in which the check may have been true.
+    gap: Option<String>,
 }
 
 enum Phase {
@@ -41,15 +44,29 @@ enum Phase {
 
 impl Eventually {
     pub fn new(within: Span) -> Self {
-        Self { within, phase: Phase::Waiting }
+        Self { within, phase: Phase::Waiting, gap: None }
+    }
+
+    fn failure(&self, board: &Board) -> Error {
+        let message = format!("not true within {}\n{}", self.within, board.explain(ROOT));
+        match &self.gap {
+            _ if !board.truth(ROOT).is_known() => Error::Inconclusive(message),
+            Some(cause) => Error::Inconclusive(format!("{message}\nit may have been true during a gap: {cause}")),
+            None => Error::Failed(message),
+        }
     }
 }
 
 impl Window for Eventually {
-    type Outcome = Result<(), String>;
+    type Outcome = Result<()>;
 
     fn look(&mut self, board: &Board, caught_up: bool) -> Next<Self::Outcome> {
         let is_true = board.truth(ROOT) == Truth::True;
+        if let Truth::Unknown(Doubt::Gap(cause)) = board.truth(ROOT)
+            && board.has_object_checks()
+        {
+            self.gap = Some(cause);
+        }
         if (is_true && board.is_fresh()) || board.is_true_by_latest(ROOT) {
             return Next::Done(Ok(()));
         }
@@ -59,7 +76,7 @@ impl Window for Eventually {
         match &self.phase {
             Phase::Confirming(then) if is_true || board.was_true(ROOT, then) => Next::Done(Ok(())),
             Phase::Closing if is_true => Next::Done(Ok(())),
-            Phase::Closing => Next::Done(Err(format!("not true within {}\n{}", self.within, board.explain(ROOT)))),
+            Phase::Closing => Next::Done(Err(self.failure(board))),
             Phase::Waiting if is_true => {
                 self.phase = Phase::Confirming(board.glimpse());
                 Next::Barrier
@@ -91,7 +108,7 @@ impl Throughout {
 }
 
 impl Window for Throughout {
-    type Outcome = Result<(), String>;
+    type Outcome = Result<()>;
 
     fn look(&mut self, board: &Board, caught_up: bool) -> Next<Self::Outcome> {
         if !board.has_started() {
@@ -107,7 +124,10 @@ impl Window for Throughout {
         if let Some(problem) = problem {
             let (expected, span, at) = (self.expected.word(), self.span, elapsed.as_secs_f64());
             let seen = board.explain(ROOT);
-            return Next::Done(Err(format!("had to be {expected} for {span}, and at {at:.1}s {problem}\n{seen}")));
+            let kind = if board.truth(ROOT).is_known() { Error::Failed } else { Error::Inconclusive };
+            return Next::Done(Err(kind(format!(
+                "had to be {expected} for {span}, and at {at:.1}s {problem}\n{seen}"
+            ))));
         }
         if self.closing && caught_up {
             return Next::Done(Ok(()));
@@ -125,6 +145,10 @@ impl Window for Throughout {
 pub struct Recording {
     pub tally: Tally,
     was_true: bool,
+    /// The gap that is open, with the board's count of changes before it.
+    open_gap: Option<(String, u64)>,
+    /// The first gap in which a firing may have been missed.
+    loss: Option<String>,
 }
 
 impl Recording {
@@ -132,7 +156,9 @@ impl Recording {
         if !board.has_started() {
             return;
         }
-        let truth = board.truth(ROOT);
+        let current = board.truth(ROOT);
+        self.note_gap(board, &current);
+        let truth = board.replayed_truth().filter(|_| self.open_gap.is_some()).unwrap_or(current.clone());
         if truth == Truth::True && !self.was_true {
             let at = board.now().as_secs_f64();
             self.tally.add(|| format!("fired {at:.1}s after the watch began, on {}", board.witnesses()));
@@ -140,15 +166,26 @@ impl Recording {
         if truth.is_known() {
             self.was_true = truth == Truth::True;
         }
-        // A gap stays a doubt for good. A kind that is not served yet is one only until it is.
-        if !matches!(self.tally.doubt, Some(Doubt::Gap(_))) {
-            self.tally.doubt = match truth {
-                Truth::Unknown(Doubt::Gap(_)) => {
-                    Some(Doubt::Gap(format!("the watch has a gap: {}", board.explain(ROOT))))
-                }
-                Truth::Unknown(Doubt::NotYet(_)) => Some(Doubt::NotYet(board.explain(ROOT))),
-                Truth::True | Truth::False => None,
-            };
+        let gap = self.loss.as_ref().or(self.open_gap.as_ref().map(|(cause, _)| cause));
+        self.tally.doubt = match gap {
+            Some(cause) => Some(Doubt::Gap(format!("the watch has a gap: {cause}"))),
+            None if current.is_known() => None,
+            None => Some(Doubt::NotYet(board.explain(ROOT))),
+        };
+    }
+
+    /// A gap is harmless if its source has replayed all of it, or if nothing has changed during it.
+    fn note_gap(&mut self, board: &Board, truth: &Truth) {
+        let replayed = board.replayed_truth();
+        if matches!(truth, Truth::Unknown(Doubt::Gap(_))) {
+            let (cause, _) = self.open_gap.get_or_insert_with(|| (board.explain(ROOT), board.changes()));
+            if replayed.is_some_and(|truth| !truth.is_known()) {
+                self.loss.get_or_insert_with(|| cause.clone());
+            }
+        } else if let Some((cause, changes)) = self.open_gap.take()
+            && !(board.has_resumed() && (replayed.is_some() || changes == board.changes()))
+        {
+            self.loss.get_or_insert(cause);
         }
     }
 }

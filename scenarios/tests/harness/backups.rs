@@ -39,12 +39,14 @@ async fn an_upgrade_keeps_the_data_and_a_backup_brings_back_what_was() {
     main.apply("main", config_map("after", json!({}))).await.unwrap();
 
     main.watch("never-made", has("never-made")).await.unwrap();
-    main.upgrade("main", "1.34").await.unwrap();
+    main.watch("gone", Check::absent("main", config_map("before", Value::Null))).await.unwrap();
+    main.named("upgrade").upgrade("main", "1.34").await.unwrap();
     runs(&mut main, "34").await;
     main.holds(BRIEF, Check::all([has("before"), has("after")])).await.unwrap();
     let undisturbed = format!("object.status.containerStatuses[0].state.running.startedAt == {container}");
     main.holds(BRIEF, Check::object("main", sleeper()).filter(&undisturbed)).await.unwrap();
-    fails(main.eventually(BRIEF, Check::seen("never-made").count(0)).await, &["gap"]);
+    let panics = Check::log("main", "default", "app=sleeper", "panic").since("upgrade");
+    main.never(BRIEF, Check::any([Check::seen("never-made"), Check::seen("gone"), panics])).await.unwrap();
 
     let last_revision = revision(&first_client).await;
     main.destroy("main").await.unwrap();

@@ -1,6 +1,7 @@
 //! `checkpoint`. The store is shared with all other tests, so each gives its scenario a param that no other has.
 
-use std::time::SystemTime;
+use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, SystemTime};
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -39,18 +40,21 @@ fn a_restored_run_has_all_of_the_state_and_nothing_of_the_run_before() {
     desk.write("look.sh", LOOK);
     let (stack, unique) = (greeter_stack(), unique());
     let run = |more: &[&str]| {
-        let mut command = desk.command(&["run", "s.yaml", "--stack", &stack, &unique]);
+        let mut command = desk.command(&["run", "s.yaml", "--checkpoints", "--stack", &stack, &unique]);
         // Other tests hold the usual slots, and no copy is made ready without a free one.
         exits(0, command.args(more).env("HUBSPOKE_SLOTS", "8"))
     };
 
     assert_has(
         &run(&["--repeat=2"]),
-        &["saved, in", "restored during the run before", "restored from checkpoint full"],
+        &["saved, in", "restored during the run before", "partial: restored from checkpoint full"],
     );
     let restored: Vec<Value> = runs(&desk).iter().map(|run| run["restored"]["checkpoint"].clone()).collect();
     assert_eq!(restored, [Value::Null, "full".into()]);
-    assert_has(&desk.read("hubspoke-out/junit.xml"), &["restored from checkpoint full"]);
+    assert_eq!(Vec::from_iter(runs(&desk).iter().map(|run| run["partial"].clone())), [false, true]);
+    for file in ["junit.xml", "report.html", "summary.md"] {
+        assert_has(&desk.read(&format!("hubspoke-out/{file}")), &["partial", "restored from checkpoint full"]);
+    }
 
     let said = run(&["--repeat=2", "--jobs=2"]);
     assert_eq!(said.matches("restored as it was").count(), 2, "{said}");
@@ -67,20 +71,26 @@ params: {unique: "", early: a, late: a}
 clusters: {main: {}}
 steps:
   - apply: {cluster: main, file: m.yaml}
-  - run: {reads: [data], command: ["true", "${unique}", "${early}", "${images.shell}"]}
+  - run: {reads: [data], command: [./install, "${unique}", "${early}", "${images.shell}"]}
+  - apply: {cluster: main, manifest: &login {apiVersion: v1, kind: Secret, metadata: {name: login, namespace: default}}}
+  - run: {cluster: main, reads: [], command: [sh, -c, 'kubectl patch secret login -p "{\"data\": {\"k\": \"$(echo ZZ$HUBSPOKE_RUN | base64)\"}}"']}
+  - save: {as: password, cluster: main, object: *login, value: unbase64(object.data.k)}
+  - delete: {cluster: main, object: *login}
   - checkpoint: here
   - load: {cluster: main, images: ["${images.shell}"]}
-  - run: {command: ["true", "${late}"]}
+  - run: {command: [echo, "${late}", "${password}"]}
 "#;
 
 #[test]
 fn a_changed_file_param_or_image_misses_the_checkpoint() {
     let (stack, unique) = (greeter_stack(), unique());
-    let run = ["run", "s.yaml", "--stack", &stack, &unique];
+    let run = ["run", "s.yaml", "--stack", &stack, &unique, "--checkpoints"];
     let original = || {
         let desk = Desk::with(KEYED);
         desk.write("m.yaml", config_map("a", Value::Null).to_string());
         desk.write("data/one", "1");
+        desk.write("install", "#!/bin/sh");
+        std::fs::set_permissions(desk.path("install"), PermissionsExt::from_mode(0o755)).unwrap();
         desk
     };
     assert_has(&original().exits(0, &run), &["saved, in"]);
@@ -104,7 +114,13 @@ fn a_changed_file_param_or_image_misses_the_checkpoint() {
     assert!(!is_restored(Some(("data/one", b"2")), &[]));
     assert!(!is_restored(Some(("data/two", b"")), &[]));
     assert!(!is_restored(Some(("patched", &patched_bash())), &["--image=shell=./patched"]));
-    assert!(is_restored(None, &[]));
+    assert!(!is_restored(Some(("install", b"#!/bin/sh\nexit")), &[]));
+    let restored = original().exits(0, &run);
+    assert!(
+        restored.contains("partial") && restored.contains("a [redacted]") && !restored.contains("ZZ"),
+        "{restored}"
+    );
+    assert_has(&original().exits(0, &run[..5]), &["not saved: the run has no --checkpoints"]);
 }
 
 /// Its first run changes an input once the copy for the second has a node. No other test has a cluster of this name.
@@ -132,20 +148,29 @@ fn a_ready_copy_is_removed_if_an_input_has_changed_since() {
     let desk = Desk::with(SPOILED);
     desk.write("data", "old");
     desk.write("spoil.sh", SPOIL);
-    exits(0, desk.command(&["run", "s.yaml", "--repeat=2", &unique()]).env("HUBSPOKE_SLOTS", "8"));
+    exits(0, desk.command(&["run", "s.yaml", "--checkpoints", "--repeat=2", &unique()]).env("HUBSPOKE_SLOTS", "8"));
     assert_eq!(runs(&desk)[1]["restored"], Value::Null);
     assert_eq!(desk.read("nodes").lines().count(), 1);
 }
 
 #[test]
-fn clean_removes_checkpoints_that_are_whole_only_when_asked() {
-    let desk = Desk::new();
-    desk.write("cache/checkpoints/whole/index.json", "{}");
-    desk.write("cache/checkpoints/broken/node-hub.tar", "");
-    let clean =
-        |flags: &[&str]| exits(0, desk.command(&["clean"]).args(flags).env("HUBSPOKE_CACHE", desk.path("cache")));
-    assert_has(&clean(&[]), &["removed 1 checkpoints"]);
-    assert!(desk.path("cache/checkpoints/whole").exists());
-    assert_has(&clean(&["--checkpoints"]), &["removed 1 checkpoints"]);
-    assert!(!desk.path("cache/checkpoints/whole").exists());
+fn what_has_expired_goes_without_a_clean_and_the_users_files_stay() {
+    let desk = Desk::with(WAITING);
+    let (new, old) = (format!("checkpoints/{}", "a".repeat(64)), format!("checkpoints/{}", "b".repeat(64)));
+    let old_files = [format!("images/{}.tar", "c".repeat(32)), "images/mine.tar".into()];
+    for file in [&new, &old, "checkpoints/mine"].map(|dir| format!("{dir}/index.json")).iter().chain(&old_files) {
+        desk.write(file, "{}");
+    }
+    let all = [&new, &old, "checkpoints/mine", &old_files[0], &old_files[1]];
+    for name in &all[1..] {
+        let month_ago = SystemTime::now() - Duration::from_hours(30 * 24);
+        std::fs::File::open(desk.path(name)).unwrap().set_modified(month_ago).unwrap();
+    }
+    let left_after = |arguments: &[&str]| {
+        exits(0, desk.command(arguments).env("HUBSPOKE_CACHE", desk.path("")));
+        all.map(|name| desk.path(name).exists())
+    };
+    assert_eq!(left_after(&["prepare", "s.yaml"]), [true, false, true, false, true]);
+    assert_eq!(left_after(&["clean"]), [true, false, true, false, true]);
+    assert_eq!(left_after(&["clean", "--checkpoints"]), [false, false, true, false, true]);
 }

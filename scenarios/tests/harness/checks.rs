@@ -162,14 +162,18 @@ async fn each_judge_outcome_and_its_exit_status(#[future(awt)] mut one_cluster: 
         (json!([healthy()]), "healthy", 0, 0),
         (json!([reproduced()]), "reproduced", 1, 1),
         (json!([healthy(), reproduced()]), "inconclusive", 1, 125),
-        (json!([healthy(), failing]), "inconclusive", 1, 125),
+        (json!([healthy(), failing]), "inconclusive", 1, 1),
     ] {
         let variants = json!({"only": {"expect": "healthy"}});
         let desk = Desk::with(&json!({"name": "s", "clusters": {"main": {"kubeconfig": kubeconfig}}, "variants": variants, "steps": steps}).to_string());
         desk.exits(status, &["run", "s.yaml"]);
         assert_eq!((&desk.report()["verdict"], &desk.report()["passed"]), (&json!(verdict), &json!(status == 0)));
         let junit = desk.read("hubspoke-out/junit.xml");
-        assert_eq!(junit.contains("<failure"), status != 0, "{junit}");
+        assert_eq!(
+            [junit.contains("<failure"), junit.contains("<error")],
+            [for_bisect == 1, for_bisect == 125],
+            "{junit}"
+        );
         desk.exits(for_bisect, &["run", "s.yaml", "--bisect"]);
         if verdict == "reproduced" {
             assert_has(&desk.exits(1, &["run", "s.yaml", "--repeat", "2"]), &["reproduced 2 of 2 (100%)"]);

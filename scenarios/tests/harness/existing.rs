@@ -19,7 +19,10 @@ async fn a_run_keeps_to_its_own(#[future(awt)] mut one_cluster: Clusters) {
         Desk::with(&format!("name: s\nclusters: {clusters}\nsteps:\n{steps}"))
     };
     the_evidence_has_only_what_is_named(&desk);
-    a_wide_delete_is_announced(&desk);
+    a_wide_delete_of_a_custom_kind_is_refused(&desk);
+    the_contexts_namespace_is_the_default(&kubeconfig);
+    two_runs_take_turns(&desk);
+    every_served_version_is_discovered(&desk);
     one_cluster.holds(BRIEF, has("bystander")).await.unwrap();
     a_stuck_object_is_found_among_many(&desk);
     it_is_reached_through_a_proxy(&kubeconfig);
@@ -59,16 +62,54 @@ fn the_evidence_has_only_what_is_named(desk: &dyn Fn(&str) -> Desk) {
     }
 }
 
-fn a_wide_delete_is_announced(desk: &dyn Fn(&str) -> Desk) {
-    let desk = desk(
-        "  - delete: {cluster: main, all: true, object: {apiVersion: v1, kind: ConfigMap}}
-  - eventually: {cluster: main, object: {apiVersion: v1, kind: Node}}",
+fn definition(kind: &str, version: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let version =
+        json!({"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    json!({
+    "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.example.test")},
+    "spec": {"group": "example.test", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+    })
+}
+
+fn a_wide_delete_of_a_custom_kind_is_refused(desk: &dyn Fn(&str) -> Desk) {
+    let definition = definition("Dial", "v1");
+    let desk = desk(&format!(
+        "  - apply: {{cluster: main, manifest: {definition}}}
+  - apply: {{cluster: main, manifest: {{apiVersion: example.test/v1, kind: Dial, metadata: {{name: a}}}}}}
+  - delete: {{cluster: main, all: true, object: {{apiVersion: example.test/v1, kind: Dial}}}}"
+    ));
+    assert_has(&desk.exits(2, &["run", "s.yaml"]), &["`allNamespaces: true`"]);
+}
+
+/// The group prefers v1 by now, which lacks this kind.
+fn every_served_version_is_discovered(desk: &dyn Fn(&str) -> Desk) {
+    let (definition, object) =
+        (definition("Draft", "v1alpha1"), "{apiVersion: example.test/v1alpha1, kind: Draft, metadata: {name: late}}");
+    let desk = desk(&format!(
+        "  - apply: {{cluster: main, manifest: {definition}}}
+  - eventually: {{cluster: main, absent: {object}}}
+  - parallel: [[settle: {{clusters: [main], for: 3s, atMost: 1s}}], [apply: {{cluster: main, manifest: {object}}}]]"
+    ));
+    assert_has(&desk.exits(0, &["run", "s.yaml"]), &["such as Draft default/late"]);
+}
+
+fn the_contexts_namespace_is_the_default(kubeconfig: &Path) {
+    let mut config: Value = serde_json::from_slice(&std::fs::read(kubeconfig).unwrap()).unwrap();
+    config["contexts"][0]["context"]["namespace"] = "kube-public".into();
+    let desk = Desk::with(
+        "{name: s, clusters: {main: {kubeconfig: k}}, steps: [
+  apply: {cluster: main, manifest: &map {apiVersion: v1, kind: ConfigMap, metadata: {name: bystander}}},
+  run: {cluster: main, command: [kubectl, get, configmap, bystander]},
+  delete: {cluster: main, object: *map}]}",
     );
-    assert_has(
-        &desk.exits(1, &["run", "s.yaml", "--strict"]),
-        &["warning: s.yaml:4: this deletes each matching ConfigMap"],
-    );
-    assert!(!desk.events().iter().any(|event| event["event"] == "stepStarted"));
+    desk.write("k", config.to_string());
+    desk.exits(0, &["run", "s.yaml"]);
+}
+
+fn two_runs_take_turns(desk: &dyn Fn(&str) -> Desk) {
+    let desk = desk("  - run: {command: [sh, -c, 'mkdir in-use && sleep 1 && rmdir in-use']}");
+    assert_has(&desk.exits(0, &["run", "s.yaml", "--repeat=2", "--jobs=2"]), &["waiting for another run"]);
 }
 
 fn a_stuck_object_is_found_among_many(desk: &dyn Fn(&str) -> Desk) {

@@ -57,7 +57,8 @@ async fn partition_and_outage_cut_open_connections(#[future(awt)] mut joined: Cl
     fails(joined.eventually(BRIEF, Check::absent("hub", config_map("never-made", Value::Null))).await, &["unknown"]);
     joined.restore("hub").await.unwrap();
     delivers(&mut joined, "after-outage").await;
-    fails(joined.eventually(BRIEF, Check::seen("lost").count(0)).await, &["gap"]);
+    // The server still has what the watch missed.
+    joined.eventually(LONG, Check::seen("lost").count(0)).await.unwrap();
     let restarted =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "open-cluster-management-hub"}});
     joined

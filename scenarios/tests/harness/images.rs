@@ -17,6 +17,7 @@ fn scenario(last_pod_starts: bool) -> String {
         let starts = last_pod_starts || *name != NAMES[2];
         let mut pod = shell_pod(name, "echo it runs; read -r");
         pod["spec"]["containers"][0]["image"] = format!("${{images.{name}}}").into();
+        pod["spec"]["containers"][0]["imagePullPolicy"] = "Always".into();
         pod["spec"]["schedulerName"] = json!(if starts { "default-scheduler" } else { "nobody" });
         let running =
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "status": {"phase": "Running"}});

@@ -123,6 +123,10 @@ fn a_saved_value_is_not_held_to_allowed_before_it_is_known() {
 #[test]
 fn bad_input_stops_a_bisection() {
     Desk::new().exits(128, &["run", "hub-reimport", "--bisect"]);
+    for partial in [&["--checkpoints"][..], &["--reuse=0a1b2c3d", "--from=2"]] {
+        let arguments = [&["run", "hub-reimport", "--variant=fixed", "--bisect"], partial].concat();
+        assert_has(&Desk::new().exits(128, &arguments), &["cannot be used with"]);
+    }
     Desk::new().exits(128, &["run", "hub-reimport", "--bisect", "--no-such-flag"]);
 }
 
@@ -201,4 +205,16 @@ fn the_committed_schema_is_current() {
 #[rstest]
 fn completions_know_the_flags(#[values("bash", "zsh", "fish")] shell: &str) {
     assert_has(&Desk::new().exits(0, &["completions", shell]), &["bisect", "node-image"]);
+}
+
+#[test]
+fn check_takes_memory_in_proportion_to_the_file() {
+    let save = |n| {
+        format!("  - save: {{as: v{n}, cluster: hub, object: {{apiVersion: v1, kind: Node}}, value: object.kind}}\n")
+    };
+    let desk =
+        Desk::with(&format!("name: s\nclusters: {{hub: {{}}}}\nsteps:\n{}", String::from_iter((0..3000).map(save))));
+    let mut limited = std::process::Command::new("prlimit");
+    limited.arg("--data=500000000").arg(hubspoke_scenarios::binaries().join("hubspoke"));
+    exits(0, limited.arg("check").arg(desk.path("s.yaml")));
 }

@@ -5,7 +5,7 @@ use hubspoke_scenarios::repository;
 use crate::support::*;
 
 /// Each may name those before it.
-const LAYERS: &str = "error pace json host embedded shape expr spec options verdict events engine env observe plan \
+const LAYERS: &str = "error typo pace json host embedded shape expr spec options verdict events engine env observe plan \
                       runner verbs report search library cli";
 /// The three meet in the traits `Verb` and `Action`.
 const UPWARD: [&str; 2] = ["plan names verbs", "runner names verbs"];

@@ -109,7 +109,7 @@ const FAILING: [(&str, &str); 27] = [
 
 const DOUBTFUL: [(&str, &str); 10] = [
     ("object: {apiVersion: v1, kind: ConfigMap, metadata: {name: setings}}", "never selected"),
-    ("object: {apiVersion: v1, kind: Pod, metadata: {namespace: defualt}}", "never selected"),
+    ("object: {apiVersion: v1, kind: Pod, metadata: {namespace: defualt}}", "did you mean `default`"),
     ("object: {apiVersion: v1, kind: Pod, metadata: {labels: {name: web}}}", "never selected"),
     ("object: {GAUGE, status: {degarded: true}}", "did you mean `degraded`"),
     ("object: {MAP, data: {stste: broken}}", "did you mean `state`"),
@@ -158,7 +158,7 @@ fn what_the_file_alone_shows_is_bad_input() {
 
 #[rstest]
 #[tokio::test]
-async fn what_the_cluster_shows_fails_or_warns(#[future(awt)] one_cluster: Clusters) {
+async fn what_the_cluster_shows_fails(#[future(awt)] one_cluster: Clusters) {
     let cluster = json!({"kubeconfig": one_cluster.kubeconfig("main").unwrap()}).to_string();
     let run = |steps: &[&str], status: i32, flags: &[&str]| {
         let desk = scenario(&cluster, steps);
@@ -173,15 +173,16 @@ async fn what_the_cluster_shows_fails_or_warns(#[future(awt)] one_cluster: Clust
     run(&[&set_up[..], &RIGHT].concat(), 0, &["--strict"]);
 
     for (body, cause) in FAILING {
-        assert_has(&run(&[&never(body)], 1, &[]), &[cause]);
+        let is_an_answer = ["it was true", "guard it", "it serves it in apps/v1"].contains(&cause);
+        assert_has(&run(&[&never(body)], if is_an_answer { 1 } else { 2 }, &[]), &[cause]);
     }
     for (body, cause) in DOUBTFUL {
-        assert_has(&run(&[&never(body)], 0, &[]), &["warning", cause]);
+        assert_has(&run(&[&never(body)], 1, &[]), &["is doubtful", cause]);
     }
     let nothing = "delete: {cluster: main, all: true, object: {apiVersion: v1, kind: Secret, metadata: {namespace: default, labels: {a: b}}}}";
-    assert_has(&run(&[nothing, RIGHT[0]], 1, &["--strict"]), &["matched nothing"]);
-    let unread = "watch: {as: w, cluster: main, object: {MAP, data: {state: true}}}";
-    assert_has(&run(&[unread, RIGHT[0]], 1, &[]), &["wrong type"]);
+    assert_has(&run(&[nothing, RIGHT[0]], 1, &[]), &["matched nothing"]);
+    let unread = "watch: {as: w, asWritten: true, cluster: main, object: {MAP, data: {state: true}}}";
+    assert_has(&run(&[unread, RIGHT[0]], 2, &[]), &["wrong type"]);
 
     let available = "eventually: {cluster: main, within: 1m, object: {WEB, status: {conditions: [{type: Available, status: 'True'}]}}}";
     let first_things =

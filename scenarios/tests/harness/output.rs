@@ -42,6 +42,17 @@ fn a_run_that_dies_leaves_no_earlier_pass() {
 }
 
 #[rstest]
+#[case(&["run", "missing.yaml"])]
+#[case(&["run", "s.yaml", "--config=missing.yaml"])]
+#[case(&["run", "s.yaml", "--no-such-flag", "--out", "hubspoke-out"])]
+fn bad_input_leaves_no_earlier_pass(#[case] arguments: &[&str]) {
+    let desk = with_an_earlier_pass();
+    desk.exits(2, arguments);
+    assert_eq!(REPORTS.map(|name| desk.path("hubspoke-out").join(name).exists()), [false; 5]);
+    desk.exits(0, &["report"]);
+}
+
+#[rstest]
 fn a_file_of_the_users_is_not_overwritten(#[values(0, 1, 2, 3, 4)] index: usize) {
     let (desk, name) = (with_an_earlier_pass(), format!("hubspoke-out/{}", REPORTS[index]));
     desk.write(&name, "my own");

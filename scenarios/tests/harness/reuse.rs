@@ -9,12 +9,12 @@ name: s
 params: {word: one}
 clusters: {main: {}}
 steps:
-  - watch: {as: greeted, cluster: main, object: &map {apiVersion: v1, kind: ConfigMap, metadata: {name: greeting}}}
+  - watch: {as: greeted, asWritten: true, cluster: main, object: &map {apiVersion: v1, kind: ConfigMap, metadata: {name: greeting}}}
   - name: set up
     install: {cluster: main, component: greeter}
   - save: {as: text, cluster: main, object: *map, value: object.data.text}
-  - run: {background: true, command: [sh, -c, "echo ${word} >>background; sleep 600"]}
-  - run: {command: [sh, -c, "echo once >>played"]}
+  - run: {background: true, reads: [], command: [sh, -c, "echo ${word} >>background; sleep 600"]}
+  - run: {reads: [input], command: [sh, -c, "echo once >>played"]}
   - name: last
 "#;
 
@@ -28,8 +28,8 @@ struct Loop {
 
 impl Loop {
     /// Its first run fails at the last step.
-    fn new(start: &'static str, flags: &[&str]) -> Self {
-        let desk = Desk::with(&format!("{start}    run: {{command: ['false']}}"));
+    fn new(start: &'static str, cluster: &str, flags: &[&str]) -> Self {
+        let desk = Desk::with(&format!("{start}    {}", FAIL.replace("main", cluster)));
         let said = desk.exits(1, &[&["run", "s.yaml", "--keep"], flags].concat());
         let run = Kept(desk.run_id());
         assert_has(&said, &[&format!("--reuse {} --from", run.0)]);
@@ -44,25 +44,40 @@ impl Loop {
     }
 }
 
+const FAIL: &str = "never: {for: 1s, cluster: main, object: {apiVersion: v1, kind: Node}}";
 const PASS: &str = "eventually: {cluster: main, object: *map}";
 
 #[test]
 fn an_edited_file_goes_on_where_it_stopped() {
-    let edits = Loop::new(GREETING, &["--stack", &greeter_stack()]);
+    let edits = Loop::new(GREETING, "main", &["--stack", &greeter_stack()]);
+    a_failed_check_is_not_skipped_in_silence(&edits);
     what_earlier_steps_left_is_back(&edits);
     what_nobody_watched_is_unknown(&edits);
     a_file_that_does_not_fit_is_refused(&edits);
-    a_fault_stays_until_it_is_lifted(&edits);
     another_image_is_swapped_in(&edits);
+    a_fault_stays_until_it_is_lifted(&edits);
+    a_pass_does_not_rest_on_an_earlier_try(&edits);
     assert_eq!(edits.desk.read("played"), "once\n");
+}
+
+fn a_failed_check_is_not_skipped_in_silence(edits: &Loop) {
+    assert_has(
+        &edits.exits(1, &format!("{FAIL}\n  - {PASS}"), &["--from=7"]),
+        &["--from skips `last`, which has not passed"],
+    );
+}
+
+fn a_pass_does_not_rest_on_an_earlier_try(edits: &Loop) {
+    let said = edits.exits(1, PASS, &["--from=6", "--image=shell=./patched"]);
+    assert_has(&said, &["the steps have passed, but the clusters still have the effects of `last`"]);
 }
 
 fn what_earlier_steps_left_is_back(edits: &Loop) {
     let rest = r#"eventually: {seen: greeted}
-  - eventually: {cluster: main, log: {namespace: default, selector: app=greeter, matches: "${text}", since: set up}}
-  - run: {command: [sh, -c, "until [ $(wc -l <background) = 2 ]; do sleep 0.1; done"]}"#;
+  - eventually: {cluster: main, log: {namespace: default, selector: app=greeter, matches: "${text}", since: set up}}"#;
     let said = edits.exits(0, rest, &["--from=last"]);
-    assert_has(&said, &[&format!("from step 6 on kept run {}", edits.run.0), "the effects of `last`"]);
+    assert_has(&said, &[&format!("partial: from step 6 on kept run {}", edits.run.0)]);
+    assert!(edits.desk.read("background").lines().count() > 1);
     let report = edits.desk.report();
     assert_eq!(report["reused"], json!({"run": edits.run.0, "from": "6"}));
     assert_eq!([&report["steps"][4]["status"], &report["steps"][5]["status"]], ["skipped", "passed"]);
@@ -79,20 +94,25 @@ fn a_file_that_does_not_fit_is_refused(edits: &Loop) {
     assert_has(&edits.exits(2, PASS, &["--from=lats"]), &["last", "from 1 to 6"]);
     assert_has(&edits.exits(2, PASS, &["--from=6", "--set=word=two"]), &["s.yaml:10", "differs", "Use --from 4"]);
     assert_has(&edits.exits(2, PASS, &["--from=6", "--kubernetes=1.34"]), &["[main]", "[main on 1.34]"]);
+    edits.desk.write("input", "new");
+    assert_has(&edits.exits(2, PASS, &["--from=6"]), &["depends on input", "Use --from 5"]);
+    std::fs::remove_file(edits.desk.path("input")).unwrap();
+    let mut with_a_variable = edits.desk.command(&["run", "s.yaml", "--reuse", &edits.run.0, "--from=6"]);
+    assert_has(&exits(2, with_a_variable.args(&edits.flags).env("TAG", "new")), &["the variable TAG"]);
     let unplayed = format!("run: {{command: ['true']}}\n  - {PASS}");
     assert_has(&edits.exits(2, &unplayed, &["--from=7"]), &["has not passed on them", "Use --from 6"]);
 }
 
 fn a_fault_stays_until_it_is_lifted(edits: &Loop) {
-    edits.exits(0, "outage: main", &["--from=6"]);
+    edits.exits(0, "outage: main", &["--from=6", "--image=shell=./patched"]);
     let lifted = format!("outage: main\n  - restore: main\n  - {PASS}");
     assert_has(&edits.exits(2, &lifted, &["--from=6"]), &["{outage:main}", "The nearest that fits is --from 7"]);
-    edits.exits(0, &lifted, &["--from=7"]);
+    edits.exits(0, &lifted, &["--from=7", "--image=shell=./patched"]);
 }
 
 fn another_image_is_swapped_in(edits: &Loop) {
     edits.desk.write("patched", patched_bash());
-    let check = "run: {command: [sh, -c, 'echo ${images.shell} >wanted']}";
+    let check = "eventually: {cluster: main, every: {apiVersion: v1, kind: Pod, metadata: {labels: {app: greeter}}, spec: {containers: [image: '${images.shell}']}}}";
     let running = || {
         let get = [
             "kubectl",
@@ -106,7 +126,7 @@ fn another_image_is_swapped_in(edits: &Loop) {
     let before = running();
     let said = edits.exits(0, check, &["--from=6", "--image=shell=./patched"]);
     assert_has(&said, &["swapping in shell", "ran in Deployment default/greeter on main"]);
-    assert_eq!(running(), edits.desk.read("wanted").trim());
+
     assert_ne!(running(), before);
 }
 
@@ -120,7 +140,7 @@ steps:
 
 #[test]
 fn a_kept_hub_imports_its_spoke_and_takes_a_new_build() {
-    let edits = Loop::new(JOINED, &[]);
+    let edits = Loop::new(JOINED, "hub", &[]);
     let import = "import: {hub: hub, cluster: spoke}";
     edits.exits(0, import, &["--from=last"]);
 

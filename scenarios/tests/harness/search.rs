@@ -18,7 +18,7 @@ fn results(desk: &Desk) -> Value {
 #[test]
 fn the_broken_copier_loses_a_copy_to_one_error() {
     let desk = Desk::new();
-    search(&desk, 0, "broken", "1");
+    search(&desk, 4, "broken", "1");
     let resumed = search(&desk, 1, "broken", "2");
     assert!(!resumed.contains("clean run"), "{resumed}");
     assert_eq!(
@@ -38,12 +38,24 @@ fn the_broken_copier_loses_a_copy_to_one_error() {
 #[test]
 fn the_mended_copier_withstands_the_same_faults() {
     let desk = Desk::new();
-    search(&desk, 0, "mended", "3");
+    search(&desk, 4, "mended", "3");
     assert_eq!(
         results(&desk),
         json!([["error", "create", "harmless"], ["hold", "watch", "harmless"], ["error", "patch", "harmless"]])
     );
     assert!(!desk.path("out/findings").exists());
+}
+
+#[test]
+fn a_search_does_not_go_on_after_a_file_has_changed() {
+    let desk = Desk::with("{name: s, clusters: {main: {}}, steps: [run: {command: ['true'], reads: [chart]}]}");
+    desk.write("chart/values.yaml", "old");
+    let mut running = desk.start(&["search", "s.yaml"]);
+    running.reach("booting");
+    running.signal(rustix::process::Signal::INT);
+    running.exits(130);
+    desk.write("chart/values.yaml", "new");
+    assert_has(&desk.exits(2, &["search", "s.yaml"]), &["holds a search of another"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A doubtful pass says so in every report, and fails with `--strict`.
+//! A warning is in every report, and fails with `--strict`.
 
 use std::process::Command;
 
@@ -20,9 +20,7 @@ fn scenario(steps: &[&str]) -> String {
 #[case(&["{when: 'params.n == 2', stop: main}"], "no step runs")]
 #[case(&["stop: main"], "there is no check")]
 #[case(&["install: {cluster: main, component: hub}"], "there is no check")]
-#[case(&[WATCH], "there is no check")]
-#[case(&[WATCH, CHECK], "s.yaml:4: nothing reads the watch `w`")]
-#[case(&["delete: {cluster: main, all: true, object: {apiVersion: v1, kind: Pod}}", CHECK], "Pod in every namespace")]
+
 fn check_warns(#[case] steps: &[&str], #[case] warning: &str) {
     let desk = Desk::with(&scenario(steps));
     assert_has(&desk.exits(0, &["check", "s.yaml"]), &["warning: ", warning, "s.yaml: ok"]);
@@ -62,10 +60,9 @@ fn every_report_has_the_warning_and_strict_fails_on_it() {
 #[tokio::test]
 async fn a_strict_rust_test_fails_at_its_finish() {
     let mut clusters = Clusters::boot(&["main"], &options().strict()).await.unwrap();
-    clusters.apply("main", config_map("a", json!({}))).await.unwrap();
-    clusters.watch("w", has("a")).await.unwrap();
+    clusters.step(json!({"run": {"command": ["sh", "-c", "sleep 60 &"]}})).await.unwrap();
     let Err(Error::Failed(message)) = clusters.finish().await else { panic!("it had to fail") };
-    assert_has(&message, &["nothing reads the watch `w`"]);
+    assert_has(&message, &["left sleep running"]);
     assert_eq!(message.lines().count(), 2, "there is no other warning: {message}");
 }
 

@@ -1,5 +1,7 @@
 //! The kinds that a cluster serves, and a memory of those that it has served.
 
+use std::collections::HashSet;
+
 use kube::core::{ApiResource, GroupVersion};
 use kube::discovery::{Scope, verbs};
 
@@ -59,15 +61,19 @@ impl Api {
         Ok(resources)
     }
 
-    /// All that can be listed, each in its preferred version. Events are left out, being the most numerous.
+    /// All that can be listed, each in the most preferred version that has it. Events are left out, being the most numerous.
     pub async fn stored_kinds(&self) -> ApiResult<Vec<Resource>> {
         let groups = self.call(|client| async move { client.list_api_groups().await }).await?;
         let mut kinds = self.discover("v1").await?;
-        for preferred in groups.groups.into_iter().filter_map(|group| group.preferred_version) {
+        // The server lists a group's versions in the order of its preference.
+        for version in groups.groups.into_iter().flat_map(|group| group.versions) {
             // The server of an aggregated group may be down.
-            kinds.extend(self.discover(&preferred.group_version).await.unwrap_or_default());
+            kinds.extend(self.discover(&version.group_version).await.unwrap_or_default());
         }
-        kinds.retain(|kind| kind.watchable && kind.names.kind != "Event");
+        let mut seen = HashSet::new();
+        kinds.retain(|Resource { names, watchable, .. }| {
+            *watchable && names.kind != "Event" && seen.insert((names.group.clone(), names.kind.clone()))
+        });
         Ok(kinds)
     }
 

@@ -82,6 +82,11 @@ impl Api {
         Ok(lock(&self.client).clone().ok_or(Unreachable::NotBooted)?)
     }
 
+    /// That of the kubeconfig's context, as for kubectl.
+    pub fn default_namespace(&self) -> String {
+        lock(&self.client).as_ref().map_or("default", kube::Client::default_namespace).into()
+    }
+
     /// Makes a request with the current client, within a time limit, and again while it gets a 429.
     pub async fn call<T, F>(&self, request: impl Fn(kube::Client) -> F) -> ApiResult<T>
     where

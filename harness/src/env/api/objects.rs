@@ -25,29 +25,40 @@ type Spelled = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 pub struct Objects {
     api: Api,
     requests: Request,
+    /// Whether lists and watches leave out all but `metadata`.
+    metadata_only: bool,
 }
 
 impl Api {
     /// Without a `namespace`, those of all namespaces. A kind that has none ignores it.
     pub fn objects(&self, resource: &Resource, namespace: Option<&str>) -> Objects {
         let namespace = namespace.filter(|_| resource.namespaced);
-        Objects { api: self.clone(), requests: Request::new(DynamicObject::url_path(&resource.names, namespace)) }
+        Objects {
+            api: self.clone(),
+            requests: Request::new(DynamicObject::url_path(&resource.names, namespace)),
+            metadata_only: false,
+        }
     }
 
-    /// Those beside `object`, which is in `default` if it names no namespace.
+    /// Those beside `object`, which is in the [default namespace](Self::default_namespace) if it names none.
     pub fn objects_beside(&self, resource: &Resource, object: &Value) -> Objects {
-        self.objects(resource, Some(object["metadata"]["namespace"].as_str().unwrap_or("default")))
+        self.objects(resource, Some(object["metadata"]["namespace"].as_str().unwrap_or(&self.default_namespace())))
     }
 }
 
 impl Objects {
+    pub fn metadata_only(self) -> Self {
+        Self { metadata_only: true, ..self }
+    }
+
     pub async fn get(&self, name: &str) -> ApiResult<Value> {
         self.json(|| self.requests.get(name, &GetParams::default())).await
     }
 
     /// The whole list, with its resource version.
     pub async fn list(&self, params: &ListParams) -> ApiResult<Value> {
-        self.json(|| self.requests.list(params)).await
+        let list = if self.metadata_only { Request::list_metadata } else { Request::list };
+        self.json(|| list(&self.requests, params)).await
     }
 
     /// Shows `each` every object, and holds only a page of them at a time.
@@ -113,7 +124,8 @@ impl Objects {
         params: &WatchParams,
         version: &str,
     ) -> ApiResult<impl Stream<Item = ApiResult<String>> + use<>> {
-        self.lines(&|| self.requests.watch(params, version)).await
+        let watch = if self.metadata_only { Request::watch_metadata } else { Request::watch };
+        self.lines(&|| watch(&self.requests, params, version)).await
     }
 
     /// The lines of a pod's log.

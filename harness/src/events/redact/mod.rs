@@ -11,8 +11,9 @@ mod tests;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 
 use crate::host::lock;
 use known::{Known, SHORTEST};
@@ -24,9 +25,15 @@ pub const MARK: &str = "[redacted]";
 #[derive(Clone, Default)]
 pub struct Redactor {
     known: Arc<Mutex<Known>>,
-    /// The hashes of the secrets. Most are seen many times, and spelling one out is the costly part.
-    learnt: Arc<Mutex<HashSet<[u8; 32]>>>,
+    /// Most secrets are seen many times, and spelling one out is the costly part.
+    learnt: Arc<Mutex<HashSet<Vec<u8>>>>,
+    /// The names and addresses of the run's clusters.
+    public: Arc<Mutex<HashSet<Vec<u8>>>>,
 }
+
+/// What a redactor has learnt, in base64, for a later run on the same clusters. It belongs only in a private file.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Secrets(Vec<String>);
 
 impl Redactor {
     /// Remembers the secrets in `value`, at any depth, so that they are found in any text from now on.
@@ -43,12 +50,26 @@ impl Redactor {
         self.remember(harvest);
     }
 
+    pub fn secrets(&self) -> Secrets {
+        Secrets(lock(&self.learnt).iter().map(|secret| BASE64_STANDARD.encode(secret)).collect())
+    }
+
+    pub fn learn_all(&self, secrets: &Secrets) {
+        self.remember(Harvest(secrets.0.iter().filter_map(|secret| BASE64_STANDARD.decode(secret).ok()).collect()));
+    }
+
+    /// From now on, a Secret that holds just this text does not make it a secret.
+    pub fn keep_readable(&self, text: &str) {
+        lock(&self.public).insert(text.into());
+    }
+
     fn remember(&self, harvest: Harvest) {
         for secret in &harvest.0 {
             let secret = secret.trim_ascii();
             // Held throughout, so that whoever finds a secret learnt can rely on its being known.
             let mut learnt = lock(&self.learnt);
-            if secret.len() < SHORTEST || secret == MARK.as_bytes() || !learnt.insert(Sha256::digest(secret).into()) {
+            let is_public = secret == MARK.as_bytes() || lock(&self.public).contains(secret);
+            if secret.len() < SHORTEST || is_public || !learnt.insert(secret.into()) {
                 continue;
             }
             let spellings = spellings::of(secret);

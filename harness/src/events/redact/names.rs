@@ -33,13 +33,36 @@ const AMBIGUOUS: [&str; 12] = [
     "pass",
     "pwd",
 ];
-const IDENTIFIERS: [&str; 11] =
-    ["name", "user", "login", "host", "port", "database", "db", "region", "type", "provider", "mode"];
+const IDENTIFIERS: [&str; 15] = [
+    "name",
+    "user",
+    "login",
+    "host",
+    "port",
+    "database",
+    "db",
+    "region",
+    "type",
+    "provider",
+    "mode",
+    "cluster",
+    "project",
+    "context",
+    "namespaces",
+];
+const ADDRESSES: [&str; 5] = ["server", "address", "endpoint", "host", "url"];
 /// Of a hash in an object's name, such as a ReplicaSet's.
 const LONGEST_HASH: usize = 10;
 
 static PLAIN_WORD: LazyLock<Regex> = LazyLock::new(|| regex("^[A-Z]?[a-z]{1,16}(?:[A-Z][a-z]{2,16})*[.;)]?$"));
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| regex(r"^\$(?:[A-Z_]+|\([A-Za-z0-9_]+\)|\{[A-Za-z0-9_.]+\})$"));
+
+/// With no login, no query and no path but Rancher's, any of which may hold a token.
+static SERVER_ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"^(?:https?://)?(?:[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+|\[[0-9a-f:]+\]|[a-z0-9-]+:[0-9]+)(?::[0-9]+)?(?:/|/k8s/clusters/[a-z0-9-]+)?$",
+    )
+});
 
 pub fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("it is valid")
@@ -85,7 +108,8 @@ pub fn is_credential(name: &str, value: &str) -> bool {
 pub fn is_identifier(key: &str, value: &str) -> bool {
     let squeezed = squeezed(key);
     let is_named_so = IDENTIFIERS.iter().any(|word| squeezed.ends_with(word));
-    key.ends_with("-name") || key == "namespace" || is_named_so && could_be_a_name(value.trim())
+    let is_address = ADDRESSES.iter().any(|word| squeezed.ends_with(word)) && SERVER_ADDRESS.is_match(value.trim());
+    is_address || key.ends_with("-name") || key == "namespace" || is_named_so && could_be_a_name(value.trim())
 }
 
 /// Such as `refused`, `Unauthorized` and `NotFound`.

@@ -145,3 +145,28 @@ proptest! {
         prop_assert!(!redacted.contains(&planted), "{redacted}");
     }
 }
+
+#[rstest]
+#[case("server", "https://east.example:6443", true)]
+#[case("apiEndpoint", "10.0.0.1:6443", true)]
+#[case("server", "https://rancher.example/k8s/clusters/c-m-1", true)]
+#[case("project", "default", true)]
+#[case("anything", "east-spoke", true)]
+#[case("server", "https://admin:ZZsecret@east.example", false)]
+#[case("url", "https://hooks.example/services/ZZsecret", false)]
+#[case("url", "https://east.example?key=ZZsecret", false)]
+#[case("token", "header.payload", false)]
+fn a_clusters_name_and_address_stay_readable(#[case] key: &str, #[case] value: &str, #[case] is_readable: bool) {
+    let redactor = Redactor::default();
+    redactor.keep_readable("east-spoke");
+    redactor.learn(&secret(key, value));
+    assert_eq!(redactor.text(value) == value, is_readable);
+}
+
+#[test]
+fn a_later_run_hides_what_an_earlier_one_has_learnt() {
+    let stored = json!(knowing(secret("k", PLANTED)).secrets());
+    let later = Redactor::default();
+    later.learn_all(&serde_json::from_value(stored).unwrap());
+    assert_eq!(later.text(PLANTED), MARK);
+}

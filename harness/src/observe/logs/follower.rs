@@ -22,6 +22,7 @@ use crate::observe::counter::{Ask, Counter, Counting, Occasion};
 use crate::observe::feed::{Feed, Recovery};
 use crate::observe::pods::uid;
 use crate::spec::{LabelSelector, LogQuery, Selection};
+use crate::typo::NearRegex;
 use crate::verdict::{Change, Doubt};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -35,7 +36,13 @@ pub fn follow(vantage: Arc<Vantage>, query: LogQuery, start: Start) -> Arc<Count
         let pods = Selection { namespace: Some(query.namespace.clone()), ..Selection::all("v1", "Pod") };
         let selected = Selected { labels: query.selector.clone(), ..vantage.selected(pods) };
         let feed = Feed::start(selected, Recovery::Resume);
-        let topic = Arc::new(Topic { vantage, query, since, ledger: Mutex::new(ledger) });
+        let topic = Arc::new(Topic {
+            near_regex: NearRegex::new(&query.matches),
+            vantage,
+            query,
+            since,
+            ledger: Mutex::new(ledger),
+        });
         let follower = Follower { topic, start, readers: Mutex::default(), pods_answered: Notify::new() };
         let pod_asks = feed.asks.clone();
         tokio::select! {
@@ -101,6 +108,7 @@ impl Follower {
                 Change::Deleted(pod) => {
                     self.take_pod(pod, Start::Now(self.start.instant()));
                     self.forget(|life| life.pod_uid == uid(pod));
+                    self.topic.write(|ledger| ledger.containers.retain(|other| other != uid(pod)));
                 }
                 Change::Doubt(doubt) => self.topic.write(|ledger| ledger.unreachable = Some(doubt.clone())),
                 Change::Resumed => self.topic.write(Ledger::regain_pods),
@@ -145,6 +153,7 @@ impl Follower {
                 .write(|ledger| ledger.lose("pods may have come and gone while the watch on them was broken".into()));
         }
         self.forget(|life| !present.contains(life.pod_uid.as_str()));
+        self.topic.write(|ledger| ledger.containers.retain(|uid| present.contains(uid)));
         for pod in pods {
             self.take_pod(pod, Start::Now(self.start.instant()));
         }
@@ -155,7 +164,10 @@ impl Follower {
         let lives = Life::all_in(pod);
         let is_replaced = |old: &Life| lives.iter().any(|new| new.is_of_same_container(old) && new.number > old.number);
         self.forget(|old| is_replaced(old) && !lives.iter().any(|life| life.id == old.id));
-        self.topic.write(|ledger| ledger.has_selected = true);
+        self.topic.write(|ledger| {
+            ledger.has_selected = true;
+            ledger.containers.note(pod);
+        });
         let mut readers = lock(&self.readers);
         for life in lives {
             if let Some(running) = readers.iter().find(|running| running.reader.life.id == life.id) {
@@ -176,7 +188,7 @@ impl Follower {
         if !follows_known && life.started.or(life.finished).is_some_and(|started| started >= since) {
             self.topic.write(|ledger| ledger.lose(format!("{life} restarted, and the log of an earlier run is gone")));
         }
-        if life.place == Place::Running || life.finished.is_some_and(|finished| finished >= since) {
+        if life.place == Place::Running || life.started.and(life.finished).is_some_and(|finished| finished >= since) {
             self.topic.write(|ledger| ledger.has_run = true);
         }
     }
@@ -225,6 +237,7 @@ impl Follower {
         if lock(&self.topic.ledger).unreachable.is_some() {
             return;
         }
+        self.topic.write(|ledger| ledger.had_idle_container = ledger.containers.never_ran().is_some());
         let mut reached: HashSet<String> = HashSet::new();
         for _ in 0..BARRIER_ROUNDS {
             let all: Vec<Arc<Reader>> = lock(&self.readers).iter().map(|running| running.reader.clone()).collect();

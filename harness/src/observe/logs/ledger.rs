@@ -5,6 +5,8 @@ use std::hash::{BuildHasher, Hash};
 
 use tokio::sync::watch;
 
+use super::containers::Containers;
+use crate::error::Error;
 use crate::verdict::{Doubt, Tally};
 
 pub struct Ledger {
@@ -21,6 +23,9 @@ pub struct Ledger {
     pub has_selected: bool,
     /// Some container ran in the window, so its silence means something.
     pub has_run: bool,
+    pub containers: Containers,
+    /// At the last barrier, some container had never run.
+    pub had_idle_container: bool,
     /// A barrier was reached just before a fault took the API server down.
     pub is_sealed: bool,
 }
@@ -36,6 +41,8 @@ impl Ledger {
             behind: None,
             has_selected: false,
             has_run: false,
+            containers: Containers::default(),
+            had_idle_container: false,
             is_sealed: false,
         }
     }
@@ -53,7 +60,16 @@ impl Ledger {
     }
 
     pub fn fail(&mut self, cause: String) {
-        self.tally.error.get_or_insert(cause);
+        self.tally.error.get_or_insert(Error::Inconclusive(cause));
+    }
+
+    /// Once a line has matched, the regex is known to be right.
+    pub fn wants_near_miss(&self) -> bool {
+        self.tally.count == 0 && self.tally.near_miss.is_none()
+    }
+
+    pub fn note_near_miss(&mut self, description: String) {
+        self.tally.near_miss.get_or_insert(description);
     }
 
     /// The pods are known again, so what was read before a shutdown is no longer all there is.
@@ -87,6 +103,6 @@ impl Ledger {
             };
             return Some(Doubt::NotYet(cause.into()));
         }
-        None
+        self.containers.never_ran().filter(|_| self.had_idle_container).map(Doubt::NotYet)
     }
 }

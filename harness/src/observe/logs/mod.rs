@@ -2,6 +2,7 @@
 //!
 //! `follower` keeps track of the pods, `reader` reads one life of one container, and both write to the `ledger`.
 
+mod containers;
 mod follower;
 mod ledger;
 mod life;

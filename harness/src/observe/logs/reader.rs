@@ -18,6 +18,7 @@ use crate::host::lock;
 use crate::observe::Vantage;
 use crate::pace::Limit;
 use crate::spec::LogQuery;
+use crate::typo::NearRegex;
 
 const MAX_LOG_BYTES: usize = 256 << 20;
 /// A log up to this size is read again whole once its container has ended.
@@ -30,6 +31,8 @@ const STATUS_LAG: Limit = Limit::seconds(10);
 const PATIENCE: Limit = Limit::seconds(30);
 /// The kubelet rotates a log at most this often. A stream that is further behind can skip a whole file.
 const ROTATION_PERIOD: SignedDuration = SignedDuration::from_secs(10);
+/// No container fills a log file this soon after its start.
+const START_UP: SignedDuration = SignedDuration::from_secs(2);
 /// How long a stream has to be silent to count as through with a file that was rotated away.
 const QUIET: Duration = RETRY.saturating_mul(3);
 /// Enough for the time of a log's first line.
@@ -42,6 +45,7 @@ const TAIL_GROWTH: i64 = 8;
 pub struct Topic {
     pub vantage: Arc<Vantage>,
     pub query: LogQuery,
+    pub near_regex: NearRegex,
     /// By the cluster's clock.
     pub since: Timestamp,
     pub ledger: Mutex<Ledger>,
@@ -113,7 +117,7 @@ impl Reader {
 
     pub async fn run(self: Arc<Self>, start: Start) {
         if matches!(start, Start::Past(_)) && self.was_rotated_unread().await {
-            self.lose("was rotated before it was first asked for");
+            self.lose("was rotated before it was first asked for, or may have been");
         }
         // Either is enough. The stream may have caught the next life, and a deleted pod cannot be read again.
         let mut following = std::pin::pin!(self.follow());
@@ -246,6 +250,12 @@ impl Reader {
         if self.topic.query.matches.is_match(&line.text) {
             let identity = (pod, container, line.time, &line.text, nth);
             self.topic.write(|ledger| ledger.count(identity, || format!("{pod}: {}", line.text)));
+        } else if lock(&self.topic.ledger).wants_near_miss()
+            && let Some(difference) = self.topic.near_regex.would_match(&line.text)
+        {
+            let description =
+                format!("/{}/ would match this line {difference}:\n  {pod}: {}", self.topic.query.matches, line.text);
+            self.topic.write(|ledger| ledger.note_near_miss(description));
         }
     }
 
@@ -325,13 +335,22 @@ impl Reader {
 
     /// The API shows only the newest file of a log, so this takes a look inside a kind node.
     async fn was_rotated_unread(&self) -> bool {
-        let Some(node) = self.topic.vantage.cluster.kind_node() else { return false };
+        let Some(node) = self.topic.vantage.cluster.kind_node() else { return !self.file_covers_the_window().await };
         let Life { pod, pod_uid, container, number, .. } = &self.life;
         let directory = format!("/var/log/pods/{}_{pod}_{pod_uid}/{container}", self.topic.query.namespace);
         let name = format!("{number}.log.*");
         let since = format!("@{}", self.topic.since.as_second());
         let found = node.container.shell(r#"find "$1" -name "$2" -newermt "$3""#, &[&directory, &name, &since]).await;
         found.is_ok_and(|files| !files.trim().is_empty())
+    }
+
+    /// Whether its first line is from before the window, or from the container's start.
+    async fn file_covers_the_window(&self) -> bool {
+        let previous = *self.place.borrow() == Place::Previous;
+        let head = self.time_of_line(LogParams { limit_bytes: Some(HEAD_BYTES), previous, ..Default::default() }).await;
+        let is_at_start =
+            |first: Timestamp| self.life.started.is_some_and(|started| first.duration_since(started) < START_UP);
+        head.ok().flatten().is_some_and(|first| first <= self.topic.since || is_at_start(first))
     }
 
     /// `None` if the file is empty. The runtime stores a long line in pieces, and a tail counts those. A line has

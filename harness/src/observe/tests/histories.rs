@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::simulation::*;
+use crate::error::Error;
 use crate::observe::counter::Occasion;
 use crate::observe::recorder;
 use crate::spec::{Judge, Verdict};
@@ -68,7 +69,7 @@ fn formulas() -> impl Strategy<Value = Formula> {
 fn histories() -> impl Strategy<Value = History> {
     // A blip is undone a millisecond later, which no list can show.
     let write = (prop_oneof![Just(0), 1..HORIZON], 0..2_usize, names(), prop::option::of(0..2_u8), any::<bool>());
-    let kinds = prop::sample::select(vec![Fault::Outage, Fault::Expiry, Fault::Stall, Fault::Throttle]);
+    let kinds = prop::sample::select(vec![Fault::Outage, Fault::Restart, Fault::Expiry, Fault::Stall, Fault::Throttle]);
     let fault = (1..HORIZON, 1..4000_u64, kinds).prop_map(|(at, length, fault)| (at..at + length, fault));
     let lag = || prop_oneof![0..20_u64, 0..6000_u64];
     let parts = (prop::collection::vec(write, 0..10), [lag(), lag()], prop::collection::vec(fault, 0..3));
@@ -122,14 +123,15 @@ proptest! {
         let was_true = |until| formula.truths(&history, 0, 0, until).contains(&true);
         match outcome {
             Ok(()) => prop_assert!(was_true(took)),
-            Err(message) => prop_assert!(!was_true(within) || !loses_nothing(&history), "{message}"),
+            Err(Error::Failed(message)) => prop_assert!(!was_true(within), "unknown is never false: {message}"),
+Err(message) => prop_assert!(!was_true(within) || !loses_nothing(&history), "{message}"),
         }
     }
 
     #[test]
     fn a_watch(history in histories(), formula in formulas(), read_at in 1..HORIZON) {
         let (tally, took) = in_virtual_time(async || {
-            let watch = recorder::record(history.monitor(&[check(formula.written(0))]), None).await.unwrap();
+            let watch = recorder::record(history.resuming_monitor(&[check(formula.written(0))]), None).await.unwrap();
             sleep(span(read_at).0).await;
             watch.catch_up(Occasion::Check).await;
             watch.tally.borrow().clone()

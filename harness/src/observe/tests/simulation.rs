@@ -44,6 +44,8 @@ pub enum Fault {
     Expiry,
     /// Watches that are open, or are opened, go silent for good.
     Stall,
+    /// An outage after which a watch from before its end gets a 410. Lists of earlier versions still work.
+    Restart,
     /// Watches end with a 429.
     Throttle,
 }
@@ -80,6 +82,15 @@ impl History {
 
     /// Starts the clock.
     pub fn monitor(&self, checks: &[Check]) -> Monitor {
+        self.monitor_with(checks, Recovery::Relist)
+    }
+
+    /// For a `watch`.
+    pub fn resuming_monitor(&self, checks: &[Check]) -> Monitor {
+        self.monitor_with(checks, Recovery::Resume)
+    }
+
+    fn monitor_with(&self, checks: &[Check], recovery: Recovery) -> Monitor {
         let board = Board::new(checks);
         let mut sources = Vec::new();
         for (kind, name) in KINDS.iter().enumerate() {
@@ -87,7 +98,7 @@ impl History {
             let leaves: Vec<usize> =
                 board.leaves().enumerate().filter(|(_, leaf)| is_of_kind(leaf)).map(|it| it.0).collect();
             if !leaves.is_empty() {
-                sources.push(Source::of_feed(leaves, self.feed(kind, Recovery::Relist), |_| {}));
+                sources.push(Source::of_feed(leaves, self.feed(kind, recovery), |_| {}));
             }
         }
         Monitor::new(board, sources)
@@ -119,8 +130,11 @@ impl Server {
     }
 
     fn reachable(&self) -> Result<(), Trouble> {
-        let is_out =
-            self.history.faults.iter().any(|(time, fault)| *fault == Fault::Outage && time.contains(&self.now()));
+        let is_out = self
+            .history
+            .faults
+            .iter()
+            .any(|(time, fault)| matches!(fault, Fault::Outage | Fault::Restart) && time.contains(&self.now()));
         if is_out { Err(Trouble::Interrupted("it was unreachable".into())) } else { Ok(()) }
     }
 
@@ -134,8 +148,17 @@ impl Server {
 
 impl Collection for Server {
     async fn list(&self) -> Result<Listing, Trouble> {
+        self.list_at(self.history.version_at(self.now()) as u64).await
+    }
+
+    async fn list_at(&self, version: u64) -> Result<Listing, Trouble> {
         self.reachable()?;
-        let version = self.history.version_at(self.now());
+        // An expiry stands for a compaction too.
+        let is_compacted = self.history.faults.iter().any(|(_, fault)| *fault == Fault::Expiry);
+        let version = version as usize;
+        if is_compacted && version < self.history.version_at(self.now()) {
+            return Err(Trouble::Lost("410".into()));
+        }
         let writes = &self.history.writes[..version];
         let latest = |name: char| writes.iter().rposition(|write| (write.kind, write.name) == (self.kind, name));
         let present = ['a', 'b'].into_iter().filter_map(latest).filter(|index| writes[*index].value.is_some());
@@ -149,6 +172,14 @@ impl Collection for Server {
     async fn watch(&self, version: &str, length: Duration) -> Result<Events, Trouble> {
         self.reachable()?;
         sleep(Duration::from_millis(1)).await;
+        let restarts =
+            self.history.faults.iter().filter(|(time, fault)| *fault == Fault::Restart && time.end <= self.now());
+        if restarts
+            .map(|(time, _)| self.history.version_at(time.end))
+            .any(|first| version.parse::<usize>().unwrap() < first)
+        {
+            return Err(Trouble::Lost("410".into()));
+        }
         let (opened, lag) = (self.now(), self.history.lags[self.kind]);
         let closes = opened + length.as_millis() as u64;
         // Each with the time of its arrival. `None` is the end of the stream.
@@ -165,7 +196,7 @@ impl Collection for Server {
             let at = time.start.max(opened);
             arrivals.retain(|(arrival, _)| *arrival < at);
             arrivals.push(match fault {
-                Fault::Outage => (at, Some(Err(Trouble::Interrupted("it was unreachable".into())))),
+                Fault::Outage | Fault::Restart => (at, Some(Err(Trouble::Interrupted("it was unreachable".into())))),
                 Fault::Expiry => (at, Some(Err(Trouble::Lost("410".into())))),
                 Fault::Throttle => (at, Some(Ok(WatchEvent::Throttled))),
                 Fault::Stall => (at + 1_000_000_000, None),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::simulation::*;
+use crate::error::{Error, ErrorKind};
 use crate::observe::counter::{Counter, Occasion};
 use crate::observe::feed::Recovery;
 use crate::observe::{Monitor, recorder};
@@ -14,11 +15,21 @@ use crate::spec::{Count, Judge, Verdict};
 use crate::verdict::{Board, Change, Eventually, Judging, Tally, Throughout};
 
 async fn never(history: &History, written: Value, millis: u64) -> Result<(), String> {
-    history.monitor(&[check(written)]).run(Throughout::new(span(millis), false)).await.unwrap()
+    history
+        .monitor(&[check(written)])
+        .run(Throughout::new(span(millis), false))
+        .await
+        .unwrap()
+        .map_err(|error| error.to_string())
 }
 
 async fn eventually(history: &History, written: Value, millis: u64) -> Result<(), String> {
-    history.monitor(&[check(written)]).run(Eventually::new(span(millis))).await.unwrap()
+    history
+        .monitor(&[check(written)])
+        .run(Eventually::new(span(millis)))
+        .await
+        .unwrap()
+        .map_err(|error| error.to_string())
 }
 
 /// The symptom is the value 0, and health the value 1.
@@ -145,16 +156,42 @@ async fn what_has_just_happened_has_been_seen() {
     let watch =
         recorder::record(slow(&[set(0, 0), set(100, 1), set(101, 0)]).monitor(&[check(is(1))]), None).await.unwrap();
     sleep(Duration::from_millis(200)).await;
-    let message = reading(&watch, 0).run(Eventually::new(span(100))).await.unwrap().unwrap_err();
+    let message = reading(&watch, 0).run(Eventually::new(span(100))).await.unwrap().unwrap_err().to_string();
     assert!(message.contains("fired 1 times") && message.contains("on Apple a"), "{message}");
 }
 
+#[rstest]
+#[case::nothing_happened(Fault::Restart, is(2), Some(0))]
+#[case::replayed_by_the_watch(Fault::Outage, is(1), Some(1))]
+#[case::read_from_the_revisions(Fault::Restart, is(1), Some(1))]
+#[case::compacted(Fault::Expiry, is(2), None)]
+#[case::the_order_of_two_checks_is_lost(Fault::Restart, json!({"all": [is(1), is(2)]}), None)]
 #[tokio::test(start_paused = true)]
-async fn a_watch_never_forgets_its_gap() {
-    let history = with_fault(&[set(0, 0)], 1000..1100, Fault::Outage);
-    let watch = recorder::record(history.monitor(&[check(is(1))]), None).await.unwrap();
+async fn a_watch_goes_on_only_if_it_has_missed_nothing(
+    #[case] fault: Fault,
+    #[case] written: Value,
+    #[case] count: Option<usize>,
+) {
+    let history = with_fault(&[set(0, 0), set(2000, 1), set(2001, 0)], 1000..3000, fault);
+    let watch = recorder::record(history.resuming_monitor(&[check(written)]), None).await.unwrap();
     sleep(Duration::from_secs(60)).await;
-    assert!(reading(&watch, 0).run(Eventually::new(span(100))).await.unwrap().unwrap_err().contains("gap"));
+    let tally = watch.tally.borrow().clone();
+    assert_eq!(tally.doubt.is_none().then_some(tally.count), count, "{tally:?}");
+}
+
+#[rstest]
+#[case(0..0, ErrorKind::Failed)]
+#[case(1000..1100, ErrorKind::Inconclusive)]
+#[case(1000..9000, ErrorKind::Inconclusive)]
+#[tokio::test(start_paused = true)]
+async fn only_a_check_that_is_known_to_be_false_is_a_symptom(
+    #[case] outage: std::ops::Range<u64>,
+    #[case] kind: ErrorKind,
+) {
+    let history = with_fault(&[set(0, 0), set(2000, 2)], outage, Fault::Outage);
+    let eventually = history.monitor(&[check(is(1))]).run(Eventually::new(span(4000))).await.unwrap();
+    let holds = history.monitor(&[check(is(0))]).run(Throughout::new(span(4000), true)).await.unwrap();
+    assert_eq!([eventually.unwrap_err().kind(), holds.unwrap_err().kind()], [kind; 2]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -164,7 +201,14 @@ async fn a_watch_keeps_its_error_for_the_end_of_the_run() {
     let watch = recorder::record(slow(&[set(100, 1)]).monitor(&[check(wrong_type)]), None).await.unwrap();
     sleep(Duration::from_millis(200)).await;
     watch.catch_up(Occasion::Check).await;
-    assert!(watch.tally.borrow().error.as_ref().unwrap().contains("wrong type"));
+    assert!(
+        watch
+            .tally
+            .borrow()
+            .error
+            .as_ref()
+            .is_some_and(|error| matches!(error, Error::Input(cause) if cause.contains("wrong type")))
+    );
 }
 
 #[tokio::test(start_paused = true)]

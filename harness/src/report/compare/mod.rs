@@ -43,6 +43,14 @@ fn all_passed(runs: &[&Value]) -> bool {
     runs.iter().all(|run| run["passed"] == true)
 }
 
+fn failures(runs: &[&Value]) -> usize {
+    runs.iter().filter(|run| run["passed"] != true).count()
+}
+
+fn share_that_failed(runs: &[&Value]) -> f64 {
+    failures(runs) as f64 / runs.len() as f64
+}
+
 /// `earlier` has the oldest first, and its last says which runs there have to be. `tolerance` is in percent.
 pub fn regressions(earlier: &[Value], later: &Value, tolerance: u32) -> Vec<String> {
     let mut found = Vec::new();
@@ -59,6 +67,15 @@ pub fn regressions(earlier: &[Value], later: &Value, tolerance: u32) -> Vec<Stri
         let passed: Vec<&[&Value]> = all.iter().copied().filter(|runs| all_passed(runs)).collect();
         if !passed.is_empty() && !all_passed(now) {
             found.push(format!("{inputs}: passed before, and fails now"));
+            continue;
+        }
+        if all.iter().all(|runs| share_that_failed(now) > share_that_failed(runs)) {
+            let (failed, failed_before) = (failures(now), failures(last));
+            found.push(format!(
+                "{inputs}: {failed} of {} runs fail, and {failed_before} of {} did before",
+                now.len(),
+                last.len()
+            ));
             continue;
         }
         let mut worse = reach::stalled_stages(if passed.is_empty() { &all } else { &passed }, now, tolerance);

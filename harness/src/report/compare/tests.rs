@@ -105,3 +105,18 @@ fn a_failed_night_is_no_measure() {
     assert!(regressions(&earlier, &report("v", true, 200.0, 10.0), 25)[0].contains("up from 100.0s"));
     assert!(regressions(&earlier, &report("v", false, 900.0, 10.0), 25)[0].contains("fails now"));
 }
+
+#[rstest]
+#[case((1, 5), (5, 5), Some("5 of 5 runs fail, and 1 of 5 did before"))]
+#[case((1, 5), (2, 5), Some("2 of 5 runs fail"))]
+#[case((1, 5), (2, 10), None)]
+#[case((2, 5), (1, 5), None)]
+fn finds_that_more_repeats_fail(
+    #[case] old: (usize, usize),
+    #[case] new: (usize, usize),
+    #[case] expected: Option<&str>,
+) {
+    let report =
+        |(failed, all)| json!({"runs": Value::from_iter((0..all).map(|run| json!({"passed": run >= failed})))});
+    assert_finds(&report(old), &report(new), expected);
+}

@@ -1,4 +1,4 @@
-//! `checkpoint`: the first run saves its clusters there, and later ones with the same inputs start from them.
+//! `checkpoint`: with `--checkpoints`, the first run saves its clusters there, and later ones with the same inputs start from them.
 
 mod key;
 mod ready;
@@ -19,7 +19,7 @@ use crate::engine::archive::Archive;
 use crate::env::node_image::NodeImage;
 use crate::env::{Environment, Scrutiny, State};
 use crate::error::{Context, Result};
-use crate::events::{Emitter, Event, StepId};
+use crate::events::{Emitter, Event, Secrets, StepId};
 use crate::host::{self, blocking, lock};
 use crate::plan::{Basis, Checkpoint, Plan};
 use key::{Surroundings, key};
@@ -35,6 +35,8 @@ struct Saved {
     ran: Ran,
     /// Those that the steps before it have given.
     warnings: Vec<String>,
+    /// What they have shown to be secret. It may be gone from the clusters, and still be in a saved value or a log.
+    secrets: Secrets,
 }
 
 /// Those of one run. By default it has none to save or to start from.
@@ -63,8 +65,8 @@ struct Restored {
 
 /// `None` if a run would use the checkpoints that it has.
 fn why_unused(basis: &Basis) -> Option<&'static str> {
-    if basis.options.fresh {
-        Some("the run is --fresh")
+    if !basis.options.checkpoints {
+        Some("the run has no --checkpoints")
     } else if basis.options.reuse.is_some() {
         Some("the clusters are reused")
     } else if basis.topology.keys().any(|cluster| basis.is_existing(cluster)) {
@@ -79,6 +81,10 @@ pub fn are_used_by(plan: &Plan) -> bool {
 }
 
 impl Checkpoints {
+    pub fn are_in_use(&self) -> bool {
+        !self.keyed.is_empty()
+    }
+
     /// Looks for the latest one that is stored. No cluster of `env` has booted.
     pub async fn find(plan: &Plan, env: &Environment, images: &Images) -> Result<Self> {
         let mut found = Self::default();
@@ -128,18 +134,22 @@ impl Checkpoints {
         let Some(Restored { checkpoint, saved, .. }) = &self.restored else {
             return Start { checkpoints: self, ..Start::default() };
         };
+        events.redactor.learn_all(&saved.secrets);
         events.emit(Event::Restored { checkpoint: checkpoint.name.clone(), saved_at: saved.state.saved_at });
         for warning in &saved.warnings {
             events.warn(warning.clone());
         }
         images.note_earlier(saved.ran.clone());
-        Start { after: checkpoint.step.top() - 1, past: saved.past.clone(), checkpoints: self, witness: None }
+        Start { after: checkpoint.step.top() - 1, past: saved.past.clone(), checkpoints: self, ..Start::default() }
     }
 }
 
 impl Restored {
     async fn boot(&self, env: &Environment, events: &Emitter) -> Result<()> {
-        let cannot = format!("cannot restore checkpoint `{}` (--fresh runs without it)", self.checkpoint.name);
+        let cannot = format!(
+            "cannot restore checkpoint `{}` (run without --checkpoints to play every step)",
+            self.checkpoint.name
+        );
         env.boot_from(&self.saved.state, &self.dir, events).await.map_err(|error| error.within(cannot))
     }
 
@@ -206,7 +216,7 @@ impl Runner {
         if key(checkpoint, &surroundings)? != first_key {
             return Ok(Err("a file that it depends on has changed during this run".into()));
         }
-        if let Some(doubt) = self.observer.doubts().first() {
+        if let Err(doubt) = self.observer.check_doubts() {
             return Ok(Err(format!("a restored run would lose a doubt about an earlier check: {doubt}")));
         }
         self.check_health(Scrutiny::Inside).await?;
@@ -216,7 +226,7 @@ impl Runner {
         let state = self.env.save_state(staged.path()).await?;
         let past = lock(&self.past).for_checkpoint(self.env.id());
         let warnings = self.events.warnings().split_off(*warnings_of_plan);
-        let saved = Saved { state, past, ran: self.images.ran(), warnings };
+        let saved = Saved { state, past, ran: self.images.ran(), warnings, secrets: self.events.redactor.secrets() };
         let text = serde_json::to_vec(&saved).environment("cannot write down a checkpoint")?;
         host::write_private(&staged.path().join(FILE), &text)?;
         let (store, key) = (Store::open()?, first_key.to_owned());

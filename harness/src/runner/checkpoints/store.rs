@@ -13,6 +13,7 @@ use crate::host::{self, sha256};
 
 /// Each other file's hash, by its name. It is written last, and touched whenever the checkpoint is used.
 const INDEX: &str = "index.json";
+const KEY_DIGITS: usize = 64;
 const CAP_VARIABLE: &str = "HUBSPOKE_CHECKPOINT_MIB";
 const DEFAULT_CAP_MIB: u64 = 2048;
 /// Tokens and certificates in a checkpoint grow old on disk.
@@ -89,7 +90,7 @@ impl Store {
     /// The one that was used longest ago goes first.
     fn evict_down_to(&self, bytes: u64) -> usize {
         let (mut good, mut evicted) = (Vec::new(), Vec::new());
-        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten().filter(is_checkpoint) {
             match inspect(&entry.path()) {
                 Some(stored) => good.push(stored),
                 None => evicted.push(entry.path()),
@@ -105,6 +106,11 @@ impl Store {
         }
         evicted.iter().filter(|dir| fs::remove_dir_all(dir).is_ok()).count()
     }
+}
+
+/// The cache may be in a directory where the user has files too.
+fn is_checkpoint(entry: &fs::DirEntry) -> bool {
+    host::is_hex(&entry.file_name().to_string_lossy(), KEY_DIGITS) && entry.path().join(INDEX).is_file()
 }
 
 /// `None` for one that is of no use.

@@ -22,13 +22,13 @@ impl Bench {
     fn add(&self, key: &str, content: &[u8]) -> Result<u64, String> {
         let staged = tempfile::tempdir_in(&self.root).unwrap();
         fs::write(staged.path().join("data"), content).unwrap();
-        self.store.add(key, staged.path()).unwrap()
+        self.store.add(&sha256(key), staged.path()).unwrap()
     }
 
     fn read(&self, key: &str) -> Option<Vec<u8>> {
         let parent = tempfile::tempdir_in(&self.root).unwrap();
         let copy = parent.path().join("copy");
-        self.store.copy(key, &copy).unwrap().then(|| fs::read(copy.join("data")).unwrap())
+        self.store.copy(&sha256(key), &copy).unwrap().then(|| fs::read(copy.join("data")).unwrap())
     }
 
     fn keys(&self) -> Vec<String> {
@@ -57,11 +57,11 @@ fn the_one_that_was_used_longest_ago_makes_room() {
     let bench = Bench::new();
     for (key, minutes) in [("older", 2), ("newer", 1)] {
         bench.add(key, &[0; SIZE]).unwrap();
-        backdate(&bench.store.dir.join(key).join(INDEX), Duration::from_secs(minutes * 60));
+        backdate(&bench.store.dir.join(sha256(key)).join(INDEX), Duration::from_secs(minutes * 60));
     }
     bench.read("older").unwrap();
     bench.add("third", &[0; SIZE]).unwrap();
-    assert_eq!(bench.keys(), ["older", "third"]);
+    assert_eq!(["older", "newer", "third"].map(|key| bench.keys().contains(&sha256(key))), [true, false, true]);
 
     assert!(bench.add("huge", &[0; SIZE * 3]).unwrap_err().contains(CAP_VARIABLE));
     assert_eq!((bench.store.prune(), bench.store.remove_all(), bench.keys().len()), (0, 2, 0));
@@ -77,8 +77,20 @@ fn the_one_that_was_used_longest_ago_makes_room() {
 fn one_that_is_of_no_use_is_a_miss_and_can_be_saved_again(#[case] harm: fn(&Path)) {
     let bench = Bench::new();
     bench.add("a", b"whole").unwrap();
-    harm(&bench.store.dir.join("a"));
+    harm(&bench.store.dir.join(sha256("a")));
     assert_eq!(bench.read("a"), None);
     bench.add("a", b"again").unwrap();
     assert_eq!(bench.read("a").unwrap(), b"again");
+}
+
+#[test]
+fn a_directory_of_the_users_is_never_removed() {
+    let bench = Bench::new();
+    for name in ["epoch-12", &sha256("weights")] {
+        fs::create_dir(bench.store.dir.join(name)).unwrap();
+        fs::write(bench.store.dir.join(name).join("model.bin"), "weights").unwrap();
+    }
+    fs::write(bench.store.dir.join("epoch-12").join(INDEX), "{}").unwrap();
+    bench.add("a", b"whole").unwrap();
+    assert_eq!((bench.store.remove_all(), bench.keys().len()), (1, 2));
 }

@@ -68,7 +68,8 @@ pub struct Evidence {
 impl Evidence {
     pub fn new(dir: PathBuf, events: Emitter, env: &Environment) -> Self {
         let existing = env.clusters().filter(|cluster| cluster.kind_node().is_none());
-        let footprints = existing.map(|cluster| (cluster.name.clone(), Footprint::default())).collect();
+        let footprints =
+            existing.map(|cluster| (cluster.name.clone(), Footprint::new(cluster.api.default_namespace()))).collect();
         Self { dir, history: History::new(events.clone()), footprints, events, destroyed: Mutex::default() }
     }
 

@@ -159,7 +159,7 @@ impl Survey<'_> {
                         field_selector: selection.field_selector(),
                         ..Default::default()
                     };
-                    let namespace = selection.namespace.or(selection.name.map(|_| "default".into()));
+                    let namespace = selection.namespace.or(selection.name.map(|_| self.api.default_namespace()));
                     areas.push(Area { resource, namespace, params });
                 }
                 Named::Pods { .. } => {}

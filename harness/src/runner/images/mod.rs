@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::events::{Emitter, ImageRecord, Workload};
 use crate::host::lock;
 use crate::json::{items, text};
+use crate::observe::has_started;
 use crate::plan::{Basis, ImageKey, Needs};
 use origin::Origin;
 pub use origin::pack_proxy;
@@ -25,7 +26,7 @@ struct Resolved {
     /// What `${images.NAME}` gives.
     reference: String,
     source: String,
-    /// The flag or the variant that has chosen it, if any has.
+    /// The flag, the variant or the config that has chosen it, if any has.
     chosen_by: Option<String>,
     /// Where it has to run, if its `--image` names a cluster.
     cluster: Option<String>,
@@ -124,7 +125,7 @@ impl Images {
         for (containers, statuses) in [("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")]
         {
             for container in items(&pod["spec"][containers]) {
-                let started = |status: &Value| status["name"] == container["name"] && status["containerID"].is_string();
+                let started = |status: &Value| status["name"] == container["name"] && has_started(status);
                 if items(&pod["status"][statuses]).iter().any(started) {
                     let workload = Workload { cluster: cluster.into(), name: workload_of(pod) };
                     lock(&self.ran).entry(text(&container["image"]).into()).or_default().insert(workload);
@@ -165,6 +166,12 @@ impl Images {
         lock(&self.resolved).iter().map(record).collect()
     }
 
+    pub fn overrides_ran(&self, excused: &[String]) -> bool {
+        lock(&self.resolved)
+            .iter()
+            .all(|(key, image)| image.chosen_by.is_none() || self.has_run(image) || excused.contains(key))
+    }
+
     /// A result that is taken for one about the user's build, and is not, would be a false pass.
     pub fn check_overrides_ran(&self, excused: &[String], events: &Emitter) -> Result<()> {
         for (key, image) in lock(&self.resolved).iter().filter(|(_, image)| !self.has_run(image)) {
@@ -175,7 +182,7 @@ impl Images {
                 image.source
             );
             if !excused.contains(key) {
-                return Err(Error::Failed(unused));
+                return Err(Error::Inconclusive(unused));
             }
             events.warn(unused);
         }
@@ -186,7 +193,7 @@ impl Images {
     pub fn check_overrides_named(&self, basis: &Basis) -> Result<()> {
         for flag in basis.options.demanded_images() {
             if !lock(&self.resolved).keys().any(|key| basis.image_is_named(key, &flag.name)) {
-                return Err(Error::Failed(format!(
+                return Err(Error::Inconclusive(format!(
                     "--image {flag} was never used: no step named that image, so the result says nothing about it"
                 )));
             }
@@ -196,8 +203,8 @@ impl Images {
 }
 
 fn chooser(key: &str, basis: &Basis) -> Option<String> {
-    if basis.override_of(key).is_some() {
-        return Some(format!("--image {key}"));
+    if let Some(assignment) = basis.override_of(key) {
+        return Some(format!("{} {key}", if assignment.is_from_config { "the config's image" } else { "--image" }));
     }
     basis.image_is_varied(key).then(|| format!("the variant's image {key}"))
 }
@@ -252,7 +259,12 @@ mod tests {
     fn an_image_has_run_where_a_container_started(#[case] owner: Value, #[case] workload: &str) {
         let images = Images::default();
         images.note_pod("hub", &pod(owner.clone(), json!({"name": "c"})));
-        let started = pod(owner, json!({"name": "c", "containerID": "containerd://1"}));
+        let no_program = json!({"terminated": {"reason": "StartError", "startedAt": "1970-01-01T00:00:00Z"}});
+        images.note_pod(
+            "hub",
+            &pod(owner.clone(), json!({"name": "c", "containerID": "containerd://1", "state": no_program})),
+        );
+        let started = pod(owner, json!({"name": "c", "containerID": "containerd://1", "state": {"running": {}}}));
         images.note_pod("spoke", &started);
         images.note_pod("spoke", &started);
         assert_eq!(json!(lock(&images.ran)["cart:1"]), json!([{"cluster": "spoke", "workload": workload}]));

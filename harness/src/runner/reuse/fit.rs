@@ -2,10 +2,11 @@
 
 use serde_json::json;
 
-use super::Past;
+use super::past::{Past, Played};
 use crate::env::Environment;
 use crate::env::faults::Faults;
 use crate::plan::{Leaves, Outline, Plan};
+use crate::runner::Fingerprint;
 use crate::spec::{Provider, Topology};
 
 /// The index of the step that `--from` names.
@@ -26,7 +27,11 @@ pub fn align(past: &mut Past, plan: &Plan, from: usize) -> Result<(), String> {
         }
         let (title, place, id) = (&step.title, step.source.place(), &step.id);
         match past.steps.get_mut(count) {
-            Some(played) if played.trace == outline.trace => played.number = id.top(),
+            Some(played) if played.trace == outline.trace => {
+                check_host_inputs(played, outline)
+                    .map_err(|cause| format!("step `{title}` ({place}) {cause}. Use --from {id}"))?;
+                played.number = id.top();
+            }
             Some(played) => {
                 return Err(format!(
                     "step `{title}` ({place}) is not the `{}` that they have had: it, a param or a file differs. Use --from {id}",
@@ -39,6 +44,14 @@ pub fn align(past: &mut Past, plan: &Plan, from: usize) -> Result<(), String> {
     }
     past.go_back(count);
     Ok(())
+}
+
+fn check_host_inputs(played: &Played, outline: &Outline) -> Result<(), String> {
+    if let Some(advice) = &outline.host.unknown {
+        return Err(format!("cannot be skipped, because its inputs are unknown ({advice})"));
+    }
+    let now = Fingerprint::of(&outline.host).map_err(|error| format!("cannot be skipped: {error}"))?;
+    played.host.difference(&now).map_or(Ok(()), |input| Err(format!("depends on {input}, which has changed")))
 }
 
 /// What no step can undo by being played again: the clusters themselves, their versions and their faults.

@@ -1,24 +1,28 @@
 //! `--reuse`: plays the rest of a file on clusters that an earlier run has kept.
 
+mod checks;
 mod fit;
 mod past;
 mod rollout;
+mod secrets;
 mod swap;
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 pub use past::Past;
 
-use super::{Images, Runner, Scope, Start, Supplies, Turn};
+use super::{Fingerprint, Images, Runner, Scope, Start, Supplies, Turn};
 use crate::env::Environment;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, Status};
 use crate::host::lock;
 use crate::options::{Keep, Reuse};
-use crate::plan::{Plan, Step, Work};
+use crate::plan::{Outline, Plan, Step, Work};
+use checks::{CheckOutcome, StepIdentity};
 
 /// Changes nothing, unless the clusters fit.
 pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<(Arc<Environment>, Images, Start)> {
@@ -32,15 +36,25 @@ pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<(Arc
     fits.map_err(|cause| Error::Input(format!("the clusters of run {run} do not fit --from {from}: {cause}")))?;
 
     events.emit(Event::Reused { run: run.clone(), from: plan.steps[after].id.clone() });
-    if !past.leftovers.is_empty() {
-        let mut titles: Vec<String> = past.leftovers.iter().map(|played| format!("`{}`", played.title)).collect();
-        titles.dedup();
-        events.warn(format!("the clusters still have the effects of {}, which new ones would not", titles.join(", ")));
+    past.checks.renumber(&Vec::from_iter(plan.steps.iter().map(StepIdentity::of)));
+    let reuse_doubt = doubt_about(&past, plan, after);
+    if let Some(doubt) = &reuse_doubt {
+        events.progress(format!("this run cannot pass: {doubt}"));
     }
     for (step, _) in plan.steps.iter().zip(&plan.outlines).take(after).filter(|(_, outline)| outline.has_judge) {
         events.warn(format!("{}: this judge is not played again, and has no part in the verdict", step.source.place()));
     }
-    Ok((env, images, Start { after, past, ..Start::default() }))
+    Ok((env, images, Start { after, past, reuse_doubt, ..Start::default() }))
+}
+
+/// Why a pass of the steps after the first `skipped` would prove nothing.
+fn doubt_about(past: &Past, plan: &Plan, skipped: usize) -> Option<String> {
+    if let Some(title) = past.checks.failed_among(skipped, plan.expect) {
+        return Some(format!("--from skips `{title}`, which has not passed on these clusters"));
+    }
+    let titles: IndexSet<String> = past.leftovers.iter().map(|played| format!("`{}`", played.title)).collect();
+    let titles = Vec::from_iter(titles).join(", ");
+    (!titles.is_empty()).then(|| format!("the clusters still have the effects of {titles}, which new ones would not"))
 }
 
 impl Runner {
@@ -57,12 +71,9 @@ impl Runner {
             if let Some(witness) = &self.witness {
                 witness.before_step(index, outline.leaves, &self.env).await?;
             }
-            lock(&self.past).begin(step, outline);
-            self.write_past()?;
+            self.note_start(step, outline)?;
             let played = self.step(step, &self.scenario).await;
-            if played.is_ok() {
-                lock(&self.past).pass();
-            }
+            self.note_end(step, outline, played.is_ok());
             if let (Err(Error::Failed(_)), Some(witness)) = (&played, &self.witness) {
                 witness.after_failure(&self.env, &self.events).await;
             }
@@ -74,15 +85,50 @@ impl Runner {
         self.check_no_former_image_runs().await
     }
 
+    fn note_start(&self, step: &Step, outline: &Outline) -> Result<()> {
+        let may_be_skipped_later = self.basis.options.keep != Keep::Never || self.checkpoints.are_in_use();
+        let host = if may_be_skipped_later { Fingerprint::of(&outline.host)? } else { Fingerprint::default() };
+        lock(&self.past).begin(step, outline, host);
+        self.write_past()
+    }
+
+    fn note_end(&self, step: &Step, outline: &Outline, has_passed: bool) {
+        let verdict = lock(&self.loose).rulings.last().map(|ruling| ruling.verdict).filter(|_| outline.has_judge);
+        let mut past = lock(&self.past);
+        if has_passed {
+            past.pass();
+        }
+        if outline.has_check {
+            let outcome = if has_passed { CheckOutcome::Passed(verdict) } else { CheckOutcome::Failed };
+            past.checks.record(StepIdentity::of(step), &step.title, outcome, self.images.references());
+        }
+    }
+
+    /// For a run whose steps have all passed.
+    pub(super) fn check_result_is_not_left_over(&self) -> Result<()> {
+        let predates_swap = lock(&self.past).checks.predate(self.starts_after, &self.images.references());
+        let of_swap =
+            "the checks gave the same result before the image was swapped, so it may be the earlier image's work";
+        match self.reuse_doubt.as_deref().or(predates_swap.then_some(of_swap)) {
+            Some(doubt) => Err(Error::Inconclusive(format!(
+                "the steps have passed, but {doubt}\nRun without --reuse to confirm it"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     fn write_past(&self) -> Result<()> {
         if self.basis.options.keep == Keep::Never {
             return Ok(());
         }
         let mut past = lock(&self.past);
         past.watches = self.observer.watch_counts();
+        let doubtful: Vec<usize> = self.observer.doubts().iter().map(|(origin, _)| origin.step).collect();
+        past.checks.note_doubts(self.starts_after, &doubtful);
         for (key, reference) in self.images.references() {
             past.images.entry(key).or_insert(reference);
         }
+        self.write_secrets()?;
         past.write(&self.env)
     }
 

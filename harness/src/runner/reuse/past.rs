@@ -6,11 +6,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::checks::CheckResults;
 use crate::env::Environment;
 use crate::error::{Context, Result};
 use crate::events::StepId;
 use crate::host;
 use crate::plan::{Leaves, Outline, Step};
+use crate::runner::Fingerprint;
 
 /// In the run's private directory.
 const FILE: &str = "past.json";
@@ -22,6 +24,7 @@ pub struct Past {
     under_way: Option<Played>,
     /// Steps that have changed the clusters, and that a later run has gone back behind.
     pub leftovers: Vec<Played>,
+    pub checks: CheckResults,
     /// By the step's name.
     pub starts: BTreeMap<String, Timestamp>,
     /// How often each watch has fired.
@@ -31,7 +34,6 @@ pub struct Past {
     /// By key, those that they have had.
     pub former_images: BTreeMap<String, BTreeSet<String>>,
     /// In restored clusters, the id of the run that booted them. Their objects may be named after it.
-    #[serde(default)]
     pub first_run: Option<String>,
 }
 
@@ -41,6 +43,8 @@ pub struct Played {
     pub number: usize,
     pub title: String,
     pub trace: String,
+    /// Of what it took from this machine, as it began.
+    pub host: Fingerprint,
     changes_clusters: bool,
     pub started: Timestamp,
     /// By the place of the step inside it that saved them.
@@ -69,11 +73,12 @@ impl Past {
         Self { steps: self.steps.clone(), first_run, ..Self::default() }
     }
 
-    pub fn begin(&mut self, step: &Step, outline: &Outline) {
+    pub fn begin(&mut self, step: &Step, outline: &Outline, host: Fingerprint) {
         self.under_way = (outline.leaves != Leaves::Nothing).then(|| Played {
             number: step.id.top(),
             title: step.title.clone(),
             trace: outline.trace.clone(),
+            host,
             changes_clusters: outline.leaves == Leaves::Changes,
             started: Timestamp::now(),
             saved: BTreeMap::new(),
@@ -81,10 +86,7 @@ impl Past {
     }
 
     pub fn pass(&mut self) {
-        if let Some(played) = self.under_way.take() {
-            self.leftovers.retain(|leftover| leftover.trace != played.trace);
-            self.steps.push(played);
-        }
+        self.steps.extend(self.under_way.take());
     }
 
     /// Keeps the first `count` steps as played.

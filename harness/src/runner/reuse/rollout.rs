@@ -12,7 +12,7 @@ use crate::env::Api;
 use crate::env::api::Resource;
 use crate::error::{Context, Error, Result};
 use crate::json::{items, key, text};
-use crate::observe::{Vantage, has_finished};
+use crate::observe::{Vantage, has_finished, has_started};
 use crate::pace::Limit;
 use crate::runner::images::workload_of;
 use crate::spec::Selection;
@@ -43,7 +43,9 @@ impl<'a> Rollout<'a> {
         let left: Vec<String> =
             self.awaited.into_iter().chain(self.old_pods.iter().map(|pod| format!("pod {pod}"))).collect();
         let (cluster, left) = (&vantage.cluster.name, left.join(", "));
-        Err(Error::Failed(format!("the new image has not replaced the old on {cluster} within {TIMEOUT}: {left}")))
+        Err(Error::Inconclusive(format!(
+            "the new image has not replaced the old on {cluster} within {TIMEOUT}: {left}"
+        )))
     }
 
     async fn follow(&mut self, vantage: &Arc<Vantage>) -> Result<()> {
@@ -86,8 +88,7 @@ impl<'a> Rollout<'a> {
         } else {
             self.old_pods.remove(&key(pod));
         }
-        if !is_old && items(&pod["status"]["containerStatuses"]).iter().any(|status| status["containerID"].is_string())
-        {
+        if !is_old && items(&pod["status"]["containerStatuses"]).iter().any(has_started) {
             self.awaited.remove(&workload_of(pod));
         }
     }

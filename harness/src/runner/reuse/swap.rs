@@ -102,7 +102,7 @@ impl Runner {
             let stale = Rollout::survey(&cluster.api, &swaps).await?.old_pods;
             if let Some(pod) = stale.first() {
                 let cluster = &cluster.name;
-                return Err(Error::Failed(format!(
+                return Err(Error::Inconclusive(format!(
                     "pod {pod} on {cluster} has an image from before the swap; run without --reuse"
                 )));
             }
@@ -126,7 +126,7 @@ async fn replace_everywhere(api: &Api, swaps: &Swaps) -> Result<()> {
             let objects = api.objects_beside(kind, &object);
             match objects.merge(text(&object["metadata"]["name"]), None, &PatchParams::default(), &patch).await {
                 Err(error) if error.is(404) => {}
-                other => drop(other.failed(format!("{}: {} {}", cannot(), kind.names.kind, key(&object)))?),
+                other => drop(other.inconclusive(format!("{}: {} {}", cannot(), kind.names.kind, key(&object)))?),
             }
         }
     }

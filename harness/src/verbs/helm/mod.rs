@@ -16,7 +16,7 @@ use super::{Action, Verb};
 use crate::error::{Context, Error, Result};
 use crate::host::sha256;
 use crate::pace::Limit;
-use crate::plan::{Named, Planning};
+use crate::plan::{HostCommand, Named, Planning};
 use crate::runner::{Program, ProgramError, Turn};
 use crate::spec::{Located, Partial, Span, Word};
 
@@ -82,13 +82,20 @@ impl Verb for Helm {
                 return Err(planning.body.error("`revision` is for a directory; with `repo`, use `version`"));
             }
             let archive = revision::archive(&dir, revision).map_err(|cause| planning.body.error(cause))?;
-            planning.depends_on(&sha256(archive).into());
+            planning.installs(&sha256(archive).into());
         } else if self.repo.is_none() {
-            planning.depends_on_path(dir);
+            planning.reads_path(dir);
         } else if !self.version.as_ref().is_some_and(|version| is_one_version(&version.0)) {
-            planning.bars_checkpoints("the repository may have a newer chart at any time; give an exact `version`");
+            planning.has_unknown_inputs("the repository may have a newer chart at any time; give an exact `version`");
         }
         planning.needs().programs.insert("helm");
+        let dir = planning.body.dir().into();
+        planning.runs_command(HostCommand {
+            words: vec!["helm".into()],
+            dir,
+            search_path: None,
+            variable_prefix: "HELM_",
+        });
         planning.needs().objects.extend(self.values.0.iter().cloned().map(Value::Object));
         planning.needs().objects.insert(self.repo.clone().into());
         planning.names(&self.cluster, Named::Namespace(self.namespace.clone()));
@@ -141,7 +148,7 @@ impl Helm {
             chart.flags.extend(["--version".into(), version.0.clone()]);
         }
         if let Some(revision) = self.revision() {
-            let archive = revision::archive(&step_dir.join(&self.chart), revision).map_err(Error::Failed)?;
+            let archive = revision::archive(&step_dir.join(&self.chart), revision).map_err(Error::Input)?;
             chart.name = work.join("chart");
             tar::Archive::new(archive.as_slice()).unpack(&chart.name).environment("cannot unpack the chart")?;
         }
@@ -155,7 +162,7 @@ impl Helm {
         Program::start(turn.env(), show, None, turn.dir())?.finish(Span(TIMEOUT.get())).await?;
         let definitions: Vec<Partial> =
             Located::read_manifests(&file)?.iter().map(|definition| Partial(definition.value().clone())).collect();
-        writes::apply(&*turn.vantage(&self.cluster)?, &turn.events, &definitions, Origin::File).await?;
+        writes::apply(&turn.vantage(&self.cluster)?, &turn.events, &definitions, Origin::File).await?;
         Ok(())
     }
 

@@ -130,3 +130,30 @@ fn a_config_has_its_paths_beside_it_and_gives_way_to_flags() {
 fn a_config_with_a_mistake_is_refused(#[case] text: &str, #[case] message: &str) {
     refuses(config(using("app", ""), text, Options::new()), message);
 }
+
+#[test]
+fn a_variant_overrides_a_config_and_a_flag_overrides_both() {
+    let variants = "variants: {old: {params: {v: old}, images: {app: {ref: 'app:old'}}}, new: {}}";
+    let chosen = |images: &str, flags: Options| -> Value {
+        let (_, plans) =
+            config(using("app", variants), &format!("params: {{v: config}}\nimages: {images}"), flags).unwrap();
+        let of_plan = |plan: &Plan| {
+            let image = plan.basis.override_of(plan.needs.images["spoke"].first().unwrap());
+            json!([plan.basis.params_as_written()["v"], image.map(|image| &image.value)])
+        };
+        plans.iter().map(of_plan).collect()
+    };
+    for images in ["{app: 'app:config'}", "{spoke/app: 'app:config'}"] {
+        assert_eq!(chosen(images, Options::new()), json!([["old", null], ["config", "app:config"]]));
+        assert_eq!(chosen(images, set("v", "flag").image("app", "mine")), json!([["flag", "mine"], ["flag", "mine"]]));
+    }
+}
+
+#[test]
+fn the_build_of_a_config_is_not_passed_over_for_a_released_tag() {
+    let with_config =
+        |more: &str, flags: Options| config(using("app:${v}", more), "images: {app: mine, tool: unused}", flags);
+    refuses(with_config("", Options::new()), "the image app is never used");
+    with_config("mayNotRun: [app]", Options::new()).unwrap();
+    with_config("variants: {old: {}, mine: {params: {v: ''}}}", Options::new().variant("old")).unwrap();
+}

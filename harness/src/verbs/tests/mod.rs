@@ -1,6 +1,7 @@
 //! What the steps of a file come to: the objects that they send and the words that they run.
 
 mod checkpoints;
+mod defaults;
 mod images;
 mod outlines;
 mod params_on;

@@ -1,29 +1,34 @@
 //! How `apply`, `upload` and `patch` write an object, so that no write is lost or retried in silence.
 
 mod dropped;
+mod errors;
 mod exported;
 mod refusal;
 mod retries;
 
+use std::sync::Arc;
+
 use kube::api::PatchParams;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::env::Api;
 use crate::env::api::{ApiError, ApiResult, FIELD_MANAGER, Resource};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::events::Emitter;
-use crate::json::text;
+use crate::host::lock;
+use crate::json::{key, text};
 use crate::observe::Vantage;
 use crate::shape::has_boolean_word;
 use crate::spec::Partial;
 pub use dropped::Origin;
 use dropped::{DroppedStatus, Endpoint};
+pub use errors::{unless_typo, write_error};
 pub use refusal::Refusal;
 use retries::Retries;
 pub(super) use retries::SETTLE;
 
 /// Returns what there is to say about retries.
-pub async fn apply(vantage: &Vantage, events: &Emitter, objects: &[Partial], origin: Origin) -> Result<String> {
+pub async fn apply(vantage: &Arc<Vantage>, events: &Emitter, objects: &[Partial], origin: Origin) -> Result<String> {
     let mut notes = Vec::new();
     for object in objects {
         notes.extend(apply_one(vantage, events, object, origin).await?);
@@ -31,20 +36,27 @@ pub async fn apply(vantage: &Vantage, events: &Emitter, objects: &[Partial], ori
     Ok(notes.join("\n"))
 }
 
-async fn apply_one(vantage: &Vantage, events: &Emitter, object: &Partial, origin: Origin) -> Result<Option<String>> {
+async fn apply_one(
+    vantage: &Arc<Vantage>,
+    events: &Emitter,
+    object: &Partial,
+    origin: Origin,
+) -> Result<Option<String>> {
     let api = &vantage.api;
-    let cannot = |cause: String| Error::Failed(format!("cannot apply {object}: {cause}"));
+    let cannot = format!("cannot apply {object}");
     let send = |resource: Resource| async move {
         let body = body_to_apply(vantage, &resource, object).await?;
-        create_or_update(&api.without_retries(), &resource, &body).await
+        create_or_update(vantage, &resource, &body).await
     };
     let mut retries = Retries::default();
-    let written = retries.send(api, object, send).await.map_err(|error| {
+    let written = match retries.send(api, object, send).await {
+        Ok(written) => written,
         // Most kinds refuse such an object for lack of a spec, which says nothing of the real mistake.
-        let is_misplaced = error.is(422) && dropped::has_only_status(&object.0);
-        let advice = if is_misplaced { format!("\n{}", dropped::APPLY_ADVICE) } else { String::new() };
-        cannot(retries.explain(&error) + &advice)
-    })?;
+        Err(error) if error.is(422) && dropped::has_only_status(&object.0) => {
+            return Err(Error::Input(format!("{cannot}: {error}\n{}", dropped::APPLY_ADVICE)));
+        }
+        Err(error) => return Err(failure(&retries, &error, vantage, object).await.within(cannot)),
+    };
     let note = retries.report(api, object, events);
 
     let consequence = DroppedStatus::of(&object.0, origin);
@@ -56,20 +68,25 @@ async fn apply_one(vantage: &Vantage, events: &Emitter, object: &Partial, origin
     }
     let problem = format!("the server ignored `status`; {}", dropped::APPLY_ADVICE);
     if consequence == DroppedStatus::Fail {
-        return Err(cannot(problem));
+        return Err(Error::Input(problem).within(cannot));
     }
     events.warn(format!("{object} on {}: {problem}", api.cluster));
     Ok(note)
+}
+
+async fn failure(retries: &Retries, error: &ApiError, vantage: &Arc<Vantage>, object: &Partial) -> Error {
+    let explained = retries.explain(error);
+    if error.is(404) { unless_typo(explained, vantage, object).await } else { explained }
 }
 
 /// Each of the `objects` has to be refused.
 pub async fn apply_refused(vantage: &Vantage, objects: &[Partial], refusal: &Refusal) -> Result<String> {
     let mut notes = Vec::new();
     for object in objects {
-        let cannot = format!("cannot apply {object}");
-        let resource = retries::served(&vantage.api, object).await.failed(&cannot)?;
-        let body = body_to_apply(vantage, &resource, object).await.failed(&cannot)?;
-        notes.push(refusal.expect(object, create_or_update(&vantage.api.without_retries(), &resource, &body).await)?);
+        let cannot = |error| write_error(&error).within(format!("cannot apply {object}"));
+        let resource = retries::served(&vantage.api, object).await.map_err(cannot)?;
+        let body = body_to_apply(vantage, &resource, object).await.map_err(cannot)?;
+        notes.push(refusal.expect(object, create_or_update(vantage, &resource, &body).await)?);
     }
     Ok(notes.join("\n"))
 }
@@ -78,7 +95,32 @@ async fn body_to_apply(vantage: &Vantage, resource: &Resource, object: &Partial)
     with_booleans(vantage, resource, in_scope(resource, exported::without_server_metadata(&object.0))).await
 }
 
-async fn create_or_update(api: &Api, resource: &Resource, body: &Value) -> ApiResult<Value> {
+async fn create_or_update(vantage: &Vantage, resource: &Resource, body: &Value) -> ApiResult<Value> {
+    let identity = format!("{} {} {}", resource.names.group, resource.names.kind, key(body));
+    let earlier = lock(&vantage.applied).get(&identity).cloned().unwrap_or_default();
+    let stored = write(&vantage.api.without_retries(), resource, body, &earlier).await?;
+    lock(&vantage.applied).insert(identity, body.clone());
+    Ok(stored)
+}
+
+/// A merge patch that also removes the fields that only `earlier` has.
+fn with_removals(body: &Value, earlier: &Value) -> Value {
+    let mut patch = body.clone();
+    if let (Value::Object(fields), Value::Object(earlier)) = (&mut patch, earlier) {
+        for (name, old) in earlier {
+            // Others may have their own keys in a map that the body no longer has, such as the labels.
+            let emptied = if old.is_object() && ["labels", "annotations"].contains(&name.as_str()) {
+                json!({})
+            } else {
+                Value::Null
+            };
+            fields.insert(name.clone(), with_removals(body.get(name).unwrap_or(&emptied), old));
+        }
+    }
+    patch
+}
+
+async fn write(api: &Api, resource: &Resource, body: &Value, earlier: &Value) -> ApiResult<Value> {
     let objects = api.objects_beside(resource, body);
     if let Some(name) = body["metadata"]["name"].as_str() {
         match objects.apply(name, body).await {
@@ -86,7 +128,8 @@ async fn create_or_update(api: &Api, resource: &Resource, body: &Value) -> ApiRe
             Err(error) if is_untypable(&error) && !says(&error, "field not declared") => {}
             answer => return answer,
         }
-        match objects.merge(name, None, &PatchParams::apply(FIELD_MANAGER).validation_strict(), body).await {
+        let params = PatchParams::apply(FIELD_MANAGER).validation_strict();
+        match objects.merge(name, None, &params, &with_removals(body, earlier)).await {
             Err(error) if error.is(404) => {}
             answer => return answer,
         }
@@ -105,15 +148,23 @@ fn says(error: &ApiError, words: &str) -> bool {
 }
 
 /// Returns what there is to say about retries.
-pub async fn patch(vantage: &Vantage, events: &Emitter, object: &Partial, subresource: Option<&str>) -> Result<String> {
+pub async fn patch(
+    vantage: &Arc<Vantage>,
+    events: &Emitter,
+    object: &Partial,
+    subresource: Option<&str>,
+) -> Result<String> {
     let api = &vantage.api;
-    let cannot = |cause: String| Error::Failed(format!("cannot patch {object}: {cause}"));
+    let cannot = format!("cannot patch {object}");
     let send = |resource: Resource| async move {
         let body = with_booleans(vantage, &resource, in_scope(&resource, object.0.clone())).await?;
         merge(api, &resource, &body, subresource).await
     };
     let mut retries = Retries::default();
-    let written = retries.send(api, object, send).await.map_err(|error| cannot(retries.explain(&error)))?;
+    let written = match retries.send(api, object, send).await {
+        Ok(written) => written,
+        Err(error) => return Err(failure(&retries, &error, vantage, object).await.within(cannot)),
+    };
     let note = retries.report(api, object, events).unwrap_or_default();
 
     let (endpoint, advice) = match subresource {
@@ -126,7 +177,7 @@ pub async fn patch(vantage: &Vantage, events: &Emitter, object: &Partial, subres
     if ignored.is_empty() {
         return Ok(note);
     }
-    Err(cannot(format!("the server ignored `{}`; {advice}", ignored.join("`, `"))))
+    Err(Error::Input(format!("{cannot}: the server ignored `{}`; {advice}", ignored.join("`, `"))))
 }
 
 pub async fn patch_refused(
@@ -135,9 +186,9 @@ pub async fn patch_refused(
     subresource: Option<&str>,
     refusal: &Refusal,
 ) -> Result<String> {
-    let cannot = format!("cannot patch {object}");
-    let resource = retries::served(&vantage.api, object).await.failed(&cannot)?;
-    let body = with_booleans(vantage, &resource, in_scope(&resource, object.0.clone())).await.failed(&cannot)?;
+    let cannot = |error| write_error(&error).within(format!("cannot patch {object}"));
+    let resource = retries::served(&vantage.api, object).await.map_err(cannot)?;
+    let body = with_booleans(vantage, &resource, in_scope(&resource, object.0.clone())).await.map_err(cannot)?;
     refusal.expect(object, merge(&vantage.api, &resource, &body, subresource).await)
 }
 
@@ -165,4 +216,19 @@ fn in_scope(resource: &Resource, mut body: Value) -> Value {
         metadata.remove("namespace");
     }
     body
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_merge_patch_removes_what_the_object_no_longer_has() {
+        let earlier =
+            json!({"metadata": {"name": "a", "labels": {"old": "x"}}, "spec": {"paused": true, "ports": [1, 2]}});
+        let body = json!({"metadata": {"name": "a"}, "spec": {"ports": [1, 1]}});
+        let patch =
+            json!({"metadata": {"name": "a", "labels": {"old": null}}, "spec": {"paused": null, "ports": [1, 1]}});
+        assert_eq!(with_removals(&body, &earlier), patch);
+    }
 }

@@ -1,11 +1,13 @@
 //! `refused`: a write that has to fail, and in one way.
 
-use regex::Regex;
+use regex::{Match, Regex};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::errors::{SCHEMA_ERRORS, is_malformed};
 use crate::env::api::{ApiError, ApiResult};
 use crate::error::{Error, Result};
+use crate::spec::Partial;
 
 /// A regex. The step passes only if the server's first answer is a refusal that matches, as `CODE MESSAGE`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -25,18 +27,44 @@ impl TryFrom<String> for Refusal {
 }
 
 impl Refusal {
-    /// Holds the `answer` to a request about `subject` against it. Returns the line for the step's message.
-    pub fn expect<T>(&self, subject: impl std::fmt::Display, answer: ApiResult<T>) -> Result<String> {
+    /// Compares it with the `answer` to a request about `object`. Returns the line for the step's message.
+    pub fn expect<T>(&self, object: &Partial, answer: ApiResult<T>) -> Result<String> {
         let instead = match answer {
-            Err(error @ ApiError::Refused { .. }) if self.0.is_match(&error.to_string()) => {
-                return Ok(format!("{subject} was refused: {error}"));
-            }
-            Err(error @ ApiError::Refused { .. }) => format!("the refusal is another: {error}"),
-            Err(ApiError::Unreachable(cause)) => format!("the server gave no answer: {cause}"),
-            Ok(_) => "the server accepted the request".into(),
+            Ok(_) => Error::Failed("the server accepted the request".into()),
+            Err(ApiError::Unreachable(cause)) => Error::Inconclusive(format!("the server gave no answer: {cause}")),
+            Err(error) => match self.compare(object, &error) {
+                Ok(()) => return Ok(format!("{object} was refused: {error}")),
+                Err(instead) => instead,
+            },
         };
-        Err(Error::Failed(format!("{subject} had to be refused with `{}`, and {instead}", self.0)))
+        Err(Error::new(instead.kind(), format!("{object} had to be refused with `{}`, and {instead}", self.0)))
     }
+
+    fn compare(&self, object: &Partial, error: &ApiError) -> Result<()> {
+        let answer = error.to_string();
+        // Every refusal repeats the object's name, so a match inside that says nothing of the cause.
+        let quoted_name = format!("\"{}\"", object.name().unwrap_or_default());
+        let names: Vec<_> = answer.match_indices(&quoted_name).map(|(at, name)| at..at + name.len()).collect();
+        let is_in_name =
+            |found: &Match| names.iter().any(|name| name.start <= found.start() && found.end() <= name.end);
+        let is_matched = self.0.find_iter(&answer).any(|found| !is_in_name(&found));
+        // A mistake in the step passes only if the regex asks for that very mistake.
+        let asks_for = |causes: &[&str]| is_matched && causes.iter().any(|cause| self.0.as_str().contains(cause));
+        if error.is(404) && !asks_for(&["404", "not found"]) {
+            return Err(Error::Inconclusive(format!(
+                "there is no such object, so there is nothing to refuse: {error}"
+            )));
+        }
+        if is_malformed(&answer) && !asks_for(&SCHEMA_ERRORS) && !(is_matched && is_validation(&answer)) {
+            return Err(Error::Input(format!("the request itself is malformed: {error}")));
+        }
+        if is_matched { Ok(()) } else { Err(Error::Failed(format!("the refusal is another: {error}"))) }
+    }
+}
+
+/// A test of a schema's validation sends an invalid value on purpose.
+fn is_validation(answer: &str) -> bool {
+    answer.starts_with("422") && !answer.contains("unknown field")
 }
 
 #[cfg(test)]
@@ -52,6 +80,13 @@ mod tests {
     #[case("^403", refused(403, "no"), Ok("was refused: 403 no"))]
     #[case("immutable", refused(422, "field is immutable"), Ok("was refused: 422"))]
     #[case("immutable", refused(403, "no"), Err("the refusal is another: 403 no"))]
+    #[case("immutable", refused(404, "configmaps \"immutable-a\" not found"), Err("no such object"))]
+    #[case("^4", refused(404, "configmaps \"immutable-a\" not found"), Err("no such object"))]
+    #[case("^404", refused(404, "configmaps \"immutable-a\" not found"), Ok("was refused: 404"))]
+    #[case("immutable", refused(403, "configmaps \"immutable-a\" is forbidden"), Err("the refusal is another"))]
+    #[case("^400", refused(400, "unknown field \"dta\""), Err("malformed"))]
+    #[case("unknown field", refused(400, "unknown field \"dta\""), Ok("was refused: 400"))]
+    #[case("^422", refused(422, "spec.mode: Unsupported value"), Ok("was refused: 422"))]
     #[case(".", Ok(()), Err("the server accepted the request"))]
     #[case(".", Err(Unreachable::NotBooted.into()), Err("the server gave no answer"))]
     fn only_a_matching_answer_of_the_server_passes(
@@ -59,7 +94,8 @@ mod tests {
         #[case] answer: ApiResult<()>,
         #[case] expected: Result<&str, &str>,
     ) {
-        match (Refusal::try_from(pattern.to_owned()).unwrap().expect("it", answer), expected) {
+        let object = Partial(serde_json::json!({"kind": "ConfigMap", "metadata": {"name": "immutable-a"}}));
+        match (Refusal::try_from(pattern.to_owned()).unwrap().expect(&object, answer), expected) {
             (Ok(message), Ok(part)) => assert!(message.contains(part), "{message}"),
             (Err(error), Err(part)) => assert!(error.to_string().contains(part), "{error}"),
             (result, _) => panic!("{result:?}"),

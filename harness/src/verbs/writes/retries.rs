@@ -5,12 +5,15 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::is_untypable;
+use super::errors::{MISSPELT_KIND, NOT_SERVED};
+use super::{is_untypable, write_error};
 use crate::env::Api;
 use crate::env::api::{ApiError, ApiResult, Resource};
+use crate::error::Error;
 use crate::events::Emitter;
 use crate::pace::Limit;
 use crate::spec::Partial;
+use crate::typo::is_typo;
 
 /// A definition or a webhook that was installed a moment ago gets this long to be served.
 pub const SETTLE: Limit = Limit::seconds(45);
@@ -76,8 +79,8 @@ impl Retries {
     }
 
     /// For a write that failed in the end.
-    pub fn explain(&self, error: &ApiError) -> String {
-        if self.count == 0 { error.to_string() } else { format!("after {}: {error}", self.extent()) }
+    pub fn explain(&self, error: &ApiError) -> Error {
+        if self.count == 0 { write_error(error) } else { write_error(error).within(format!("after {}", self.extent())) }
     }
 
     /// For a write that worked in the end: the line for the step's message, if there were retries.
@@ -105,8 +108,11 @@ where
         Ok(kinds) => kinds,
         Err(error) => return Attempt::Final(Err(error)),
     };
-    let Some(resource) = kinds.into_iter().find(|resource| resource.names.kind == object.kind()) else {
-        let message = format!("the cluster does not serve {} in {}", object.kind(), object.api_version());
+    let Some(resource) = kinds.iter().find(|resource| resource.names.kind == object.kind()).cloned() else {
+        let message = format!("{NOT_SERVED} {} in {}", object.kind(), object.api_version());
+        if !object.group().contains('.') || kinds.iter().any(|served| is_typo(object.kind(), &served.names.kind)) {
+            return Attempt::Final(Err(ApiError::Refused { code: 404, message: message + MISSPELT_KIND }));
+        }
         return Attempt::NotNow(ApiError::Refused { code: 404, message });
     };
     match request(resource.clone()).await {
@@ -172,6 +178,6 @@ mod tests {
     async fn a_write_that_never_works_says_how_long_it_was_tried() {
         let mut retries = Retries::default();
         let error = retries.repeat(|| async { Attempt::<()>::NotNow(refusal(500)) }).await.unwrap_err();
-        assert_eq!(retries.explain(&error), "after 225 retries in 45.0s: 500 no");
+        assert_eq!(retries.explain(&error).to_string(), "after 225 retries in 45.0s: 500 no");
     }
 }

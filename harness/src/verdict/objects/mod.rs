@@ -1,16 +1,22 @@
 //! An `object`, `absent` or `every` check: what it knows of the objects that it selects, and what follows from that.
 
+mod near_misses;
+
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::census::Reason;
+use super::suspicions::Hint;
 use super::{Change, Doubt, Fit, Kind, Truth, Wanted};
+use crate::error::{Error, Result};
 use crate::expr::Expr;
 use crate::json::{items, key, text};
 use crate::spec::{Count, Partial, Selection, Span};
+
+use near_misses::NearMisses;
 
 const NAMES_SHOWN: usize = 10;
 
@@ -27,6 +33,7 @@ struct Entry {
     fit: Fit,
     /// `None` if it already matched at the first look.
     matched_at: Option<Onset>,
+    near_miss: OnceCell<Option<Hint>>,
 }
 
 /// When an object began to match. The two differ if that was during a gap.
@@ -57,6 +64,7 @@ pub struct Objects {
     entries: BTreeMap<String, Entry>,
     matching: usize,
     unclear: usize,
+    pub near_misses: NearMisses,
 }
 
 impl Objects {
@@ -74,11 +82,11 @@ impl Objects {
             entries: BTreeMap::new(),
             matching: 0,
             unclear: 0,
+            near_misses: NearMisses::default(),
         }
     }
 
-    /// An error is a mistake in the check.
-    pub fn take(&mut self, change: &Change, now: Duration) -> Result<(), String> {
+    pub fn take(&mut self, change: &Change, now: Duration) -> Result<()> {
         match change {
             Change::Served(kind) => self.take_schema(kind, now)?,
             Change::Listed(objects) => {
@@ -97,16 +105,18 @@ impl Objects {
             }
             Change::Doubt(doubt) => self.doubt = Some(doubt.clone()),
             Change::Resumed => self.doubt = None,
-            Change::Refused(cause) | Change::Forbidden(cause) => return Err(cause.clone()),
+            Change::Refused(cause) => return Err(Error::Input(cause.clone())),
+            Change::Forbidden(cause) => return Err(Error::Inconclusive(cause.clone())),
             Change::CaughtUp => {}
         }
         if self.doubt.is_none() {
             self.last_heard = now;
         }
+        self.track_near_misses();
         Ok(())
     }
 
-    fn take_schema(&mut self, kind: &Kind, now: Duration) -> Result<(), String> {
+    fn take_schema(&mut self, kind: &Kind, now: Duration) -> Result<()> {
         match Wanted::new(&self.partial, self.filter.as_ref(), kind) {
             Ok(wanted) => {
                 self.wanted = Some(wanted);
@@ -116,13 +126,13 @@ impl Objects {
                 self.wanted = None;
                 self.misfit = Some(misfit.cause);
             }
-            Err(misfit) => return Err(misfit.cause),
+            Err(misfit) => return Err(Error::Input(misfit.cause)),
         }
         let objects: Vec<Arc<Value>> = self.entries.values().map(|entry| entry.object.clone()).collect();
         self.replace_all(&objects, Some(Onset::at(now)))
     }
 
-    fn replace_all(&mut self, objects: &[Arc<Value>], onset: Option<Onset>) -> Result<(), String> {
+    fn replace_all(&mut self, objects: &[Arc<Value>], onset: Option<Onset>) -> Result<()> {
         let before = std::mem::take(&mut self.entries);
         self.matching = 0;
         self.unclear = 0;
@@ -142,13 +152,13 @@ impl Objects {
         Some(entry)
     }
 
-    fn insert(&mut self, object: &Arc<Value>, before: Option<&Entry>, onset: Option<Onset>) -> Result<(), String> {
+    fn insert(&mut self, object: &Arc<Value>, before: Option<&Entry>, onset: Option<Onset>) -> Result<()> {
         // The feed may serve other checks too, and bring more than this one selects.
         if !self.selection.selects(object) {
             return Ok(());
         }
         let fit = match &self.wanted {
-            Some(wanted) => wanted.fit(object)?,
+            Some(wanted) => wanted.fit(object).map_err(Error::Input)?,
             None => Fit::Differs,
         };
         let matched_at = match before {
@@ -160,7 +170,7 @@ impl Objects {
             Fit::Unclear => self.unclear += 1,
             Fit::Differs => {}
         }
-        self.entries.insert(key(object), Entry { object: object.clone(), fit, matched_at });
+        self.entries.insert(key(object), Entry { object: object.clone(), fit, matched_at, near_miss: OnceCell::new() });
         Ok(())
     }
 
@@ -187,12 +197,20 @@ impl Objects {
     }
 
     pub fn truth(&self, now: Duration) -> Truth {
-        if let Some(misfit) = &self.misfit {
-            return Truth::Unknown(Doubt::NotYet(misfit.clone()));
+        match (&self.misfit, &self.doubt) {
+            (Some(misfit), _) => Truth::Unknown(Doubt::NotYet(misfit.clone())),
+            (None, Some(doubt)) => Truth::Unknown(doubt.clone()),
+            (None, None) => self.truth_of_entries(now),
         }
-        if let Some(doubt) = &self.doubt {
-            return Truth::Unknown(doubt.clone());
-        }
+    }
+
+    /// The truth after the last event, also while a broken watch catches up. `None` where time decides it too.
+    pub fn replayed_truth(&self, now: Duration) -> Option<Truth> {
+        let is_replayable = self.listed && self.misfit.is_none() && !matches!(self.demand, Demand::Recent(..));
+        is_replayable.then(|| self.truth_of_entries(now))
+    }
+
+    fn truth_of_entries(&self, now: Duration) -> Truth {
         // Any number of the unclear ones may match.
         let least = self.counted(now);
         let most = least + self.unclear + self.perhaps_recent(now);
@@ -204,25 +222,6 @@ impl Objects {
             None => vec!["an object began to match during a gap, so it may or may not be recent".into()],
         };
         Truth::Unknown(Doubt::Gap(reasons.join("\n    ")))
-    }
-
-    /// What could have decided this check, whatever the system does.
-    pub fn reasons_for_suspicion(&self) -> Vec<Reason> {
-        let Some(wanted) = &self.wanted else { return vec![Reason::NothingSelected] };
-        let slip = |entry: &Entry| wanted.slip(&entry.object).map(Reason::Slip);
-        if self.matching > 0 {
-            let mut reasons: Vec<Reason> = wanted.absences.iter().cloned().map(Reason::NeverHad).collect();
-            let mut slips: Vec<Reason> = self.with_fit(Fit::Matches).filter_map(slip).collect();
-            let hangs_on_slips = self.is_met_by(self.matching - slips.len()) != self.is_met_by(self.matching);
-            if hangs_on_slips {
-                reasons.extend(slips.pop());
-            }
-            return reasons;
-        }
-        let mut reasons = vec![Reason::NothingSelected];
-        reasons.extend(wanted.reaches.iter().cloned().map(Reason::NeverHad));
-        reasons.extend(self.entries.values().find_map(slip));
-        reasons
     }
 
     fn with_fit(&self, fit: Fit) -> impl Iterator<Item = &Entry> {

@@ -1,0 +1,133 @@
+//! How the checks have come out on kept clusters, and whether a later pass there proves anything.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::sha256;
+use crate::plan::Step;
+use crate::spec::Verdict;
+
+/// The latest result of each of the scenario's own steps that has a check.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct CheckResults(Vec<CheckResult>);
+
+#[derive(Clone, Deserialize, Serialize)]
+struct CheckResult {
+    step: StepIdentity,
+    title: String,
+    outcome: CheckOutcome,
+    /// It has passed, and the run has yet to clear a suspicion about it.
+    is_doubtful: bool,
+    /// By key, the images with which it first had this outcome.
+    images: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+pub enum CheckOutcome {
+    Failed,
+    Passed(Option<Verdict>),
+}
+
+/// Between two runs a step may move in its file, or be edited in its place.
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+pub struct StepIdentity {
+    number: usize,
+    /// Of its text.
+    hash: String,
+}
+
+impl StepIdentity {
+    pub fn of(step: &Step) -> Self {
+        Self { number: step.id.top(), hash: sha256(step.source.value().to_string()) }
+    }
+}
+
+impl CheckResults {
+    /// Gives each result the number that its step has among `steps`, and forgets none.
+    pub fn renumber(&mut self, steps: &[StepIdentity]) {
+        for CheckResult { step: known, .. } in &mut self.0 {
+            let same_text = steps.iter().filter(|step| step.hash == known.hash);
+            if let Some(nearest) = same_text.min_by_key(|step| step.number.abs_diff(known.number)) {
+                known.number = nearest.number;
+            }
+        }
+    }
+
+    pub fn record(&mut self, step: StepIdentity, title: &str, outcome: CheckOutcome, images: BTreeMap<String, String>) {
+        let earlier: Vec<CheckResult> = self.0.extract_if(.., |result| result.step.number == step.number).collect();
+        let images = earlier.into_iter().find(|one| one.outcome == outcome).map_or(images, |one| one.images);
+        self.0.push(CheckResult { step, title: title.into(), outcome, is_doubtful: false, images });
+    }
+
+    /// Of the steps after the first `skipped`, exactly those with the numbers `doubtful` are doubtful now.
+    pub fn note_doubts(&mut self, skipped: usize, doubtful: &[usize]) {
+        for result in self.0.iter_mut().filter(|result| result.step.number > skipped) {
+            result.is_doubtful = doubtful.contains(&result.step.number);
+        }
+    }
+
+    /// The title of a check among the first `skipped` steps that has not passed, or whose verdict is not the `expected`.
+    pub fn failed_among(&self, skipped: usize, expected: Option<Verdict>) -> Option<&str> {
+        let has_failed = |result: &&CheckResult| match result.outcome {
+            CheckOutcome::Failed => true,
+            CheckOutcome::Passed(verdict) => result.is_doubtful || verdict.is_some() && verdict != expected,
+        };
+        Some(&self.0.iter().filter(|result| result.step.number <= skipped).find(has_failed)?.title)
+    }
+
+    /// Whether the checks after the first `skipped` steps all came out the same with an earlier image.
+    pub fn predate(&self, skipped: usize, images: &BTreeMap<String, String>) -> bool {
+        let had_another_image = |result: &CheckResult| {
+            images.iter().any(|(key, now)| result.images.get(key).is_some_and(|then| then != now))
+        };
+        let mut played = self.0.iter().filter(|result| result.step.number > skipped).peekable();
+        played.peek().is_some() && played.all(had_another_image)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PASSED: CheckOutcome = CheckOutcome::Passed(None);
+
+    fn step(number: usize, text: &str) -> StepIdentity {
+        StepIdentity { number, hash: text.into() }
+    }
+
+    fn build(name: &str) -> BTreeMap<String, String> {
+        [("app".into(), name.into())].into()
+    }
+
+    #[test]
+    fn a_failed_check_counts_until_it_passes_wherever_it_moves() {
+        let mut results = CheckResults::default();
+        results.record(step(2, "a"), "ready", CheckOutcome::Failed, build("one"));
+        assert_eq!((results.failed_among(1, None), results.failed_among(2, None)), (None, Some("ready")));
+        results.renumber(&[step(1, "a")]);
+        assert_eq!(results.failed_among(1, None), Some("ready"));
+        results.record(step(1, "edited"), "ready", PASSED, build("one"));
+        assert_eq!(results.failed_among(1, None), None);
+        results.note_doubts(0, &[1]);
+        assert_eq!(results.failed_among(1, None), Some("ready"));
+    }
+
+    #[test]
+    fn a_skipped_judge_has_to_have_given_the_expected_verdict() {
+        let mut results = CheckResults::default();
+        results.record(step(1, "a"), "judge", CheckOutcome::Passed(Some(Verdict::Reproduced)), build("one"));
+        assert!(results.failed_among(1, Some(Verdict::Healthy)).is_some());
+        assert!(results.failed_among(1, Some(Verdict::Reproduced)).is_none());
+    }
+
+    #[test]
+    fn a_new_image_has_to_change_some_result() {
+        for (first, predates) in [(PASSED, true), (CheckOutcome::Failed, false)] {
+            let mut results = CheckResults::default();
+            results.record(step(2, "a"), "", first, build("one"));
+            results.record(step(2, "a"), "", PASSED, build("two"));
+            assert_eq!(results.predate(1, &build("two")), predates);
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Files that would pass without testing anything, or would do harm, and that are refused before any boot.
+
+use super::*;
+
+const WATCH: &str = "watch: {as: w, cluster: hub, object: {apiVersion: v1, kind: Pod}";
+
+#[rstest]
+#[case("variants: {new: {stacks: [bundeld]}, old: {}}\nsteps: []", "did you mean `bundled`")]
+#[case("variants: {new: {stacks: [bundled, mine]}}\nsteps: []", "unknown stack `mine`")]
+#[case(
+    "variants: {a: {expect: healthy}}\nsteps: [attempt: [{when: 'false', stop: hub}]]",
+    "no step of this `attempt` runs"
+)]
+#[case("steps: [delete: {cluster: hub, all: true, object: {apiVersion: v1, kind: Secret}}]", "`allNamespaces: true`")]
+#[case(&format!("steps: [{WATCH}}}]"), "nothing reads the watch `w`")]
+fn it_is_bad_input(#[case] rest: &str, #[case] message: &str) {
+    Files::scenario(rest).is_refused(message);
+}
+
+#[test]
+fn what_is_meant_can_be_said() {
+    Files::scenario(&format!("steps: [{WATCH}, asWritten: true}}]")).plan(&Options::new()).unwrap();
+    let own_stack = Files::scenario("variants: {a: {}, b: {stacks: [mine]}}\nsteps: []");
+    own_stack.with("mine/stack.yaml", "name: mine").plan(&Options::new()).unwrap();
+}

@@ -1,0 +1,75 @@
+//! Sorts the failures of a write by type. Only the refusal of a valid write is a symptom.
+
+use std::sync::Arc;
+
+use crate::env::api::ApiError;
+use crate::error::Error;
+use crate::observe::{Vantage, find_close_object};
+use crate::spec::{Partial, Selection};
+
+/// The server's words for an object that does not fit its schema. Its status code for that may be 400, 422 or 500.
+pub const SCHEMA_ERRORS: [&str; 9] = [
+    "unknown field",
+    "field not declared",
+    "strict decoding error",
+    "cannot unmarshal",
+    "cannot be handled as",
+    "failed to create typed patch object",
+    "Required value",
+    "Unsupported value",
+    "RFC 1123",
+];
+/// Starts our own 404 for a kind that discovery does not list.
+pub const NOT_SERVED: &str = "the cluster does not serve";
+/// Ends that 404 where no definition will bring the kind.
+pub const MISSPELT_KIND: &str = "; check the spelling of `kind` and `apiVersion`";
+
+/// Whether the request itself is malformed. A webhook or a policy may use the same words for a rule of its own.
+pub fn is_malformed(message: &str) -> bool {
+    SCHEMA_ERRORS.iter().any(|words| message.contains(words)) && !message.contains("denied")
+}
+
+pub fn write_error(error: &ApiError) -> Error {
+    let kind = match error {
+        ApiError::Unreachable(_) => Error::Inconclusive,
+        ApiError::Refused { message, .. } if is_malformed(message) || message.ends_with(MISSPELT_KIND) => Error::Input,
+        ApiError::Refused { message, .. } if message.starts_with(NOT_SERVED) => Error::Inconclusive,
+        ApiError::Refused { .. } => Error::Failed,
+    };
+    kind(error.to_string())
+}
+
+/// An object that is missing because of a typo in the step is no symptom.
+pub async fn unless_typo(error: Error, vantage: &Arc<Vantage>, object: &Partial) -> Error {
+    let Error::Failed(message) = &error else { return error };
+    match find_close_object(vantage, &Selection::of(object)).await {
+        Some(close) => Error::Inconclusive(format!("{message}\nbut {close}")),
+        None => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+    use crate::env::api::Unreachable;
+    use crate::error::ErrorKind;
+
+    #[rstest]
+    #[case(422, "spec.selector: Invalid value: field is immutable", ErrorKind::Failed)]
+    #[case(403, "is forbidden: exceeded quota", ErrorKind::Failed)]
+    #[case(400, "admission webhook \"a\" denied the request: Required value", ErrorKind::Failed)]
+    #[case(400, "strict decoding error: unknown field \"dta\"", ErrorKind::Input)]
+    #[case(500, "failed to create typed patch object: .dta: field not declared in schema", ErrorKind::Input)]
+    #[case(404, "the cluster does not serve Site in example.test/v1", ErrorKind::Inconclusive)]
+    #[case(404, &format!("the cluster does not serve Confgmap in v1{MISSPELT_KIND}"), ErrorKind::Input)]
+    fn only_the_refusal_of_a_valid_write_is_a_symptom(
+        #[case] code: u16,
+        #[case] message: &str,
+        #[case] kind: ErrorKind,
+    ) {
+        assert_eq!(write_error(&ApiError::Refused { code, message: message.into() }).kind(), kind);
+        assert_eq!(write_error(&Unreachable::NotBooted.into()).kind(), ErrorKind::Inconclusive);
+    }
+}

@@ -1,0 +1,84 @@
+//! Compares the texts in a check with an object, wherever in the object they are.
+
+use serde_json::Value;
+
+use super::suspicions::Hint;
+use crate::expr::Literal;
+use crate::json::{items, key, text};
+
+/// People mix these up, because kubectl shows them all in one column.
+const DESCRIPTIVE_FIELDS: [&str; 3] = ["type", "reason", "message"];
+
+impl Literal {
+    /// Whether it is compared with the field `name` of the object's conditions.
+    pub(super) fn is_condition_field(&self, name: &str) -> bool {
+        self.path == ["status", "conditions", name]
+    }
+
+    pub(super) fn is_in(&self, object: &Value) -> bool {
+        values_at(object, &self.path).iter().any(|value| **value == self.text)
+    }
+
+    /// Set if `object` has the text in another field, which the check probably means.
+    pub(super) fn in_other_field(&self, object: &Value) -> Option<Hint> {
+        let (field, parent) = self.path.split_last()?;
+        // A version or a flag is often in several fields, as the desired and as the observed state.
+        let is_distinctive = self.text.len() > 2
+            && !self.text.contains(char::is_numeric)
+            && !["true", "false", "unknown", "yes"].contains(&self.text.to_lowercase().as_str());
+        let is_descriptive = DESCRIPTIVE_FIELDS.contains(&field.as_str()) && self.path[0] != "spec";
+        let is_unset = values_at(object, &self.path).is_empty();
+        if !is_distinctive || self.is_in(object) || !is_descriptive && !is_unset {
+            return None;
+        }
+        let is_related = |other: &Vec<&str>| match (self.path[0].as_str(), &other[..]) {
+            ("metadata", ["metadata", "labels" | "annotations", key]) => key == field,
+            ("metadata" | "spec", _) => false,
+            ("status", ["status", .., last]) if is_descriptive => DESCRIPTIVE_FIELDS.contains(last) || *last == "phase",
+            (_, [other_parent @ .., _]) => other_parent == parent,
+            (_, []) => false,
+        };
+        let mut found = Vec::new();
+        find_text(object, &self.text, &mut Vec::new(), &mut found);
+        let other = found.into_iter().find(is_related)?.join(".");
+        Some(Hint::typo(format!("{} has that value in `{other}`, and not in `{}`", key(object), self.path.join("."))))
+    }
+}
+
+/// Set if the condition `name`, which a check asks for without a status, is not true in `object`.
+pub fn untrue_condition(name: &str, object: &Value) -> Option<Hint> {
+    let condition = items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == name)?;
+    let status = text(&condition["status"]);
+    ["False", "Unknown"].contains(&status).then(|| {
+        Hint::typo(format!(
+            "it gives the condition `{name}` no status, so it matches {}, where that is {status}; add the status, such as \"True\"",
+            key(object)
+        ))
+    })
+}
+
+/// It goes through every element of the lists on the way.
+fn values_at<'a>(value: &'a Value, path: &[String]) -> Vec<&'a Value> {
+    match (value, path.split_first()) {
+        (Value::Null, _) => Vec::new(),
+        (Value::Array(items), _) => items.iter().flat_map(|item| values_at(item, path)).collect(),
+        (_, Some((field, rest))) => values_at(&value[field], rest),
+        (_, None) => vec![value],
+    }
+}
+
+/// Adds to `found` the path of each field that holds `wanted`.
+fn find_text<'a>(value: &'a Value, wanted: &str, path: &mut Vec<&'a str>, found: &mut Vec<Vec<&'a str>>) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| find_text(item, wanted, path, found)),
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                path.push(name);
+                find_text(field, wanted, path, found);
+                path.pop();
+            }
+        }
+        _ if value == wanted => found.push(path.clone()),
+        _ => {}
+    }
+}

@@ -1,0 +1,78 @@
+//! The reasons to think that a check does not say what its author meant.
+
+use super::Census;
+use crate::expr::Reach;
+use crate::spec::Selection;
+
+const ADVICE: &str = "If the check is meant as it is, add `asWritten: true` to it";
+
+/// One reason, in words.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hint {
+    pub text: String,
+    /// Something close to what the check names exists. Otherwise something is only missing, as a bug may cause too.
+    pub is_typo: bool,
+}
+
+impl Hint {
+    pub fn typo(text: String) -> Self {
+        Self { text, is_typo: true }
+    }
+
+    pub fn missing(text: String) -> Self {
+        Self { text, is_typo: false }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Reason {
+    /// It selected nothing, and this object is close. It is cleared if the run ever has an object that it selects.
+    CloseObject(String),
+    /// It is cleared if an object of the kind ever has the field.
+    NeverHad { reach: Reach, has_decided: bool },
+    /// It is cleared if an object of the kind ever has a condition of the type.
+    ConditionType { name: String, wants_it_untrue: bool },
+    /// Nothing clears it.
+    NearMiss(Hint),
+}
+
+/// What a step concludes from a check. That decides which reasons matter.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Claim {
+    /// It has passed on the state at its end.
+    AtEnd,
+    /// It has passed on every state in its window.
+    Throughout,
+    /// It shows a bug. What is missing may be missing because of that bug, so only a typo matters.
+    Symptom,
+}
+
+/// Which near misses a check remembers from the moments before its last one.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Tracking {
+    #[default]
+    Nothing,
+    Typos,
+    All,
+}
+
+/// A reason to doubt the result of a check, which the rest of the run may still clear.
+#[derive(Clone, Debug)]
+pub struct Suspicion {
+    /// The check, in words.
+    pub check: String,
+    pub cluster: String,
+    pub selection: Selection,
+    pub reason: Reason,
+}
+
+impl Suspicion {
+    pub fn can_be_cleared(&self) -> bool {
+        !matches!(self.reason, Reason::NearMiss(_))
+    }
+
+    /// What to tell the user, unless the run has cleared it.
+    pub fn message(&self, census: &Census) -> Option<String> {
+        Some(format!("the check `{}` is doubtful: {}\n{ADVICE}", self.check, census.hint(self)?.text))
+    }
+}
