@@ -63,11 +63,23 @@ pub struct NearRegex {
 impl NearRegex {
     pub fn new(regex: &Regex) -> Self {
         let pattern = regex.as_str();
+        // A whole word that is no key, so that `ERROR` nearly matches neither `0 errors` nor `error=nil`.
+        let end = if pattern.ends_with(char::is_alphanumeric) { r#"(?:$|[^\w="]|"(?:$|[^:]))"# } else { "" };
         let spellings = [
-            // Half boundaries, so that `ERROR` does not nearly match `0 errors`.
-            (Some(format!(r"\b{{start-half}}(?i:{pattern})\b{{end-half}}")), "if case made no difference"),
+            (Some(format!(r"\b{{start-half}}(?i:{pattern}){end}")), "if case made no difference"),
             (Some(regex::escape(pattern)), r"as plain text; put `\` before characters such as `(`, `[` and `+`"),
             (with_one_typo(pattern), "but for one letter"),
+            (with_any_separators(pattern), "but for the spaces, quotes or punctuation between its words"),
+            (pattern.contains(r"\|").then(|| pattern.replace(r"\|", "|")), r"with `|` in place of `\|`"),
+            (
+                pattern
+                    .strip_prefix('/')
+                    .and_then(|rest| rest.strip_suffix('/'))
+                    .filter(|inner| inner.contains([' ', '|']))
+                    .map(Into::into),
+                "without the `/` around it",
+            ),
+            (pattern.strip_suffix('$').map(|start| format!(r"{start}\W+$")), "without its `$`"),
         ];
         let compile = |(pattern, difference): (Option<String>, _)| Some((Regex::new(&pattern?).ok()?, difference));
         Self {
@@ -88,10 +100,23 @@ impl NearRegex {
     }
 }
 
-/// For plain words and `|`: a regex for the same words with one mistyped letter inside a word.
+/// Whether it has only words, punctuation, `|` and `.*`.
+fn is_plain(pattern: &str) -> bool {
+    let is_literal = |c: char| c.is_ascii_alphanumeric() || " |:,'\"=/_-".contains(c);
+    pattern.len() <= LONGEST_TEXT / 2 && pattern.replace(".*", "").chars().all(is_literal)
+}
+
+/// A regex for the same words, however they are separated: `level=error` in a JSON log, for example.
+fn with_any_separators(pattern: &str) -> Option<String> {
+    let phrases =
+        pattern.split('|').map(|phrase| runs_of(phrase, char::is_alphanumeric)).filter(|words| words.len() > 1);
+    let phrases: Vec<String> = phrases.map(|words| words.join(r#"[\s"'=:_-]+"#)).collect();
+    (is_plain(pattern) && !phrases.is_empty()).then(|| format!(r"\b(?:{})\b", phrases.join("|")))
+}
+
+/// A regex for the same words, with one mistyped letter inside a word.
 fn with_one_typo(pattern: &str) -> Option<String> {
-    let is_plain = pattern.chars().all(|c| c.is_ascii_alphanumeric() || " |:,'=/_-".contains(c));
-    if !is_plain || pattern.len() > LONGEST_TEXT / 2 {
+    if !is_plain(pattern) {
         return None;
     }
     let mut variants = Vec::new();
@@ -146,6 +171,13 @@ mod tests {
     #[case("^FATAL", "2026-01-31T12:00:00Z FATAL no disk", true)]
     #[case("^no disk", "E0131 12:00:00.1 1 main.go:7] no disk", true)]
     #[case("panic|is forbiden", "leases is forbidden", true)]
+    #[case("level=error", r#"{"level":"error"}"#, true)]
+    #[case("Reconciller error.*refused", "Reconciler error: refused", true)]
+    #[case("/Reconciler error/", "Reconciler error", true)]
+    #[case(r"panic\|timeout", "timeout", true)]
+    #[case("failed$", "failed.", true)]
+    #[case("FATAL", "fatal=false", false)]
+    #[case("failed$", "failed once, and recovered", false)]
     #[case("^panic:", "recovered from panic: x", false)]
     #[case("ERROR", "0 errors", false)]
     #[case("deleted", "will delete", false)]

@@ -12,12 +12,12 @@ use super::{SharedBoard, Vantage};
 use crate::host::lock;
 use crate::json::text;
 use crate::spec::Selection;
-use crate::verdict::{Change, close_namespace, close_object};
+use crate::verdict::{Change, CloseObject, close_namespace, close_object};
 
 /// What the objects of a change show about a selection.
 enum Finding {
     Selected,
-    Close(String),
+    Close(CloseObject),
     Nothing,
 }
 
@@ -33,7 +33,7 @@ impl Finding {
 /// Describes an object that `selection` just misses now, if it selects none.
 pub async fn find_close_object(vantage: &Arc<Vantage>, selection: &Selection) -> Option<String> {
     match first_look(vantage, selection).await {
-        (Finding::Close(description), _) => Some(description),
+        (Finding::Close(close), _) => Some(close.description),
         _ => None,
     }
 }
@@ -43,8 +43,8 @@ pub async fn watch(vantage: &Arc<Vantage>, selection: Selection, board: SharedBo
     let (mut finding, mut feed) = first_look(vantage, &selection).await;
     let cluster = vantage.cluster.name.clone();
     // Before the task starts, because a short window may end at once.
-    if let Finding::Close(description) = &finding {
-        lock(&board).note_close_object(&cluster, &selection, description);
+    if let Finding::Close(close) = &finding {
+        lock(&board).note_close_object(&cluster, &selection, close);
     }
     AbortOnDropHandle::new(tokio::spawn(async move {
         while matches!(finding, Finding::Nothing) {
@@ -53,8 +53,8 @@ pub async fn watch(vantage: &Arc<Vantage>, selection: Selection, board: SharedBo
                 change => Finding::of(&selection, &change),
             };
         }
-        if let Finding::Close(description) = &finding {
-            lock(&board).note_close_object(&cluster, &selection, description);
+        if let Finding::Close(close) = &finding {
+            lock(&board).note_close_object(&cluster, &selection, close);
         }
     }))
 }
@@ -85,7 +85,7 @@ async fn first_answer(vantage: &Arc<Vantage>, selection: Selection) -> (Change, 
     }
 }
 
-async fn misspelt_namespace(vantage: &Arc<Vantage>, wanted: &str) -> Option<String> {
+async fn misspelt_namespace(vantage: &Arc<Vantage>, wanted: &str) -> Option<CloseObject> {
     let listing = metadata_of(vantage, Selection::all("v1", "Namespace")).list().await.ok()?;
     close_namespace(wanted, &Vec::from_iter(listing.objects.iter().map(|object| text(&object["metadata"]["name"]))))
 }

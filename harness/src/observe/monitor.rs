@@ -67,8 +67,8 @@ pub struct Monitor {
     turn: usize,
     /// They look for objects that its empty selections just miss.
     pub(super) searches: Vec<AbortOnDropHandle<()>>,
-    /// Called once every check has had its first answer.
-    on_start: Option<Box<dyn FnOnce() + Send>>,
+    /// Called once every check has had its first answer, unless that decides the window at once.
+    on_wait: Option<Box<dyn FnOnce() + Send>>,
 }
 
 impl Monitor {
@@ -79,19 +79,20 @@ impl Monitor {
             began: Instant::now(),
             turn: 0,
             searches: Vec::new(),
-            on_start: None,
+            on_wait: None,
         }
     }
 
-    pub fn on_start(&mut self, call: impl FnOnce() + Send + 'static) {
-        self.on_start = Some(Box::new(call));
+    pub fn on_wait(&mut self, call: impl FnOnce() + Send + 'static) {
+        self.on_wait = Some(Box::new(call));
     }
 
     pub async fn run<W: Window>(&mut self, mut window: W) -> Result<W::Outcome> {
         loop {
             self.advance().await?;
             let next = window.look(&lock(&self.board), self.is_caught_up());
-            if let Some(call) = self.on_start.take_if(|_| lock(&self.board).has_started()) {
+            let has_to_wait = matches!(next, Next::Wait) && self.is_caught_up() && lock(&self.board).has_started();
+            if let Some(call) = self.on_wait.take_if(|_| has_to_wait) {
                 call();
             }
             match next {

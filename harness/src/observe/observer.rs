@@ -257,9 +257,9 @@ impl Observer {
     }
 
     /// The message for a typo that may be why the only check of `board` has failed.
-    pub fn typo_in(&self, board: &SharedBoard) -> Option<String> {
+    pub fn typo_in(&self, board: &SharedBoard, claim: Claim) -> Option<String> {
         let (board, census) = (lock(board), lock(&self.census));
-        board.suspicions(0, &census, Claim::Symptom).first()?.message(&census)
+        board.suspicions(0, &census, claim).first()?.message(&census)
     }
 
     /// Brings every watch to its end. Fails if a check is still doubtful.

@@ -9,7 +9,7 @@ use crate::expr::{Expr, Program};
 use crate::observe::{Feed, Recovery, Vantage};
 use crate::shape::Misfit;
 use crate::spec::{Partial, Selection};
-use crate::verdict::{Change, Kind, Wanted};
+use crate::verdict::{Change, Kind, Wanted, misspelt_field};
 
 pub struct Sieve {
     feed: Feed,
@@ -60,6 +60,14 @@ impl Sieve {
             Some(value) if self.matches(object)? => value.value(object).map_err(Error::Input),
             _ => Ok(None),
         }
+    }
+
+    /// Describes a typo in the step that may be why `object` does not match, or gives no value.
+    pub fn typo(&self, object: &Value) -> Option<String> {
+        let Checked { wanted, value } = self.checked.as_ref()?;
+        let near_miss = wanted.near_miss(object, wanted.fit(object).ok()?).filter(|hint| hint.is_typo);
+        let reaches = [&wanted.reaches[..], value.as_ref().map_or(&[], |value| &value.reaches)].concat();
+        near_miss.map(|hint| hint.text).or_else(|| misspelt_field(&reaches, object))
     }
 
     /// The first reason why the object does not match.

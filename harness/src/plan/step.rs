@@ -27,6 +27,7 @@ pub struct Step {
     pub is_fault: bool,
     /// Not counting the steps inside it.
     pub leaves: Leaves,
+    pub makes_a_claim: bool,
     pub work: Work,
 }
 

@@ -92,7 +92,7 @@ impl Walk {
             self.tracer.take(verb.leaves(), &json!([expanded, key, is_open.then(|| &source.value()["when"])]));
         }
         let clusters: Vec<String> = verb.clusters().into_iter().map(Into::into).collect();
-        let (is_fault, leaves) = (verb.is_fault(), verb.leaves());
+        let (is_fault, leaves, makes_a_claim) = (verb.is_fault(), verb.leaves(), verb.makes_a_claim());
 
         let Place { id, position } = place;
         let around_inner_steps = Position { is_conditional: position.is_conditional || when.is_some(), ..position };
@@ -115,7 +115,19 @@ impl Walk {
         };
         let (images, clusters, holes) = (planning.images(), planning.clusters, planning.holes);
         Ok((
-            Step { id, source: source.clone(), position, name, title, clusters, images, is_fault, leaves, work },
+            Step {
+                id,
+                source: source.clone(),
+                position,
+                name,
+                title,
+                clusters,
+                images,
+                is_fault,
+                leaves,
+                makes_a_claim,
+                work,
+            },
             holes,
         ))
     }

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -15,6 +16,8 @@ use crate::plan::{HostCommand, HostInputs};
 
 /// A shell or a step sets these anew for each command, so their inherited values change nothing.
 const IGNORED_VARIABLES: [&str; 7] = ["_", "SHLVL", "PWD", "OLDPWD", "KUBECACHEDIR", "HUBSPOKE_RUN", "HUBSPOKE_LOG"];
+/// With these, kubectl reads a whole directory.
+const FILE_FLAGS: [&str; 4] = ["-f", "--filename", "-k", "--kustomize"];
 const LONGEST_SCRIPT: u64 = 1 << 20;
 
 /// A hash of each input, by a description such as `the variable TAG`.
@@ -53,9 +56,13 @@ impl Fingerprint {
     /// The files among its arguments, and each program that it names, directly or through scripts.
     fn add_programs(&mut self, HostCommand { words, dir, search_path, .. }: &HostCommand) -> Result<()> {
         let mut scripts = vec![words.join(" ")];
-        for argument in words.iter().skip(1).map(|word| word.rsplit('=').next().unwrap_or(word)) {
+        let mut dirs = IndexSet::from([dir.clone()]);
+        for (before, word) in words.iter().zip(words.iter().skip(1)) {
+            let (flag, argument) = word.split_once('=').unwrap_or((before, word));
             let path = dir.join(argument);
-            if path.is_file() {
+            let is_subdirectory = path.is_dir() && !["", ".", "./"].contains(&argument) && !argument.starts_with("..");
+            if path.is_file() || is_subdirectory && FILE_FLAGS.contains(&flag) {
+                dirs.extend(path.parent().map(Into::into));
                 self.0.insert(format!("the file {argument}"), hash_of_tree(&path)?);
                 scripts.extend(script_in(&path));
             }
@@ -63,20 +70,38 @@ impl Fingerprint {
         let on_path = programs_on(search_path.clone().map(Into::into).or(std::env::var_os("PATH")), dir);
         let mut seen = HashSet::new();
         while let Some(script) = scripts.pop() {
-            for word in script.split(|c: char| !c.is_alphanumeric() && !"/._+-".contains(c)) {
-                let path = if word.contains('/') { Some(dir.join(word)) } else { on_path.get(word).cloned() };
-                let Some(path) = path.filter(|path| seen.insert(path.clone())) else { continue };
+            let words: IndexSet<&str> = script.split(|c: char| !c.is_alphanumeric() && !"/._+-".contains(c)).collect();
+            // A script may change its directory, or call the scripts beside it.
+            dirs.extend(
+                words
+                    .iter()
+                    .filter(|word| !word.starts_with('/'))
+                    .map(|word| dir.join(word))
+                    .filter(|path| path.is_dir()),
+            );
+            let places = |word: &str| {
+                let nearby = dirs.iter().map(|dir| dir.join(word.trim_start_matches('/')));
+                Vec::from_iter(nearby.chain([dir.join(word)]).chain(on_path.get(word).cloned()))
+            };
+            let named: Vec<(&str, PathBuf)> =
+                words.iter().flat_map(|word| places(word).into_iter().map(|path| (*word, path))).collect();
+            for (word, path) in
+                named.into_iter().filter(|(_, path)| seen.insert(path.canonicalize().unwrap_or_default()))
+            {
                 let Some(file) = path.metadata().ok().filter(|file| file.is_file()) else { continue };
                 let script = script_in(&path);
                 // Hashing a large binary would slow down every step.
                 let state = match &script {
                     Some(script) => sha256(script),
-                    None if file.mode() & 0o111 != 0 => {
+                    None if file.mode() & 0o111 != 0 && (word.contains('/') || on_path.get(word) == Some(&path)) => {
                         format!("{} {} {}", file.len(), file.mtime(), file.mtime_nsec())
                     }
                     None => continue,
                 };
-                self.0.insert(format!("the program {word}"), state);
+                *self.0.entry(format!("the program {word}")).or_default() += &state;
+                if script.is_some() && on_path.get(word) != Some(&path) {
+                    dirs.extend(path.parent().map(Into::into));
+                }
                 scripts.extend(script);
             }
         }
@@ -132,6 +157,9 @@ mod tests {
     #[case::through_a_script("installer", "bin/helper", Some("the program helper"))]
     #[case::in_a_shell("sh -c true;./bin/helper", "bin/helper", Some("the program ./bin/helper"))]
     #[case::as_an_argument("kubectl apply --filename=chart/a.yaml", "chart/a.yaml", Some("the file chart/a.yaml"))]
+    #[case::as_a_directory("kubectl apply -f chart", "chart/a.yaml", Some("the file chart"))]
+    #[case::after_a_cd("sh -c cd;lib;./make.sh", "lib/make.sh", Some("the program ./make.sh"))]
+    #[case::beside_a_script("sh lib/make.sh", "lib/part.sh", Some("the program /part.sh"))]
     #[case::listed("true", "listed/a.yaml", Some("listed (path 1)"))]
     #[case::unrelated("helper", "bin/installer", None)]
     fn an_edit_shows_if_the_command_depends_on_it(
@@ -147,7 +175,8 @@ mod tests {
             std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
         };
         write("bin/installer", "#!/bin/sh\nhelper");
-        ["bin/helper", "chart/a.yaml", "listed/a.yaml"].iter().for_each(|name| write(name, "old"));
+        write("lib/make.sh", r#""$(dirname "$0")/part.sh""#);
+        ["lib/part.sh", "bin/helper", "chart/a.yaml", "listed/a.yaml"].iter().for_each(|name| write(name, "old"));
         let words = command.split(' ').map(Into::into).collect();
         let command =
             HostCommand { words, dir: dir.path().into(), search_path: Some("bin".into()), variable_prefix: "" };

@@ -1,7 +1,7 @@
 //! Watches that run beside every scenario, for the rules of checks and for redaction.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexSet;
 use kube::core::{ApiResource, GroupVersionKind};
@@ -93,8 +93,9 @@ impl Runner {
     /// An `--image` has to run somewhere, and an operator may start it in any namespace.
     fn watch_images(&self, vantage: &Arc<Vantage>) {
         let (images, cluster) = (self.images.clone(), vantage.cluster.name.clone());
+        let earlier = EarlierPods::default();
         self.background.spawn(each_change(vantage, Selection::all("v1", "Pod"), move |change| {
-            for pod in change.objects() {
+            for pod in change.objects().iter().filter(|pod| !earlier.include(pod, change)) {
                 images.note_pod(&cluster, pod);
             }
         }));
@@ -104,6 +105,7 @@ impl Runner {
         lock(&vantage.pods).cover(namespace);
         let (images, vantage, namespace) = (self.images.clone(), vantage.clone(), namespace.to_owned());
         let mut secrets = PodSecrets::new(&vantage.api, &self.events.redactor);
+        let earlier = EarlierPods::default();
         let mut feed =
             vantage.plain_feed(Selection { namespace: Some(namespace.clone()), ..Selection::all("v1", "Pod") });
         self.background.spawn(async move {
@@ -114,13 +116,28 @@ impl Runner {
                 }
                 lock(&vantage.pods).take(Some(&namespace), &change);
                 for pod in change.objects() {
-                    images.note_pod(&vantage.cluster.name, pod);
+                    if !earlier.include(pod, &change) || footprint.holds("Pod", pod) {
+                        images.note_pod(&vantage.cluster.name, pod);
+                    }
                     if footprint.holds("Pod", pod) {
                         secrets.learn(pod).await;
                     }
                 }
             }
         });
+    }
+}
+
+/// The pods that an existing cluster had before the run. What they run says nothing about it, unless a step names them.
+#[derive(Default)]
+struct EarlierPods(OnceLock<HashSet<String>>);
+
+impl EarlierPods {
+    /// The first `change` that has pods is the feed's first list, unless that was empty.
+    fn include(&self, pod: &Value, change: &Change) -> bool {
+        let uid = |pod: &Value| text(&pod["metadata"]["uid"]).to_owned();
+        let listed = if matches!(change, Change::Listed(_)) { change.objects() } else { &[] };
+        self.0.get_or_init(|| listed.iter().map(|pod| uid(pod)).collect()).contains(&uid(pod))
     }
 }
 

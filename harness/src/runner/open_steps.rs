@@ -27,8 +27,9 @@ struct OpenStep {
     waits_on: Option<Waiting>,
     /// No further step inside it may begin.
     is_halted: bool,
-    has_inner_steps: bool,
-    /// Some step inside it, which holds no steps itself, has been played.
+    /// A step that holds others leaves the claims to them.
+    makes_a_claim: bool,
+    /// Some step inside it that makes a claim has been played.
     has_played_a_step: bool,
 }
 
@@ -53,7 +54,7 @@ impl OpenSteps {
             events: events.clone(),
             waits_on: None,
             is_halted: false,
-            has_inner_steps: false,
+            makes_a_claim: step.makes_a_claim,
             has_played_a_step: false,
         };
         lock(&self.steps).insert(step.id.clone(), open);
@@ -61,7 +62,7 @@ impl OpenSteps {
 
     pub fn close(&self, id: &StepId, status: Status, message: String) {
         let Some(step) = lock(&self.steps).remove(id) else { return };
-        if !step.has_inner_steps {
+        if step.makes_a_claim {
             self.for_each_around(id, |outer| outer.has_played_a_step = true);
         }
         let seconds = step.began.elapsed().as_secs_f64();
@@ -71,7 +72,7 @@ impl OpenSteps {
 
     /// For a step that starts, or is skipped.
     pub fn note_inner_step(&self, id: &StepId) {
-        self.for_each_around(id, |outer| outer.has_inner_steps = true);
+        self.for_each_around(id, |outer| outer.makes_a_claim = false);
     }
 
     fn for_each_around(&self, id: &StepId, each: impl Fn(&mut OpenStep)) {

@@ -15,8 +15,8 @@ use crate::events::{Emitter, Event};
 use crate::host::lock;
 use crate::observe::{Author, CheckOrigin, Counter, Monitor, Observer, Recovery, Vantage};
 use crate::plan::{Known, Step};
-use crate::spec::{Check, Rule};
-use crate::verdict::{Board, Census, Suspicion, Tracking, Window};
+use crate::spec::{Check, Rule, Variant, Verdict};
+use crate::verdict::{Board, Census, Claim, Suspicion, Tracking, Window};
 
 pub struct Turn<'a> {
     /// They carry the step's id.
@@ -93,6 +93,14 @@ impl Turn<'_> {
         if self.is_in_scenario() { self.observer().track_near_misses(monitor, tracking).await } else { Ok(()) }
     }
 
+    /// What a check claims if it shows a bug.
+    pub fn symptom_claim(&self) -> Claim {
+        let basis = &self.runner.basis;
+        let is_control =
+            |(name, variant): (&String, &Variant)| *name != basis.variant && variant.expect == Some(Verdict::Healthy);
+        if basis.scenario.file.variants.iter().any(is_control) { Claim::SymptomWithControl } else { Claim::Symptom }
+    }
+
     /// Fails now, or at the end of the run, if `find` has a reason to doubt the result of `monitor`.
     pub fn suspect(&self, monitor: &Monitor, find: impl FnOnce(&Board, &Census) -> Vec<Suspicion>) -> Result<()> {
         self.origin().map_or(Ok(()), |origin| self.observer().suspect(&origin, &monitor.board, find))
@@ -114,7 +122,7 @@ impl Turn<'_> {
     ) -> Result<W::Outcome> {
         self.runner.open_steps.set_waiting(&self.step.id, Some(Waiting { board: monitor.board.clone(), explain }));
         if let Some(branch) = self.scope.branch.clone() {
-            monitor.on_start(move || branch.mark_ready());
+            monitor.on_wait(move || branch.mark_ready());
         }
         let outcome = monitor.run(window).await;
         self.runner.open_steps.set_waiting(&self.step.id, None);
@@ -126,6 +134,17 @@ impl Turn<'_> {
         match board.misfit() {
             Some(cause) => Err(Error::Input(cause)),
             None => outcome,
+        }
+    }
+
+    /// A program that has failed shows no bug if its `cluster` cannot be reached.
+    pub async fn unless_unreachable(&self, error: Error, cluster: Option<&str>) -> Error {
+        let (Error::Failed(message), Some(Ok(cluster))) = (&error, cluster.map(|name| self.env().cluster(name))) else {
+            return error;
+        };
+        match cluster.api.ping().await {
+            Ok(()) => error,
+            Err(cause) => Error::Inconclusive(format!("{message}\ncluster {} is unreachable: {cause}", cluster.name)),
         }
     }
 
@@ -200,7 +219,7 @@ impl Turn<'_> {
         self.play_in(self.scope, steps).await
     }
 
-    /// False if `when` has turned off all that is inside it.
+    /// False if no step inside it that could show a bug has run, as when `when` has turned all off.
     pub fn has_played_a_step(&self) -> bool {
         self.runner.open_steps.has_played_a_step(&self.step.id)
     }

@@ -38,6 +38,10 @@ impl Verb for Approve {
         vec![&self.cluster]
     }
 
+    fn makes_a_claim(&self) -> bool {
+        false
+    }
+
     fn vet(&mut self, vet: &mut Vet) -> Result<(), String> {
         vet.selection(&self.object, self.filter.as_mut())?;
         if self.object.kind() != "CertificateSigningRequest" {

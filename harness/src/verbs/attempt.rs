@@ -12,7 +12,7 @@ use crate::plan::{Expander, Leaves, Planning, Step, Work};
 use crate::runner::{Ruling, Turn};
 use crate::spec::{Located, Verdict, WrittenStep};
 
-const NOTHING_RUNS: &str = "no step of this `attempt` runs, so it can give no verdict; look at each `when`";
+const NOTHING_RUNS: &str = "no step of this `attempt` runs that could show a bug, so it can give no verdict; add a check, or look at each `when`";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]

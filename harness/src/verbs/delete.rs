@@ -75,9 +75,7 @@ impl Verb for Delete {
         if self.all_namespaces && (!self.all || self.object.namespace().is_some()) {
             return Err("`allNamespaces` goes with `all: true`, and an object that names no namespace".into());
         }
-        if self.object.is_namespaced() && self.lacks_a_namespace() {
-            return Err(NO_NAMESPACE.into());
-        }
+
         if self.refused.is_some() && self.if_present {
             return Err("with `refused` the object has to exist; remove `ifPresent`".into());
         }
@@ -88,6 +86,11 @@ impl Verb for Delete {
         self.within = planning.limit("within", self.within);
         if self.refused.is_some() {
             planning.decides();
+        }
+        // The step itself is refused, so that a stored file with such a step still opens.
+        if self.object.is_namespaced() && self.lacks_a_namespace() {
+            let warning = format!("{}: this step will be refused: {NO_NAMESPACE}", planning.body.place());
+            planning.needs().warnings.push(warning);
         }
 
         planning.names(&self.cluster, Named::Objects(Selection::of(&self.object)));
@@ -173,6 +176,8 @@ impl Delete {
         for object in listed {
             if sieve.matches(&object).map_err(cannot)? {
                 objects.push(object);
+            } else if let Some(typo) = sieve.typo(&object).filter(|_| !self.all && !self.if_present) {
+                return Err(self.failure(Error::Inconclusive, &typo));
             }
         }
         Ok(Some(Found { resource, objects, sieve }))

@@ -55,7 +55,7 @@ impl Action for Judge {
         turn.track_near_misses(&mut monitor, Tracking::Typos).await?;
         let (verdict, grounds) = turn.look(&mut monitor, Judging::new(self), Judging::explain).await?;
         turn.check_health().await?;
-        turn.suspect(&monitor, |board, census| Judging::suspicions(verdict, board, census))
+        turn.suspect(&monitor, |board, census| Judging::suspicions(verdict, turn.symptom_claim(), board, census))
             .map_err(|doubt| Error::Inconclusive(format!("{doubt}\nwithout that doubt, the verdict is {grounds}")))?;
         if self.expect.is_none() {
             turn.rule(Ruling { verdict, grounds: grounds.clone() });

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::writes::write_error;
+use super::writes::{unless_typo, write_error};
 use super::{Action, Verb};
 use crate::env::api::ApiResult;
 use crate::env::{self, Api, Cluster, Endpoint};
@@ -15,6 +15,7 @@ use crate::error::{Context, Result};
 use crate::json::text;
 use crate::plan::Planning;
 use crate::runner::Turn;
+use crate::spec::Partial;
 
 const TOKEN_SECONDS: i64 = 7 * 24 * 3600;
 
@@ -47,7 +48,16 @@ impl Action for Kubeconfig {
     async fn run(&self, turn: &Turn) -> Result<String> {
         let cluster = turn.env().cluster(&self.cluster)?;
         let cannot = format!("cannot get a token for {}/{}", self.namespace, self.service_account);
-        let token = self.token(cluster).await.map_err(|error| write_error(&error).within(cannot))?;
+        let token = match self.token(cluster).await {
+            Ok(token) => token,
+            Err(error) => {
+                let metadata = json!({"namespace": self.namespace, "name": self.service_account});
+                let account = Partial(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
+                return Err(
+                    unless_typo(write_error(&error).within(cannot), &turn.vantage(&self.cluster)?, &account).await
+                );
+            }
+        };
         let endpoint =
             if self.in_cluster { inner_endpoint(&cluster.api, &self.namespace).await? } else { cluster.endpoint() };
         let kubeconfig = env::kubeconfig(&cluster.name, &endpoint, Some(json!({"token": token})));

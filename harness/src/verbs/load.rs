@@ -24,6 +24,10 @@ impl Verb for Load {
         vec![&self.cluster]
     }
 
+    fn makes_a_claim(&self) -> bool {
+        false
+    }
+
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
         for image in planning.body.at("images").elements() {
             let written = text(image.value());

@@ -131,6 +131,11 @@ pub trait Verb {
         false
     }
 
+    /// Whether it can show a bug by failing. An `attempt` needs one such step.
+    fn makes_a_claim(&self) -> bool {
+        !self.is_fault() && (self.leaves() != Leaves::Nothing || !self.checks().is_empty())
+    }
+
     /// Not counting the steps inside it. `--reuse` goes by it.
     fn leaves(&self) -> Leaves {
         if self.checks().is_empty() { Leaves::Changes } else { Leaves::Nothing }

@@ -62,6 +62,10 @@ impl Verb for RunCommand {
         self.command.first().map(|program| program.0.clone()).unwrap_or_default()
     }
 
+    fn makes_a_claim(&self) -> bool {
+        !self.background
+    }
+
     fn vet(&mut self, _: &mut Vet) -> Result<(), String> {
         if self.command.is_empty() {
             return Err("`command` is empty".into());
@@ -108,7 +112,10 @@ impl Action for RunCommand {
             turn.background().supervise(program, turn.title());
             return Ok(String::new());
         }
-        let printed = program.finish(self.timeout.unwrap_or(Span(DEFAULT_TIMEOUT.get()))).await?;
+        let printed = match program.finish(self.timeout.unwrap_or(Span(DEFAULT_TIMEOUT.get()))).await {
+            Ok(printed) => printed,
+            Err(error) => return Err(turn.unless_unreachable(error.into(), self.cluster.as_deref()).await),
+        };
         let left = program.processes_left().await;
         if !left.is_empty() {
             turn.events.warn(format!(

@@ -82,9 +82,7 @@ impl Save {
     /// Waits for one matching object that has the value. Meanwhile, `obstacle` says why there is none.
     async fn search(&self, turn: &Turn<'_>, mut sieve: Sieve, obstacle: &mut Error) -> Result<Value> {
         loop {
-            let change = sieve.next().await?;
-            turn.let_other_branches_act();
-            let objects = match change {
+            let objects = match sieve.next().await? {
                 Change::Listed(objects) => {
                     *obstacle = Error::Failed("no object is selected".into());
                     objects
@@ -92,6 +90,7 @@ impl Save {
                 Change::Changed(object) => vec![object],
                 Change::Doubt(doubt) => {
                     *obstacle = Error::Inconclusive(doubt.cause().into());
+                    turn.let_other_branches_act();
                     continue;
                 }
                 _ => continue,
@@ -100,12 +99,15 @@ impl Save {
             for object in objects {
                 values.extend(sieve.value(&object)?);
                 let missing = || format!("`{}` reads a field that is not there", self.value.text);
-                *obstacle =
-                    Error::Failed(format!("{}: {}", key(&object), sieve.objection(&object).unwrap_or_else(missing)));
+                let cause = format!("{}: {}", key(&object), sieve.objection(&object).unwrap_or_else(missing));
+                *obstacle = match sieve.typo(&object) {
+                    Some(typo) => Error::Inconclusive(format!("{cause}\n{typo}")),
+                    None => Error::Failed(cause),
+                };
             }
             values.dedup();
             match values.len() {
-                0 => {}
+                0 => turn.let_other_branches_act(),
                 1 => return Ok(values.remove(0)),
                 _ => {
                     return Err(Error::Input(

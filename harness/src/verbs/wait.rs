@@ -150,6 +150,10 @@ impl Verb for Watch {
         Leaves::Knowledge
     }
 
+    fn makes_a_claim(&self) -> bool {
+        false
+    }
+
     fn plan(self: Box<Self>, planning: &mut Planning) -> Result<Box<dyn Action>> {
         planning.starts_watch(&self.name, !self.check.is_as_written())?;
         planning.bars_checkpoints("nothing watches through a restore; put the checkpoint before the `watch`");
@@ -204,7 +208,7 @@ fn check_beside(own_key: &str, body: &Located, expander: &mut Expander) -> Resul
 fn conclude(turn: &Turn, monitor: &Monitor, outcome: Result<()>, claim: Claim) -> Result<String> {
     if let Err(Error::Failed(failure)) = &outcome
         && turn.is_in_scenario()
-        && let Some(typo) = turn.observer().typo_in(&monitor.board)
+        && let Some(typo) = turn.observer().typo_in(&monitor.board, turn.symptom_claim())
     {
         return Err(Error::Inconclusive(format!("{failure}\n{typo}")));
     }

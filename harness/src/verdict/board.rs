@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 
 use super::objects::{Demand, Objects};
 use super::suspicions::{Hint, Reason};
-use super::{Census, Change, Claim, Doubt, Fit, News, Suspicion, Tally, Tracking, Truth};
+use super::{Census, Change, Claim, CloseObject, Doubt, Fit, News, Suspicion, Tally, Tracking, Truth};
 use crate::error::{Error, Result};
 use crate::spec::{Check, Count, Form, Selection};
 
@@ -293,13 +293,13 @@ impl Board {
         self.objects().filter_map(unproven).collect()
     }
 
-    pub fn note_close_object(&mut self, on_cluster: &str, selection: &Selection, description: &str) {
+    pub fn note_close_object(&mut self, on_cluster: &str, selection: &Selection, close: &CloseObject) {
         for leaf in &mut self.leaves {
             if let (Check::On { cluster, .. }, State::Objects(objects)) = (&leaf.check, &mut leaf.state)
                 && cluster == on_cluster
                 && objects.selection == *selection
             {
-                objects.near_misses.close_object = Some(description.into());
+                objects.near_misses.close_object = Some(close.clone());
             }
         }
     }
@@ -308,7 +308,7 @@ impl Board {
     pub fn suspicions(&self, root: usize, census: &Census, claim: Claim) -> Vec<Suspicion> {
         let of_leaf = |leaf: &Leaf| {
             let mut found = if leaf.root == root { leaf.suspicions(census) } else { Vec::new() };
-            found.retain(|(_, is_typo)| *is_typo || claim != Claim::Symptom);
+            found.retain(|(suspicion, is_typo)| !claim.ignores(&suspicion.reason, *is_typo));
             found
         };
         let found: Vec<Vec<(Suspicion, bool)>> = self.leaves.iter().map(of_leaf).collect();

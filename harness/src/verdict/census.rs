@@ -63,7 +63,9 @@ impl Census {
         let population = self.population(cluster, selection).unwrap_or(&nobody);
         match reason {
             Reason::CloseObject(_) if self.has_selected(cluster, selection) => None,
-            Reason::CloseObject(close) => Some(Hint::typo(format!("it never selected any object, but {close}"))),
+            Reason::CloseObject(close) => {
+                Some(Hint::typo(format!("it never selected any object, but {}", close.description)))
+            }
             Reason::NeverHad { reach, has_decided } => population
                 .fields
                 .hint(reach, &selection.kind)
@@ -74,6 +76,17 @@ impl Census {
             Reason::NearMiss(hint) => Some(hint.clone()),
         }
     }
+}
+
+/// Describes a field among `reaches` that `object` has in another spelling.
+pub fn misspelt_field(reaches: &[Reach], object: &Value) -> Option<String> {
+    let mut fields = Fields::default();
+    fields.add(object);
+    reaches
+        .iter()
+        .filter_map(|reach| fields.hint(reach, text(&object["kind"])))
+        .find(|hint| hint.is_typo)
+        .map(|hint| hint.text)
 }
 
 impl Population {
@@ -94,7 +107,7 @@ impl Population {
         // Many APIs put the kind before the type, as in ManagedClusterConditionAvailable.
         let is_close = |seen: &&String| {
             let prefix = seen.strip_suffix(name).filter(|prefix| prefix.starts_with(&selection.kind));
-            is_typo(name, seen) || prefix.is_some()
+            is_typo(name, seen) || prefix.is_some() || name.strip_prefix("Not") == Some(seen)
         };
         if let Some(close) = self.condition_types.iter().find(is_close) {
             return Some(Hint::typo(format!("{never_had}; did you mean `{close}`?")));

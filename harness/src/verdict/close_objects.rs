@@ -11,8 +11,19 @@ const IN_EVERY_NAMESPACE: [(&str, &str); 2] = [("ServiceAccount", "default"), ("
 /// By convention, these labels hold the name of the application.
 const NAME_LABELS: [&str; 4] = ["app", "name", "k8s-app", "app.kubernetes.io/name"];
 
-/// Describes `object` if exactly one of its name, its namespace and its labels just misses `selection`.
-pub fn close_object(selection: &Selection, object: &Value) -> Option<String> {
+/// People mix these up with each other. Any other label, such as `canary`, may rightly share a value with another.
+const IDENTITY_LABELS: [&str; 9] =
+    ["app", "name", "k8s-app", "component", "instance", "tier", "role", "run", "service"];
+
+#[derive(Clone, Debug)]
+pub struct CloseObject {
+    pub description: String,
+    /// As the source of a copy is.
+    pub is_in_other_namespace: bool,
+}
+
+/// Set if exactly one of the name, the namespace and the labels of `object` just misses `selection`.
+pub fn close_object(selection: &Selection, object: &Value) -> Option<CloseObject> {
     let metadata = &object["metadata"];
     let other_name = selection.name.as_deref().filter(|name| metadata["name"] != *name);
     let other_namespace = selection.namespace.as_deref().filter(|namespace| metadata["namespace"] != *namespace);
@@ -26,13 +37,20 @@ pub fn close_object(selection: &Selection, object: &Value) -> Option<String> {
         (None, None, Some((key, Some(value))), None) => label_difference(key, value, metadata)?,
         _ => return None,
     };
-    Some(format!("{} {} {difference}", selection.kind, key(object)))
+    let description = format!("{} {} {difference}", selection.kind, key(object));
+    Some(CloseObject {
+        description,
+        is_in_other_namespace: other_namespace.is_some_and(|wanted| !is_typo(wanted, text(&metadata["namespace"]))),
+    })
 }
 
 /// Describes the one of `namespaces` that `wanted` is a typo of, unless `wanted` exists too.
-pub fn close_namespace(wanted: &str, namespaces: &[&str]) -> Option<String> {
+pub fn close_namespace(wanted: &str, namespaces: &[&str]) -> Option<CloseObject> {
     let close = namespaces.iter().find(|name| is_typo(wanted, name)).filter(|_| !namespaces.contains(&wanted))?;
-    Some(format!("there is no namespace `{wanted}`; did you mean `{close}`?"))
+    Some(CloseObject {
+        description: format!("there is no namespace `{wanted}`; did you mean `{close}`?"),
+        is_in_other_namespace: false,
+    })
 }
 
 /// Whether it names particular objects, and not all that a namespace has of a kind.
@@ -60,11 +78,13 @@ fn label_difference(wanted_key: &str, wanted: &str, metadata: &Value) -> Option<
     if metadata["annotations"][wanted_key] == wanted {
         return Some(format!("has `{wanted_key}` as an annotation; write it under `annotations`"));
     }
-    // Unrelated labels often share a value such as `true` or `1`.
-    let is_distinctive = wanted.contains(char::is_alphabetic) && !["true", "false", "yes", "no"].contains(&wanted);
+    let without_domain = |key: &str| key.rsplit('/').next().unwrap_or_default().to_owned();
+    let is_identity = IDENTITY_LABELS.contains(&without_domain(wanted_key).as_str());
     let mut with_that_value =
         metadata["labels"].as_object().into_iter().flatten().filter(|(_, value)| *value == wanted);
-    if let Some((key, _)) = with_that_value.find(|(key, _)| is_distinctive || is_typo(wanted_key, key)) {
+    if let Some((key, _)) = with_that_value
+        .find(|(key, _)| is_identity || is_typo(wanted_key, key) || without_domain(key) == without_domain(wanted_key))
+    {
         return Some(has(key, wanted));
     }
     let is_its_name = NAME_LABELS.contains(&wanted_key) && metadata["name"] == wanted;
@@ -93,6 +113,7 @@ mod tests {
     #[case(json!({"labels": {"app": "db"}}), None)]
     #[case(json!({"labels": {"broken": "true"}}), None)]
     #[case(json!({"labels": {"app": null}}), None)]
+    #[case(json!({"labels": {"canary": "web"}}), None)]
     #[case(json!({"labels": {"app": "web"}}), None)]
     fn an_object_is_close_if_one_part_just_misses(#[case] metadata: Value, #[case] expected: Option<&str>) {
         let pod = json!({"metadata": {
@@ -100,7 +121,7 @@ mod tests {
             "labels": {"app": "web", "ready": "true"}, "annotations": {"owner": "me"},
         }});
         let selection = Selection::of(&Partial(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata})));
-        match (close_object(&selection, &pod), expected) {
+        match (close_object(&selection, &pod).map(|close| close.description), expected) {
             (Some(found), Some(part)) => assert!(found.contains(part), "{found}"),
             (found, _) => assert_eq!(found.as_deref(), expected),
         }

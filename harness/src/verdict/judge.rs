@@ -52,15 +52,10 @@ impl Judging {
         format!("symptom:\n  {}\nhealthy:\n  {}", side(SYMPTOM), side(HEALTHY))
     }
 
-    pub fn suspicions(verdict: Verdict, board: &Board, census: &Census) -> Vec<Suspicion> {
-        let of_sides = |symptom: Claim, healthy: Claim| {
-            [board.suspicions(SYMPTOM, census, symptom), board.suspicions(HEALTHY, census, healthy)].concat()
-        };
-        match verdict {
-            Verdict::Healthy => of_sides(Claim::AtEnd, Claim::AtEnd),
-            // What the healthy state would bring is missing by the very nature of the bug.
-            Verdict::Reproduced | Verdict::Inconclusive => of_sides(Claim::Symptom, Claim::Symptom),
-        }
+    /// `as_symptom` is the claim that any verdict but `healthy` makes.
+    pub fn suspicions(verdict: Verdict, as_symptom: Claim, board: &Board, census: &Census) -> Vec<Suspicion> {
+        let claim = if verdict == Verdict::Healthy { Claim::AtEnd } else { as_symptom };
+        [SYMPTOM, HEALTHY].into_iter().flat_map(|side| board.suspicions(side, census, claim)).collect()
     }
 
     fn has_held(&self, showing: Showing, until: Duration) -> bool {

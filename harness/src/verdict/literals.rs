@@ -9,6 +9,9 @@ use crate::json::{items, key, text};
 /// People mix these up, because kubectl shows them all in one column.
 const DESCRIPTIVE_FIELDS: [&str; 3] = ["type", "reason", "message"];
 
+/// A field with one of these in its name holds another moment's state, and may rightly have any value.
+const OTHER_MOMENTS: [&str; 7] = ["last", "prev", "old", "next", "desired", "target", "expected"];
+
 impl Literal {
     /// Whether it is compared with the field `name` of the object's conditions.
     pub(super) fn is_condition_field(&self, name: &str) -> bool {
@@ -28,14 +31,18 @@ impl Literal {
             && !["true", "false", "unknown", "yes"].contains(&self.text.to_lowercase().as_str());
         let is_descriptive = DESCRIPTIVE_FIELDS.contains(&field.as_str()) && self.path[0] != "spec";
         let is_unset = values_at(object, &self.path).is_empty();
-        if !is_distinctive || self.is_in(object) || !is_descriptive && !is_unset {
+        let is_a_state = self.text.starts_with(char::is_uppercase);
+        if !is_distinctive || self.is_in(object) || !(is_descriptive || is_unset || is_a_state) {
             return None;
         }
         let is_related = |other: &Vec<&str>| match (self.path[0].as_str(), &other[..]) {
             ("metadata", ["metadata", "labels" | "annotations", key]) => key == field,
             ("metadata" | "spec", _) => false,
             ("status", ["status", .., last]) if is_descriptive => DESCRIPTIVE_FIELDS.contains(last) || *last == "phase",
-            (_, [other_parent @ .., _]) => other_parent == parent,
+            ("status", ["status", "conditions", "reason"]) if parent == ["status"] => true,
+            (_, [other_parent @ .., name]) => {
+                other_parent == parent && !OTHER_MOMENTS.iter().any(|word| name.to_lowercase().contains(word))
+            }
             (_, []) => false,
         };
         let mut found = Vec::new();

@@ -116,12 +116,19 @@ fn gravity(expected: &Value, actual: &Value, place: &Place) -> Gravity {
     }
 }
 
-/// Texts have to be equal, but people also write a part of a message, an image without its tag, or a pattern.
+/// Texts have to be equal, but people also write a part of a message, an image without its registry or tag, or a pattern.
 fn nearly_matches(expected: &str, actual: &str, place: &Place) -> bool {
     let is_part = match place.path.rsplit('.').next() {
         Some("message") => !expected.is_empty() && actual.to_lowercase().contains(&expected.to_lowercase()),
-        Some("image") => actual.strip_prefix(expected).is_some_and(|tag| tag.starts_with([':', '@'])),
-        _ => false,
+        Some("image") => std::iter::once(actual)
+            .chain(actual.match_indices('/').map(|(at, _)| &actual[at + 1..]))
+            .any(|name| name.strip_prefix(expected).is_some_and(|tag| tag.is_empty() || tag.starts_with([':', '@']))),
+        Some("name") if place.path == "involvedObject.name" => is_generated_from(expected, actual),
+        // A finalizer or a type without its domain.
+        _ => actual
+            .strip_suffix(expected)
+            .and_then(|start| start.strip_suffix('/'))
+            .is_some_and(|domain| domain.contains('.')),
     };
     let is_pattern =
         expected.contains(['*', '|']) && expected.contains(char::is_alphabetic) && !actual.contains(['*', '|']);
@@ -130,6 +137,12 @@ fn nearly_matches(expected: &str, actual: &str, place: &Place) -> bool {
         regex::Regex::new(&format!("^(?:{pattern})$")).is_ok_and(|pattern| pattern.is_match(actual))
     };
     is_part || is_typo(expected, actual) || is_pattern && matches_as_pattern()
+}
+
+/// As a Deployment's pod is named: a hash of its template, and five random characters.
+fn is_generated_from(owner: &str, name: &str) -> bool {
+    let suffix = name.strip_prefix(owner).and_then(|rest| rest.strip_prefix('-')).unwrap_or_default();
+    matches!(suffix.split('-').collect::<Vec<_>>()[..], [hash, random] if hash.len() > 7 && random.len() == 5)
 }
 
 fn compare_fields(expected: &Value, actual: &Value, place: &Place) -> Vec<Difference> {

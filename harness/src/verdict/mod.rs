@@ -16,8 +16,8 @@ mod well_known;
 mod window;
 
 pub use board::Board;
-pub use census::Census;
-pub use close_objects::{close_namespace, close_object};
+pub use census::{Census, misspelt_field};
+pub use close_objects::{CloseObject, close_namespace, close_object};
 pub use counted::Tally;
 pub use judge::Judging;
 pub use news::{Change, Kind, News};

@@ -1,6 +1,6 @@
 //! The reasons to think that a check does not say what its author meant.
 
-use super::Census;
+use super::{Census, CloseObject};
 use crate::expr::Reach;
 use crate::spec::Selection;
 
@@ -27,7 +27,7 @@ impl Hint {
 #[derive(Clone, Debug)]
 pub enum Reason {
     /// It selected nothing, and this object is close. It is cleared if the run ever has an object that it selects.
-    CloseObject(String),
+    CloseObject(CloseObject),
     /// It is cleared if an object of the kind ever has the field.
     NeverHad { reach: Reach, has_decided: bool },
     /// It is cleared if an object of the kind ever has a condition of the type.
@@ -45,6 +45,19 @@ pub enum Claim {
     Throughout,
     /// It shows a bug. What is missing may be missing because of that bug, so only a typo matters.
     Symptom,
+    /// The same, where another variant has to be healthy with the same checks. That one proves their namespaces, so an
+    /// object in another namespace is just the source of a copy that is missing.
+    SymptomWithControl,
+}
+
+impl Claim {
+    pub(super) fn ignores(self, reason: &Reason, is_typo: bool) -> bool {
+        match (self, reason) {
+            (Self::AtEnd | Self::Throughout, _) => false,
+            (Self::SymptomWithControl, Reason::CloseObject(close)) => close.is_in_other_namespace,
+            (Self::Symptom | Self::SymptomWithControl, _) => !is_typo,
+        }
+    }
 }
 
 /// Which near misses a check remembers from the moments before its last one.

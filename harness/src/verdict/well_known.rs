@@ -48,6 +48,17 @@ const DEPLOYMENT_REASONS: &[&str] = &[
     "FailedCreate",
     "FailedDelete",
 ];
+const JOB_REASONS: &[&str] = &[
+    "BackoffLimitExceeded",
+    "DeadlineExceeded",
+    "PodFailurePolicy",
+    "MaxFailedIndexesExceeded",
+    "FailedIndexes",
+    "SuccessPolicy",
+    "CompletionsReached",
+    "JobSuspended",
+    "JobResumed",
+];
 /// Controllers add reasons of their own, so these only show a typo.
 const COMMON_REASONS: &[&str] = &[
     "BackOff",
@@ -114,8 +125,20 @@ pub fn unknown_value(selection: &Selection, Literal { path, text }: &Literal) ->
         ("Pod", [.., "waiting", "reason"]) => WAITING_REASONS,
         ("Pod", [.., "terminated", "reason"]) => TERMINATED_REASONS,
         ("Deployment", [.., "conditions", "reason"]) => DEPLOYMENT_REASONS,
+        ("Job", [.., "conditions", "reason"]) => JOB_REASONS,
+        ("Pod", [.., "ownerReferences", "kind"]) if text == "Deployment" || text == "CronJob" => {
+            return Some(Hint::typo(format!(
+                "{never}; a ReplicaSet or a Job owns such a pod, so select it by its labels"
+            )));
+        }
+        ("Event", ["reason"]) if text == "Unschedulable" => {
+            return Some(Hint::typo(format!("{never}; did you mean `FailedScheduling`?")));
+        }
+        (_, [.., "ownerReferences" | "involvedObject", "kind"]) if text.starts_with(char::is_lowercase) => {
+            return Some(Hint::typo(format!("{never}; a kind starts with a capital letter, as in `Pod`")));
+        }
         ("Event", ["type"]) => &["Normal", "Warning"],
-        ("Pod" | "Job" | "Event", [.., "reason"]) => {
+        ("Pod" | "Event", [.., "reason"]) => {
             let close = COMMON_REASONS.iter().find(|known| is_typo(text, known));
             let hint = close.map(|close| format!("{never}; did you mean `{close}`?"));
             return hint.or_else(|| place_of_container_reason(text, &never)).map(Hint::typo);

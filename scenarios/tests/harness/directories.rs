@@ -61,8 +61,7 @@ fn check_passes_the_built_in_directory() {
 #[case::own_step("upstream", "{when: params.n == 2, start: main}", 2, "cluster main is not stopped")]
 #[case::component("upstream", "{when: params.n == 2, install: {cluster: main, component: hubb}}", 2, "mean `hub`?")]
 #[case::needs_a_checkout("upstream", "install: {cluster: main, component: lifecycle-manager}", 0, "that need --set")]
-#[case::its_component("theirs", "{when: params.n == 2, install: {cluster: main, component: x}}", 0, "stack theirs")]
-#[case::its_own_step("theirs", "{when: params.n == 2, start: main}", 2, "cluster main is not stopped")]
+#[case::unknown("theirs", "stop: main", 2, "unknown stack `theirs`")]
 #[case::nowhere("", "stop: main", 2, "can never run")]
 fn check_looks_at_a_variant_of_another_stack(
     #[case] stack: &str,

@@ -117,7 +117,9 @@ fn every_branch_watches_before_any_acts(store: &Store) {
     let set = |phase: &str| format!("patch: {{cluster: main, object: {{STATE, data: {{phase: {phase}}}}}}}");
     let sees_the_start = "eventually: {within: 5s, cluster: main, object: {STATE, data: {phase: Degraded}}}";
     let nested = format!("parallel: [[parallel: [[{}], [{sees_the_start}]]], [{sees_the_start}]]", set("Healthy"));
-    store.exits(0, &[&format!("repeat: {{times: 40, steps: [{nested}, {}]}}", set("Degraded"))]);
+    let true_at_once = "eventually: {cluster: main, object: {SITE}}";
+    let nested = nested.replace("[eventually", &format!("[{true_at_once}, {true_at_once}, eventually"));
+    store.exits(0, &[&format!("repeat: {{times: 20, steps: [{nested}, {}]}}", set("Degraded"))]);
 }
 
 fn other_objects_are_read_by_their_metadata_alone(store: &Store) {
@@ -125,10 +127,10 @@ fn other_objects_are_read_by_their_metadata_alone(store: &Store) {
         "never: {for: 1s, cluster: main, object: {apiVersion: v1, kind: ConfigMap, metadata: {name: absent}}}",
     ]);
     let requests =
-        exits(0, desk.command(&["run", "s.yaml", "--evidence=always"]).env("HUBSPOKE_LOG", "kube_client=debug"));
-    assert_has(&requests, &["list_metadata"]);
+        exits(0, desk.command(&["run", "s.yaml", "--evidence=always"]).env("HUBSPOKE_LOG", "hubspoke::env::api=trace"));
+    assert_has(&requests, &["/v1/configmaps?&labelSelector="]);
     for request in requests.lines().filter(|line| line.contains("/configmaps") && !line.contains("fieldSelector")) {
-        assert_has(request, &["_metadata"]);
+        assert_has(request, &["as=PartialObjectMetadata"]);
     }
     for file in files_under(&desk.path("hubspoke-out")).iter().filter(|file| !file.ends_with("ticket.tar.gz")) {
         assert!(!std::fs::read_to_string(file).unwrap().contains("sync-state"), "{}", file.display());

@@ -19,9 +19,10 @@ async fn a_run_keeps_to_its_own(#[future(awt)] mut one_cluster: Clusters) {
         Desk::with(&format!("name: s\nclusters: {clusters}\nsteps:\n{steps}"))
     };
     the_evidence_has_only_what_is_named(&desk);
-    a_wide_delete_of_a_custom_kind_is_refused(&desk);
+    a_delete_in_every_namespace_is_refused(&desk);
     the_contexts_namespace_is_the_default(&kubeconfig);
     two_runs_take_turns(&desk);
+    a_pod_of_someone_else_is_no_test_of_the_build(&desk, &kubeconfig);
     every_served_version_is_discovered(&desk);
     one_cluster.holds(BRIEF, has("bystander")).await.unwrap();
     a_stuck_object_is_found_among_many(&desk);
@@ -72,7 +73,7 @@ fn definition(kind: &str, version: &str) -> Value {
     })
 }
 
-fn a_wide_delete_of_a_custom_kind_is_refused(desk: &dyn Fn(&str) -> Desk) {
+fn a_delete_in_every_namespace_is_refused(desk: &dyn Fn(&str) -> Desk) {
     let definition = definition("Dial", "v1");
     let desk = desk(&format!(
         "  - apply: {{cluster: main, manifest: {definition}}}
@@ -91,7 +92,8 @@ fn every_served_version_is_discovered(desk: &dyn Fn(&str) -> Desk) {
   - eventually: {{cluster: main, absent: {object}}}
   - parallel: [[settle: {{clusters: [main], for: 3s, atMost: 1s}}], [apply: {{cluster: main, manifest: {object}}}]]"
     ));
-    assert_has(&desk.exits(0, &["run", "s.yaml"]), &["such as Draft default/late"]);
+    desk.exits(0, &["run", "s.yaml"]);
+    assert_has(&desk.report().to_string(), &["such as Draft default/late"]);
 }
 
 fn the_contexts_namespace_is_the_default(kubeconfig: &Path) {
@@ -105,6 +107,15 @@ fn the_contexts_namespace_is_the_default(kubeconfig: &Path) {
     );
     desk.write("k", config.to_string());
     desk.exits(0, &["run", "s.yaml"]);
+}
+
+fn a_pod_of_someone_else_is_no_test_of_the_build(desk: &dyn Fn(&str) -> Desk, kubeconfig: &Path) {
+    let get_image = ["get", "pod", "bystander", "-o=jsonpath={.spec.containers[0].image}"];
+    let image = printed(tool("kubectl").arg("--kubeconfig").arg(kubeconfig).args(get_image));
+    let desk = desk("  - load: {cluster: main, images: ['${images.app}']}\nimages: {app: {}}");
+    import_shell(&desk, &image);
+    let _image = Undo::docker(&["rmi", &image]);
+    assert_has(&desk.exits(1, &["run", "s.yaml", &format!("--image=app={image}")]), &["was never used"]);
 }
 
 fn two_runs_take_turns(desk: &dyn Fn(&str) -> Desk) {

@@ -15,7 +15,11 @@ const FALSE: [&str; 4] = [
     "run: {command: ['false']}",
     "patch: {cluster: main, refused: immutable, object: {MAP}}",
 ];
-const UNKNOWN: [&str; 6] = [
+const UNKNOWN: [&str; 10] = [
+    "save: {as: a, within: 500ms, cluster: main, object: {MAP}, value: object.data.State}",
+    "delete: {cluster: main, object: {MAP, data: {state: Broken}}}",
+    "patch: {cluster: main, object: {apiVersion: v1, kind: ConfigMap, metadata: {name: cluster-info}}}",
+    "kubeconfig: {as: a, cluster: main, namespace: default, serviceAccount: defualt}",
     "eventually: {within: 100ms, cluster: main, object: {apiVersion: example.test/v1, kind: Unserved}}",
     "eventually: {within: 100ms, cluster: main, object: {apiVersion: v1, kind: ConfigMap, metadata: {name: setings}}}",
     "eventually: {within: 100ms, cluster: main, object: {MAP, data: {state: Broken}}}",
@@ -23,7 +27,11 @@ const UNKNOWN: [&str; 6] = [
     "patch: {cluster: main, refused: immutable, object: {apiVersion: v1, kind: ConfigMap, metadata: {name: immutable}}}",
     "judge: {expect: healthy, within: 200ms, for: 100ms, symptom: [&it {cluster: main, object: {MAP}}], healthy: [*it]}",
 ];
-const WRONG: [&str; 7] = [
+const WRONG: [&str; 11] = [
+    "helm: {cluster: main, release: a, namespace: default, chart: misspelt}",
+    "patch: {cluster: main, subresource: stauts, object: {MAP}}",
+    "apply: {cluster: main, manifest: {apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {a: b c}}}}",
+    "run: {background: true, command: ['true']}",
     "eventually: {cluster: main, object: {MAP, dta: {a: b}}}",
     "eventually: {cluster: main, object: {MAP}, where: object.data.state > 1}",
     "apply: {cluster: main, manifest: {MAP, dta: {a: b}}}",
@@ -53,12 +61,26 @@ async fn only_a_false_claim_is_a_symptom(#[future(awt)] mut one_cluster: Cluster
     ] {
         for step in steps {
             let desk = scenario(format!("attempt: [{step}]"));
-            desk.exits(status, &["run", "s.yaml"]);
+            desk.write("misspelt/Chart.yaml", "{apiVersion: v2, name: misspelt, version: 0.1.0}");
+            desk.write("misspelt/templates/a.yaml", "{{ .Valeus.a.b }}");
+            let run = |flags: &[&str]| {
+                let mut command = desk.command(&["run", "s.yaml"]);
+                command.args(flags).env("PATH", search_path());
+                command
+            };
+            exits(status, &mut run(&[]));
             assert_has(&desk.read("hubspoke-out/junit.xml"), &[junit]);
-            desk.exits(for_bisect, &["run", "s.yaml", "--bisect"]);
+            exits(for_bisect, &mut run(&["--bisect"]));
         }
     }
     scenario(format!("{}, attempt: [run: {{command: ['true']}}]", FALSE[0])).exits(1, &["run", "s.yaml", "--bisect"]);
+
+    let copy = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings, namespace: kube-public}}";
+    let missing_copy = scenario(format!("attempt: [eventually: {{within: 100ms, cluster: main, object: {copy}}}]"));
+    assert_has(&missing_copy.exits(1, &["run", "s.yaml"]), &["another namespace"]);
+    missing_copy
+        .write("s.yaml", missing_copy.read("s.yaml").replace("variants: {", "variants: {fixed: {expect: healthy}, "));
+    missing_copy.exits(0, &["run", "s.yaml", "--variant=v"]);
 
     // A Rust test may never reach its `finish`, so a doubt fails its step.
     let misspelt = Check::absent("main", config_map("setings", json!(null)));

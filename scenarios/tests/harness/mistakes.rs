@@ -112,7 +112,7 @@ const DOUBTFUL: [(&str, &str); 10] = [
     ("object: {apiVersion: v1, kind: Pod, metadata: {namespace: defualt}}", "did you mean `default`"),
     ("object: {apiVersion: v1, kind: Pod, metadata: {labels: {name: web}}}", "never selected"),
     ("object: {GAUGE, status: {degarded: true}}", "did you mean `degraded`"),
-    ("object: {MAP, data: {stste: broken}}", "did you mean `state`"),
+    ("object: {MAP, data: {stste: broken}}", "has that value in `data.state`"),
     ("object: {MAP, data: {state: Broken}}", "only just missed"),
     ("object: {WEB, status: {conditions: [{type: Availabe, status: 'False'}]}}", "only just missed"),
     ("object: {WEB}, where: \"object.status.conditions.exists(c, c.type == 'available')\"", "if case"),

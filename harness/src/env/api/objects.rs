@@ -135,9 +135,7 @@ impl Objects {
 
     async fn json(&self, request: impl Fn() -> Spelled) -> ApiResult<Value> {
         let request = &request;
-        let send = |client: kube::Client| async move {
-            client.request_text(request().map_err(kube::Error::BuildRequest)?).await
-        };
+        let send = |client: kube::Client| async move { client.request_text(logged(request())?).await };
         let text = self.api.call(send).await?;
         Ok(serde_json::from_str(&text).map_err(Unreachable::Garbled)?)
     }
@@ -146,9 +144,7 @@ impl Objects {
         &self,
         request: &(dyn Fn() -> Spelled + Sync),
     ) -> ApiResult<impl Stream<Item = ApiResult<String>> + use<>> {
-        let open = |client: kube::Client| async move {
-            client.request_stream(request().map_err(kube::Error::BuildRequest)?).await
-        };
+        let open = |client: kube::Client| async move { client.request_stream(logged(request())?).await };
         let body = self.api.call(open).await?;
         // Not `lines()`, which ends at the first byte of a log that is not UTF-8.
         let lines = SplitStream::new(body.compat().split(b'\n'));
@@ -156,4 +152,11 @@ impl Objects {
             .map_ok(|line| String::from_utf8_lossy(&line).trim_end_matches('\r').to_owned())
             .map_err(|error| Unreachable::BrokenStream(error).into()))
     }
+}
+
+/// kube's own log lacks the header that tells a request for metadata from one for whole objects.
+fn logged(request: Spelled) -> kube::Result<http::Request<Vec<u8>>> {
+    let request = request.map_err(kube::Error::BuildRequest)?;
+    tracing::trace!(uri = %request.uri(), accept = ?request.headers().get(http::header::ACCEPT), "requesting");
+    Ok(request)
 }

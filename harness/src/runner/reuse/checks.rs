@@ -19,6 +19,8 @@ struct CheckResult {
     outcome: CheckOutcome,
     /// It has passed, and the run has yet to clear a suspicion about it.
     is_doubtful: bool,
+    /// Another step has been played in its place. It counts again if the file gets it back.
+    is_replaced: bool,
     /// By key, the images with which it first had this outcome.
     images: BTreeMap<String, String>,
 }
@@ -46,18 +48,33 @@ impl StepIdentity {
 impl CheckResults {
     /// Gives each result the number that its step has among `steps`, and forgets none.
     pub fn renumber(&mut self, steps: &[StepIdentity]) {
-        for CheckResult { step: known, .. } in &mut self.0 {
+        for CheckResult { step: known, is_replaced, .. } in &mut self.0 {
             let same_text = steps.iter().filter(|step| step.hash == known.hash);
             if let Some(nearest) = same_text.min_by_key(|step| step.number.abs_diff(known.number)) {
-                known.number = nearest.number;
+                (known.number, *is_replaced) = (nearest.number, false);
             }
         }
     }
 
     pub fn record(&mut self, step: StepIdentity, title: &str, outcome: CheckOutcome, images: BTreeMap<String, String>) {
-        let earlier: Vec<CheckResult> = self.0.extract_if(.., |result| result.step.number == step.number).collect();
-        let images = earlier.into_iter().find(|one| one.outcome == outcome).map_or(images, |one| one.images);
-        self.0.push(CheckResult { step, title: title.into(), outcome, is_doubtful: false, images });
+        let same_result = self.current().find(|result| result.step.number == step.number && result.outcome == outcome);
+        let images = same_result.map_or(images, |result| result.images.clone());
+        self.0.retain(|result| result.step != step);
+        self.replace(step.number);
+        self.0.push(CheckResult { step, title: title.into(), outcome, is_doubtful: false, is_replaced: false, images });
+    }
+
+    /// Another step has been played as step `number`.
+    pub fn replace(&mut self, number: usize) {
+        self.0.iter_mut().filter(|result| result.step.number == number).for_each(|result| result.is_replaced = true);
+    }
+
+    fn current(&self) -> impl Iterator<Item = &CheckResult> {
+        self.0.iter().filter(|result| !result.is_replaced)
+    }
+
+    pub fn has_played(&self, step: &StepIdentity) -> bool {
+        self.current().any(|result| result.step == *step)
     }
 
     /// Of the steps after the first `skipped`, exactly those with the numbers `doubtful` are doubtful now.
@@ -73,7 +90,7 @@ impl CheckResults {
             CheckOutcome::Failed => true,
             CheckOutcome::Passed(verdict) => result.is_doubtful || verdict.is_some() && verdict != expected,
         };
-        Some(&self.0.iter().filter(|result| result.step.number <= skipped).find(has_failed)?.title)
+        Some(&self.current().filter(|result| result.step.number <= skipped).find(has_failed)?.title)
     }
 
     /// Whether the checks after the first `skipped` steps all came out the same with an earlier image.
@@ -81,7 +98,7 @@ impl CheckResults {
         let had_another_image = |result: &CheckResult| {
             images.iter().any(|(key, now)| result.images.get(key).is_some_and(|then| then != now))
         };
-        let mut played = self.0.iter().filter(|result| result.step.number > skipped).peekable();
+        let mut played = self.current().filter(|result| result.step.number > skipped).peekable();
         played.peek().is_some() && played.all(had_another_image)
     }
 }
@@ -109,6 +126,9 @@ mod tests {
         assert_eq!(results.failed_among(1, None), Some("ready"));
         results.record(step(1, "edited"), "ready", PASSED, build("one"));
         assert_eq!(results.failed_among(1, None), None);
+        let mut reverted = results.clone();
+        reverted.renumber(&[step(1, "a")]);
+        assert_eq!(reverted.failed_among(1, None), Some("ready"));
         results.note_doubts(0, &[1]);
         assert_eq!(results.failed_among(1, None), Some("ready"));
     }

@@ -44,6 +44,14 @@ pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<(Arc
     for (step, _) in plan.steps.iter().zip(&plan.outlines).take(after).filter(|(_, outline)| outline.has_judge) {
         events.warn(format!("{}: this judge is not played again, and has no part in the verdict", step.source.place()));
     }
+    for (step, outline) in plan.steps.iter().zip(&plan.outlines).take(after) {
+        if outline.has_check && !past.checks.has_played(&StepIdentity::of(step)) {
+            events.warn(format!(
+                "{}: this check is skipped, and has never been played on these clusters",
+                step.source.place()
+            ));
+        }
+    }
     Ok((env, images, Start { after, past, reuse_doubt, ..Start::default() }))
 }
 
@@ -101,6 +109,8 @@ impl Runner {
         if outline.has_check {
             let outcome = if has_passed { CheckOutcome::Passed(verdict) } else { CheckOutcome::Failed };
             past.checks.record(StepIdentity::of(step), &step.title, outcome, self.images.references());
+        } else {
+            past.checks.replace(step.id.top());
         }
     }
 

@@ -121,7 +121,7 @@ impl Action for Helm {
             {
                 Ok(_) => return Ok(String::new()),
                 Err(error) if definitions_are_not_served_yet(&error) && Instant::now() < deadline => {}
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(self.classify(error, turn, &chart, &values).await),
             }
         }
     }
@@ -159,11 +159,36 @@ impl Helm {
         let file = work.join("crds.yaml");
         let mut show = Command::new("sh");
         show.args(["-c", r#"helm show crds "$@" >"$0""#]).arg(&file).args(&chart.flags).arg("--").arg(&chart.name);
-        Program::start(turn.env(), show, None, turn.dir())?.finish(Span(TIMEOUT.get())).await?;
+        let shown = Program::start(turn.env(), show, None, turn.dir())?.finish(Span(TIMEOUT.get())).await;
+        shown.map_err(|error| Error::Inconclusive(error.to_string()))?;
         let definitions: Vec<Partial> =
             Located::read_manifests(&file)?.iter().map(|definition| Partial(definition.value().clone())).collect();
         writes::apply(&turn.vantage(&self.cluster)?, &turn.events, &definitions, Origin::File).await?;
         Ok(())
+    }
+
+    /// Every failure of Helm's has the same status. It is a symptom only if the chart renders without the cluster.
+    async fn classify(&self, error: ProgramError, turn: &Turn<'_>, chart: &Chart, values: &[PathBuf]) -> Error {
+        let mut render = Command::new("helm");
+        render.args(["template", "--namespace", &self.namespace]);
+        self.add_release(&mut render, chart, values);
+        let renders = match Program::start(turn.env(), render, None, turn.dir()) {
+            Ok(mut program) => program.finish(Span(TIMEOUT.get())).await.is_ok(),
+            Err(cannot_start) => return cannot_start,
+        };
+        match (renders && !writes::is_malformed(&error.printed), &self.repo) {
+            (true, _) => turn.unless_unreachable(error.into(), Some(&self.cluster)).await,
+            // The repository may be down.
+            (false, Some(_)) => Error::Inconclusive(error.to_string()),
+            (false, None) => Error::Input(error.to_string()),
+        }
+    }
+
+    fn add_release(&self, command: &mut Command, chart: &Chart, values: &[PathBuf]) {
+        for file in values {
+            command.arg("--values").arg(file);
+        }
+        command.args(&chart.flags).args(["--", &self.release]).arg(&chart.name);
     }
 
     fn write_values(&self, work: &Path) -> Result<Vec<PathBuf>> {
@@ -180,14 +205,11 @@ impl Helm {
     async fn command(&self, chart: &Chart, values: &[PathBuf]) -> Command {
         let mut command = Command::new("helm");
         command.args(["upgrade", "--install", "--create-namespace", "--namespace", &self.namespace]);
-        for file in values {
-            command.arg("--values").arg(file);
-        }
         // Helm 4 applies on the server and stops at a field that a scenario has patched since.
         if major_version().await >= Some(4) {
             command.arg("--server-side=false");
         }
-        command.args(&chart.flags).args(["--", &self.release]).arg(&chart.name);
+        self.add_release(&mut command, chart, values);
         command
     }
 }

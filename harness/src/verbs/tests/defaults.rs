@@ -11,7 +11,6 @@ const WATCH: &str = "watch: {as: w, cluster: hub, object: {apiVersion: v1, kind:
     "variants: {a: {expect: healthy}}\nsteps: [attempt: [{when: 'false', stop: hub}]]",
     "no step of this `attempt` runs"
 )]
-#[case("steps: [delete: {cluster: hub, all: true, object: {apiVersion: v1, kind: Secret}}]", "`allNamespaces: true`")]
 #[case(&format!("steps: [{WATCH}}}]"), "nothing reads the watch `w`")]
 fn it_is_bad_input(#[case] rest: &str, #[case] message: &str) {
     Files::scenario(rest).is_refused(message);
@@ -22,4 +21,11 @@ fn what_is_meant_can_be_said() {
     Files::scenario(&format!("steps: [{WATCH}, asWritten: true}}]")).plan(&Options::new()).unwrap();
     let own_stack = Files::scenario("variants: {a: {}, b: {stacks: [mine]}}\nsteps: []");
     own_stack.with("mine/stack.yaml", "name: mine").plan(&Options::new()).unwrap();
+}
+
+#[test]
+fn a_delete_in_every_namespace_is_announced_before_a_cluster_boots() {
+    let files = Files::scenario("steps: [delete: {cluster: hub, all: true, object: {apiVersion: v1, kind: Secret}}]");
+    let warnings = files.plan(&Options::new()).unwrap().needs.warnings;
+    assert!(warnings.iter().any(|warning| warning.contains("will be refused: `all` without")), "{warnings:?}");
 }

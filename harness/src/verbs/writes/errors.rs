@@ -1,6 +1,8 @@
 //! Sorts the failures of a write by type. Only the refusal of a valid write is a symptom.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+
+use regex::Regex;
 
 use crate::env::api::ApiError;
 use crate::error::Error;
@@ -8,7 +10,8 @@ use crate::observe::{Vantage, find_close_object};
 use crate::spec::{Partial, Selection};
 
 /// The server's words for an object that does not fit its schema. Its status code for that may be 400, 422 or 500.
-pub const SCHEMA_ERRORS: [&str; 9] = [
+pub const SCHEMA_ERRORS: [&str; 10] = [
+    "illegal base64",
     "unknown field",
     "field not declared",
     "strict decoding error",
@@ -19,6 +22,12 @@ pub const SCHEMA_ERRORS: [&str; 9] = [
     "Unsupported value",
     "RFC 1123",
 ];
+/// The server's 422 for one of Kubernetes' own kinds. A custom kind's rules may be the product's, and wrong.
+static INVALID_BUILT_IN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?:^| )\w+(?:\.[a-z]+|\.[a-z.]+\.k8s\.io)? "[^"]*" is invalid"#).expect("it is valid")
+});
+/// Such a 422 depends on what is stored, so the same object may be valid on another cluster.
+const CONFLICTS: [&str; 6] = ["immutable", "Forbidden", "may not", "already", "cannot", "can not"];
 /// Starts our own 404 for a kind that discovery does not list.
 pub const NOT_SERVED: &str = "the cluster does not serve";
 /// Ends that 404 where no definition will bring the kind.
@@ -26,7 +35,9 @@ pub const MISSPELT_KIND: &str = "; check the spelling of `kind` and `apiVersion`
 
 /// Whether the request itself is malformed. A webhook or a policy may use the same words for a rule of its own.
 pub fn is_malformed(message: &str) -> bool {
-    SCHEMA_ERRORS.iter().any(|words| message.contains(words)) && !message.contains("denied")
+    let has_any = |all: &[&str]| all.iter().any(|words| message.contains(words));
+    !message.contains("denied")
+        && (has_any(&SCHEMA_ERRORS) || INVALID_BUILT_IN.is_match(message) && !has_any(&CONFLICTS))
 }
 
 pub fn write_error(error: &ApiError) -> Error {
@@ -58,6 +69,9 @@ mod tests {
 
     #[rstest]
     #[case(422, "spec.selector: Invalid value: field is immutable", ErrorKind::Failed)]
+    #[case(422, "Deployment.apps \"a\" is invalid: spec.selector: field is immutable", ErrorKind::Failed)]
+    #[case(422, "Site.example.test \"a\" is invalid: spec: failed rule", ErrorKind::Failed)]
+    #[case(422, "Deployment.apps \"a\" is invalid: `selector` does not match template `labels`", ErrorKind::Input)]
     #[case(403, "is forbidden: exceeded quota", ErrorKind::Failed)]
     #[case(400, "admission webhook \"a\" denied the request: Required value", ErrorKind::Failed)]
     #[case(400, "strict decoding error: unknown field \"dta\"", ErrorKind::Input)]

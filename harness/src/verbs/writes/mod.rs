@@ -22,7 +22,7 @@ use crate::shape::has_boolean_word;
 use crate::spec::Partial;
 pub use dropped::Origin;
 use dropped::{DroppedStatus, Endpoint};
-pub use errors::{unless_typo, write_error};
+pub use errors::{is_malformed, unless_typo, write_error};
 pub use refusal::Refusal;
 use retries::Retries;
 pub(super) use retries::SETTLE;
@@ -76,7 +76,20 @@ async fn apply_one(
 
 async fn failure(retries: &Retries, error: &ApiError, vantage: &Arc<Vantage>, object: &Partial) -> Error {
     let explained = retries.explain(error);
-    if error.is(404) { unless_typo(explained, vantage, object).await } else { explained }
+    if !error.is(404) {
+        return explained;
+    }
+    // A 404 for an object names it. This one is for a path.
+    if says(error, "could not find the requested resource") {
+        return Error::Input(format!("{explained}; check the spelling of `subresource`"));
+    }
+    let mut addressed = object.clone();
+    if matches!(vantage.api.resource(object.api_version(), object.kind()).await, Ok(Some(resource)) if resource.namespaced)
+    {
+        let namespace = object.namespace().map_or_else(|| vantage.api.default_namespace(), Into::into);
+        addressed.0["metadata"] = json!({"name": object.name(), "namespace": namespace});
+    }
+    unless_typo(explained, vantage, &addressed).await
 }
 
 /// Each of the `objects` has to be refused.

@@ -8,6 +8,7 @@ use super::errors::{SCHEMA_ERRORS, is_malformed};
 use crate::env::api::{ApiError, ApiResult};
 use crate::error::{Error, Result};
 use crate::spec::Partial;
+use crate::typo::NearRegex;
 
 /// A regex. The step passes only if the server's first answer is a refusal that matches, as `CODE MESSAGE`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -58,7 +59,11 @@ impl Refusal {
         if is_malformed(&answer) && !asks_for(&SCHEMA_ERRORS) && !(is_matched && is_validation(&answer)) {
             return Err(Error::Input(format!("the request itself is malformed: {error}")));
         }
-        if is_matched { Ok(()) } else { Err(Error::Failed(format!("the refusal is another: {error}"))) }
+        match NearRegex::new(&self.0).would_match(&answer.replace(&quoted_name, "")) {
+            _ if is_matched => Ok(()),
+            Some(difference) => Err(Error::Inconclusive(format!("the refusal would match {difference}: {error}"))),
+            None => Err(Error::Failed(format!("the refusal is another: {error}"))),
+        }
     }
 }
 
@@ -84,6 +89,7 @@ mod tests {
     #[case("^4", refused(404, "configmaps \"immutable-a\" not found"), Err("no such object"))]
     #[case("^404", refused(404, "configmaps \"immutable-a\" not found"), Ok("was refused: 404"))]
     #[case("immutable", refused(403, "configmaps \"immutable-a\" is forbidden"), Err("the refusal is another"))]
+    #[case("Immutable", refused(422, "field is immutable"), Err("would match if case"))]
     #[case("^400", refused(400, "unknown field \"dta\""), Err("malformed"))]
     #[case("unknown field", refused(400, "unknown field \"dta\""), Ok("was refused: 400"))]
     #[case("^422", refused(422, "spec.mode: Unsupported value"), Ok("was refused: 422"))]

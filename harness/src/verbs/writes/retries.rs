@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::errors::{MISSPELT_KIND, NOT_SERVED};
+use super::errors::{MISSPELT_KIND, NOT_SERVED, is_malformed};
 use super::{is_untypable, write_error};
 use crate::env::Api;
 use crate::env::api::{ApiError, ApiResult, Resource};
@@ -117,7 +117,9 @@ where
     };
     match request(resource.clone()).await {
         Ok(stored) => Attempt::Final(Ok(Written { resource, stored })),
-        Err(error @ ApiError::Refused { .. }) if error.is_transient() && !is_untypable(&error) => {
+        Err(error @ ApiError::Refused { .. })
+            if error.is_transient() && !is_untypable(&error) && !is_malformed(&error.to_string()) =>
+        {
             Attempt::NotNow(error)
         }
         Err(error) => Attempt::Final(Err(error)),

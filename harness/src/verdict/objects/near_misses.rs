@@ -3,14 +3,13 @@
 use super::{Entry, Objects};
 use crate::expr::{Literal, Reach};
 use crate::verdict::suspicions::{Hint, Reason, Tracking};
-use crate::verdict::{Fit, Wanted, well_known};
+use crate::verdict::{CloseObject, Fit, Wanted, well_known};
 
 /// What a check remembers from the moments before its last one.
 #[derive(Default)]
 pub struct NearMisses {
     pub tracking: Tracking,
-    /// Describes an object that the selection just missed.
-    pub close_object: Option<String>,
+    pub close_object: Option<CloseObject>,
     /// From a moment at which no object matched. A later match shows that the check is spelled correctly.
     without_match: Option<Hint>,
     /// From a moment at which a match decided the check.
