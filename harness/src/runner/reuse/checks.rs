@@ -19,7 +19,7 @@ struct CheckResult {
     outcome: CheckOutcome,
     /// It has passed, and the run has yet to clear a suspicion about it.
     is_doubtful: bool,
-    /// Another step has been played in its place. It counts again if the file gets it back.
+    /// Another step has been played in its place, or the file ends before it. It counts again if the file gets it back.
     is_replaced: bool,
     /// By key, the images with which it first had this outcome.
     images: BTreeMap<String, String>,
@@ -52,6 +52,8 @@ impl CheckResults {
             let same_text = steps.iter().filter(|step| step.hash == known.hash);
             if let Some(nearest) = same_text.min_by_key(|step| step.number.abs_diff(known.number)) {
                 (known.number, *is_replaced) = (nearest.number, false);
+            } else if known.number > steps.len() {
+                *is_replaced = true;
             }
         }
     }
@@ -139,6 +141,17 @@ mod tests {
         results.record(step(1, "a"), "judge", CheckOutcome::Passed(Some(Verdict::Reproduced)), build("one"));
         assert!(results.failed_among(1, Some(Verdict::Healthy)).is_some());
         assert!(results.failed_among(1, Some(Verdict::Reproduced)).is_none());
+    }
+
+    #[test]
+    fn a_check_that_the_file_has_lost_says_nothing_about_a_new_image() {
+        let mut results = CheckResults::default();
+        results.record(step(1, "a"), "", PASSED, build("one"));
+        results.record(step(2, "b"), "", CheckOutcome::Failed, build("two"));
+        results.renumber(&[step(1, "a")]);
+        assert!(results.predate(0, &build("two")));
+        results.replace(1);
+        assert!(!results.predate(0, &build("two")));
     }
 
     #[test]
