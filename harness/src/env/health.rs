@@ -5,6 +5,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use super::proxy::PROXY;
 use super::{Node, Power};
 use crate::error::{Error, Result, with_causes};
@@ -29,7 +31,7 @@ pub enum Scrutiny {
 }
 
 /// A process that a cluster cannot do without.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub(super) enum Part {
     // Each comes before those that need it, so that the first one in trouble is the cause.
     Containerd,
@@ -165,6 +167,22 @@ impl Health {
         self.expected.insert(part, Expected::Returning { last_seen: None, since: now });
     }
 
+    /// The parts that may still restart because of a fault in the scenario.
+    pub(super) fn unsettled(&self) -> Vec<Part> {
+        let returning = self.expected.iter().filter(|(_, expected)| matches!(expected, Expected::Returning { .. }));
+        returning.map(|(part, _)| *part).collect()
+    }
+
+    /// Takes over from another process. Fails if a part is missing that the other process expected to run.
+    fn resume(&mut self, parts: &[Part], unsettled: &[Part], seen: &Inspection, now: Instant) -> Result<(), Trouble> {
+        if let Some(missing) = parts.iter().find(|part| seen.process(**part).is_none() && !unsettled.contains(part)) {
+            return Err(Trouble::Died(*missing));
+        }
+        self.booted(parts, seen, now);
+        unsettled.iter().for_each(|part| self.excuse(*part, now));
+        Ok(())
+    }
+
     /// While an upgrade replaces them, any part but the container runtime may come and go.
     pub(super) fn suspend(&mut self) {
         self.expected.retain(|part, _| *part == Part::Containerd);
@@ -213,14 +231,12 @@ impl Node {
         Ok(())
     }
 
-    /// Begins to watch a node that another process has booted. Every part has to be there.
-    pub(super) async fn resume_watching(&self) -> Result<()> {
+    /// Begins to watch a node that another process has booted. Every part but those `unsettled` has to be there.
+    pub(super) async fn resume_watching(&self, unsettled: &[Part]) -> Result<()> {
         self.check_container().await?;
         let inspection = self.inspect().await?;
-        if let Some(missing) = self.parts().into_iter().find(|part| inspection.process(*part).is_none()) {
-            return Err(self.explain(Trouble::Died(missing)));
-        }
-        lock(&self.health).booted(&self.parts(), &inspection, Instant::now());
+        let resumed = lock(&self.health).resume(&self.parts(), unsettled, &inspection, Instant::now());
+        resumed.map_err(|trouble| self.explain(trouble))?;
         *lock(&self.power) = Power::Running;
         Ok(())
     }

@@ -67,6 +67,15 @@ fn a_killed_part_has_to_come_back() {
 }
 
 #[test]
+fn another_process_takes_over_a_node_whose_killed_part_is_still_restarting() {
+    let unsettled = Watched::with_etcd_killed().health.unsettled();
+    let without_etcd = Inspection::parse(&WELL.replace(ETCD, ""));
+    let resume = |unsettled| Health::default().resume(&Part::ALL, unsettled, &without_etcd, Instant::now());
+    assert_eq!(resume(&unsettled), Ok(()));
+    assert_eq!(resume(&[]), Err(Trouble::Died(Part::Etcd)));
+}
+
+#[test]
 fn a_kill_excuses_no_other_part() {
     assert_eq!(Watched::with_etcd_killed().sees(1, "310 41", "800 90"), Some(Trouble::Restarted(Part::ApiServer)));
 }

@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::faults::Faults;
+use super::health::Part;
 use super::naming::Naming;
 use super::node_image::NodeImage;
 use super::pki::{Authority, Pair};
@@ -57,6 +58,9 @@ struct NodeIdentity {
     loaded: HashSet<PathBuf>,
     #[serde(default)]
     tokens: HashMap<String, String>,
+    /// The processes that may still restart because of a fault in the scenario.
+    #[serde(default)]
+    unsettled: Vec<Part>,
 }
 
 impl Environment {
@@ -108,7 +112,7 @@ impl Environment {
         node.proxy = identity.proxy;
         *lock(&node.root) = Some(Arc::new(Authority::restore(root)?));
         match self.active_faults().power_of(name) {
-            Power::Running => node.resume_watching().await?,
+            Power::Running => node.resume_watching(&identity.unsettled).await?,
             down => *lock(&node.power) = down,
         }
         let cluster = Cluster::on(name, node);
@@ -137,6 +141,7 @@ fn identity_of(cluster: &Cluster) -> ClusterIdentity {
         // While a load is under way it says none, which only costs loading them again.
         loaded: cluster.loaded.try_lock().map(|loaded| loaded.clone()).unwrap_or_default(),
         tokens: lock(&cluster.tokens).clone(),
+        unsettled: lock(&node.health).unsettled(),
     }))
 }
 
