@@ -39,8 +39,8 @@ pub async fn find_close_object(vantage: &Arc<Vantage>, selection: &Selection) ->
 }
 
 /// Tells `board` of a close object that exists now, or at any time until the returned task is dropped.
-pub async fn watch(vantage: &Arc<Vantage>, selection: Selection, board: SharedBoard) -> AbortOnDropHandle<()> {
-    let (mut finding, mut feed) = first_look(vantage, &selection).await;
+pub async fn watch(vantage: Arc<Vantage>, selection: Selection, board: SharedBoard) -> AbortOnDropHandle<()> {
+    let (mut finding, mut feed) = first_look(&vantage, &selection).await;
     let cluster = vantage.cluster.name.clone();
     // Before the task starts, because a short window may end at once.
     if let Finding::Close(close) = &finding {

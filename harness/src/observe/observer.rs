@@ -192,7 +192,7 @@ impl Observer {
         let mut searches = Vec::new();
         for (cluster, selection) in selections {
             let (vantage, board) = (self.vantage(&cluster)?, monitor.board.clone());
-            searches.push(async move { close_objects::watch(&vantage, selection, board).await });
+            searches.push(close_objects::watch(vantage, selection, board));
         }
         monitor.searches = join_all(searches).await;
         Ok(())
