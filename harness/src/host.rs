@@ -19,7 +19,7 @@ pub fn cache(name: &str) -> Result<PathBuf> {
     let root = var("HUBSPOKE_CACHE")
         .or_else(|| var("XDG_CACHE_HOME").map(|dir| dir.join("hubspoke")))
         .or_else(|| var("HOME").map(|dir| dir.join(".cache/hubspoke")))
-        .ok_or_else(|| Error::Environment("no cache directory: set HUBSPOKE_CACHE or HOME".into()))?;
+        .ok_or_else(|| Error::environment("no cache directory: set HUBSPOKE_CACHE or HOME"))?;
     let dir = root.join(name);
     let cannot = format!("cannot create {} (set HUBSPOKE_CACHE to a writable directory)", dir.display());
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).environment(&cannot)?;

@@ -15,39 +15,43 @@
     allow(dead_code, unused_imports, reason = "some of the inside serves only those two front ends")
 )]
 
+mod actions;
+mod api;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod cluster;
+mod docker;
 mod embedded;
-mod engine;
-mod env;
 mod error;
 mod events;
+mod executor;
 mod expr;
 mod host;
+mod host_inputs;
 mod json;
-mod library;
 mod observe;
 mod options;
-mod pace;
+mod params;
 mod plan;
+mod provision;
 mod report;
-mod runner;
+mod runtime;
 mod search;
 mod shape;
 mod spec;
+mod time_limits;
 mod typo;
-mod verbs;
 mod verdict;
 
-pub use error::{Error, Result};
+#[cfg(feature = "trials")]
+pub use api::test_directory;
+pub use api::{Check, Clusters, Judge, play, run, variants};
+pub use error::{Cause, Error, Result};
+pub use executor::Outcome;
 /// The object types that go with [`kube`].
 pub use k8s_openapi;
 /// The client library of [`Clusters::client`], for a test whose own is of another version.
 pub use kube;
-#[cfg(feature = "trials")]
-pub use library::test_directory;
-pub use library::{Check, Clusters, Judge, play, run, variants};
 pub use options::Options;
-pub use runner::Outcome;
 pub use spec::Verdict;

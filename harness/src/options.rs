@@ -158,7 +158,7 @@ impl Options {
     /// Takes the stack, params and images from a file. A variant overrides them, and the other methods override both.
     pub fn config(mut self, file: impl AsRef<Path>) -> Result<Self> {
         if let Some(first) = &self.config {
-            return Err(Error::Input(format!("there is a config already: {}", first.display())));
+            return Err(Error::input(format!("there is a config already: {}", first.display())));
         }
         let Config { stacks, params, images } = Config::read(file.as_ref())?;
         let assignment = |(name, value)| Assignment { name, value, is_from_config: true };

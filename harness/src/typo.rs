@@ -51,7 +51,7 @@ fn is_misspelling(one: &str, other: &str) -> bool {
     if is_swap { longest > 2 } else { same_start && same_end && longest >= SHORTEST_WORD_TO_CORRECT }
 }
 
-/// Finds the texts that a regex does not match, but that its author probably meant it to match.
+/// Finds the texts that a regex does not match, but that its owner probably meant it to match.
 #[derive(Debug)]
 pub struct NearRegex {
     /// Other spellings of the regex, each with the difference in words.

@@ -8,7 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::{complain, say, status};
 use crate::error::{Error, Result};
 use crate::options::Options;
-use crate::plan::{Plan, Standing};
+use crate::plan::{Plan, StackOrigin};
 use crate::spec::search::search;
 use crate::spec::{Scenario, Stack};
 
@@ -41,7 +41,7 @@ fn check_directory(dir: &Path, options: &Options, strict: bool) -> Vec<Result<()
         Err(error) => return vec![Err(error)],
     };
     if found.scenarios.is_empty() && found.stacks.is_empty() {
-        return vec![Err(Error::Input(format!("{} holds no scenario and no stack.yaml", dir.display())))];
+        return vec![Err(Error::input(format!("{} holds no scenario and no stack.yaml", dir.display())))];
     }
     let mut results: Vec<Result<()>> = found.stacks.iter().map(|stack| check_stack(stack)).collect();
     let mut all_plans = Vec::new();
@@ -73,7 +73,7 @@ fn report(path: &Path, plans: &[Plan], strict: bool) -> Result<()> {
     }
     if strict && !warnings.is_empty() {
         let advice = "--strict makes a warning fail; remove its cause, or check without --strict";
-        return Err(Error::Failed(format!("{}: {advice}", path.display())));
+        return Err(Error::failed(format!("{}: {advice}", path.display())));
     }
     let variants: Vec<String> = plans.iter().map(label).collect();
     say(format!("{}: ok ({})", path.display(), variants.join(", ")));
@@ -82,11 +82,11 @@ fn report(path: &Path, plans: &[Plan], strict: bool) -> Result<()> {
 
 /// Each once, with the variants that it is about if those are not all.
 fn warnings(plans: &[Plan]) -> Vec<String> {
-    let all_variants: IndexSet<&str> = plans.iter().map(|plan| plan.basis.variant.as_str()).collect();
+    let all_variants: IndexSet<&str> = plans.iter().map(|plan| plan.inputs.variant.as_str()).collect();
     let mut variants_by_warning: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
     for plan in plans {
         for warning in &plan.needs.warnings {
-            variants_by_warning.entry(warning).or_default().insert(&plan.basis.variant);
+            variants_by_warning.entry(warning).or_default().insert(&plan.inputs.variant);
         }
     }
     let mut lines = Vec::new();
@@ -102,12 +102,12 @@ fn warnings(plans: &[Plan]) -> Vec<String> {
 
 /// Says what was left out, so that "ok" claims no more than was looked at.
 fn label(plan: &Plan) -> String {
-    let (variant, stacks) = (&plan.basis.variant, &plan.basis.stacks);
-    match &stacks.standing {
-        Standing::Chosen => variant.clone(),
-        Standing::Borrowed if plan.needs.has_unopened_call => {
+    let (variant, stacks) = (&plan.inputs.variant, &plan.inputs.stacks);
+    match &stacks.origin {
+        StackOrigin::Chosen => variant.clone(),
+        StackOrigin::Borrowed if plan.needs.has_unopened_call => {
             format!("{variant} on {} without the stack's steps that need --set", stacks.label())
         }
-        Standing::Borrowed => format!("{variant} on {}", stacks.label()),
+        StackOrigin::Borrowed => format!("{variant} on {}", stacks.label()),
     }
 }

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::say;
-use crate::engine::Engine;
-use crate::env::node_image;
-use crate::env::preflight::{Demand, Machine};
+use crate::cluster::node_image;
+use crate::cluster::preflight::{Machine, ResourceDemand};
+use crate::docker::Engine;
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::report::{Reporter, Style, Terminal, compare, headline, replay};
@@ -33,7 +33,7 @@ pub async fn doctor(options: &Options) -> Result<()> {
     let engine = Engine::connect().await?;
     let machine = Machine::inspect(&engine);
     let has_to_build = options.offline && node_image::present(&engine, Kubernetes::NEWEST).await?.is_none();
-    let hub_and_spoke = Demand { nodes: 2, node_images_to_build: has_to_build.into(), ..Default::default() };
+    let hub_and_spoke = ResourceDemand { nodes: 2, node_images_to_build: has_to_build.into(), ..Default::default() };
     for finding in machine.findings(&hub_and_spoke) {
         say(format!("{} {finding}", if finding.ok { "ok  " } else { "FAIL" }));
     }
@@ -58,7 +58,7 @@ pub fn compare(earlier: &[PathBuf], later: &Path, tolerance: u32) -> Result<()> 
     let earlier = earlier.iter().map(|path| compare::read(path)).collect::<Result<Vec<_>>>()?;
     let regressions = compare::regressions(&earlier, &compare::read(later)?, tolerance);
     if !regressions.is_empty() {
-        return Err(Error::Failed(format!("{} has regressions:\n  {}", later.display(), regressions.join("\n  "))));
+        return Err(Error::failed(format!("{} has regressions:\n  {}", later.display(), regressions.join("\n  "))));
     }
     say("no regression");
     Ok(())

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::say;
-use crate::engine::Engine;
-use crate::engine::reaper::{self, State};
+use crate::docker::Engine;
+use crate::docker::reaper::{self, State};
 use crate::error::{Error, Result, unknown};
 use crate::events::{Emitter, Event, Redactor};
 use crate::options::Options;
 use crate::plan::Plan;
-use crate::runner::{Store, Supplies};
+use crate::provision::{CheckpointStore, RunImages};
 use crate::spec::Scenario;
 
 const DAY: Duration = Duration::from_hours(24);
@@ -33,19 +33,19 @@ pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
     let mut ready = BTreeSet::new();
     for plan in Plan::of_all(&scenarios, options)? {
         // Each further version is an image of 1 GB, which only a named scenario asks for.
-        if names.is_empty() && !Supplies::need_one_kubernetes(&plan) {
+        if names.is_empty() && !RunImages::need_one_kubernetes(&plan) {
             continue;
         }
-        let wanted = (plan.needs.images.clone(), plan.needs.upgrades.clone(), plan.basis.topology.clone());
+        let wanted = (plan.needs.images.clone(), plan.needs.upgrades.clone(), plan.inputs.topology.clone());
         if prepared.contains(&wanted) {
             continue;
         }
         prepared.push(wanted);
-        let supplies = Supplies::gather(&plan, &events).await?;
-        for node in supplies.node_images.values() {
+        let images = RunImages::gather(&plan, &events).await?;
+        for node in images.node_images.values() {
             ready.insert(format!("node {} {}", node.image.reference, node.image.id));
         }
-        ready.extend(supplies.images.records().into_iter().map(|image| format!("{} {}", image.name, image.digest)));
+        ready.extend(images.workloads.records().into_iter().map(|image| format!("{} {}", image.name, image.digest)));
     }
     for image in ready {
         say(format!("ready: {image}"));
@@ -63,14 +63,14 @@ pub async fn down(mut ids: Vec<String>, all: bool) -> Result<()> {
         }
     }
     if let Some(id) = ids.iter().find(|id| !kept.contains_key(*id)) {
-        return Err(Error::Input(unknown("kept run", id, kept.keys())));
+        return Err(Error::input(unknown("kept run", id, kept.keys())));
     }
     if ids.is_empty() {
         ids = kept.keys().cloned().collect();
         match ids.len() {
             0 => say("no run is kept"),
             2.. if !all => {
-                return Err(Error::Input(format!(
+                return Err(Error::input(format!(
                     "several runs are kept: {}. Name one, or pass --all",
                     ids.join(", ")
                 )));
@@ -100,9 +100,9 @@ pub async fn clean(all_checkpoints: bool) -> Result<()> {
             _ => format!("left run {id}: it is live"),
         });
     }
-    say(format!("removed {} image archives that were not used for a day", crate::engine::archive::prune(DAY)?));
+    say(format!("removed {} image archives that were not used for a day", crate::docker::archive::prune(DAY)?));
     say(format!("removed {} volumes of images whose archive is gone", engine.prune_image_volumes().await?));
-    let store = Store::open()?;
+    let store = CheckpointStore::open()?;
     say(format!("removed {} checkpoints", if all_checkpoints { store.remove_all() } else { store.prune() }));
     Ok(())
 }

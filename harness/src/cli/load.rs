@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::say;
-use crate::engine::Engine;
-use crate::engine::archive::{self, Archive};
-use crate::env::{Cluster, Environment, Power};
+use crate::cluster::{Cluster, Environment, Power};
+use crate::docker::Engine;
+use crate::docker::archive::{self, Archive};
 use crate::error::{Error, Result};
 use crate::host::blocking;
+use crate::spec::Capability;
 
 /// Stands where an image's key would, in the tag that every archive has beside its own names.
 const KEY: &str = "loaded";
@@ -35,11 +36,11 @@ fn choose<'a>(env: &'a Environment, names: &[String]) -> Result<Vec<&'a Arc<Clus
     let mut clusters = names.iter().map(|name| env.cluster(name)).collect::<Result<Vec<_>>>()?;
     if names.is_empty() {
         env.site()?;
-        clusters.extend(env.clusters().filter(|cluster| cluster.kind_node().is_some()));
+        clusters.extend(env.clusters().filter(|cluster| cluster.has(Capability::ImageLoading)));
     }
     for cluster in &clusters {
-        if cluster.node()?.power() != Power::Running {
-            return Err(Error::Input(format!(
+        if cluster.control_plane_for(Capability::ImageLoading)?.power() != Power::Running {
+            return Err(Error::input(format!(
                 "cluster {} is not running; name the others with --cluster",
                 cluster.name
             )));
@@ -55,7 +56,7 @@ async fn pack(image: &str, engine: &Engine, offline: bool) -> Result<Archive> {
             let names = archive::names_in(&path)?;
             if names.is_empty() {
                 let remedy = "make it with `docker save -o FILE NAME:TAG`";
-                return Err(Error::Input(format!(
+                return Err(Error::input(format!(
                     "{} has no image with a name that pods could use; {remedy}",
                     path.display()
                 )));

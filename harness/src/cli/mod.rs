@@ -9,15 +9,14 @@ mod play;
 
 use std::io::Write;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::error::{Context, Error, Result};
+use crate::executor::{Stop, StopReason};
 use crate::options::Options;
 use crate::report::files::remove_reports;
-use crate::runner::{Stop, StopReason};
 use args::{Cli, Command};
 
 const INTERRUPTED: u8 = 130;
@@ -37,7 +36,7 @@ pub fn main() -> ExitCode {
             if let Some(out) = args::out_of_invalid_run(&Vec::from_iter(std::env::args_os())).filter(|_| !is_help) {
                 let _ = remove_reports(&out).inspect_err(complain);
             }
-            return ExitCode::from(if is_help { 0 } else { status(&Error::Input(String::new()), bisect) });
+            return ExitCode::from(if is_help { 0 } else { status(&Error::input(String::new()), bisect) });
         }
     };
     let filter = tracing_subscriber::EnvFilter::from_env("HUBSPOKE_LOG")
@@ -84,10 +83,10 @@ fn status(error: &Error, bisect: bool) -> u8 {
 async fn dispatch(cli: Cli) -> Result<u8> {
     let options = if cli.offline { Options::new().offline() } else { Options::new() };
     match cli.command {
-        Command::Run(run) => return play::run(run, options, &*stop_on_signals()?).await,
-        Command::Search(search) => return play::search(search, options, &*stop_on_signals()?).await,
+        Command::Run(run) => return play::run(run, options, &stop_on_signals()?).await,
+        Command::Search(search) => return play::search(search, options, &stop_on_signals()?).await,
         Command::Up { spokes, flags } => {
-            return play::up(spokes, flags.apply_to(options)?, &*stop_on_signals()?).await;
+            return play::up(spokes, flags.apply_to(options)?, &stop_on_signals()?).await;
         }
         Command::Check { scenarios, flags, strict } => {
             return Ok(check::check(&scenarios, &flags.apply_to(options)?, strict));
@@ -102,7 +101,7 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         Command::Doctor => inspect::doctor(&options).await?,
         Command::Compare { earlier, later, tolerance } => inspect::compare(&earlier, &later, tolerance)?,
         Command::Report { dir } => inspect::report(&dir)?,
-        Command::Schema => say(format!("{:#}", crate::verbs::schema::schema())),
+        Command::Schema => say(format!("{:#}", crate::plan::schema::schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "hubspoke", &mut script);
@@ -113,10 +112,10 @@ async fn dispatch(cli: Cli) -> Result<u8> {
 }
 
 /// The first signal ends the run in good order. A second Ctrl-C exits at once, and leaves the rest to the reaper.
-fn stop_on_signals() -> Result<Arc<Stop>> {
+fn stop_on_signals() -> Result<Stop> {
     let listen = |kind: SignalKind| signal(kind).environment("cannot handle signals");
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    let stop = Arc::new(Stop::default());
+    let stop = Stop::default();
     let requester = stop.clone();
     tokio::spawn(async move {
         requester.request(tokio::select! {

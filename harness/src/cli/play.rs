@@ -7,15 +7,16 @@ use serde_json::json;
 
 use super::args::{Run, Search};
 use super::{BISECT_ABORT, BISECT_BAD, complain, say, status};
+use crate::api::play_all;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, Redactor};
+use crate::executor::{Outcome, RunContext, Stop};
 use crate::host::{self, lock};
-use crate::library::play_all;
 use crate::options::{Keep, Options, Reuse};
 use crate::plan::Plan;
+use crate::provision::{self, AllSteps, ClusterSource};
 use crate::report::files::remove_reports;
-use crate::report::{Fold, Reporter, Style, Terminal};
-use crate::runner::{Outcome, Stop, play_whole};
+use crate::report::{RecordBuilder, Reporter, Style, Terminal};
 use crate::search::{self, Clients, Coverage, Settings, Times};
 use crate::spec::{Located, Scenario};
 
@@ -35,16 +36,14 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
     let scenarios = run.scenarios.iter().map(|name| Scenario::find(name)).collect::<Result<Vec<_>>>()?;
     let mut plans = Plan::of_all(&scenarios, &options)?;
     if options.reuse.is_some() && plans.len() > 1 {
-        return Err(Error::Input("--reuse needs one scenario, and one variant (--variant)".into()));
+        return Err(Error::input("--reuse needs one scenario, and one variant (--variant)"));
     }
     if run.bisect {
         match &mut plans[..] {
             // The commit under test decides the verdict, so none is expected.
-            [plan] if plan.needs.has_judge => plan.expect = None,
+            [plan] if plan.has_judge => plan.expect = None,
             _ => {
-                return Err(Error::Input(
-                    "--bisect needs one scenario that has a judge, and one variant (--variant)".into(),
-                ));
+                return Err(Error::input("--bisect needs one scenario that has a judge, and one variant (--variant)"));
             }
         }
     }
@@ -81,7 +80,7 @@ pub async fn up(spokes: u8, options: Options, stop: &Stop) -> Result<u8> {
     // The checks are those of whoever uses the clusters.
     plan.needs.warnings.clear();
 
-    let (fold, terminal) = (Arc::new(Mutex::new(Fold::default())), Terminal::new(Style::Aside));
+    let (fold, terminal) = (Arc::new(Mutex::new(RecordBuilder::default())), Terminal::new(Style::Aside));
     let shared = fold.clone();
     let events = Emitter::new(Redactor::default(), move |entry| {
         let mut fold = lock(&shared);
@@ -95,9 +94,10 @@ pub async fn up(spokes: u8, options: Options, stop: &Stop) -> Result<u8> {
             }
         }
     });
-    let outcome = play_whole(&plan, &events, host::cache("up")?, stop).await;
+    let context = RunContext { events, out: host::cache("up")?, stop: stop.clone() };
+    let outcome = provision::run(&plan, ClusterSource::New, &AllSteps, &context).await;
     if !lock(&fold).record.evidence.is_empty() {
-        complain(&Error::Failed(format!("evidence is in {}", outcome.directory.display())));
+        complain(&Error::failed(format!("evidence is in {}", outcome.directory.display())));
     }
     Ok(exit_status(&[outcome], false))
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use indexmap::IndexSet;
 
-use super::{Entry, Event, Redactor, StepId, to_millis};
+use super::{Event, Redactor, StepId, TimedEvent, to_millis};
 use crate::error::{Error, Result};
 use crate::host::lock;
 
@@ -14,7 +14,7 @@ const MAX_LINE: usize = 1000;
 const LINE_START: usize = 400;
 const CUT: &str = " […] ";
 
-type Sink = dyn Fn(&Entry) + Send + Sync;
+type Sink = dyn Fn(&TimedEvent) + Send + Sync;
 
 #[derive(Clone)]
 pub struct Emitter {
@@ -26,7 +26,7 @@ pub struct Emitter {
 }
 
 impl Emitter {
-    pub fn new(redactor: Redactor, sink: impl Fn(&Entry) + Send + Sync + 'static) -> Self {
+    pub fn new(redactor: Redactor, sink: impl Fn(&TimedEvent) + Send + Sync + 'static) -> Self {
         Self { sink: Arc::new(sink), began: Instant::now(), step: None, warnings: Arc::default(), redactor }
     }
 
@@ -45,7 +45,7 @@ impl Emitter {
         {
             return;
         }
-        (self.sink)(&Entry { event, step: self.step.clone(), at: to_millis(self.began.elapsed().as_secs_f64()) });
+        (self.sink)(&TimedEvent { event, step: self.step.clone(), at: to_millis(self.began.elapsed().as_secs_f64()) });
     }
 
     /// Redacts first: a secret that is cut in two is no longer recognised.
@@ -55,7 +55,7 @@ impl Emitter {
     }
 
     pub fn clean_error(&self, error: Error) -> Error {
-        Error::new(error.kind(), self.clean(&error.to_string()))
+        error.redacted(|text| self.clean(text))
     }
 
     pub fn progress(&self, message: String) {
@@ -77,7 +77,7 @@ impl Emitter {
             return Ok(());
         }
         let advice = "--strict makes a warning fail the run; remove its cause, or run without --strict";
-        Err(Error::Failed(format!("{advice}\n{}", warnings.join("\n"))))
+        Err(Error::failed(format!("{advice}\n{}", warnings.join("\n"))))
     }
 }
 

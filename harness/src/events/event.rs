@@ -66,7 +66,7 @@ impl std::fmt::Display for Firing {
 
 /// A line of events.jsonl.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Entry {
+pub struct TimedEvent {
     #[serde(flatten)]
     pub event: Event,
     /// The step that it is about, or that caused it.

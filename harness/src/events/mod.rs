@@ -7,7 +7,7 @@ mod redact;
 mod step_id;
 
 pub use emitter::Emitter;
-pub use event::{Entry, Event, Firing, ImageRecord, NO_STACK, RunStart, Status, Workload, to_millis};
+pub use event::{Event, Firing, ImageRecord, NO_STACK, RunStart, Status, TimedEvent, Workload, to_millis};
 pub use measurement::{Measurement, RequestRate, StageTimes, Straggler};
 pub use redact::{MARK as REDACTED, Redactor, Secrets};
 pub use step_id::StepId;

@@ -19,7 +19,7 @@ use serde_json::Value;
 pub use reading::SecondReading;
 pub use typing::{Known, Literal, Reach};
 
-use crate::shape::{Misfit, Shape};
+use crate::shape::{Shape, TypeMismatch};
 use convert::{from_cel, to_cel};
 use functions::{ENV, ROOT};
 use operands::expect_boolean;
@@ -114,22 +114,23 @@ impl Expr {
     }
 
     /// For a `where`, or without an object for a `when`. An omitted field is empty where its schema says so.
-    pub fn as_condition(&self, object: Option<&Arc<Shape>>) -> Result<Program, Misfit> {
+    pub fn as_condition(&self, object: Option<&Arc<Shape>>) -> Result<Program, TypeMismatch> {
         let Compiled { program, shape } = self.compile(object, Reading::BySchema)?;
-        expect_boolean(&shape).map_err(|misfit| self.misfit(misfit))?;
+        expect_boolean(&shape).map_err(|type_mismatch| self.type_mismatch(type_mismatch))?;
         Ok(program)
     }
 
     /// For a value to keep. An omitted field gives none, so that a step can wait for it.
-    pub fn as_value(&self, object: &Arc<Shape>) -> Result<Program, Misfit> {
+    pub fn as_value(&self, object: &Arc<Shape>) -> Result<Program, TypeMismatch> {
         Ok(self.compile(Some(object), Reading::Literal)?.program)
     }
 
-    fn compile(&self, object: Option<&Arc<Shape>>, reading: Reading) -> Result<Compiled, Misfit> {
-        on_a_large_stack(|| self.check_readings(object, reading)).map_err(|misfit| self.misfit(misfit))
+    fn compile(&self, object: Option<&Arc<Shape>>, reading: Reading) -> Result<Compiled, TypeMismatch> {
+        on_a_large_stack(|| self.check_readings(object, reading))
+            .map_err(|type_mismatch| self.type_mismatch(type_mismatch))
     }
 
-    fn check_readings(&self, object: Option<&Arc<Shape>>, reading: Reading) -> Result<Compiled, Misfit> {
+    fn check_readings(&self, object: Option<&Arc<Shape>>, reading: Reading) -> Result<Compiled, TypeMismatch> {
         let mut typing = Typing::new(object, &self.params.shape, reading);
         let typed = typing.check(&self.code)?;
         let read = |reading| Typing::new(object, &self.params.shape, reading).check(&self.code);
@@ -188,8 +189,8 @@ impl Expr {
         }
     }
 
-    fn misfit(&self, misfit: Misfit) -> Misfit {
-        Misfit { cause: self.error(&misfit.cause), ..misfit }
+    fn type_mismatch(&self, type_mismatch: TypeMismatch) -> TypeMismatch {
+        TypeMismatch { cause: self.error(&type_mismatch.cause), ..type_mismatch }
     }
 
     fn error(&self, cause: impl std::fmt::Display) -> String {
@@ -226,7 +227,7 @@ impl Program {
         }
     }
 
-    /// Another reading, which its author may have had in mind, and which gives the opposite for `object`.
+    /// Another reading, which its owner may have had in mind, and which gives the opposite for `object`.
     pub fn second_opinion(&self, object: &Value) -> Option<SecondReading> {
         let opposite = self.test(object) != Ok(Answer::Yes);
         self.second_readings

@@ -10,7 +10,7 @@ use super::build::{literal, name};
 use super::convert::from_cel;
 use super::functions::{COMMON_NAMES, ROOT};
 use crate::error::unknown;
-use crate::shape::{Misfit, Shape};
+use crate::shape::{Shape, TypeMismatch};
 
 #[derive(Clone)]
 pub struct Typed {
@@ -42,7 +42,7 @@ pub fn is_optional(code: &IdedExpr) -> bool {
     }
 }
 
-pub fn expect_boolean(shape: &Shape) -> Result<(), Misfit> {
+pub fn expect_boolean(shape: &Shape) -> Result<(), TypeMismatch> {
     match shape {
         Shape::Any | Shape::Boolean => Ok(()),
         other => Err(format!("it must give true or false, and gives {}", other.name()).into()),
@@ -59,7 +59,7 @@ pub fn comparable(one: &Shape, other: &Shape) -> bool {
         || is_number_or_text(other) && is_scalar(one)
 }
 
-pub fn can_be_equal(one: &Typed, other: &Typed) -> Result<(), Misfit> {
+pub fn can_be_equal(one: &Typed, other: &Typed) -> Result<(), TypeMismatch> {
     if !comparable(&one.shape, &other.shape) {
         return Err(format!("it compares {} with {}", one.shape.name(), other.shape.name()).into());
     }
@@ -75,7 +75,7 @@ pub fn can_be_equal(one: &Typed, other: &Typed) -> Result<(), Misfit> {
     Ok(())
 }
 
-pub fn membership(wanted: &Typed, collection: &Typed) -> Result<(), Misfit> {
+pub fn membership(wanted: &Typed, collection: &Typed) -> Result<(), TypeMismatch> {
     match (&*collection.shape, &collection.constant) {
         (_, Some(Value::Array(choices))) => {
             let alike: Vec<&Value> = choices.iter().filter(|one| comparable(&wanted.shape, &Shape::of(one))).collect();
@@ -98,7 +98,11 @@ pub fn membership(wanted: &Typed, collection: &Typed) -> Result<(), Misfit> {
 }
 
 /// Calls a function on examples of its arguments, which shows whether it exists, takes them, and what it gives.
-pub fn try_out(function: &str, given: &[Typed], call_on: impl Fn(Vec<IdedExpr>) -> IdedExpr) -> Result<Shape, Misfit> {
+pub fn try_out(
+    function: &str,
+    given: &[Typed],
+    call_on: impl Fn(Vec<IdedExpr>) -> IdedExpr,
+) -> Result<Shape, TypeMismatch> {
     let examples: Vec<Option<IdedExpr>> = given.iter().map(example).collect();
     let all_known = examples.iter().all(Option::is_some);
     let all_constant = given.iter().all(|argument| argument.constant.is_some());

@@ -1,4 +1,4 @@
-//! The ways to read one expression. Where a second reading gives another answer, its author may have meant that one.
+//! The ways to read one expression. Where a second reading gives another answer, its owner may have meant that one.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reading {

@@ -35,7 +35,7 @@ fn object() -> Value {
 fn answer(text: &str) -> Result<Answer, String> {
     let mut expr = Expr::parse(text)?;
     expr.bind(Params { values: Arc::new(json!({"want": 2})), shape: Arc::default() });
-    expr.as_condition(Some(&shape())).map_err(|misfit| misfit.cause)?.test(&object())
+    expr.as_condition(Some(&shape())).map_err(|type_mismatch| type_mismatch.cause)?.test(&object())
 }
 
 #[rstest]

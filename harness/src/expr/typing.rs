@@ -1,4 +1,4 @@
-//! Checks an expression against the shapes of its variables, and rewrites it to what its author means.
+//! Checks an expression against the shapes of its variables, and rewrites it to what its owner means.
 //!
 //! The interpreter knows no types: there, a misspelt field is only missing, and `"False" == false` is only false.
 
@@ -15,7 +15,7 @@ use super::operands::{Typed, can_be_equal, comparable, expect_boolean, is_option
 use super::reading::Reading;
 use crate::error::unknown;
 use crate::json::items;
-use crate::shape::{Misfit, Shape};
+use crate::shape::{Shape, TypeMismatch};
 
 const NAMESPACES: [&str; 6] = ["math", "sets", "lists", "strings", "base64", "optional"];
 
@@ -90,7 +90,7 @@ impl Typing {
         }
     }
 
-    pub fn check(&mut self, code: &IdedExpr) -> Result<Typed, Misfit> {
+    pub fn check(&mut self, code: &IdedExpr) -> Result<Typed, TypeMismatch> {
         match &code.expr {
             Node::Literal(value) => {
                 let constant = ROOT.resolve(code).ok().as_ref().and_then(from_cel);
@@ -124,7 +124,7 @@ impl Typing {
         }
     }
 
-    fn variable(&self, called: &str) -> Result<Typed, Misfit> {
+    fn variable(&self, called: &str) -> Result<Typed, TypeMismatch> {
         if let Some(variable) = self.variables.iter().rfind(|variable| variable.name == called) {
             return Ok(variable.value.clone());
         }
@@ -143,12 +143,12 @@ impl Typing {
         }
     }
 
-    fn field(&mut self, operand: Typed, called: &str) -> Result<Typed, Misfit> {
+    fn field(&mut self, operand: Typed, called: &str) -> Result<Typed, TypeMismatch> {
         let is_param = operand.code == name("params");
         let field = match operand.shape.field(called) {
             Ok(field) => field,
             Err(_) if is_param && self.guarded.iter().any(|guarded| guarded == called) => Default::default(),
-            Err(misfit) if is_param => return Err(misfit.cause.replacen("field", "param", 1).into()),
+            Err(type_mismatch) if is_param => return Err(type_mismatch.cause.replacen("field", "param", 1).into()),
             Err(cause) => return Err(cause),
         };
         let path = operand.path.map(|path| [path, vec![called.to_owned()]].concat());
@@ -170,7 +170,7 @@ impl Typing {
         Ok(Typed { code, shape: field.shape, path, constant: None })
     }
 
-    fn list(&mut self, list: &ListExpr) -> Result<Typed, Misfit> {
+    fn list(&mut self, list: &ListExpr) -> Result<Typed, TypeMismatch> {
         let items = self.check_all(&list.elements)?;
         let shape = match &items[..] {
             [only] => Shape::List(only.shape.clone()),
@@ -182,11 +182,11 @@ impl Typing {
         Ok(Typed { constant, ..Typed::new(code, shape) })
     }
 
-    fn check_all(&mut self, all: &[IdedExpr]) -> Result<Vec<Typed>, Misfit> {
+    fn check_all(&mut self, all: &[IdedExpr]) -> Result<Vec<Typed>, TypeMismatch> {
         all.iter().map(|one| self.check(one)).collect()
     }
 
-    fn call(&mut self, written: &CallExpr) -> Result<Typed, Misfit> {
+    fn call(&mut self, written: &CallExpr) -> Result<Typed, TypeMismatch> {
         let function = written.func_name.as_str();
         if let Some(target) = &written.target {
             return self.method(target, written);
@@ -245,7 +245,7 @@ impl Typing {
     }
 
     /// `operand[index]`, `operand[?index]` or `operand.?index`.
-    fn index(&mut self, operator: &str, operand: &Typed, index: &Typed) -> Result<Typed, Misfit> {
+    fn index(&mut self, operator: &str, operand: &Typed, index: &Typed) -> Result<Typed, TypeMismatch> {
         let as_written = call(operator, vec![operand.code.clone(), index.code.clone()]);
         if let Some(field) = index.constant_text() {
             if operator == operators::INDEX {
@@ -261,7 +261,7 @@ impl Typing {
         })
     }
 
-    fn method(&mut self, target: &IdedExpr, written: &CallExpr) -> Result<Typed, Misfit> {
+    fn method(&mut self, target: &IdedExpr, written: &CallExpr) -> Result<Typed, TypeMismatch> {
         let function = written.func_name.as_str();
         // `math.abs(x)` is a function in a namespace, and no method.
         if let Node::Ident(namespace) = &target.expr
@@ -295,7 +295,7 @@ impl Typing {
         Ok(Typed::new(code, shape))
     }
 
-    fn equality(&mut self, one: &IdedExpr, other: &IdedExpr) -> Result<IdedExpr, Misfit> {
+    fn equality(&mut self, one: &IdedExpr, other: &IdedExpr) -> Result<IdedExpr, TypeMismatch> {
         for (side, opposite) in [(one, other), (other, one)] {
             // As in a partial object, null means that the field is not there.
             if let (Node::Select(selection), Node::Literal(LiteralValue::Null)) = (&side.expr, &opposite.expr) {
@@ -334,7 +334,7 @@ impl Typing {
     }
 
     /// What `all`, `exists`, `filter`, `map` and `sortBy` stand for.
-    fn comprehension(&mut self, written: &ComprehensionExpr) -> Result<Typed, Misfit> {
+    fn comprehension(&mut self, written: &ComprehensionExpr) -> Result<Typed, TypeMismatch> {
         let range = self.check(&written.iter_range)?;
         let start = self.check(&written.accu_init)?;
         let element = match &*range.shape {

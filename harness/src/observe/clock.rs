@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
-use crate::env::Api;
-use crate::env::api::ApiResult;
+use crate::cluster::Api;
+use crate::cluster::api::ApiResult;
 use crate::host::lock;
 
 const POLL: Duration = Duration::from_millis(25);

@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::collection::Selected;
 use super::feed::{Collection, Feed, Recovery};
-use super::{SharedBoard, Vantage};
+use super::{ClusterObserver, SharedCheckState};
 use crate::host::lock;
 use crate::json::text;
 use crate::spec::Selection;
@@ -31,20 +31,24 @@ impl Finding {
 }
 
 /// Describes an object that `selection` just misses now, if it selects none.
-pub async fn find_close_object(vantage: &Arc<Vantage>, selection: &Selection) -> Option<String> {
-    match first_look(vantage, selection).await {
+pub async fn find_close_object(cluster_observer: &Arc<ClusterObserver>, selection: &Selection) -> Option<String> {
+    match first_look(cluster_observer, selection).await {
         (Finding::Close(close), _) => Some(close.description),
         _ => None,
     }
 }
 
-/// Tells `board` of a close object that exists now, or at any time until the returned task is dropped.
-pub async fn watch(vantage: Arc<Vantage>, selection: Selection, board: SharedBoard) -> AbortOnDropHandle<()> {
-    let (mut finding, mut feed) = first_look(&vantage, &selection).await;
-    let cluster = vantage.cluster.name.clone();
+/// Tells `check_state` of a close object that exists now, or at any time until the returned task is dropped.
+pub async fn watch(
+    cluster_observer: Arc<ClusterObserver>,
+    selection: Selection,
+    check_state: SharedCheckState,
+) -> AbortOnDropHandle<()> {
+    let (mut finding, mut feed) = first_look(&cluster_observer, &selection).await;
+    let cluster = cluster_observer.cluster.name.clone();
     // Before the task starts, because a short window may end at once.
     if let Finding::Close(close) = &finding {
-        lock(&board).note_close_object(&cluster, &selection, close);
+        lock(&check_state).note_close_object(&cluster, &selection, close);
     }
     AbortOnDropHandle::new(tokio::spawn(async move {
         while matches!(finding, Finding::Nothing) {
@@ -54,29 +58,29 @@ pub async fn watch(vantage: Arc<Vantage>, selection: Selection, board: SharedBoa
             };
         }
         if let Finding::Close(close) = &finding {
-            lock(&board).note_close_object(&cluster, &selection, close);
+            lock(&check_state).note_close_object(&cluster, &selection, close);
         }
     }))
 }
 
-async fn first_look(vantage: &Arc<Vantage>, selection: &Selection) -> (Finding, Feed) {
+async fn first_look(cluster_observer: &Arc<ClusterObserver>, selection: &Selection) -> (Finding, Feed) {
     let whole_kind = Selection::all(&selection.api_version, &selection.kind);
-    let (mut change, mut feed) = first_answer(vantage, whole_kind.clone()).await;
+    let (mut change, mut feed) = first_answer(cluster_observer, whole_kind.clone()).await;
     // The user may have rights in the one namespace only.
     if matches!(change, Change::Forbidden(_)) {
         (change, feed) =
-            first_answer(vantage, Selection { namespace: selection.namespace.clone(), ..whole_kind }).await;
+            first_answer(cluster_observer, Selection { namespace: selection.namespace.clone(), ..whole_kind }).await;
     }
     match (Finding::of(selection, &change), &selection.namespace) {
         (Finding::Nothing, Some(namespace)) => {
-            (misspelt_namespace(vantage, namespace).await.map_or(Finding::Nothing, Finding::Close), feed)
+            (misspelt_namespace(cluster_observer, namespace).await.map_or(Finding::Nothing, Finding::Close), feed)
         }
         (finding, _) => (finding, feed),
     }
 }
 
-async fn first_answer(vantage: &Arc<Vantage>, selection: Selection) -> (Change, Feed) {
-    let mut feed = Feed::start(metadata_of(vantage, selection), Recovery::Relist);
+async fn first_answer(cluster_observer: &Arc<ClusterObserver>, selection: Selection) -> (Change, Feed) {
+    let mut feed = Feed::start(metadata_of(cluster_observer, selection), Recovery::Relist);
     loop {
         match feed.next().await {
             Change::Served(_) => {}
@@ -85,11 +89,11 @@ async fn first_answer(vantage: &Arc<Vantage>, selection: Selection) -> (Change, 
     }
 }
 
-async fn misspelt_namespace(vantage: &Arc<Vantage>, wanted: &str) -> Option<CloseObject> {
-    let listing = metadata_of(vantage, Selection::all("v1", "Namespace")).list().await.ok()?;
+async fn misspelt_namespace(cluster_observer: &Arc<ClusterObserver>, wanted: &str) -> Option<CloseObject> {
+    let listing = metadata_of(cluster_observer, Selection::all("v1", "Namespace")).list().await.ok()?;
     close_namespace(wanted, &Vec::from_iter(listing.objects.iter().map(|object| text(&object["metadata"]["name"]))))
 }
 
-fn metadata_of(vantage: &Arc<Vantage>, selection: Selection) -> Selected {
-    Selected { metadata_only: true, ..vantage.selected(selection) }
+fn metadata_of(cluster_observer: &Arc<ClusterObserver>, selection: Selection) -> Selected {
+    Selected { metadata_only: true, ..cluster_observer.selected(selection) }
 }

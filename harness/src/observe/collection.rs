@@ -7,10 +7,10 @@ use futures::StreamExt;
 use kube::api::{ListParams, VersionMatch, WatchParams};
 use serde_json::Value;
 
-use super::Vantage;
+use super::ClusterObserver;
 use super::feed::{Collection, Events, Listing, Trouble, WatchEvent};
 use super::schemas::definition;
-use crate::env::api::{ApiError, ApiResult, Objects, Resource, Unreachable, escape};
+use crate::cluster::api::{ApiError, ApiResult, Objects, Resource, Unreachable, escape};
 use crate::error::nearest;
 use crate::json::{items, take_items, text};
 use crate::shape::Schema;
@@ -20,7 +20,7 @@ use crate::verdict::Kind;
 
 #[derive(Clone)]
 pub struct Selected {
-    pub vantage: Arc<Vantage>,
+    pub cluster_observer: Arc<ClusterObserver>,
     pub selection: Selection,
     /// In place of the selection's own, as a log check can say more than a map of labels.
     pub labels: String,
@@ -42,7 +42,7 @@ impl Collection for Selected {
         let resource = self.resource().await?;
         let Selection { api_version, kind, .. } = &self.selection;
         let schema = if self.with_schema {
-            self.vantage.schema(api_version, kind, &resource).await.map_err(|error| self.trouble(error))?
+            self.cluster_observer.schema(api_version, kind, &resource).await.map_err(|error| self.trouble(error))?
         } else {
             Schema::unknown()
         };
@@ -64,13 +64,13 @@ impl Collection for Selected {
     }
 
     fn connection(&self) -> u64 {
-        self.vantage.api.connection()
+        self.cluster_observer.api.connection()
     }
 }
 
 impl Selected {
     fn objects(&self, resource: &Resource) -> Objects {
-        let objects = self.vantage.api.objects(resource, self.selection.namespace.as_deref());
+        let objects = self.cluster_observer.api.objects(resource, self.selection.namespace.as_deref());
         if self.metadata_only { objects.metadata_only() } else { objects }
     }
 
@@ -114,7 +114,7 @@ impl Selected {
 
     async fn resource(&self) -> Result<Resource, Trouble> {
         let Selection { api_version, kind, .. } = &self.selection;
-        match self.vantage.api.resource(api_version, kind).await.map_err(|error| self.trouble(error))? {
+        match self.cluster_observer.api.resource(api_version, kind).await.map_err(|error| self.trouble(error))? {
             Some(resource) if resource.watchable => Ok(resource),
             Some(_) => Err(Trouble::Refused(format!("a {kind} cannot be listed and watched, so no check can see one"))),
             None => Err(self.never_served().await.unwrap_or_else(|error| self.trouble(error))),
@@ -123,8 +123,8 @@ impl Selected {
 
     async fn never_served(&self) -> ApiResult<Trouble> {
         let Selection { api_version, kind, .. } = &self.selection;
-        let cause = format!("cluster {} has never served {kind} in {api_version}", self.vantage.api.cluster);
-        let served = self.vantage.api.discover(api_version).await?;
+        let cause = format!("cluster {} has never served {kind} in {api_version}", self.cluster_observer.api.cluster);
+        let served = self.cluster_observer.api.discover(api_version).await?;
         let is_core = !api_version.contains('/');
         // No definition can add a kind to such a group.
         let is_built_in = !api_version.contains('.');
@@ -154,11 +154,11 @@ impl Selected {
     /// A 404 for a kind that was served. Its objects may live on under another version.
     async fn gone(&self, resource: &Resource) -> ApiResult<Trouble> {
         let Selection { api_version, kind, .. } = &self.selection;
-        let cause = format!("cluster {} no longer serves {kind} in {api_version}", self.vantage.api.cluster);
+        let cause = format!("cluster {} no longer serves {kind} in {api_version}", self.cluster_observer.api.cluster);
         if let Some(other) = self.other_version().await? {
             return Ok(Trouble::Lost(format!("{cause}, but its objects live on; look at them in {other}")));
         }
-        let Some(definition) = definition(&self.vantage.api, api_version, resource).await? else {
+        let Some(definition) = definition(&self.cluster_observer.api, api_version, resource).await? else {
             return Ok(Trouble::Removed);
         };
         // A definition that is being made again has no objects yet.
@@ -172,7 +172,7 @@ impl Selected {
 
     /// Another version in which the kind can be listed now.
     async fn other_version(&self) -> ApiResult<Option<String>> {
-        let api = &self.vantage.api;
+        let api = &self.cluster_observer.api;
         let Some((group, _)) = self.selection.api_version.split_once('/') else { return Ok(None) };
         let versions: Value = match api.get_text(&format!("/apis/{}", escape(group))).await {
             Err(error) if error.is(404) => return Ok(None),
@@ -194,7 +194,7 @@ impl Selected {
     }
 
     fn trouble(&self, error: ApiError) -> Trouble {
-        let (cluster, kind) = (&self.vantage.api.cluster, &self.selection.kind);
+        let (cluster, kind) = (&self.cluster_observer.api.cluster, &self.selection.kind);
         let lost = format!("the watch on {cluster} may have lost events: {error}");
         let refused = format!("cannot watch {kind} on {cluster}: {error}");
         match error {

@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::monitor::{Message, Source};
 use crate::spec::Count;
-use crate::verdict::{Doubt, News, Tally};
+use crate::verdict::{MatchCount, News, UnknownReason};
 
 /// Why a counter is asked to catch up.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,44 +18,45 @@ pub enum Occasion {
     Shutdown,
 }
 
-pub struct Ask {
+pub struct CatchUpRequest {
     pub occasion: Occasion,
     /// Dropped once the tally has all that had happened at the time of asking.
     pub _done: oneshot::Sender<()>,
 }
 
 /// The counting task's ends.
-pub struct Counting {
-    pub tally: watch::Sender<Tally>,
-    pub asks: mpsc::UnboundedReceiver<Ask>,
+pub struct CounterSender {
+    pub tally: watch::Sender<MatchCount>,
+    pub asks: mpsc::UnboundedReceiver<CatchUpRequest>,
 }
 
 pub struct Counter {
-    pub tally: watch::Receiver<Tally>,
-    asks: mpsc::UnboundedSender<Ask>,
+    pub tally: watch::Receiver<MatchCount>,
+    asks: mpsc::UnboundedSender<CatchUpRequest>,
     _task: Option<AbortOnDropHandle<()>>,
 }
 
 impl Counter {
-    pub fn start<F: Future<Output = ()> + Send + 'static>(count: impl FnOnce(Counting) -> F) -> Arc<Self> {
-        let unanswered = Tally { doubt: Some(Doubt::NotYet("no answer yet".into())), ..Default::default() };
+    pub fn start<F: Future<Output = ()> + Send + 'static>(count: impl FnOnce(CounterSender) -> F) -> Arc<Self> {
+        let unanswered =
+            MatchCount { doubt: Some(UnknownReason::NotYet("no answer yet".into())), ..Default::default() };
         let (publish, tally) = watch::channel(unanswered);
         let (asks, asked) = mpsc::unbounded_channel();
-        let task = tokio::spawn(count(Counting { tally: publish, asks: asked }));
+        let task = tokio::spawn(count(CounterSender { tally: publish, asks: asked }));
         Arc::new(Self { tally, asks, _task: Some(AbortOnDropHandle::new(task)) })
     }
 
     /// For a task that the caller keeps. Without one, it stays at `count`.
-    pub fn at(count: usize) -> (Arc<Self>, Counting) {
-        let (publish, tally) = watch::channel(Tally { count, ..Default::default() });
+    pub fn at(count: usize) -> (Arc<Self>, CounterSender) {
+        let (publish, tally) = watch::channel(MatchCount { count, ..Default::default() });
         let (asks, asked) = mpsc::unbounded_channel();
-        (Arc::new(Self { tally, asks, _task: None }), Counting { tally: publish, asks: asked })
+        (Arc::new(Self { tally, asks, _task: None }), CounterSender { tally: publish, asks: asked })
     }
 
     pub async fn catch_up(&self, occasion: Occasion) {
         let (done, dropped) = oneshot::channel();
         // A task that has ended has left its error in the tally.
-        let _ = self.asks.send(Ask { occasion, _done: done });
+        let _ = self.asks.send(CatchUpRequest { occasion, _done: done });
         let _ = dropped.await;
     }
 
@@ -85,12 +86,12 @@ fn turning_points(wanted: &[Count]) -> Vec<usize> {
 /// Turns a counter's tallies into a monitor's messages.
 struct Relay {
     counter: Arc<Counter>,
-    tally: watch::Receiver<Tally>,
+    tally: watch::Receiver<MatchCount>,
     asked: mpsc::UnboundedReceiver<()>,
     /// The counts at which some leaf changes its truth.
     turning_points: Vec<usize>,
     /// The tally that was passed on last. `None` before the first.
-    last: Option<Tally>,
+    last: Option<MatchCount>,
 }
 
 impl Relay {
@@ -116,7 +117,7 @@ impl Relay {
         if last.doubt.is_none() {
             for &count in &self.turning_points {
                 if last.count < count && count < now.count {
-                    messages.push(news(Tally { count, ..now.clone() }));
+                    messages.push(news(MatchCount { count, ..now.clone() }));
                 }
             }
         }
@@ -127,13 +128,13 @@ impl Relay {
         messages
     }
 
-    fn read_tally(&mut self) -> Tally {
+    fn read_tally(&mut self) -> MatchCount {
         let tally = self.tally.borrow_and_update().clone();
         self.last = Some(tally.clone());
         tally
     }
 }
 
-fn news(tally: Tally) -> Message {
+fn news(tally: MatchCount) -> Message {
     Message::News(News::Count(tally))
 }

@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::position::{Position, is_after, is_at_least, version_of};
-use crate::pace::Limit;
-use crate::verdict::{Change, Doubt, Kind};
+use crate::time_limits::Limit;
+use crate::verdict::{Change, Kind, UnknownReason};
 
 const RETRY: Duration = Duration::from_millis(300);
 /// The server is asked to end each watch after this long, so a silence that is longer is a stall.
@@ -135,9 +135,11 @@ impl<C: Collection> Reader<C> {
                 self.position = None;
             }
             match trouble {
-                Trouble::NeverServed(cause) => self.say(Change::Doubt(Doubt::NotYet(cause))).await,
+                Trouble::NeverServed(cause) => self.say(Change::Unknown(UnknownReason::NotYet(cause))).await,
                 Trouble::Removed => self.say(Change::Listed(Vec::new())).await,
-                Trouble::Interrupted(cause) | Trouble::Lost(cause) => self.say(Change::Doubt(Doubt::Gap(cause))).await,
+                Trouble::Interrupted(cause) | Trouble::Lost(cause) => {
+                    self.say(Change::Unknown(UnknownReason::Gap(cause))).await
+                }
                 Trouble::Refused(cause) => return self.say(Change::Refused(cause)).await,
                 Trouble::Forbidden(cause) => return self.say(Change::Forbidden(cause)).await,
             }

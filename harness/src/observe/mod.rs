@@ -2,28 +2,28 @@
 
 mod clock;
 mod close_objects;
+mod cluster_observer;
 mod collection;
 mod counter;
 mod feed;
+mod filtered_watch;
 mod logs;
 mod monitor;
-mod observer;
 mod pods;
 mod position;
 mod recorder;
+mod run_observer;
 mod schemas;
 mod scope;
-mod sieve;
 #[cfg(test)]
 mod tests;
-mod vantage;
 
 pub use close_objects::find_close_object;
-pub use counter::{Ask, Counter, Counting};
+pub use cluster_observer::ClusterObserver;
+pub use counter::{CatchUpRequest, Counter, CounterSender};
 pub use feed::{Feed, Recovery};
-pub use monitor::{Monitor, SharedBoard};
-pub use observer::{CheckOrigin, Observer};
+pub use filtered_watch::FilteredWatch;
+pub use monitor::{Monitor, SharedCheckState};
 pub use pods::{has_finished, has_started};
-pub use scope::{Author, NameScope};
-pub use sieve::Sieve;
-pub use vantage::Vantage;
+pub use run_observer::{CheckOrigin, RunObserver};
+pub use scope::{NameOwner, NameScope};

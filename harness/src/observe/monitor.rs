@@ -1,4 +1,4 @@
-//! Keeps a board up to date from its sources, and raises the barriers that a window asks for.
+//! Keeps a check_state up to date from its sources, and raises the barriers that a window asks for.
 
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -12,13 +12,13 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Feed;
 use crate::error::Result;
 use crate::host::lock;
-use crate::verdict::{Board, Change, News, Next, Window};
+use crate::verdict::{Change, CheckState, News, Next, Window};
 
 /// `recent`, `for` and `after` change with time alone.
 const TICK: Duration = Duration::from_millis(100);
 
 /// Shared, so that a run which is cut short can still show each check's last state.
-pub type SharedBoard = Arc<Mutex<Board>>;
+pub type SharedCheckState = Arc<Mutex<CheckState>>;
 
 pub enum Message {
     News(News),
@@ -60,7 +60,7 @@ impl Source {
 }
 
 pub struct Monitor {
-    pub board: SharedBoard,
+    pub check_state: SharedCheckState,
     sources: Vec<Source>,
     began: Instant,
     /// The source to hear first, so that a busy one cannot starve the others.
@@ -72,9 +72,9 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub(super) fn new(board: Board, sources: Vec<Source>) -> Self {
+    pub(super) fn new(check_state: CheckState, sources: Vec<Source>) -> Self {
         Self {
-            board: Arc::new(Mutex::new(board)),
+            check_state: Arc::new(Mutex::new(check_state)),
             sources,
             began: Instant::now(),
             turn: 0,
@@ -90,8 +90,9 @@ impl Monitor {
     pub async fn run<W: Window>(&mut self, mut window: W) -> Result<W::Outcome> {
         loop {
             self.advance().await?;
-            let next = window.look(&lock(&self.board), self.is_caught_up());
-            let has_to_wait = matches!(next, Next::Wait) && self.is_caught_up() && lock(&self.board).has_started();
+            let next = window.look(&lock(&self.check_state), self.is_caught_up());
+            let has_to_wait =
+                matches!(next, Next::Wait) && self.is_caught_up() && lock(&self.check_state).has_started();
             if let Some(call) = self.on_wait.take_if(|_| has_to_wait) {
                 call();
             }
@@ -118,17 +119,17 @@ impl Monitor {
         let heard = timeout(TICK, std::future::poll_fn(|context| self.poll(context))).await;
         let now = self.began.elapsed();
         let Ok((index, message)) = heard else {
-            lock(&self.board).tick(now);
+            lock(&self.check_state).tick(now);
             return Ok(());
         };
         let source = &mut self.sources[index];
         match message {
             Message::CaughtUp => {
                 source.is_behind = false;
-                lock(&self.board).tick(now);
+                lock(&self.check_state).tick(now);
             }
             Message::News(News::Objects(Change::Forbidden(_))) if source.narrower.is_some() => self.narrow(index),
-            Message::News(news) => lock(&self.board).take(&source.leaves, &news, now)?,
+            Message::News(news) => lock(&self.check_state).take(&source.leaves, &news, now)?,
         }
         Ok(())
     }

@@ -3,25 +3,29 @@
 use std::sync::Arc;
 
 use super::Monitor;
-use super::counter::{Ask, Counter, Counting};
+use super::counter::{CatchUpRequest, Counter, CounterSender};
 use crate::error::Result;
 use crate::host::lock;
-use crate::verdict::{Doubt, Recording, Tally};
+use crate::verdict::{MatchCount, Recording, UnknownReason};
 
 /// Returns once the watch stands, so that it misses nothing that a later step does.
 /// `earlier_count` is that of the run which began the watch, if this one did not.
 pub async fn record(mut monitor: Monitor, earlier_count: Option<usize>) -> Result<Arc<Counter>> {
-    while !lock(&monitor.board).has_started() {
+    while !lock(&monitor.check_state).has_started() {
         monitor.advance().await?;
     }
     Ok(Counter::start(|counting| keep_recording(monitor, earlier_count, counting)))
 }
 
-async fn keep_recording(mut monitor: Monitor, earlier_count: Option<usize>, Counting { tally, mut asks }: Counting) {
+async fn keep_recording(
+    mut monitor: Monitor,
+    earlier_count: Option<usize>,
+    CounterSender { tally, mut asks }: CounterSender,
+) {
     let mut recording = Recording::default();
-    let mut open: Option<Ask> = None;
+    let mut open: Option<CatchUpRequest> = None;
     loop {
-        recording.look(&lock(&monitor.board));
+        recording.look(&lock(&monitor.check_state));
         let now = earlier_count.map_or_else(|| recording.tally.clone(), |count| after_a_break(&recording.tally, count));
         if *tally.borrow() != now {
             tally.send_replace(now);
@@ -38,7 +42,7 @@ async fn keep_recording(mut monitor: Monitor, earlier_count: Option<usize>, Coun
             }
             advanced = monitor.advance() => {
                 if let Err(error) = advanced {
-                    tally.send_replace(Tally { error: Some(error), ..recording.tally });
+                    tally.send_replace(MatchCount { error: Some(error), ..recording.tally });
                     return;
                 }
             }
@@ -47,7 +51,7 @@ async fn keep_recording(mut monitor: Monitor, earlier_count: Option<usize>, Coun
 }
 
 /// Not the sum, since a check that was true all through the break would count twice.
-fn after_a_break(tally: &Tally, earlier_count: usize) -> Tally {
-    let doubt = Some(Doubt::Gap("nothing watched between the runs".into()));
-    Tally { count: tally.count.max(earlier_count), doubt, ..tally.clone() }
+fn after_a_break(tally: &MatchCount, earlier_count: usize) -> MatchCount {
+    let doubt = Some(UnknownReason::Gap("nothing watched between the runs".into()));
+    MatchCount { count: tally.count.max(earlier_count), doubt, ..tally.clone() }
 }

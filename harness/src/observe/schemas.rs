@@ -6,8 +6,8 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use crate::env::Api;
-use crate::env::api::{ApiResult, Resource};
+use crate::cluster::Api;
+use crate::cluster::api::{ApiResult, Resource};
 use crate::json::items;
 use crate::shape::Schema;
 

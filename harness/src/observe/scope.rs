@@ -17,7 +17,7 @@ impl NameScope {
 
 /// The step that gives a name.
 #[derive(Clone, Copy)]
-pub struct Author<'a> {
+pub struct NameOwner<'a> {
     pub scope: &'a NameScope,
     /// It is in a later round of a `repeat`.
     pub is_repeating: bool,
@@ -48,16 +48,16 @@ impl<T> Entry<T> {
 }
 
 impl<T> Named<T> {
-    pub fn insert(&mut self, name: &str, author: Author, value: T) {
-        let is_own = |entry: &Entry<T>| entry.name == name && entry.is_in(author.scope);
+    pub fn insert(&mut self, name: &str, owner: NameOwner, value: T) {
+        let is_own = |entry: &Entry<T>| entry.name == name && entry.is_in(owner.scope);
         // A name with a counter in it may happen to be that of a step outside the `repeat`.
-        if author.is_repeating && self.0.iter().any(|entry| is_own(entry) && !entry.is_in_repeat) {
+        if owner.is_repeating && self.0.iter().any(|entry| is_own(entry) && !entry.is_in_repeat) {
             return;
         }
         let has_ended = |entry: &Entry<T>| entry.name == name && entry.scope.strong_count() == 0;
         self.0.retain(|entry| !is_own(entry) && !has_ended(entry));
-        let scope = Arc::downgrade(&author.scope.0);
-        self.0.push(Entry { name: name.into(), scope, is_in_repeat: author.is_in_repeat, value });
+        let scope = Arc::downgrade(&owner.scope.0);
+        self.0.push(Entry { name: name.into(), scope, is_in_repeat: owner.is_in_repeat, value });
     }
 
     /// That of `scope` itself, or else the latest of any: a scenario may name a step of its stack.
@@ -75,8 +75,8 @@ impl<T> Named<T> {
 mod tests {
     use super::*;
 
-    fn outside_a_repeat(scope: &NameScope) -> Author<'_> {
-        Author { scope, is_repeating: false, is_in_repeat: false }
+    fn outside_a_repeat(scope: &NameScope) -> NameOwner<'_> {
+        NameOwner { scope, is_repeating: false, is_in_repeat: false }
     }
 
     #[test]
@@ -95,7 +95,7 @@ mod tests {
     #[test]
     fn a_round_replaces_the_round_before_and_no_step_outside() {
         let scope = NameScope::default();
-        let round = |number: u32| Author { scope: &scope, is_repeating: number > 0, is_in_repeat: true };
+        let round = |number: u32| NameOwner { scope: &scope, is_repeating: number > 0, is_in_repeat: true };
         let mut names = Named::default();
         names.insert("step-1", outside_a_repeat(&scope), 99);
         for number in 0..3 {

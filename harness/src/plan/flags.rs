@@ -2,57 +2,60 @@
 
 use indexmap::IndexSet;
 
-use super::{Basis, ImageKey, Plan};
-use crate::error::{Error, Result, unknown};
+use super::{Plan, PlanInputs};
+use crate::error::{Error, Result, UnknownName};
 use crate::options::Options;
+use crate::params::ImageKey;
 use crate::spec::Provider;
 
-pub fn proxied_by_flag(Basis { topology, options, .. }: &Basis) -> Result<Vec<String>> {
+pub fn proxied_by_flag(PlanInputs { topology, options, .. }: &PlanInputs) -> Result<Vec<String>> {
     for cluster in &options.proxied {
         let cause = match topology.get(cluster) {
             Some(Provider::Kind { .. }) => continue,
             Some(Provider::Existing { .. }) => {
                 format!("{cluster} is an existing cluster, and the proxy needs a kind node")
             }
-            None => unknown("cluster", cluster, topology.keys()),
+            None => UnknownName::new("cluster", cluster, topology.keys()).to_string(),
         };
-        return Err(Error::Input(format!("--proxy: {cause}")));
+        return Err(Error::input(format!("--proxy: {cause}")));
     }
     Ok(options.proxied.clone())
 }
 
 pub fn check_flags_are_known(plans: &[Plan], options: &Options) -> Result<()> {
-    let params: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.param_names()).collect();
+    let params: IndexSet<&String> = plans.iter().flat_map(|plan| plan.inputs.param_names()).collect();
     if let Some(set) = options.set.iter().find(|set| !params.contains(&set.name)) {
-        return Err(Error::Input(format!("{}: {}", set.origin("--set"), unknown("param", &set.name, params))));
+        return Err(Error::input(format!("{}: {}", set.origin("--set"), UnknownName::new("param", &set.name, params))));
     }
     for flag in &options.images {
         check_image_is_known(plans, &flag.name)
-            .map_err(|cause| Error::Input(format!("{}: {cause}", flag.origin("--image"))))?;
+            .map_err(|cause| Error::input(format!("{}: {cause}", flag.origin("--image"))))?;
     }
     Ok(())
 }
 
-fn check_image_is_known(plans: &[Plan], name: &str) -> Result<(), String> {
-    if plans.iter().any(|plan| plan.basis.image(name).is_some()) {
+fn check_image_is_known(plans: &[Plan], name: &str) -> Result<(), UnknownName> {
+    if plans.iter().any(|plan| plan.inputs.image(name).is_some()) {
         return Ok(());
     }
     let key = ImageKey::parse(name);
-    let clusters: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.topology.keys()).collect();
+    let clusters: IndexSet<&String> = plans.iter().flat_map(|plan| plan.inputs.topology.keys()).collect();
     match key.cluster {
-        Some(cluster) if !clusters.iter().any(|known| *known == cluster) => Err(unknown("cluster", cluster, clusters)),
+        Some(cluster) if !clusters.iter().any(|known| *known == cluster) => {
+            Err(UnknownName::new("cluster", cluster, clusters))
+        }
         _ => {
-            let images: IndexSet<&String> = plans.iter().flat_map(|plan| plan.basis.images().keys()).collect();
-            Err(unknown("image", key.name, images))
+            let images: IndexSet<&String> = plans.iter().flat_map(|plan| plan.inputs.images().keys()).collect();
+            Err(UnknownName::new("image", key.name, images))
         }
     }
 }
 
 pub fn check_node_image_is_used(plans: &[Plan], options: &Options) -> Result<()> {
-    let providers: Vec<&Provider> = plans.iter().flat_map(|plan| plan.basis.topology.values()).collect();
+    let providers: Vec<&Provider> = plans.iter().flat_map(|plan| plan.inputs.topology.values()).collect();
     let names_a_version = providers.iter().any(|provider| matches!(provider, Provider::Kind { kubernetes: Some(_) }));
     if options.node_image.is_some() && names_a_version && !providers.contains(&&Provider::Kind { kubernetes: None }) {
-        return Err(Error::Input("--node-image is never used: every cluster names its Kubernetes version".into()));
+        return Err(Error::input("--node-image is never used: every cluster names its Kubernetes version"));
     }
     Ok(())
 }
@@ -60,15 +63,15 @@ pub fn check_node_image_is_used(plans: &[Plan], options: &Options) -> Result<()>
 pub fn check_images_are_used(plans: &[Plan], options: &Options) -> Result<()> {
     for flag in options.demanded_images() {
         let name = &flag.name;
-        let uses_it = |Plan { needs, basis, .. }: &Plan| {
-            needs.image_keys().chain(&basis.scenario.file.may_not_run).any(|key| {
+        let uses_it = |Plan { needs, inputs, .. }: &Plan| {
+            needs.image_keys().chain(&inputs.scenario.file.may_not_run).any(|key| {
                 // A variant or a flag may override the config.
-                basis.image_is_named(key, name) || flag.is_from_config && key == name
+                inputs.image_is_named(key, name) || flag.is_from_config && key == name
             })
         };
         if !plans.iter().any(uses_it) {
             let place = ImageKey::parse(name).cluster.map(|cluster| format!(" on {cluster}")).unwrap_or_default();
-            return Err(Error::Input(format!(
+            return Err(Error::input(format!(
                 "--image {name} is never used: no step of this run names that image{place}"
             )));
         }
@@ -82,21 +85,22 @@ pub fn check_config_images_are_used(plans: &[Plan], options: &Options) -> Result
     for name in options.images.iter().filter(|image| image.is_from_config).map(|image| &image.name) {
         let is_named =
             |key: &String| key == name || ImageKey { cluster: None, ..ImageKey::parse(key) }.to_string() == *name;
-        let uses_it = |plan: &Plan| plan.needs.image_keys().chain(&plan.basis.scenario.file.may_not_run).any(is_named);
+        let uses_it = |plan: &Plan| plan.needs.image_keys().chain(&plan.inputs.scenario.file.may_not_run).any(is_named);
         // Another variant may be the one for the user's build.
         let every_variant = Options { variant: None, ..options.clone() };
         let has_a_variant_for_it =
-            |plan: &Plan| Plan::of(&plan.basis.scenario, &every_variant).is_ok_and(|all| all.iter().any(uses_it));
+            |plan: &Plan| Plan::of(&plan.inputs.scenario, &every_variant).is_ok_and(|all| all.iter().any(uses_it));
         for plan in plans {
-            let is_released_tag = |key: &&String| ImageKey::parse(key).name == name && !plan.basis.image_is_chosen(key);
+            let is_released_tag =
+                |key: &&String| ImageKey::parse(key).name == name && !plan.inputs.image_is_chosen(key);
             if let Some(tagged) = plan.needs.image_keys().find(is_released_tag)
                 && !uses_it(plan)
                 && !has_a_variant_for_it(plan)
             {
-                return Err(Error::Input(format!(
+                return Err(Error::input(format!(
                     "--config: the image {name} is never used: the steps of {} name only `{tagged}`, so the result would \
                      say nothing about that build; write `${{images.{name}}}`, or list it under `mayNotRun`",
-                    plan.basis.scenario.file.name
+                    plan.inputs.scenario.file.name
                 )));
             }
         }

@@ -1,52 +1,11 @@
-//! The images of a plan, by key, and the `--image` that replaces each.
-//!
-//! A key is `[CLUSTER/]NAME[:TAG]`. With a tag it is another release of the image. With a cluster it is that cluster's
-//! own: its stack has another image of this name, or an `--image` has named the cluster.
+//! Looks up a plan's images by key, and the `--image` flag or config entry that overrides each.
 
-use super::Basis;
+use super::PlanInputs;
 use crate::options::Assignment;
+use crate::params::ImageKey;
 use crate::spec::ImageSpec;
 
-#[derive(Clone, Copy)]
-pub struct ImageKey<'a> {
-    pub cluster: Option<&'a str>,
-    pub name: &'a str,
-    pub tag: Option<&'a str>,
-}
-
-impl<'a> ImageKey<'a> {
-    /// An empty tag is none, so that a param can choose.
-    pub fn parse(text: &'a str) -> Self {
-        let (path, tag) = text.split_once(':').unwrap_or((text, ""));
-        let (cluster, name) = path.split_once('/').map_or((None, path), |(cluster, name)| (Some(cluster), name));
-        Self { cluster, name, tag: Some(tag).filter(|tag| !tag.is_empty()) }
-    }
-
-    pub fn untagged(self) -> String {
-        Self { tag: None, ..self }.to_string()
-    }
-
-    pub fn check_tag(self) -> Result<(), String> {
-        let Some(tag) = self.tag else { return Ok(()) };
-        let is_plain = tag.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        if is_plain && tag.len() <= 100 && !tag.starts_with(['-', '.']) {
-            return Ok(());
-        }
-        Err(format!("`{tag}` is not a valid tag of an image: use up to 100 letters, digits, `-`, `_` and `.`"))
-    }
-}
-
-impl std::fmt::Display for ImageKey<'_> {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        if let Some(cluster) = self.cluster {
-            write!(out, "{cluster}/")?;
-        }
-        out.write_str(self.name)?;
-        self.tag.map_or(Ok(()), |tag| write!(out, ":{tag}"))
-    }
-}
-
-impl Basis {
+impl PlanInputs {
     /// `None` if no file declares it.
     pub fn image(&self, key: &str) -> Option<ImageSpec> {
         let key = ImageKey::parse(key);

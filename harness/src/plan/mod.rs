@@ -1,55 +1,45 @@
-//! One walk turns a scenario and its params into a tree of steps with ids, and finds every mistake that can be known
-//! before a cluster boots. It reads files, and touches neither Docker nor a cluster.
+//! Turns a scenario and its params into a tree of steps, and finds every mistake that can be known before a cluster
+//! boots. It reads files, and touches neither Docker nor a cluster.
 //!
-//! What only the run will know stays a [`Hole`](vars::Hole). A step that has one is kept as a [`Draft`], and the same
-//! walk completes it when its turn comes.
+//! A step that needs a [`RuntimeValue`](crate::params::RuntimeValue) is validated with a placeholder, and kept as a
+//! [`DeferredStep`]. The executor has it planned again just before it runs.
 
-mod basis;
-mod call;
-mod checkpoint;
-mod expander;
+mod blocks;
+mod builder;
+mod cluster_state;
 mod flags;
-mod host_inputs;
 mod images;
-mod ledger;
+mod inputs;
 mod needs;
-mod nesting;
-mod outline;
-mod planning;
-mod reading;
+mod parse;
+mod planner;
+mod record_effects;
 mod references;
+pub mod schema;
 mod scopes;
 mod stacks;
-mod step;
+mod state;
+mod step_inputs;
+#[cfg(test)]
+pub mod tests;
 mod topology;
-mod vars;
-mod vet;
-mod walk;
-mod wanted;
+mod tree;
 
 use std::sync::Arc;
 
-pub use basis::Basis;
-pub use call::{Call, Part};
-pub use checkpoint::Checkpoint;
-pub use expander::Expander;
-pub use host_inputs::{HostCommand, HostInputs};
-pub use images::ImageKey;
-pub use needs::{Named, Needs};
-pub use nesting::Branch;
-pub use outline::{Leaves, Outline};
-pub use planning::Planning;
-pub use stacks::Standing;
-pub use step::{Draft, Late, Step, Work};
-pub use vars::Known;
-pub use vet::Vet;
-pub use walk::Compiler;
-pub use wanted::Wanted;
+pub use blocks::EMPTY_ATTEMPT;
+pub use inputs::PlanInputs;
+pub use needs::{Needs, PlannedCheckpoint};
+pub use planner::Planner;
+pub use stacks::StackOrigin;
+pub use step_inputs::StepInputs;
+pub use tree::{Branch, Call, Cleanup, DeferredStep, Join, Repeat, Step, StepKind, TopLevelStep};
 
-use crate::env::Backups;
-use crate::env::faults::Faults;
+use crate::cluster::Backups;
+use crate::cluster::faults::Faults;
 use crate::error::{Error, Result, unknown};
 use crate::options::Options;
+use crate::params::ImageKey;
 use crate::spec::{Scenario, Verdict};
 use flags::{
     check_config_images_are_used, check_flags_are_known, check_images_are_used, check_node_image_is_used,
@@ -59,17 +49,14 @@ use stacks::Stacks;
 
 /// One variant of a scenario, ready to be played.
 pub struct Plan {
-    pub basis: Arc<Basis>,
+    pub inputs: Arc<PlanInputs>,
     pub expect: Option<Verdict>,
-    pub steps: Vec<Step>,
-    /// One for each of `steps`.
-    pub outlines: Vec<Outline>,
+    pub steps: Vec<TopLevelStep>,
     pub needs: Needs,
-    /// Of all steps, checks too: as they are written, and with their params.
-    pub digest: String,
+    pub has_judge: bool,
 }
 
-pub struct Listed {
+pub struct ListedVariant {
     pub name: String,
     /// Whether it runs on the chosen stacks.
     pub is_supported: bool,
@@ -101,7 +88,7 @@ impl Plan {
         let mut plans = Vec::new();
         for variant in &chosen {
             if stacks.support(&scenario.file.variants[*variant]) {
-                plans.push(Self::compile(Basis::new(scenario, variant, stacks.clone(), options)?)?);
+                plans.push(Self::build(PlanInputs::new(scenario, variant, stacks.clone(), options)?)?);
             }
         }
         match chosen.first() {
@@ -124,17 +111,19 @@ impl Plan {
             let candidates =
                 if is_supported(&variant) { vec![stacks.clone()] } else { stacks.named_by(scenario, variant)? };
             for stacks in candidates {
-                plans.push(Self::compile(Basis::new(scenario, variant, stacks, options)?)?);
+                plans.push(Self::build(PlanInputs::new(scenario, variant, stacks, options)?)?);
             }
         }
         Ok(plans)
     }
 
     /// The chosen variant, or all. Nothing is planned, so this is quick.
-    pub fn variants_of(scenario: &Scenario, options: &Options) -> Result<Vec<Listed>> {
+    pub fn variants_of(scenario: &Scenario, options: &Options) -> Result<Vec<ListedVariant>> {
         let stacks = Stacks::choose(scenario, options)?;
-        let listed =
-            |name: &str| Listed { name: name.into(), is_supported: stacks.support(&scenario.file.variants[name]) };
+        let listed = |name: &str| ListedVariant {
+            name: name.into(),
+            is_supported: stacks.support(&scenario.file.variants[name]),
+        };
         Ok(chosen_variants(scenario, options)?.into_iter().map(listed).collect())
     }
 
@@ -149,45 +138,49 @@ impl Plan {
         Ok(plan)
     }
 
-    fn compile(basis: Basis) -> Result<Self> {
-        let basis = Arc::new(basis);
-        let mut compiler = Compiler::new(basis.clone(), Faults::default(), Backups::new());
-        let (mut steps, mut outlines) = (Vec::new(), Vec::new());
-        for source in basis.scenario.source.at("steps").elements() {
-            let (step, outline) = compiler.add_with_outline(&source)?;
-            steps.push(step);
-            outlines.push(outline);
-        }
-        let mut needs = compiler.take_needs();
-        needs.proxied.extend(proxied_by_flag(&basis)?);
-        needs.warnings.extend(compiler.empty_pass());
-        compiler.check_watches_are_read()?;
+    fn build(inputs: PlanInputs) -> Result<Self> {
+        let inputs = Arc::new(inputs);
+        let mut planner = Planner::new(inputs.clone(), Faults::default(), Backups::new());
+        let list = inputs.scenario.source.at("steps");
+        let steps: Vec<TopLevelStep> = list.elements().iter().map(|step| planner.add(step)).collect::<Result<_>>()?;
+        let mut needs = planner.take_needs();
+        needs.proxied.extend(proxied_by_flag(&inputs)?);
+        needs.warnings.extend(why_a_pass_is_empty(&planner, &steps).map(|why| format!("{}: {why}", list.place())));
+        planner.check_watches_are_read()?;
 
-        let expect = basis.scenario.file.variants[&basis.variant].expect;
-        let variant = basis.scenario.source.at("variants").at(&basis.variant);
-        if needs.has_judge && expect.is_none() {
+        let has_judge = steps.iter().any(|step| step.has_judge());
+        let expect = inputs.scenario.file.variants[&inputs.variant].expect;
+        let variant = inputs.scenario.source.at("variants").at(&inputs.variant);
+        if has_judge && expect.is_none() {
             return Err(variant.error("there is a judge, so `variants` is needed, each with an `expect`"));
         }
-        if !needs.has_judge && expect.is_some() {
+        if !has_judge && expect.is_some() {
             return Err(variant.at("expect").error("`expect` needs a `judge` step"));
         }
-        check_varied_images_are_used(&basis, &needs)?;
-        Ok(Self { basis, expect, steps, outlines, needs, digest: compiler.digest() })
+        check_varied_images_are_used(&inputs, &needs)?;
+        Ok(Self { inputs, expect, steps, needs, has_judge })
+    }
+
+    /// The combined inputs of the first `count` steps.
+    pub fn inputs_of_steps(&self, count: usize) -> StepInputs {
+        let mut all = StepInputs::default();
+        self.steps.iter().take(count).for_each(|step| all.merge(step.inputs.clone()));
+        all
     }
 
     /// The index of the scenario's own step with that name or number.
-    pub fn find_step(&self, wanted: &str) -> Result<usize, String> {
+    pub fn find_step(&self, wanted: &str) -> Result<usize> {
         let by_name = self.steps.iter().position(|step| step.name.as_deref() == Some(wanted));
         let by_number = self.steps.iter().position(|step| step.id.to_string() == wanted);
         by_name.or(by_number).ok_or_else(|| {
             let names = self.steps.iter().filter_map(|step| step.name.as_ref());
-            format!("{}; or give a number from 1 to {}", unknown("step", wanted, names), self.steps.len())
+            Error::input(format!("{}; or give a number from 1 to {}", unknown("step", wanted, names), self.steps.len()))
         })
     }
 
     /// The command line that runs it again.
     pub fn command(&self) -> Vec<String> {
-        let Basis { scenario, variant, options, .. } = &*self.basis;
+        let PlanInputs { scenario, variant, options, .. } = &*self.inputs;
         let mut words = vec!["hubspoke".into(), "run".into(), scenario.argument(), "--variant".into(), variant.clone()];
         words.extend(options.flags());
         words
@@ -200,21 +193,32 @@ fn chosen_variants<'a>(scenario: &'a Scenario, options: &'a Options) -> Result<V
         None => Ok(variants.keys().map(String::as_str).collect()),
         Some(chosen) if variants.contains_key(chosen) => Ok(vec![chosen]),
         Some(chosen) => {
-            Err(Error::Input(format!("{}: {}", scenario.file.name, unknown("variant", chosen, variants.keys()))))
+            Err(Error::input(format!("{}: {}", scenario.file.name, unknown("variant", chosen, variants.keys()))))
         }
     }
 }
 
-fn check_varied_images_are_used(basis: &Basis, needs: &Needs) -> Result<()> {
-    let images = basis.scenario.source.at("variants").at(&basis.variant).at("images");
+fn check_varied_images_are_used(inputs: &PlanInputs, needs: &Needs) -> Result<()> {
+    let images = inputs.scenario.source.at("variants").at(&inputs.variant).at("images");
     for name in images.keys() {
-        let is_it = |key: &String| basis.image_is_varied(key) && ImageKey::parse(key).name == name;
+        let is_it = |key: &String| inputs.image_is_varied(key) && ImageKey::parse(key).name == name;
 
-        if !needs.image_keys().chain(&basis.scenario.file.may_not_run).any(is_it) && !needs.has_unopened_call {
+        if !needs.image_keys().chain(&inputs.scenario.file.may_not_run).any(is_it) && !needs.has_unopened_call {
             return Err(images
                 .at(&name)
                 .error(format!("`{name}` is never used: no step of this variant names that image")));
         }
     }
     Ok(())
+}
+
+/// The warning for a scenario that would pass whatever the clusters do.
+fn why_a_pass_is_empty(planner: &Planner, steps: &[TopLevelStep]) -> Option<&'static str> {
+    if !planner.any_step_runs() {
+        Some("no step runs, so a pass says nothing; add a step, or look at each `when`")
+    } else if !steps.iter().any(|step| step.has_check()) {
+        Some("there is no check, so a pass says only that the steps ran; add `eventually`, `holds`, `never` or `judge`")
+    } else {
+        None
+    }
 }

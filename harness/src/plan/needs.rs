@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::IndexSet;
 use serde_json::Value;
 
-use super::{Checkpoint, Late};
 use crate::events::StepId;
-use crate::spec::{Kubernetes, Partial, Selection};
+use crate::params::DeferredValue;
+use crate::runtime::ReadTarget;
+use crate::spec::{Kubernetes, PartialObject};
 
 #[derive(Clone, Default)]
 pub struct Needs {
@@ -18,7 +19,6 @@ pub struct Needs {
     /// The clusters that need the proxy.
     pub proxied: BTreeSet<String>,
     pub programs: BTreeSet<&'static str>,
-    pub has_judge: bool,
     /// Whether a step measures, or starts a fleet.
     pub is_timed: bool,
     /// Whether a step calls the stack, or names one of its images.
@@ -29,41 +29,34 @@ pub struct Needs {
     pub memory_kib: u64,
     pub descriptors: u64,
     /// What the scenario's checks select: their history is evidence.
-    pub checked: Vec<Checked>,
+    pub checked: Vec<CheckedObjects>,
     pub logs: Vec<LogSince>,
     /// Everything that is sent or compared, in which secrets are looked for.
     pub objects: IndexSet<Value>,
     /// What the file alone shows to be doubtful.
     pub warnings: Vec<String>,
-    pub checkpoints: Vec<Checkpoint>,
-
+    pub checkpoints: Vec<PlannedCheckpoint>,
     /// By existing cluster. Nothing else there is the run's to read.
-    pub named: BTreeMap<String, IndexSet<Named>>,
-}
-
-/// Something that a step names or makes.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Named {
-    Objects(Selection),
-    Pods {
-        namespace: String,
-        selector: String,
-    },
-    /// With all that is in it.
-    Namespace(String),
+    pub targets: BTreeMap<String, IndexSet<ReadTarget>>,
 }
 
 #[derive(Clone)]
-pub struct Checked {
+pub struct PlannedCheckpoint {
+    pub name: String,
+    pub step: StepId,
+}
+
+#[derive(Clone)]
+pub struct CheckedObjects {
     pub cluster: String,
-    pub partial: Partial,
+    pub partial: PartialObject,
 }
 
 /// A log that a check will count from the start of an earlier step, and that has to be followed from there.
 #[derive(Clone)]
 pub struct LogSince {
     pub step: StepId,
-    pub check: Late,
+    pub check: DeferredValue,
 }
 
 impl Needs {

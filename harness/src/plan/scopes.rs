@@ -4,19 +4,19 @@
 
 use indexmap::IndexMap;
 
-use super::vars::Vars;
 use crate::error::Result;
 use crate::options::Assignment;
+use crate::params::Vars;
 use crate::spec::{ImageSpec, Scenario, Stack};
 
 /// A stack, and the cluster that it was chosen for. The default stack has none.
-pub struct Chosen<'a> {
+pub struct ChosenStack<'a> {
     pub cluster: Option<&'a str>,
     pub stack: &'a Stack,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Scopes {
+pub struct StackScopes {
     /// Those of all stacks, by key.
     pub params: Vars,
     /// Those of the scenario and of all stacks, by key.
@@ -25,10 +25,10 @@ pub struct Scopes {
     own: IndexMap<Option<String>, Vars>,
 }
 
-impl Scopes {
-    pub fn settle(scenario: &Scenario, stacks: &[Chosen], set: &[Assignment]) -> Result<Self> {
+impl StackScopes {
+    pub fn settle(scenario: &Scenario, stacks: &[ChosenStack], set: &[Assignment]) -> Result<Self> {
         let mut scopes = Self { images: scenario.file.images.clone(), ..Self::default() };
-        for &Chosen { cluster, stack } in stacks {
+        for &ChosenStack { cluster, stack } in stacks {
             let mut own = Vars { allowed: stack.allowed.clone().into(), ..Vars::default() };
             own.insert_all(&stack.source.at("params"));
             own.apply_flags(set, &stack.source, cluster)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::scopes::Chosen;
+use super::scopes::ChosenStack;
 use crate::error::{Error, Result, unknown};
 use crate::options::Options;
 use crate::spec::{BUILT_IN_STACKS, Scenario, Stack, Variant};
@@ -14,12 +14,12 @@ use crate::spec::{BUILT_IN_STACKS, Scenario, Stack, Variant};
 pub struct Stacks {
     default: Arc<Stack>,
     by_cluster: IndexMap<String, Arc<Stack>>,
-    pub standing: Standing,
+    pub origin: StackOrigin,
 }
 
 /// How the stacks came to be those of a plan.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum StackOrigin {
     /// By the user, or by the scenario.
     Chosen,
     /// By a variant's `stacks`. The user has not set it up, so a call that needs that is left unopened.
@@ -35,13 +35,13 @@ impl Stacks {
             // A directory may have a `=` in its name.
             match choice.split_once('=').filter(|(cluster, _)| !cluster.contains('/')) {
                 Some((cluster, _)) if !clusters.contains_key(cluster) => {
-                    return Err(Error::Input(format!("--stack: {}", unknown("cluster", cluster, clusters.keys()))));
+                    return Err(Error::input(format!("--stack: {}", unknown("cluster", cluster, clusters.keys()))));
                 }
                 Some((cluster, stack)) => {
                     by_cluster.insert(cluster.to_owned(), Arc::new(Stack::find(stack, Path::new(""))?));
                 }
                 None if default.is_some() => {
-                    return Err(Error::Input("--stack: give one stack, or CLUSTER=STACK".into()));
+                    return Err(Error::input("--stack: give one stack, or CLUSTER=STACK"));
                 }
                 None => default = Some(Stack::find(choice, Path::new(""))?),
             }
@@ -50,7 +50,7 @@ impl Stacks {
             Some(chosen) => chosen,
             None => own_stack(scenario)?,
         };
-        let stacks = Self { default: Arc::new(default), by_cluster, standing: Standing::Chosen };
+        let stacks = Self { default: Arc::new(default), by_cluster, origin: StackOrigin::Chosen };
         stacks.check_names_in(scenario)?;
         Ok(stacks)
     }
@@ -85,7 +85,7 @@ impl Stacks {
                 Some(chosen) => chosen.clone(),
                 None => Arc::new(find_named(&name, scenario)?),
             };
-            all.push(Self { default: stack, by_cluster: IndexMap::new(), standing: Standing::Borrowed });
+            all.push(Self { default: stack, by_cluster: IndexMap::new(), origin: StackOrigin::Borrowed });
         }
         Ok(all)
     }
@@ -100,11 +100,11 @@ impl Stacks {
     }
 
     /// The default stack is first, unless no cluster runs it.
-    pub fn by_precedence(&self, scenario: &Scenario) -> Vec<Chosen<'_>> {
-        let mut stacks: Vec<Chosen> =
-            self.by_cluster.iter().map(|(cluster, stack)| Chosen { cluster: Some(cluster), stack }).collect();
+    pub fn by_precedence(&self, scenario: &Scenario) -> Vec<ChosenStack<'_>> {
+        let mut stacks: Vec<ChosenStack> =
+            self.by_cluster.iter().map(|(cluster, stack)| ChosenStack { cluster: Some(cluster), stack }).collect();
         let place = if stacks.len() < scenario.file.clusters.len() { 0 } else { stacks.len() };
-        stacks.insert(place, Chosen { cluster: None, stack: &self.default });
+        stacks.insert(place, ChosenStack { cluster: None, stack: &self.default });
         stacks
     }
 
@@ -140,11 +140,11 @@ fn find_named(name: &str, scenario: &Scenario) -> Result<Stack> {
     if !Stack::exists(name, dir) {
         let known: IndexSet<&str> = BUILT_IN_STACKS.into_iter().chain([own.name.as_str()]).collect();
         let advice = "put a stack of your own, or a link to it, into a directory of its name beside the scenario";
-        return Err(Error::Input(format!("{} ({advice})", unknown("stack", name, known))));
+        return Err(Error::input(format!("{} ({advice})", unknown("stack", name, known))));
     }
     match Stack::find(name, dir)? {
         stack if stack.name == name => Ok(stack),
-        stack => Err(Error::Input(format!(
+        stack => Err(Error::input(format!(
             "the stack in `{name}` is named `{}`; give the directory that name, and write it here",
             stack.name
         ))),

@@ -1,9 +1,8 @@
 //! Where each cluster of a scenario comes from, once params and flags are known.
 
-use super::Wanted;
-use super::vars::Vars;
 use crate::error::{Context, Error, Result, unknown};
 use crate::options::Options;
+use crate::params::{ExpectedType, Vars};
 use crate::spec::{Kubernetes, Located, Provider, Scenario, Topology};
 
 pub fn settle(scenario: &Scenario, vars: &Vars, options: &Options) -> Result<Topology> {
@@ -14,7 +13,7 @@ pub fn settle(scenario: &Scenario, vars: &Vars, options: &Options) -> Result<Top
     // Those for one cluster last, so that they win.
     let (for_one, for_all): (Vec<_>, Vec<_>) = options.kubernetes.iter().partition(|flag| flag.contains('='));
     for flag in for_all.into_iter().chain(for_one) {
-        apply_flag(flag, &mut topology).map_err(|cause| Error::Input(format!("--kubernetes: {cause}")))?;
+        apply_flag(flag, &mut topology).map_err(|error| error.within("--kubernetes"))?;
     }
     Ok(topology)
 }
@@ -35,25 +34,25 @@ fn provider(cluster: &Located, vars: &Vars) -> Result<Provider> {
 
 /// Empty means none, so that a param can choose.
 fn text_of(source: &Located, vars: &Vars) -> Result<Option<String>> {
-    let text: Option<String> = source.decode(vars.expander().expand_as(source, Wanted::Text)?)?;
+    let text: Option<String> = source.decode(vars.expander().expand_as(source, ExpectedType::Text)?)?;
     Ok(text.filter(|text| !text.is_empty()))
 }
 
 /// `VERSION` is for every kind cluster, and `CLUSTER=VERSION` for one.
-fn apply_flag(flag: &str, topology: &mut Topology) -> Result<(), String> {
+fn apply_flag(flag: &str, topology: &mut Topology) -> Result<()> {
     let Some((cluster, version)) = flag.split_once('=') else {
-        let chosen = Provider::Kind { kubernetes: Some(flag.parse()?) };
+        let chosen = Provider::Kind { kubernetes: Some(flag.parse().map_err(Error::input)?) };
         for provider in topology.values_mut().filter(|provider| matches!(provider, Provider::Kind { .. })) {
             *provider = chosen.clone();
         }
         return Ok(());
     };
     match topology.get_mut(cluster) {
-        Some(Provider::Kind { kubernetes }) => *kubernetes = Some(version.parse()?),
+        Some(Provider::Kind { kubernetes }) => *kubernetes = Some(version.parse().map_err(Error::input)?),
         Some(Provider::Existing { .. }) => {
-            return Err(format!("{cluster} is an existing cluster, with its own version"));
+            return Err(Error::input(format!("{cluster} is an existing cluster, with its own version")));
         }
-        None => return Err(unknown("cluster", cluster, topology.keys())),
+        None => return Err(Error::input(unknown("cluster", cluster, topology.keys()))),
     }
     Ok(())
 }

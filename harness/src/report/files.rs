@@ -25,7 +25,7 @@ pub fn check_all_are_ours(dir: &Path) -> Result<()> {
         let path = dir.join(name);
         if path.symlink_metadata().is_ok() && !is_ours(&path, words) {
             let path = path.display();
-            return Err(Error::Input(format!(
+            return Err(Error::input(format!(
                 "--out: hubspoke did not write {path}; move it, or name another directory"
             )));
         }

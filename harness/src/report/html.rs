@@ -4,11 +4,11 @@ use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::{Value, json};
 
-use super::{Record, charts, timeline};
+use super::{RunRecord, charts, timeline};
 use crate::error::{Context, Result};
 
 /// One file that needs no network and has no script. The template's name turns on escaping for every value.
-pub fn render(records: &[Record]) -> Result<String> {
+pub fn render(records: &[RunRecord]) -> Result<String> {
     let page = json!({"runs": records.iter().map(run).collect::<Vec<Value>>()});
     let cannot = "cannot make report.html";
     let mut templates = Environment::new();
@@ -20,7 +20,7 @@ pub fn render(records: &[Record]) -> Result<String> {
 }
 
 /// The record, with what the template cannot work out.
-fn run(record: &Record) -> Value {
+fn run(record: &RunRecord) -> Value {
     let mut run = json!(record);
     run["outcome"] = record.outcome().into();
     run["overrides"] = record.overrides().into();

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::Record;
+use super::RunRecord;
 use crate::error::{Context, Error, Result};
 
 /// A suite for each scenario, and a case for each run.
-pub fn render(records: &[Record]) -> Result<String> {
+pub fn render(records: &[RunRecord]) -> Result<String> {
     let mut report = Report::new("hubspoke");
     let mut times_seen: HashMap<(&str, String), u32> = HashMap::new();
     for runs in records.chunk_by(|one, other| one.scenario == other.scenario) {
@@ -28,7 +28,7 @@ pub fn render(records: &[Record]) -> Result<String> {
     report.to_string().environment("cannot make junit.xml")
 }
 
-fn case(name: String, record: &Record) -> TestCase {
+fn case(name: String, record: &RunRecord) -> TestCase {
     let status = match &record.error {
         Some(error) => failure(error),
         None => TestCaseStatus::success(),

@@ -3,11 +3,11 @@
 mod charts;
 pub mod compare;
 pub mod files;
-mod fold;
 mod html;
 mod junit;
 mod rates;
 mod record;
+mod record_builder;
 pub mod replay;
 mod spinner;
 mod terminal;
@@ -21,13 +21,13 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
-pub use fold::Fold;
-pub use record::Record;
+pub use record::RunRecord;
+pub use record_builder::RecordBuilder;
 pub use terminal::headline;
 pub use terminal::{Style, Terminal};
 
 use crate::error::{Context, Error, Result};
-use crate::events::{Emitter, Entry, Redactor};
+use crate::events::{Emitter, Redactor, TimedEvent};
 use crate::host::lock;
 
 /// The `format` of report.json.
@@ -38,13 +38,13 @@ const EVENTS: &str = "events.jsonl";
 /// One output directory, and the runs that have gone into it.
 pub struct Reporter {
     dir: PathBuf,
-    records: Vec<Record>,
+    records: Vec<RunRecord>,
     terminal: Arc<Terminal>,
     redactor: Redactor,
 }
 
 /// A run that is under way.
-pub struct Recording {
+pub struct RunRecording {
     pub events: Emitter,
     pub dir: PathBuf,
     journal: Arc<Mutex<Journal>>,
@@ -57,12 +57,12 @@ struct Journal {
     path: PathBuf,
     /// Unbuffered, so that a killed run leaves all of it.
     file: File,
-    fold: Fold,
+    fold: RecordBuilder,
     first_error: Option<Error>,
 }
 
 impl Journal {
-    fn take(&mut self, entry: &Entry) {
+    fn take(&mut self, entry: &TimedEvent) {
         self.fold.take(entry);
         let written = self.file.write_all(format!("{}\n", json!(entry)).as_bytes());
         if self.first_error.is_none() {
@@ -83,7 +83,7 @@ impl Reporter {
         Self { redactor, ..self }
     }
 
-    pub fn record_of(&self, recording: &Recording) -> &Record {
+    pub fn record_of(&self, recording: &RunRecording) -> &RunRecord {
         &self.records[recording.index]
     }
 
@@ -91,14 +91,14 @@ impl Reporter {
         self.dir.join("report.html")
     }
 
-    pub fn begin(&mut self, scenario: &str, variant: &str) -> Result<Recording> {
+    pub fn begin(&mut self, scenario: &str, variant: &str) -> Result<RunRecording> {
         let name = format!("{scenario}-{variant}-{}", hex::encode(rand::random::<[u8; 3]>()));
         let dir = self.dir.join(&name);
         let path = dir.join(EVENTS);
         let cannot = format!("cannot write {}", path.display());
         std::fs::create_dir(&dir).environment(&cannot)?;
         let file = File::create(&path).environment(&cannot)?;
-        let mut fold = Fold::new(name);
+        let mut fold = RecordBuilder::new(name);
         (fold.record.scenario, fold.record.variant) = (scenario.into(), variant.into());
         // Until it ends, the reports show it as cut short. If it dies, no earlier pass stands in its place.
         files::remove(&self.dir.join(files::TICKET))?;
@@ -112,11 +112,11 @@ impl Reporter {
             journal.take(entry);
             terminal.show(&journal.fold.record, entry);
         });
-        Ok(Recording { events, dir, journal, index })
+        Ok(RunRecording { events, dir, journal, index })
     }
 
     /// Writes the reports anew, so that they are whole after every run.
-    pub fn end(&mut self, recording: &Recording) -> Result<()> {
+    pub fn end(&mut self, recording: &RunRecording) -> Result<()> {
         let journal = lock(&recording.journal);
         self.records[recording.index] = journal.fold.clone().into_record();
         self.write_reports()?;
@@ -124,7 +124,7 @@ impl Reporter {
     }
 
     /// The same, for runs that are over.
-    pub fn add(&mut self, records: Vec<Record>) -> Result<()> {
+    pub fn add(&mut self, records: Vec<RunRecord>) -> Result<()> {
         self.records.extend(records);
         self.write_reports()
     }

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::Record;
+use super::RunRecord;
 use crate::spec::Verdict;
 
 /// How the repeats of one variant came out.
@@ -19,7 +19,7 @@ pub struct Rate {
     pub inconclusive: usize,
 }
 
-pub fn rates(records: &[Record]) -> Vec<Rate> {
+pub fn rates(records: &[RunRecord]) -> Vec<Rate> {
     let mut rates: IndexMap<String, Rate> = IndexMap::new();
     for record in records {
         let new = || Rate { scenario: record.scenario.clone(), variant: record.variant.clone(), ..Default::default() };

@@ -13,7 +13,7 @@ const WORKLOADS_SHOWN: usize = 8;
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct RunRecord {
     pub scenario: String,
     pub variant: String,
     pub stack: String,
@@ -112,7 +112,7 @@ pub struct LogLine {
     pub line: String,
 }
 
-impl Record {
+impl RunRecord {
     pub fn title(&self) -> String {
         format!("{}/{}", self.scenario, self.variant)
     }

@@ -4,9 +4,9 @@ use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::{EVENTS, Fold, Record, files};
+use super::{EVENTS, RecordBuilder, RunRecord, files};
 use crate::error::{Context, Error, Result};
-use crate::events::{Entry, Event};
+use crate::events::{Event, TimedEvent};
 use crate::spec::reader;
 
 /// The output directory that `path` is or lies in: it may also be a run's directory, or its events.
@@ -23,7 +23,7 @@ pub fn output_directory(path: &Path) -> Result<PathBuf> {
 }
 
 /// Every run in `dir`, the oldest first.
-pub fn records(dir: &Path) -> Result<Vec<Record>> {
+pub fn records(dir: &Path) -> Result<Vec<RunRecord>> {
     let mut runs = Vec::new();
     for run in reader::entries(dir)? {
         if run.join(EVENTS).is_file() {
@@ -32,7 +32,7 @@ pub fn records(dir: &Path) -> Result<Vec<Record>> {
     }
     if runs.is_empty() {
         let advice = "name the directory that was given to --out";
-        return Err(Error::Input(format!("{} holds no run with events in an {EVENTS}; {advice}", dir.display())));
+        return Err(Error::input(format!("{} holds no run with events in an {EVENTS}; {advice}", dir.display())));
     }
     runs.sort_by_key(|run| run.began);
     Ok(runs.into_iter().map(|run| run.record).collect())
@@ -59,7 +59,7 @@ pub fn remove_output(dir: &Path) -> Result<()> {
 
 struct Replayed {
     began: Option<Timestamp>,
-    record: Record,
+    record: RunRecord,
 }
 
 /// `None` for a run that was killed before its first event.
@@ -69,16 +69,16 @@ fn replay(run: &Path) -> Result<Option<Replayed>> {
     let began = match entries.first().map(|entry| &entry.event) {
         None => return Ok(None),
         Some(Event::RunStarted(start)) => start.time,
-        Some(_) => return Err(Error::Input(format!("{}:1: the run's first event is missing", path.display()))),
+        Some(_) => return Err(Error::input(format!("{}:1: the run's first event is missing", path.display()))),
     };
-    let mut fold = Fold::new(run.file_name().unwrap_or_default().to_string_lossy().into_owned());
+    let mut fold = RecordBuilder::new(run.file_name().unwrap_or_default().to_string_lossy().into_owned());
     for entry in &entries {
         fold.take(entry);
     }
     Ok(Some(Replayed { began, record: fold.into_record() }))
 }
 
-fn read_entries(path: &Path) -> Result<Vec<Entry>> {
+fn read_entries(path: &Path) -> Result<Vec<TimedEvent>> {
     let bytes = std::fs::read(path).input(format!("cannot read {}", path.display()))?;
     let mut entries = Vec::new();
     for entry in serde_json::Deserializer::from_slice(&bytes).into_iter() {
@@ -87,7 +87,7 @@ fn read_entries(path: &Path) -> Result<Vec<Entry>> {
             // A kill may have cut the last line short.
             Err(error) if error.is_eof() => break,
             Err(error) => {
-                return Err(Error::Input(format!("{}:{}: not an event: {error}", path.display(), error.line())));
+                return Err(Error::input(format!("{}:{}: not an event: {error}", path.display(), error.line())));
             }
         }
     }

@@ -4,21 +4,21 @@ use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Record;
+use super::RunRecord;
 use super::rates::rates;
 use super::spinner::Spinner;
 use crate::error::Error;
-use crate::events::{Entry, Event, Measurement, NO_STACK, Status};
+use crate::events::{Event, Measurement, NO_STACK, Status, TimedEvent};
 
 const ROWS_PER_CLIENT: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
-    /// Standard output, for `run`.
+    /// Baseline output, for `run`.
     Live,
     /// The same, for runs side by side: no spinner, and each line says whose it is.
     Interleaved,
-    /// Standard error, for a command whose output is for a program.
+    /// Baseline error, for a command whose output is for a program.
     Aside,
     /// Through `println!`, which Rust's test runner captures.
     Captured,
@@ -64,7 +64,7 @@ impl Terminal {
         });
     }
 
-    fn warn(&self, record: &Record, message: &str) {
+    fn warn(&self, record: &RunRecord, message: &str) {
         match self.style {
             Style::Live | Style::Interleaved | Style::Aside => self.line(&format!("  warning: {message}")),
             Style::Mute => {}
@@ -78,7 +78,7 @@ impl Terminal {
     }
 
     /// `record` has already taken `entry`.
-    pub fn show(&self, record: &Record, entry: &Entry) {
+    pub fn show(&self, record: &RunRecord, entry: &TimedEvent) {
         let inner_step = entry.step.as_ref().filter(|id| !id.is_top());
         match &entry.event {
             Event::RunStarted(start) if start.stack == NO_STACK => self.line(&record.title()),
@@ -133,7 +133,7 @@ impl Terminal {
         }
     }
 
-    fn ending(&self, record: &Record) {
+    fn ending(&self, record: &RunRecord) {
         self.spinner.clear();
         for line in record.overrides() {
             self.line(&format!("  {line}"));
@@ -152,7 +152,7 @@ impl Terminal {
         self.line(&format!("{}\n", headline(record)));
     }
 
-    pub fn summarize(&self, records: &[Record], page: &Path) {
+    pub fn summarize(&self, records: &[RunRecord], page: &Path) {
         if records.len() > 1 {
             for rate in rates(records) {
                 self.line(&rate.to_string());
@@ -162,7 +162,7 @@ impl Terminal {
     }
 }
 
-pub fn headline(record: &Record) -> String {
+pub fn headline(record: &RunRecord) -> String {
     let mark = if record.passed { "PASS" } else { "FAIL" };
     let expected = record
         .expected

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::terminal::{headline, measurement_lines};
-use super::{Record, files};
+use super::{RunRecord, files};
 use crate::error::Result;
 use crate::events::Status;
 
@@ -12,11 +12,11 @@ fn block(text: &str) -> String {
     text.lines().map(|line| format!("    {line}\n")).collect::<String>() + "\n"
 }
 
-pub fn summary(records: &[Record]) -> String {
+pub fn summary(records: &[RunRecord]) -> String {
     records.iter().map(summary_of).collect()
 }
 
-fn summary_of(record: &Record) -> String {
+fn summary_of(record: &RunRecord) -> String {
     let mut text = format!("# {}\n\n", headline(record));
     text += &format!("{}\n\n", [record.about.as_str(), record.source.as_deref().unwrap_or_default()].join(" ").trim());
     if !record.warnings.is_empty() {
@@ -40,7 +40,7 @@ fn summary_of(record: &Record) -> String {
     text + &format!("Events and evidence are in `{}/`.\n\n", record.directory)
 }
 
-fn inputs(record: &Record) -> String {
+fn inputs(record: &RunRecord) -> String {
     let mut text = format!("{}\n", serde_json::Value::from(record.params.clone()));
     for image in &record.images {
         text += &format!("{} {} ({})\n", image.name, image.digest, image.source);
@@ -49,7 +49,7 @@ fn inputs(record: &Record) -> String {
 }
 
 /// Takes only what these runs wrote: the directory may hold earlier runs, or the user's own files.
-pub fn pack(dir: &Path, records: &[Record]) -> Result<()> {
+pub fn pack(dir: &Path, records: &[RunRecord]) -> Result<()> {
     files::write(dir, files::TICKET, |file| {
         let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(file, flate2::Compression::fast()));
         for name in ["summary.md", "report.html", "report.json", "junit.xml"] {

@@ -6,7 +6,7 @@
 use serde::Serialize;
 
 use super::charts::{Tick, WIDTH, ticks};
-use super::record::{ClusterRecord, Record, StepRecord};
+use super::record::{ClusterRecord, RunRecord, StepRecord};
 use crate::events::Status;
 
 const FIRST_ROW: f64 = 3.0;
@@ -54,7 +54,7 @@ struct Mark {
     title: String,
 }
 
-pub fn timeline(record: &Record) -> Timeline {
+pub fn timeline(record: &RunRecord) -> Timeline {
     let end = record.seconds.max(1.0);
     let mut timeline = Timeline { ticks: ticks(end, WIDTH), lanes: Vec::new(), height: 0.0 };
     for cluster in &record.clusters {
@@ -66,7 +66,7 @@ pub fn timeline(record: &Record) -> Timeline {
 }
 
 /// `scale` is the width of a second.
-fn lane(record: &Record, cluster: &ClusterRecord, top: f64, scale: f64) -> Lane {
+fn lane(record: &RunRecord, cluster: &ClusterRecord, top: f64, scale: f64) -> Lane {
     let is_here = |step: &&StepRecord| step.clusters.contains(&cluster.name);
     let width = cluster.ready_seconds.map_or(WIDTH, |seconds| seconds * scale);
     let mut bars = vec![Bar {

@@ -24,11 +24,11 @@ impl Search<'_> {
                 (self.folder.run(&name), "the clean runs disagree, so no difference would say anything");
             if let Some(cause) = played.message {
                 let refusal = if number == 1 { "the scenario does not pass without a fault" } else { disagree };
-                return Err(Error::Input(format!("{refusal}. Run {number} failed (see {}): {cause}", dir.display())));
+                return Err(Error::input(format!("{refusal}. Run {number} failed (see {}): {cause}", dir.display())));
             }
             if let Some(one) = clean.as_ref().and_then(|clean| clean.disagreement(&notes.world)) {
                 let cause = format!("{} ended as {}, and in run {number} as {}", one.subject, one.clean, one.seen);
-                return Err(Error::Input(format!("{disagree}: {cause}. Let the scenario wait until that has settled")));
+                return Err(Error::input(format!("{disagree}: {cause}. Let the scenario wait until that has settled")));
             }
             clean.get_or_insert_with(|| notes.world.clone()).merge(&notes.world);
             runs.push(notes.segments);
@@ -36,7 +36,7 @@ impl Search<'_> {
         let mut learned = points::learn(&runs, &self.settings.clients);
         learned.points.retain(|point| !self.subject.script.ends_rules(point.step - 1, &point.series.cluster));
         if learned.points.is_empty() {
-            return Err(Error::Input(format!("there is no point for a fault: {}", points::why_none(&runs))));
+            return Err(Error::input(format!("there is no point for a fault: {}", points::why_none(&runs))));
         }
         let mut trials = trial::in_order(&learned.points);
         trials.retain(|trial| self.settings.shard.is_none_or(|shard| shard.has(trial)));

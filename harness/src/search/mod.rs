@@ -30,15 +30,16 @@ pub use trial::Shard;
 
 use crate::error::{Error, Result};
 use crate::events::Status;
+use crate::executor::{RunContext, Stop};
 use crate::options::Options;
 use crate::plan::Plan;
+use crate::provision::{self, ClusterSource, Driver, Prefetch};
 use crate::report::{self, Reporter, Style, Terminal};
-use crate::runner::{Ready, Relay, Stop, play_relayed};
 use crate::spec::Scenario;
 use derived::Derived;
 use record::{Entry, Folder, Record, Tried};
 use subject::{SCENARIO, Subject};
-use witness::{Notes, Onlooker, Standard};
+use witness::{Baseline, Notes, Onlooker};
 
 pub struct Settings {
     pub out: PathBuf,
@@ -77,8 +78,7 @@ struct Search<'a> {
     settings: &'a Settings,
     folder: Folder,
     record: Record,
-    /// The clusters for the next run.
-    ready: Option<Ready>,
+    prefetch: Prefetch,
     last_saved: Instant,
     stop: &'a Stop,
     say: &'a dyn Fn(String),
@@ -98,13 +98,14 @@ pub async fn search(
     let folder = Folder::open(&settings.out)?;
     let new = Record::new(inputs, scenario.file.name.clone(), subject.variant().into(), settings.shard);
     let record = folder.resume_or(new, settings.anew)?;
-    if let (Some(advice), Some(_)) = (subject.host_inputs().unknown, record.points) {
-        return Err(Error::Input(format!(
+    if let (Some(advice), Some(_)) = (subject.step_inputs().unknown, record.points) {
+        return Err(Error::input(format!(
             "--out: the earlier search cannot go on, because the inputs of a step are unknown ({advice}); replace it with --anew"
         )));
     }
     say(format!("searching {}/{} from step {}", record.scenario, record.variant, subject.script.from + 1));
-    let mut search = Search { subject, settings, folder, record, ready: None, last_saved: began, stop, say };
+    let mut search =
+        Search { subject, settings, folder, record, prefetch: Prefetch::default(), last_saved: began, stop, say };
     search.save()?;
     let searched = search.run(began).await;
     if search.record.points.is_some() {
@@ -118,7 +119,7 @@ impl Search<'_> {
         if self.record.points.is_none() {
             self.learn().await?;
         }
-        let standard = Standard { clean: Arc::new(self.folder.clean()?), heal: self.settings.times.heal };
+        let standard = Baseline { clean: Arc::new(self.folder.clean()?), heal: self.settings.times.heal };
         let all = self.record.trials.len();
         let with = |result: Tried| Vec::from_iter((0..all).filter(|index| self.record.trials[*index].result == result));
         for index in [with(Tried::Untried), with(Tried::Inconclusive)]
@@ -155,24 +156,35 @@ impl Search<'_> {
         name: &str,
         derived: Derived,
         fresh: bool,
-        standard: Option<Standard>,
-    ) -> Result<(report::Record, Notes)> {
+        standard: Option<Baseline>,
+    ) -> Result<(report::RunRecord, Notes)> {
         let dir = self.folder.run(name);
         let plan = self.subject.plan(&derived, &dir, fresh)?;
-        let onlooker = Arc::new(Onlooker::new(derived.origins.clone(), self.subject.script.from, standard));
-        let relay = Relay { ready: self.ready.take(), looks_ahead: true, witness: Some(onlooker.clone()) };
-        let played = self.play(&plan, &dir, relay).await;
+        let onlooker = Onlooker::new(derived.origins.clone(), self.subject.script.from, standard);
+        let played = self.play(&plan, &dir, &onlooker, true).await;
         // After the run, which may have shown more of the file to be secret.
         self.subject.write(&derived, &dir.join(SCENARIO), "")?;
         Ok((played?, onlooker.take_notes()))
     }
 
     /// A failed step is in the record. Any other trouble ends the search.
-    async fn play(&mut self, plan: &Plan, dir: &Path, relay: Relay) -> Result<report::Record> {
+    async fn play(
+        &mut self,
+        plan: &Plan,
+        dir: &Path,
+        driver: &dyn Driver,
+        prefetches: bool,
+    ) -> Result<report::RunRecord> {
         let mut reporter = Reporter::new(dir, Terminal::new(Style::Mute))?.with_redactor(self.subject.redactor.clone());
-        let recording = reporter.begin(&plan.basis.scenario.file.name, &plan.basis.variant)?;
-        let (outcome, next) = play_relayed(plan, relay, &recording.events, recording.dir.clone(), self.stop).await;
-        self.ready = next.or(self.ready.take());
+        let recording = reporter.begin(&plan.inputs.scenario.file.name, &plan.inputs.variant)?;
+        let context =
+            RunContext { events: recording.events.clone(), out: recording.dir.clone(), stop: self.stop.clone() };
+        // A run that confirms a finding has other inputs, so it leaves the prefetched clusters to the next trial.
+        let outcome = if prefetches {
+            self.prefetch.run(plan, driver, &context, true).await
+        } else {
+            provision::run(plan, ClusterSource::of(plan), driver, &context).await
+        };
         reporter.end(&recording)?;
         let record = reporter.record_of(&recording).clone();
         match outcome.error {

@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::env::proxy::Passage;
+use crate::cluster::proxy::ProxiedRequest;
 
 /// A client that polls would fill the search by itself.
 const MAX_POINTS_OF_SERIES_IN_STEP: usize = 5;
@@ -18,7 +18,7 @@ pub struct Segment {
     pub cluster: String,
     /// Its index in the scenario.
     pub step: usize,
-    pub passages: Vec<Passage>,
+    pub passages: Vec<ProxiedRequest>,
 }
 
 /// Like requests of one client, as a rule selects them. What differs between runs is left open.
@@ -60,7 +60,7 @@ pub struct Clients {
 }
 
 impl Clients {
-    fn have(&self, Passage { user, program, .. }: &Passage) -> bool {
+    fn have(&self, ProxiedRequest { user, program, .. }: &ProxiedRequest) -> bool {
         let has_user = self.user.as_ref().map_or(user != CLUSTERS_OWN_USERS, |wanted| wanted.is_match(user));
         has_user && self.program.as_ref().is_none_or(|wanted| wanted.is_match(program))
     }
@@ -85,7 +85,7 @@ impl Series {
     }
 
     /// All whose rule would match `passage`.
-    fn all_around(cluster: &str, passage: &Passage) -> IndexSet<Self> {
+    fn all_around(cluster: &str, passage: &ProxiedRequest) -> IndexSet<Self> {
         let mut all = IndexSet::new();
         for client in [Some(passage.user.clone()), stem_of(&passage.user)].into_iter().flatten() {
             for namespace in [given(&passage.namespace), None] {
@@ -103,7 +103,10 @@ impl Series {
         all
     }
 
-    fn of(cluster: &str, Passage { user, program, verb, resource, namespace, name, .. }: &Passage) -> Self {
+    fn of(
+        cluster: &str,
+        ProxiedRequest { user, program, verb, resource, namespace, name, .. }: &ProxiedRequest,
+    ) -> Self {
         Self {
             cluster: cluster.into(),
             client: user.clone(),
@@ -133,7 +136,7 @@ fn stem_of(user: &str) -> Option<String> {
     user.rsplit_once(':').map(|(stem, _)| format!("{stem}:"))
 }
 
-fn passages(run: &[Segment]) -> impl Iterator<Item = (&Segment, &Passage)> {
+fn passages(run: &[Segment]) -> impl Iterator<Item = (&Segment, &ProxiedRequest)> {
     let all = run.iter().flat_map(|segment| segment.passages.iter().map(move |passage| (segment, passage)));
     all.filter(|(_, passage)| !IGNORED_RESOURCES.contains(&passage.resource.as_str()))
 }
@@ -151,7 +154,7 @@ fn steady_words(runs: &[Vec<Segment>]) -> HashSet<&str> {
 /// The users under which several programs run. Their requests race, so one count over all would not recur.
 fn shared_users(runs: &[Vec<Segment>]) -> HashSet<&str> {
     let (mut first_programs, mut shared) = (HashMap::new(), HashSet::new());
-    for (_, Passage { user, program, .. }) in runs.iter().flat_map(|run| passages(run)) {
+    for (_, ProxiedRequest { user, program, .. }) in runs.iter().flat_map(|run| passages(run)) {
         if *first_programs.entry(user).or_insert(program) != program {
             shared.insert(user.as_str());
         }
@@ -235,7 +238,7 @@ mod tests {
             let has_changed = words.len() > 5;
             let (user, program) = user.split_once('/').unwrap_or((&user, "main"));
             let (user, program) = (user.into(), program.into());
-            let passages = vec![Passage {
+            let passages = vec![ProxiedRequest {
                 user,
                 program,
                 verb,

@@ -169,7 +169,7 @@ pub struct Folder {
 impl Folder {
     pub fn open(dir: &Path) -> Result<Self> {
         std::fs::create_dir_all(dir).input(format!("--out: cannot create {}", dir.display()))?;
-        let in_use = || Error::Input(format!("--out: another search is using {}", dir.display()));
+        let in_use = || Error::input(format!("--out: another search is using {}", dir.display()));
         Ok(Self { dir: dir.into(), _lock: Lock::try_at(&dir.join(".search.lock"))?.ok_or_else(in_use)? })
     }
 
@@ -179,14 +179,14 @@ impl Folder {
         if !self.dir.join(RECORD).exists() {
             return match own.iter().find(|path| path.exists()) {
                 Some(path) => {
-                    Err(Error::Input(format!("--out: no search wrote {}; name another directory", path.display())))
+                    Err(Error::input(format!("--out: no search wrote {}; name another directory", path.display())))
                 }
                 None => Ok(new),
             };
         }
         let earlier: Record = self.read(RECORD)?;
         if !anew && (earlier.format != FORMAT || earlier.inputs != new.inputs) {
-            return Err(Error::Input(format!(
+            return Err(Error::input(format!(
                 "--out: {dir} holds a search of another scenario, build or flags; name another directory, or replace it with --anew"
             )));
         }

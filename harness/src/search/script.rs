@@ -37,14 +37,14 @@ pub struct Script {
 
 impl Script {
     pub fn new(plan: &Plan, from: usize, times: Times) -> Self {
-        let source = &plan.basis.scenario.source;
+        let source = &plan.inputs.scenario.source;
         let spelled = source.spelled();
         let mut head = with_spellings(&spelled.value, &spelled.written);
         let mut steps = items(&head["steps"]).to_vec();
         for step in &mut steps {
             visit(step, &mut |step| turn_judge_into_check(step, plan.expect));
         }
-        let [params, _] = plan.basis.all_params();
+        let [params, _] = plan.inputs.all_params();
         for step in steps.iter_mut().skip(from) {
             visit(step, &mut |step| stretch(step, times.hold + times.heal, &params));
         }
@@ -52,7 +52,7 @@ impl Script {
         for step in steps.iter_mut().skip(from).filter(|step| step.get("checkpoint").is_some()) {
             step["when"] = "false".into();
         }
-        let mut variant = head["variants"].get(&plan.basis.variant).cloned().unwrap_or(json!({}));
+        let mut variant = head["variants"].get(&plan.inputs.variant).cloned().unwrap_or(json!({}));
         remove(&mut variant, &["expect"]);
         remove(&mut head, &["steps", "variants", "source"]);
         if let Some(Value::Object(by_stack)) = head.get_mut("paramsOn") {
@@ -61,7 +61,7 @@ impl Script {
             });
         }
         let adds_checkpoint = from > 0 && steps[from - 1].get("checkpoint").is_none();
-        let clusters = plan.basis.topology.keys().cloned().collect();
+        let clusters = plan.inputs.topology.keys().cloned().collect();
         Self { head, variant, steps, anchor: source.anchor().into(), clusters, times, from, adds_checkpoint }
     }
 

@@ -11,9 +11,9 @@ use crate::error::{Context, Error, Result};
 use crate::events::{Emitter, Redactor};
 use crate::host::sha256;
 use crate::options::Options;
-use crate::plan::{HostInputs, Plan};
-use crate::runner::{Fingerprint, Supplies, learn_secrets};
-use crate::spec::{Located, Scenario, Verdict};
+use crate::plan::{Plan, StepInputs};
+use crate::provision::{RunImages, input_hash, learn_secrets};
+use crate::spec::{Capability, Located, Scenario, Verdict};
 
 /// The file of each run, in its directory.
 pub const SCENARIO: &str = "scenario.yaml";
@@ -36,16 +36,14 @@ impl Subject {
             plans.remove(plans.iter().position(|plan| plan.expect != Some(Verdict::Reproduced)).unwrap_or(0));
         Plan::check_flags(std::slice::from_ref(&original), options)?;
         let from = match from {
-            Some(from) => original.find_step(from).map_err(|cause| Error::Input(format!("--from: {cause}")))?,
+            Some(from) => original.find_step(from).map_err(|error| error.within("--from"))?,
             None => original.needs.checkpoints.last().map_or(0, |checkpoint| checkpoint.step.top()),
         };
         if from >= original.steps.len() {
-            return Err(Error::Input(
-                "there is no step to search after the last checkpoint; choose one with --from".into(),
-            ));
+            return Err(Error::input("there is no step to search after the last checkpoint; choose one with --from"));
         }
-        if original.basis.topology.keys().all(|cluster| original.basis.is_existing(cluster)) {
-            return Err(Error::Input("a search needs a kind cluster, and this scenario has only existing ones".into()));
+        if original.inputs.clusters_with(Capability::Proxy).next().is_none() {
+            return Err(Error::input("a search needs a kind cluster, and this scenario has only existing ones"));
         }
         let (script, options) = (Script::new(&original, from, times), Options { variant: None, ..options.clone() });
         let redactor = Redactor::default();
@@ -62,42 +60,37 @@ impl Subject {
     }
 
     pub fn variant(&self) -> &str {
-        &self.original.basis.variant
+        &self.original.inputs.variant
     }
 
     /// For a run in `dir`. Every kind cluster has the proxy, for its journal.
     pub fn plan(&self, derived: &Derived, dir: &Path, fresh: bool) -> Result<Plan> {
-        let (basis, scenario) = (&self.original.basis, derived.read_as(&dir.join(SCENARIO))?);
-        let proxied = basis.topology.keys().filter(|cluster| !basis.is_existing(cluster)).cloned().collect();
+        let (inputs, scenario) = (&self.original.inputs, derived.read_as(&dir.join(SCENARIO))?);
+        let proxied = inputs.clusters_with(Capability::Proxy).cloned().collect();
         Ok(Plan::of(&scenario, &Options { proxied, checkpoints: !fresh, ..self.options.clone() })?.remove(0))
     }
 
     pub fn write(&self, derived: &Derived, path: &Path, comment: &str) -> Result<()> {
-        let original = &self.original.basis.scenario.source;
+        let original = &self.original.inputs.scenario.source;
         // A scenario that is itself a finding has its secrets from the one beside it.
         let original =
             if original.anchor() == original.file() { original.clone() } else { Located::read_one(original.anchor())? };
         derived.write(path, comment, &original, &self.redactor)
     }
 
-    /// What all steps take from this machine.
-    pub fn host_inputs(&self) -> HostInputs {
-        let mut all = HostInputs::default();
-        self.original.outlines.iter().for_each(|outline| all.extend(outline.host.clone()));
-        all
+    pub fn step_inputs(&self) -> StepInputs {
+        self.original.inputs_of_steps(self.original.steps.len())
     }
 
-    /// A hash of all that could change the points or their results. It gets the images for that.
+    /// A hash of everything that could change the points or their results. It has to get the images for that.
     pub async fn inputs(&self, Settings { clients, shard, times, .. }: &Settings) -> Result<String> {
-        let supplies = Supplies::gather(&self.original, &Emitter::new(Redactor::default(), |_| {})).await?;
-        let mut images: Vec<String> = supplies.images.records().into_iter().map(|image| image.digest).collect();
-        images.extend(supplies.node_images.values().map(|node| node.image.id.clone()));
-        let (Plan { basis, digest, .. }, host) = (&self.original, Fingerprint::of(&self.host_inputs())?);
-        let scenario = json!([basis.scenario.source.value(), basis.variant, basis.all_params(), digest, host, images]);
+        let images = RunImages::gather(&self.original, &Emitter::new(Redactor::default(), |_| {})).await?;
+        let inputs = &self.original.inputs;
+        let plan = [input_hash(inputs, &self.step_inputs(), &images)?, images.proxy_digest().await?];
+        let scenario = json!([inputs.scenario.source.value(), inputs.variant, inputs.all_params()]);
         let clients = [&clients.user, &clients.program].map(|regex| regex.as_ref().map(ToString::to_string));
         let flags = json!([self.options.flags(), self.script.from, clients, shard, times]);
-        let harness = [env!("HUBSPOKE_SOURCE_HASH").into(), supplies.proxy_digest().await?];
-        Ok(sha256(json!([harness, scenario, flags]).to_string()))
+        Ok(sha256(json!([plan, scenario, flags]).to_string()))
     }
 
     pub fn command_for(&self, finding: &Path) -> String {

@@ -69,21 +69,21 @@ fn every_built_in_scenario_takes_a_fault_at_every_step() {
     let dir = tempfile::tempdir().unwrap();
     for scenario in Scenario::built_in().unwrap() {
         let Ok(variants) = Plan::of(&scenario, &Options::new()) else { continue };
-        if variants.iter().any(|plan| plan.basis.stacks.label().contains("upstream")) {
+        if variants.iter().any(|plan| plan.inputs.stacks.label().contains("upstream")) {
             continue;
         }
         let subject = Subject::new(&scenario, &Options::new(), None, TIMES).unwrap();
-        let plan = variants.iter().find(|plan| plan.basis.variant == subject.variant()).unwrap();
-        let cluster = plan.basis.topology.keys().next().unwrap();
-        for (index, outline) in plan.outlines.iter().enumerate().skip(subject.script.from) {
-            if outline.faults_before.power_of(cluster) != crate::env::Power::Running
+        let plan = variants.iter().find(|plan| plan.inputs.variant == subject.variant()).unwrap();
+        let cluster = plan.inputs.topology.keys().next().unwrap();
+        for (index, outline) in plan.steps.iter().enumerate().skip(subject.script.from) {
+            if outline.faults_before.power_of(cluster) != crate::cluster::Power::Running
                 || subject.script.ends_rules(index, cluster)
             {
                 continue;
             }
             let trial = &trials(index + 1, cluster)[0];
             let planned = subject.plan(&subject.script.with_fault(trial), dir.path(), false);
-            assert!(!planned.unwrap_or_else(|error| panic!("{}: {error}", scenario.file.name)).needs.has_judge);
+            assert!(!planned.unwrap_or_else(|error| panic!("{}: {error}", scenario.file.name)).has_judge);
         }
         let trial = &trials(subject.script.from + 1, cluster)[0];
         for symptom in [failure_of(plan.steps.len()), a_difference(cluster)] {
@@ -117,15 +117,15 @@ fn own(first: &str, dir: &Path) -> Scenario {
 fn a_finding_does_what_its_scenario_does_wherever_the_two_are_moved() {
     let (dir, moved) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let scenario = own("checkpoint: c", dir.path());
-    let traces = |plan: &Plan| plan.outlines.iter().map(|outline| outline.trace.clone()).collect::<Vec<_>>();
-    let expected = traces(&Plan::of(&scenario, &Options::new()).unwrap()[0]);
+    let effects = |plan: &Plan| plan.steps.iter().map(|step| step.inputs.effect_hash()).collect::<Vec<_>>();
+    let expected = effects(&Plan::of(&scenario, &Options::new()).unwrap()[0]);
     let subject = Subject::new(&scenario, &Options::new(), None, TIMES).unwrap();
     finding(&subject, &trials(4, "main")[0], &a_difference("main"), dir.path());
 
     std::fs::rename(dir.path(), moved.path()).unwrap();
     let plan = plan_of(&moved.path().join("findings/f.yaml"), &Options::new().variant(CONTROL)).unwrap();
-    assert!(expected.iter().all(|trace| traces(&plan).contains(trace)));
-    let steps = plan.basis.scenario.source.at("steps");
+    assert!(expected.iter().all(|trace| effects(&plan).contains(trace)));
+    let steps = plan.inputs.scenario.source.at("steps");
     let seen: Value = steps.elements().last().unwrap().value()["judge"]["healthy"][0]["object"]["data"].clone();
     assert_eq!(seen, json!({"a": "$${b}", "c": "yes", "d": "1.10"}));
 }
@@ -235,8 +235,8 @@ fn a_finding_takes_its_secrets_from_its_scenario() {
     let subject = Subject::new(&scenario, &Options::new(), None, TIMES).unwrap();
     let plans = finding(&subject, &trials(4, "main")[0], &a_difference("main"), dir.path());
     assert!(!std::fs::read_to_string(dir.path().join("findings/f.yaml")).unwrap().contains("ZZ"));
-    for original in &Plan::of(&scenario, &Options::new()).unwrap()[0].outlines {
-        assert!(plans[1].outlines.iter().any(|outline| outline.trace == original.trace));
+    for original in &Plan::of(&scenario, &Options::new()).unwrap()[0].steps {
+        assert!(plans[1].steps.iter().any(|step| step.inputs.effect_hash() == original.inputs.effect_hash()));
     }
     std::fs::write(scenario.source.file(), "name: emptied").unwrap();
     let error = Scenario::find(&dir.path().join("findings/f.yaml")).unwrap_err().to_string();

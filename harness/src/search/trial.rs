@@ -15,7 +15,7 @@ pub const RULE: &str = "search";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Harm {
+pub enum FaultKind {
     Error,
     Hold,
     LostAnswer,
@@ -27,7 +27,7 @@ pub enum Harm {
 pub struct Trial {
     /// The same on every machine that learns this point.
     pub id: String,
-    pub harm: Harm,
+    pub harm: FaultKind,
     pub point: Point,
 }
 
@@ -57,7 +57,7 @@ impl std::str::FromStr for Shard {
     }
 }
 
-impl Harm {
+impl FaultKind {
     /// Each with how unlikely it is to find something.
     fn all_for(series: &Series) -> &'static [(Self, usize)] {
         match series.verb.as_str() {
@@ -79,7 +79,7 @@ pub fn in_order(points: &[Point]) -> Vec<Trial> {
     let mut ranked = Vec::new();
     for point in points {
         let Series { cluster, client, program, verb, resource, .. } = &point.series;
-        for &(harm, unlikeliness) in Harm::all_for(&point.series) {
+        for &(harm, unlikeliness) in FaultKind::all_for(&point.series) {
             let earlier = alike.entry((point.step, cluster, client, program, verb, resource, harm)).or_default();
             let rank = *earlier + unlikeliness;
             let turn = turns.entry((rank, point.step, cluster, client, program, harm)).or_default();
@@ -93,7 +93,7 @@ pub fn in_order(points: &[Point]) -> Vec<Trial> {
 }
 
 impl Trial {
-    fn new(harm: Harm, point: Point) -> Self {
+    fn new(harm: FaultKind, point: Point) -> Self {
         let (hash, resource) = (sha256(json!([harm, point]).to_string()), point.series.resource.replace('/', "-"));
         let id = format!("{}-{resource:.60}-{hash:.6}", json!(harm).as_str().unwrap_or_default());
         Self { id, harm, point }
@@ -111,16 +111,16 @@ impl Trial {
         }
         rule["nth"] = json!(nth);
         rule["effect"] = match self.harm {
-            Harm::Error => json!({"status": 500}),
-            Harm::Hold | Harm::Expiry => "hold-watch".into(),
-            Harm::LostAnswer => "lose-answer".into(),
-            Harm::Kill => "kill-client".into(),
+            FaultKind::Error => json!({"status": 500}),
+            FaultKind::Hold | FaultKind::Expiry => "hold-watch".into(),
+            FaultKind::LostAnswer => "lose-answer".into(),
+            FaultKind::Kill => "kill-client".into(),
         };
         match self.harm {
-            Harm::Hold => rule["for"] = json!(Span(hold)),
-            Harm::Expiry => (rule["for"], rule["expire"]) = (json!(Span(hold)), true.into()),
-            Harm::Kill => rule["freeLeases"] = true.into(),
-            Harm::Error | Harm::LostAnswer => {}
+            FaultKind::Hold => rule["for"] = json!(Span(hold)),
+            FaultKind::Expiry => (rule["for"], rule["expire"]) = (json!(Span(hold)), true.into()),
+            FaultKind::Kill => rule["freeLeases"] = true.into(),
+            FaultKind::Error | FaultKind::LostAnswer => {}
         }
         rule
     }
@@ -132,11 +132,11 @@ impl std::fmt::Display for Trial {
             &self.point;
         let object: Vec<&str> = [namespace.as_deref(), name.as_deref().or(Some("*"))].into_iter().flatten().collect();
         let what = match self.harm {
-            Harm::Error => format!("a 500 for {verb}"),
-            Harm::Hold => "a held watch at event".into(),
-            Harm::LostAnswer => format!("a lost answer to {verb}"),
-            Harm::Kill => format!("a kill after {verb}"),
-            Harm::Expiry => "an expired watch at event".into(),
+            FaultKind::Error => format!("a 500 for {verb}"),
+            FaultKind::Hold => "a held watch at event".into(),
+            FaultKind::LostAnswer => format!("a lost answer to {verb}"),
+            FaultKind::Kill => format!("a kill after {verb}"),
+            FaultKind::Expiry => "an expired watch at event".into(),
         };
         let mut client = if client.ends_with(':') { format!("{client}*") } else { client.clone() };
         if let Some(program) = program {

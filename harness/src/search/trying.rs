@@ -3,17 +3,17 @@
 use super::record::{CANDIDATE, FailedStep, Finding, Symptom, Tried};
 use super::script::{CONTROL, FAULTY};
 use super::trial::{RULE, Trial};
-use super::witness::Standard;
+use super::witness::Baseline;
 use super::{Search, plan_of};
 use crate::error::{Error, Result};
 use crate::events::Status;
 use crate::options::Options;
+use crate::provision::AllSteps;
 use crate::report;
-use crate::runner::Relay;
 
 impl Search<'_> {
     /// Returns its result and its note.
-    pub(super) async fn try_one(&mut self, trial: &Trial, standard: &Standard) -> Result<(Tried, String)> {
+    pub(super) async fn try_one(&mut self, trial: &Trial, standard: &Baseline) -> Result<(Tried, String)> {
         let derived = self.subject.script.with_fault(trial);
         let origins = derived.origins.clone();
         let (played, notes) = self.play_watched(&trial.id, derived, false, Some(standard.clone())).await?;
@@ -53,7 +53,7 @@ impl Search<'_> {
                 ..self.subject.options.clone()
             };
             let failure = match plan_of(&candidate, &options) {
-                Ok(plan) => self.play(&plan, &dir.join(variant), Relay::default()).await?.message,
+                Ok(plan) => self.play(&plan, &dir.join(variant), &AllSteps, false).await?.message,
                 Err(unfit) => Some(unfit.to_string()),
             };
             if let Some(cause) = failure {
@@ -69,7 +69,7 @@ impl Search<'_> {
 }
 
 /// The run has failed, and neither a false claim nor a lasting difference shows a bug.
-fn failure_is_no_symptom(played: &report::Record, symptom: &Symptom) -> bool {
+fn failure_is_no_symptom(played: &report::RunRecord, symptom: &Symptom) -> bool {
     match (&played.error, &symptom.failed_step) {
         (None, _) | (Some(Error::Failed(_)), Some(_)) => false,
         (Some(_), Some(_)) => true,
@@ -78,7 +78,7 @@ fn failure_is_no_symptom(played: &report::Record, symptom: &Symptom) -> bool {
 }
 
 /// `None` also for a step that the search has added.
-fn failed_step(played: &report::Record, origins: &[Option<usize>]) -> Option<FailedStep> {
+fn failed_step(played: &report::RunRecord, origins: &[Option<usize>]) -> Option<FailedStep> {
     let step = played.steps.iter().find(|step| step.status == Status::Failed)?;
     let number = origins[step.id.top() - 1]? + 1;
     Some(FailedStep { number, title: step.name.clone(), message: step.message.clone() })

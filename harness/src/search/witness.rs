@@ -14,15 +14,17 @@ use super::points::Segment;
 use super::secrets::hashed_data;
 use super::trial::RULE;
 use super::world::{Difference, Stock, World};
-use crate::env::api::Resource;
-use crate::env::faults::Outage;
-use crate::env::{Cluster, Environment, Power};
-use crate::error::{Context, Result};
+use crate::actions::Changes;
+use crate::cluster::api::Resource;
+use crate::cluster::faults::Outage;
+use crate::cluster::{Cluster, Environment};
+use crate::error::{Context, Error, Result};
 use crate::events::{Emitter, Redactor};
 use crate::host::lock;
 use crate::json::items;
-use crate::plan::Leaves;
-use crate::runner::Witness;
+use crate::plan::Plan;
+use crate::provision::{Driver, LiveExecutor};
+use crate::spec::Capability;
 
 /// A clean run has come to rest when nothing has changed for this long. So a fault may fire that long after the last step.
 pub const STEADY: Duration = Duration::from_secs(10);
@@ -36,7 +38,7 @@ const IGNORED_KINDS: [&str; 9] =
 
 /// What a trial's end is held against.
 #[derive(Clone)]
-pub struct Standard {
+pub struct Baseline {
     pub clean: Arc<World>,
     /// How long a difference may take to go.
     pub heal: Duration,
@@ -47,7 +49,7 @@ pub struct Onlooker {
     origins: Vec<Option<usize>>,
     from: usize,
     /// `None` in a clean run.
-    standard: Option<Standard>,
+    standard: Option<Baseline>,
     notes: Mutex<Notes>,
 }
 
@@ -63,7 +65,7 @@ pub struct Notes {
 }
 
 impl Onlooker {
-    pub fn new(origins: Vec<Option<usize>>, from: usize, standard: Option<Standard>) -> Self {
+    pub fn new(origins: Vec<Option<usize>>, from: usize, standard: Option<Baseline>) -> Self {
         Self { origins, from, standard, notes: Mutex::default() }
     }
 
@@ -73,7 +75,9 @@ impl Onlooker {
 
     /// Returns whether the journal was being kept.
     async fn read_journal(&self, cluster: &Cluster) -> Result<bool> {
-        let Some(passages) = cluster.node()?.take_journal().await? else { return Ok(false) };
+        let Some(passages) = cluster.control_plane_for(Capability::Proxy)?.take_journal().await? else {
+            return Ok(false);
+        };
         if let Some(segment) = lock(&self.notes).segments.iter_mut().rfind(|segment| segment.cluster == cluster.name) {
             segment.passages.extend(passages);
         }
@@ -120,7 +124,7 @@ impl Onlooker {
     /// Those that are left when their time is up. There are none once two looks in a row have found none.
     async fn lasting_differences(
         &self,
-        standard: &Standard,
+        standard: &Baseline,
         env: &Environment,
         redactor: &Redactor,
     ) -> Result<Vec<Difference>> {
@@ -138,12 +142,27 @@ impl Onlooker {
 }
 
 #[async_trait]
-impl Witness for Onlooker {
-    async fn before_step(&self, index: usize, leaves: Leaves, env: &Environment) -> Result<()> {
+impl Driver for Onlooker {
+    async fn drive(&self, executor: &LiveExecutor, plan: &Plan) -> Result<()> {
+        let (env, events) = (executor.backend().env(), executor.events());
+        for step in executor.remaining(plan) {
+            self.before_step(step.id.top() - 1, step.inputs.changes, env).await?;
+            let result = executor.step(step).await;
+            if let Err(Error::Failed(_)) = result {
+                self.after_failure(env, events).await;
+            }
+            result?;
+        }
+        self.after_steps(env, events).await
+    }
+}
+
+impl Onlooker {
+    async fn before_step(&self, index: usize, changes: Changes, env: &Environment) -> Result<()> {
         let Some(step) = self.origins[index].filter(|step| *step >= self.from) else { return Ok(()) };
         for cluster in running(env) {
             // What a check waits for is the doing of the step before it.
-            if !self.read_journal(cluster).await? || leaves == Leaves::Changes {
+            if !self.read_journal(cluster).await? || changes == Changes::Clusters {
                 lock(&self.notes).segments.push(Segment { cluster: cluster.name.clone(), step, passages: Vec::new() });
             }
         }
@@ -176,14 +195,18 @@ impl Witness for Onlooker {
 }
 
 fn running(env: &Environment) -> Vec<&Arc<Cluster>> {
-    env.clusters().filter(|cluster| cluster.kind_node().is_some_and(|node| node.power() == Power::Running)).collect()
+    env.clusters().filter(|cluster| cluster.has(Capability::Exclusive) && cluster.is_running()).collect()
 }
 
 /// False if it never fires.
 async fn wait_out_the_fault(env: &Environment) -> Result<bool> {
     // One that is over has fired, or its end would have failed the run.
     let Ok(rule) = env.active_faults().rule(RULE) else { return Ok(true) };
-    let report = tokio::time::timeout(STEADY, env.cluster(&rule.cluster)?.node()?.next_report_on(&rule, 0)).await;
+    let report = tokio::time::timeout(
+        STEADY,
+        env.cluster(&rule.cluster)?.control_plane_for(Capability::Proxy)?.next_report_on(&rule, 0),
+    )
+    .await;
     let Some(report) = report.ok().transpose()? else { return Ok(false) };
     if let (Some(hold), Some(firing)) = (rule.hold_for, report.firings.last()) {
         sleep(hold.0.saturating_sub(Duration::from_secs_f64(firing.seconds_ago))).await;

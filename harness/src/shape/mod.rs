@@ -80,13 +80,13 @@ pub struct Schema {
 
 /// Why a check does not fit a schema.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Misfit {
+pub struct TypeMismatch {
     pub cause: String,
     /// It names a field or a value that is like none in the schema. That is no slip, and an upgrade may bring it.
     pub is_new_name: bool,
 }
 
-impl Misfit {
+impl TypeMismatch {
     fn unknown<'a>(what: &str, given: &str, known: impl Iterator<Item = &'a String> + Clone) -> Self {
         Self { is_new_name: nearest(given, known.clone()).is_none(), cause: unknown(what, given, known) }
     }
@@ -96,13 +96,13 @@ impl Misfit {
     }
 }
 
-impl From<String> for Misfit {
+impl From<String> for TypeMismatch {
     fn from(cause: String) -> Self {
         Self { cause, is_new_name: false }
     }
 }
 
-impl From<&str> for Misfit {
+impl From<&str> for TypeMismatch {
     fn from(cause: &str) -> Self {
         cause.to_owned().into()
     }
@@ -110,14 +110,14 @@ impl From<&str> for Misfit {
 
 impl Shape {
     /// The field or key `name` of a value of this shape. An error if there can be none.
-    pub fn field(&self, name: &str) -> Result<Field, Misfit> {
+    pub fn field(&self, name: &str) -> Result<Field, TypeMismatch> {
         match self {
             Self::Any => Ok(Field::default()),
             Self::Map(values) => Ok(Field { shape: values.clone(), omitted: None }),
             Self::Record(record) => match record.fields.get(name) {
                 Some(field) => Ok(field.clone()),
                 None if record.open => Ok(Field::default()),
-                None => Err(Misfit::unknown("field", name, record.fields.keys())),
+                None => Err(TypeMismatch::unknown("field", name, record.fields.keys())),
             },
             _ => Err(format!("{} has no field `{name}`", self.name()).into()),
         }
@@ -153,7 +153,7 @@ impl Shape {
     }
 
     /// Why no object can hold `value` here. It does not look inside lists and maps.
-    pub fn admit(&self, value: &Value) -> Result<(), Misfit> {
+    pub fn admit(&self, value: &Value) -> Result<(), TypeMismatch> {
         match (self, value) {
             (Self::Any, _) | (_, Value::Null) => Ok(()),
             (Self::Boolean, Value::Bool(_)) | (Self::List(_), Value::Array(_)) => Ok(()),
@@ -259,7 +259,7 @@ fn boolean_word(word: &str) -> Option<bool> {
 }
 
 impl Range {
-    fn admit(&self, number: f64) -> Result<(), Misfit> {
+    fn admit(&self, number: f64) -> Result<(), TypeMismatch> {
         if self.whole && number.fract() != 0.0 {
             return Err(format!("it holds a whole number, and is given {number}").into());
         }
@@ -282,12 +282,12 @@ impl Range {
 }
 
 impl TextRules {
-    fn admit(&self, text: &str) -> Result<(), Misfit> {
+    fn admit(&self, text: &str) -> Result<(), TypeMismatch> {
         if text.is_empty() {
             return Ok(());
         }
         if !self.choices.is_empty() && !self.choices.iter().any(|choice| choice == text) {
-            return Err(Misfit::unknown("value", text, self.choices.iter()));
+            return Err(TypeMismatch::unknown("value", text, self.choices.iter()));
         }
         if let Some(pattern) = &self.pattern
             && Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text))

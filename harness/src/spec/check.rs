@@ -4,7 +4,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Partial, Span};
+use super::{PartialObject, Span};
 use crate::expr::Expr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +70,7 @@ fn regex<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Regex, D::
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "WrittenCheck")]
 pub enum Check {
-    /// `as_written` says that the author means it, however close it comes to something else.
+    /// `as_written` says that the owner means it, however close it comes to something else.
     On {
         cluster: String,
         form: Box<Form>,
@@ -88,13 +88,13 @@ pub enum Check {
 pub enum Form {
     /// `absent` is this with a count of none.
     Objects {
-        partial: Partial,
+        partial: PartialObject,
         filter: Option<Expr>,
         count: Count,
         recent: Option<Span>,
     },
     Every {
-        partial: Partial,
+        partial: PartialObject,
         filter: Option<Expr>,
     },
     Log {
@@ -109,11 +109,11 @@ pub enum Form {
 struct WrittenCheck {
     cluster: Option<String>,
     /// Some object matches.
-    object: Option<Partial>,
+    object: Option<PartialObject>,
     /// No object matches.
-    absent: Option<Partial>,
+    absent: Option<PartialObject>,
     /// At least one object is selected, and all that are selected match.
-    every: Option<Partial>,
+    every: Option<PartialObject>,
     /// A line of a selected pod matches.
     log: Option<LogQuery>,
     /// The `watch` of this name has fired.
@@ -257,7 +257,7 @@ impl Check {
 }
 
 impl Form {
-    pub fn partial(&self) -> Option<&Partial> {
+    pub fn partial(&self) -> Option<&PartialObject> {
         match self {
             Self::Objects { partial, .. } | Self::Every { partial, .. } => Some(partial),
             Self::Log { .. } => None,

@@ -202,7 +202,7 @@ impl Scenario {
         let built_in = Self::built_in()?;
         let names = built_in.iter().map(|scenario| &scenario.file.name);
         let found = built_in.iter().find(|scenario| scenario.file.name == name).cloned();
-        found.ok_or_else(|| Error::Input(unknown("scenario", &name, names)))
+        found.ok_or_else(|| Error::input(unknown("scenario", &name, names)))
     }
 
     /// What finds it again: the name of a built-in one, or else the path.
@@ -265,11 +265,11 @@ fn locate(name: &str, source: &Located) -> Result<PathBuf> {
         let found =
             BUILT_IN_DIRS.iter().map(|dir| root.join(dir).join(format!("{name}.yaml"))).find(|file| file.exists());
         return found
-            .ok_or_else(|| Error::Input(format!("no scenario `{name}` is built in; `hubspoke list` shows all")));
+            .ok_or_else(|| Error::input(format!("no scenario `{name}` is built in; `hubspoke list` shows all")));
     }
     let path = source.dir().join(name);
     if path.is_dir() {
-        return Err(Error::Input(format!("{} is a directory; name a scenario's file in it", path.display())));
+        return Err(Error::input(format!("{} is a directory; name a scenario's file in it", path.display())));
     }
     path.canonicalize().input(format!("cannot find {}", path.display()))
 }

@@ -29,10 +29,10 @@ pub use file::{ImageSpec, Scenario, ScenarioFile, Variant, Verdict, WrittenStep,
 pub use judge::Judge;
 pub use kubernetes::Kubernetes;
 pub use labels::LabelSelector;
-pub use partial::{METADATA_KEYS, Partial};
+pub use partial::{METADATA_KEYS, PartialObject};
 pub use rule::{Rule, RuleEffect};
 pub use selection::Selection;
 pub use stack::{BUILT_IN as BUILT_IN_STACKS, Stack};
-pub use topology::{Provider, Topology};
+pub use topology::{Capability, Provider, Topology};
 pub use values::{Span, Word, limit, seconds, yes};
 pub use yaml::Located;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Partial, Selection};
+use super::{PartialObject, Selection};
 
 const LONGEST_NAME: usize = 253;
 const LONGEST_LABEL: usize = 63;
@@ -17,7 +17,7 @@ fn pattern(whole: &str) -> Regex {
 }
 
 /// Checks the name, the namespace and the labels that `partial` selects by.
-pub fn selection(partial: &Partial) -> Result<(), String> {
+pub fn selection(partial: &PartialObject) -> Result<(), String> {
     let selection = Selection::of(partial);
     if let Some(name) = &selection.name {
         any_name(name)?;
@@ -92,7 +92,7 @@ mod tests {
     use super::*;
 
     fn check(api_version: &str, metadata: Value) -> Result<(), String> {
-        selection(&Partial(json!({"apiVersion": api_version, "kind": "Thing", "metadata": metadata})))
+        selection(&PartialObject(json!({"apiVersion": api_version, "kind": "Thing", "metadata": metadata})))
     }
 
     #[rstest]

@@ -11,9 +11,9 @@ use crate::error::unknown;
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Map<String, Value>")]
 #[schemars(extend("required" = ["apiVersion", "kind"]))]
-pub struct Partial(pub Value);
+pub struct PartialObject(pub Value);
 
-impl TryFrom<Map<String, Value>> for Partial {
+impl TryFrom<Map<String, Value>> for PartialObject {
     type Error = String;
 
     fn try_from(fields: Map<String, Value>) -> Result<Self, String> {
@@ -107,7 +107,7 @@ pub const METADATA_KEYS: [&str; 15] = [
     "selfLink",
 ];
 
-impl Partial {
+impl PartialObject {
     pub fn api_version(&self) -> &str {
         self.0["apiVersion"].as_str().unwrap_or_default()
     }
@@ -148,7 +148,7 @@ impl Partial {
     }
 }
 
-impl std::fmt::Display for Partial {
+impl std::fmt::Display for PartialObject {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "{}", self.kind())?;
         match (self.namespace(), self.name()) {

@@ -52,7 +52,7 @@ fn parse_aside(path: &Path, text: &str, dialect: Dialect) -> Result<Vec<Marked>>
     let parsed = std::thread::scope(|scope| {
         std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, parse_all).ok()?.join().ok()
     });
-    parsed.unwrap_or_else(|| Err(Error::Input(format!("{}: cannot be parsed", path.display()))))
+    parsed.unwrap_or_else(|| Err(Error::input(format!("{}: cannot be parsed", path.display()))))
 }
 
 /// Cuts JSON objects that follow each other apart, so that each is a YAML document. `None` if the text is not that.
@@ -61,7 +61,7 @@ fn json_values<'a>(path: &Path, text: &'a str) -> Result<Option<Vec<Source<'a>>>
     let (mut values, mut start, mut lines_before) = (Vec::new(), 0, 0);
     while text[start..].trim_start().starts_with('{') {
         if values.len() == MAX_DOCUMENTS {
-            return Err(Error::Input(format!(
+            return Err(Error::input(format!(
                 "{}:{}: {}",
                 path.display(),
                 lines_before + 1,
@@ -71,7 +71,7 @@ fn json_values<'a>(path: &Path, text: &'a str) -> Result<Option<Vec<Source<'a>>>
         match stream.next() {
             Some(Ok(_)) => {}
             Some(Err(error)) if !values.is_empty() => {
-                return Err(Error::Input(format!("{}:{}: not valid JSON: {error}", path.display(), error.line())));
+                return Err(Error::input(format!("{}:{}: not valid JSON: {error}", path.display(), error.line())));
             }
             _ => return Ok(None),
         }
@@ -97,7 +97,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
     if read.input(format!("cannot read {}", path.display()))? > MAX_BYTES {
-        return Err(Error::Input(format!("{}:1: {}", path.display(), limits::too_large())));
+        return Err(Error::input(format!("{}:1: {}", path.display(), limits::too_large())));
     }
     // A BOM overrules this. Stored scenarios may be UTF-16 without one, which YAML tells by its first character.
     let assumed = match bytes.as_slice() {
@@ -108,7 +108,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     let (text, _, is_malformed) = assumed.decode(&bytes);
     if is_malformed {
         let line = text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count() + 1;
-        return Err(Error::Input(format!("{}:{line}: neither UTF-8 nor UTF-16; save it as UTF-8", path.display())));
+        return Err(Error::input(format!("{}:{line}: neither UTF-8 nor UTF-16; save it as UTF-8", path.display())));
     }
     Ok(text.replace("\r\n", "\n"))
 }
@@ -142,7 +142,7 @@ fn options(dialect: Dialect) -> serde_saphyr::Options {
 
 fn parse(path: &Path, source: Source, dialect: Dialect) -> Result<Vec<Marked>> {
     let refusal =
-        |line: u64, cause: String| Error::Input(format!("{}:{}: {cause}", path.display(), source.lines_before + line));
+        |line: u64, cause: String| Error::input(format!("{}:{}: {cause}", path.display(), source.lines_before + line));
     if let Some(line) = limits::alias_bomb(source.text) {
         return Err(refusal(line, limits::too_much_aliased()));
     }

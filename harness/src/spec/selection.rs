@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::Partial;
+use super::PartialObject;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Selection {
@@ -21,7 +21,7 @@ impl Selection {
         Self { api_version: api_version.into(), kind: kind.into(), ..Default::default() }
     }
 
-    pub fn of(partial: &Partial) -> Self {
+    pub fn of(partial: &PartialObject) -> Self {
         let labels = partial.0["metadata"]["labels"].as_object().into_iter().flatten();
         Self {
             namespace: partial.namespace().map(Into::into),

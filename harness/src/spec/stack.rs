@@ -99,7 +99,7 @@ impl Stack {
         let dir = base.join(name_or_dir);
         if !Self::exists(name_or_dir, base) {
             let unknown = unknown("stack", name_or_dir, BUILT_IN);
-            return Err(Error::Input(format!("{unknown} (or pass a directory that holds a stack.yaml)")));
+            return Err(Error::input(format!("{unknown} (or pass a directory that holds a stack.yaml)")));
         }
         Self::read(&dir)
     }

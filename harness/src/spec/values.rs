@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::json::as_text;
-use crate::pace::Limit;
+use crate::time_limits::Limit;
 
 const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 

@@ -41,7 +41,7 @@ impl Located {
 
     pub fn read_one(path: &Path) -> Result<Self> {
         match Self::read_all(path, Dialect::Strict)?.as_slice() {
-            [] => Err(Error::Input(format!("{}:1: the file is empty", path.display()))),
+            [] => Err(Error::input(format!("{}:1: the file is empty", path.display()))),
             [only] => Ok(only.clone()),
             [_, second, ..] => Err(second.error("a second YAML document starts here; this file takes one")),
         }
@@ -50,7 +50,7 @@ impl Located {
     /// For the text that a program is about to write to `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let document = reader::documents_in(text, path)?.pop();
-        let document = document.ok_or_else(|| Error::Input(format!("{}:1: the file is empty", path.display())))?;
+        let document = document.ok_or_else(|| Error::input(format!("{}:1: the file is empty", path.display())))?;
         Ok(Self::new(path, document.value, document.marks))
     }
 
@@ -168,7 +168,7 @@ impl Located {
     }
 
     pub fn error(&self, cause: impl Display) -> Error {
-        Error::Input(format!("{}: {cause}", self.place()))
+        Error::input(format!("{}: {cause}", self.place()))
     }
 
     /// Decodes `value`, which was derived from this one, and reports a mistake at its line.

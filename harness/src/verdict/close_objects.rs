@@ -97,7 +97,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::spec::Partial;
+    use crate::spec::PartialObject;
 
     #[rstest]
     #[case(json!({"name": "web-5d9f-x", "namespace": "default"}), Some("another namespace"))]
@@ -120,7 +120,7 @@ mod tests {
             "name": "web-5d9f-x", "generateName": "web-5d9f-", "namespace": "shop",
             "labels": {"app": "web", "ready": "true"}, "annotations": {"owner": "me"},
         }});
-        let selection = Selection::of(&Partial(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata})));
+        let selection = Selection::of(&PartialObject(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata})));
         match (close_object(&selection, &pod).map(|close| close.description), expected) {
             (Some(found), Some(part)) => assert!(found.contains(part), "{found}"),
             (found, _) => assert_eq!(found.as_deref(), expected),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Board, Census, Claim, Next, Suspicion, Truth, Window};
+use super::{CheckState, Claim, LikelyMistake, Next, SeenObjects, Truth, Window};
 use crate::spec::{Check, Judge, Span, Verdict};
 
 const SYMPTOM: usize = 0;
@@ -42,20 +42,25 @@ impl Judging {
         }
     }
 
-    /// The checks of the board that it looks at.
+    /// The checks of the check_state that it looks at.
     pub fn sides(rules: &Judge) -> Vec<Check> {
         vec![Check::All(rules.symptom.clone()), Check::All(rules.healthy.clone())]
     }
 
-    pub fn explain(board: &Board) -> String {
-        let side = |root: usize| board.explain(root).replace('\n', "\n  ");
+    pub fn explain(check_state: &CheckState) -> String {
+        let side = |root: usize| check_state.explain(root).replace('\n', "\n  ");
         format!("symptom:\n  {}\nhealthy:\n  {}", side(SYMPTOM), side(HEALTHY))
     }
 
     /// `as_symptom` is the claim that any verdict but `healthy` makes.
-    pub fn suspicions(verdict: Verdict, as_symptom: Claim, board: &Board, census: &Census) -> Vec<Suspicion> {
+    pub fn likely_mistakes(
+        verdict: Verdict,
+        as_symptom: Claim,
+        check_state: &CheckState,
+        seen_objects: &SeenObjects,
+    ) -> Vec<LikelyMistake> {
         let claim = if verdict == Verdict::Healthy { Claim::AtEnd } else { as_symptom };
-        [SYMPTOM, HEALTHY].into_iter().flat_map(|side| board.suspicions(side, census, claim)).collect()
+        [SYMPTOM, HEALTHY].into_iter().flat_map(|side| check_state.likely_mistakes(side, seen_objects, claim)).collect()
     }
 
     fn has_held(&self, showing: Showing, until: Duration) -> bool {
@@ -96,13 +101,13 @@ impl Window for Judging {
     /// The verdict and its grounds.
     type Outcome = (Verdict, String);
 
-    fn look(&mut self, board: &Board, caught_up: bool) -> Next<Self::Outcome> {
-        if !board.has_started() {
+    fn look(&mut self, check_state: &CheckState, caught_up: bool) -> Next<Self::Outcome> {
+        if !check_state.has_started() {
             return Next::Wait;
         }
-        let began = *self.began.get_or_insert(board.now());
-        let now = board.now() - began;
-        let showing = match (board.truth(SYMPTOM), board.truth(HEALTHY)) {
+        let began = *self.began.get_or_insert(check_state.now());
+        let now = check_state.now() - began;
+        let showing = match (check_state.truth(SYMPTOM), check_state.truth(HEALTHY)) {
             (Truth::True, Truth::False) => Showing::Symptom,
             (Truth::False, Truth::True) => Showing::Health,
             (Truth::Unknown(_), _) | (_, Truth::Unknown(_)) => Showing::Unknown,
@@ -119,7 +124,7 @@ impl Window for Judging {
         if let Some(asked) = self.barrier.take()
             && let Some((verdict, reason)) = self.decide(asked)
         {
-            return Next::Done((verdict, format!("{verdict}: {reason}\n{}", Self::explain(board))));
+            return Next::Done((verdict, format!("{verdict}: {reason}\n{}", Self::explain(check_state))));
         }
         if self.is_healthy(now) || now >= self.within.0 {
             self.barrier = Some(now);

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::suspicions::Hint;
+use super::likely_mistakes::Hint;
 use crate::expr::Literal;
 use crate::json::{items, key, text};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Doubt, Tally};
+use super::{MatchCount, UnknownReason};
 use crate::shape::Schema;
 
 /// A kind as a cluster serves it.
@@ -24,7 +24,7 @@ pub enum Change {
     Changed(Arc<Value>),
     Deleted(Arc<Value>),
     /// Nothing is known from here until the next `Listed` or `Resumed`.
-    Doubt(Doubt),
+    Unknown(UnknownReason),
     /// The watch goes on where it broke off, and nothing was lost.
     Resumed,
     /// The answer to a barrier: all that had happened by then has been said.
@@ -49,5 +49,5 @@ impl Change {
 #[derive(Clone, Debug)]
 pub enum News {
     Objects(Change),
-    Count(Tally),
+    Count(MatchCount),
 }

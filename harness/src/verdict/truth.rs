@@ -4,18 +4,18 @@
 pub enum Truth {
     True,
     False,
-    Unknown(Doubt),
+    Unknown(UnknownReason),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Doubt {
+pub enum UnknownReason {
     /// There is nothing to look at so far, such as a kind that is not served yet.
     NotYet(String),
     /// Something may be happening unseen.
     Gap(String),
 }
 
-impl Doubt {
+impl UnknownReason {
     pub fn cause(&self) -> &str {
         let (Self::NotYet(cause) | Self::Gap(cause)) = self;
         cause
@@ -44,7 +44,7 @@ impl Truth {
                 return decisive;
             }
             // A gap is the graver doubt, and is kept.
-            if matches!(truth, Self::Unknown(_)) && !matches!(result, Self::Unknown(Doubt::Gap(_))) {
+            if matches!(truth, Self::Unknown(_)) && !matches!(result, Self::Unknown(UnknownReason::Gap(_))) {
                 result = truth;
             }
         }

@@ -6,13 +6,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::Kind;
+use super::likely_mistakes::Hint;
 use super::literals::untrue_condition;
 use super::matcher::{Gravity, differences};
-use super::suspicions::Hint;
 use crate::expr::{Answer, Expr, Input, Known, Literal, Program, Reach, SecondReading};
 use crate::json::{items, key, text};
-use crate::shape::{Misfit, Shape};
-use crate::spec::{Partial, names};
+use crate::shape::{Shape, TypeMismatch};
+use crate::spec::{PartialObject, names};
 
 const LONGEST_VALUE_SHOWN: usize = 600;
 
@@ -39,7 +39,7 @@ pub enum Fit {
 }
 
 impl Wanted {
-    pub fn new(partial: &Partial, filter: Option<&Expr>, kind: &Kind) -> Result<Self, Misfit> {
+    pub fn new(partial: &PartialObject, filter: Option<&Expr>, kind: &Kind) -> Result<Self, TypeMismatch> {
         if !kind.namespaced && partial.namespace().is_some() {
             return Err(format!("{} has no namespace, and the check gives one", partial.kind()).into());
         }
@@ -70,8 +70,10 @@ impl Wanted {
     }
 
     /// Fails on a part of `value` that no object can have, and notes the fields that it names.
-    fn admit(&mut self, value: &Value, shape: &Shape, path: &[String]) -> Result<(), Misfit> {
-        let here = |misfit: Misfit| if path.is_empty() { misfit } else { misfit.within(path.join(".")) };
+    fn admit(&mut self, value: &Value, shape: &Shape, path: &[String]) -> Result<(), TypeMismatch> {
+        let here = |type_mismatch: TypeMismatch| {
+            if path.is_empty() { type_mismatch } else { type_mismatch.within(path.join(".")) }
+        };
         shape.admit(value).map_err(here)?;
         if let Value::String(text) = value {
             self.literals.push(Literal { path: path.into(), text: text.clone() });

@@ -3,8 +3,8 @@ use serde_json::{Value, json};
 
 use super::{Fit, Kind, Wanted};
 use crate::expr::Expr;
-use crate::shape::{Misfit, Schema};
-use crate::spec::Partial;
+use crate::shape::{Schema, TypeMismatch};
+use crate::spec::PartialObject;
 
 /// A document in the form of the API server's, for a kind `Secret` with a little of everything.
 fn kind() -> Kind {
@@ -44,9 +44,9 @@ fn object() -> Value {
     })
 }
 
-fn wanted(mut fields: Value, filter: Option<&str>) -> Result<Wanted, Misfit> {
+fn wanted(mut fields: Value, filter: Option<&str>) -> Result<Wanted, TypeMismatch> {
     (fields["apiVersion"], fields["kind"]) = ("v1".into(), "Secret".into());
-    Wanted::new(&Partial(fields), filter.map(|text| Expr::parse(text).unwrap()).as_ref(), &kind())
+    Wanted::new(&PartialObject(fields), filter.map(|text| Expr::parse(text).unwrap()).as_ref(), &kind())
 }
 
 #[rstest]
@@ -77,8 +77,8 @@ fn it_compares_as_the_server_stores(#[case] fields: Value, #[case] fit: Fit) {
 #[case(json!({"data": {"k": "plain text"}}), "base64")]
 #[case(json!({"count": 2}), "beside the object")]
 fn what_no_object_can_have_is_refused_before_any_is_seen(#[case] fields: Value, #[case] cause: &str) {
-    let misfit = wanted(fields, None).unwrap_err();
-    assert!(misfit.cause.contains(cause), "{misfit:?}");
+    let type_mismatch = wanted(fields, None).unwrap_err();
+    assert!(type_mismatch.cause.contains(cause), "{type_mismatch:?}");
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn a_false_where_shows_its_values_and_no_secret() {
 fn a_zero_that_no_schema_explains_is_a_near_miss() {
     let kind = Kind { schema: Schema::unknown(), namespaced: true };
     let slip = |status: Value| {
-        let wanted = Wanted::new(&Partial(json!({"status": status})), None, &kind).unwrap();
+        let wanted = Wanted::new(&PartialObject(json!({"status": status})), None, &kind).unwrap();
         wanted.near_miss(&json!({"status": {"wanted": 1}}), Fit::Differs).map(|hint| hint.text)
     };
     assert!(slip(json!({"ready": 0})).unwrap().contains("status.ready"));

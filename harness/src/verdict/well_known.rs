@@ -1,6 +1,6 @@
 //! The values that Kubernetes gives to some fields whose schema allows any text.
 
-use super::suspicions::Hint;
+use super::likely_mistakes::Hint;
 use crate::expr::Literal;
 use crate::spec::Selection;
 use crate::typo::is_typo;

@@ -5,12 +5,12 @@
 
 use std::time::Duration;
 
-use super::board::Glimpse;
-use super::{Board, Doubt, Tally, Truth};
+use super::check_state::Glimpse;
+use super::{CheckState, MatchCount, Truth, UnknownReason};
 use crate::error::{Error, Result};
 use crate::spec::Span;
 
-/// The only check on the board.
+/// The only check on the check_state.
 const ROOT: usize = 0;
 
 pub enum Next<T> {
@@ -24,7 +24,7 @@ pub trait Window {
     type Outcome;
 
     /// Called after every piece of news, and as time passes. `caught_up` is false while a barrier is open.
-    fn look(&mut self, board: &Board, caught_up: bool) -> Next<Self::Outcome>;
+    fn look(&mut self, check_state: &CheckState, caught_up: bool) -> Next<Self::Outcome>;
 }
 
 pub struct Eventually {
@@ -47,12 +47,12 @@ impl Eventually {
         Self { within, phase: Phase::Waiting, gap: None }
     }
 
-    fn failure(&self, board: &Board) -> Error {
-        let message = format!("not true within {}\n{}", self.within, board.explain(ROOT));
+    fn failure(&self, check_state: &CheckState) -> Error {
+        let message = format!("not true within {}\n{}", self.within, check_state.explain(ROOT));
         match &self.gap {
-            _ if !board.truth(ROOT).is_known() => Error::Inconclusive(message),
-            Some(cause) => Error::Inconclusive(format!("{message}\nit may have been true during a gap: {cause}")),
-            None => Error::Failed(message),
+            _ if !check_state.truth(ROOT).is_known() => Error::inconclusive(message),
+            Some(cause) => Error::inconclusive(format!("{message}\nit may have been true during a gap: {cause}")),
+            None => Error::failed(message),
         }
     }
 }
@@ -60,28 +60,28 @@ impl Eventually {
 impl Window for Eventually {
     type Outcome = Result<()>;
 
-    fn look(&mut self, board: &Board, caught_up: bool) -> Next<Self::Outcome> {
-        let is_true = board.truth(ROOT) == Truth::True;
-        if let Truth::Unknown(Doubt::Gap(cause)) = board.truth(ROOT)
-            && board.has_object_checks()
+    fn look(&mut self, check_state: &CheckState, caught_up: bool) -> Next<Self::Outcome> {
+        let is_true = check_state.truth(ROOT) == Truth::True;
+        if let Truth::Unknown(UnknownReason::Gap(cause)) = check_state.truth(ROOT)
+            && check_state.has_object_checks()
         {
             self.gap = Some(cause);
         }
-        if (is_true && board.is_fresh()) || board.is_true_by_latest(ROOT) {
+        if (is_true && check_state.is_fresh()) || check_state.is_true_by_latest(ROOT) {
             return Next::Done(Ok(()));
         }
-        if !caught_up || !board.has_started() {
+        if !caught_up || !check_state.has_started() {
             return Next::Wait;
         }
         match &self.phase {
-            Phase::Confirming(then) if is_true || board.was_true(ROOT, then) => Next::Done(Ok(())),
+            Phase::Confirming(then) if is_true || check_state.was_true(ROOT, then) => Next::Done(Ok(())),
             Phase::Closing if is_true => Next::Done(Ok(())),
-            Phase::Closing => Next::Done(Err(self.failure(board))),
+            Phase::Closing => Next::Done(Err(self.failure(check_state))),
             Phase::Waiting if is_true => {
-                self.phase = Phase::Confirming(board.glimpse());
+                self.phase = Phase::Confirming(check_state.glimpse());
                 Next::Barrier
             }
-            Phase::Waiting | Phase::Confirming(_) if board.now() >= self.within.0 => {
+            Phase::Waiting | Phase::Confirming(_) if check_state.now() >= self.within.0 => {
                 self.phase = Phase::Closing;
                 Next::Barrier
             }
@@ -110,21 +110,21 @@ impl Throughout {
 impl Window for Throughout {
     type Outcome = Result<()>;
 
-    fn look(&mut self, board: &Board, caught_up: bool) -> Next<Self::Outcome> {
-        if !board.has_started() {
+    fn look(&mut self, check_state: &CheckState, caught_up: bool) -> Next<Self::Outcome> {
+        if !check_state.has_started() {
             return Next::Wait;
         }
-        let began = *self.began.get_or_insert(board.now());
-        let elapsed = board.now() - began;
-        let problem = match board.truth(ROOT) {
+        let began = *self.began.get_or_insert(check_state.now());
+        let elapsed = check_state.now() - began;
+        let problem = match check_state.truth(ROOT) {
             truth if truth == self.expected => None,
-            Truth::Unknown(Doubt::Gap(_)) => Some("there is a gap".to_owned()),
+            Truth::Unknown(UnknownReason::Gap(_)) => Some("there is a gap".to_owned()),
             truth => Some(format!("it was {}", truth.word())),
         };
         if let Some(problem) = problem {
             let (expected, span, at) = (self.expected.word(), self.span, elapsed.as_secs_f64());
-            let seen = board.explain(ROOT);
-            let kind = if board.truth(ROOT).is_known() { Error::Failed } else { Error::Inconclusive };
+            let seen = check_state.explain(ROOT);
+            let kind = if check_state.truth(ROOT).is_known() { Error::failed } else { Error::inconclusive };
             return Next::Done(Err(kind(format!(
                 "had to be {expected} for {span}, and at {at:.1}s {problem}\n{seen}"
             ))));
@@ -143,47 +143,47 @@ impl Window for Throughout {
 /// `watch`: counts each time the check turns true. It never ends; whoever reads it asks for a barrier.
 #[derive(Default)]
 pub struct Recording {
-    pub tally: Tally,
+    pub tally: MatchCount,
     was_true: bool,
-    /// The gap that is open, with the board's count of changes before it.
+    /// The gap that is open, with the check_state's count of changes before it.
     open_gap: Option<(String, u64)>,
     /// The first gap in which a firing may have been missed.
     loss: Option<String>,
 }
 
 impl Recording {
-    pub fn look(&mut self, board: &Board) {
-        if !board.has_started() {
+    pub fn look(&mut self, check_state: &CheckState) {
+        if !check_state.has_started() {
             return;
         }
-        let current = board.truth(ROOT);
-        self.note_gap(board, &current);
-        let truth = board.replayed_truth().filter(|_| self.open_gap.is_some()).unwrap_or(current.clone());
+        let current = check_state.truth(ROOT);
+        self.note_gap(check_state, &current);
+        let truth = check_state.replayed_truth().filter(|_| self.open_gap.is_some()).unwrap_or(current.clone());
         if truth == Truth::True && !self.was_true {
-            let at = board.now().as_secs_f64();
-            self.tally.add(|| format!("fired {at:.1}s after the watch began, on {}", board.witnesses()));
+            let at = check_state.now().as_secs_f64();
+            self.tally.add(|| format!("fired {at:.1}s after the watch began, on {}", check_state.witnesses()));
         }
         if truth.is_known() {
             self.was_true = truth == Truth::True;
         }
         let gap = self.loss.as_ref().or(self.open_gap.as_ref().map(|(cause, _)| cause));
         self.tally.doubt = match gap {
-            Some(cause) => Some(Doubt::Gap(format!("the watch has a gap: {cause}"))),
+            Some(cause) => Some(UnknownReason::Gap(format!("the watch has a gap: {cause}"))),
             None if current.is_known() => None,
-            None => Some(Doubt::NotYet(board.explain(ROOT))),
+            None => Some(UnknownReason::NotYet(check_state.explain(ROOT))),
         };
     }
 
     /// A gap is harmless if its source has replayed all of it, or if nothing has changed during it.
-    fn note_gap(&mut self, board: &Board, truth: &Truth) {
-        let replayed = board.replayed_truth();
-        if matches!(truth, Truth::Unknown(Doubt::Gap(_))) {
-            let (cause, _) = self.open_gap.get_or_insert_with(|| (board.explain(ROOT), board.changes()));
+    fn note_gap(&mut self, check_state: &CheckState, truth: &Truth) {
+        let replayed = check_state.replayed_truth();
+        if matches!(truth, Truth::Unknown(UnknownReason::Gap(_))) {
+            let (cause, _) = self.open_gap.get_or_insert_with(|| (check_state.explain(ROOT), check_state.changes()));
             if replayed.is_some_and(|truth| !truth.is_known()) {
                 self.loss.get_or_insert_with(|| cause.clone());
             }
         } else if let Some((cause, changes)) = self.open_gap.take()
-            && !(board.has_resumed() && (replayed.is_some() || changes == board.changes()))
+            && !(check_state.has_resumed() && (replayed.is_some() || changes == check_state.changes()))
         {
             self.loss.get_or_insert(cause);
         }

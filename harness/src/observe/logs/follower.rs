@@ -16,29 +16,29 @@ use super::ledger::Ledger;
 use super::life::{Life, Place};
 use super::reader::{Reader, Topic};
 use crate::host::lock;
-use crate::observe::Vantage;
+use crate::observe::ClusterObserver;
 use crate::observe::collection::Selected;
-use crate::observe::counter::{Ask, Counter, Counting, Occasion};
+use crate::observe::counter::{CatchUpRequest, Counter, CounterSender, Occasion};
 use crate::observe::feed::{Feed, Recovery};
 use crate::observe::pods::uid;
 use crate::spec::{LabelSelector, LogQuery, Selection};
 use crate::typo::NearRegex;
-use crate::verdict::{Change, Doubt};
+use crate::verdict::{Change, UnknownReason};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// A container that restarts during a barrier brings a new reader, whose lines may be older than the barrier.
 const BARRIER_ROUNDS: usize = 2;
 
-pub fn follow(vantage: Arc<Vantage>, query: LogQuery, start: Start) -> Arc<Counter> {
-    Counter::start(async move |Counting { tally, mut asks }| {
+pub fn follow(cluster_observer: Arc<ClusterObserver>, query: LogQuery, start: Start) -> Arc<Counter> {
+    Counter::start(async move |CounterSender { tally, mut asks }| {
         let mut ledger = Ledger::new(tally);
-        let since = opening(&vantage, start, &mut ledger, &mut asks).await;
+        let since = opening(&cluster_observer, start, &mut ledger, &mut asks).await;
         let pods = Selection { namespace: Some(query.namespace.clone()), ..Selection::all("v1", "Pod") };
-        let selected = Selected { labels: query.selector.clone(), ..vantage.selected(pods) };
+        let selected = Selected { labels: query.selector.clone(), ..cluster_observer.selected(pods) };
         let feed = Feed::start(selected, Recovery::Resume);
         let topic = Arc::new(Topic {
             near_regex: NearRegex::new(&query.matches),
-            vantage,
+            cluster_observer,
             query,
             since,
             ledger: Mutex::new(ledger),
@@ -54,17 +54,18 @@ pub fn follow(vantage: Arc<Vantage>, query: LogQuery, start: Start) -> Arc<Count
 
 /// When the window opened, by the cluster's clock.
 async fn opening(
-    vantage: &Vantage,
+    cluster_observer: &ClusterObserver,
     start: Start,
     ledger: &mut Ledger,
-    asks: &mut mpsc::UnboundedReceiver<Ask>,
+    asks: &mut mpsc::UnboundedReceiver<CatchUpRequest>,
 ) -> Timestamp {
     loop {
-        if let Err(error) = vantage.clock.set(&vantage.api).await {
-            ledger.unreachable = Some(Doubt::Gap(format!("cluster {} was unreachable: {error}", vantage.api.cluster)));
+        if let Err(error) = cluster_observer.clock.set(&cluster_observer.api).await {
+            ledger.unreachable =
+                Some(UnknownReason::Gap(format!("cluster {} was unreachable: {error}", cluster_observer.api.cluster)));
             ledger.publish();
         }
-        if let Some(since) = vantage.clock.at(start.instant()) {
+        if let Some(since) = cluster_observer.clock.at(start.instant()) {
             return since;
         }
         // The doubt is the answer.
@@ -110,7 +111,7 @@ impl Follower {
                     self.forget(|life| life.pod_uid == uid(pod));
                     self.topic.write(|ledger| ledger.containers.retain(|other| other != uid(pod)));
                 }
-                Change::Doubt(doubt) => self.topic.write(|ledger| ledger.unreachable = Some(doubt.clone())),
+                Change::Unknown(doubt) => self.topic.write(|ledger| ledger.unreachable = Some(doubt.clone())),
                 Change::Resumed => self.topic.write(Ledger::regain_pods),
                 Change::CaughtUp => {}
                 Change::Refused(cause) | Change::Forbidden(cause) => {
@@ -128,14 +129,14 @@ impl Follower {
         for pod in pods {
             self.take_pod(pod, self.start);
         }
-        let Topic { vantage, query, .. } = &*self.topic;
+        let Topic { cluster_observer, query, .. } = &*self.topic;
         let Start::Past(since) = self.start else { return };
         let Ok(selector) = LabelSelector::parse(&query.selector) else { return };
-        if !lock(&vantage.pods).has_covered(&query.namespace, since) {
+        if !lock(&cluster_observer.pods).has_covered(&query.namespace, since) {
             let cause = format!("this run began to watch the pods in {} only after that step", query.namespace);
             self.topic.write(|ledger| ledger.lose(cause));
         }
-        let mut gone = lock(&vantage.pods).ran(&query.namespace, &selector, since);
+        let mut gone = lock(&cluster_observer.pods).ran(&query.namespace, &selector, since);
         gone.retain(|known_uid, _| !pods.iter().any(|pod| uid(pod) == known_uid));
         if let Some(name) = gone.values().min() {
             self.topic.write(|ledger| ledger.lose(format!("pod {name} was gone before its log was first asked for")));
@@ -209,7 +210,7 @@ impl Follower {
         }
     }
 
-    async fn answer(&self, mut asks: mpsc::UnboundedReceiver<Ask>, pod_asks: mpsc::UnboundedSender<()>) {
+    async fn answer(&self, mut asks: mpsc::UnboundedReceiver<CatchUpRequest>, pod_asks: mpsc::UnboundedSender<()>) {
         // The first list is a barrier of its own, for those who have asked by then.
         let mut early = Vec::new();
         while let Ok(ask) = asks.try_recv() {

@@ -7,17 +7,17 @@ use tokio::sync::watch;
 
 use super::containers::Containers;
 use crate::error::Error;
-use crate::verdict::{Doubt, Tally};
+use crate::verdict::{MatchCount, UnknownReason};
 
 pub struct Ledger {
-    out: watch::Sender<Tally>,
-    tally: Tally,
+    out: watch::Sender<MatchCount>,
+    tally: MatchCount,
     /// The hashes of the lines that were counted, as a line may be read twice.
     counted: HashSet<u64>,
     /// Lines that can never be read.
     lost: Option<String>,
     /// Why the pods are not known at the moment.
-    pub unreachable: Option<Doubt>,
+    pub unreachable: Option<UnknownReason>,
     /// Why the last barrier was not reached.
     pub behind: Option<String>,
     pub has_selected: bool,
@@ -31,13 +31,13 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(out: watch::Sender<Tally>) -> Self {
+    pub fn new(out: watch::Sender<MatchCount>) -> Self {
         Self {
             out,
-            tally: Tally::default(),
+            tally: MatchCount::default(),
             counted: HashSet::new(),
             lost: None,
-            unreachable: Some(Doubt::NotYet("no answer yet".into())),
+            unreachable: Some(UnknownReason::NotYet("no answer yet".into())),
             behind: None,
             has_selected: false,
             has_run: false,
@@ -60,7 +60,7 @@ impl Ledger {
     }
 
     pub fn fail(&mut self, cause: String) {
-        self.tally.error.get_or_insert(Error::Inconclusive(cause));
+        self.tally.error.get_or_insert(Error::inconclusive(cause));
     }
 
     /// Once a line has matched, the regex is known to be right.
@@ -85,15 +85,15 @@ impl Ledger {
         }
     }
 
-    fn doubt(&self) -> Option<Doubt> {
+    fn doubt(&self) -> Option<UnknownReason> {
         if let Some(cause) = &self.lost {
-            return Some(Doubt::Gap(cause.clone()));
+            return Some(UnknownReason::Gap(cause.clone()));
         }
         if let Some(doubt) = &self.unreachable {
             return Some(doubt.clone());
         }
         if let Some(cause) = &self.behind {
-            return Some(Doubt::Gap(cause.clone()));
+            return Some(UnknownReason::Gap(cause.clone()));
         }
         if !self.has_run {
             let cause = if self.has_selected {
@@ -101,8 +101,8 @@ impl Ledger {
             } else {
                 "no pod is selected"
             };
-            return Some(Doubt::NotYet(cause.into()));
+            return Some(UnknownReason::NotYet(cause.into()));
         }
-        self.containers.never_ran().filter(|_| self.had_idle_container).map(Doubt::NotYet)
+        self.containers.never_ran().filter(|_| self.had_idle_container).map(UnknownReason::NotYet)
     }
 }

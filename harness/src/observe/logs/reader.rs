@@ -13,11 +13,12 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Start;
 use super::ledger::Ledger;
 use super::life::{Life, Place};
-use crate::env::api::{ApiError, Objects, Resource};
+use crate::cluster::api::{ApiError, Objects, Resource};
 use crate::host::lock;
-use crate::observe::Vantage;
-use crate::pace::Limit;
+use crate::observe::ClusterObserver;
+use crate::spec::Capability;
 use crate::spec::LogQuery;
+use crate::time_limits::Limit;
 use crate::typo::NearRegex;
 
 const MAX_LOG_BYTES: usize = 256 << 20;
@@ -43,7 +44,7 @@ const TAIL_GROWTH: i64 = 8;
 
 /// What all readers of one check share.
 pub struct Topic {
-    pub vantage: Arc<Vantage>,
+    pub cluster_observer: Arc<ClusterObserver>,
     pub query: LogQuery,
     pub near_regex: NearRegex,
     /// By the cluster's clock.
@@ -219,7 +220,7 @@ impl Reader {
     ) -> Result<(), Failure> {
         let from = from.unwrap_or(self.topic.since);
         let mut lines = Box::pin(self.lines(LogParams { since_time: Some(from), ..params }).await?);
-        let opened = self.topic.vantage.clock.at(Instant::now());
+        let opened = self.topic.cluster_observer.clock.at(Instant::now());
         lock(&self.progress).is_open = true;
         // Tells apart equal lines that a coarse clock gave the same time.
         let mut nth = 0_usize;
@@ -240,7 +241,7 @@ impl Reader {
 
     fn count(&self, line: &Line, nth: usize) {
         let Life { pod, container, .. } = &self.life;
-        self.topic.vantage.clock.has_passed(line.time);
+        self.topic.cluster_observer.clock.has_passed(line.time);
         if line.time < self.topic.since {
             return;
         }
@@ -266,7 +267,7 @@ impl Reader {
             progress.last = Some(line.time);
             progress.bytes += line.text.len();
         }
-        if let (Some(now), Some(opened)) = (self.topic.vantage.clock.at(Instant::now()), opened) {
+        if let (Some(now), Some(opened)) = (self.topic.cluster_observer.clock.at(Instant::now()), opened) {
             progress.has_lagged |= now.duration_since(line.time.max(opened)) > ROTATION_PERIOD;
         }
         if progress.bytes > MAX_LOG_BYTES {
@@ -335,7 +336,9 @@ impl Reader {
 
     /// The API shows only the newest file of a log, so this takes a look inside a kind node.
     async fn was_rotated_unread(&self) -> bool {
-        let Some(node) = self.topic.vantage.cluster.kind_node() else { return !self.file_covers_the_window().await };
+        let Ok(node) = self.topic.cluster_observer.cluster.control_plane_for(Capability::NodeLogs) else {
+            return !self.file_covers_the_window().await;
+        };
         let Life { pod, pod_uid, container, number, .. } = &self.life;
         let directory = format!("/var/log/pods/{}_{pod}_{pod_uid}/{container}", self.topic.query.namespace);
         let name = format!("{number}.log.*");
@@ -395,7 +398,7 @@ impl Reader {
     }
 
     fn pods(&self) -> Objects {
-        self.topic.vantage.api.objects(&Resource::built_in::<Pod>(true), Some(&self.topic.query.namespace))
+        self.topic.cluster_observer.api.objects(&Resource::built_in::<Pod>(true), Some(&self.topic.query.namespace))
     }
 
     fn progress(&self) -> Progress {
@@ -407,7 +410,7 @@ impl Reader {
     }
 
     fn fail(&self, cause: String) {
-        let cluster = &self.topic.vantage.api.cluster;
+        let cluster = &self.topic.cluster_observer.api.cluster;
         self.topic.write(|ledger| ledger.fail(format!("cannot read the log of {} on {cluster}: {cause}", self.life)));
     }
 }

@@ -13,7 +13,7 @@ use crate::observe::feed::{Collection, Events, Feed, Listing, Recovery, Trouble,
 use crate::observe::monitor::Source;
 use crate::shape::Schema;
 use crate::spec::{Check, Span};
-use crate::verdict::{Board, Kind};
+use crate::verdict::{CheckState, Kind};
 
 pub const KINDS: [&str; 2] = ["Apple", "Pear"];
 
@@ -91,17 +91,17 @@ impl History {
     }
 
     fn monitor_with(&self, checks: &[Check], recovery: Recovery) -> Monitor {
-        let board = Board::new(checks);
+        let check_state = CheckState::new(checks);
         let mut sources = Vec::new();
         for (kind, name) in KINDS.iter().enumerate() {
             let is_of_kind = |leaf: &Check| leaf.to_string().contains(name);
             let leaves: Vec<usize> =
-                board.leaves().enumerate().filter(|(_, leaf)| is_of_kind(leaf)).map(|it| it.0).collect();
+                check_state.leaves().enumerate().filter(|(_, leaf)| is_of_kind(leaf)).map(|it| it.0).collect();
             if !leaves.is_empty() {
                 sources.push(Source::of_feed(leaves, self.feed(kind, recovery), |_| {}));
             }
         }
-        Monitor::new(board, sources)
+        Monitor::new(check_state, sources)
     }
 
     pub fn feed(&self, kind: usize, recovery: Recovery) -> Feed {

@@ -12,7 +12,7 @@ use crate::observe::counter::{Counter, Occasion};
 use crate::observe::feed::Recovery;
 use crate::observe::{Monitor, recorder};
 use crate::spec::{Count, Judge, Verdict};
-use crate::verdict::{Board, Change, Eventually, Judging, Tally, Throughout};
+use crate::verdict::{Change, CheckState, Eventually, Judging, MatchCount, Throughout};
 
 async fn never(history: &History, written: Value, millis: u64) -> Result<(), String> {
     history
@@ -147,8 +147,8 @@ async fn the_judge_ends_early_only_on_health_and_not_before_after() {
 }
 
 fn reading(counter: &std::sync::Arc<Counter>, count: usize) -> Monitor {
-    let board = Board::new(&[check(json!({"seen": "it", "count": count}))]);
-    Monitor::new(board, vec![counter.source(vec![0], &[Count { min: count, max: Some(count) }])])
+    let check_state = CheckState::new(&[check(json!({"seen": "it", "count": count}))]);
+    Monitor::new(check_state, vec![counter.source(vec![0], &[Count { min: count, max: Some(count) }])])
 }
 
 #[tokio::test(start_paused = true)]
@@ -214,10 +214,10 @@ async fn a_watch_keeps_its_error_for_the_end_of_the_run() {
 #[tokio::test(start_paused = true)]
 async fn a_burst_passes_through_every_count() {
     let counter = Counter::start(async |mut counting| {
-        counting.tally.send_replace(Tally::default());
+        counting.tally.send_replace(MatchCount::default());
         counting.asks.recv().await;
         sleep(Duration::from_millis(100)).await;
-        counting.tally.send_replace(Tally { count: 9, ..Default::default() });
+        counting.tally.send_replace(MatchCount { count: 9, ..Default::default() });
         while counting.asks.recv().await.is_some() {}
     });
     reading(&counter, 3).run(Throughout::new(span(1000), false)).await.unwrap().unwrap_err();

@@ -19,7 +19,7 @@ pub fn read(path: &Path) -> Result<Value> {
     let report: Value = serde_json::from_slice(&content).input(format!("{} is not a report.json", path.display()))?;
     match report["format"].as_u64() {
         Some(format) if format == u64::from(super::FORMAT) => Ok(report),
-        _ => Err(Error::Input(format!("{} is not a report of format {}", path.display(), super::FORMAT))),
+        _ => Err(Error::input(format!("{} is not a report of format {}", path.display(), super::FORMAT))),
     }
 }
 

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::suspicions::Hint;
-use super::{Change, Doubt, Fit, Kind, Truth, Wanted};
+use super::likely_mistakes::Hint;
+use super::{Change, Fit, Kind, Truth, UnknownReason, Wanted};
 use crate::error::{Error, Result};
 use crate::expr::Expr;
 use crate::json::{items, key, text};
-use crate::spec::{Count, Partial, Selection, Span};
+use crate::spec::{Count, PartialObject, Selection, Span};
 
 use near_misses::NearMisses;
 
@@ -51,13 +51,13 @@ impl Onset {
 
 pub struct Objects {
     pub selection: Selection,
-    partial: Partial,
+    partial: PartialObject,
     filter: Option<Expr>,
     demand: Demand,
     wanted: Option<Wanted>,
     /// The kind's definition lacks something that the check names. An upgrade may bring it.
-    pub misfit: Option<String>,
-    doubt: Option<Doubt>,
+    pub type_mismatch: Option<String>,
+    doubt: Option<UnknownReason>,
     listed: bool,
     /// When the feed last said anything but a doubt.
     last_heard: Duration,
@@ -68,15 +68,15 @@ pub struct Objects {
 }
 
 impl Objects {
-    pub fn new(partial: &Partial, filter: Option<&Expr>, demand: Demand) -> Self {
+    pub fn new(partial: &PartialObject, filter: Option<&Expr>, demand: Demand) -> Self {
         Self {
             selection: Selection::of(partial),
             partial: partial.clone(),
             filter: filter.cloned(),
             demand,
             wanted: None,
-            misfit: None,
-            doubt: Some(Doubt::NotYet("no answer yet".into())),
+            type_mismatch: None,
+            doubt: Some(UnknownReason::NotYet("no answer yet".into())),
             listed: false,
             last_heard: Duration::ZERO,
             entries: BTreeMap::new(),
@@ -103,10 +103,10 @@ impl Objects {
             Change::Deleted(object) => {
                 self.forget(object);
             }
-            Change::Doubt(doubt) => self.doubt = Some(doubt.clone()),
+            Change::Unknown(doubt) => self.doubt = Some(doubt.clone()),
             Change::Resumed => self.doubt = None,
-            Change::Refused(cause) => return Err(Error::Input(cause.clone())),
-            Change::Forbidden(cause) => return Err(Error::Inconclusive(cause.clone())),
+            Change::Refused(cause) => return Err(Error::input(cause.clone())),
+            Change::Forbidden(cause) => return Err(Error::inconclusive(cause.clone())),
             Change::CaughtUp => {}
         }
         if self.doubt.is_none() {
@@ -120,13 +120,13 @@ impl Objects {
         match Wanted::new(&self.partial, self.filter.as_ref(), kind) {
             Ok(wanted) => {
                 self.wanted = Some(wanted);
-                self.misfit = None;
+                self.type_mismatch = None;
             }
-            Err(misfit) if misfit.is_new_name && kind.schema.custom => {
+            Err(type_mismatch) if type_mismatch.is_new_name && kind.schema.custom => {
                 self.wanted = None;
-                self.misfit = Some(misfit.cause);
+                self.type_mismatch = Some(type_mismatch.cause);
             }
-            Err(misfit) => return Err(Error::Input(misfit.cause)),
+            Err(type_mismatch) => return Err(Error::input(type_mismatch.cause)),
         }
         let objects: Vec<Arc<Value>> = self.entries.values().map(|entry| entry.object.clone()).collect();
         self.replace_all(&objects, Some(Onset::at(now)))
@@ -158,7 +158,7 @@ impl Objects {
             return Ok(());
         }
         let fit = match &self.wanted {
-            Some(wanted) => wanted.fit(object).map_err(Error::Input)?,
+            Some(wanted) => wanted.fit(object).map_err(Error::input)?,
             None => Fit::Differs,
         };
         let matched_at = match before {
@@ -197,8 +197,8 @@ impl Objects {
     }
 
     pub fn truth(&self, now: Duration) -> Truth {
-        match (&self.misfit, &self.doubt) {
-            (Some(misfit), _) => Truth::Unknown(Doubt::NotYet(misfit.clone())),
+        match (&self.type_mismatch, &self.doubt) {
+            (Some(type_mismatch), _) => Truth::Unknown(UnknownReason::NotYet(type_mismatch.clone())),
             (None, Some(doubt)) => Truth::Unknown(doubt.clone()),
             (None, None) => self.truth_of_entries(now),
         }
@@ -206,7 +206,7 @@ impl Objects {
 
     /// The truth after the last event, also while a broken watch catches up. `None` where time decides it too.
     pub fn replayed_truth(&self, now: Duration) -> Option<Truth> {
-        let is_replayable = self.listed && self.misfit.is_none() && !matches!(self.demand, Demand::Recent(..));
+        let is_replayable = self.listed && self.type_mismatch.is_none() && !matches!(self.demand, Demand::Recent(..));
         is_replayable.then(|| self.truth_of_entries(now))
     }
 
@@ -221,7 +221,7 @@ impl Objects {
             Some(entry) => self.objections(entry),
             None => vec!["an object began to match during a gap, so it may or may not be recent".into()],
         };
-        Truth::Unknown(Doubt::Gap(reasons.join("\n    ")))
+        Truth::Unknown(UnknownReason::Gap(reasons.join("\n    ")))
     }
 
     fn with_fit(&self, fit: Fit) -> impl Iterator<Item = &Entry> {
@@ -328,9 +328,11 @@ mod tests {
     ) {
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}});
         let mut objects =
-            Objects::new(&Partial(pod.clone()), None, Demand::Recent(Count::SOME, Span(Duration::from_secs(10))));
+            Objects::new(&PartialObject(pod.clone()), None, Demand::Recent(Count::SOME, Span(Duration::from_secs(10))));
         let kind = Kind { schema: Schema::unknown(), namespaced: true };
-        for change in [Change::Served(kind), Change::Listed(Vec::new()), Change::Doubt(Doubt::Gap("down".into()))] {
+        for change in
+            [Change::Served(kind), Change::Listed(Vec::new()), Change::Unknown(UnknownReason::Gap("down".into()))]
+        {
             objects.take(&change, Duration::ZERO).unwrap();
         }
         objects.take(&Change::Listed(vec![pod.into()]), Duration::from_secs(back)).unwrap();

@@ -2,7 +2,7 @@
 
 use super::{Entry, Objects};
 use crate::expr::{Literal, Reach};
-use crate::verdict::suspicions::{Hint, Reason, Tracking};
+use crate::verdict::likely_mistakes::{Hint, Reason, Tracking};
 use crate::verdict::{CloseObject, Fit, Wanted, well_known};
 
 /// What a check remembers from the moments before its last one.

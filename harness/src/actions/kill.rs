@@ -1,0 +1,35 @@
+//! `kill`.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Action, Effects, Output};
+use crate::error::{Error, Result};
+use crate::runtime::StepContext;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Kill {
+    cluster: String,
+    namespace: String,
+    selector: String,
+}
+
+#[async_trait]
+impl Action for Kill {
+    fn subject(&self) -> String {
+        format!("{} on {}", self.selector, self.cluster)
+    }
+
+    fn effects(&self) -> Effects {
+        Effects::fault(Vec::new()).on([&self.cluster])
+    }
+
+    async fn run(&self, step: &StepContext) -> Result<Output> {
+        match step.env().cluster(&self.cluster)?.kill(&self.namespace, &self.selector).await? {
+            0 => Err(Error::inconclusive(format!("no running pod in {} matches {}", self.namespace, self.selector))),
+            _ => Ok(Output::default()),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! `kubeconfig`.
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
+use kube::api::PostParams;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::writes::{unless_typo, write_error};
+use super::{Action, Changes, Effects, Output, Role, Skip};
+use crate::cluster::api::ApiResult;
+use crate::cluster::{Api, Cluster, Endpoint};
+use crate::error::{Context, Result};
+use crate::json::text;
+use crate::runtime::StepContext;
+use crate::spec::PartialObject;
+
+const TOKEN_SECONDS: i64 = 7 * 24 * 3600;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Kubeconfig {
+    #[serde(rename = "as")]
+    name: String,
+    cluster: String,
+    namespace: String,
+    service_account: String,
+    /// For a pod of the same cluster: the address is the `kubernetes` Service's.
+    #[serde(default)]
+    in_cluster: bool,
+}
+
+#[async_trait]
+impl Action for Kubeconfig {
+    fn effects(&self) -> Effects {
+        let operation = Effects::new(Role::Operation, Changes::Clusters, Skip::Allowed);
+        Effects { saves: Some(self.name.clone()), ..operation.on([&self.cluster]) }
+    }
+
+    async fn run(&self, step: &StepContext) -> Result<Output> {
+        let cluster = step.env().cluster(&self.cluster)?;
+        let cannot = format!("cannot get a token for {}/{}", self.namespace, self.service_account);
+        let token = match self.token(cluster).await {
+            Ok(token) => token,
+            Err(error) => {
+                let metadata = json!({"namespace": self.namespace, "name": self.service_account});
+                let account =
+                    PartialObject(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
+                return Err(unless_typo(
+                    write_error(&error).within(cannot),
+                    &step.cluster_observer(&self.cluster)?,
+                    &account,
+                )
+                .await);
+            }
+        };
+        let endpoint =
+            if self.in_cluster { inner_endpoint(&cluster.api, &self.namespace).await? } else { cluster.endpoint() };
+        let kubeconfig = crate::cluster::kubeconfig(&cluster.name, &endpoint, Some(json!({"token": token})));
+        step.events().redactor.learn_file(&kubeconfig);
+        Ok(Output::saving(&self.name, kubeconfig.into()))
+    }
+}
+
+impl Kubeconfig {
+    async fn token(&self, cluster: &Cluster) -> ApiResult<String> {
+        let name = &self.service_account;
+        let accounts = |client| kube::Api::<ServiceAccount>::namespaced(client, &self.namespace);
+        let account = cluster.api.call(|client| async move { accounts(client).get(name).await }).await?;
+        let lifetime = &json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});
+        let ask = |client| async move {
+            accounts(client).create_subresource("token", name, &PostParams::default(), lifetime).await
+        };
+        let answer: Value = cluster.api.call(ask).await?;
+        Ok(cluster.lasting_token(account.metadata.uid.unwrap_or_default(), text(&answer["status"]["token"]).into()))
+    }
+}
+
+/// How the cluster's own pods reach it.
+async fn inner_endpoint(api: &Api, namespace: &str) -> Result<Endpoint> {
+    let read =
+        |client| async move { kube::Api::<ConfigMap>::namespaced(client, namespace).get("kube-root-ca.crt").await };
+    let root = api.call(read).await.inconclusive("cannot read the cluster's authority")?;
+    let authority = root.data.unwrap_or_default().remove("ca.crt").unwrap_or_default();
+    Ok(Endpoint { server: "https://kubernetes.default.svc".into(), authority })
+}

@@ -1,0 +1,142 @@
+//! The verbs that contain no other steps. Each has one file, and one line in [`ACTIONS`].
+//!
+//! An action knows nothing of the plan or the executor. It reads files through a [`PrepareContext`], describes itself
+//! as [`Effects`], and reaches the clusters through a [`StepContext`]. The doc comments on its fields become the
+//! descriptions in the JSON Schema.
+
+mod apply;
+mod approve;
+mod backup;
+mod delete;
+mod effects;
+mod faults;
+mod helm;
+mod inject;
+mod judge;
+mod kill;
+mod kubeconfig;
+mod load;
+mod measure;
+mod output;
+mod patch;
+mod prepare;
+mod rotate;
+mod run;
+mod save;
+mod settle;
+mod upgrade;
+mod upload;
+mod verb;
+mod wait;
+mod writes;
+
+use std::any::Any;
+
+use async_trait::async_trait;
+use schemars::{JsonSchema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use effects::{Changes, ClusterChange, Effects, Role, Skip, WatchName};
+pub use output::{Judgment, Output};
+pub use prepare::{ManifestCache, PrepareContext, PrepareNotes};
+pub use verb::{Verb, decode};
+pub use wait::{UnmetCheck, wait_for};
+#[cfg(test)]
+pub use {apply::Apply, helm::Helm, run::RunCommand};
+
+use crate::cluster::faults::{Destroyed, Outage, Partition, Stopped};
+use crate::error::Result;
+use crate::params::{Expander, Validator};
+use crate::runtime::StepContext;
+use crate::spec::{Judge, Located, Rule};
+use faults::{Inject, Lift};
+
+pub const ACTIONS: &[Verb<dyn Action>] = &[
+    action::<apply::Apply>("apply", "Creates or updates objects, by server-side apply."),
+    action::<patch::Patch>("patch", "Merge-patches one object."),
+    action::<delete::Delete>("delete", "Deletes objects."),
+    action::<run::RunCommand>("run", "Runs a command on the host, beside the file, with KUBECONFIG set."),
+    action::<Inject<Destroyed>>("destroy", "Removes a cluster with its data."),
+    action::<backup::Create>(
+        "create",
+        "Boots a destroyed cluster at the same address: empty and with new certificate authorities, or from a backup.",
+    ),
+    action::<backup::Backup>("backup", "Copies a cluster's data and certificate authorities."),
+    action::<Inject<Stopped>>("stop", "Cuts a cluster's power."),
+    action::<Lift<Stopped>>("start", "Starts a stopped cluster: same address, same data."),
+    action::<Inject<Partition>>("partition", "Cuts all traffic between two clusters."),
+    action::<Lift<Partition>>("heal", "Ends a partition."),
+    action::<Inject<Outage>>("outage", "Makes the API server unreachable while pods live on."),
+    action::<Lift<Outage>>("restore", "Ends an outage."),
+    action::<upgrade::Upgrade>("upgrade", "Upgrades Kubernetes in place, with the API outage that this causes."),
+    action::<rotate::Rotate>("rotate", "Replaces a certificate authority."),
+    action::<kill::Kill>("kill", "Kills the processes of pods. The Pod objects stay."),
+    action::<Rule>("inject", "Fails or delays some requests of a client, or holds its watches."),
+    action::<inject::LiftRule>("lift", "Ends a rule of `inject`. One that never fired fails the run."),
+    action::<save::Save>("save", "Reads a value from an object, for later steps."),
+    action::<wait::Eventually>("eventually", "Waits until the check is true."),
+    action::<wait::Holds>("holds", "The check is true the whole time."),
+    action::<wait::Never>("never", "The check is false the whole time."),
+    action::<settle::Settle>("settle", "Waits until the clusters are at rest, and goes on if they never are."),
+    action::<wait::Watch>("watch", "Records in the background each time the check turns true."),
+    action::<Judge>("judge", "Says whether the bug is there."),
+    action::<measure::Measure>(
+        "measure",
+        "Times objects through stages, and counts requests, from here to the end of the run.",
+    ),
+    action::<load::Load>("load", "Loads images into a cluster whose own steps do not name them."),
+    action::<upload::Upload>("upload", "Stores directories in a ConfigMap, as `files.tar.gz`."),
+    action::<helm::Helm>("helm", "Installs or upgrades a Helm release."),
+    action::<kubeconfig::Kubeconfig>("kubeconfig", "Makes a kubeconfig for a ServiceAccount, for later steps."),
+    action::<approve::Approve>(
+        "approve",
+        "Approves matching certificate signing requests, from here to the end of the run.",
+    ),
+];
+
+/// The body of a step, decoded from what is written under its verb. The methods are called in this order.
+#[async_trait]
+pub trait Action: Any + Send + Sync {
+    /// Returns the value that the action is decoded from: `body`, with each `${...}` replaced.
+    fn expand(body: &Located, expander: &mut Expander) -> Result<Value>
+    where
+        Self: Sized,
+    {
+        expander.body(body, None)
+    }
+
+    /// Rejects what is wrong even in a step whose `when` is false. Every CEL expression has to pass through `validator`.
+    fn validate(&mut self, _validator: &mut Validator) -> Result<()> {
+        Ok(())
+    }
+
+    /// The words after the verb in the title of a step that has no name. By default, the step's clusters.
+    fn subject(&self) -> String {
+        self.effects().clusters.join(" and ")
+    }
+
+    /// Reads the files that the step needs. It is not called for a step whose `when` is false.
+    fn prepare(&mut self, _context: &mut PrepareContext) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the step reads and changes, and whether a later run may skip it.
+    fn effects(&self) -> Effects;
+
+    /// Called each time that the plan is run.
+    async fn run(&self, step: &StepContext) -> Result<Output>;
+}
+
+const fn action<A: Action + DeserializeOwned + JsonSchema>(
+    name: &'static str,
+    about: &'static str,
+) -> Verb<dyn Action> {
+    Verb {
+        name,
+        about,
+        schema: SchemaGenerator::subschema_for::<A>,
+        expand: A::expand,
+        decode: |step, expanded| Ok(Box::new(decode::<A>(step, expanded)?)),
+    }
+}

@@ -1,0 +1,99 @@
+//! `settle`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use async_trait::async_trait;
+use kube::api::ListParams;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Action, Changes, Effects, Output, Role, Skip};
+use crate::error::{Context, Result};
+use crate::json::{key, text};
+use crate::params::Validator;
+use crate::runtime::StepContext;
+use crate::spec::{Span, limit};
+
+const MAX_NAMED: usize = 3;
+
+/// Each object's resource version, by its cluster, kind and name.
+type Versions = BTreeMap<String, String>;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settle {
+    clusters: Vec<String>,
+    /// How long no object may change, Leases and Events aside.
+    #[serde(rename = "for", default = "limit::<5>")]
+    #[schemars(!default)]
+    span: Span,
+    /// After this long the run goes on, although objects still change.
+    #[serde(default = "limit::<60>")]
+    #[schemars(!default)]
+    at_most: Span,
+}
+
+#[async_trait]
+impl Action for Settle {
+    fn validate(&mut self, validator: &mut Validator) -> Result<()> {
+        if self.clusters.is_empty() {
+            return Err(validator.error("`settle` needs at least one of the `clusters`"));
+        }
+        Ok(())
+    }
+
+    fn effects(&self) -> Effects {
+        Effects::new(Role::Support, Changes::Nothing, Skip::Allowed).on(&self.clusters)
+    }
+
+    async fn run(&self, step: &StepContext) -> Result<Output> {
+        let began = Instant::now();
+        let mut before = self.versions(step).await?;
+        step.let_other_branches_act();
+        loop {
+            // A version never comes back, so two looks tell whether an object has changed between them.
+            tokio::time::sleep(self.span.0).await;
+            let now = self.versions(step).await?;
+            let changed = changed_between(&before, &now);
+            if changed.is_empty() {
+                return Ok(format!("nothing has changed for {}", self.span).into());
+            }
+            if began.elapsed() >= self.at_most.0 {
+                let some = Vec::from_iter(changed.into_iter().take(MAX_NAMED)).join(", ");
+                return Ok(
+                    format!("going on after {}, while objects still change, such as {some}", self.at_most).into()
+                );
+            }
+            before = now;
+        }
+    }
+}
+
+impl Settle {
+    async fn versions(&self, step: &StepContext<'_>) -> Result<Versions> {
+        let mut versions = Versions::new();
+        for cluster in &self.clusters {
+            let api = &step.env().cluster(cluster)?.api;
+            let kinds = api.stored_kinds().await.inconclusive(format!("cannot list the kinds of {cluster}"))?;
+            for kind in kinds.iter().filter(|kind| kind.names.kind != "Lease") {
+                let note = |object: Value| {
+                    let name = format!("{} {} on {cluster}", kind.names.kind, key(&object));
+                    versions.insert(name, text(&object["metadata"]["resourceVersion"]).into());
+                };
+                match api.objects(kind, None).each(&ListParams::default(), note).await {
+                    Err(error) if error.is(404) => {}
+                    listed => listed.inconclusive(format!("cannot list {} on {cluster}", kind.names.plural))?,
+                }
+            }
+        }
+        Ok(versions)
+    }
+}
+
+/// With those that have come or gone.
+fn changed_between<'a>(before: &'a Versions, now: &'a Versions) -> BTreeSet<&'a str> {
+    let all = before.keys().chain(now.keys());
+    all.filter(|name| before.get(*name) != now.get(*name)).map(String::as_str).collect()
+}

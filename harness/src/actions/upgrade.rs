@@ -1,0 +1,42 @@
+//! `upgrade`.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Action, ClusterChange, Effects, Output};
+use crate::cluster::node_image;
+use crate::error::Result;
+use crate::runtime::StepContext;
+use crate::spec::Kubernetes;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Upgrade {
+    cluster: String,
+    /// The minor version after the cluster's.
+    kubernetes: Kubernetes,
+}
+
+#[async_trait]
+impl Action for Upgrade {
+    fn subject(&self) -> String {
+        format!("{} to Kubernetes {}", self.cluster, self.kubernetes)
+    }
+
+    fn effects(&self) -> Effects {
+        let upgrade = ClusterChange::Upgrade { cluster: self.cluster.clone(), to: self.kubernetes };
+        Effects::fault(vec![upgrade]).on([&self.cluster])
+    }
+
+    async fn run(&self, step: &StepContext) -> Result<Output> {
+        let progress = |message| step.events().progress(message);
+        let image =
+            node_image::obtain(&step.env().sandbox.engine, self.kubernetes, step.is_offline(), &progress).await?;
+        // A part that has died by itself must not be excused by the upgrade.
+        step.check_health().await?;
+        step.observer().before_shutdown(&self.cluster).await;
+        let outage = step.env().upgrade(&self.cluster, self.kubernetes, image).await?;
+        Ok(format!("the API server took {:.1}s to be replaced", outage.as_secs_f64()).into())
+    }
+}

@@ -1,0 +1,190 @@
+//! Sends a write again while the server answers "not now", and keeps count, so that no retry is silent.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::errors::{MISSPELT_KIND, NOT_SERVED, is_malformed};
+use super::{is_untypable, write_error};
+use crate::cluster::Api;
+use crate::cluster::api::{ApiError, ApiResult, Resource};
+use crate::error::Error;
+use crate::events::Emitter;
+use crate::spec::PartialObject;
+use crate::time_limits::Limit;
+use crate::typo::is_typo;
+
+/// A definition or a webhook that was installed a moment ago gets this long to be served.
+pub const SETTLE: Limit = Limit::seconds(45);
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// A write that the server took.
+pub struct Written {
+    pub resource: Resource,
+    /// The object as the server has it now.
+    pub stored: Value,
+}
+
+enum Attempt<T> {
+    Final(ApiResult<T>),
+    NotNow(ApiError),
+}
+
+/// The retries of one write.
+#[derive(Default)]
+pub struct Retries {
+    count: u32,
+    /// From the start of the first attempt to the start of the last.
+    waited: Duration,
+    /// The last error that was retried. One of the server's own gives way only to another such.
+    cause: Option<ApiError>,
+}
+
+impl Retries {
+    /// Sends `request` once the object's kind is served.
+    pub async fn send<F>(
+        &mut self,
+        api: &Api,
+        object: &PartialObject,
+        request: impl Fn(Resource) -> F,
+    ) -> ApiResult<Written>
+    where
+        F: Future<Output = ApiResult<Value>>,
+    {
+        self.repeat(|| attempt(api, object, &request)).await
+    }
+
+    async fn repeat<T, F: Future<Output = Attempt<T>>>(&mut self, attempt: impl Fn() -> F) -> ApiResult<T> {
+        let began = Instant::now();
+        loop {
+            let error = match attempt().await {
+                Attempt::Final(answer) => return answer,
+                Attempt::NotNow(error) => error,
+            };
+            if began.elapsed() >= SETTLE.get() {
+                return Err(error);
+            }
+            if is_server_error(&error) || !self.met_server_error() {
+                self.cause = Some(error);
+            }
+            tokio::time::sleep(PAUSE).await;
+            self.count += 1;
+            self.waited = began.elapsed();
+        }
+    }
+
+    fn met_server_error(&self) -> bool {
+        self.cause.as_ref().is_some_and(is_server_error)
+    }
+
+    fn extent(&self) -> String {
+        let noun = if self.count == 1 { "retry" } else { "retries" };
+        format!("{} {noun} in {:.1}s", self.count, self.waited.as_secs_f64())
+    }
+
+    /// For a write that failed in the end.
+    pub fn explain(&self, error: &ApiError) -> Error {
+        if self.count == 0 { write_error(error) } else { write_error(error).within(format!("after {}", self.extent())) }
+    }
+
+    /// For a write that worked in the end: the line for the step's message, if there were retries.
+    pub fn report(&self, api: &Api, object: &PartialObject, events: &Emitter) -> Option<String> {
+        let note = format!("{object} on {} took {}, on: {}", api.cluster, self.extent(), self.cause.as_ref()?);
+        // A new kind always takes a moment. A webhook that is down may be the very bug.
+        if self.met_server_error() {
+            events.warn(note.clone());
+        }
+        Some(note)
+    }
+}
+
+/// Waits only for the object's kind to be served, and sends nothing.
+pub async fn served(api: &Api, object: &PartialObject) -> ApiResult<Resource> {
+    let nothing = |_| std::future::ready(Ok(Value::Null));
+    Ok(Retries::default().send(api, object, nothing).await?.resource)
+}
+
+async fn attempt<F>(api: &Api, object: &PartialObject, request: &impl Fn(Resource) -> F) -> Attempt<Written>
+where
+    F: Future<Output = ApiResult<Value>>,
+{
+    let kinds = match api.discover(object.api_version()).await {
+        Ok(kinds) => kinds,
+        Err(error) => return Attempt::Final(Err(error)),
+    };
+    let Some(resource) = kinds.iter().find(|resource| resource.names.kind == object.kind()).cloned() else {
+        let message = format!("{NOT_SERVED} {} in {}", object.kind(), object.api_version());
+        if !object.group().contains('.') || kinds.iter().any(|served| is_typo(object.kind(), &served.names.kind)) {
+            return Attempt::Final(Err(ApiError::Refused { code: 404, message: message + MISSPELT_KIND }));
+        }
+        return Attempt::NotNow(ApiError::Refused { code: 404, message });
+    };
+    match request(resource.clone()).await {
+        Ok(stored) => Attempt::Final(Ok(Written { resource, stored })),
+        Err(error @ ApiError::Refused { .. })
+            if error.is_transient() && !is_untypable(&error) && !is_malformed(&error.to_string()) =>
+        {
+            Attempt::NotNow(error)
+        }
+        Err(error) => Attempt::Final(Err(error)),
+    }
+}
+
+fn is_server_error(error: &ApiError) -> bool {
+    matches!(error, ApiError::Refused { code: 500.., .. })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::sync::{Arc, Mutex};
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::events::Event;
+
+    fn refusal(code: u16) -> ApiError {
+        ApiError::Refused { code, message: "no".into() }
+    }
+
+    #[rstest::rstest]
+    #[case::at_once(&[], None, false)]
+    #[case::fresh_definition(&[404], Some("1 retry in 0.2s, on: 404 no"), false)]
+    #[case::busy(&[429, 429], Some("2 retries in 0.4s, on: 429 no"), false)]
+    #[case::webhook_down(&[404, 500, 429], Some("3 retries in 0.6s, on: 500 no"), true)]
+    #[tokio::test(start_paused = true)]
+    async fn retries_are_told_and_server_errors_warn(
+        #[case] codes: &[u16],
+        #[case] told: Option<&str>,
+        #[case] warns: bool,
+    ) {
+        let codes = RefCell::new(codes.iter());
+        let answer = || match codes.borrow_mut().next() {
+            Some(code) => Attempt::NotNow(refusal(*code)),
+            None => Attempt::Final(Ok(())),
+        };
+        let mut retries = Retries::default();
+        retries.repeat(|| std::future::ready(answer())).await.unwrap();
+
+        let warnings = Arc::new(Mutex::new(Vec::new()));
+        let sink = warnings.clone();
+        let events = Emitter::new(Default::default(), move |entry| {
+            if let Event::Warning { message } = &entry.event {
+                sink.lock().unwrap().push(message.clone());
+            }
+        });
+        let object = PartialObject(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}));
+        let note = retries.report(&Api::new("hub"), &object, &events);
+        assert_eq!(note, told.map(|told| format!("{object} on hub took {told}")));
+        assert_eq!(warnings.lock().unwrap().first(), note.as_ref().filter(|_| warns));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_never_works_says_how_long_it_was_tried() {
+        let mut retries = Retries::default();
+        let error = retries.repeat(|| async { Attempt::<()>::NotNow(refusal(500)) }).await.unwrap_err();
+        assert_eq!(retries.explain(&error).to_string(), "after 225 retries in 45.0s: 500 no");
+    }
+}

@@ -1,0 +1,222 @@
+//! Clusters that a Rust test drives one step at a time.
+
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::cluster::{Environment, HealthCheckDepth};
+use crate::docker::Engine;
+use crate::error::{Context, Error, Result};
+use crate::events::Event;
+use crate::executor::{Backend, Outcome, RunContext, Stop};
+use crate::options::{Keep, Options};
+use crate::plan::{Plan, Planner};
+use crate::provision::{self, ClusterSource, LiveExecutor, ProvidedClusters, announce};
+use crate::report::{Reporter, RunRecording};
+use crate::spec::Capability;
+use crate::spec::{Located, Provider, Scenario, Topology, Verdict};
+
+/// Running clusters, with a method for each verb of a scenario file.
+///
+/// Dropping it removes the clusters, also in a panic. [`finish`](Self::finish) does that too, and writes the reports
+/// and the evidence. A step that fails returns its error and leaves the clusters usable.
+///
+/// ```no_run
+/// use hubspoke::{Check, Clusters, Options};
+/// use serde_json::json;
+/// use std::time::Duration;
+///
+/// # async fn example() -> hubspoke::Result<()> {
+/// let mut clusters = Clusters::boot(&["hub", "spoke"], &Options::new()).await?;
+/// clusters.install("hub", "hub", json!({})).await?;
+/// clusters.import("hub", "spoke", json!({"leaseDurationSeconds": 2})).await?;
+/// clusters.partition("hub", "spoke").await?;
+/// let lost = json!({
+///     "apiVersion": "cluster.open-cluster-management.io/v1",
+///     "kind": "ManagedCluster",
+///     "status": {"conditions": [{"type": "ManagedClusterConditionAvailable", "status": "Unknown"}]},
+/// });
+/// clusters.eventually(Duration::from_secs(30), Check::object("hub", lost)).await?;
+/// clusters.finish().await
+/// # }
+/// ```
+pub struct Clusters {
+    executor: LiveExecutor,
+    planner: Planner,
+    reporter: Reporter,
+    recording: RunRecording,
+    last_failure: Option<Error>,
+    next_name: Option<String>,
+}
+
+/// Stands for the file in messages. Relative paths start from the current directory.
+const ORIGIN: &str = "(Rust)";
+/// Stands for the scenario in reports.
+const NAME: &str = "clusters";
+
+/// A run whose first event is out, and that has no clusters yet.
+struct Opening {
+    plan: Plan,
+    reporter: Reporter,
+    recording: RunRecording,
+}
+
+impl Opening {
+    fn new(topology: &Topology, options: &Options) -> Result<Self> {
+        super::remove_earlier_reports(options)?;
+        let mut clusters = json!({});
+        for (name, provider) in topology {
+            clusters[name] = match provider {
+                Provider::Kind { kubernetes } => json!({"kubernetes": kubernetes}),
+                Provider::Existing { kubeconfig } => json!({"kubeconfig": kubeconfig.to_string_lossy()}),
+            };
+        }
+        let file = Located::unlocated(Path::new(ORIGIN), json!({"name": NAME, "clusters": clusters, "steps": []}));
+        // A timeout is for a scenario file. A Rust test has its own.
+        let plan = Plan::without_steps(&Scenario::from_source(file)?, &Options { timeout: None, ..options.clone() })?;
+        let mut reporter = super::reporter(NAME, options)?;
+        let recording = reporter.begin(NAME, &plan.inputs.variant)?;
+        announce(&plan, &std::env::args().collect::<Vec<_>>(), &recording.events);
+        Ok(Self { plan, reporter, recording })
+    }
+
+    async fn open(mut self, clusters: Option<ProvidedClusters>) -> Result<Clusters> {
+        let (plan, events) = (&self.plan, &self.recording.events);
+        let context = RunContext { events: events.clone(), out: self.recording.dir.clone(), stop: Stop::default() };
+        let provided = async {
+            match clusters {
+                Some(attached) => Ok(attached),
+                None => ClusterSource::New.provide(plan, events).await,
+            }
+        };
+        let executor = match provision::open(plan, provided, &context).await {
+            Ok(executor) => executor,
+            Err(outcome) => {
+                self.reporter.end(&self.recording)?;
+                return Err(outcome.error.unwrap_or(Error::Interrupted));
+            }
+        };
+        let env = executor.backend().env();
+        let planner = Planner::new(plan.inputs.clone(), env.active_faults(), env.backups());
+        let Self { reporter, recording, .. } = self;
+        Ok(Clusters { executor, planner, reporter, recording, last_failure: None, next_name: None })
+    }
+}
+
+impl Clusters {
+    /// Boots a kind cluster for each name, side by side.
+    pub async fn boot(names: &[&str], options: &Options) -> Result<Self> {
+        let topology = names.iter().map(|name| (name.to_string(), Provider::Kind { kubernetes: None })).collect();
+        Opening::new(&topology, options)?.open(None).await
+    }
+
+    /// Takes over clusters that [`Options::keep`], `hubspoke run --keep` or `hubspoke up` left running. Their faults
+    /// are still active, and can be lifted.
+    ///
+    /// They stay when this is dropped or finished, until `hubspoke down`. Only one process at a time can attach.
+    pub async fn attach(id: &str, options: &Options) -> Result<Self> {
+        let env = Arc::new(Environment::attach(id, Engine::connect().await?).await?);
+        let options = Options { keep: Keep::Always, kubernetes: Vec::new(), node_image: None, ..options.clone() };
+        Opening::new(&env.topology(), &options)?.open(Some(ProvidedClusters::attached(env))).await
+    }
+
+    /// The run's id, for [`attach`](Self::attach) and `hubspoke down`.
+    pub fn id(&self) -> &str {
+        self.executor.backend().env().id()
+    }
+
+    /// Gives the next step a name, for the reports and for [`Check::since`](crate::Check::since).
+    pub fn named(&mut self, name: &str) -> &mut Self {
+        self.next_name = Some(name.into());
+        self
+    }
+
+    /// Any step, as a scenario file would have it. This reaches the keys that the other methods leave out.
+    ///
+    /// ```no_run
+    /// # async fn example(clusters: &mut hubspoke::Clusters) -> hubspoke::Result<()> {
+    /// clusters.step(serde_json::json!({"import": {"hub": "hub", "cluster": "spoke", "tryFor": "30s"}})).await
+    /// # }
+    /// ```
+    pub async fn step(&mut self, mut step: Value) -> Result<()> {
+        if let (Some(name), Some(keys)) = (self.next_name.take(), step.as_object_mut()) {
+            keys.insert("name".into(), name.into());
+        }
+        let source = Located::unlocated(Path::new(ORIGIN), step);
+        // A step that is refused must leave no trace in what later steps are checked against.
+        let mut planner = self.planner.clone();
+        let step = planner.add(&source)?;
+        let (needs, executor, events) = (planner.take_needs(), &self.executor, &self.recording.events);
+        if needs.uses_stack {
+            events.emit(Event::StackUsed { stack: executor.inputs().stacks.label() });
+        }
+        executor.backend().provide(&needs).await?;
+        self.planner = planner;
+
+        let ran = executor.supervise(executor.step(&step)).await.and(executor.backend().take_doubts());
+        let depth = if ran.is_err() { HealthCheckDepth::Inside } else { HealthCheckDepth::InsideIfDue };
+        // A broken node overrules the result of the step.
+        let result = executor.backend().check_health(depth).await.and(ran).map_err(|error| events.clean_error(error));
+        self.last_failure = result.clone().err();
+        result
+    }
+
+    /// An administrator's client. After `create`, ask again: the cluster has new authorities.
+    pub fn client(&self, cluster: &str) -> Result<kube::Client> {
+        self.executor.backend().env().cluster(cluster)?.api.client().environment(cluster)
+    }
+
+    /// An administrator's kubeconfig, for other programs.
+    pub fn kubeconfig(&self, cluster: &str) -> Result<PathBuf> {
+        Ok(self.executor.backend().env().cluster(cluster)?.kubeconfig.clone())
+    }
+
+    /// The node's address on the run's network. The API server listens on its port 6443.
+    pub fn address(&self, cluster: &str) -> Result<Ipv4Addr> {
+        Ok(self.executor.backend().env().cluster(cluster)?.control_plane_for(Capability::Exclusive)?.address)
+    }
+
+    /// The run's Docker network. Pods can reach containers on it, by address, and nothing beyond it.
+    pub fn network(&self) -> Result<&str> {
+        Ok(&self.executor.backend().env().site()?.network.name)
+    }
+
+    /// Give these to a side container, and it is removed with the run.
+    pub fn labels(&self) -> HashMap<String, String> {
+        self.executor.backend().env().sandbox.labels()
+    }
+
+    /// Writes the reports and removes the clusters. If the last step failed, it collects evidence and returns that error.
+    ///
+    /// It also fails if no container ran an [`Options::image`], and with [`Options::strict`] after a warning.
+    pub async fn finish(self) -> Result<()> {
+        self.into_outcome().await?.into_result()?;
+        Ok(())
+    }
+
+    /// Like [`finish`](Self::finish), but a failure is in the [`Outcome`], beside the warnings and the directory. An
+    /// error here is one of writing the reports.
+    pub async fn into_outcome(mut self) -> Result<Outcome> {
+        let steps = match self.last_failure.take() {
+            Some(error) => Err(error),
+            None => self.executor.backend().check_overrides_were_named().and(self.planner.check_watches_are_read()),
+        };
+        // A Rust test draws its own conclusions from each judge, so the judges need not agree.
+        self.executor.take_judgment();
+        let outcome = self.executor.finish(steps).await;
+        self.reporter.end(&self.recording)?;
+        self.reporter.close()?;
+        Ok(outcome)
+    }
+
+    pub(super) fn saved(&self, name: &str) -> Value {
+        self.executor.saved(name).unwrap_or_default()
+    }
+
+    pub(super) fn take_verdict(&self) -> Verdict {
+        self.executor.take_judgment().map_or(Verdict::Inconclusive, |judgment| judgment.verdict)
+    }
+}

@@ -1,0 +1,152 @@
+//! A cluster's API server, through a handle that outlives a rebuild of the cluster.
+
+mod error;
+mod kinds;
+mod objects;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::time::{Instant, sleep, timeout};
+
+pub use error::{ApiError, ApiResult, Unreachable};
+pub use kinds::Resource;
+pub use objects::{FIELD_MANAGER, Objects};
+
+use crate::error::{Context, Result};
+use crate::host::lock;
+use crate::time_limits::Limit;
+
+const REQUEST_TIMEOUT: Limit = Limit::seconds(60);
+const PING_TIMEOUT: Limit = Limit::seconds(10);
+const THROTTLED_FOR: Limit = Limit::seconds(30);
+const THROTTLED_PAUSE: Duration = Duration::from_millis(250);
+
+/// Percent-encodes a segment of a path that kube has no function for.
+pub fn escape(segment: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(segment, RESERVED).to_string()
+}
+
+/// Stays valid when the cluster is rebuilt: every request takes the current connection.
+#[derive(Clone)]
+pub struct Api {
+    pub cluster: Arc<str>,
+    client: Arc<Mutex<Option<kube::Client>>>,
+    served: Arc<Mutex<HashMap<kinds::KindKey, Resource>>>,
+    connections: Arc<AtomicU64>,
+    /// How long a request that gets a 429 is sent again.
+    patience: Duration,
+}
+
+impl Api {
+    pub fn new(cluster: &str) -> Self {
+        Self {
+            cluster: cluster.into(),
+            client: Arc::default(),
+            served: Arc::default(),
+            connections: Arc::default(),
+            patience: THROTTLED_FOR.get(),
+        }
+    }
+
+    /// For a caller that makes its own retries, and reports them.
+    pub fn without_retries(&self) -> Self {
+        Self { patience: Duration::ZERO, ..self.clone() }
+    }
+
+    pub fn connect(&self, mut config: kube::Config) -> Result<()> {
+        // A silent retry would hide an outage from the checks.
+        config.default_retry = false;
+        config.connect_timeout = Some(PING_TIMEOUT.get());
+        config.read_timeout = None;
+        // A proxy has a loopback of its own.
+        if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
+            config.proxy_url = None;
+        }
+        let client = kube::Client::try_from(config).input(format!("cannot make a client for {}", self.cluster))?;
+        *lock(&self.client) = Some(client);
+        self.connections.fetch_add(1, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Changes whenever another cluster may stand behind the same address.
+    pub fn connection(&self) -> u64 {
+        self.connections.load(Ordering::Relaxed)
+    }
+
+    pub fn client(&self) -> ApiResult<kube::Client> {
+        Ok(lock(&self.client).clone().ok_or(Unreachable::NotBooted)?)
+    }
+
+    /// That of the kubeconfig's context, as for kubectl.
+    pub fn default_namespace(&self) -> String {
+        lock(&self.client).as_ref().map_or("default", kube::Client::default_namespace).into()
+    }
+
+    /// Makes a request with the current client, within a time limit, and again while it gets a 429.
+    pub async fn call<T, F>(&self, request: impl Fn(kube::Client) -> F) -> ApiResult<T>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        patiently(self.patience, || async { Ok(request(self.client()?).await?) }).await
+    }
+
+    /// For a path that names no object, such as `/readyz`.
+    pub async fn get_text(&self, path: &str) -> ApiResult<String> {
+        self.call(|client| async move { client.request_text(plain_get(path)?).await }).await
+    }
+
+    pub async fn ping(&self) -> ApiResult<()> {
+        timeout(PING_TIMEOUT.get(), self.get_text("/version"))
+            .await
+            .map_err(|_| Unreachable::Silent(PING_TIMEOUT.get()))??;
+        Ok(())
+    }
+
+    /// The API server's own time, in whole seconds.
+    pub async fn date(&self) -> ApiResult<jiff::Timestamp> {
+        let answer =
+            self.call(|client| async move { client.send(plain_get("/version")?.map(Into::into)).await }).await?;
+        let header = answer.headers().get(http::header::DATE).map(http::HeaderValue::as_bytes).unwrap_or_default();
+        Ok(jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).map_err(Unreachable::Undated)?)
+    }
+}
+
+fn plain_get(path: &str) -> kube::Result<http::Request<Vec<u8>>> {
+    http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)
+}
+
+/// Sends a request again while it gets a 429: the server has then done nothing, and nothing is lost.
+async fn patiently<T, F: Future<Output = ApiResult<T>>>(patience: Duration, send: impl Fn() -> F) -> ApiResult<T> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match timeout(REQUEST_TIMEOUT.get(), send()).await.map_err(|_| Unreachable::Silent(REQUEST_TIMEOUT.get()))? {
+            Err(error) if error.is(429) && Instant::now() < deadline => sleep(THROTTLED_PAUSE).await,
+            answer => return answer,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_429_is_sent_again_for_a_while_and_no_other_refusal_is() {
+        let refused_until = async |code: u16, seconds: u64| {
+            let end = tokio::time::Instant::now() + Duration::from_secs(seconds);
+            let refusal = || Err(ApiError::Refused { code, message: String::new() });
+            patiently(THROTTLED_FOR.get(), || async {
+                if tokio::time::Instant::now() < end { refusal() } else { Ok(()) }
+            })
+            .await
+        };
+        refused_until(429, 20).await.unwrap();
+        assert!(refused_until(429, 40).await.unwrap_err().is(429));
+        assert!(refused_until(503, 1).await.unwrap_err().is(503));
+    }
+}

@@ -1,0 +1,41 @@
+//! A cluster's API server is unreachable from pods, other nodes and the host.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{FaultEffect, Faults, Rules, firewall};
+use crate::cluster::{Environment, Power, boot};
+use crate::error::Result;
+
+const SCRIPT: &str = include_str!("../scripts/outage.sh");
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Outage(pub String);
+
+#[async_trait]
+impl FaultEffect for Outage {
+    fn clusters(&self) -> Vec<&str> {
+        vec![&self.0]
+    }
+
+    fn obstacle(&self, active: &Faults) -> Option<String> {
+        let is_down = active.power_of(&self.0) != Power::Running || active.has(self.clone());
+        is_down.then(|| format!("at this point, cluster {} is not up", self.0))
+    }
+
+    fn absence(&self) -> String {
+        format!("at this point, cluster {} has no outage", self.0)
+    }
+
+    async fn inject(&self, env: &Environment) -> Result<()> {
+        firewall(env.cluster(&self.0)?.control_plane()?, SCRIPT, Rules::Add, "").await
+    }
+
+    async fn lift(&self, env: &Environment) -> Result<()> {
+        let cluster = env.cluster(&self.0)?;
+        firewall(cluster.control_plane()?, SCRIPT, Rules::Remove, "").await?;
+        boot::wait_for_api(cluster.control_plane()?, &cluster.api).await
+    }
+}

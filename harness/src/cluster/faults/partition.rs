@@ -1,0 +1,94 @@
+//! No traffic passes between two clusters.
+
+use std::cmp::Ordering;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{FaultEffect, Faults, Rules, firewall};
+use crate::cluster::{Cluster, Environment, Power};
+use crate::error::Result;
+
+const SCRIPT: &str = include_str!("../scripts/partition.sh");
+
+// The names keep the order in which they were written, which makes no difference to what it is.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Partition(pub [String; 2]);
+
+impl Partition {
+    fn sorted(&self) -> [&String; 2] {
+        let mut names = self.0.each_ref();
+        names.sort();
+        names
+    }
+
+    /// A node that is down gets its rules when it boots.
+    async fn on_running_nodes(&self, env: &Environment, rules: Rules) -> Result<()> {
+        for name in &self.0 {
+            let cluster = env.cluster(name)?;
+            if cluster.control_plane()?.power() == Power::Running {
+                self.on_node(env, cluster, rules).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn on_node(&self, env: &Environment, cluster: &Cluster, rules: Rules) -> Result<()> {
+        let [one, other] = &self.0;
+        let peer = env.cluster(if *one == cluster.name { other } else { one })?;
+        firewall(cluster.control_plane()?, SCRIPT, rules, &peer.control_plane()?.address.to_string()).await
+    }
+}
+
+impl Ord for Partition {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.sorted().cmp(&other.sorted())
+    }
+}
+
+impl PartialOrd for Partition {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Partition {
+    fn eq(&self, other: &Self) -> bool {
+        self.sorted() == other.sorted()
+    }
+}
+
+impl Eq for Partition {}
+
+#[async_trait]
+impl FaultEffect for Partition {
+    fn clusters(&self) -> Vec<&str> {
+        self.0.iter().map(String::as_str).collect()
+    }
+
+    fn obstacle(&self, active: &Faults) -> Option<String> {
+        active.has(self.clone()).then(|| "these clusters are already partitioned".into())
+    }
+
+    fn absence(&self) -> String {
+        "these clusters are not partitioned".into()
+    }
+
+    fn outlives_node(&self) -> bool {
+        true
+    }
+
+    async fn inject(&self, env: &Environment) -> Result<()> {
+        self.on_running_nodes(env, Rules::Add).await
+    }
+
+    async fn lift(&self, env: &Environment) -> Result<()> {
+        self.on_running_nodes(env, Rules::Remove).await
+    }
+
+    async fn renew(&self, env: &Environment, booting: &Cluster) -> Result<()> {
+        self.on_node(env, booting, Rules::Add).await
+    }
+}

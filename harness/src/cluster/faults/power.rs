@@ -1,0 +1,81 @@
+//! The faults that take a node down.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{FaultEffect, Faults};
+use crate::cluster::{Environment, Power, boot};
+use crate::error::Result;
+use crate::host::lock;
+
+// A cluster's node is gone, with its data.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Destroyed(pub String);
+
+#[async_trait]
+impl FaultEffect for Destroyed {
+    fn clusters(&self) -> Vec<&str> {
+        vec![&self.0]
+    }
+
+    fn obstacle(&self, active: &Faults) -> Option<String> {
+        active.has(self.clone()).then(|| format!("at this point, cluster {} is already destroyed", self.0))
+    }
+
+    fn absence(&self) -> String {
+        format!("at this point, cluster {} exists; `destroy` it first", self.0)
+    }
+
+    fn power(&self) -> Power {
+        Power::Absent
+    }
+
+    async fn inject(&self, env: &Environment) -> Result<()> {
+        env.note_revision(&self.0).await?;
+        let node = env.cluster(&self.0)?.control_plane()?;
+        *lock(&node.power) = Power::Absent;
+        Ok(node.container.remove().await?)
+    }
+
+    async fn lift(&self, env: &Environment) -> Result<()> {
+        boot::create(env, env.cluster(&self.0)?).await
+    }
+}
+
+// A cluster's power is cut.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Stopped(pub String);
+
+#[async_trait]
+impl FaultEffect for Stopped {
+    fn clusters(&self) -> Vec<&str> {
+        vec![&self.0]
+    }
+
+    fn obstacle(&self, active: &Faults) -> Option<String> {
+        let is_down = active.power_of(&self.0) != Power::Running;
+        is_down.then(|| format!("at this point, cluster {} is not running", self.0))
+    }
+
+    fn absence(&self) -> String {
+        format!("at this point, cluster {} is not stopped", self.0)
+    }
+
+    fn power(&self) -> Power {
+        Power::Stopped
+    }
+
+    async fn inject(&self, env: &Environment) -> Result<()> {
+        env.note_revision(&self.0).await?;
+        let node = env.cluster(&self.0)?.control_plane()?;
+        *lock(&node.power) = Power::Stopped;
+        Ok(node.container.kill().await?)
+    }
+
+    async fn lift(&self, env: &Environment) -> Result<()> {
+        boot::start(env, env.cluster(&self.0)?).await
+    }
+}

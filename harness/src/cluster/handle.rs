@@ -1,0 +1,173 @@
+//! A kind node or an existing cluster, behind one handle.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use indexmap::IndexMap;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use serde::{Deserialize, Serialize};
+
+use super::{Api, Node, Power, pki};
+use crate::docker::archive::Archive;
+use crate::error::{Context, Error, Result};
+use crate::host::{self, lock};
+use crate::spec::{Capability, Provider};
+
+pub struct Cluster {
+    pub name: String,
+    pub api: Api,
+    /// An administrator's kubeconfig for programs on the host.
+    pub kubeconfig: PathBuf,
+    /// The control plane comes first.
+    nodes: Vec<Node>,
+    capabilities: Vec<Capability>,
+    pub(super) endpoint: Mutex<Endpoint>,
+    /// The images that it gets whenever it is created, by their archives' paths.
+    wanted: Mutex<IndexMap<PathBuf, Archive>>,
+    pub(super) loaded: tokio::sync::Mutex<HashSet<PathBuf>>,
+    /// By the UID of their ServiceAccount.
+    pub(super) tokens: Mutex<HashMap<String, String>>,
+}
+
+/// What a client outside the cluster needs to reach it.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Endpoint {
+    pub server: String,
+    /// PEM.
+    pub authority: String,
+}
+
+impl Cluster {
+    pub(super) fn on(name: &str, node: Node) -> Self {
+        let kubeconfig = node.site.sandbox.dir.join(format!("{name}.kubeconfig"));
+        let proxy = node.proxy.iter().cloned().collect();
+        let mut capabilities = Capability::OF_KIND_CLUSTERS.to_vec();
+        // The proxy can be added only before the first boot.
+        capabilities.retain(|capability| *capability != Capability::Proxy || node.proxy.is_some());
+        let cluster = Self::new(name, kubeconfig, vec![node], capabilities);
+        cluster.want(proxy);
+        cluster
+    }
+
+    pub(super) async fn existing(name: &str, kubeconfig: &Path) -> Result<Self> {
+        let cluster = Self::new(name, kubeconfig.to_owned(), Vec::new(), Vec::new());
+        let config = client_config(Kubeconfig::read_from(kubeconfig), kubeconfig).await?;
+        let authority = config.root_cert.iter().flatten().map(|der| pki::pem("CERTIFICATE", der)).collect();
+        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        *lock(&cluster.endpoint) = Endpoint { server, authority };
+        cluster.api.connect(config)?;
+        let unreachable = format!("cannot reach cluster {name} through {}", kubeconfig.display());
+        cluster.api.ping().await.environment(unreachable)?;
+        Ok(cluster)
+    }
+
+    fn new(name: &str, kubeconfig: PathBuf, nodes: Vec<Node>, capabilities: Vec<Capability>) -> Self {
+        Self {
+            name: name.into(),
+            api: Api::new(name),
+            kubeconfig,
+            nodes,
+            capabilities,
+            endpoint: Mutex::default(),
+            wanted: Mutex::default(),
+            loaded: Default::default(),
+            tokens: Mutex::default(),
+        }
+    }
+
+    pub fn has(&self, capability: Capability) -> bool {
+        self.capabilities.contains(&capability)
+    }
+
+    /// The nodes that hubspoke manages. An existing cluster has none.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The node that runs the API server, for work that needs `capability`.
+    pub fn control_plane_for(&self, capability: Capability) -> Result<&Node> {
+        let node = self.control_plane()?;
+        if !self.has(capability) {
+            return Err(Error::input(format!(
+                "cluster {} was booted without the capability {capability:?}",
+                self.name
+            )));
+        }
+        Ok(node)
+    }
+
+    pub(super) fn control_plane(&self) -> Result<&Node> {
+        let existing = || Error::input(format!("{} is an existing cluster, and this needs a kind node", self.name));
+        self.nodes.first().ok_or_else(existing)
+    }
+
+    /// False while a `stop` or a `destroy` is in effect.
+    pub fn is_running(&self) -> bool {
+        self.nodes.iter().all(|node| node.power() == Power::Running)
+    }
+
+    pub(super) fn provider(&self) -> Provider {
+        match self.nodes.first() {
+            Some(node) => Provider::Kind { kubernetes: node.image().kubernetes },
+            None => Provider::Existing { kubeconfig: self.kubeconfig.clone() },
+        }
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        lock(&self.endpoint).clone()
+    }
+
+    /// An account keeps the first token that it got: an import that is applied again must not restart an agent.
+    pub fn lasting_token(&self, account_uid: String, new: String) -> String {
+        lock(&self.tokens).entry(account_uid).or_insert(new).clone()
+    }
+
+    /// Has `images` loaded into every node that is made for this cluster from now on.
+    pub fn want(&self, images: Vec<Archive>) {
+        lock(&self.wanted).extend(images.into_iter().map(|image| (image.path.clone(), image)));
+    }
+
+    pub(super) fn wanted(&self) -> Vec<Archive> {
+        lock(&self.wanted).values().cloned().collect()
+    }
+
+    /// An existing cluster pulls its own images.
+    pub async fn load(&self, images: &[Archive]) -> Result<()> {
+        if !self.has(Capability::ImageLoading) {
+            return Ok(());
+        }
+        let mut loaded = self.loaded.lock().await;
+        for image in images {
+            if !loaded.contains(&image.path) {
+                for node in &self.nodes {
+                    node.load(image).await?;
+                }
+                loaded.insert(image.path.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Before the kubelet starts, or the proxy's pod would begin in a back-off.
+    pub(super) async fn load_proxy(&self) -> Result<()> {
+        self.load(self.control_plane()?.proxy.as_slice()).await
+    }
+
+    /// Takes on a new node, which has none of the old one's images or authorities.
+    pub(super) async fn adopt(&self, admin_kubeconfig: &str, endpoint: Endpoint) -> Result<()> {
+        self.loaded.lock().await.clear();
+        *lock(&self.endpoint) = endpoint;
+        host::write_private(&self.kubeconfig, admin_kubeconfig.as_bytes())?;
+        self.connect().await
+    }
+
+    pub(super) async fn connect(&self) -> Result<()> {
+        self.api.connect(client_config(Kubeconfig::read_from(&self.kubeconfig), &self.kubeconfig).await?)
+    }
+}
+
+pub(super) async fn client_config(parsed: Result<Kubeconfig, KubeconfigError>, path: &Path) -> Result<kube::Config> {
+    let cannot = || format!("cannot use kubeconfig {}", path.display());
+    kube::Config::from_custom_kubeconfig(parsed.input(cannot())?, &KubeConfigOptions::default()).await.input(cannot())
+}

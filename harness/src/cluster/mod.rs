@@ -1,0 +1,205 @@
+//! An [`Environment`]: clusters that are made from a topology, and that can outlive any one run.
+//!
+//! It knows nothing of scenarios, steps or verdicts.
+
+pub mod api;
+pub mod audit;
+mod backup;
+mod boot;
+mod config;
+pub mod faults;
+mod handle;
+mod health;
+mod identity;
+mod loading;
+mod naming;
+mod node;
+pub mod node_image;
+mod pki;
+pub mod preflight;
+mod processes;
+pub mod proxy;
+mod rotation;
+mod slots;
+mod snapshot;
+mod upgrade;
+mod waiting;
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use futures::future::try_join_all;
+use indexmap::IndexMap;
+use ipnet::Ipv4Net;
+
+pub use api::Api;
+pub use backup::Backups;
+pub use config::{AUDIT_LOG, kubeconfig};
+pub use handle::{Cluster, Endpoint};
+pub use health::HealthCheckDepth;
+pub use node::{Node, Power, RunNetwork};
+pub use slots::Slots;
+pub use snapshot::Snapshot;
+
+use crate::docker::archive::Archive;
+use crate::docker::reaper;
+use crate::docker::{Engine, Sandbox};
+use crate::error::{Context, Error, Result, unknown};
+use crate::events::{Emitter, Event};
+use crate::host::lock;
+use crate::spec::{Provider, Topology};
+use faults::{Destroyed, Fault, Faults};
+use naming::Naming;
+use node_image::NodeImage;
+
+/// What an environment is made to.
+pub struct EnvironmentSpec<'a> {
+    pub topology: &'a Topology,
+    /// One for each kind cluster.
+    pub node_images: &'a IndexMap<String, NodeImage>,
+    /// The proxy's image, for each kind cluster that gets one.
+    pub proxies: &'a IndexMap<String, Archive>,
+    pub pulls_from: &'a [Ipv4Net],
+    /// Whether its clusters can be saved, and booted from what others have saved.
+    pub is_portable: bool,
+}
+
+/// Dropping it removes its clusters, unless they are kept.
+pub struct Environment {
+    pub sandbox: Arc<Sandbox>,
+    /// `None` where all clusters exist already.
+    site: Option<Arc<RunNetwork>>,
+    clusters: IndexMap<String, Arc<Cluster>>,
+    faults: Mutex<Faults>,
+    backups: Mutex<Backups>,
+    _slots: Slots,
+}
+
+impl Environment {
+    /// Gives each cluster its name and address. No node exists until [`Self::boot`].
+    pub async fn new(order: EnvironmentSpec<'_>, engine: Engine, slots: Slots) -> Result<Self> {
+        let EnvironmentSpec { topology, node_images, proxies, pulls_from, is_portable } = order;
+        // What a reaper could not remove, because the machine went down with it.
+        let _ = reaper::sweep(&engine, &[reaper::State::Dead]).await;
+        let _ = engine.prune_image_volumes().await;
+        let sandbox = Arc::new(Sandbox::new(engine)?);
+        let nodes = u8::try_from(topology.len()).input("too many clusters")?;
+        let naming = if is_portable { Naming::Portable { nodes } } else { Naming::OfTheRun };
+        let site = if node_images.is_empty() {
+            None
+        } else {
+            let network = sandbox.create_network(pulls_from).await?;
+            Some(Arc::new(RunNetwork { network, naming, sandbox: sandbox.clone() }))
+        };
+        let mut env = Self {
+            sandbox,
+            site,
+            clusters: IndexMap::new(),
+            faults: Mutex::default(),
+            backups: Mutex::default(),
+            _slots: slots,
+        };
+        for (index, (name, provider)) in (0..).zip(topology) {
+            let cluster = match provider {
+                Provider::Kind { .. } => {
+                    let mut node = Node::new(name, env.site()?.clone(), index, node_images[name].clone())?;
+                    node.proxy = proxies.get(name).cloned();
+                    Cluster::on(name, node)
+                }
+                Provider::Existing { kubeconfig } => Cluster::existing(name, kubeconfig).await?,
+            };
+            env.clusters.insert(name.clone(), Arc::new(cluster));
+        }
+        Ok(env)
+    }
+
+    /// Boots, side by side, the clusters that have never run.
+    pub async fn boot(&self, events: &Emitter) -> Result<()> {
+        let began = Instant::now();
+        let boot = async |cluster: &Arc<Cluster>| {
+            if cluster.nodes().first().is_some_and(|node| !node.has_booted()) {
+                boot::create(self, cluster).await?;
+            }
+            events.emit(Event::ClusterReady { cluster: cluster.name.clone(), seconds: began.elapsed().as_secs_f64() });
+            Ok::<(), Error>(())
+        };
+        let boots: Vec<_> = self.clusters().map(|cluster| Box::pin(boot(cluster))).collect();
+        try_join_all(boots).await?;
+        Ok(())
+    }
+
+    pub fn id(&self) -> &str {
+        &self.sandbox.id
+    }
+
+    pub fn site(&self) -> Result<&Arc<RunNetwork>> {
+        self.site.as_ref().ok_or_else(|| Error::input("this run has no kind cluster, and so no network"))
+    }
+
+    pub fn cluster(&self, name: &str) -> Result<&Arc<Cluster>> {
+        self.clusters.get(name).ok_or_else(|| Error::input(unknown("cluster", name, self.clusters.keys())))
+    }
+
+    pub fn clusters(&self) -> impl Iterator<Item = &Arc<Cluster>> {
+        self.clusters.values()
+    }
+
+    pub fn topology(&self) -> Topology {
+        self.clusters().map(|cluster| (cluster.name.clone(), cluster.provider())).collect()
+    }
+
+    /// Fails if a node is not as the active faults should have left it.
+    pub async fn check_health(&self, depth: HealthCheckDepth) -> Result<()> {
+        let mut checks = Vec::new();
+        for cluster in self.clusters() {
+            checks.extend(cluster.nodes().iter().map(|node| node.check_health(depth)));
+        }
+        try_join_all(checks).await?;
+        Ok(())
+    }
+
+    pub fn active_faults(&self) -> Faults {
+        lock(&self.faults).clone()
+    }
+
+    /// Returns once the fault has taken effect.
+    pub async fn inject(&self, fault: &Fault) -> Result<()> {
+        // Noted first, because a fault that is cut short may have taken effect all the same.
+        lock(&self.faults).add(fault);
+        self.save()?;
+        fault.effect().inject(self).await
+    }
+
+    /// Returns once service is restored.
+    pub async fn lift(&self, fault: &Fault) -> Result<()> {
+        lock(&self.faults).remove(fault);
+        fault.effect().lift(self).await?;
+        self.save()
+    }
+
+    /// Boots a destroyed cluster with the data and the authorities of a backup.
+    pub async fn create_from(&self, cluster: &str, backup: &str) -> Result<()> {
+        let backup = self.backup(backup)?;
+        lock(&self.faults).remove(&Destroyed(cluster.into()).into());
+        boot::restore(self, self.cluster(cluster)?, &backup).await?;
+        self.save()
+    }
+
+    /// Leaves the clusters running past the end of this process, for [`Self::attach`] and `hubspoke down`.
+    pub fn keep(&self) -> Result<()> {
+        self.save()?;
+        self.sandbox.keep()
+    }
+
+    /// Clusters that were kept, or attached to, stay.
+    pub async fn remove(&self) -> Result<()> {
+        self.sandbox.remove().await
+    }
+}
+
+impl Drop for Environment {
+    /// Background tasks share the sandbox, and an aborted task lets go of it only when its runtime next turns.
+    fn drop(&mut self) {
+        self.sandbox.release();
+    }
+}

@@ -1,0 +1,153 @@
+//! Chooses the node image, and builds one from packages where no registry is to be had.
+
+use std::process::Stdio;
+
+use serde::{Deserialize, Serialize};
+
+use crate::docker::{Container, Engine, Image, Sandbox, stream_of};
+use crate::embedded;
+use crate::error::{Context, Error, Result};
+use crate::host::{self, Lock};
+use crate::spec::Kubernetes;
+
+const REPOSITORY: &str = "hubspoke/node";
+
+/// The image of one cluster's node.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct NodeImage {
+    pub image: Image,
+    /// The version that the cluster names, if it names one.
+    pub kubernetes: Option<Kubernetes>,
+}
+
+/// Where one minor version comes from.
+struct Release {
+    /// kind's, by tag and digest.
+    official: &'static str,
+    /// The newest that conda-forge has.
+    packaged: &'static str,
+}
+
+/// One for each of [`Kubernetes::all`].
+const RELEASES: [Release; 6] = [
+    Release {
+        official: "kindest/node:v1.29.14@sha256:8703bd94ee24e51b778d5556ae310c6c0fa67d761fae6379c8e0bb480e6fea29",
+        packaged: "1.29.4",
+    },
+    Release {
+        official: "kindest/node:v1.30.13@sha256:397209b3d947d154f6641f2d0ce8d473732bd91c87d9575ade99049aa33cd648",
+        packaged: "1.30.3",
+    },
+    Release {
+        official: "kindest/node:v1.31.14@sha256:6f86cf509dbb42767b6e79debc3f2c32e4ee01386f0489b3b2be24b0a55aac2b",
+        packaged: "1.31.4",
+    },
+    Release {
+        official: "kindest/node:v1.32.11@sha256:5fc52d52a7b9574015299724bd68f183702956aa4a2116ae75a63cb574b35af8",
+        packaged: "1.32.3",
+    },
+    Release {
+        official: "kindest/node:v1.33.7@sha256:d26ef333bdb2cbe9862a0f7c3803ecc7b4303d8cea8e814b481b09949d353040",
+        packaged: "1.33.4",
+    },
+    Release {
+        official: "kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48",
+        packaged: "1.34.3",
+    },
+];
+
+fn release(version: Kubernetes) -> &'static Release {
+    &RELEASES[usize::from(version.minor() - Kubernetes::OLDEST.minor())]
+}
+
+/// The built or the official image, if the engine has one.
+pub async fn present(engine: &Engine, version: Kubernetes) -> Result<Option<Image>> {
+    match engine.image(&built_name(version)).await? {
+        Some(built) => Ok(Some(built)),
+        None => Ok(engine.image(release(version).official).await?),
+    }
+}
+
+pub async fn obtain(engine: &Engine, version: Kubernetes, offline: bool, progress: &impl Fn(String)) -> Result<Image> {
+    if let Some(image) = present(engine, version).await? {
+        return Ok(image);
+    }
+    if !offline {
+        let remedy = "no node image (with no registry, pass --offline to build one from packages)";
+        return engine.obtain(release(version).official, false, progress).await.environment(remedy);
+    }
+    let waiting = || progress("waiting for another process to build a node image".into());
+    let _turn = Lock::wait_for("node-image", waiting).await?;
+    if present(engine, version).await?.is_none() {
+        progress(format!(
+            "building the node image of {version} from packages; this happens once and takes a few minutes"
+        ));
+        build(engine, version).await.map_err(|error| error.within("cannot build the node image"))?;
+    }
+    present(engine, version).await?.ok_or_else(|| Error::environment("the node image was removed as it was built"))
+}
+
+pub fn build_tools() -> Vec<&'static str> {
+    let mut tools = vec!["mmdebstrap", "micromamba"];
+    if !rustix::process::geteuid().is_root() {
+        // Debian has it in `uidmap`. mmdebstrap needs it to own files as several users.
+        tools.push("newuidmap");
+    }
+    tools
+}
+
+fn built_name(version: Kubernetes) -> String {
+    let recipe = |name: &str| name.starts_with("fixtures/node/") && !name.starts_with("fixtures/node/boot/");
+    format!("{REPOSITORY}:v{}-{}", release(version).packaged, embedded::fingerprint(recipe))
+}
+
+/// The final tag appears only with the last step, so a killed build leaves nothing that a later run would use.
+async fn build(engine: &Engine, version: Kubernetes) -> Result<()> {
+    if let Some(tool) = build_tools().into_iter().find(|tool| host::find_program(tool).is_none()) {
+        return Err(Error::environment(format!(
+            "{tool} is not on PATH. Install it, or pass --node-image, or drop --offline to pull the official image"
+        )));
+    }
+    let sandbox = Sandbox::new(engine.clone())?;
+    // Not in the private cache: apt and an unprivileged mmdebstrap work as other users.
+    let work = tempfile::Builder::new().prefix("hubspoke-node-").tempdir().environment("no temporary directory")?;
+    let open = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+    std::fs::set_permissions(work.path(), open).environment("cannot open up the build directory")?;
+    let mut assemble = tokio::process::Command::new("bash");
+    assemble.arg(embedded::root()?.join("fixtures/node/rootfs.sh")).arg(work.path()).arg(release(version).packaged);
+    let output = assemble.stdin(Stdio::null()).kill_on_drop(true).output().await.environment("cannot run bash")?;
+    if !output.status.success() {
+        let printed = [output.stdout, output.stderr].concat();
+        return Err(Error::environment(format!(
+            "installing its packages failed:\n{}",
+            String::from_utf8_lossy(&printed)
+        )));
+    }
+
+    let unfinished = format!("{REPOSITORY}:unfinished");
+    engine.import(stream_of(work.path().join("base.tar")).await?, &unfinished, &[]).await?;
+    let builder = Container { engine: engine.clone(), name: format!("hubspoke-{}-builder", sandbox.id) };
+    builder.create_builder(&sandbox, &unfinished, "/scratch").await?;
+    builder.upload_archive(stream_of(work.path().join("extra.tar")).await?).await?;
+    builder.start().await?;
+    builder.shell("bash /opt/staged/finish.sh", &[]).await?;
+    // Not a commit, which would hand the run's labels to the image and so to every container made from it.
+    let entrypoint = r#"ENTRYPOINT ["env", "container=docker", "/usr/local/bin/entrypoint", "/lib/systemd/systemd"]"#;
+    engine.import(builder.export(), &built_name(version), &[entrypoint]).await?;
+    sandbox.remove().await?;
+    Ok(engine.remove_image(&unfinished).await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_version_has_its_own_release() {
+        for version in Kubernetes::all() {
+            let Release { official, packaged } = release(version);
+            assert!(official.starts_with(&format!("kindest/node:v{version}.")), "{official}");
+            assert!(packaged.starts_with(&format!("{version}.")), "{packaged}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! A cluster's keys and certificates. They are ECDSA, which takes microseconds where kubeadm's RSA takes seconds.
+//!
+//! The root is what the cluster's own parts and the harness trust. Clients outside get the `serving` authority under
+//! it, and certificates from the `signer`, so a scenario can replace either and the cluster keeps running.
+
+use pem::{EncodeConfig, LineEnding, Pem};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use serde::{Deserialize, Serialize};
+use time::{Duration, OffsetDateTime};
+
+use crate::error::{Context, Result};
+
+const CANNOT: &str = "cannot make a certificate";
+
+pub struct CertificateAuthority {
+    pub pair: Pair,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Pair {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Pair {
+    /// One file for both, so that a server which reloads it never sees halves of two pairs.
+    pub fn bundle(&self) -> String {
+        format!("{}{}", self.certificate, self.key)
+    }
+}
+
+fn params(common_name: &str, organization: Option<&str>, hosts: &[&str]) -> Result<CertificateParams> {
+    let hosts: Vec<String> = hosts.iter().map(ToString::to_string).collect();
+    let mut params = CertificateParams::new(hosts).environment(CANNOT)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    if let Some(organization) = organization {
+        params.distinguished_name.push(DnType::OrganizationName, organization);
+    }
+    params.not_before = OffsetDateTime::now_utc() - Duration::hours(1);
+    params.not_after = OffsetDateTime::now_utc() + Duration::days(3650);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    Ok(params)
+}
+
+pub fn new_key() -> Result<KeyPair> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).environment(CANNOT)
+}
+
+impl CertificateAuthority {
+    pub fn new(role: &str, parent: Option<&Self>) -> Result<Self> {
+        // A name of its own makes a stale client say "unknown authority", not "bad signature".
+        let mut params = params(&format!("{role}-{}", hex::encode(rand::random::<[u8; 4]>())), None, &[])?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+        let key = new_key()?;
+        let certificate = match parent {
+            Some(parent) => params.signed_by(&key, &parent.issuer),
+            None => params.self_signed(&key),
+        };
+        let pair = Pair { certificate: certificate.environment(CANNOT)?.pem(), key: key.serialize_pem() };
+        Ok(Self { pair, issuer: Issuer::new(params, key) })
+    }
+
+    pub fn restore(pair: Pair) -> Result<Self> {
+        let cannot = "cannot read a saved authority";
+        let key = KeyPair::from_pem(&pair.key).environment(cannot)?;
+        Ok(Self { issuer: Issuer::from_ca_cert_pem(&pair.certificate, key).environment(cannot)?, pair })
+    }
+
+    pub fn client(&self, user: &str, group: Option<&str>) -> Result<Pair> {
+        self.issue(params(user, group, &[])?, ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
+    /// The certificate comes with this authority's own, for clients that trust only the root.
+    pub fn server(&self, hosts: &[&str]) -> Result<Pair> {
+        let mut pair = self.issue(params("server", None, hosts)?, ExtendedKeyUsagePurpose::ServerAuth)?;
+        pair.certificate += &self.pair.certificate;
+        Ok(pair)
+    }
+
+    fn issue(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Pair> {
+        params.extended_key_usages = vec![purpose];
+        params.use_authority_key_identifier_extension = true;
+        let key = new_key()?;
+        let certificate = params.signed_by(&key, &self.issuer).environment(CANNOT)?;
+        Ok(Pair { certificate: certificate.pem(), key: key.serialize_pem() })
+    }
+}
+
+pub fn pem(label: &str, der: &[u8]) -> String {
+    pem::encode_config(&Pem::new(label, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
+}

@@ -1,0 +1,89 @@
+//! Containers, networks, volumes, images and the reaper. This is the only place that names bollard.
+
+mod address;
+pub mod archive;
+pub mod binary;
+mod container;
+mod error;
+mod facts;
+mod image;
+mod launch;
+pub mod layers;
+mod network;
+mod pull;
+pub mod reaper;
+mod sandbox;
+
+use std::sync::Arc;
+
+use bollard::Docker;
+use tokio_util::task::TaskTracker;
+
+pub use container::{Container, File};
+pub use error::{EngineError, EngineResult};
+pub use facts::Facts;
+pub use image::Image;
+pub use launch::NodeSpec;
+pub use network::Network;
+pub use sandbox::Sandbox;
+
+use crate::error::{Context, Result};
+use crate::time_limits::Limit;
+
+/// On every container, network and volume; its value is the run's id.
+pub const RUN_LABEL: &str = "hubspoke.run";
+
+/// Importing a node image is one long request.
+const REQUEST_TIMEOUT: Limit = Limit::seconds(900);
+const CONNECT_TIMEOUT: Limit = Limit::seconds(20);
+
+#[derive(Clone)]
+pub struct Engine {
+    api: Docker,
+    pub facts: Arc<Facts>,
+    creating: TaskTracker,
+}
+
+impl Engine {
+    pub async fn connect() -> EngineResult<Self> {
+        Self::connect_to(&address::find().await?).await
+    }
+
+    async fn connect_to(host: &str) -> EngineResult<Self> {
+        if host.starts_with("ssh://") {
+            return Err(EngineError::OverSsh(host.into()));
+        }
+        // rustls cannot pick a provider once a dependent crate enables a second one.
+        #[allow(
+            deprecated,
+            reason = "kube and bollard are built on ring, so it is the one provider that is sure to be there"
+        )]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let connect = async {
+            let api = Docker::connect_with_host(host)?.with_timeout(CONNECT_TIMEOUT.get()).negotiate_version().await?;
+            let facts = Arc::new(Facts::ask(&api, host).await?);
+            Ok(Self { api: api.with_timeout(REQUEST_TIMEOUT.get()), facts, creating: TaskTracker::new() })
+        };
+        connect.await.map_err(|error: bollard::errors::Error| EngineError::Unreachable {
+            host: host.into(),
+            source: Box::new(error),
+        })
+    }
+
+    /// Docker goes on with a request whose caller has left. This keeps hold of it, so that teardown can wait for
+    /// what it creates and does not overtake it.
+    async fn create<T: Send + 'static, F>(&self, request: impl FnOnce(Docker) -> F) -> Result<T, bollard::errors::Error>
+    where
+        F: Future<Output = Result<T, bollard::errors::Error>> + Send + 'static,
+    {
+        self.creating.spawn(request(self.api.clone())).await.map_err(std::io::Error::other)?
+    }
+}
+
+pub trait ByteStream: futures::Stream<Item = std::io::Result<bytes::Bytes>> + Send + 'static {}
+impl<S: futures::Stream<Item = std::io::Result<bytes::Bytes>> + Send + 'static> ByteStream for S {}
+
+pub async fn stream_of(file: std::path::PathBuf) -> Result<impl ByteStream> {
+    let content = tokio::fs::File::open(&file).await.environment(format!("cannot read {}", file.display()))?;
+    Ok(tokio_util::io::ReaderStream::with_capacity(content, 1 << 20))
+}

@@ -1,0 +1,79 @@
+//! What a run comes to.
+
+use std::path::PathBuf;
+
+use crate::error::{Error, Result};
+use crate::events::{Emitter, Event};
+use crate::plan::Plan;
+use crate::spec::Verdict;
+
+/// How one variant came out. Later releases may add fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[must_use = "a run that has failed says so only here"]
+pub struct Outcome {
+    /// The scenario's name.
+    pub scenario: String,
+    /// The variant's name, which is `default` in a scenario that has none.
+    pub variant: String,
+    /// `None` where there is no judge. A run that ends before its judge has spoken is inconclusive.
+    pub verdict: Option<Verdict>,
+    /// The variant's `expect`.
+    pub expected: Option<Verdict>,
+    /// Why it did not pass.
+    pub error: Option<Error>,
+    /// Reasons to doubt a pass.
+    pub warnings: Vec<String>,
+    /// Holds its events and evidence. The reports are in the directory above.
+    pub directory: PathBuf,
+    /// The run skipped steps, because it started from a checkpoint or on kept clusters.
+    pub partial: bool,
+    /// Whether it shows a fault of the build under test, for `git bisect`.
+    pub(crate) shows_a_symptom: bool,
+}
+
+impl Outcome {
+    /// The outcome of a run of `plan` before any judge has given a verdict.
+    pub(crate) fn undecided(plan: &Plan, directory: PathBuf) -> Self {
+        Self {
+            scenario: plan.inputs.scenario.file.name.clone(),
+            variant: plan.inputs.variant.clone(),
+            verdict: plan.has_judge.then_some(Verdict::Inconclusive),
+            expected: plan.expect,
+            error: None,
+            warnings: Vec::new(),
+            directory,
+            partial: plan.inputs.options.reuse.is_some(),
+            shows_a_symptom: false,
+        }
+    }
+
+    /// Adds the run's `result` and warnings, and emits the run's last event.
+    pub(crate) fn announce(self, result: Result<()>, events: &Emitter) -> Self {
+        let error = result.err().map(|error| events.clean_error(error));
+        events.emit(Event::RunFinished {
+            verdict: self.verdict,
+            error: error.as_ref().map(ToString::to_string),
+            error_kind: error.as_ref().map(Error::kind),
+        });
+        Self { error, warnings: events.warnings(), ..self }
+    }
+
+    /// Every step worked, and any verdict is the expected one.
+    pub fn passed(&self) -> bool {
+        self.error.is_none()
+    }
+
+    /// After these errors, other runs would fail in the same way.
+    pub(crate) fn lets_others_start(&self) -> bool {
+        !matches!(self.error, Some(Error::Environment(_) | Error::Interrupted))
+    }
+
+    /// The verdict of a run that passed, or else its error.
+    pub fn into_result(self) -> Result<Option<Verdict>> {
+        match self.error {
+            Some(error) => Err(error),
+            None => Ok(self.verdict),
+        }
+    }
+}

@@ -1,0 +1,381 @@
+//! What the checks of one run share: its clusters, its watches, the starts of its steps, and its doubts.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use futures::future::join_all;
+use indexmap::IndexMap;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::counter::{Counter, Occasion};
+use super::logs::{self, Followers, Start};
+use super::monitor::Source;
+use super::scope::Named;
+use super::{ClusterObserver, Monitor, NameOwner, NameScope, Recovery, SharedCheckState, close_objects, recorder};
+use crate::cluster::Cluster;
+use crate::error::{Error, Result};
+use crate::host::lock;
+use crate::spec::{Check, ClusterLog, Count, Form, LogQuery, Selection};
+use crate::verdict::{Change, CheckState, Claim, LikelyMistake, SeenObjects, Tracking, UnknownReason};
+
+#[derive(Default)]
+pub struct RunObserver {
+    cluster_observers: Mutex<IndexMap<String, Arc<ClusterObserver>>>,
+    watches: Mutex<Named<Watch>>,
+    step_starts: Mutex<Named<Instant>>,
+    followers: Mutex<Vec<Follower>>,
+    seen_objects: Arc<Mutex<SeenObjects>>,
+    /// Those that a later step may still clear.
+    likely_mistakes: Mutex<Vec<(CheckOrigin, LikelyMistake)>>,
+}
+
+/// Where a check is written.
+#[derive(Clone)]
+pub struct CheckOrigin {
+    /// The number of the scenario's own step that it is, or is in.
+    pub step: usize,
+    /// `file:line`.
+    pub place: String,
+}
+
+/// A log that is being followed, for as long as its scope lives.
+struct Follower {
+    cluster: String,
+    counter: Weak<Counter>,
+}
+
+#[derive(Clone)]
+struct Watch {
+    name: String,
+    counter: Arc<Counter>,
+    /// `None` for a rule, which has no check.
+    check_state: Option<SharedCheckState>,
+    /// `None` if nothing doubts it: it is a stack's, or it has `asWritten`.
+    origin: Option<CheckOrigin>,
+}
+
+/// The leaves that listen to one source.
+#[derive(Default)]
+struct Audience {
+    leaves: Vec<usize>,
+    selections: Vec<Selection>,
+    counts: Vec<Count>,
+}
+
+impl Audience {
+    /// One for each different selection.
+    fn by_selection(self) -> Vec<Self> {
+        let mut parts: Vec<Self> = Vec::new();
+        for (leaf, selection) in self.leaves.into_iter().zip(self.selections) {
+            match parts.iter_mut().find(|part| part.selections[0] == selection) {
+                Some(part) => part.leaves.push(leaf),
+                None => parts.push(Self { leaves: vec![leaf], selections: vec![selection], counts: Vec::new() }),
+            }
+        }
+        parts
+    }
+}
+
+impl RunObserver {
+    pub fn add(&self, cluster: &Arc<Cluster>) -> Arc<ClusterObserver> {
+        let cluster_observer = Arc::new(ClusterObserver::new(cluster.clone()));
+        lock(&self.cluster_observers).insert(cluster.name.clone(), cluster_observer.clone());
+        cluster_observer
+    }
+
+    pub fn cluster_observer(&self, cluster: &str) -> Result<Arc<ClusterObserver>> {
+        lock(&self.cluster_observers).get(cluster).cloned().ok_or_else(|| missing(cluster))
+    }
+
+    pub fn cluster_observers(&self) -> Vec<Arc<ClusterObserver>> {
+        lock(&self.cluster_observers).values().cloned().collect()
+    }
+
+    /// Notes that the step `name` starts now, and follows the logs that will be counted from there.
+    pub async fn mark(&self, name: &str, logs: Vec<ClusterLog>, owner: NameOwner<'_>) {
+        let now = Instant::now();
+        lock(&self.step_starts).insert(name, owner, now);
+        let mut started = Vec::new();
+        for ClusterLog { cluster, query } in logs {
+            if let Ok(cluster_observer) = self.cluster_observer(&cluster) {
+                started.push(self.follow(cluster_observer, &query, Start::Now(now), owner.scope.followers()));
+            }
+        }
+        // The step must not remove a pod before its log is open.
+        join_all(started.iter().map(|counter| counter.catch_up(Occasion::Check))).await;
+    }
+
+    /// For a step that an earlier run has played.
+    pub fn mark_past(&self, name: &str, start: Instant, owner: NameOwner<'_>) {
+        lock(&self.step_starts).insert(name, owner, start);
+    }
+
+    fn follow(
+        &self,
+        cluster_observer: Arc<ClusterObserver>,
+        query: &LogQuery,
+        start: Start,
+        followers: &Followers,
+    ) -> Arc<Counter> {
+        let cluster = cluster_observer.cluster.name.clone();
+        followers.get_or_start(&cluster, query, start.instant(), || {
+            let counter = logs::follow(cluster_observer, query.clone(), start);
+            let mut all = lock(&self.followers);
+            all.retain(|follower| follower.counter.strong_count() > 0);
+            all.push(Follower { cluster: cluster.clone(), counter: Arc::downgrade(&counter) });
+            counter
+        })
+    }
+
+    /// Reads all that there is to read, before a fault takes the cluster's API server down.
+    pub async fn before_shutdown(&self, cluster: &str) {
+        let mut counters = Vec::new();
+        for follower in lock(&self.followers).iter().filter(|follower| follower.cluster == cluster) {
+            counters.extend(follower.counter.upgrade());
+        }
+        counters.extend(lock(&self.watches).values().map(|watch| watch.counter.clone()));
+        join_all(counters.iter().map(|counter| counter.catch_up(Occasion::Shutdown))).await;
+    }
+
+    pub fn monitor(&self, checks: &[Check], scope: &NameScope, recovery: Recovery) -> Result<Monitor> {
+        let check_state = CheckState::new(checks);
+        let mut audiences: IndexMap<String, (&Check, Audience)> = IndexMap::new();
+        for (index, leaf) in check_state.leaves().enumerate() {
+            let (_, audience) = audiences.entry(subject(leaf)).or_insert((leaf, Audience::default()));
+            audience.leaves.push(index);
+            match leaf {
+                Check::Seen { count, .. } => audience.counts.push(*count),
+                Check::On { form, .. } => match &**form {
+                    Form::Log { count, .. } => audience.counts.push(*count),
+                    Form::Objects { partial, .. } | Form::Every { partial, .. } => {
+                        audience.selections.push(Selection::of(partial));
+                    }
+                },
+                Check::Any(_) | Check::All(_) => {}
+            }
+        }
+        let mut sources = Vec::new();
+        for (leaf, audience) in audiences.into_values() {
+            sources.extend(self.source(leaf, audience, scope, recovery)?);
+        }
+        Ok(Monitor::new(check_state, sources))
+    }
+
+    fn source(
+        &self,
+        leaf: &Check,
+        audience: Audience,
+        scope: &NameScope,
+        recovery: Recovery,
+    ) -> Result<Option<Source>> {
+        let counter = match (leaf, leaf.log_query()) {
+            (Check::Seen { watch, .. }, _) => {
+                lock(&self.watches).get(watch, scope).ok_or_else(|| missing(watch))?.counter.clone()
+            }
+            (Check::On { cluster, .. }, Some(query)) => match &query.since {
+                Some(step) => {
+                    let since = *lock(&self.step_starts).get(step, scope).ok_or_else(|| missing(step))?;
+                    self.follow(self.cluster_observer(cluster)?, query, Start::Past(since), scope.followers())
+                }
+                None => self.follow(
+                    self.cluster_observer(cluster)?,
+                    query,
+                    Start::Now(Instant::now()),
+                    &Followers::default(),
+                ),
+            },
+            (Check::On { cluster, .. }, None) => {
+                return Ok(Some(objects_source(
+                    self.cluster_observer(cluster)?,
+                    self.seen_objects.clone(),
+                    audience,
+                    recovery,
+                )));
+            }
+            (Check::Any(_) | Check::All(_), _) => return Ok(None),
+        };
+        Ok(Some(counter.source(audience.leaves, &audience.counts)))
+    }
+
+    /// From now on, `monitor` notes the objects and the values that its checks just miss.
+    pub async fn track_near_misses(&self, monitor: &mut Monitor, tracking: Tracking) -> Result<()> {
+        let selections = {
+            let mut check_state = lock(&monitor.check_state);
+            check_state.track_near_misses(tracking);
+            check_state.unproven_selections(&lock(&self.seen_objects))
+        };
+        let mut searches = Vec::new();
+        for (cluster, selection) in selections {
+            let (cluster_observer, check_state) = (self.cluster_observer(&cluster)?, monitor.check_state.clone());
+            searches.push(close_objects::watch(cluster_observer, selection, check_state));
+        }
+        monitor.searches = join_all(searches).await;
+        Ok(())
+    }
+
+    /// Starts a `watch`. The future that it returns ends with the watch's error, if it ever has one.
+    pub async fn watch(
+        &self,
+        name: &str,
+        owner: NameOwner<'_>,
+        monitor: Monitor,
+        origin: Option<CheckOrigin>,
+        earlier_count: Option<usize>,
+    ) -> Result<impl Future<Output = Result<()>> + use<>> {
+        let check_state = Some(monitor.check_state.clone());
+        let counter = recorder::record(monitor, earlier_count).await?;
+        let (mut tally, name) = (counter.tally.clone(), name.to_owned());
+        lock(&self.watches).insert(&name, owner, Watch { name: name.clone(), counter, check_state, origin });
+        Ok(async move {
+            // A watch that another has replaced ends without an error.
+            let Ok(ended) = tally.wait_for(|tally| tally.error.is_some()).await else { return Ok(()) };
+            ended.error.clone().map_or(Ok(()), |error| Err(error.within(format!("watch `{name}`"))))
+        })
+    }
+
+    /// Lets `seen` read the firings of a rule.
+    pub fn watch_rule(&self, name: &str, owner: NameOwner<'_>, counter: Arc<Counter>) {
+        lock(&self.watches).insert(name, owner, Watch { name: name.into(), counter, check_state: None, origin: None });
+    }
+
+    /// By name. Of two watches with one name, the lower.
+    pub fn watch_counts(&self) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        for watch in lock(&self.watches).values() {
+            let count = watch.counter.tally.borrow().count;
+            let lowest = counts.entry(watch.name.clone()).or_insert(count);
+            *lowest = count.min(*lowest);
+        }
+        counts
+    }
+
+    /// A function that notes an object as one that `cluster` has had.
+    pub fn seen_object_recorder(&self, cluster: &str) -> impl Fn(&Value) + Send + use<> {
+        let (seen_objects, cluster) = (self.seen_objects.clone(), cluster.to_owned());
+        move |object| lock(&seen_objects).note(&cluster, object)
+    }
+
+    /// Fails on a suspicion that `find` has about a result. Those that a later step may clear are kept for the end of the run.
+    pub fn suspect(
+        &self,
+        origin: &CheckOrigin,
+        check_state: &SharedCheckState,
+        find: impl FnOnce(&CheckState, &SeenObjects) -> Vec<LikelyMistake>,
+    ) -> Result<()> {
+        let (check_state, seen_objects) = (lock(check_state), lock(&self.seen_objects));
+        let found = find(&check_state, &seen_objects);
+        if let Some(message) = found.iter().find(|one| !one.can_be_cleared()).and_then(|one| one.message(&seen_objects))
+        {
+            return Err(Error::inconclusive(message));
+        }
+        lock(&self.likely_mistakes).extend(found.into_iter().map(|suspicion| (origin.clone(), suspicion)));
+        Ok(())
+    }
+
+    /// The message for a typo that may be why the only check of `check_state` has failed.
+    pub fn typo_in(&self, check_state: &SharedCheckState, claim: Claim) -> Option<String> {
+        let (check_state, seen_objects) = (lock(check_state), lock(&self.seen_objects));
+        check_state.likely_mistakes(0, &seen_objects, claim).first()?.message(&seen_objects)
+    }
+
+    /// Brings every watch to its end. Fails if a check is still doubtful.
+    pub async fn conclude(&self) -> Result<()> {
+        // One with no check_state is a rule's, and the runner ends that.
+        let watches: Vec<Watch> =
+            lock(&self.watches).values().filter(|watch| watch.check_state.is_some()).cloned().collect();
+        join_all(watches.iter().map(|watch| watch.counter.catch_up(Occasion::Check))).await;
+        for watch in watches {
+            self.conclude_watch(&watch).map_err(|error| error.within(format!("watch `{}`", watch.name)))?;
+        }
+        self.check_doubts()
+    }
+
+    fn conclude_watch(&self, Watch { counter, check_state, origin, .. }: &Watch) -> Result<()> {
+        let (tally, Some(check_state)) = (counter.tally.borrow().clone(), check_state) else { return Ok(()) };
+        if let Some(error) = tally.error.or(lock(check_state).type_mismatch().map(Error::input)) {
+            return Err(error);
+        }
+        match (origin, tally.doubt) {
+            (None, _) => Ok(()),
+            (Some(_), Some(UnknownReason::NotYet(cause))) if tally.count == 0 => Err(Error::inconclusive(format!(
+                "it could never fire: {cause}\nIf the watch is meant as it is, add `asWritten: true` to it"
+            ))),
+            (Some(origin), _) => self.suspect(origin, check_state, |check_state, seen_objects| {
+                check_state.likely_mistakes(0, seen_objects, Claim::Throughout)
+            }),
+        }
+    }
+
+    /// Fails on the first suspicion that nothing has cleared so far.
+    pub fn check_doubts(&self) -> Result<()> {
+        match self.doubts().into_iter().next() {
+            Some((origin, message)) => Err(Error::inconclusive(format!("{}: {message}", origin.place))),
+            None => Ok(()),
+        }
+    }
+
+    /// The same, and forgets them all.
+    pub fn take_doubts(&self) -> Result<()> {
+        let result = self.check_doubts();
+        lock(&self.likely_mistakes).clear();
+        result
+    }
+
+    /// The message for each suspicion that nothing has cleared so far.
+    pub fn doubts(&self) -> Vec<(CheckOrigin, String)> {
+        let seen_objects = lock(&self.seen_objects);
+        lock(&self.likely_mistakes)
+            .iter()
+            .filter_map(|(origin, one)| Some((origin.clone(), one.message(&seen_objects)?)))
+            .collect()
+    }
+}
+
+fn missing(name: &str) -> Error {
+    Error::input(format!("there is no `{name}` at this point"))
+}
+
+/// Leaves with the same subject share a source.
+fn subject(leaf: &Check) -> String {
+    match leaf {
+        Check::On { cluster, form, .. } => match &**form {
+            Form::Log { query, .. } => logs::subject(cluster, query),
+            Form::Objects { partial, .. } | Form::Every { partial, .. } => {
+                format!("objects {cluster} {} {}", partial.api_version(), partial.kind())
+            }
+        },
+        other => other.to_string(),
+    }
+}
+
+/// One feed for all leaves on a kind, so that they see one sequence of events.
+fn objects_source(
+    cluster_observer: Arc<ClusterObserver>,
+    seen_objects: Arc<Mutex<SeenObjects>>,
+    audience: Audience,
+    recovery: Recovery,
+) -> Source {
+    let mut widest = audience.selections[0].clone();
+    for selection in &audience.selections {
+        widest.widen(selection);
+    }
+    let is_wider = audience.selections.iter().any(|selection| *selection != widest);
+    let (cluster, noted) = (cluster_observer.cluster.name.clone(), seen_objects.clone());
+    let overhear = move |change: &Change| {
+        for object in change.objects() {
+            lock(&noted).note(&cluster, object);
+        }
+    };
+    let mut source = Source::of_feed(audience.leaves.clone(), cluster_observer.feed(widest, recovery), overhear);
+    if is_wider {
+        source.narrower = Some(Box::new(move || {
+            audience
+                .by_selection()
+                .into_iter()
+                .map(|part| objects_source(cluster_observer.clone(), seen_objects.clone(), part, recovery))
+                .collect()
+        }));
+    }
+    source
+}

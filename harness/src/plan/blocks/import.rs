@@ -1,0 +1,90 @@
+//! `import` and `detach`: the steps of the hub's stack, and then those of the spoke's stack.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::Block;
+use super::call::{CallBuilder, StackPart};
+use crate::actions::{Changes, Effects, Role, Skip};
+use crate::error::Result;
+use crate::params::{KnownValues, Validator};
+use crate::plan::builder::StepBuilder;
+use crate::plan::{Call, Join, StepKind};
+use crate::spec::{Check, Span};
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Import {
+    hub: String,
+    cluster: String,
+    /// The name on the hub. By default, the cluster's.
+    #[serde(rename = "as")]
+    alias: Option<String>,
+    #[serde(default)]
+    #[expect(dead_code, reason = "read from the source, which has its spellings")]
+    with: Map<String, Value>,
+    /// Applies again until joined or out of time, and goes on either way.
+    try_for: Option<Span>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Detach(Import);
+
+impl Import {
+    fn name(&self) -> &str {
+        self.alias.as_deref().unwrap_or(&self.cluster)
+    }
+
+    /// Each side's steps come from that side's stack.
+    fn call(&self, verb: &str, step: &mut StepBuilder) -> Result<CallBuilder> {
+        let inputs = step.tree.inputs.clone();
+        let mut parts = Vec::new();
+        for (cluster, key) in [(&self.hub, "hub"), (&self.cluster, "cluster")] {
+            let procedure = inputs.stacks.of(cluster).verb(verb).map_err(|cause| step.body.error(cause))?;
+            parts.push(StackPart { cluster, procedure, key });
+        }
+        step.call(&parts, &json!({"hub": self.hub, "cluster": self.cluster, "as": self.name()}))
+    }
+}
+
+impl Block for Import {
+    fn subject(&self) -> String {
+        format!("{} on {}", self.name(), self.hub)
+    }
+
+    fn effects(&self) -> Effects {
+        Effects::new(Role::Support, Changes::Clusters, Skip::Allowed).on([&self.cluster, &self.hub])
+    }
+
+    fn build(&self, step: &mut StepBuilder) -> Result<StepKind> {
+        let call = self.call("import", step)?;
+        let procedure = step.tree.inputs.stacks.of(&self.hub).verb("import").ok();
+        let check = procedure.and_then(|procedure| call.defer(procedure.part("joined")));
+        if let Some(check) = &check {
+            check.read::<Check>(&KnownValues::default())?;
+            step.tree.step_inputs.add_definition(&check.inputs());
+        }
+        let join = check.map(|check| Join { check, try_for: self.try_for });
+        Ok(StepKind::Call(Call { steps: call.steps, join, cleanup: None }))
+    }
+}
+
+impl Block for Detach {
+    fn validate(&self, validator: &Validator) -> Result<()> {
+        self.0.try_for.map_or(Ok(()), |_| Err(validator.error("`tryFor` goes with `import` only")))
+    }
+
+    fn subject(&self) -> String {
+        self.0.subject()
+    }
+
+    fn effects(&self) -> Effects {
+        self.0.effects()
+    }
+
+    fn build(&self, step: &mut StepBuilder) -> Result<StepKind> {
+        Ok(StepKind::Call(Call { steps: self.0.call("detach", step)?.steps, join: None, cleanup: None }))
+    }
+}

@@ -1,0 +1,148 @@
+//! Follows the faults, versions and backups of the clusters from step to step, without touching a cluster.
+//!
+//! A `start` without a `stop` is then a mistake in the file, and not a failed run.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+use crate::actions::ClusterChange;
+use crate::cluster::Backups;
+use crate::cluster::faults::{Fault, FaultEffect, Faults, InactiveRule, Outage, Stopped};
+use crate::error::UnknownName;
+use crate::spec::{Kubernetes, Provider, Topology};
+
+#[derive(Clone, Default)]
+pub struct ClusterState {
+    pub faults: Faults,
+    /// Every fault that was injected or lifted, in order.
+    pub changed_faults: Vec<Fault>,
+    /// Only of the clusters that name a version.
+    versions: HashMap<String, Kubernetes>,
+    backups: IndexMap<String, PlannedBackup>,
+}
+
+#[derive(Clone)]
+struct PlannedBackup {
+    cluster: String,
+    version: Option<Kubernetes>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImpossibleChange {
+    /// Each kind of fault words its own conflicts.
+    #[error("{explanation}")]
+    Fault { explanation: String },
+    #[error(transparent)]
+    InactiveRule(#[from] InactiveRule),
+    #[error(transparent)]
+    UnknownBackup(#[from] UnknownName),
+    #[error("`{name}` is a backup of {cluster}; give this one another name")]
+    BackupNameTaken { name: String, cluster: String },
+    #[error("`{name}` is a backup of {cluster}, and fits only that cluster's address")]
+    BackupOfOtherCluster { name: String, cluster: String },
+    #[error("an upgrade may restart the proxy, which would lose the rule `{0}`; lift it first")]
+    UpgradeWithRule(String),
+    #[error("cluster {0} names no version to upgrade from; give it `kubernetes` under `clusters`")]
+    UpgradeWithoutVersion(String),
+    #[error("at this point, cluster {cluster} runs Kubernetes {from}, which is the newest")]
+    UpgradeOfNewest { cluster: String, from: Kubernetes },
+    #[error("at this point, cluster {cluster} runs Kubernetes {from}, and can be upgraded only to {next}")]
+    UpgradeToOtherVersion { cluster: String, from: Kubernetes, next: Kubernetes },
+}
+
+impl ClusterState {
+    pub fn new(topology: &Topology, faults: Faults, backups: Backups) -> Self {
+        let mut state = Self { faults, ..Self::default() };
+        for (cluster, provider) in topology {
+            if let Provider::Kind { kubernetes: Some(version) } = provider {
+                state.versions.insert(cluster.clone(), *version);
+            }
+        }
+        for (name, backup) in backups {
+            state.backups.insert(name, PlannedBackup { version: backup.image.kubernetes, cluster: backup.cluster });
+        }
+        state
+    }
+
+    /// `initial`, with the versions that the clusters have by now.
+    pub fn topology(&self, initial: &Topology) -> Topology {
+        let mut topology = initial.clone();
+        for (cluster, version) in &self.versions {
+            topology.insert(cluster.clone(), Provider::Kind { kubernetes: Some(*version) });
+        }
+        topology
+    }
+
+    pub fn apply(&mut self, change: &ClusterChange) -> Result<(), ImpossibleChange> {
+        match change {
+            ClusterChange::Inject(fault) => self.inject(fault),
+            ClusterChange::Lift(fault) => self.lift(fault),
+            ClusterChange::LiftRule(name) => self.lift(&self.faults.rule(name)?.into()),
+            ClusterChange::Backup { cluster, name } => self.back_up(cluster, name),
+            ClusterChange::RestoreBackup { cluster, name } => self.restore_backup(cluster, name),
+            ClusterChange::Upgrade { cluster, to } => self.upgrade(cluster, *to),
+        }
+    }
+
+    fn inject(&mut self, fault: &Fault) -> Result<(), ImpossibleChange> {
+        self.check_could_begin(fault.effect())?;
+        self.faults.add(fault);
+        self.changed_faults.push(fault.clone());
+        Ok(())
+    }
+
+    fn lift(&mut self, fault: &Fault) -> Result<(), ImpossibleChange> {
+        if !self.faults.has(fault.clone()) {
+            return Err(ImpossibleChange::Fault { explanation: fault.effect().absence() });
+        }
+        self.faults.remove(fault);
+        self.changed_faults.push(fault.clone());
+        Ok(())
+    }
+
+    fn back_up(&mut self, cluster: &str, name: &str) -> Result<(), ImpossibleChange> {
+        self.check_could_begin(&Stopped(cluster.into()))?;
+        if let Some(other) = self.backups.get(name).filter(|other| other.cluster != cluster) {
+            return Err(ImpossibleChange::BackupNameTaken { name: name.into(), cluster: other.cluster.clone() });
+        }
+        let backup = PlannedBackup { cluster: cluster.into(), version: self.versions.get(cluster).copied() };
+        self.backups.insert(name.into(), backup);
+        self.reserve_node(cluster);
+        Ok(())
+    }
+
+    fn restore_backup(&mut self, cluster: &str, name: &str) -> Result<(), ImpossibleChange> {
+        let backup = self.backups.get(name).ok_or_else(|| UnknownName::new("backup", name, self.backups.keys()))?;
+        if backup.cluster != cluster {
+            return Err(ImpossibleChange::BackupOfOtherCluster { name: name.into(), cluster: backup.cluster.clone() });
+        }
+        self.versions.extend(backup.version.map(|version| (cluster.into(), version)));
+        Ok(())
+    }
+
+    fn upgrade(&mut self, cluster: &str, to: Kubernetes) -> Result<(), ImpossibleChange> {
+        self.check_could_begin(&Outage(cluster.into()))?;
+        if let Some(rule) = self.faults.rules().find(|rule| rule.cluster == cluster) {
+            return Err(ImpossibleChange::UpgradeWithRule(rule.id.clone()));
+        }
+        let from =
+            *self.versions.get(cluster).ok_or_else(|| ImpossibleChange::UpgradeWithoutVersion(cluster.into()))?;
+        let next = from.next().ok_or_else(|| ImpossibleChange::UpgradeOfNewest { cluster: cluster.into(), from })?;
+        if next != to {
+            return Err(ImpossibleChange::UpgradeToOtherVersion { cluster: cluster.into(), from, next });
+        }
+        self.versions.insert(cluster.into(), to);
+        self.reserve_node(cluster);
+        Ok(())
+    }
+
+    fn check_could_begin(&self, fault: &dyn FaultEffect) -> Result<(), ImpossibleChange> {
+        fault.obstacle(&self.faults).map_or(Ok(()), |explanation| Err(ImpossibleChange::Fault { explanation }))
+    }
+
+    /// No fault in another branch of a `parallel` may overlap this step, just as none may overlap a `stop`.
+    fn reserve_node(&mut self, cluster: &str) {
+        self.changed_faults.push(Stopped(cluster.into()).into());
+    }
+}

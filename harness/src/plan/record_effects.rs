@@ -1,0 +1,126 @@
+//! Records what a step reads and changes: in the plan's needs, in the step's inputs, and in the planned state.
+
+use super::builder::StepBuilder;
+use crate::actions::{Changes, ClusterChange, Effects, PrepareNotes, Skip, WatchName};
+use crate::error::Result;
+use crate::params::ImageKey;
+use crate::spec::Capability;
+
+impl StepBuilder<'_> {
+    pub(super) fn record_effects(&mut self, effects: Effects) -> Result<()> {
+        // No `..` here, so that a new field cannot be forgotten. The first four are used when the step is parsed.
+        let Effects {
+            role: _,
+            changes: _,
+            clusters: _,
+            checks: _,
+            skip,
+            capability,
+            targets,
+            host,
+            programs,
+            sent,
+            installed,
+            cluster_changes,
+            saves,
+            watch,
+            is_timed,
+        } = effects;
+
+        capability.map_or(Ok(()), |capability| self.require(capability))?;
+        cluster_changes.iter().try_for_each(|change| self.record_cluster_change(change))?;
+        watch.map_or(Ok(()), |watch| self.define_watch(watch))?;
+        if let Some(name) = saves {
+            self.frame.add_saved(&name);
+        }
+        self.record_skip(skip);
+
+        let tree = &mut *self.tree;
+        if let Some(cluster) = self.clusters.first() {
+            targets.into_iter().for_each(|target| tree.record_target(cluster, target));
+        }
+        tree.needs.programs.extend(programs);
+        tree.needs.objects.extend(sent);
+        tree.needs.is_timed |= is_timed;
+        if let Some(state) = &mut tree.state {
+            state.paths.extend(host.paths.iter().cloned());
+        }
+        tree.step_inputs.host.extend(host);
+        for content in installed {
+            tree.step_inputs.add_definition(&content);
+            tree.step_inputs.add_effect(Changes::Clusters, content);
+        }
+        Ok(())
+    }
+
+    pub(super) fn record_notes(&mut self, PrepareNotes { runtime_values, files_read, warnings }: PrepareNotes) {
+        self.runtime_values.extend(runtime_values);
+        self.tree.needs.warnings.extend(warnings);
+        if let Some(state) = &mut self.tree.state {
+            state.paths.extend(files_read.iter().cloned());
+        }
+        self.tree.step_inputs.planned_files.extend(files_read);
+    }
+
+    pub(super) fn record_images(&mut self) {
+        let (images, tree) = (self.images(), &mut *self.tree);
+        let is_from_a_stack = |key: &String| !tree.inputs.scenario.file.images.contains_key(ImageKey::parse(key).name);
+        tree.needs.uses_stack |= images.iter().any(is_from_a_stack);
+        tree.step_inputs.images.extend(images.clone());
+        if let Some(cluster) = self.clusters.first() {
+            tree.needs.images.entry(cluster.clone()).or_default().extend(images);
+        }
+    }
+
+    /// No checkpoint may come after this step. `reason` also tells the user what to do.
+    pub(super) fn forbid_checkpoints(&mut self, reason: &str) {
+        if let Some(state) = &mut self.tree.state {
+            state.checkpoint_obstacle.get_or_insert_with(|| format!("{}: {reason}", self.body.place()));
+        }
+    }
+
+    fn record_skip(&mut self, skip: Skip) {
+        match skip {
+            Skip::Allowed | Skip::WithRestart => {}
+            Skip::NotByCheckpoint { reason, .. } => self.forbid_checkpoints(reason),
+            Skip::Never { reason } => {
+                self.forbid_checkpoints(reason);
+                self.tree.step_inputs.unknown.get_or_insert_with(|| format!("{}: {reason}", self.body.place()));
+            }
+        }
+    }
+
+    fn require(&mut self, capability: Capability) -> Result<()> {
+        if let Some(cluster) = self.clusters.iter().find(|cluster| !self.tree.inputs.supports(cluster, capability)) {
+            let cause = format!("{cluster} is an existing cluster; faults, `destroy` and `create` need a kind cluster");
+            return Err(self.body.error(cause));
+        }
+        if capability == Capability::Proxy {
+            self.tree.needs.proxied.extend(self.clusters.iter().cloned());
+        }
+        Ok(())
+    }
+
+    fn record_cluster_change(&mut self, change: &ClusterChange) -> Result<()> {
+        if let ClusterChange::Upgrade { to, .. } = change {
+            self.tree.needs.upgrades.insert(*to);
+        }
+        let Some(state) = &mut self.tree.state else { return Ok(()) };
+        if let ClusterChange::LiftRule(name) = change {
+            self.clusters.extend(state.clusters.faults.rule(name).map(|rule| rule.cluster));
+        }
+        state.clusters.apply(change).map_err(|cause| self.body.error(cause))
+    }
+
+    /// `seen` reads a rule in the same way as a watch, so the two share their names.
+    fn define_watch(&mut self, WatchName { name, must_be_read }: WatchName) -> Result<()> {
+        let Some(state) = &mut self.tree.state else { return Ok(()) };
+        if !state.watches.define(&name, self.position) {
+            return Err(self.body.at("as").error(format!("another watch or rule is already named `{name}`")));
+        }
+        if must_be_read && self.position.is_in_scenario() {
+            state.unread_watches.insert(name, self.body.place());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,288 @@
+//! The executor's [`Backend`] for real clusters.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use super::ProvidedClusters;
+use super::checkpoints::Checkpoints;
+use super::existing::lock_existing_clusters;
+use super::images::WorkloadImages;
+use super::kept_state::{KeptFile, KeptState};
+use super::reuse::ImageSwap;
+use super::watches::BackgroundWatches;
+use crate::actions::{self, Action, Output, UnmetCheck};
+use crate::cluster::{Environment, HealthCheckDepth};
+use crate::error::{Error, Result};
+use crate::events::{Event, Secrets, StepId};
+use crate::executor::{Backend, Executor, RunContext, StartPoint, StepHistory, Stop};
+use crate::host::{Lock, lock};
+use crate::options::Keep;
+use crate::params::{DeferredValue, KnownValues};
+use crate::plan::{Needs, Plan, PlanInputs, Step, StepKind};
+use crate::runtime::{RunningStep, Scope, Services, StepContext};
+use crate::spec::{Capability, Check, Span, Variant, Verdict};
+use crate::verdict::Claim;
+
+const PODS_SHOWN: usize = 5;
+
+pub type LiveExecutor = Executor<LiveBackend>;
+
+pub struct LiveBackend {
+    services: Services,
+    inputs: Arc<PlanInputs>,
+    images: WorkloadImages,
+    checkpoints: Checkpoints,
+    kept: Mutex<KeptState>,
+    /// The log checks that count from each step.
+    logs_since: Mutex<HashMap<StepId, Vec<DeferredValue>>>,
+    _existing_clusters: Vec<Lock>,
+}
+
+impl LiveBackend {
+    pub(super) async fn new(
+        plan: &Plan,
+        clusters: ProvidedClusters,
+        context: &RunContext,
+    ) -> Result<(Self, StartPoint)> {
+        let ProvidedClusters { env, images, checkpoints, kept, start } = clusters;
+        let locks = lock_existing_clusters(&env, &context.events).await?;
+        let mut services = Services::new(env, context.events.clone(), context.out.clone());
+        services.is_offline = plan.inputs.options.offline;
+        services.symptom_claim = symptom_claim(&plan.inputs);
+        services.earlier_counts = kept.counts.clone();
+        let (inputs, kept, logs_since) = (plan.inputs.clone(), Mutex::new(kept), Mutex::default());
+        Ok((Self { services, inputs, images, checkpoints, kept, logs_since, _existing_clusters: locks }, start))
+    }
+
+    pub fn env(&self) -> &Environment {
+        &self.services.env
+    }
+
+    /// For a Rust test, which may never finish its run: fails on a check that is doubtful so far.
+    pub fn take_doubts(&self) -> Result<()> {
+        self.services.observer.take_doubts()
+    }
+
+    /// For a Rust test, whose steps are not known in advance: fails on an image override that no step has named.
+    pub fn check_overrides_were_named(&self) -> Result<()> {
+        self.images.check_overrides_named(&self.inputs)
+    }
+
+    async fn provide_images(&self, needs: &Needs) -> Result<()> {
+        self.images.obtain(needs, &self.inputs, &self.env().sandbox.engine, &self.services.events).await?;
+        self.images.assign(needs, self.env())
+    }
+
+    fn check_proxies(&self, needs: &Needs) -> Result<()> {
+        for cluster in &needs.proxied {
+            if !self.env().cluster(cluster)?.has(Capability::Proxy) {
+                return Err(Error::input(format!(
+                    "cluster {cluster} was booted without the proxy that `inject` needs; boot it with `--proxy {cluster}`, \
+                     or with `Options::proxy`"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn report_images(&self) {
+        let mut images = self.images.note_nodes(self.env(), &self.inputs.options);
+        images.extend(self.images.records());
+        self.services.events.emit(Event::Images { images });
+    }
+
+    fn watches(&self) -> BackgroundWatches<'_> {
+        BackgroundWatches { services: &self.services, images: &self.images }
+    }
+
+    fn image_swap(&self) -> ImageSwap<'_> {
+        ImageSwap { services: &self.services, images: &self.images, kept: &self.kept }
+    }
+
+    fn may_be_kept(&self) -> bool {
+        self.inputs.options.keep != Keep::Never
+    }
+
+    fn save_secrets(&self) -> Result<()> {
+        if self.may_be_kept() { self.services.events.redactor.secrets().write(self.env()) } else { Ok(()) }
+    }
+}
+
+#[async_trait]
+impl Backend for LiveBackend {
+    async fn start(&self, needs: &Needs) -> Result<()> {
+        let Services { env, events, observer, rules, background, .. } = &self.services;
+        let clusters = env.clusters().map(|cluster| cluster.name.clone()).collect();
+        events.emit(Event::Booting { run: env.id().into(), clusters });
+        events.redactor.learn_all(&Secrets::read(env)?);
+        self.provide_images(needs).await?;
+        self.report_images();
+        self.checkpoints.boot(env, events).await?;
+
+        let has_overrides = self.images.any_is_chosen() || !self.inputs.options.images.is_empty();
+        for cluster in env.clusters() {
+            events.redactor.keep_readable(&cluster.endpoint().server);
+            let cluster_observer = observer.add(cluster);
+            lock(&cluster_observer.pods).taken_over = self.inputs.options.reuse.as_ref().map(|_| Instant::now());
+            self.watches().start(&cluster_observer, has_overrides);
+        }
+        rules.take_over(events, background).await?;
+        self.provide(needs).await.map(drop)
+    }
+
+    async fn resume(&self, needs: &Needs) -> Result<()> {
+        self.image_swap().run(needs).await
+    }
+
+    async fn provide(&self, needs: &Needs) -> Result<bool> {
+        let Services { events, evidence, observer, background, .. } = &self.services;
+        for object in &needs.objects {
+            events.redactor.learn(object);
+        }
+        self.check_proxies(needs)?;
+        let lacked_images = !self.images.has_all(needs);
+        self.provide_images(needs).await?;
+        for (cluster, targets) in &needs.targets {
+            self.watches().extend(cluster, targets).await?;
+        }
+        for log in &needs.logs {
+            lock(&self.logs_since).entry(log.step.clone()).or_default().push(log.check.clone());
+        }
+        for checked in &needs.checked {
+            evidence.history.follow(&checked.cluster, &checked.partial, observer, background)?;
+        }
+        Ok(lacked_images)
+    }
+
+    fn known_values(&self, scope: &Scope) -> KnownValues {
+        let run_id = lock(&self.kept).first_run.clone().unwrap_or_else(|| self.env().id().into());
+        KnownValues { run_id, images: self.images.references(), saved: scope.all_saved() }
+    }
+
+    async fn begin_step(&self, step: &Step, running: &RunningStep<'_>) -> Result<()> {
+        if let Some(name) = &step.name {
+            let checks = lock(&self.logs_since).get(&step.id).cloned().unwrap_or_default();
+            let known = self.known_values(running.scope);
+            let logs = checks.iter().filter_map(|check| check.read(&known).ok()).collect();
+            self.services.observer.mark(name, logs, running.name_owner()).await;
+        }
+        match step.clusters.first().filter(|_| !matches!(step.kind, StepKind::Disabled)) {
+            Some(cluster) if self.env().cluster(cluster)?.is_running() => {
+                self.env().cluster(cluster)?.load(&self.images.archives(&step.images)).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn restore_step_start(&self, name: &str, start: Instant, running: &RunningStep<'_>) {
+        self.services.observer.mark_past(name, start, running.name_owner());
+    }
+
+    async fn run_action(&self, action: &dyn Action, running: &RunningStep<'_>) -> Result<Output> {
+        let topology_before = self.env().topology();
+        let output = action.run(&StepContext::new(&self.services, running)).await?;
+        // An upgrade gives a node another image.
+        if self.env().topology() != topology_before {
+            self.report_images();
+        }
+        Ok(output)
+    }
+
+    async fn wait_for(&self, check: Check, within: Span, running: &RunningStep<'_>) -> Result<Option<UnmetCheck>> {
+        actions::wait_for(&StepContext::new(&self.services, running), check, within).await
+    }
+
+    async fn checkpoint(&self, id: &StepId, history: StepHistory) -> Result<String> {
+        let first_run = self.known_values(&Scope::default()).run_id;
+        self.checkpoints.pass(id, history, first_run, &self.inputs, &self.services).await
+    }
+
+    fn save_history(&self, history: &StepHistory) -> Result<()> {
+        if !self.may_be_kept() {
+            return Ok(());
+        }
+        let mut kept = lock(&self.kept);
+        kept.counts = self.services.observer.watch_counts();
+        for (key, reference) in self.images.references() {
+            kept.images.entry(key).or_insert(reference);
+        }
+        self.save_secrets()?;
+        kept.write(self.env())?;
+        history.write(self.env())
+    }
+
+    async fn check_health(&self, depth: HealthCheckDepth) -> Result<()> {
+        self.services.check_health(depth).await
+    }
+
+    fn describe_problems(&self) -> String {
+        let mut text = String::new();
+        for observer in self.services.observer.cluster_observers() {
+            let problems = lock(&observer.pods).obstacles();
+            if !problems.is_empty() {
+                text += &format!("\npods on {} that cannot pull or start ({}):", observer.cluster.name, problems.len());
+            }
+            for line in problems.iter().take(PODS_SHOWN) {
+                text += &format!("\n  {line}");
+            }
+        }
+        text
+    }
+
+    fn doubtful_steps(&self) -> Vec<usize> {
+        self.services.observer.doubts().iter().map(|(origin, _)| origin.step).collect()
+    }
+
+    async fn conclude(&self, steps: Result<()>, stop: &Stop) -> Result<()> {
+        let Services { observer, rules, events, .. } = &self.services;
+        let end_watches = async {
+            steps?;
+            self.image_swap().check_no_former_image_runs().await?;
+            observer.conclude().await
+        };
+        let mut result = stop.unless_requested(end_watches).await;
+        match stop.unless_requested(rules.conclude(|_| true)).await {
+            Err(error) if result.is_ok() => result = Err(error),
+            // A rule that never fired may be why the steps failed.
+            Err(Error::Inconclusive(cause)) => events.warn(cause.to_string()),
+            _ => {}
+        }
+        result.and(stop.unless_requested(self.services.finish_measurements(None)).await)?;
+        self.images.check_overrides_ran(&self.inputs.scenario.file.may_not_run, events)
+    }
+
+    fn chosen_images_ran(&self) -> bool {
+        self.images.overrides_ran(&self.inputs.scenario.file.may_not_run)
+    }
+
+    async fn collect_evidence(&self, limit: Duration) {
+        self.services.evidence.collect_final(self.env(), limit).await;
+    }
+
+    fn end_background_work(&self) -> Result<()> {
+        self.report_images();
+        self.services.background.end();
+        self.save_secrets()
+    }
+
+    async fn release(&self, keep: bool) -> Result<()> {
+        let env = self.env();
+        if !keep {
+            return env.remove().await;
+        }
+        env.keep()?;
+        let clusters = env.clusters().map(|cluster| (cluster.name.clone(), cluster.kubeconfig.display().to_string()));
+        self.services.events.emit(Event::Kept { run: env.id().into(), clusters: clusters.collect() });
+        Ok(())
+    }
+}
+
+fn symptom_claim(inputs: &PlanInputs) -> Claim {
+    let is_control =
+        |(name, variant): (&String, &Variant)| *name != inputs.variant && variant.expect == Some(Verdict::Healthy);
+    if inputs.scenario.file.variants.iter().any(is_control) { Claim::SymptomWithControl } else { Claim::Symptom }
+}

@@ -1,0 +1,274 @@
+//! From the keys that a plan uses to archives that nodes can load, and a record of which ones ran.
+
+mod nodes;
+mod origin;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+
+use crate::cluster::Environment;
+use crate::docker::Engine;
+use crate::docker::archive::Archive;
+use crate::error::{Error, Result};
+use crate::events::{Emitter, ImageRecord, Workload};
+use crate::host::lock;
+use crate::json::{items, text};
+use crate::observe::has_started;
+use crate::params::ImageKey;
+use crate::plan::{Needs, PlanInputs};
+use crate::spec::Capability;
+use origin::ImageOrigin;
+pub use origin::pack_proxy;
+
+#[derive(Clone)]
+struct Resolved {
+    archive: Archive,
+    /// What `${images.NAME}` gives.
+    reference: String,
+    source: String,
+    /// The flag, the variant or the config that has chosen it, if any has.
+    chosen_by: Option<String>,
+    /// Where it has to run, if its `--image` names a cluster.
+    cluster: Option<String>,
+}
+
+/// By reference, where a container has started from it.
+pub type Ran = HashMap<String, BTreeSet<Workload>>;
+
+/// Clones share their state.
+#[derive(Clone, Default)]
+pub struct WorkloadImages {
+    resolved: Arc<Mutex<BTreeMap<String, Resolved>>>,
+    ran: Arc<Mutex<Ran>>,
+    nodes: Arc<Mutex<Vec<ImageRecord>>>,
+}
+
+impl WorkloadImages {
+    /// Gets every image of `needs` that it does not have yet.
+    pub async fn obtain(&self, needs: &Needs, inputs: &PlanInputs, engine: &Engine, events: &Emitter) -> Result<()> {
+        let offline = inputs.options.offline;
+        let mut missing = Vec::new();
+        for key in self.lacking(needs) {
+            let origin = match ImageOrigin::of(key, inputs)? {
+                None => {
+                    missing.push(remedy(key, NO_DEFAULT));
+                    continue;
+                }
+                Some(ImageOrigin::Reference(reference)) if offline && engine.image(&reference).await?.is_none() => {
+                    missing.push(remedy(key, &format!("Docker has no {reference}, and offline it is not pulled")));
+                    continue;
+                }
+                Some(origin) => origin,
+            };
+            let archive = origin.pack(key, inputs, engine, events).await?;
+            // An existing cluster loads nothing, so it needs the name that its registry knows.
+            let has_existing = !inputs.all_support(Capability::ImageLoading);
+            let reference = match &origin {
+                ImageOrigin::Reference(reference) if has_existing => reference.clone(),
+                _ => archive.tag.clone(),
+            };
+            let resolved = Resolved {
+                archive,
+                reference,
+                source: origin.to_string(),
+                chosen_by: chooser(key, inputs),
+                cluster: inputs.override_of(key).and_then(|flag| ImageKey::parse(&flag.name).cluster).map(Into::into),
+            };
+            lock(&self.resolved).insert(key.clone(), resolved);
+        }
+        refuse(&missing)
+    }
+
+    /// What can be said without Docker: whether each image has somewhere to come from.
+    pub fn check_sources(needs: &Needs, inputs: &PlanInputs) -> Result<()> {
+        let mut missing = Vec::new();
+        for key in Self::default().lacking(needs) {
+            if ImageOrigin::of(key, inputs)?.is_none() {
+                missing.push(remedy(key, NO_DEFAULT));
+            }
+        }
+        refuse(&missing)
+    }
+
+    fn lacking<'a>(&self, needs: &'a Needs) -> BTreeSet<&'a String> {
+        let resolved = lock(&self.resolved);
+        needs.image_keys().filter(|key| !resolved.contains_key(*key)).collect()
+    }
+
+    pub fn has_all(&self, needs: &Needs) -> bool {
+        self.lacking(needs).is_empty()
+    }
+
+    pub fn any_is_chosen(&self) -> bool {
+        lock(&self.resolved).values().any(|image| image.chosen_by.is_some())
+    }
+
+    pub fn references(&self) -> BTreeMap<String, String> {
+        lock(&self.resolved).iter().map(|(name, image)| (name.clone(), image.reference.clone())).collect()
+    }
+
+    pub fn archives<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<Archive> {
+        let resolved = lock(&self.resolved);
+        names.into_iter().filter_map(|name| Some(resolved.get(name)?.archive.clone())).collect()
+    }
+
+    /// Has each cluster's nodes boot with the images that it needs.
+    pub fn assign(&self, needs: &Needs, env: &Environment) -> Result<()> {
+        for (cluster, keys) in &needs.images {
+            env.cluster(cluster)?.want(self.archives(keys));
+        }
+        Ok(())
+    }
+
+    /// Notes the images from which containers of `pod` have started.
+    pub fn note_pod(&self, cluster: &str, pod: &Value) {
+        for (containers, statuses) in [("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")]
+        {
+            for container in items(&pod["spec"][containers]) {
+                let started = |status: &Value| status["name"] == container["name"] && has_started(status);
+                if items(&pod["status"][statuses]).iter().any(started) {
+                    let workload = Workload { cluster: cluster.into(), name: workload_of(pod) };
+                    lock(&self.ran).entry(text(&container["image"]).into()).or_default().insert(workload);
+                }
+            }
+        }
+    }
+
+    pub fn ran(&self) -> Ran {
+        lock(&self.ran).clone()
+    }
+
+    /// For a run that starts from a checkpoint.
+    pub fn note_earlier(&self, ran: Ran) {
+        lock(&self.ran).extend(ran);
+    }
+
+    fn ran_in(&self, image: &Resolved) -> BTreeSet<Workload> {
+        let ran = lock(&self.ran);
+        let workloads = [&image.reference, &image.source].into_iter().filter_map(|name| ran.get(name)).flatten();
+        let counts = |workload: &&Workload| image.cluster.as_ref().is_none_or(|cluster| *cluster == workload.cluster);
+        workloads.filter(counts).cloned().collect()
+    }
+
+    fn has_run(&self, image: &Resolved) -> bool {
+        !self.ran_in(image).is_empty()
+    }
+
+    pub fn records(&self) -> Vec<ImageRecord> {
+        let record = |(name, image): (&String, &Resolved)| ImageRecord {
+            name: name.clone(),
+            source: image.source.clone(),
+            digest: image.archive.digest.clone(),
+            ran: self.has_run(image),
+            ran_in: self.ran_in(image).into_iter().collect(),
+            overridden: image.chosen_by.is_some(),
+        };
+        lock(&self.resolved).iter().map(record).collect()
+    }
+
+    pub fn overrides_ran(&self, excused: &[String]) -> bool {
+        lock(&self.resolved)
+            .iter()
+            .all(|(key, image)| image.chosen_by.is_none() || self.has_run(image) || excused.contains(key))
+    }
+
+    /// A result that is taken for one about the user's build, and is not, would be a false pass.
+    pub fn check_overrides_ran(&self, excused: &[String], events: &Emitter) -> Result<()> {
+        for (key, image) in lock(&self.resolved).iter().filter(|(_, image)| !self.has_run(image)) {
+            let Some(chooser) = &image.chosen_by else { continue };
+            let place = image.cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default();
+            let unused = format!(
+                "{chooser}={} was never used: no container{place} ran it, so the result says nothing about it",
+                image.source
+            );
+            if !excused.contains(key) {
+                return Err(Error::inconclusive(unused));
+            }
+            events.warn(unused);
+        }
+        Ok(())
+    }
+
+    /// For a Rust test, whose steps are not known ahead. A scenario file is refused for this before it boots.
+    pub fn check_overrides_named(&self, inputs: &PlanInputs) -> Result<()> {
+        for flag in inputs.options.demanded_images() {
+            if !lock(&self.resolved).keys().any(|key| inputs.image_is_named(key, &flag.name)) {
+                return Err(Error::inconclusive(format!(
+                    "--image {flag} was never used: no step named that image, so the result says nothing about it"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn chooser(key: &str, inputs: &PlanInputs) -> Option<String> {
+    if let Some(assignment) = inputs.override_of(key) {
+        return Some(format!("{} {key}", if assignment.is_from_config { "the config's image" } else { "--image" }));
+    }
+    inputs.image_is_varied(key).then(|| format!("the variant's image {key}"))
+}
+
+const NO_DEFAULT: &str = "it has no default";
+
+fn remedy(key: &str, reason: &str) -> String {
+    format!("--image {key}=REF|TAR|BINARY   ({reason})")
+}
+
+fn refuse(missing: &[String]) -> Result<()> {
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Error::environment(format!("images are missing; pass:\n  {}", missing.join("\n  "))))
+}
+
+/// The pod's controller, or else the pod. A ReplicaSet's name is its Deployment's, followed by the template's hash.
+pub(super) fn workload_of(pod: &Value) -> String {
+    let metadata = &pod["metadata"];
+    let (kind, name) = match items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true) {
+        Some(owner) => (text(&owner["kind"]), text(&owner["name"])),
+        None => ("Pod", text(&metadata["name"])),
+    };
+    let namespace = text(&metadata["namespace"]);
+    match name.strip_suffix(&format!("-{}", text(&metadata["labels"]["pod-template-hash"]))) {
+        Some(deployment) if kind == "ReplicaSet" => format!("Deployment {namespace}/{deployment}"),
+        _ => format!("{kind} {namespace}/{name}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rstest::rstest;
+    use serde_json::json;
+
+    fn pod(owner: Value, status: Value) -> Value {
+        let labels = json!({"pod-template-hash": "5d9f"});
+        json!({
+            "metadata": {"namespace": "shop", "name": "cart-5d9f-x", "labels": labels, "ownerReferences": [owner]},
+            "spec": {"initContainers": [{"name": "c", "image": "cart:1"}]},
+            "status": {"initContainerStatuses": [status]},
+        })
+    }
+
+    #[rstest]
+    #[case(json!({"controller": true, "kind": "ReplicaSet", "name": "cart-5d9f"}), "Deployment shop/cart")]
+    #[case(json!({"controller": true, "kind": "ReplicaSet", "name": "cart"}), "ReplicaSet shop/cart")]
+    #[case(json!({"controller": true, "kind": "Job", "name": "cart-5d9f"}), "Job shop/cart-5d9f")]
+    #[case(json!({"kind": "ConfigMap", "name": "cart"}), "Pod shop/cart-5d9f-x")]
+    fn an_image_has_run_where_a_container_started(#[case] owner: Value, #[case] workload: &str) {
+        let images = WorkloadImages::default();
+        images.note_pod("hub", &pod(owner.clone(), json!({"name": "c"})));
+        let no_program = json!({"terminated": {"reason": "StartError", "startedAt": "1970-01-01T00:00:00Z"}});
+        images.note_pod(
+            "hub",
+            &pod(owner.clone(), json!({"name": "c", "containerID": "containerd://1", "state": no_program})),
+        );
+        let started = pod(owner, json!({"name": "c", "containerID": "containerd://1", "state": {"running": {}}}));
+        images.note_pod("spoke", &started);
+        images.note_pod("spoke", &started);
+        assert_eq!(json!(lock(&images.ran)["cart:1"]), json!([{"cluster": "spoke", "workload": workload}]));
+    }
+}

@@ -1,0 +1,30 @@
+//! The one hash of a plan's inputs. It names a checkpoint, and tells a search whether it may resume.
+
+use serde_json::{Value, json};
+
+use super::RunImages;
+use crate::embedded;
+use crate::error::Result;
+use crate::host::sha256;
+use crate::host_inputs::Fingerprint;
+use crate::plan::{PlanInputs, StepInputs};
+
+/// Covers everything that could make the clusters differ after `steps`: the harness, the nodes, the steps with their params
+/// and images, and the present state of the files, programs and environment variables that the steps read.
+pub fn input_hash(inputs: &PlanInputs, steps: &StepInputs, images: &RunImages) -> Result<String> {
+    let harness =
+        json!([env!("HUBSPOKE_SOURCE_HASH"), embedded::fingerprint(|name| name.starts_with("fixtures/node/"))]);
+    let proxy_of = |cluster: &String| images.proxies.get(cluster).map(|proxy| &proxy.digest);
+    let nodes: Vec<Value> = images
+        .node_images
+        .iter()
+        .map(|(name, node)| json!([name, node.image.id, node.kubernetes, proxy_of(name)]))
+        .collect();
+
+    let archives = images.workloads.archives(&steps.images);
+    let workloads: Vec<Value> = archives.iter().map(|archive| json!([archive.volume(), archive.digest])).collect();
+    let mut host = steps.host.clone();
+    host.paths.extend(steps.planned_files.iter().cloned());
+    let of_steps = json!([steps.definition_hash(), workloads, Fingerprint::of(&host)?]);
+    Ok(sha256(json!([harness, nodes, inputs.options.pulls_from, of_steps]).to_string()))
+}

@@ -1,0 +1,127 @@
+//! Checks that kept clusters are in the state in which a file would have left them before one of its steps.
+
+use serde_json::json;
+
+use crate::actions::Changes;
+use crate::cluster::Environment;
+use crate::cluster::faults::Faults;
+use crate::error::Error;
+use crate::events::StepId;
+use crate::executor::{CompletedStep, StepHistory};
+use crate::host_inputs::Fingerprint;
+use crate::plan::{Plan, TopLevelStep};
+use crate::spec::{Provider, Topology};
+
+/// Why kept clusters do not fit a file.
+#[derive(Debug, thiserror::Error)]
+pub enum ReuseMismatch {
+    #[error("step `{title}` ({place}) {reason}. Use --from {id}")]
+    Step {
+        title: String,
+        place: String,
+        id: StepId,
+        #[source]
+        reason: Box<CannotSkip>,
+    },
+    #[error("the kept clusters are {kept}, but that step expects {expected}{}", advice(*nearest))]
+    Topology { kept: String, expected: String, nearest: Option<usize> },
+    #[error("the kept clusters have {kept}, but that step expects {expected}{}", advice(*nearest))]
+    Faults { kept: String, expected: String, nearest: Option<usize> },
+    #[error("the kept clusters were booted from {0}, and not from that --node-image")]
+    NodeImage(String),
+    #[error("the kept clusters were not booted with that --allow-pulls")]
+    AllowPulls,
+    #[error("image {key} has changed, but cannot be replaced: {cluster} is an existing cluster, or is down")]
+    ImageSwap { key: String, cluster: String },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CannotSkip {
+    #[error("has not passed on them")]
+    NeverPassed,
+    #[error("is not the `{0}` that they have had: it, a param or a file differs")]
+    Differs(String),
+    #[error("cannot be skipped, because its inputs are unknown ({0})")]
+    UnknownInputs(String),
+    #[error("cannot be skipped: {0}")]
+    Unreadable(#[from] Error),
+    #[error("depends on {0}, which has changed")]
+    InputChanged(String),
+}
+
+fn advice(nearest: Option<usize>) -> String {
+    nearest.map(|number| format!(". The nearest that fits is --from {number}")).unwrap_or_default()
+}
+
+/// Pairs the first `skipped` steps with the completed ones in `history`. Any later completed steps become leftovers.
+pub fn align(history: &mut StepHistory, plan: &Plan, skipped: usize) -> Result<(), ReuseMismatch> {
+    let mut count = 0;
+    for step in plan.steps[..skipped].iter().filter(|step| step.inputs.changes != Changes::Nothing) {
+        pair(step, history.steps.get_mut(count)).map_err(|reason| ReuseMismatch::Step {
+            title: step.title.clone(),
+            place: step.source.place(),
+            id: step.id.clone(),
+            reason: Box::new(reason),
+        })?;
+        count += 1;
+    }
+    history.truncate(count);
+    Ok(())
+}
+
+fn pair(step: &TopLevelStep, completed: Option<&mut CompletedStep>) -> Result<(), CannotSkip> {
+    let completed = completed.ok_or(CannotSkip::NeverPassed)?;
+    if completed.effect_hash != step.inputs.effect_hash() {
+        return Err(CannotSkip::Differs(completed.title.clone()));
+    }
+    if let Some(advice) = &step.inputs.unknown {
+        return Err(CannotSkip::UnknownInputs(advice.clone()));
+    }
+    if let Some(input) = completed.host.difference(&Fingerprint::of(&step.inputs.host)?) {
+        return Err(CannotSkip::InputChanged(input.into()));
+    }
+    completed.number = step.id.top();
+    Ok(())
+}
+
+/// Checks what running a step again cannot undo: which clusters there are, their versions, and their faults.
+pub fn check_state(env: &Environment, plan: &Plan, skipped: usize) -> Result<(), ReuseMismatch> {
+    let (topology, faults, first) = (env.topology(), env.active_faults(), &plan.steps[skipped]);
+    let fitting = plan.steps.iter().filter(|step| step.topology_before == topology && step.faults_before == faults);
+    let nearest = fitting.map(|step| step.id.top()).min_by_key(|number| number.abs_diff(first.id.top()));
+    if first.topology_before != topology {
+        Err(ReuseMismatch::Topology { kept: describe(&topology), expected: describe(&first.topology_before), nearest })
+    } else if first.faults_before != faults {
+        Err(ReuseMismatch::Faults { kept: list(&faults), expected: list(&first.faults_before), nearest })
+    } else {
+        check_flags(env, plan)
+    }
+}
+
+fn check_flags(env: &Environment, plan: &Plan) -> Result<(), ReuseMismatch> {
+    let options = &plan.inputs.options;
+    for node in env.clusters().flat_map(|cluster| cluster.nodes()) {
+        let image = node.image();
+        if image.kubernetes.is_none() && options.node_image.as_ref().is_some_and(|flag| *flag != image.image.reference)
+        {
+            return Err(ReuseMismatch::NodeImage(image.image.reference));
+        }
+        if !options.pulls_from.is_empty() && options.pulls_from != node.site.network.pulls_from {
+            return Err(ReuseMismatch::AllowPulls);
+        }
+    }
+    Ok(())
+}
+
+fn describe(topology: &Topology) -> String {
+    let one = |(name, provider): (&String, &Provider)| match provider {
+        Provider::Kind { kubernetes: None } => name.clone(),
+        Provider::Kind { kubernetes: Some(version) } => format!("{name} on {version}"),
+        Provider::Existing { kubeconfig } => format!("{name} through {}", kubeconfig.display()),
+    };
+    format!("[{}]", topology.iter().map(one).collect::<Vec<_>>().join(", "))
+}
+
+fn list(faults: &Faults) -> String {
+    if *faults == Faults::default() { "no fault".into() } else { json!(faults).to_string().replace('"', "") }
+}

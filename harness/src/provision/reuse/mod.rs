@@ -1,0 +1,67 @@
+//! `--reuse`: runs the rest of a file on clusters that an earlier run has kept.
+
+mod fit;
+mod rollout;
+mod swap;
+
+use indexmap::IndexSet;
+
+pub use swap::ImageSwap;
+
+use super::kept_state::{KeptFile, KeptState};
+use super::{ProvidedClusters, RunImages};
+use crate::error::{Context, Error, Result};
+use crate::events::{Emitter, Event};
+use crate::executor::{StartPoint, StepHistory, StepIdentity};
+use crate::options::Reuse;
+use crate::plan::Plan;
+
+/// Attaches to the kept clusters, and checks that they fit the step that `--from` names. It changes nothing in them.
+pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<ProvidedClusters> {
+    let Reuse { run, from } = reuse;
+    let skipped = find_step(plan, from).map_err(|error| error.within("--from"))?;
+    let images = RunImages::gather(plan, events).await?;
+    let env = images.attach_environment(run).await?;
+    let (mut history, kept) = (StepHistory::read(&env)?, KeptState::read(&env)?);
+    fit::check_state(&env, plan, skipped)
+        .and_then(|()| fit::align(&mut history, plan, skipped))
+        .and_then(|()| swap::check_possible(&env, &kept, &images.workloads))
+        .input(format!("the clusters of run {run} do not fit --from {from}"))?;
+
+    events.emit(Event::Reused { run: run.clone(), from: plan.steps[skipped].id.clone() });
+    history.checks.renumber(&Vec::from_iter(plan.steps.iter().map(|step| StepIdentity::of(step))));
+    let doubt = doubt_about(&history, plan, skipped);
+    if let Some(doubt) = &doubt {
+        events.progress(format!("this run cannot pass: {doubt}"));
+    }
+    for step in &plan.steps[..skipped] {
+        let place = step.source.place();
+        if step.has_judge() {
+            events.warn(format!("{place}: this judge is not played again, and has no part in the verdict"));
+        }
+        if step.has_check() && !history.checks.has_played(&StepIdentity::of(step)) {
+            events.warn(format!("{place}: this check is skipped, and has never been played on these clusters"));
+        }
+    }
+    let start = StartPoint { skipped, history, doubt, ..StartPoint::default() };
+    Ok(ProvidedClusters { kept, start, ..ProvidedClusters::new(env, images.workloads) })
+}
+
+/// The index of the step that `--from` names.
+fn find_step(plan: &Plan, from: &str) -> Result<usize> {
+    let index = plan.find_step(from)?;
+    if plan.has_judge && !plan.steps[index..].iter().any(|step| step.has_judge()) {
+        return Err(Error::input("that is after the last judge, so there would be no verdict"));
+    }
+    Ok(index)
+}
+
+/// Why a pass of the steps after the first `skipped` would prove nothing.
+fn doubt_about(history: &StepHistory, plan: &Plan, skipped: usize) -> Option<String> {
+    if let Some(title) = history.checks.failed_among(skipped, plan.expect) {
+        return Some(format!("--from skips `{title}`, which has not passed on these clusters"));
+    }
+    let titles: IndexSet<String> = history.leftovers.iter().map(|step| format!("`{}`", step.title)).collect();
+    let titles = Vec::from_iter(titles).join(", ");
+    (!titles.is_empty()).then(|| format!("the clusters still have the effects of {titles}, which new ones would not"))
+}

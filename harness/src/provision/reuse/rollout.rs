@@ -1,0 +1,101 @@
+//! Whether the pods of a cluster have taken a swapped image.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+use serde_json::Value;
+
+use super::swap::Swaps;
+use crate::cluster::Api;
+use crate::cluster::api::Resource;
+use crate::error::{Context, Error, Result};
+use crate::json::{items, key, text};
+use crate::observe::{ClusterObserver, has_finished, has_started};
+use crate::provision::images::workload_of;
+use crate::spec::Selection;
+use crate::time_limits::Limit;
+use crate::verdict::Change;
+
+const TIMEOUT: Limit = Limit::seconds(180);
+
+pub struct Rollout<'a> {
+    swaps: &'a Swaps,
+    pub old_pods: BTreeSet<String>,
+    /// The workloads that ran an old image, and have yet to start the new one. Some stop the old pod first, and a check
+    /// in that gap would see only what the old image has left.
+    awaited: BTreeSet<String>,
+}
+
+impl<'a> Rollout<'a> {
+    pub async fn survey(api: &Api, swaps: &'a Swaps) -> Result<Self> {
+        let mut rollout = Self { swaps, old_pods: BTreeSet::new(), awaited: BTreeSet::new() };
+        let pods = api.objects(&Resource::built_in::<Pod>(true), None);
+        pods.each(&ListParams::default(), |pod| rollout.note_first(&pod)).await.environment("cannot list pods")?;
+        Ok(rollout)
+    }
+
+    pub async fn wait(mut self, cluster_observer: &Arc<ClusterObserver>) -> Result<()> {
+        if let Ok(followed) = tokio::time::timeout(TIMEOUT.get(), self.follow(cluster_observer)).await {
+            return followed;
+        }
+        let left: Vec<String> =
+            self.awaited.into_iter().chain(self.old_pods.iter().map(|pod| format!("pod {pod}"))).collect();
+        let (cluster, left) = (&cluster_observer.cluster.name, left.join(", "));
+        Err(Error::inconclusive(format!(
+            "the new image has not replaced the old on {cluster} within {TIMEOUT}: {left}"
+        )))
+    }
+
+    async fn follow(&mut self, cluster_observer: &Arc<ClusterObserver>) -> Result<()> {
+        let mut feed = cluster_observer.plain_feed(Selection::all("v1", "Pod"));
+        while !self.old_pods.is_empty() || !self.awaited.is_empty() {
+            match feed.next().await {
+                Change::Listed(pods) => {
+                    self.old_pods.clear();
+                    for pod in pods {
+                        self.note(&pod);
+                    }
+                }
+                Change::Changed(pod) => self.note(&pod),
+                Change::Deleted(pod) => {
+                    self.old_pods.remove(&key(&pod));
+                }
+                Change::Refused(cause) | Change::Forbidden(cause) => return Err(Error::environment(cause)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn note_first(&mut self, pod: &Value) {
+        if !self.has_an_old_image(pod) || has_finished(pod) {
+            return;
+        }
+        self.old_pods.insert(key(pod));
+        let workload = workload_of(pod);
+        // A Job's pod has no successor, and one that is being deleted may have none.
+        if !workload.starts_with("Job ") && pod["metadata"]["deletionTimestamp"].is_null() {
+            self.awaited.insert(workload);
+        }
+    }
+
+    fn note(&mut self, pod: &Value) {
+        let is_old = self.has_an_old_image(pod);
+        if is_old && !has_finished(pod) {
+            self.old_pods.insert(key(pod));
+        } else {
+            self.old_pods.remove(&key(pod));
+        }
+        if !is_old && items(&pod["status"]["containerStatuses"]).iter().any(has_started) {
+            self.awaited.remove(&workload_of(pod));
+        }
+    }
+
+    fn has_an_old_image(&self, pod: &Value) -> bool {
+        // A pod whose image is changed in place runs the old one until its status says otherwise.
+        let lists = [&pod["spec"]["containers"], &pod["spec"]["initContainers"], &pod["status"]["containerStatuses"]];
+        lists.into_iter().flat_map(items).any(|container| self.swaps.contains_key(text(&container["image"])))
+    }
+}

@@ -1,0 +1,198 @@
+//! All that a plan needs from this machine, before any cluster exists.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+
+use super::images::{WorkloadImages, pack_proxy};
+use super::{CheckpointStore, checkpoints};
+use crate::cluster::node_image::{self, NodeImage};
+use crate::cluster::preflight::{Machine, ResourceDemand};
+use crate::cluster::{Environment, EnvironmentSpec, Slots};
+use crate::docker::archive::{self, Archive};
+use crate::docker::{Engine, reaper};
+use crate::error::{Context, Error, Result};
+use crate::events::Emitter;
+use crate::options::Options;
+use crate::plan::Plan;
+use crate::spec::{Kubernetes, Provider};
+
+/// Long enough for a weekly job, and for clusters that are kept over a weekend.
+const ARCHIVE_LIFETIME: Duration = Duration::from_hours(8 * 24);
+
+#[derive(Clone)]
+pub struct RunImages {
+    engine: Engine,
+    pub workloads: WorkloadImages,
+    /// By kind cluster.
+    pub node_images: IndexMap<String, NodeImage>,
+    /// The image of the proxy, by each cluster that needs it.
+    pub proxies: IndexMap<String, Archive>,
+}
+
+/// Where a node's image comes from.
+enum NodeImageSource<'a> {
+    Version(Kubernetes),
+    Flag(&'a str),
+}
+
+impl<'a> NodeImageSource<'a> {
+    fn of(named: Option<Kubernetes>, options: &'a Options) -> Self {
+        match (named, &options.node_image) {
+            (None, Some(reference)) => Self::Flag(reference),
+            _ => Self::Version(named.unwrap_or(Kubernetes::NEWEST)),
+        }
+    }
+}
+
+impl RunImages {
+    /// Checks the machine, and gets the images.
+    pub async fn gather(plan: &Plan, events: &Emitter) -> Result<Self> {
+        let options = &plan.inputs.options;
+        let engine = connect(plan).await?;
+        Machine::when_idle(&engine).admit(&demand(plan, &engine).await?)?;
+        let images = WorkloadImages::default();
+        images.obtain(&plan.needs, &plan.inputs, &engine, events).await?;
+
+        let progress = |message: String| events.progress(message);
+        for version in versions(plan) {
+            node_image::obtain(&engine, version, options.offline, &progress).await?;
+        }
+        let mut node_images = IndexMap::new();
+        for (cluster, kubernetes) in kind_clusters(plan) {
+            let image = match NodeImageSource::of(kubernetes, options) {
+                NodeImageSource::Version(version) => {
+                    node_image::obtain(&engine, version, options.offline, &progress).await?
+                }
+                NodeImageSource::Flag(reference) => {
+                    engine.obtain(reference, options.offline, &progress).await.environment("--node-image")?
+                }
+            };
+            node_images.insert(cluster.clone(), NodeImage { image, kubernetes });
+        }
+        let mut proxies = IndexMap::new();
+        for cluster in &plan.needs.proxied {
+            proxies.insert(cluster.clone(), pack_proxy(&engine).await?);
+        }
+        prune_cache(&engine).await?;
+        Ok(Self { engine, workloads: images, node_images, proxies })
+    }
+
+    /// Whether or not this plan needs the proxy.
+    pub async fn proxy_digest(&self) -> Result<String> {
+        Ok(pack_proxy(&self.engine).await?.digest)
+    }
+
+    pub fn need_one_kubernetes(plan: &Plan) -> bool {
+        versions(plan).len() <= 1
+    }
+
+    pub(super) async fn attach_environment(&self, run: &str) -> Result<Arc<Environment>> {
+        Ok(Arc::new(Environment::attach(run, self.engine.clone()).await?))
+    }
+
+    /// Waits until this machine has room for the nodes. No cluster boots yet.
+    pub(super) async fn create_environment(&self, plan: &Plan, events: &Emitter) -> Result<Arc<Environment>> {
+        self.create_environment_in(Slots::for_nodes(self.node_images.len(), events).await?, plan).await
+    }
+
+    pub(super) async fn create_environment_in(&self, slots: Slots, plan: &Plan) -> Result<Arc<Environment>> {
+        let order = EnvironmentSpec {
+            topology: &plan.inputs.topology,
+            node_images: &self.node_images,
+            proxies: &self.proxies,
+            pulls_from: &plan.inputs.options.pulls_from,
+            is_portable: checkpoints::are_used_by(plan),
+        };
+        let env = Environment::new(order, self.engine.clone(), slots).await?;
+        if !self.node_images.is_empty() {
+            // Now that it has its slots, this is the company that the run will have.
+            let nodes_of_other_runs =
+                reaper::runs(&self.engine).await?.values().map(|run| run.containers.len() as u64).sum();
+            Machine::inspect(&self.engine)
+                .admit(&ResourceDemand { nodes_of_other_runs, ..demand(plan, &self.engine).await? })?;
+        }
+        Ok(Arc::new(env))
+    }
+}
+
+/// After the run's own images have been marked as used.
+async fn prune_cache(engine: &Engine) -> Result<()> {
+    CheckpointStore::open()?.prune();
+    if archive::prune(ARCHIVE_LIFETIME)? > 0 {
+        engine.prune_image_volumes().await?;
+    }
+    Ok(())
+}
+
+async fn connect(plan: &Plan) -> Result<Engine> {
+    // Both at once, so that mending one does not only bring up the other.
+    Engine::connect().await.map_err(|error| match WorkloadImages::check_sources(&plan.needs, &plan.inputs) {
+        Ok(()) => error.into(),
+        Err(missing) => Error::environment(format!("{error}\n{missing}")),
+    })
+}
+
+async fn demand(plan: &Plan, engine: &Engine) -> Result<ResourceDemand> {
+    let mut node_images_to_build = 0;
+    for version in versions(plan) {
+        if plan.inputs.options.offline && node_image::present(engine, version).await?.is_none() {
+            node_images_to_build += 1;
+        }
+    }
+    Ok(ResourceDemand {
+        nodes: kind_clusters(plan).len() as u64,
+        nodes_of_other_runs: 0,
+        fleet_memory_kib: plan.needs.memory_kib,
+        fleet_descriptors: plan.needs.descriptors,
+        programs: plan.needs.programs.iter().copied().collect(),
+        node_images_to_build,
+    })
+}
+
+/// Each with the version that it names.
+fn kind_clusters(plan: &Plan) -> Vec<(&String, Option<Kubernetes>)> {
+    let mut clusters = Vec::new();
+    for (name, provider) in &plan.inputs.topology {
+        if let Provider::Kind { kubernetes } = provider {
+            clusters.push((name, *kubernetes));
+        }
+    }
+    clusters
+}
+
+/// Those that a cluster boots, or is upgraded to.
+fn versions(plan: &Plan) -> BTreeSet<Kubernetes> {
+    let mut versions = plan.needs.upgrades.clone();
+    for (_, named) in kind_clusters(plan) {
+        if let NodeImageSource::Version(version) = NodeImageSource::of(named, &plan.inputs.options) {
+            versions.insert(version);
+        }
+    }
+    versions
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+    use crate::plan::tests::Files;
+
+    #[rstest]
+    #[case("{}", "", true)]
+    #[case("{kubernetes: 1.34}", "", true)]
+    #[case("{kubernetes: 1.32}", "", false)]
+    #[case("{kubernetes: 1.33}", "upgrade: {cluster: hub, kubernetes: 1.34}", false)]
+    fn a_bare_prepare_can_tell_what_needs_a_second_node_image(
+        #[case] hub: &str,
+        #[case] steps: &str,
+        #[case] one: bool,
+    ) {
+        let scenario = format!("name: s\nclusters: {{hub: {hub}, spoke: {{}}}}\nsteps: [{steps}]");
+        let plan = Files::scenario("").with("s.yaml", &scenario).plan(&Options::new()).unwrap();
+        assert_eq!(RunImages::need_one_kubernetes(&plan), one);
+    }
+}

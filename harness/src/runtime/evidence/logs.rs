@@ -1,0 +1,88 @@
+//! The logs of containers, and the denied requests.
+
+use std::collections::VecDeque;
+use std::io::Read;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::LogParams;
+use serde_json::{Value, json};
+
+use super::Exhibit;
+use crate::cluster::{Api, Node, audit};
+use crate::error::Result;
+use crate::json::{items, text};
+
+/// The kubelet rotates a log long before this.
+const MAX_LOG_FILE: u64 = 64 << 20;
+/// Of each container's log, from the end.
+const MAX_LOG_BYTES: usize = 2 << 20;
+const MAX_DENIALS: usize = 2000;
+const MAX_PODS_BY_API: usize = 50;
+const LINES_BY_API: i64 = 2000;
+
+/// Names come from the cluster, and must not lead out of the directory.
+fn log_file(parts: &[&str]) -> String {
+    format!("logs/{}.log", parts.join(".").replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_"))
+}
+
+/// That works through an outage, and has earlier containers.
+pub async fn from_node(node: &Node) -> Result<Vec<Exhibit>> {
+    let logs = audit::fold_files(node, "/var/log/pods", Vec::new(), |found, path, file| {
+        // pods/NAMESPACE_POD_UID/CONTAINER/RESTART.log
+        let [_, pod, container, life] = path.split('/').collect::<Vec<_>>()[..] else { return Ok(()) };
+        let Some(life) = life.strip_suffix(".log") else { return Ok(()) };
+        let mut log = Vec::new();
+        file.take(MAX_LOG_FILE).read_to_end(&mut log)?;
+        let name = log_file(&[pod.rsplit_once('_').map_or(pod, |(pod, _)| pod), container, life]);
+        found.push(Exhibit::text(name, String::from_utf8_lossy(last_whole_lines(&log)).into_owned()));
+        Ok(())
+    });
+    let mut found = logs.await?;
+    let denied = audit::fold(node, r#""code":40[13]"#, VecDeque::new(), |denied, request| {
+        if denied.len() == MAX_DENIALS {
+            denied.pop_front();
+        }
+        denied.push_back(json!(request));
+    });
+    found.push(Exhibit::objects("denied.jsonl", denied.await.unwrap_or_default().into()));
+    Ok(found)
+}
+
+fn last_whole_lines(log: &[u8]) -> &[u8] {
+    if log.len() <= MAX_LOG_BYTES {
+        return log;
+    }
+    let tail = &log[log.len() - MAX_LOG_BYTES..];
+    match tail.iter().position(|byte| *byte == b'\n') {
+        Some(end_of_cut_line) => &tail[end_of_cut_line + 1..],
+        None => &[],
+    }
+}
+
+pub async fn from_api(api: &Api, pods: &[Value]) -> Vec<Exhibit> {
+    let mut found = Vec::new();
+    for pod in pods.iter().take(MAX_PODS_BY_API) {
+        let (namespace, name) = (text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
+        for container in items(&pod["spec"]["containers"]).iter().map(|container| text(&container["name"])) {
+            for life in ["current", "previous"] {
+                let params = &LogParams {
+                    container: Some(container.into()),
+                    previous: life == "previous",
+                    timestamps: true,
+                    tail_lines: Some(LINES_BY_API),
+                    ..Default::default()
+                };
+                let read =
+                    |client| async move { kube::Api::<Pod>::namespaced(client, namespace).logs(name, params).await };
+                if let Ok(log) = api.call(read).await {
+                    let log = String::from_utf8_lossy(last_whole_lines(log.as_bytes())).into_owned();
+                    found.push(Exhibit::text(log_file(&[&format!("{namespace}_{name}"), container, life]), log));
+                }
+            }
+        }
+    }
+    if pods.len() > MAX_PODS_BY_API {
+        found.push(Exhibit::gap(format!("logs: only those of the first {MAX_PODS_BY_API} of {} pods", pods.len())));
+    }
+    found
+}

@@ -1,0 +1,27 @@
+//! What runs beside the steps of one run, and what an action may use while its step runs.
+//!
+//! [`Services`] owns the background work of a run. An action reaches it only through a [`StepContext`].
+
+mod background;
+mod context;
+mod evidence;
+mod measuring;
+mod object_history;
+mod pod_secrets;
+mod program;
+mod read_scope;
+mod rules;
+mod running_step;
+mod scope;
+mod services;
+mod start_gate;
+
+pub use context::StepContext;
+pub use measuring::ActiveMeasurement;
+pub use pod_secrets::PodSecrets;
+pub use program::{HostProgram, ProgramError};
+pub use read_scope::{ReadScope, ReadTarget};
+pub use running_step::{CurrentWait, Position, RunningStep};
+pub use scope::Scope;
+pub use services::Services;
+pub use start_gate::BranchStart;

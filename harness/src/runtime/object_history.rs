@@ -1,0 +1,162 @@
+//! The latest versions of the objects that checks select, for the evidence and the timeline.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+use super::background::Background;
+use crate::error::Result;
+use crate::events::{Emitter, Event};
+use crate::host::lock;
+use crate::json::{items, key, remove_managed_fields, text};
+use crate::observe::{Feed, RunObserver};
+use crate::spec::{PartialObject, Selection};
+use crate::verdict::Change;
+
+/// A selection larger than this is a fleet's, and `measure` is the way to see those.
+const MAX_OBJECTS_FOLLOWED: usize = 20;
+/// For each cluster.
+const MAX_VERSIONS: usize = 2000;
+const MAX_BYTES: usize = 16 << 20;
+
+/// Clones share their state.
+#[derive(Clone)]
+pub struct ObjectHistory {
+    by_cluster: Arc<Mutex<HashMap<String, ClusterHistory>>>,
+    events: Emitter,
+}
+
+#[derive(Default)]
+struct ClusterHistory {
+    /// The selections that have a feed.
+    followed: HashSet<String>,
+    versions: RecentVersions,
+    /// By UID.
+    objects: HashMap<String, LastSeen>,
+}
+
+/// As text, which takes a fraction of the memory.
+#[derive(Default)]
+struct RecentVersions {
+    latest: VecDeque<String>,
+    bytes: usize,
+    dropped: usize,
+}
+
+impl RecentVersions {
+    fn push(&mut self, version: String) {
+        self.bytes += version.len();
+        self.latest.push_back(version);
+        while self.latest.len() > MAX_VERSIONS || self.bytes > MAX_BYTES {
+            self.bytes -= self.latest.pop_front().map_or(0, |oldest| oldest.len());
+            self.dropped += 1;
+        }
+    }
+}
+
+#[derive(Default)]
+struct LastSeen {
+    version: u64,
+    /// By type, the status of each condition.
+    conditions: HashMap<String, String>,
+}
+
+impl ObjectHistory {
+    pub fn new(events: Emitter) -> Self {
+        Self { by_cluster: Arc::default(), events }
+    }
+
+    pub fn of(&self, cluster: &str) -> Vec<Value> {
+        let history = lock(&self.by_cluster);
+        let versions = history.get(cluster).into_iter().flat_map(|past| &past.versions.latest);
+        versions.filter_map(|version| serde_json::from_str(version).ok()).collect()
+    }
+
+    /// How many of the oldest versions it no longer has.
+    pub fn dropped(&self, cluster: &str) -> usize {
+        lock(&self.by_cluster).get(cluster).map_or(0, |past| past.versions.dropped)
+    }
+
+    pub fn follow(
+        &self,
+        cluster: &str,
+        partial: &PartialObject,
+        observer: &RunObserver,
+        background: &Background,
+    ) -> Result<()> {
+        let is_new = lock(&self.by_cluster).entry(cluster.into()).or_default().followed.insert(partial.to_string());
+        if is_new {
+            let feed = observer.cluster_observer(cluster)?.plain_feed(Selection::of(partial));
+            background.spawn(self.clone().go_on(cluster.into(), feed, observer.seen_object_recorder(cluster)));
+        }
+        Ok(())
+    }
+
+    async fn go_on(self, cluster: String, mut feed: Feed, record_seen: impl Fn(&Value)) -> Result<()> {
+        let mut names = HashSet::new();
+        while names.len() <= MAX_OBJECTS_FOLLOWED {
+            let change = feed.next().await;
+            let word = match change {
+                Change::Listed(_) => "listed",
+                Change::Changed(_) => "changed",
+                Change::Deleted(_) => "deleted",
+                Change::Refused(_) | Change::Forbidden(_) => break,
+                _ => continue,
+            };
+            for object in change.objects().iter().take(MAX_OBJECTS_FOLLOWED + 1) {
+                names.insert(key(object));
+                record_seen(object);
+                self.record(&cluster, word, Value::clone(object));
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&self, cluster: &str, change: &str, mut object: Value) {
+        let mut history = lock(&self.by_cluster);
+        let past = history.entry(cluster.into()).or_default();
+        let last = past.objects.entry(text(&object["metadata"]["uid"]).into()).or_default();
+        let version = text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(u64::MAX);
+        // Selections overlap.
+        if last.version >= version {
+            return;
+        }
+        last.version = version;
+        for entry in items(&object["status"]["conditions"]) {
+            let [condition, status, reason] = ["type", "status", "reason"].map(|field| text(&entry[field]).to_owned());
+            let before = last.conditions.insert(condition.clone(), status.clone());
+            if before.as_ref() != Some(&status) {
+                let object = format!("{} {}", text(&object["kind"]), key(&object));
+                self.events.emit(Event::ConditionChanged {
+                    cluster: cluster.into(),
+                    object,
+                    condition,
+                    status,
+                    reason,
+                });
+            }
+        }
+        self.events.redactor.learn(&object);
+        remove_managed_fields(&mut object);
+        past.versions.push(json!({"time": jiff::Timestamp::now(), "change": change, "object": object}).to_string());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::events::Redactor;
+
+    #[test]
+    fn large_objects_push_the_oldest_versions_out() {
+        let history = ObjectHistory::new(Emitter::new(Redactor::default(), |_| {}));
+        for version in 1..=20 {
+            let metadata = json!({"uid": "u", "resourceVersion": version.to_string()});
+            history.record("hub", "changed", json!({"metadata": metadata, "data": "x".repeat(1 << 20)}));
+        }
+        let kept = history.of("hub");
+        assert_eq!((kept.len(), history.dropped("hub")), (15, 5));
+        assert_eq!(kept[14]["object"]["metadata"]["resourceVersion"], "20");
+    }
+}

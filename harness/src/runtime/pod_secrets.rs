@@ -1,0 +1,70 @@
+//! On an existing cluster, reads just the Secrets that the run's pods are given, since their logs may show them.
+
+use std::collections::{BTreeSet, HashSet};
+
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::api::ListParams;
+use serde_json::Value;
+
+use super::read_scope::ReadScope;
+use crate::cluster::Api;
+use crate::cluster::api::Resource;
+use crate::events::Redactor;
+use crate::json::text;
+
+/// Where a pod's spec names a Secret: in a variable, an environment, a volume and a projected volume.
+const REFERENCES: [(&str, &str); 4] =
+    [("secretKeyRef", "name"), ("secretRef", "name"), ("secret", "secretName"), ("secret", "name")];
+
+pub struct PodSecrets {
+    api: Api,
+    redactor: Redactor,
+    /// By namespace and name.
+    read: HashSet<(String, String)>,
+}
+
+impl PodSecrets {
+    pub fn new(api: &Api, redactor: &Redactor) -> Self {
+        Self { api: api.clone(), redactor: redactor.clone(), read: HashSet::new() }
+    }
+
+    /// A Secret that cannot be read is left to the other filters.
+    pub async fn learn(&mut self, pod: &Value) {
+        self.redactor.learn(&pod["spec"]);
+        let namespace = text(&pod["metadata"]["namespace"]);
+        let secrets = self.api.objects(&Resource::built_in::<Secret>(true), Some(namespace));
+        let mut names = BTreeSet::new();
+        gather_names(&pod["spec"], &mut names);
+        for name in names {
+            let key = (namespace.to_owned(), name.to_owned());
+            if !self.read.contains(&key)
+                && let Ok(secret) = secrets.get(name).await
+            {
+                self.redactor.learn(&secret);
+                self.read.insert(key);
+            }
+        }
+    }
+
+    pub async fn learn_all(&mut self, read_scope: &ReadScope) {
+        let mut held = Vec::new();
+        for namespace in read_scope.namespaces() {
+            let pods = self.api.objects(&Resource::built_in::<Pod>(true), Some(&namespace));
+            let _ = pods
+                .each(&ListParams::default(), |pod| held.extend(read_scope.holds("Pod", &pod).then_some(pod)))
+                .await;
+        }
+        for pod in &held {
+            self.learn(pod).await;
+        }
+    }
+}
+
+fn gather_names<'a>(value: &'a Value, names: &mut BTreeSet<&'a str>) {
+    names.extend(REFERENCES.iter().filter_map(|(field, key)| value[field][key].as_str()));
+    match value {
+        Value::Object(fields) => fields.values().for_each(|field| gather_names(field, names)),
+        Value::Array(items) => items.iter().for_each(|item| gather_names(item, names)),
+        _ => {}
+    }
+}

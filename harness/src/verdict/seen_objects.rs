@@ -1,0 +1,154 @@
+//! The objects that a run has seen so far. A check that finds nothing may be right, or may be looking in the wrong place.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::{Value, json};
+
+use super::likely_mistakes::{Hint, LikelyMistake, Reason};
+use super::well_known;
+use crate::error::unknown;
+use crate::expr::{Known, Reach};
+use crate::json::{items, text};
+use crate::spec::Selection;
+use crate::typo::is_typo;
+
+#[derive(Default)]
+pub struct SeenObjects {
+    kinds: HashMap<KindInCluster, Population>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct KindInCluster {
+    cluster: String,
+    kind: String,
+}
+
+#[derive(Default)]
+struct Population {
+    /// Each name, namespace and set of labels that there has been, by its own text.
+    identities: HashMap<String, Value>,
+    fields: Fields,
+    condition_types: BTreeSet<String>,
+}
+
+/// The fields that there have been, with the elements of a list merged.
+#[derive(Default)]
+struct Fields(HashMap<String, Fields>);
+
+impl SeenObjects {
+    pub fn note(&mut self, cluster: &str, object: &Value) {
+        let kind = KindInCluster { cluster: cluster.into(), kind: text(&object["kind"]).into() };
+        let population = self.kinds.entry(kind).or_default();
+        let [name, namespace, labels] = ["name", "namespace", "labels"].map(|key| &object["metadata"][key]);
+        let identity = json!({"metadata": {"name": name, "namespace": namespace, "labels": labels}});
+        population.identities.insert(identity.to_string(), identity);
+        population.fields.add(object);
+        let types = items(&object["status"]["conditions"]).iter().filter_map(|condition| condition["type"].as_str());
+        population.condition_types.extend(types.map(Into::into));
+    }
+
+    fn population(&self, cluster: &str, selection: &Selection) -> Option<&Population> {
+        self.kinds.get(&KindInCluster { cluster: cluster.into(), kind: selection.kind.clone() })
+    }
+
+    /// Whether the run has seen an object that `selection` selects.
+    pub fn has_selected(&self, cluster: &str, selection: &Selection) -> bool {
+        self.population(cluster, selection)
+            .is_some_and(|seen| seen.identities.values().any(|one| selection.selects(one)))
+    }
+
+    /// `None` if the run has cleared the suspicion.
+    pub(super) fn hint(&self, LikelyMistake { cluster, selection, reason, .. }: &LikelyMistake) -> Option<Hint> {
+        let nobody = Population::default();
+        let population = self.population(cluster, selection).unwrap_or(&nobody);
+        match reason {
+            Reason::CloseObject(_) if self.has_selected(cluster, selection) => None,
+            Reason::CloseObject(close) => {
+                Some(Hint::typo(format!("it never selected any object, but {}", close.description)))
+            }
+            Reason::NeverHad { reach, has_decided } => population
+                .fields
+                .hint(reach, &selection.kind)
+                .filter(|hint| hint.is_typo || *has_decided && self.has_selected(cluster, selection)),
+            Reason::ConditionType { name, wants_it_untrue } => {
+                population.condition_hint(selection, name, *wants_it_untrue)
+            }
+            Reason::NearMiss(hint) => Some(hint.clone()),
+        }
+    }
+}
+
+/// Describes a field among `reaches` that `object` has in another spelling.
+pub fn misspelt_field(reaches: &[Reach], object: &Value) -> Option<String> {
+    let mut fields = Fields::default();
+    fields.add(object);
+    reaches
+        .iter()
+        .filter_map(|reach| fields.hint(reach, text(&object["kind"])))
+        .find(|hint| hint.is_typo)
+        .map(|hint| hint.text)
+}
+
+impl Population {
+    fn condition_hint(&self, selection: &Selection, name: &str, wants_it_untrue: bool) -> Option<Hint> {
+        if self.condition_types.contains(name) {
+            return None;
+        }
+        let never_had = format!("no {} ever had a condition `{name}`", selection.kind);
+        if let Some(known) = well_known::condition_types(selection) {
+            // A type with a domain is an extension's, such as a readiness gate.
+            let is_known = known.contains(&name) || name.contains('/');
+            let choices = || known.iter().map(|known| format!("`{known}`")).collect::<Vec<_>>().join(", ");
+            return (!is_known).then(|| match known {
+                [] => Hint::typo(format!("{never_had}; Kubernetes gives this kind no conditions")),
+                _ => Hint::typo(format!("{never_had}; its types are {}", choices())),
+            });
+        }
+        // Many APIs put the kind before the type, as in ManagedClusterConditionAvailable.
+        let is_close = |seen: &&String| {
+            let prefix = seen.strip_suffix(name).filter(|prefix| prefix.starts_with(&selection.kind));
+            is_typo(name, seen) || prefix.is_some() || name.strip_prefix("Not") == Some(seen)
+        };
+        if let Some(close) = self.condition_types.iter().find(is_close) {
+            return Some(Hint::typo(format!("{never_had}; did you mean `{close}`?")));
+        }
+        // A controller may add `Degraded` only once it is true, but it would have set one that can be false.
+        let is_unlikely = wants_it_untrue && !self.condition_types.is_empty();
+        is_unlikely.then(|| Hint::missing(format!("{never_had}: {}", unknown("type", name, &self.condition_types))))
+    }
+}
+
+impl Fields {
+    fn add(&mut self, value: &Value) {
+        match value {
+            Value::Array(items) => {
+                for item in items {
+                    self.add(item);
+                }
+            }
+            Value::Object(fields) => {
+                for (name, field) in fields.iter().filter(|(name, _)| *name != "managedFields") {
+                    self.0.entry(name.clone()).or_default().add(field);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn hint(&self, reach: &Reach, kind: &str) -> Option<Hint> {
+        let (name, parents) = reach.path.split_last()?;
+        let siblings = parents.iter().try_fold(self, |fields, parent| fields.0.get(parent));
+        if reach.known == Known::Declared || siblings.is_some_and(|siblings| siblings.0.contains_key(name)) {
+            return None;
+        }
+        let never_had = format!("no {kind} ever had `{}`", reach.path.join("."));
+        let is_close = |key: &&String| is_typo(name, key) || key.rsplit_once('/').is_some_and(|(_, end)| end == name);
+        match siblings.and_then(|siblings| siblings.0.keys().filter(is_close).min()) {
+            Some(close) => Some(Hint::typo(format!("{never_had}; did you mean `{close}`?"))),
+            None if reach.known == Known::Undeclared => {
+                Some(Hint::missing(format!("{never_had}, and its schema does not name it")))
+            }
+            None => None,
+        }
+    }
+}
