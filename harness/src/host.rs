@@ -1,4 +1,5 @@
-//! What runs in separate processes share on this machine: a cache directory and locks in it.
+//! Provides the cache directory and the file locks that all hubspoke processes on this machine share, and small
+//! utilities for files, hashes and threads.
 
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
@@ -13,7 +14,7 @@ use crate::error::{Context, Error, Result};
 
 const LOCK_POLL: Duration = Duration::from_millis(100);
 
-/// A private directory under the cache, created if need be.
+/// Returns a directory under the cache that only this user can read, and creates it if necessary.
 pub fn cache(name: &str) -> Result<PathBuf> {
     let var = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let root = var("HUBSPOKE_CACHE")
@@ -26,7 +27,7 @@ pub fn cache(name: &str) -> Result<PathBuf> {
     std::path::absolute(dir).environment(cannot)
 }
 
-/// Held until dropped, or until the process dies in any way.
+/// A file lock between processes. It is held until it is dropped, or until the process exits in any way.
 #[derive(Debug)]
 pub struct Lock(File);
 
@@ -52,7 +53,7 @@ impl Lock {
         Self::try_at(&cache("locks")?.join(name))
     }
 
-    /// `on_wait` is called once if another holds it.
+    /// Waits for the lock. `on_wait` is called once if the lock is already held.
     pub async fn wait_for(name: &str, on_wait: impl FnOnce()) -> Result<Self> {
         let mut on_wait = Some(on_wait);
         loop {
@@ -68,7 +69,7 @@ impl Lock {
     }
 }
 
-/// Writes a file that only its owner can read, and that others see whole or not at all.
+/// Writes a file atomically, and makes it readable only by its owner.
 pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
     let cannot = || format!("cannot write {}", path.display());
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("."))).environment(cannot())?;
@@ -85,17 +86,17 @@ pub fn sha256(content: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(content))
 }
 
-/// Whether `name` is a hash, or the start of one, as hubspoke names what it puts into the cache.
+/// Whether `name` has exactly `digits` hex digits, like the names that hubspoke gives to cache entries.
 pub fn is_hex(name: &str, digits: usize) -> bool {
     name.len() == digits && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// Locks without passing on another thread's panic: teardown must still work after one.
+/// Locks a mutex and ignores poisoning, because teardown must still work after a panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Runs file or CPU work off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.environment("a background task ended")?
+    tokio::task::spawn_blocking(work).await.environment("a background task failed")?
 }

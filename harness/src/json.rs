@@ -1,18 +1,18 @@
-//! Reads objects that are plain JSON, where a missing field is no error.
+//! Reads Kubernetes objects as plain JSON, where a missing field is not an error.
 
 use serde_json::Value;
 
-/// The elements of a list; none for anything else.
+/// The elements of an array. Any other value has none.
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// The string; empty for anything else.
+/// The content of a string. Any other value gives the empty string.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// `namespace/name`, or the name alone.
+/// `namespace/name`, or only the name for a cluster-scoped object.
 pub fn key(object: &Value) -> String {
     let metadata = &object["metadata"];
     match metadata["namespace"].as_str() {
@@ -29,7 +29,7 @@ pub fn as_text(value: &Value) -> String {
     }
 }
 
-/// Takes the objects out of a list that the API server gave.
+/// Takes the objects out of a list response.
 pub fn take_items(list: &mut Value) -> Vec<Value> {
     match list.get_mut("items") {
         Some(Value::Array(items)) => std::mem::take(items),
@@ -37,7 +37,7 @@ pub fn take_items(list: &mut Value) -> Vec<Value> {
     }
 }
 
-/// They are often longer than all the rest, and explain nothing.
+/// Removes `managedFields`, which is often longer than the rest of the object and explains nothing.
 pub fn remove_managed_fields(object: &mut Value) {
     if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
         metadata.shift_remove("managedFields");

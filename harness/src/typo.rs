@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 /// Longer texts are documents, not names.
-const LONGEST_TEXT: usize = 256;
+const MAX_TEXT_LENGTH: usize = 256;
 /// One changed letter in a shorter word usually gives another real word.
 const SHORTEST_WORD_TO_CORRECT: usize = 5;
 /// The timestamp, level and source location that loggers put before a message.
@@ -17,7 +17,7 @@ static LOG_PREFIX: LazyLock<Regex> =
 
 /// Whether the two differ only in case, in separators, or by one mistyped letter.
 pub fn is_typo(given: &str, actual: &str) -> bool {
-    if given == actual || given.len().max(actual.len()) > LONGEST_TEXT || !given.contains(char::is_alphabetic) {
+    if given == actual || given.len().max(actual.len()) > MAX_TEXT_LENGTH || !given.contains(char::is_alphabetic) {
         return false;
     }
     let (given, actual) = (given.to_lowercase(), actual.to_lowercase());
@@ -32,6 +32,7 @@ pub fn is_typo(given: &str, actual: &str) -> bool {
     given.len() == actual.len() && matches!(different[..], [(one, other)] if is_misspelling(one, other))
 }
 
+/// The longest substrings whose characters all satisfy `belongs`.
 fn runs_of(text: &str, belongs: fn(char) -> bool) -> Vec<&str> {
     text.split(|character| !belongs(character)).filter(|run| !run.is_empty()).collect()
 }
@@ -51,10 +52,10 @@ fn is_misspelling(one: &str, other: &str) -> bool {
     if is_swap { longest > 2 } else { same_start && same_end && longest >= SHORTEST_WORD_TO_CORRECT }
 }
 
-/// Finds the texts that a regex does not match, but that its owner probably meant it to match.
+/// Finds the texts that a regex does not match, but that its author probably meant it to match.
 #[derive(Debug)]
 pub struct NearRegex {
-    /// Other spellings of the regex, each with the difference in words.
+    /// Variations of the regex, each with a description of how it differs.
     spellings: Vec<(Regex, &'static str)>,
     /// The regex itself, if it starts with `^`.
     anchored: Option<Regex>,
@@ -63,7 +64,8 @@ pub struct NearRegex {
 impl NearRegex {
     pub fn new(regex: &Regex) -> Self {
         let pattern = regex.as_str();
-        // A whole word that is no key, so that `ERROR` nearly matches neither `0 errors` nor `error=nil`.
+        // Match only a whole word that is not a key, so that `ERROR` is a near match for neither `0 errors` nor
+        // `error=nil`.
         let end = if pattern.ends_with(char::is_alphanumeric) { r#"(?:$|[^\w="]|"(?:$|[^:]))"# } else { "" };
         let spellings = [
             (Some(format!(r"\b{{start-half}}(?i:{pattern}){end}")), "if case made no difference"),
@@ -88,7 +90,7 @@ impl NearRegex {
         }
     }
 
-    /// How the regex would match `text`, which it does not match as it is written.
+    /// For a `text` that the regex does not match, describes the change that would make it match.
     pub fn would_match(&self, text: &str) -> Option<&'static str> {
         if let Some((_, difference)) = self.spellings.iter().find(|(spelling, _)| spelling.is_match(text)) {
             return Some(difference);
@@ -100,10 +102,10 @@ impl NearRegex {
     }
 }
 
-/// Whether it has only words, punctuation, `|` and `.*`.
+/// Whether the pattern has only words, punctuation, `|` and `.*`.
 fn is_plain(pattern: &str) -> bool {
     let is_literal = |c: char| c.is_ascii_alphanumeric() || " |:,'\"=/_-".contains(c);
-    pattern.len() <= LONGEST_TEXT / 2 && pattern.replace(".*", "").chars().all(is_literal)
+    pattern.len() <= MAX_TEXT_LENGTH / 2 && pattern.replace(".*", "").chars().all(is_literal)
 }
 
 /// A regex for the same words, however they are separated: `level=error` in a JSON log, for example.

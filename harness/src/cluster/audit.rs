@@ -1,4 +1,4 @@
-//! The API server's own record of requests, read from a node.
+//! Reads the API server's audit log, and other log files, from a node.
 
 use std::io::{BufRead, BufReader, Read};
 
@@ -10,6 +10,7 @@ use super::{AUDIT_LOG, Node};
 use crate::error::{Context, Result};
 use crate::host::blocking;
 
+/// One line of the audit log.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request {
@@ -17,40 +18,41 @@ pub struct Request {
     #[serde(skip_serializing)]
     stage: String,
     #[serde(default)]
-    user: User,
+    user: AuditUser,
     #[serde(default)]
     user_agent: String,
     pub verb: String,
     #[serde(rename = "requestURI")]
     uri: String,
     #[serde(skip_serializing)]
-    object_ref: Option<Target>,
+    object_ref: Option<AuditObjectRef>,
     #[serde(default)]
-    pub response_status: Answer,
+    pub response_status: AuditResponseStatus,
 }
 
 #[derive(Default, Deserialize, Serialize)]
-struct User {
+struct AuditUser {
     #[serde(default)]
     username: String,
 }
 
 #[derive(Deserialize)]
-struct Target {
+struct AuditObjectRef {
     #[serde(default)]
     resource: String,
     subresource: Option<String>,
 }
 
 #[derive(Default, Deserialize, Serialize)]
-pub struct Answer {
+pub struct AuditResponseStatus {
     #[serde(default)]
     pub code: u16,
     message: Option<String>,
 }
 
 impl Request {
-    /// A ServiceAccount by its name. Others by their program, so that thousands of agents make one row.
+    /// The client's name: the ServiceAccount's name, or else the program in the user agent, so that thousands of agents
+    /// are counted as one client.
     pub fn client(&self) -> &str {
         match self.user.username.strip_prefix("system:serviceaccount:") {
             Some(account) => account.rsplit(':').next().unwrap_or(account),
@@ -62,7 +64,7 @@ impl Request {
 
     pub fn resource(&self) -> String {
         match &self.object_ref {
-            Some(Target { resource, subresource: Some(subresource) }) => format!("{resource}/{subresource}"),
+            Some(AuditObjectRef { resource, subresource: Some(subresource) }) => format!("{resource}/{subresource}"),
             Some(target) => target.resource.clone(),
             None => "(discovery)".into(),
         }
@@ -91,7 +93,7 @@ pub async fn fold_files<S: Send + 'static>(
     .await
 }
 
-/// Folds each logged request, once, into `state`. Only lines that `wanted` finds are parsed.
+/// Folds each logged request into `state` once. Only lines that match the regex `wanted` are parsed.
 pub async fn fold<S: Send + 'static>(
     node: &Node,
     wanted: &str,
@@ -107,7 +109,7 @@ pub async fn fold<S: Send + 'static>(
             }
             // The last line may be half written.
             let Ok(request) = serde_json::from_str::<Request>(&line) else { continue };
-            // A watch that is let in is logged twice: as it starts, and as it ends.
+            // An accepted watch is logged twice: when it starts, and when it ends.
             let is_open_watch = request.verb == "watch" && request.response_status.code == 200;
             let counted_stage = if is_open_watch { "ResponseStarted" } else { "ResponseComplete" };
             if request.stage == counted_stage {

@@ -1,20 +1,20 @@
-//! The files that turn a node into a control plane. They replace `kubeadm init`, which spends most of its time
-//! making RSA keys and polling.
+//! Generates the files that turn a node into a control plane. They replace `kubeadm init`, which spends most of its
+//! time generating RSA keys and polling.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::PublicKeyData;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::pki::{self, CertificateAuthority, Pair};
+use super::pki::{self, CertificateAndKey, CertificateAuthority};
 use super::proxy::PROXY;
 use super::{Endpoint, Node};
-use crate::docker::File;
+use crate::docker::ContainerFile;
 use crate::error::{Context, Error, Result};
 
 pub const AUDIT_LOG: &str = "/var/log/kubernetes/audit.log";
 pub(super) const MANIFESTS: &str = "/etc/kubernetes/manifests";
-/// Where static pods wait until the API server listens.
+/// Static pod manifests stay here until the API server listens, and are then moved to [`MANIFESTS`].
 pub(super) const LATE_PODS: &str = "/kind/hubspoke/late";
 const LOOPBACK: &str = "https://127.0.0.1:6443";
 
@@ -24,7 +24,7 @@ macro_rules! template {
     };
 }
 
-/// `user` is the kubeconfig's own form, such as `{"token": ...}`.
+/// Builds a kubeconfig. `user` has the kubeconfig's format, such as `{"token": ...}`.
 pub fn kubeconfig(name: &str, endpoint: &Endpoint, user: Option<Value>) -> String {
     let mut cluster = json!({"server": endpoint.server});
     if !endpoint.authority.is_empty() {
@@ -42,44 +42,45 @@ pub fn kubeconfig(name: &str, endpoint: &Endpoint, user: Option<Value>) -> Strin
 pub(super) fn certificate_kubeconfig(
     name: &str,
     server: &str,
-    authority: &CertificateAuthority,
-    client: &Pair,
+    ca: &CertificateAuthority,
+    client: &CertificateAndKey,
 ) -> String {
     let user = json!({
         "client-certificate-data": BASE64_STANDARD.encode(&client.certificate),
         "client-key-data": BASE64_STANDARD.encode(&client.key),
     });
-    kubeconfig(name, &Endpoint { server: server.into(), authority: authority.pair.certificate.clone() }, Some(user))
+    kubeconfig(name, &Endpoint { server: server.into(), authority: ca.pair.certificate.clone() }, Some(user))
 }
 
-fn pki_file(name: &str, content: String) -> File {
-    File::new(format!("/etc/kubernetes/pki/{name}"), content)
+fn pki_file(name: &str, content: String) -> ContainerFile {
+    ContainerFile::new(format!("/etc/kubernetes/pki/{name}"), content)
 }
 
-pub(super) fn serving_files(node: &Node, serving: &CertificateAuthority) -> Result<Vec<File>> {
+pub(super) fn serving_files(node: &Node, serving: &CertificateAuthority) -> Result<Vec<ContainerFile>> {
     let service =
         ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
     let own = ["127.0.0.1", "localhost", "10.96.0.1", &node.alias.to_string(), &node.hostname];
     Ok(vec![pki_file("serving.pem", serving.server(&[&service[..], &own].concat())?.bundle())])
 }
 
-pub(super) fn signer_files(root: &CertificateAuthority, signer: &CertificateAuthority) -> Vec<File> {
+pub(super) fn signer_files(root: &CertificateAuthority, signer: &CertificateAuthority) -> Vec<ContainerFile> {
     vec![
         pki_file("signer.pem", signer.pair.bundle()),
         pki_file("client-cas.crt", format!("{}{}", root.pair.certificate, signer.pair.certificate)),
     ]
 }
 
-/// Everything but the kubelet's configuration and the static pods, whose arrival starts the cluster.
+/// All files except the kubelet's configuration and the static pod manifests, which start the cluster when they are
+/// written.
 pub(super) fn initial_files(
     node: &Node,
     root: &CertificateAuthority,
     serving: &CertificateAuthority,
-) -> Result<Vec<File>> {
+) -> Result<Vec<ContainerFile>> {
     let front_proxy = CertificateAuthority::new("front-proxy", None)?;
     let service_accounts = pki::new_key()?;
-    let conf = |name: &str, server: &str, client: Pair| {
-        File::new(
+    let conf = |name: &str, server: &str, client: CertificateAndKey| {
+        ContainerFile::new(
             format!("/etc/kubernetes/{name}.conf"),
             certificate_kubeconfig(&node.kind_name, server, root, &client),
         )
@@ -94,20 +95,26 @@ pub(super) fn initial_files(
         pki_file("sa.key", service_accounts.serialize_pem()),
         pki_file("sa.pub", pki::pem("PUBLIC KEY", &service_accounts.subject_public_key_info())),
         conf("admin", &node.server(), master("kubernetes-admin")?),
-        // One identity for all its controllers spares a ServiceAccount and a token for each at start-up.
+        // Using one identity for all controllers avoids creating a ServiceAccount and a token for each at start-up.
         conf("controller-manager", LOOPBACK, master("system:kube-controller-manager")?),
         conf("scheduler", LOOPBACK, master("system:kube-scheduler")?),
         conf("kube-proxy", LOOPBACK, master("system:kube-proxy")?),
         conf("kubelet", LOOPBACK, root.client(&format!("system:node:{}", node.hostname), Some("system:nodes"))?),
-        File::new("/etc/kubernetes/audit-policy.yaml", template!("audit-policy.yaml")),
-        File::new("/etc/cni/net.d/10-hubspoke.conflist", template!("../files/etc/cni/net.d/10-hubspoke.conflist")),
-        File::new("/etc/systemd/system/kubelet.service.d/90-hubspoke.conf", fill(template!("kubelet.conf"), node)),
-        File::new("/etc/systemd/system/kubepods-burstable-anchor.slice", template!("anchor.slice")),
-        File::new("/etc/systemd/system/kubepods-besteffort-anchor.slice", template!("anchor.slice")),
-        File::new("/kind/hubspoke/registry.sh", template!("registry.sh")),
-        File::new("/etc/systemd/system/hubspoke-registry.socket", template!("registry.socket")),
-        File::new("/etc/systemd/system/hubspoke-registry@.service", template!("registry.service")),
-        File::new("/kind/hubspoke/firewall.sh", fill(template!("firewall.sh"), node)),
+        ContainerFile::new("/etc/kubernetes/audit-policy.yaml", template!("audit-policy.yaml")),
+        ContainerFile::new(
+            "/etc/cni/net.d/10-hubspoke.conflist",
+            template!("../files/etc/cni/net.d/10-hubspoke.conflist"),
+        ),
+        ContainerFile::new(
+            "/etc/systemd/system/kubelet.service.d/90-hubspoke.conf",
+            render(template!("kubelet.conf"), node),
+        ),
+        ContainerFile::new("/etc/systemd/system/kubepods-burstable-anchor.slice", template!("anchor.slice")),
+        ContainerFile::new("/etc/systemd/system/kubepods-besteffort-anchor.slice", template!("anchor.slice")),
+        ContainerFile::new("/kind/hubspoke/registry.sh", template!("registry.sh")),
+        ContainerFile::new("/etc/systemd/system/hubspoke-registry.socket", template!("registry.socket")),
+        ContainerFile::new("/etc/systemd/system/hubspoke-registry@.service", template!("registry.service")),
+        ContainerFile::new("/kind/hubspoke/firewall.sh", render(template!("firewall.sh"), node)),
     ];
     if node.proxy.is_some() {
         files.push(pki_file("root.pem", root.pair.bundle()));
@@ -117,8 +124,8 @@ pub(super) fn initial_files(
     Ok(files)
 }
 
-/// Without the settings that the node's version does not know.
-pub(super) fn kubelet_file(images: &Preloaded) -> Result<File> {
+/// The kubelet's configuration, without the settings that the node's Kubernetes version does not know.
+pub(super) fn kubelet_file(images: &PreloadedImages) -> Result<ContainerFile> {
     let mut config: Map<String, Value> = serde_saphyr::from_str(template!("kubelet.yaml")).environment("kubelet")?;
     let minor = images.minor_version().unwrap_or(u8::MAX);
     if minor < 31 {
@@ -130,10 +137,10 @@ pub(super) fn kubelet_file(images: &Preloaded) -> Result<File> {
             gates.remove("KubeletCrashLoopBackOffMax");
         }
     }
-    Ok(File::new("/var/lib/kubelet/config.yaml", Value::from(config).to_string()))
+    Ok(ContainerFile::new("/var/lib/kubelet/config.yaml", Value::from(config).to_string()))
 }
 
-fn fill(template: &str, node: &Node) -> String {
+fn render(template: &str, node: &Node) -> String {
     let network = &node.site.network;
     let pulls_from: Vec<String> = network.pulls_from.iter().map(ToString::to_string).collect();
     template
@@ -143,32 +150,37 @@ fn fill(template: &str, node: &Node) -> String {
         .replace("@pulls_from@", &pulls_from.join(" "))
 }
 
-/// The names of the images that the node came with.
-pub(super) struct Preloaded(pub String);
+/// The names of the images that the node image contains, one on each line.
+#[derive(Default)]
+pub(super) struct PreloadedImages(pub String);
 
-impl Preloaded {
-    pub fn find(&self, part: &str) -> Result<&str> {
-        let tagged =
-            |name: &&str| ["", "-amd64", "-arm64"].iter().any(|suffix| name.contains(&format!("/{part}{suffix}:")));
-        let missing = || Error::environment(format!("the node image holds no {part} image; is it a kind node image?"));
+impl PreloadedImages {
+    pub fn find(&self, component: &str) -> Result<&str> {
+        let tagged = |name: &&str| {
+            ["", "-amd64", "-arm64"].iter().any(|suffix| name.contains(&format!("/{component}{suffix}:")))
+        };
+        let missing =
+            || Error::environment(format!("the node image holds no {component} image; is it a kind node image?"));
         self.0.lines().find(tagged).ok_or_else(missing)
     }
 
-    /// By the API server's tag, so that it is known for a `--node-image` too.
+    /// Reads the version from the API server's image tag, which also works for a custom `--node-image`.
     fn minor_version(&self) -> Option<u8> {
         let (_, rest) = self.find("kube-apiserver").ok()?.rsplit_once(":v1.")?;
         rest.split('.').next()?.parse().ok()
     }
 }
 
+/// A control plane component, as `control-plane.yaml` describes it.
 #[derive(Default, Deserialize)]
-struct Part {
+struct ComponentSpec {
     name: String,
-    /// By default, the one of its name that the node came with.
+    /// The default is the preloaded image with the component's name.
     image: Option<String>,
     command: Vec<String>,
-    /// Directories, and files that end in `.lock`.
+    /// Host paths to mount. A path that ends in `.lock` is a file, and any other is a directory.
     mounts: Vec<String>,
+    /// Whether it starts only once the API server listens.
     #[serde(default)]
     late: bool,
     #[serde(default)]
@@ -181,84 +193,85 @@ pub(super) struct StaticPod {
 }
 
 impl StaticPod {
-    pub fn file_in(&self, dir: &str) -> File {
-        File::new(format!("{dir}/{}.yaml", self.name), self.manifest.to_string())
+    pub fn file_in(&self, dir: &str) -> ContainerFile {
+        ContainerFile::new(format!("{dir}/{}.yaml", self.name), self.manifest.to_string())
     }
 }
 
-fn parts(node: &Node) -> Result<Vec<Part>> {
-    let text = fill(template!("control-plane.yaml"), node);
-    let mut parts: Vec<Part> = serde_saphyr::from_str(&text).environment("control plane")?;
+fn components(node: &Node) -> Result<Vec<ComponentSpec>> {
+    let text = render(template!("control-plane.yaml"), node);
+    let mut components: Vec<ComponentSpec> = serde_saphyr::from_str(&text).environment("control plane")?;
     if let Some(image) = &node.proxy {
-        for api_server in parts.iter_mut().filter(|part| part.name == "kube-apiserver") {
+        for api_server in components.iter_mut().filter(|component| component.name == "kube-apiserver") {
             api_server.command.push("--bind-address=127.0.0.1".into());
         }
-        parts.push(proxy_part(node, &image.tag));
+        components.push(proxy_component(node, &image.tag));
     }
-    Ok(parts)
+    Ok(components)
 }
 
-/// It takes the API server's port on the node's other addresses, so URLs and faults stay as they are.
-fn proxy_part(node: &Node, image: &str) -> Part {
+/// The proxy listens on the API server's port on the node's non-loopback addresses, so URLs and faults work as they do
+/// without it.
+fn proxy_component(node: &Node, image: &str) -> ComponentSpec {
     let mut command = vec![format!("/{PROXY}"), "proxy".into(), node.address.to_string(), node.alias.to_string()];
     command.dedup();
     let mounts = vec!["/etc/kubernetes/pki".into()];
-    Part { name: PROXY.into(), image: Some(image.into()), command, mounts, ..Part::default() }
+    ComponentSpec { name: PROXY.into(), image: Some(image.into()), command, mounts, ..ComponentSpec::default() }
 }
 
-/// Each where a boot wants it.
-pub(super) fn static_pods(node: &Node, images: &Preloaded) -> Result<Vec<File>> {
+/// The manifests of all static pods, each in [`MANIFESTS`] or [`LATE_PODS`].
+pub(super) fn static_pods(node: &Node, images: &PreloadedImages) -> Result<Vec<ContainerFile>> {
     let mut files = Vec::new();
-    for part in parts(node)? {
-        let dir = if part.late { LATE_PODS } else { MANIFESTS };
-        files.push(pod_of(part, images)?.file_in(dir));
+    for component in components(node)? {
+        let dir = if component.late { LATE_PODS } else { MANIFESTS };
+        files.push(build_static_pod(component, images)?.file_in(dir));
     }
     Ok(files)
 }
 
-pub(super) fn static_pod(node: &Node, name: &str, images: &Preloaded) -> Result<StaticPod> {
-    let part = parts(node)?.into_iter().find(|part| part.name == name);
-    pod_of(part.ok_or_else(|| Error::environment(format!("the control plane has no {name}")))?, images)
+pub(super) fn static_pod(node: &Node, name: &str, images: &PreloadedImages) -> Result<StaticPod> {
+    let component = components(node)?.into_iter().find(|component| component.name == name);
+    build_static_pod(component.ok_or_else(|| Error::environment(format!("the control plane has no {name}")))?, images)
 }
 
-fn pod_of(part: Part, images: &Preloaded) -> Result<StaticPod> {
+fn build_static_pod(component: ComponentSpec, images: &PreloadedImages) -> Result<StaticPod> {
     let (mut mounts, mut volumes) = (Vec::new(), Vec::new());
-    for path in &part.mounts {
+    for path in &component.mounts {
         let name = path.trim_start_matches('/').replace(['/', '.'], "-");
         let kind = if path.ends_with(".lock") { "FileOrCreate" } else { "DirectoryOrCreate" };
         mounts.push(json!({"name": name, "mountPath": path}));
         volumes.push(json!({"name": name, "hostPath": {"path": path, "type": kind}}));
     }
-    let image = match &part.image {
+    let image = match &component.image {
         Some(image) => image,
-        None => images.find(&part.name)?,
+        None => images.find(&component.name)?,
     };
     let manifest = json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": part.name, "namespace": "kube-system", "labels": {"component": part.name}},
+        "metadata": {"name": component.name, "namespace": "kube-system", "labels": {"component": component.name}},
         "spec": {
             "hostNetwork": true,
             "priorityClassName": "system-node-critical",
             "volumes": volumes,
             "containers": [{
-                "name": part.name,
+                "name": component.name,
                 "image": image,
-                "command": part.command,
-                // Trades memory for CPU time, which is what a boot and a large fleet run out of.
+                "command": component.command,
+                // Uses more memory to save CPU time, which is the bottleneck of a boot and of a large fleet.
                 "env": [{"name": "GOGC", "value": "200"}],
                 "volumeMounts": mounts,
                 // A share of the CPU, so that busy pods do not starve the control plane.
                 "resources": {"requests": {"cpu": "100m"}},
-                "securityContext": {"privileged": part.privileged, "runAsUser": 0},
+                "securityContext": {"privileged": component.privileged, "runAsUser": 0},
             }],
         },
     });
-    Ok(StaticPod { name: part.name, manifest })
+    Ok(StaticPod { name: component.name, manifest })
 }
 
-pub(super) fn addons(node: &Node, images: &Preloaded) -> Result<Vec<Value>> {
-    let text = fill(template!("addons.yaml"), node).replace("@coredns@", images.find("coredns")?);
+pub(super) fn addons(node: &Node, images: &PreloadedImages) -> Result<Vec<Value>> {
+    let text = render(template!("addons.yaml"), node).replace("@coredns@", images.find("coredns")?);
     serde_saphyr::from_str_multiple(&text).environment("cluster addons")
 }
 

@@ -1,13 +1,14 @@
-//! A kind node or an existing cluster, behind one handle.
+//! Defines [`Cluster`], the handle for both a kind cluster and an existing cluster.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde::{Deserialize, Serialize};
 
+use super::pki::CertificateAuthority;
 use super::{Api, Node, Power, pki};
 use crate::docker::archive::Archive;
 use crate::error::{Context, Error, Result};
@@ -23,10 +24,11 @@ pub struct Cluster {
     nodes: Vec<Node>,
     capabilities: Vec<Capability>,
     pub(super) endpoint: Mutex<Endpoint>,
-    /// The images that it gets whenever it is created, by their archives' paths.
-    wanted: Mutex<IndexMap<PathBuf, Archive>>,
+    /// The images to load whenever the cluster is created, keyed by archive path.
+    required_images: Mutex<IndexMap<PathBuf, Archive>>,
+    /// The paths of the archives that the current nodes have imported.
     pub(super) loaded: tokio::sync::Mutex<HashSet<PathBuf>>,
-    /// By the UID of their ServiceAccount.
+    /// The tokens issued so far, keyed by the UID of their ServiceAccount.
     pub(super) tokens: Mutex<HashMap<String, String>>,
 }
 
@@ -34,12 +36,12 @@ pub struct Cluster {
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Endpoint {
     pub server: String,
-    /// PEM.
+    /// The CA certificate, in PEM.
     pub authority: String,
 }
 
 impl Cluster {
-    pub(super) fn on(name: &str, node: Node) -> Self {
+    pub(super) fn with_node(name: &str, node: Node) -> Self {
         let kubeconfig = node.site.sandbox.dir.join(format!("{name}.kubeconfig"));
         let proxy = node.proxy.iter().cloned().collect();
         let mut capabilities = Capability::OF_KIND_CLUSTERS.to_vec();
@@ -70,7 +72,7 @@ impl Cluster {
             nodes,
             capabilities,
             endpoint: Mutex::default(),
-            wanted: Mutex::default(),
+            required_images: Mutex::default(),
             loaded: Default::default(),
             tokens: Mutex::default(),
         }
@@ -97,9 +99,20 @@ impl Cluster {
         Ok(node)
     }
 
+    /// The node that runs the API server. This fails for an existing cluster.
     pub(super) fn control_plane(&self) -> Result<&Node> {
         let existing = || Error::input(format!("{} is an existing cluster, and this needs a kind node", self.name));
         self.nodes.first().ok_or_else(existing)
+    }
+
+    /// Whether the cluster has a node that has never booted.
+    pub(super) fn needs_first_boot(&self) -> bool {
+        self.nodes.iter().any(|node| !node.has_booted())
+    }
+
+    pub(super) fn root_ca(&self) -> Result<Arc<CertificateAuthority>> {
+        let root = lock(&self.control_plane()?.root).clone();
+        root.ok_or_else(|| Error::input(format!("cluster {} does not exist", self.name)))
     }
 
     /// False while a `stop` or a `destroy` is in effect.
@@ -118,21 +131,23 @@ impl Cluster {
         lock(&self.endpoint).clone()
     }
 
-    /// An account keeps the first token that it got: an import that is applied again must not restart an agent.
+    /// Returns the first token that was issued for a ServiceAccount, so that applying an import again does not restart
+    /// its agent.
     pub fn lasting_token(&self, account_uid: String, new: String) -> String {
         lock(&self.tokens).entry(account_uid).or_insert(new).clone()
     }
 
-    /// Has `images` loaded into every node that is made for this cluster from now on.
+    /// Adds `images` to those that are loaded into every future node of this cluster.
     pub fn want(&self, images: Vec<Archive>) {
-        lock(&self.wanted).extend(images.into_iter().map(|image| (image.path.clone(), image)));
+        lock(&self.required_images).extend(images.into_iter().map(|image| (image.path.clone(), image)));
     }
 
-    pub(super) fn wanted(&self) -> Vec<Archive> {
-        lock(&self.wanted).values().cloned().collect()
+    pub(super) fn required_images(&self) -> Vec<Archive> {
+        lock(&self.required_images).values().cloned().collect()
     }
 
-    /// An existing cluster pulls its own images.
+    /// Loads the images that the nodes do not have yet. This does nothing for an existing cluster, which pulls its
+    /// images.
     pub async fn load(&self, images: &[Archive]) -> Result<()> {
         if !self.has(Capability::ImageLoading) {
             return Ok(());
@@ -149,15 +164,14 @@ impl Cluster {
         Ok(())
     }
 
-    /// Before the kubelet starts, or the proxy's pod would begin in a back-off.
+    /// Call this before the kubelet starts, or the proxy's pod starts in an image pull back-off.
     pub(super) async fn load_proxy(&self) -> Result<()> {
         self.load(self.control_plane()?.proxy.as_slice()).await
     }
 
-    /// Takes on a new node, which has none of the old one's images or authorities.
-    pub(super) async fn adopt(&self, admin_kubeconfig: &str, endpoint: Endpoint) -> Result<()> {
+    /// Points this handle at a new node, which has none of the previous node's images.
+    pub(super) async fn switch_to_new_node(&self, admin_kubeconfig: &str) -> Result<()> {
         self.loaded.lock().await.clear();
-        *lock(&self.endpoint) = endpoint;
         host::write_private(&self.kubeconfig, admin_kubeconfig.as_bytes())?;
         self.connect().await
     }

@@ -1,6 +1,8 @@
-//! Whether a node is still the one that was booted. If not, nothing seen in its cluster says anything about a bug.
+//! Checks that a node still runs the processes that it booted with. If it does not, nothing that is observed in its
+//! cluster is evidence of a bug.
 //!
-//! It goes by the identity and the state of processes, never by how fast they answer, so load raises no alarm.
+//! The check looks at the identity and state of processes and never at their response times, so high load cannot fail
+//! it.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -19,21 +21,23 @@ const INSPECTION_TIMEOUT: Limit = Limit::seconds(60);
 const INSPECTION_TRIES: u32 = 3;
 /// The container runtime freezes a cgroup for a moment to change its limits.
 const BRIEF_FREEZE: Duration = Duration::from_secs(1);
-/// A part that starts before the one that it needs gives up within this time, and is started again.
-const SETTLING: Limit = Limit::seconds(60);
-const LONGEST_ABSENCE: Limit = Limit::seconds(180);
+/// A component that starts before its dependency exits within this time, and is restarted.
+const SETTLE_TIME: Limit = Limit::seconds(60);
+const RESTART_TIMEOUT: Limit = Limit::seconds(180);
 
-/// How closely a node is looked at. Its container always is; a look inside takes a command in the node.
+/// Whether a health check inspects the processes and disks inside a node, which needs an exec. The state of the node's
+/// container is always checked.
 #[derive(Clone, Copy, PartialEq)]
 pub enum HealthCheckDepth {
+    /// Inspect the node only if the last inspection was at least [`INSPECTION_PERIOD`] ago.
     InsideIfDue,
     Inside,
 }
 
-/// A process that a cluster cannot do without.
+/// A process that a cluster needs in order to work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-pub(super) enum Part {
-    // Each comes before those that need it, so that the first one in trouble is the cause.
+pub(super) enum NodeComponent {
+    // Each component comes before those that depend on it, so that the first unhealthy one is the root cause.
     Containerd,
     Kubelet,
     Etcd,
@@ -43,7 +47,7 @@ pub(super) enum Part {
     Scheduler,
 }
 
-impl Part {
+impl NodeComponent {
     const ALL: [Self; 7] = [
         Self::Containerd,
         Self::Kubelet,
@@ -71,44 +75,46 @@ impl Part {
         self.program().get(..15).unwrap_or(self.program())
     }
 
-    /// The part that runs in a pod. The kubelet names a static pod after its manifest and its node.
+    /// The component that runs in a pod, if any. The kubelet names a static pod after its manifest and its node.
     pub(super) fn of_pod(namespace: &str, pod: &str, node: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|part| namespace == "kube-system" && pod == format!("{}-{node}", part.program()))
+        Self::ALL
+            .into_iter()
+            .find(|component| namespace == "kube-system" && pod == format!("{}-{node}", component.program()))
     }
 }
 
-/// A pid can be used again, but not with the same start.
+/// Identifies a process. A PID can be reused, but not with the same start time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct ProcessId {
     start_tick: u64,
     pid: u32,
 }
 
-struct Process {
-    part: Part,
+struct NodeProcess {
+    component: NodeComponent,
     id: ProcessId,
     frozen: bool,
 }
 
-/// What health.sh saw.
+/// The parsed output of `health.sh`.
 #[derive(Default)]
-struct Inspection {
-    processes: Vec<Process>,
+struct NodeInspection {
+    processes: Vec<NodeProcess>,
     free_kib: Vec<u64>,
 }
 
-impl Inspection {
+impl NodeInspection {
     fn parse(output: &str) -> Self {
         let mut inspection = Self::default();
         for line in output.lines() {
             match line.split_whitespace().collect::<Vec<_>>()[..] {
-                // Z and X: it has ended, and its parent has not yet been told.
+                // States Z and X mean that the process has exited, and its parent has not reaped it yet.
                 ["process", _, "Z" | "X", ..] => {}
                 ["process", name, state, pid, start_tick] => {
-                    let part = Part::ALL.into_iter().find(|part| part.process_name() == name);
-                    if let (Some(part), Ok(pid), Ok(start_tick)) = (part, pid.parse(), start_tick.parse()) {
+                    let component = NodeComponent::ALL.into_iter().find(|component| component.process_name() == name);
+                    if let (Some(component), Ok(pid), Ok(start_tick)) = (component, pid.parse(), start_tick.parse()) {
                         let id = ProcessId { start_tick, pid };
-                        inspection.processes.push(Process { part, id, frozen: state == "T" });
+                        inspection.processes.push(NodeProcess { component, id, frozen: state == "T" });
                     }
                 }
                 ["free", kib] => inspection.free_kib.extend(kib.parse::<u64>()),
@@ -118,96 +124,108 @@ impl Inspection {
         inspection
     }
 
-    /// The oldest, because a child has its parent's name until it runs its own program.
-    fn process(&self, part: Part) -> Option<&Process> {
-        self.processes.iter().filter(|process| process.part == part).min_by_key(|process| process.id)
+    /// The oldest process with the component's name, because a forked child has its parent's name until it calls exec.
+    fn process(&self, component: NodeComponent) -> Option<&NodeProcess> {
+        self.processes.iter().filter(|process| process.component == component).min_by_key(|process| process.id)
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Expected {
-    /// This very process goes on running.
+enum ExpectedProcess {
+    /// This exact process must keep running.
     Steady(ProcessId),
-    /// A fault of the scenario's has ended it, and it may take several starts to come back.
-    Returning { last_seen: Option<ProcessId>, since: Instant },
+    /// The scenario has killed the process, which may need several restarts to recover.
+    Restarting { last_seen: Option<ProcessId>, since: Instant },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Trouble {
-    Died(Part),
-    Restarted(Part),
-    Frozen(Part),
-    NotBack(Part),
+enum HealthProblem {
+    Died(NodeComponent),
+    Restarted(NodeComponent),
+    Frozen(NodeComponent),
+    NotRecovered(NodeComponent),
 }
 
-/// What a node's parts have to be.
+/// The expected state of each component of a node.
 #[derive(Default)]
-pub(super) struct Health {
-    expected: BTreeMap<Part, Expected>,
-    /// Counts the boots, so that what was seen during one is not held against the next.
+pub(super) struct NodeHealth {
+    expected: BTreeMap<NodeComponent, ExpectedProcess>,
+    /// Counts the boots, so that an inspection from one boot is not compared with the next boot's processes.
     boots: u32,
     inspected: Option<Instant>,
 }
 
-impl Health {
-    fn booted(&mut self, parts: &[Part], inspection: &Inspection, now: Instant) {
-        for &part in parts {
-            match inspection.process(part) {
+impl NodeHealth {
+    fn booted(&mut self, components: &[NodeComponent], inspection: &NodeInspection, now: Instant) {
+        for &component in components {
+            match inspection.process(component) {
                 Some(process) => {
-                    self.expected.insert(part, Expected::Steady(process.id));
+                    self.expected.insert(component, ExpectedProcess::Steady(process.id));
                 }
-                None => self.excuse(part, now),
+                None => self.allow_restart(component, now),
             }
         }
         self.boots += 1;
         self.inspected = Some(now);
     }
 
-    pub(super) fn excuse(&mut self, part: Part, now: Instant) {
-        self.expected.insert(part, Expected::Returning { last_seen: None, since: now });
+    pub(super) fn allow_restart(&mut self, component: NodeComponent, now: Instant) {
+        self.expected.insert(component, ExpectedProcess::Restarting { last_seen: None, since: now });
     }
 
-    /// The parts that may still restart because of a fault in the scenario.
-    pub(super) fn unsettled(&self) -> Vec<Part> {
-        let returning = self.expected.iter().filter(|(_, expected)| matches!(expected, Expected::Returning { .. }));
-        returning.map(|(part, _)| *part).collect()
+    /// The components that may still restart because of a fault in the scenario.
+    pub(super) fn unsettled(&self) -> Vec<NodeComponent> {
+        let restarting =
+            self.expected.iter().filter(|(_, expected)| matches!(expected, ExpectedProcess::Restarting { .. }));
+        restarting.map(|(component, _)| *component).collect()
     }
 
-    /// Takes over from another process. Fails if a part is missing that the other process expected to run.
-    fn resume(&mut self, parts: &[Part], unsettled: &[Part], seen: &Inspection, now: Instant) -> Result<(), Trouble> {
-        if let Some(missing) = parts.iter().find(|part| seen.process(**part).is_none() && !unsettled.contains(part)) {
-            return Err(Trouble::Died(*missing));
+    /// Takes over from another hubspoke process. Fails if a component is missing that the other process expected to be
+    /// running.
+    fn resume(
+        &mut self,
+        components: &[NodeComponent],
+        unsettled: &[NodeComponent],
+        seen: &NodeInspection,
+        now: Instant,
+    ) -> Result<(), HealthProblem> {
+        if let Some(missing) =
+            components.iter().find(|component| seen.process(**component).is_none() && !unsettled.contains(component))
+        {
+            return Err(HealthProblem::Died(*missing));
         }
-        self.booted(parts, seen, now);
-        unsettled.iter().for_each(|part| self.excuse(*part, now));
+        self.booted(components, seen, now);
+        unsettled.iter().for_each(|component| self.allow_restart(*component, now));
         Ok(())
     }
 
-    /// While an upgrade replaces them, any part but the container runtime may come and go.
+    /// Stops checking every component except the container runtime, while an upgrade replaces them.
     pub(super) fn suspend(&mut self) {
-        self.expected.retain(|part, _| *part == Part::Containerd);
+        self.expected.retain(|component, _| *component == NodeComponent::Containerd);
     }
 
-    fn review(&mut self, inspection: &Inspection, now: Instant) -> Option<Trouble> {
+    fn find_problem(&mut self, inspection: &NodeInspection, now: Instant) -> Option<HealthProblem> {
         self.inspected = Some(now);
-        for (&part, expected) in &mut self.expected {
-            let process = inspection.process(part);
+        for (&component, expected) in &mut self.expected {
+            let process = inspection.process(component);
             if process.is_some_and(|process| process.frozen) {
-                return Some(Trouble::Frozen(part));
+                return Some(HealthProblem::Frozen(component));
             }
             match (*expected, process.map(|process| process.id)) {
-                (Expected::Steady(_), None) => return Some(Trouble::Died(part)),
-                (Expected::Steady(booted), Some(seen)) if seen != booted => return Some(Trouble::Restarted(part)),
-                (Expected::Returning { last_seen, .. }, seen) if seen != last_seen => {
-                    *expected = Expected::Returning { last_seen: seen, since: now };
+                (ExpectedProcess::Steady(_), None) => return Some(HealthProblem::Died(component)),
+                (ExpectedProcess::Steady(booted), Some(seen)) if seen != booted => {
+                    return Some(HealthProblem::Restarted(component));
                 }
-                (Expected::Returning { since, .. }, Some(seen)) if now - since >= SETTLING.get() => {
-                    *expected = Expected::Steady(seen);
+                (ExpectedProcess::Restarting { last_seen, .. }, seen) if seen != last_seen => {
+                    *expected = ExpectedProcess::Restarting { last_seen: seen, since: now };
                 }
-                (Expected::Returning { since, .. }, None) if now - since >= LONGEST_ABSENCE.get() => {
-                    return Some(Trouble::NotBack(part));
+                (ExpectedProcess::Restarting { since, .. }, Some(seen)) if now - since >= SETTLE_TIME.get() => {
+                    *expected = ExpectedProcess::Steady(seen);
                 }
-                (Expected::Steady(_) | Expected::Returning { .. }, _) => {}
+                (ExpectedProcess::Restarting { since, .. }, None) if now - since >= RESTART_TIMEOUT.get() => {
+                    return Some(HealthProblem::NotRecovered(component));
+                }
+                (ExpectedProcess::Steady(_) | ExpectedProcess::Restarting { .. }, _) => {}
             }
         }
         None
@@ -215,33 +233,38 @@ impl Health {
 }
 
 impl Node {
-    fn parts(&self) -> Vec<Part> {
-        Part::ALL.into_iter().filter(|part| *part != Part::Proxy || self.proxy.is_some()).collect()
+    fn components(&self) -> Vec<NodeComponent> {
+        NodeComponent::ALL
+            .into_iter()
+            .filter(|component| *component != NodeComponent::Proxy || self.proxy.is_some())
+            .collect()
     }
 
-    /// Ends a boot: from here on, the node has to keep the processes that it has now, but for those `unsettled`.
-    pub(super) async fn mark_running(&self, unsettled: &[Part]) -> Result<()> {
+    /// Completes a boot. From now on, every component except those in `unsettled` must keep its current process.
+    pub(super) async fn mark_running(&self, unsettled: &[NodeComponent]) -> Result<()> {
         let inspection = self.inspect().await?;
         let (mut health, now) = (lock(&self.health), Instant::now());
-        health.booted(&self.parts(), &inspection, now);
-        for part in self.parts().into_iter().filter(|part| unsettled.contains(part)) {
-            health.excuse(part, now);
+        health.booted(&self.components(), &inspection, now);
+        for component in self.components().into_iter().filter(|component| unsettled.contains(component)) {
+            health.allow_restart(component, now);
         }
         *lock(&self.power) = Power::Running;
         Ok(())
     }
 
-    /// Begins to watch a node that another process has booted. Every part but those `unsettled` has to be there.
-    pub(super) async fn resume_watching(&self, unsettled: &[Part]) -> Result<()> {
+    /// Starts to monitor a node that another hubspoke process booted. Every component except those in `unsettled` must
+    /// be running.
+    pub(super) async fn resume_health_checks(&self, unsettled: &[NodeComponent]) -> Result<()> {
         self.check_container().await?;
         let inspection = self.inspect().await?;
-        let resumed = lock(&self.health).resume(&self.parts(), unsettled, &inspection, Instant::now());
-        resumed.map_err(|trouble| self.explain(trouble))?;
+        let resumed = lock(&self.health).resume(&self.components(), unsettled, &inspection, Instant::now());
+        resumed.map_err(|problem| self.problem_error(problem))?;
         *lock(&self.power) = Power::Running;
         Ok(())
     }
 
-    /// Fails if the container is down, and after a look inside also on a part in trouble or a full disk.
+    /// Fails if the container is down. If the node is inspected, it also fails for an unhealthy component or a full
+    /// disk.
     pub async fn check_health(&self, depth: HealthCheckDepth) -> Result<()> {
         let Some(boot) = self.current_boot() else { return Ok(()) };
         let due = lock(&self.health).inspected.is_none_or(|last| last.elapsed() >= INSPECTION_PERIOD);
@@ -259,8 +282,8 @@ impl Node {
     }
 
     async fn check_container(&self) -> Result<()> {
-        match self.container.trouble().await? {
-            Some(trouble) => Err(Error::environment(format!("node {} {trouble} during the run", self.container.name))),
+        match self.container.down_reason().await? {
+            Some(reason) => Err(Error::environment(format!("node {} {reason} during the run", self.container.name))),
             None => Ok(()),
         }
     }
@@ -271,7 +294,7 @@ impl Node {
             tokio::time::sleep(BRIEF_FREEZE).await;
             inspection = self.inspect().await?;
         }
-        // First, because a full disk is what ends etcd.
+        // The disk is checked first, because a full disk makes etcd exit.
         if let Some(kib) = inspection.free_kib.iter().find(|kib| **kib < MIN_FREE_KIB) {
             return Err(Error::environment(format!(
                 "the disk of node {} is full ({kib} KiB free). Free space where Docker keeps its volumes",
@@ -281,50 +304,54 @@ impl Node {
         if self.current_boot() != Some(boot) {
             return Ok(());
         }
-        let trouble = lock(&self.health).review(&inspection, Instant::now());
-        trouble.map_or(Ok(()), |trouble| Err(self.explain(trouble)))
+        let problem = lock(&self.health).find_problem(&inspection, Instant::now());
+        problem.map_or(Ok(()), |problem| Err(self.problem_error(problem)))
     }
 
-    /// Runs `script` with `argument` as its `$1`. No inspection falls into that time.
+    /// Runs `script`, with `argument` as `$1`, while etcd is stopped by SIGSTOP. Health inspections wait until it ends.
     pub(super) async fn with_etcd_frozen(&self, script: &str, argument: &str) -> Result<()> {
         let inspection = self.inspect().await?;
-        let etcd = inspection.process(Part::Etcd).ok_or_else(|| self.explain(Trouble::Died(Part::Etcd)))?;
+        let etcd = inspection
+            .process(NodeComponent::Etcd)
+            .ok_or_else(|| self.problem_error(HealthProblem::Died(NodeComponent::Etcd)))?;
         let script = format!("trap 'kill -CONT {0}' EXIT; kill -STOP {0}\n{script}", etcd.id.pid);
-        let _turn = self.inspecting.lock().await;
+        let _guard = self.inspecting.lock().await;
         self.container.shell(&script, &[argument]).await?;
         Ok(())
     }
 
-    /// Tries again, because a busy engine can fail a command in a node that is well.
-    async fn inspect(&self) -> Result<Inspection> {
-        let _turn = self.inspecting.lock().await;
-        let names = Part::ALL.map(Part::process_name);
+    /// Retries, because a busy engine can fail an exec in a healthy node.
+    async fn inspect(&self) -> Result<NodeInspection> {
+        let _guard = self.inspecting.lock().await;
+        let names = NodeComponent::ALL.map(NodeComponent::process_name);
         let mut cause = String::new();
         for _ in 0..INSPECTION_TRIES {
             let command = self.container.shell(include_str!("scripts/health.sh"), &names);
             cause = match tokio::time::timeout(INSPECTION_TIMEOUT.get(), command).await {
-                Ok(Ok(output)) => return Ok(Inspection::parse(&output)),
+                Ok(Ok(output)) => return Ok(NodeInspection::parse(&output)),
                 Ok(Err(error)) => with_causes(&error),
-                Err(_) => format!("no answer within {INSPECTION_TIMEOUT}"),
+                Err(_) => format!("no response within {INSPECTION_TIMEOUT}"),
             };
             self.check_container().await?;
         }
         Err(Error::environment(format!(
-            "cannot tell whether node {} is well: {cause}. Check the machine with `hubspoke doctor`",
+            "cannot tell whether node {} is healthy: {cause}. Check the machine with `hubspoke doctor`",
             self.container.name
         )))
     }
 
-    fn explain(&self, trouble: Trouble) -> Error {
-        let (part, what) = match trouble {
-            Trouble::Died(part) => (part, "died during the run"),
-            Trouble::Restarted(part) => (part, "was restarted during the run"),
-            Trouble::Frozen(part) => (part, "is frozen"),
-            Trouble::NotBack(part) => (part, "did not come back after a `kill`, a `start` or an `upgrade`"),
+    fn problem_error(&self, problem: HealthProblem) -> Error {
+        let (component, what) = match problem {
+            HealthProblem::Died(component) => (component, "died during the run"),
+            HealthProblem::Restarted(component) => (component, "was restarted during the run"),
+            HealthProblem::Frozen(component) => (component, "is frozen"),
+            HealthProblem::NotRecovered(component) => {
+                (component, "did not come back after a `kill`, a `start` or an `upgrade`")
+            }
         };
-        let (program, node) = (part.program(), &self.container.name);
-        let log = match part {
-            Part::Containerd | Part::Kubelet => {
+        let (program, node) = (component.program(), &self.container.name);
+        let log = match component {
+            NodeComponent::Containerd | NodeComponent::Kubelet => {
                 format!("run with --keep, then `docker exec NODE journalctl -u {program}`")
             }
             _ => "look under `logs` in the evidence".into(),

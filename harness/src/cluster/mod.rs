@@ -1,8 +1,10 @@
-//! An [`Environment`]: clusters that are made from a topology, and that can outlive any one run.
+//! Creates and operates the clusters of a run. An [`Environment`] is a set of clusters that is created from a topology,
+//! and that can outlive the run.
 //!
-//! It knows nothing of scenarios, steps or verdicts.
+//! This module knows nothing about scenarios, steps or verdicts.
 
 pub mod api;
+mod attach;
 pub mod audit;
 mod backup;
 mod boot;
@@ -10,8 +12,7 @@ mod config;
 pub mod faults;
 mod handle;
 mod health;
-mod identity;
-mod loading;
+mod image_loading;
 mod naming;
 mod node;
 pub mod node_image;
@@ -20,6 +21,7 @@ pub mod preflight;
 mod processes;
 pub mod proxy;
 mod rotation;
+mod saved;
 mod slots;
 mod snapshot;
 mod upgrade;
@@ -44,30 +46,30 @@ pub use snapshot::Snapshot;
 use crate::docker::archive::Archive;
 use crate::docker::reaper;
 use crate::docker::{Engine, Sandbox};
-use crate::error::{Context, Error, Result, unknown};
+use crate::error::{Context, Error, Result, UnknownName};
 use crate::events::{Emitter, Event};
 use crate::host::lock;
 use crate::spec::{Provider, Topology};
 use faults::{Destroyed, Fault, Faults};
-use naming::Naming;
+use naming::NodeNaming;
 use node_image::NodeImage;
 
-/// What an environment is made to.
+/// The inputs for creating an [`Environment`].
 pub struct EnvironmentSpec<'a> {
     pub topology: &'a Topology,
-    /// One for each kind cluster.
+    /// The node image of each kind cluster.
     pub node_images: &'a IndexMap<String, NodeImage>,
     /// The proxy's image, for each kind cluster that gets one.
     pub proxies: &'a IndexMap<String, Archive>,
     pub pulls_from: &'a [Ipv4Net],
-    /// Whether its clusters can be saved, and booted from what others have saved.
+    /// Whether the clusters can be saved as a snapshot, and booted from another environment's snapshot.
     pub is_portable: bool,
 }
 
-/// Dropping it removes its clusters, unless they are kept.
+/// The clusters of a run, with their active faults and backups. Dropping it removes the clusters, unless they are kept.
 pub struct Environment {
     pub sandbox: Arc<Sandbox>,
-    /// `None` where all clusters exist already.
+    /// `None` if the run uses only existing clusters.
     site: Option<Arc<RunNetwork>>,
     clusters: IndexMap<String, Arc<Cluster>>,
     faults: Mutex<Faults>,
@@ -77,14 +79,14 @@ pub struct Environment {
 
 impl Environment {
     /// Gives each cluster its name and address. No node exists until [`Self::boot`].
-    pub async fn new(order: EnvironmentSpec<'_>, engine: Engine, slots: Slots) -> Result<Self> {
-        let EnvironmentSpec { topology, node_images, proxies, pulls_from, is_portable } = order;
-        // What a reaper could not remove, because the machine went down with it.
+    pub async fn new(spec: EnvironmentSpec<'_>, engine: Engine, slots: Slots) -> Result<Self> {
+        let EnvironmentSpec { topology, node_images, proxies, pulls_from, is_portable } = spec;
+        // Remove what a reaper left behind because the machine shut down.
         let _ = reaper::sweep(&engine, &[reaper::State::Dead]).await;
         let _ = engine.prune_image_volumes().await;
         let sandbox = Arc::new(Sandbox::new(engine)?);
         let nodes = u8::try_from(topology.len()).input("too many clusters")?;
-        let naming = if is_portable { Naming::Portable { nodes } } else { Naming::OfTheRun };
+        let naming = if is_portable { NodeNaming::Portable { nodes } } else { NodeNaming::PerRun };
         let site = if node_images.is_empty() {
             None
         } else {
@@ -104,7 +106,7 @@ impl Environment {
                 Provider::Kind { .. } => {
                     let mut node = Node::new(name, env.site()?.clone(), index, node_images[name].clone())?;
                     node.proxy = proxies.get(name).cloned();
-                    Cluster::on(name, node)
+                    Cluster::with_node(name, node)
                 }
                 Provider::Existing { kubeconfig } => Cluster::existing(name, kubeconfig).await?,
             };
@@ -113,11 +115,11 @@ impl Environment {
         Ok(env)
     }
 
-    /// Boots, side by side, the clusters that have never run.
+    /// Boots the clusters that have never run, in parallel.
     pub async fn boot(&self, events: &Emitter) -> Result<()> {
         let began = Instant::now();
         let boot = async |cluster: &Arc<Cluster>| {
-            if cluster.nodes().first().is_some_and(|node| !node.has_booted()) {
+            if cluster.needs_first_boot() {
                 boot::create(self, cluster).await?;
             }
             events.emit(Event::ClusterReady { cluster: cluster.name.clone(), seconds: began.elapsed().as_secs_f64() });
@@ -137,7 +139,7 @@ impl Environment {
     }
 
     pub fn cluster(&self, name: &str) -> Result<&Arc<Cluster>> {
-        self.clusters.get(name).ok_or_else(|| Error::input(unknown("cluster", name, self.clusters.keys())))
+        self.clusters.get(name).ok_or_else(|| Error::input(UnknownName::new("cluster", name, self.clusters.keys())))
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &Arc<Cluster>> {
@@ -148,7 +150,7 @@ impl Environment {
         self.clusters().map(|cluster| (cluster.name.clone(), cluster.provider())).collect()
     }
 
-    /// Fails if a node is not as the active faults should have left it.
+    /// Fails if a node is unhealthy in a way that the active faults do not explain.
     pub async fn check_health(&self, depth: HealthCheckDepth) -> Result<()> {
         let mut checks = Vec::new();
         for cluster in self.clusters() {
@@ -164,20 +166,20 @@ impl Environment {
 
     /// Returns once the fault has taken effect.
     pub async fn inject(&self, fault: &Fault) -> Result<()> {
-        // Noted first, because a fault that is cut short may have taken effect all the same.
+        // The fault is recorded first, because an interrupted injection may still have taken effect.
         lock(&self.faults).add(fault);
         self.save()?;
         fault.effect().inject(self).await
     }
 
-    /// Returns once service is restored.
+    /// Ends a fault, and returns once the cluster works again.
     pub async fn lift(&self, fault: &Fault) -> Result<()> {
         lock(&self.faults).remove(fault);
         fault.effect().lift(self).await?;
         self.save()
     }
 
-    /// Boots a destroyed cluster with the data and the authorities of a backup.
+    /// Recreates a destroyed cluster with the data and the CAs of a backup.
     pub async fn create_from(&self, cluster: &str, backup: &str) -> Result<()> {
         let backup = self.backup(backup)?;
         lock(&self.faults).remove(&Destroyed(cluster.into()).into());
@@ -185,20 +187,21 @@ impl Environment {
         self.save()
     }
 
-    /// Leaves the clusters running past the end of this process, for [`Self::attach`] and `hubspoke down`.
+    /// Leaves the clusters running after this process exits, for [`Self::attach`] and `hubspoke down`.
     pub fn keep(&self) -> Result<()> {
         self.save()?;
         self.sandbox.keep()
     }
 
-    /// Clusters that were kept, or attached to, stay.
+    /// Removes the clusters, unless they were kept or attached to.
     pub async fn remove(&self) -> Result<()> {
         self.sandbox.remove().await
     }
 }
 
 impl Drop for Environment {
-    /// Background tasks share the sandbox, and an aborted task lets go of it only when its runtime next turns.
+    /// Releases the sandbox explicitly. Background tasks share it, and an aborted task drops its reference only when
+    /// its runtime next runs.
     fn drop(&mut self) {
         self.sandbox.release();
     }

@@ -1,4 +1,4 @@
-//! What a node is called inside the clusters, where names and addresses end up in certificates and objects.
+//! Chooses the hostname and address by which the clusters know a node. Both end up in certificates and objects.
 
 use std::net::Ipv4Addr;
 
@@ -6,24 +6,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::docker::Network;
 
-/// TEST-NET-3, which nobody routes.
+/// TEST-NET-3, a range that is reserved for documentation and never routed.
 const ALIAS_PREFIX: [u8; 3] = [203, 0, 113];
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Naming {
-    /// By its container's name and address.
+pub enum NodeNaming {
+    /// A node is known by its container's name and address, which differ in every run.
     #[default]
-    OfTheRun,
-    /// The same in every run, so that copies of a checkpoint can run side by side. Each node's firewall turns the
-    /// aliases into the addresses of its own run.
+    PerRun,
+    /// A node has the same name and alias address in every run, so that copies of a checkpoint can run in parallel.
+    /// Each node's firewall translates the aliases into the real addresses of its run.
     Portable { nodes: u8 },
 }
 
-impl Naming {
+impl NodeNaming {
     pub(super) fn hostname(self, cluster: &str, container: &str) -> String {
         match self {
-            Self::OfTheRun => container.into(),
+            Self::PerRun => container.into(),
             Self::Portable { .. } => format!("{cluster}-control-plane"),
         }
     }
@@ -31,7 +31,7 @@ impl Naming {
     pub(super) fn alias(self, address: Ipv4Addr) -> Ipv4Addr {
         let [a, b, c] = ALIAS_PREFIX;
         match self {
-            Self::OfTheRun => address,
+            Self::PerRun => address,
             Self::Portable { .. } => Ipv4Addr::new(a, b, c, address.octets()[3]),
         }
     }

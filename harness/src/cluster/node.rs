@@ -1,26 +1,27 @@
-//! The container of a kind node.
+//! Describes a kind node: its container, addresses, published port and power state.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::{Arc, Mutex};
 
-use super::health::Health;
-use super::naming::Naming;
+use super::health::NodeHealth;
+use super::naming::NodeNaming;
 use super::node_image::NodeImage;
 use super::pki::CertificateAuthority;
 use crate::docker::archive::Archive;
-use crate::docker::{Container, File, Network, NodeSpec, Sandbox};
+use crate::docker::{Container, ContainerFile, Network, NodeSpec, Sandbox};
 use crate::error::{Error, Result};
 use crate::host::{Lock, lock};
 
-/// Below the kernel's ephemeral ports, so that no outgoing connection takes one while its node is down.
+/// These are below the kernel's ephemeral ports, so that no outgoing connection takes a node's port while the node is
+/// down.
 const API_PORTS: std::ops::Range<u16> = 20000..32000;
 const PORT_TRIES: usize = 500;
 
-/// What the nodes of one run have in common.
+/// The network and the sandbox that the nodes of one run share.
 pub struct RunNetwork {
     pub sandbox: Arc<Sandbox>,
     pub network: Network,
-    pub(super) naming: Naming,
+    pub(super) naming: NodeNaming,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,36 +33,39 @@ pub enum Power {
 
 pub struct Node {
     pub site: Arc<RunNetwork>,
-    /// What `kind get clusters` calls it.
+    /// The cluster's name in `kind get clusters`.
     pub kind_name: String,
     pub container: Container,
     /// The name of its Node object.
     pub(super) hostname: String,
-    /// On the run's network.
+    /// The container's address on the run's network.
     pub address: Ipv4Addr,
-    /// The address that the clusters know it by.
+    /// The address by which the clusters know the node. See [`NodeNaming`].
     pub(super) alias: Ipv4Addr,
+    /// The port on 127.0.0.1 at which the API server is published.
     pub port: u16,
-    /// Keeps other runs off the port while the node is down. `None` if one of them has it.
-    port_claim: Option<Lock>,
-    /// What its next container is made from.
+    /// Stops other runs from taking the port while the node is down. `None` if another run holds the lock.
+    port_lock: Option<Lock>,
+    /// The image for the node's next container.
     pub(super) image: Mutex<NodeImage>,
-    /// The image of the proxy before its API server, if it has one.
+    /// The image of the proxy in front of the API server, if the node has one.
     pub proxy: Option<Archive>,
-    /// What the scenario has asked for. A container that differs from it has died.
+    /// The state that the scenario has asked for. If this is `Running` and the container is not, the node has died.
     pub(super) power: Mutex<Power>,
-    pub(super) health: Mutex<Health>,
+    pub(super) health: Mutex<NodeHealth>,
+    /// Held during a health inspection, and while processes are frozen on purpose.
     pub(super) inspecting: tokio::sync::Mutex<()>,
+    /// The root CA. It is `None` before the first boot.
     pub(super) root: Mutex<Option<Arc<CertificateAuthority>>>,
 }
 
 impl Node {
-    /// The `index`th of its site, on a port that is free.
+    /// Describes the node with the given index on the run's network, and reserves a free port for it.
     pub(super) fn new(cluster: &str, site: Arc<RunNetwork>, index: u8, image: NodeImage) -> Result<Self> {
         for _ in 0..PORT_TRIES {
             let port = rand::random_range(API_PORTS);
             let node = Self::at(cluster, site.clone(), site.network.node_address(index), port, image.clone())?;
-            if node.port_claim.is_some() && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() {
+            if node.port_lock.is_some() && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() {
                 return Ok(node);
             }
         }
@@ -81,7 +85,7 @@ impl Node {
             hostname: site.naming.hostname(cluster, &container.name),
             alias: site.naming.alias(address),
             container,
-            port_claim: Lock::try_named(&format!("port-{port}"))?,
+            port_lock: Lock::try_named(&format!("port-{port}"))?,
             image: Mutex::new(image),
             proxy: None,
             power: Mutex::new(Power::Absent),
@@ -99,11 +103,12 @@ impl Node {
         lock(&self.root).is_some()
     }
 
-    /// The API server's address for other nodes.
+    /// The API server's URL for other nodes.
     pub fn server(&self) -> String {
         format!("https://{}:6443", self.alias)
     }
 
+    /// The API server's URL for programs on this machine.
     pub(super) fn host_server(&self) -> String {
         format!("https://127.0.0.1:{}", self.port)
     }
@@ -116,7 +121,7 @@ impl Node {
         *lock(&self.power)
     }
 
-    pub(super) async fn launch(&self, files: &[File], shared_images: &[Archive]) -> Result<()> {
+    pub(super) async fn launch(&self, files: &[ContainerFile], shared_images: &[Archive]) -> Result<()> {
         let spec = NodeSpec {
             sandbox: &self.site.sandbox,
             network: &self.site.network,
@@ -130,7 +135,7 @@ impl Node {
         self.container.launch_node(&spec, files).await
     }
 
-    /// The lines that explain a failed boot.
+    /// The log lines that help to explain a failed boot.
     pub(super) async fn boot_log(&self) -> String {
         match self.container.shell(include_str!("scripts/boot-log.sh"), &[]).await {
             Ok(log) => log,

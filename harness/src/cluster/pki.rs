@@ -1,7 +1,9 @@
-//! A cluster's keys and certificates. They are ECDSA, which takes microseconds where kubeadm's RSA takes seconds.
+//! Generates a cluster's keys and certificates. They use ECDSA, which takes microseconds where kubeadm's RSA takes
+//! seconds.
 //!
-//! The root is what the cluster's own parts and the harness trust. Clients outside get the `serving` authority under
-//! it, and certificates from the `signer`, so a scenario can replace either and the cluster keeps running.
+//! The control plane and the harness trust the root CA. External clients trust the `serving` CA, which the root signs,
+//! and get their certificates from the `signer` CA. A scenario can therefore rotate either of those two while the
+//! cluster keeps running.
 
 use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{
@@ -16,18 +18,19 @@ use crate::error::{Context, Result};
 const CANNOT: &str = "cannot make a certificate";
 
 pub struct CertificateAuthority {
-    pub pair: Pair,
+    pub pair: CertificateAndKey,
     issuer: Issuer<'static, KeyPair>,
 }
 
+/// A certificate and its private key, both in PEM.
 #[derive(Clone, Deserialize, Serialize)]
-pub struct Pair {
+pub struct CertificateAndKey {
     pub certificate: String,
     pub key: String,
 }
 
-impl Pair {
-    /// One file for both, so that a server which reloads it never sees halves of two pairs.
+impl CertificateAndKey {
+    /// Both in one file, so that a server that reloads it never reads a new certificate with an old key.
     pub fn bundle(&self) -> String {
         format!("{}{}", self.certificate, self.key)
     }
@@ -53,7 +56,7 @@ pub fn new_key() -> Result<KeyPair> {
 
 impl CertificateAuthority {
     pub fn new(role: &str, parent: Option<&Self>) -> Result<Self> {
-        // A name of its own makes a stale client say "unknown authority", not "bad signature".
+        // With a unique name, a client that has an old CA reports "unknown authority" and not "bad signature".
         let mut params = params(&format!("{role}-{}", hex::encode(rand::random::<[u8; 4]>())), None, &[])?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
@@ -62,33 +65,33 @@ impl CertificateAuthority {
             Some(parent) => params.signed_by(&key, &parent.issuer),
             None => params.self_signed(&key),
         };
-        let pair = Pair { certificate: certificate.environment(CANNOT)?.pem(), key: key.serialize_pem() };
+        let pair = CertificateAndKey { certificate: certificate.environment(CANNOT)?.pem(), key: key.serialize_pem() };
         Ok(Self { pair, issuer: Issuer::new(params, key) })
     }
 
-    pub fn restore(pair: Pair) -> Result<Self> {
-        let cannot = "cannot read a saved authority";
+    pub fn restore(pair: CertificateAndKey) -> Result<Self> {
+        let cannot = "cannot read a saved CA";
         let key = KeyPair::from_pem(&pair.key).environment(cannot)?;
         Ok(Self { issuer: Issuer::from_ca_cert_pem(&pair.certificate, key).environment(cannot)?, pair })
     }
 
-    pub fn client(&self, user: &str, group: Option<&str>) -> Result<Pair> {
+    pub fn client(&self, user: &str, group: Option<&str>) -> Result<CertificateAndKey> {
         self.issue(params(user, group, &[])?, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
-    /// The certificate comes with this authority's own, for clients that trust only the root.
-    pub fn server(&self, hosts: &[&str]) -> Result<Pair> {
+    /// Issues a serving certificate. The chain includes this CA's certificate, for clients that trust only the root.
+    pub fn server(&self, hosts: &[&str]) -> Result<CertificateAndKey> {
         let mut pair = self.issue(params("server", None, hosts)?, ExtendedKeyUsagePurpose::ServerAuth)?;
         pair.certificate += &self.pair.certificate;
         Ok(pair)
     }
 
-    fn issue(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Pair> {
+    fn issue(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<CertificateAndKey> {
         params.extended_key_usages = vec![purpose];
         params.use_authority_key_identifier_extension = true;
         let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer).environment(CANNOT)?;
-        Ok(Pair { certificate: certificate.pem(), key: key.serialize_pem() })
+        Ok(CertificateAndKey { certificate: certificate.pem(), key: key.serialize_pem() })
     }
 }
 

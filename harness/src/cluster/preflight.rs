@@ -1,4 +1,5 @@
-//! What the machine must offer. `doctor` shows all of it; a run stops at the first thing that would break it.
+//! Checks that the machine has the resources and programs that a run needs. `doctor` prints every check, and a run does
+//! not start if one fails.
 
 use std::fs::read_to_string;
 
@@ -12,7 +13,8 @@ use crate::host;
 const NODE_MEMORY_MIB: u64 = 600;
 const NODE_DISK_MIB: u64 = 500;
 const IMAGE_DISK_MIB: u64 = 4000;
-/// systemd, containerd, the kubelet and the control plane, all as the host's root.
+/// These are used by systemd, containerd, the kubelet and the control plane, and all count against the host's root
+/// user.
 const NODE_INOTIFY_INSTANCES: u64 = 24;
 const NODE_INOTIFY_WATCHES: u64 = 2000;
 const BASE_DESCRIPTORS: u64 = 1024;
@@ -20,7 +22,7 @@ const BASE_DESCRIPTORS: u64 = 1024;
 #[derive(Clone, Debug, Default)]
 pub struct ResourceDemand {
     pub nodes: u64,
-    /// They share the limits on inotify. Their memory and disk are already missing from what is free.
+    /// These nodes share the inotify limits. Their memory and disk use is already excluded from the free amounts.
     pub nodes_of_other_runs: u64,
     pub fleet_memory_kib: u64,
     pub fleet_descriptors: u64,
@@ -28,15 +30,15 @@ pub struct ResourceDemand {
     pub node_images_to_build: u64,
 }
 
-/// `None` where it cannot be read from here, as with an engine in a virtual machine.
+/// What the machine offers. An amount is `None` if it cannot be read, as with an engine in a virtual machine.
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
     api_version: (usize, usize),
     engine: String,
-    /// Its address, if it is on another machine.
+    /// The engine's address, if it is on another machine.
     remote: Option<String>,
     linux: bool,
-    /// Memory, CPU and process limits.
+    /// Whether the memory, cpu and pids cgroup controllers are available.
     controllers: bool,
     memory_mib: Option<u64>,
     disk_mib: Option<u64>,
@@ -67,91 +69,92 @@ impl Machine {
         machine
     }
 
-    /// Before a run's turn has come, the memory that other runs use says nothing.
+    /// Like [`Self::inspect`], but counts all memory as free. Use it before the run has its slots, because other runs
+    /// will have released their memory by then.
     pub fn when_idle(engine: &Engine) -> Self {
         Self { memory_mib: engine.facts.memory_bytes.map(|bytes| bytes >> 20), ..Self::inspect(engine) }
     }
 
-    pub fn findings(&self, demand: &ResourceDemand) -> Vec<Finding> {
-        let mut findings = vec![
-            Finding {
+    pub fn findings(&self, demand: &ResourceDemand) -> Vec<PreflightCheck> {
+        let mut checks = vec![
+            PreflightCheck {
                 topic: "engine",
                 seen: self.engine.clone(),
                 ok: self.linux && self.api_version >= (1, 41),
-                remedy: "use Docker 20.10 or later, with Linux containers",
+                fix: "use Docker 20.10 or later, with Linux containers",
             },
-            Finding {
+            PreflightCheck {
                 topic: "cgroups",
                 seen: "memory, cpu and pids controllers".into(),
                 ok: self.controllers,
-                remedy: "enable them, or for a rootless engine delegate them",
+                fix: "enable them, or for a rootless engine delegate them",
             },
         ];
         if let Some(host) = self.remote.as_ref().filter(|_| demand.nodes > 0) {
-            findings.push(Finding {
+            checks.push(PreflightCheck {
                 topic: "engine",
-                seen: format!("{host} is on another machine, whose loopback would have the API servers"),
+                seen: format!("{host} is on another machine, so the API servers would be unreachable"),
                 ok: false,
-                remedy: "run hubspoke there, or in the engine's own network",
+                fix: "run hubspoke there, or in the engine's own network",
             });
         }
-        findings.extend(self.amounts(demand).map(Finding::of_amount));
-        findings.push(Finding::of_program(
+        checks.extend(self.amounts(demand).map(PreflightCheck::of_amount));
+        checks.push(PreflightCheck::of_program(
             reaper::cli(),
             "install Docker's CLI or Podman's: it cleans up after a killed run",
         ));
         if demand.node_images_to_build > 0 {
-            let remedy = "install it (newuidmap is in `uidmap`) to build the node image, or pass --node-image";
-            findings.extend(build_tools().into_iter().map(|tool| Finding::of_program(tool, remedy)));
+            let fix = "install it (newuidmap is in `uidmap`) to build the node image, or pass --node-image";
+            checks.extend(build_tools().into_iter().map(|tool| PreflightCheck::of_program(tool, fix)));
         }
-        findings.extend(demand.programs.iter().map(|program| Finding::of_program(program, "install it")));
-        findings
+        checks.extend(demand.programs.iter().map(|program| PreflightCheck::of_program(program, "install it")));
+        checks
     }
 
-    fn amounts(&self, demand: &ResourceDemand) -> [Amount; 5] {
+    fn amounts(&self, demand: &ResourceDemand) -> [ResourceAmount; 5] {
         let all_nodes = demand.nodes + demand.nodes_of_other_runs;
         [
-            Amount {
+            ResourceAmount {
                 topic: "memory",
                 unit: " MiB",
                 available: self.memory_mib,
                 needed: demand.nodes * NODE_MEMORY_MIB + (demand.fleet_memory_kib >> 10),
-                remedy: "free memory, or use fewer clusters",
+                fix: "free memory, or use fewer clusters",
             },
-            Amount {
+            ResourceAmount {
                 topic: "disk",
                 unit: " MiB",
                 available: self.disk_mib,
                 needed: demand.nodes * NODE_DISK_MIB + demand.node_images_to_build * IMAGE_DISK_MIB,
-                remedy: "free space under Docker's root directory; try `hubspoke clean`",
+                fix: "free space under Docker's root directory; try `hubspoke clean`",
             },
-            Amount {
+            ResourceAmount {
                 topic: "inotify instances",
                 unit: "",
                 available: self.inotify_instances,
                 needed: all_nodes * NODE_INOTIFY_INSTANCES,
-                remedy: "run `sudo sysctl fs.inotify.max_user_instances=1024`",
+                fix: "run `sudo sysctl fs.inotify.max_user_instances=1024`",
             },
-            Amount {
+            ResourceAmount {
                 topic: "inotify watches",
                 unit: "",
                 available: self.inotify_watches,
                 needed: all_nodes * NODE_INOTIFY_WATCHES,
-                remedy: "run `sudo sysctl fs.inotify.max_user_watches=524288`",
+                fix: "run `sudo sysctl fs.inotify.max_user_watches=524288`",
             },
-            Amount {
+            ResourceAmount {
                 topic: "descriptors",
                 unit: "",
                 available: self.descriptors,
                 needed: BASE_DESCRIPTORS.saturating_add(demand.fleet_descriptors),
-                remedy: "raise the hard limit on open files (`ulimit -Hn`) for Docker and this shell, or use fewer clusters",
+                fix: "raise the hard limit on open files (`ulimit -Hn`) for Docker and this shell, or use fewer clusters",
             },
         ]
     }
 
     pub fn admit(&self, demand: &ResourceDemand) -> Result<()> {
         let problems: Vec<String> =
-            self.findings(demand).iter().filter(|finding| !finding.ok).map(ToString::to_string).collect();
+            self.findings(demand).iter().filter(|check| !check.ok).map(ToString::to_string).collect();
         if problems.is_empty() {
             return Ok(());
         }
@@ -175,42 +178,43 @@ fn free_disk_mib(dir: &str) -> Option<u64> {
     Some((disk.f_bavail * disk.f_frsize) >> 20)
 }
 
-struct Amount {
+struct ResourceAmount {
     topic: &'static str,
     unit: &'static str,
     available: Option<u64>,
     needed: u64,
-    remedy: &'static str,
+    fix: &'static str,
 }
 
+/// The result of one check.
 #[derive(Debug)]
-pub struct Finding {
+pub struct PreflightCheck {
     pub ok: bool,
     topic: &'static str,
     seen: String,
-    remedy: &'static str,
+    fix: &'static str,
 }
 
-impl Finding {
-    fn of_amount(Amount { topic, unit, available, needed, remedy }: Amount) -> Self {
+impl PreflightCheck {
+    fn of_amount(ResourceAmount { topic, unit, available, needed, fix }: ResourceAmount) -> Self {
         let seen = match available {
             Some(available) => format!("{available}{unit} available, {needed}{unit} needed"),
             None => "cannot be read from here".into(),
         };
-        Self { ok: available.is_none_or(|available| available >= needed), topic, seen, remedy }
+        Self { ok: available.is_none_or(|available| available >= needed), topic, seen, fix }
     }
 
-    fn of_program(name: &'static str, remedy: &'static str) -> Self {
+    fn of_program(name: &'static str, fix: &'static str) -> Self {
         let path = host::find_program(name);
         let seen = path.as_ref().map_or("not on PATH".into(), |path| path.display().to_string());
-        Self { ok: path.is_some(), topic: name, seen, remedy }
+        Self { ok: path.is_some(), topic: name, seen, fix }
     }
 }
 
-impl std::fmt::Display for Finding {
+impl std::fmt::Display for PreflightCheck {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "{}: {}", self.topic, self.seen)?;
-        if self.ok { Ok(()) } else { write!(out, "; {}", self.remedy) }
+        if self.ok { Ok(()) } else { write!(out, "; {}", self.fix) }
     }
 }
 
@@ -229,11 +233,11 @@ mod tests {
     #[case::enough_for_this_run_alone(|machine: &mut Machine| machine.inotify_instances = Some(2 * NODE_INOTIFY_INSTANCES), "max_user_instances")]
     #[case(|machine: &mut Machine| machine.inotify_watches = Some(8), "max_user_watches")]
     #[case(|machine: &mut Machine| machine.descriptors = Some(256), "ulimit -Hn")]
-    fn each_shortage_is_refused_with_its_remedy(#[case] spoil: fn(&mut Machine), #[case] expected: &str) {
+    fn each_shortage_is_refused_with_its_fix(#[case] degrade: fn(&mut Machine), #[case] expected: &str) {
         let mut machine = Machine { api_version: (1, 41), linux: true, controllers: true, ..Default::default() };
         let demand = ResourceDemand { nodes: 2, nodes_of_other_runs: 3, ..Default::default() };
         assert_eq!(machine.admit(&demand), Ok(()));
-        spoil(&mut machine);
+        degrade(&mut machine);
         let refusal = machine.admit(&demand).unwrap_err().to_string();
         assert!(refusal.contains(expected), "{refusal}");
     }

@@ -1,4 +1,4 @@
-//! Kills the processes of pods, behind the kubelet's back.
+//! Kills the processes of pods directly, without going through the API server or the kubelet.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::ListParams;
 
-use super::health::Part;
+use super::health::NodeComponent;
 use super::snapshot::leases;
 use super::{Cluster, Environment, HealthCheckDepth, Node, Power};
 use crate::error::{Context, Result};
@@ -22,7 +22,7 @@ impl Cluster {
         let list = |client| async move { kube::Api::<Pod>::namespaced(client, namespace).list(selected).await };
         let pods = self.api.call(list).await.inconclusive("cannot list the pods to kill")?.items;
         let running: Vec<&str> = pods.iter().flat_map(running_containers).collect();
-        self.control_plane()?.excuse_killing(namespace, &pods).await?;
+        self.control_plane()?.expect_kill(namespace, &pods).await?;
         let script = r#"for id; do ctr --namespace k8s.io tasks kill --signal SIGKILL "$id"; done"#;
         self.control_plane()?.container.shell(script, &running).await.inconclusive("cannot kill")?;
         Ok(running.len())
@@ -30,13 +30,13 @@ impl Cluster {
 }
 
 impl Environment {
-    /// Sends SIGKILL to the process whose connection the proxy with `rule` sees come from `peer`. Returns whether there
-    /// was one.
+    /// Sends SIGKILL to the process behind a connection that the proxy of `rule` sees as coming from `peer`. Returns
+    /// whether such a process was found.
     pub async fn kill_client(&self, rule: &Rule, peer: SocketAddr) -> Result<bool> {
-        // A pod of another cluster comes with its node's address.
-        let is_there = |cluster: &&Arc<Cluster>| cluster.nodes().first().is_some_and(|node| peer.ip() == node.address);
-        let home = self.clusters().find(is_there).unwrap_or(self.cluster(&rule.cluster)?);
-        let node = home.control_plane()?;
+        // A connection from a pod in another cluster has that cluster's node address as its source.
+        let has_peer = |cluster: &&Arc<Cluster>| cluster.nodes().iter().any(|node| peer.ip() == node.address);
+        let client_cluster = self.clusters().find(has_peer).unwrap_or(self.cluster(&rule.cluster)?);
+        let node = client_cluster.control_plane()?;
         if node.power() != Power::Running {
             return Ok(false);
         }
@@ -44,28 +44,29 @@ impl Environment {
         let pods = node.container.shell(include_str!("scripts/kill-client.sh"), &[&address, &port]).await;
         let pods = pods.environment("cannot kill a client")?;
         for pod in pods.lines().filter(|_| rule.free_leases) {
-            leases::free_those_of(&home.api, pod).await?;
+            leases::release_held_by(&client_cluster.api, pod).await?;
         }
         Ok(!pods.is_empty())
     }
 }
 
 impl Node {
-    /// Where `pods` are of the control plane, their end is no trouble. An earlier end of theirs still is.
-    async fn excuse_killing(&self, namespace: &str, pods: &[Pod]) -> Result<()> {
-        let part = |pod: &Pod| Part::of_pod(namespace, &pod.name_any(), &self.hostname);
-        let parts: Vec<Part> = pods.iter().filter_map(part).collect();
-        if !parts.is_empty() {
+    /// Tells the health check to expect a restart of the control plane components among `pods`. It checks them first,
+    /// so that an earlier crash is still reported.
+    async fn expect_kill(&self, namespace: &str, pods: &[Pod]) -> Result<()> {
+        let component = |pod: &Pod| NodeComponent::of_pod(namespace, &pod.name_any(), &self.hostname);
+        let components: Vec<NodeComponent> = pods.iter().filter_map(component).collect();
+        if !components.is_empty() {
             self.check_health(HealthCheckDepth::Inside).await?;
         }
-        for part in parts {
-            lock(&self.health).excuse(part, Instant::now());
+        for component in components {
+            lock(&self.health).allow_restart(component, Instant::now());
         }
         Ok(())
     }
 }
 
-/// Their ids, as containerd knows them.
+/// The containerd IDs of the pod's running containers.
 fn running_containers(pod: &Pod) -> Vec<&str> {
     let mut ids = Vec::new();
     for status in pod.status.iter().flat_map(|status| &status.container_statuses).flatten() {

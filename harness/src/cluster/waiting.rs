@@ -1,4 +1,4 @@
-//! Waits for a node, for as long as it makes progress.
+//! Polls for a condition on a node, and gives up only when the node stops making progress.
 
 use std::time::Duration;
 
@@ -8,31 +8,32 @@ use super::Node;
 use crate::error::{Error, Result};
 use crate::time_limits::Limit;
 
-const WITHOUT_PROGRESS: Limit = Limit::seconds(180);
-/// ActiveMeasurement progress reads all logs, which a quick boot is spared.
+const STALL_TIMEOUT: Limit = Limit::seconds(180);
+/// Measuring progress reads all logs, so it is done too rarely to slow down a quick boot.
 const PROGRESS_PERIOD: Limit = Limit::seconds(30);
-/// The node's container, and its kubelet, are looked at this often.
+/// How often the node's container and kubelet are checked.
 const HEALTH_PERIOD: Limit = Limit::seconds(3);
 const POLL: Duration = Duration::from_millis(100);
 const MAX_KUBELET_RESTARTS: u32 = 3;
 
-/// Polls `probe`. These waits come before there is an API server to watch, or are for things that it does not show.
+/// Polls `probe` until it succeeds. A watch is no option here: either there is no API server yet, or it does not show
+/// the condition.
 pub(super) async fn until<T, F: Future<Output = Result<T>>>(
     node: &Node,
     what: &str,
     probe: impl Fn() -> F,
 ) -> Result<()> {
-    let mut patience = Patience::new();
-    let mut looked = Instant::now();
+    let mut tracker = ProgressTracker::new();
+    let mut last_health_check = Instant::now();
     while let Err(cause) = probe().await {
-        if patience.wants_a_reading() && !patience.lasts(progress(node).await?) {
+        if tracker.is_measurement_due() && !tracker.keeps_waiting(progress(node).await?) {
             return Err(Error::environment(format!(
-                "waited for {what}, with no progress for {WITHOUT_PROGRESS} (HUBSPOKE_TIME_SCALE stretches that): {cause}"
+                "waited for {what}, with no progress for {STALL_TIMEOUT} (HUBSPOKE_TIME_SCALE stretches that): {cause}"
             )));
         }
-        if looked.elapsed() >= HEALTH_PERIOD.get() {
+        if last_health_check.elapsed() >= HEALTH_PERIOD.get() {
             check_is_alive(node).await?;
-            looked = Instant::now();
+            last_health_check = Instant::now();
         }
         tokio::time::sleep(crate::time_limits::scaled(POLL)).await;
     }
@@ -46,8 +47,8 @@ async fn progress(node: &Node) -> Result<u64> {
 }
 
 async fn check_is_alive(node: &Node) -> Result<()> {
-    if let Some(trouble) = node.container.trouble().await? {
-        return Err(Error::environment(format!("its container {trouble}")));
+    if let Some(reason) = node.container.down_reason().await? {
+        return Err(Error::environment(format!("its container {reason}")));
     }
     let restarts = node.container.shell("systemctl show kubelet --property NRestarts --value", &[]).await?;
     if restarts.trim().parse::<u32>().is_ok_and(|restarts| restarts > MAX_KUBELET_RESTARTS) {
@@ -56,28 +57,30 @@ async fn check_is_alive(node: &Node) -> Result<()> {
     Ok(())
 }
 
-struct Patience {
-    furthest: u64,
-    advanced: Instant,
-    read: Instant,
+/// Tracks when a node's progress number last grew.
+struct ProgressTracker {
+    highest: u64,
+    last_advance: Instant,
+    last_measurement: Instant,
 }
 
-impl Patience {
+impl ProgressTracker {
     fn new() -> Self {
-        Self { furthest: 0, advanced: Instant::now(), read: Instant::now() }
+        Self { highest: 0, last_advance: Instant::now(), last_measurement: Instant::now() }
     }
 
-    fn wants_a_reading(&self) -> bool {
-        self.read.elapsed() >= PROGRESS_PERIOD.get()
+    fn is_measurement_due(&self) -> bool {
+        self.last_measurement.elapsed() >= PROGRESS_PERIOD.get()
     }
 
-    fn lasts(&mut self, progress: u64) -> bool {
-        self.read = Instant::now();
-        if progress > self.furthest {
-            self.furthest = progress;
-            self.advanced = Instant::now();
+    /// Records a measurement, and returns whether to keep waiting.
+    fn keeps_waiting(&mut self, progress: u64) -> bool {
+        self.last_measurement = Instant::now();
+        if progress > self.highest {
+            self.highest = progress;
+            self.last_advance = Instant::now();
         }
-        self.advanced.elapsed() < WITHOUT_PROGRESS.get()
+        self.last_advance.elapsed() < STALL_TIMEOUT.get()
     }
 }
 
@@ -86,17 +89,17 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn it_lasts_while_there_is_progress_and_no_longer() {
-        let mut patience = Patience::new();
+    async fn the_wait_ends_when_progress_stops() {
+        let mut tracker = ProgressTracker::new();
         let slow_and_then_looping = (1..=40).map(|reading| reading / 4).chain([9, 10, 9, 10, 9, 10, 9]);
-        let mut lasted = 0;
+        let mut periods = 0;
         for progress in slow_and_then_looping {
             tokio::time::advance(PROGRESS_PERIOD.get()).await;
-            if !patience.lasts(progress) {
+            if !tracker.keeps_waiting(progress) {
                 break;
             }
-            lasted += 1;
+            periods += 1;
         }
-        assert_eq!(lasted, 45);
+        assert_eq!(periods, 45);
     }
 }

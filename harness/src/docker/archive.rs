@@ -1,4 +1,4 @@
-//! Image archives that a node can import, cached under a hash of their content.
+//! Writes image archives that a node can import, and caches them under a hash of their content.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
@@ -16,22 +16,25 @@ use crate::json::items;
 
 /// Manifests and configurations are small; anything larger in an archive is a layer.
 const MAX_METADATA: u64 = 1 << 20;
-/// Starts the name of a file that is still being written.
+/// The name prefix of a file that is still being written.
 const UNFINISHED: &str = ".hubspoke-unfinished-";
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// How much of a hash goes into an image's tag, and into the name of its file.
+/// How many digits of a hash go into an image's tag, and into the name of its file.
 const TAG_DIGITS: usize = 16;
 const FILE_NAME_DIGITS: usize = 32;
 
+/// An image archive in the cache.
 #[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Archive {
     pub path: PathBuf,
-    /// The name that pods use. It holds the digest, so it never means two images.
+    /// The image name that pods use. It contains the digest, so it never refers to two different images.
     pub tag: String,
-    /// Its ID in the engine, if it is from there. Otherwise, and in Docker's classic store, that of its configuration.
+    /// The engine's ID for the image, if the image came from the engine. Otherwise it is the digest of the image's
+    /// configuration, which Docker's classic image store also uses as the ID.
     pub digest: String,
 }
 
+/// Adds a file that root owns to a tar archive.
 pub fn append(archive: &mut tar::Builder<impl Write>, path: &str, mode: u32, content: &[u8]) -> io::Result<()> {
     let mut header = tar::Header::new_gnu();
     header.set_size(content.len() as u64);
@@ -41,7 +44,7 @@ pub fn append(archive: &mut tar::Builder<impl Write>, path: &str, mode: u32, con
     archive.append_data(&mut header, path, content)
 }
 
-/// An image with `binary` at `destination`, and the shared libraries that it loads on this machine.
+/// Builds an image that has `binary` at `destination`, and the shared libraries that it loads on this machine.
 pub fn wrap_binary(
     name: &str,
     binary: &Path,
@@ -56,7 +59,7 @@ pub fn wrap_binary(
     for path in needed {
         files.insert(path.clone(), fs::read(&path).environment(format!("{}: {path}", cannot()))?);
     }
-    let layer = layer_of(files).environment(cannot())?;
+    let layer = build_layer(files).environment(cannot())?;
     let config = json!({
         "architecture": architecture,
         "os": "linux",
@@ -72,8 +75,8 @@ pub fn wrap_binary(
     })
 }
 
-/// `files` has each one's content by its path.
-fn layer_of(files: BTreeMap<String, Vec<u8>>) -> io::Result<Vec<u8>> {
+/// Builds a layer from `files`, which maps each path to its content.
+fn build_layer(files: BTreeMap<String, Vec<u8>>) -> io::Result<Vec<u8>> {
     let mut layer = tar::Builder::new(Vec::new());
     let mut tmp = tar::Header::new_gnu();
     tmp.set_entry_type(tar::EntryType::Directory);
@@ -86,7 +89,7 @@ fn layer_of(files: BTreeMap<String, Vec<u8>>) -> io::Result<Vec<u8>> {
     layer.into_inner()
 }
 
-/// A copy of one of the engine's images, under our tag and its own name.
+/// Exports an image from the engine. The archive has both a `hubspoke.local` tag and the image's original name.
 pub async fn of_image(engine: &Engine, name: &str, image: Image) -> Result<Archive> {
     let saved = tempfile::NamedTempFile::with_prefix_in(UNFINISHED, host::cache("images")?)
         .environment("cannot save an image")?;
@@ -96,15 +99,15 @@ pub async fn of_image(engine: &Engine, name: &str, image: Image) -> Result<Archi
     Ok(Archive { digest: image.id, ..archive })
 }
 
-/// As opposed to an image's reference.
+/// Whether the user meant `given` as a file path, and not as an image reference.
 pub fn is_meant_as_file(given: &str) -> bool {
-    let has_an_ending = [".tar", ".tgz", ".tar.gz"].iter().any(|end| given.ends_with(end));
-    given.is_empty() || given.starts_with(['/', '.', '~']) || has_an_ending || Path::new(given).is_file()
+    let has_archive_extension = [".tar", ".tgz", ".tar.gz"].iter().any(|end| given.ends_with(end));
+    given.is_empty() || given.starts_with(['/', '.', '~']) || has_archive_extension || Path::new(given).is_file()
 }
 
 /// The names that an archive gives its image.
 pub fn names_in(source: &Path) -> Result<Vec<String>> {
-    let metadata = read_metadata(source).input(format!("{} is no image archive", source.display()))?;
+    let metadata = read_metadata(source).input(format!("{} is not an image archive", source.display()))?;
     let parse =
         |path: &str| metadata.get(path).and_then(|file| serde_json::from_slice(file).ok()).unwrap_or(Value::Null);
     let mut names = items(&parse("manifest.json")[0]["RepoTags"]).to_vec();
@@ -112,7 +115,8 @@ pub fn names_in(source: &Path) -> Result<Vec<String>> {
     Ok(names.iter().filter_map(Value::as_str).map(Into::into).collect())
 }
 
-/// A copy of a one-image Docker or OCI archive, gzipped or not, under our tag and `also_as`.
+/// Copies a Docker or OCI archive of one image, which may be gzipped. The copy has a `hubspoke.local` tag and the names
+/// in `also_as`.
 pub fn retag(name: &str, source: &Path, also_as: &[String]) -> Result<Archive> {
     let not_an_image = |cause: &dyn std::fmt::Display| {
         Error::input(format!("{} is neither a Linux binary nor an archive of one image: {cause}", source.display()))
@@ -144,6 +148,7 @@ fn open(source: &Path) -> io::Result<tar::Archive<Box<dyn Read>>> {
     Ok(tar::Archive::new(if gzipped { Box::new(flate2::read::GzDecoder::new(file)) } else { Box::new(file) }))
 }
 
+/// Reads the manifests and configurations of an archive, keyed by path.
 pub(super) fn read_metadata(source: &Path) -> io::Result<HashMap<String, Vec<u8>>> {
     let mut metadata = HashMap::new();
     for file in open(source)?.entries()? {
@@ -188,7 +193,7 @@ fn store(
     let path = dir.join(format!("{}.tar", &sha256(tags.join(" "))[..FILE_NAME_DIGITS]));
     if !path.exists() {
         let write = || -> io::Result<()> {
-            // Renamed only when whole, so a killed process leaves no broken entry.
+            // The file is renamed only when it is complete, so a killed process leaves no broken cache entry.
             let file = tempfile::NamedTempFile::with_prefix_in(UNFINISHED, &dir)?;
             let mut archive = tar::Builder::new(file.as_file());
             let mut entry = fill(&mut archive)?;
@@ -200,12 +205,13 @@ fn store(
         };
         write().environment(format!("cannot write image {name} into {}", dir.display()))?;
     }
-    // Marks it as in use, for `prune`.
+    // The modification time tells `prune` that the archive is still in use.
     let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
     Ok(Archive { path, tag, digest: format!("sha256:{hash}") })
 }
 
-/// Removes the archives that no run has asked for within `age`, and returns their number. Every rebuild of a binary adds one.
+/// Removes the archives that no run has used within `age`, and returns how many it removed. Every rebuild of a binary
+/// adds an archive.
 pub fn prune(age: Duration) -> Result<usize> {
     let Ok(entries) = fs::read_dir(host::cache("images")?) else { return Ok(0) };
     let mut removed = 0;
@@ -220,7 +226,7 @@ pub fn prune(age: Duration) -> Result<usize> {
     Ok(removed)
 }
 
-/// The cache may be in a directory where the user has files too.
+/// Whether hubspoke wrote the file. The cache may be in a directory where the user has files too.
 fn is_archive(name: &str) -> bool {
     name.starts_with(UNFINISHED) || name.strip_suffix(".tar").is_some_and(|stem| host::is_hex(stem, FILE_NAME_DIGITS))
 }

@@ -1,4 +1,4 @@
-//! One container, by its name.
+//! Operates on one container, which is identified by its name: its lifecycle, its files, and commands inside it.
 
 use bollard::container::LogOutput;
 use bollard::exec::StartExecResults;
@@ -9,17 +9,17 @@ use bollard::query_parameters::{
 use futures::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncWriteExt};
 
-use super::error::{During, status, with_podmans_states};
+use super::error::{RequestContext, accept_podman_states, status};
 use super::{ByteStream, Engine, EngineError, EngineResult};
 
 /// A file to put into a container.
-pub struct File {
-    /// Absolute.
+pub struct ContainerFile {
+    /// An absolute path.
     pub path: String,
     pub content: String,
 }
 
-impl File {
+impl ContainerFile {
     pub fn new(path: impl Into<String>, content: impl Into<String>) -> Self {
         Self { path: path.into(), content: content.into() }
     }
@@ -27,7 +27,7 @@ impl File {
 
 /// Why a container is not running.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum Down {
+pub enum DownReason {
     #[error("was removed")]
     Removed,
     #[error("was paused")]
@@ -56,7 +56,7 @@ impl Container {
         self.engine.api.start_container(&self.name, None).await.during(self.cannot("start"))
     }
 
-    /// Ends it at once, as a power cut would, and returns when it has gone down.
+    /// Kills the container, as a power cut would, and returns when it has stopped.
     pub async fn kill(&self) -> EngineResult<()> {
         self.engine.api.kill_container(&self.name, None).await.during(self.cannot("stop"))?;
         // The wait reports the exit status of a killed container as an error.
@@ -64,7 +64,7 @@ impl Container {
         Ok(())
     }
 
-    /// Removes it with its volumes. One that is already gone is no error.
+    /// Removes the container and its volumes. It is not an error if the container is already gone.
     pub async fn remove(&self) -> EngineResult<()> {
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
         match self.engine.api.remove_container(&self.name, Some(options)).await {
@@ -74,34 +74,35 @@ impl Container {
     }
 
     async fn inspect(&self) -> Result<ContainerInspectResponse, bollard::errors::Error> {
-        with_podmans_states(self.engine.api.inspect_container(&self.name, None).await)
+        accept_podman_states(self.engine.api.inspect_container(&self.name, None).await)
     }
 
-    /// Why it is not running, if it is not.
-    pub async fn trouble(&self) -> EngineResult<Option<Down>> {
+    /// Why the container is not running, or `None` if it is running.
+    pub async fn down_reason(&self) -> EngineResult<Option<DownReason>> {
         let state = match self.inspect().await {
-            Err(error) if status(&error) == Some(404) => return Ok(Some(Down::Removed)),
+            Err(error) if status(&error) == Some(404) => return Ok(Some(DownReason::Removed)),
             other => other.during(self.cannot("inspect"))?.state.unwrap_or_default(),
         };
         Ok(if state.paused == Some(true) {
-            Some(Down::Paused)
+            Some(DownReason::Paused)
         } else if state.running == Some(true) {
             None
         } else if state.oom_killed == Some(true) {
-            Some(Down::OutOfMemory)
+            Some(DownReason::OutOfMemory)
         } else {
-            Some(Down::Exited(state.exit_code.unwrap_or_default()))
+            Some(DownReason::Exited(state.exit_code.unwrap_or_default()))
         })
     }
 
-    /// The last lines that its first process printed.
+    /// The last lines that the container's init process printed.
     pub async fn console(&self) -> String {
         let options = LogsOptions { stdout: true, stderr: true, tail: "15".into(), ..Default::default() };
         let output = self.engine.api.logs(&self.name, Some(options));
         output.map(|chunk| chunk.map(|chunk| chunk.to_string()).unwrap_or_default()).collect().await
     }
 
-    /// Returns once its first process has printed a line that `is_wanted` since it last started, or has ended.
+    /// Waits until the init process has printed a line that matches `is_wanted` since the container last started, or
+    /// until the process has exited.
     pub async fn wait_for_line(&self, is_wanted: impl Fn(&str) -> bool) -> EngineResult<()> {
         let cannot = || self.cannot("read the console of");
         let state = self.inspect().await.during(cannot())?.state;
@@ -119,9 +120,9 @@ impl Container {
         Ok(())
     }
 
-    pub async fn upload(&self, files: &[File]) -> EngineResult<()> {
+    pub async fn upload(&self, files: &[ContainerFile]) -> EngineResult<()> {
         let mut archive = tar::Builder::new(Vec::new());
-        for File { path, content } in files {
+        for ContainerFile { path, content } in files {
             super::archive::append(&mut archive, path.trim_start_matches('/'), 0o600, content.as_bytes())
                 .during(self.cannot("pack files for"))?;
         }
@@ -135,13 +136,13 @@ impl Container {
         upload.await.during(self.cannot("copy files into"))
     }
 
-    /// A tar of `path`. Works on a stopped container too.
+    /// Streams `path` as a tar archive. This works on a stopped container too.
     pub fn download(&self, path: &str) -> impl ByteStream + use<> {
         let options = DownloadFromContainerOptions { path: path.into() };
         self.engine.api.download_from_container(&self.name, Some(options)).map_err(std::io::Error::other)
     }
 
-    /// A tar of its whole file system, without volumes.
+    /// Streams the container's whole file system, without its volumes, as a tar archive.
     pub fn export(&self) -> impl ByteStream + use<> {
         self.engine.api.export_container(&self.name).map_err(std::io::Error::other)
     }
@@ -173,7 +174,7 @@ impl Container {
         };
         let feed = async {
             if let Some(input) = input {
-                // A command that stops reading explains itself through its exit status.
+                // A write error is ignored: if the command stops reading, its exit status says why.
                 let _ = tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(1 << 20, input), &mut stdin).await;
                 let _ = stdin.shutdown().await;
             }
@@ -200,7 +201,7 @@ impl Container {
         }
     }
 
-    /// The engine can close the output a moment before it records the exit.
+    /// Polls for the exit code, because the engine can close the output a moment before it records the exit.
     async fn exit_code(&self, exec: &str) -> EngineResult<i64> {
         loop {
             let state = self.engine.api.inspect_exec(exec).await.during(self.cannot("run a command in"))?;
@@ -216,6 +217,7 @@ impl Container {
     }
 }
 
+/// The first line of code in `script`, which identifies the script in an error message.
 fn first_command(script: &str) -> &str {
     script.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or_default()
 }

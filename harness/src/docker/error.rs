@@ -1,4 +1,4 @@
-//! Why the engine did not do something.
+//! Defines the errors of requests to the container engine.
 
 use crate::error::{Error, ErrorKind, with_causes};
 
@@ -15,7 +15,7 @@ pub enum EngineError {
     Unreachable { host: String, source: Box<bollard::errors::Error> },
     #[error("cannot read the Docker context that DOCKER_CONTEXT names: {0}")]
     Context(String),
-    #[error("the engine {0} is on another machine, whose loopback would have the API servers; run hubspoke there")]
+    #[error("the engine {0} is on another machine, so the API servers would be unreachable; run hubspoke there")]
     OverSsh(String),
     #[error("{operation}")]
     Request { operation: String, source: Box<bollard::errors::Error> },
@@ -23,14 +23,15 @@ pub enum EngineError {
     Script { container: String, script: String, code: i64, output: String },
     #[error("cannot run a command in container {0}: Docker did not attach")]
     NotAttached(String),
-    #[error("cannot pull {reference}: nothing came for {silence:?}; try again, which keeps the layers that are whole")]
+    #[error("cannot pull {reference}: no progress for {silence:?}; try again, which keeps the complete layers")]
     PullStalled { reference: String, silence: std::time::Duration },
     #[error("Docker has no image {0}, and offline it is not pulled")]
     NoImage(String),
 }
 
 impl EngineError {
-    /// Whether the host lacks a capability that a container asks for. Docker has no status for that, only words.
+    /// Whether the host lacks a Linux capability that a container asks for. Docker has no status code for that, so this
+    /// matches the message.
     pub(super) fn is_missing_capability(&self) -> bool {
         let Self::Request { source, .. } = self else { return false };
         match &**source {
@@ -48,22 +49,23 @@ impl From<EngineError> for Error {
     }
 }
 
-/// Names the operation that a request was for.
-pub(super) trait During<T> {
+/// Turns a bollard error into an [`EngineError`] that names the operation that failed.
+pub(super) trait RequestContext<T> {
     fn during(self, operation: impl Into<String>) -> EngineResult<T>;
 }
 
-impl<T, E: Into<bollard::errors::Error>> During<T> for Result<T, E> {
+impl<T, E: Into<bollard::errors::Error>> RequestContext<T> for Result<T, E> {
     fn during(self, operation: impl Into<String>) -> EngineResult<T> {
         self.map_err(|source| EngineError::Request { operation: operation.into(), source: Box::new(source.into()) })
     }
 }
 
-/// Podman has a state `stopped`, from a container's end until it has cleaned up, which bollard cannot read.
-pub(super) fn with_podmans_states<T: serde::de::DeserializeOwned>(
-    answer: Result<T, bollard::errors::Error>,
+/// Parses a response again if bollard could not, with Podman's state `stopped` replaced by `exited`. Podman reports
+/// that state from a container's exit until its clean-up, and bollard does not know it.
+pub(super) fn accept_podman_states<T: serde::de::DeserializeOwned>(
+    response: Result<T, bollard::errors::Error>,
 ) -> Result<T, bollard::errors::Error> {
-    match answer {
+    match response {
         Err(bollard::errors::Error::JsonDataError { contents, .. }) => {
             Ok(serde_json::from_str(&contents.replace(r#""stopped""#, r#""exited""#))?)
         }
@@ -88,8 +90,8 @@ mod tests {
     fn a_stopped_container_has_exited() {
         let contents = r#"[{"State":"stopped"}]"#.to_owned();
         assert!(serde_json::from_str::<Vec<ContainerSummary>>(&contents).is_err());
-        let unread = bollard::errors::Error::JsonDataError { message: String::new(), contents, column: 0 };
-        let read: Vec<ContainerSummary> = with_podmans_states(Err(unread)).unwrap();
+        let parse_error = bollard::errors::Error::JsonDataError { message: String::new(), contents, column: 0 };
+        let read: Vec<ContainerSummary> = accept_podman_states(Err(parse_error)).unwrap();
         assert_eq!(read[0].state, Some(ContainerSummaryStateEnum::EXITED));
     }
 }

@@ -1,4 +1,4 @@
-//! Images in the engine's own store.
+//! Inspects, saves, imports and removes images in the engine's image store.
 
 use std::path::Path;
 
@@ -8,19 +8,19 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use tokio_util::io::StreamReader;
 
-use super::error::{During, status};
+use super::error::{RequestContext, status};
 use super::{ByteStream, Engine, EngineError, EngineResult};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Image {
     pub reference: String,
     pub id: String,
-    /// With its default arguments.
+    /// The entrypoint, followed by its default arguments.
     pub entrypoint: Vec<String>,
 }
 
 impl Image {
-    fn of(reference: &str, image: ImageInspect) -> Self {
+    fn new(reference: &str, image: ImageInspect) -> Self {
         let config = image.config.unwrap_or_default();
         let entrypoint = [config.entrypoint.unwrap_or_default(), config.cmd.unwrap_or_default()].concat();
         Self { reference: reference.into(), id: image.id.unwrap_or_default(), entrypoint }
@@ -31,11 +31,11 @@ impl Engine {
     pub async fn image(&self, reference: &str) -> EngineResult<Option<Image>> {
         match self.api.inspect_image(reference).await {
             Err(error) if matches!(status(&error), Some(400 | 404)) => Ok(None),
-            other => Ok(Some(Image::of(reference, other.during(format!("cannot inspect image {reference}"))?))),
+            other => Ok(Some(Image::new(reference, other.during(format!("cannot inspect image {reference}"))?))),
         }
     }
 
-    /// The image, pulled first if the engine lacks it and `offline` allows.
+    /// Returns the image. If the engine does not have it, it is pulled first, unless `offline` is set.
     pub async fn obtain(&self, reference: &str, offline: bool, progress: &impl Fn(String)) -> EngineResult<Image> {
         if let Some(image) = self.image(reference).await? {
             return Ok(image);
@@ -48,7 +48,7 @@ impl Engine {
         self.image(reference).await?.ok_or_else(missing)
     }
 
-    /// As `docker save`. By id, because a name without a tag would stand for all its tags.
+    /// Works like `docker save`. It saves by ID, because a name without a tag would select all tags of the repository.
     pub async fn save(&self, image: &Image, to: &Path) -> EngineResult<()> {
         let cannot = || format!("cannot save image {} to {}", image.reference, to.display());
         let mut archive = StreamReader::new(Box::pin(self.api.export_image(&image.id).map_err(std::io::Error::other)));
@@ -57,7 +57,7 @@ impl Engine {
         Ok(())
     }
 
-    /// As `docker import`; `changes` are Dockerfile instructions.
+    /// Works like `docker import`. `changes` are Dockerfile instructions.
     pub async fn import(&self, rootfs: impl ByteStream, reference: &str, changes: &[&str]) -> EngineResult<()> {
         let options = CreateImageOptions {
             from_src: Some("-".into()),

@@ -1,4 +1,4 @@
-//! The two kinds of container that hubspoke makes: a node, and one that works on a node image.
+//! Creates the two kinds of container that hubspoke uses: a node, and a builder that works on a node image.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -10,7 +10,7 @@ use bollard::models::{
 };
 
 use super::archive::Archive;
-use super::{Container, EngineResult, File, Image, Network, Sandbox};
+use super::{Container, ContainerFile, EngineResult, Image, Network, Sandbox};
 use crate::error::Result;
 use crate::host;
 
@@ -22,25 +22,27 @@ pub struct NodeSpec<'a> {
     pub sandbox: &'a Sandbox,
     pub network: &'a Network,
     pub image: &'a Image,
-    /// What `kind get clusters` calls it.
+    /// The cluster's name in `kind get clusters`.
     pub kind_name: &'a str,
     pub hostname: &'a str,
     pub address: Ipv4Addr,
-    /// Where 127.0.0.1 reaches its API server.
+    /// The port on 127.0.0.1 at which the API server is published.
     pub port: u16,
-    /// Those that it is going to be given. It mounts their volumes.
+    /// The images that will be loaded into the node. The node mounts the volumes that hold their layers.
     pub shared_images: &'a [Archive],
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Privileges {
+    /// Docker's `--privileged`.
     All,
-    OneByOne,
+    /// Individual capabilities and devices, for an engine that refuses `--privileged`.
+    Individual,
 }
 
 impl Container {
-    /// Creates and starts a node, privileged as kind's are unless this engine is known to refuse that.
-    pub async fn launch_node(&self, spec: &NodeSpec<'_>, files: &[File]) -> Result<()> {
+    /// Creates and starts a node. It is privileged, like kind's nodes, unless this engine is known to refuse that.
+    pub async fn launch_node(&self, spec: &NodeSpec<'_>, files: &[ContainerFile]) -> Result<()> {
         for image in spec.shared_images {
             self.engine.create_image_volume(image).await?;
         }
@@ -54,16 +56,16 @@ impl Container {
             }
             self.remove().await?;
         }
-        Ok(self.launch(spec, Privileges::OneByOne, files).await?)
+        Ok(self.launch(spec, Privileges::Individual, files).await?)
     }
 
-    async fn launch(&self, spec: &NodeSpec<'_>, privileges: Privileges, files: &[File]) -> EngineResult<()> {
-        self.create(self.node_description(spec, privileges)).await?;
+    async fn launch(&self, spec: &NodeSpec<'_>, privileges: Privileges, files: &[ContainerFile]) -> EngineResult<()> {
+        self.create(self.node_config(spec, privileges)).await?;
         self.upload(files).await?;
         self.start().await
     }
 
-    fn node_description(&self, spec: &NodeSpec, privileges: Privileges) -> ContainerCreateBody {
+    fn node_config(&self, spec: &NodeSpec, privileges: Privileges) -> ContainerCreateBody {
         let NodeSpec { sandbox, network, image, kind_name, hostname, address, port, shared_images } = *spec;
         // overlayfs cannot be stacked on the container's own root.
         let mut mounts = vec![labelled_volume(sandbox, "/var")];
@@ -81,7 +83,7 @@ impl Container {
             tmpfs: Some(HashMap::from([("/tmp".into(), String::new()), ("/run".into(), String::new())])),
             mounts: Some(mounts),
             binds: Some(self.kernel_modules().into_iter().collect()),
-            // An engine that remaps users allows no privileges otherwise.
+            // An engine that remaps users allows privileges only in the host's user namespace.
             userns_mode: self.engine.facts.remaps_users.then(|| "host".into()),
             network_mode: Some(network.name.clone()),
             // Docker would pass unknown names on to the host's resolver; this address has no listener.
@@ -90,8 +92,8 @@ impl Container {
             ..Default::default()
         };
         let mut entrypoint = image.entrypoint.clone();
-        if privileges == Privileges::OneByOne {
-            stand_in_for_privileges(&mut host_config, &mut entrypoint);
+        if privileges == Privileges::Individual {
+            grant_individual_privileges(&mut host_config, &mut entrypoint);
         }
         let fixed = EndpointIpamConfig { ipv4_address: Some(address.to_string()), ..Default::default() };
         let endpoint = EndpointSettings { ipam_config: Some(fixed), ..Default::default() };
@@ -114,13 +116,14 @@ impl Container {
         }
     }
 
-    /// iptables loads the modules that the host has had no use for, such as the legacy tables beside nftables.
+    /// The bind mount of the kernel modules. iptables loads modules that the host has not needed so far, such as the
+    /// legacy tables on a host that uses nftables.
     fn kernel_modules(&self) -> Option<String> {
         let is_missing = self.engine.facts.shares_our_kernel && !Path::new(MODULES).exists();
         (!is_missing).then(|| format!("{MODULES}:{MODULES}:ro"))
     }
 
-    /// Creates a container with no network that idles, and in which containerd can keep images under `volume`.
+    /// Creates an idle container without a network, in which containerd can store images under `volume`.
     pub async fn create_builder(&self, sandbox: &Sandbox, image: &str, volume: &str) -> EngineResult<()> {
         let host_config = HostConfig {
             network_mode: Some("none".into()),
@@ -130,7 +133,7 @@ impl Container {
             mounts: Some(vec![labelled_volume(sandbox, volume)]),
             ..Default::default()
         };
-        let description = ContainerCreateBody {
+        let config = ContainerCreateBody {
             image: Some(image.into()),
             entrypoint: Some(vec!["sleep".into()]),
             cmd: Some(vec!["3600".into()]),
@@ -138,7 +141,7 @@ impl Container {
             host_config: Some(host_config),
             ..Default::default()
         };
-        self.create(description).await
+        self.create(config).await
     }
 }
 
@@ -160,15 +163,15 @@ fn image_volume(image: &Archive) -> Mount {
     }
 }
 
-/// What `privileged` gives, less `CAP_SYS_RESOURCE` and the host's devices.
-fn stand_in_for_privileges(host_config: &mut HostConfig, entrypoint: &mut Vec<String>) {
+/// Grants what `--privileged` does, except for `CAP_SYS_RESOURCE` and the host's devices.
+fn grant_individual_privileges(host_config: &mut HostConfig, entrypoint: &mut Vec<String>) {
     let capabilities = "AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND DAC_READ_SEARCH IPC_LOCK IPC_OWNER LEASE LINUX_IMMUTABLE \
         MAC_ADMIN MAC_OVERRIDE NET_ADMIN NET_BROADCAST SYS_ADMIN SYS_BOOT SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE \
         SYS_RAWIO SYS_TIME SYS_TTY_CONFIG SYSLOG WAKE_ALARM";
     host_config.cap_add = Some(capabilities.split_whitespace().map(Into::into).collect());
     host_config.masked_paths = Some(Vec::new());
     host_config.readonly_paths = Some(Vec::new());
-    // The kubelet reads OOM kills from it.
+    // The kubelet reads OOM kills from /dev/kmsg.
     host_config.devices = Some(vec![DeviceMapping {
         path_on_host: Some("/dev/kmsg".into()),
         path_in_container: Some("/dev/kmsg".into()),

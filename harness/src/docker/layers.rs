@@ -1,4 +1,4 @@
-//! The volumes in which images lie unpacked, so that each is unpacked once and not in every node.
+//! Manages the volumes that hold unpacked image layers, so that an image is unpacked once and not in every node.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -8,19 +8,19 @@ use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
 use serde_json::{Value, json};
 
 use super::archive::{self, Archive};
-use super::error::During;
+use super::error::RequestContext;
 use super::{Engine, EngineResult, reaper};
 use crate::error::{Context, Result};
 use crate::host::sha256;
 use crate::json::{items, text};
 
 const PREFIX: &str = "hubspoke-image-";
-/// The volume lasts as long as the file that this names.
+/// The path of the image's archive. The volume is pruned once that file is gone.
 const ARCHIVE_LABEL: &str = "hubspoke.archive";
 
-/// What a node has to be told of an image whose layers it has already.
-pub struct Skeleton {
-    /// What containerd calls the layers, the lowest first.
+/// What a node needs to import an image whose layers it already has.
+pub struct LayerlessImage {
+    /// containerd's names for the layers, starting with the base layer.
     pub chain_ids: Vec<String>,
     /// The image's archive, with a placeholder for each layer.
     pub archive: Vec<u8>,
@@ -31,12 +31,12 @@ impl Archive {
         format!("{PREFIX}{}", self.path.file_stem().unwrap_or_default().display())
     }
 
-    /// Where nodes mount its volume.
+    /// Where nodes mount the volume with this image's layers.
     pub fn mount_point(&self) -> String {
         format!("/opt/{}", self.volume())
     }
 
-    pub fn skeleton(&self) -> Result<Skeleton> {
+    pub fn without_layers(&self) -> Result<LayerlessImage> {
         let cannot = || format!("cannot read {}", self.path.display());
         let metadata = archive::read_metadata(&self.path).environment(cannot())?;
         let entry = archive::manifest_entry(&metadata).unwrap_or_default();
@@ -46,19 +46,20 @@ impl Archive {
 
         let layers = vec!["placeholder"; chain_ids.len()];
         let manifest = json!([{"Config": "config.json", "RepoTags": entry["RepoTags"], "Layers": layers}]).to_string();
-        let mut skeleton = tar::Builder::new(Vec::new());
-        // containerd opens no layer that it has unpacked. If it did, this one's digest would be wrong.
+        let mut builder = tar::Builder::new(Vec::new());
+        // containerd does not open a layer that it has already unpacked. If it did, the placeholder would fail the
+        // digest check.
         let placeholder = b"The layer is in a shared volume.".as_slice();
         for (name, content) in
             [("config.json", config.as_slice()), ("placeholder", placeholder), ("manifest.json", manifest.as_bytes())]
         {
-            archive::append(&mut skeleton, name, 0o644, content).environment(cannot())?;
+            archive::append(&mut builder, name, 0o644, content).environment(cannot())?;
         }
-        Ok(Skeleton { chain_ids, archive: skeleton.into_inner().environment(cannot())? })
+        Ok(LayerlessImage { chain_ids, archive: builder.into_inner().environment(cannot())? })
     }
 }
 
-/// As the OCI image specification defines them.
+/// Computes the chain IDs as the OCI image specification defines them.
 fn chain_ids(diff_ids: &[Value]) -> Vec<String> {
     let mut chain: Vec<String> = Vec::new();
     for diff_id in diff_ids.iter().map(text) {
@@ -71,7 +72,7 @@ fn chain_ids(diff_ids: &[Value]) -> Vec<String> {
 }
 
 impl Engine {
-    /// One that exists stays as it is.
+    /// Creates the volume for an image's layers. An existing volume is left unchanged.
     pub(super) async fn create_image_volume(&self, image: &Archive) -> EngineResult<()> {
         let labels = HashMap::from([
             (reaper::OWNER_LABEL.into(), reaper::owner()),
@@ -82,7 +83,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Removes those of this user's whose archive is gone, and returns their number.
+    /// Removes this user's image volumes whose archive is gone, and returns how many it removed.
     pub async fn prune_image_volumes(&self) -> EngineResult<usize> {
         let filters = Some(HashMap::from([("name".to_owned(), vec![PREFIX.to_owned()])]));
         let listed = self.api.list_volumes(Some(ListVolumesOptions { filters })).await.during("cannot list volumes")?;
@@ -90,7 +91,7 @@ impl Engine {
         for volume in listed.volumes.unwrap_or_default() {
             let is_ours = volume.labels.get(reaper::OWNER_LABEL) == Some(&reaper::owner());
             let is_orphan = volume.labels.get(ARCHIVE_LABEL).is_some_and(|archive| !Path::new(archive).exists());
-            // The engine refuses while a node has it.
+            // The engine refuses to remove a volume that a node has mounted.
             if is_ours && is_orphan && self.api.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await.is_ok() {
                 removed += 1;
             }
@@ -104,7 +105,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_layer_is_named_after_all_below_it() {
+    fn a_chain_id_depends_on_all_lower_layers() {
         let chain = chain_ids(&["sha256:a", "sha256:b", "sha256:c"].map(Value::from));
         assert_eq!(
             chain,

@@ -1,12 +1,12 @@
-//! Containers, networks, volumes, images and the reaper. This is the only place that names bollard.
+//! Talks to Docker or Podman: containers, networks, volumes, images, and their clean-up. No other module uses bollard.
 
 mod address;
 pub mod archive;
 pub mod binary;
 mod container;
 mod error;
-mod facts;
 mod image;
+mod info;
 mod launch;
 pub mod layers;
 mod network;
@@ -19,10 +19,10 @@ use std::sync::Arc;
 use bollard::Docker;
 use tokio_util::task::TaskTracker;
 
-pub use container::{Container, File};
+pub use container::{Container, ContainerFile};
 pub use error::{EngineError, EngineResult};
-pub use facts::Facts;
 pub use image::Image;
+pub use info::EngineInfo;
 pub use launch::NodeSpec;
 pub use network::Network;
 pub use sandbox::Sandbox;
@@ -30,17 +30,19 @@ pub use sandbox::Sandbox;
 use crate::error::{Context, Result};
 use crate::time_limits::Limit;
 
-/// On every container, network and volume; its value is the run's id.
+/// The label on every container, network and volume of a run. Its value is the run's ID.
 pub const RUN_LABEL: &str = "hubspoke.run";
 
 /// Importing a node image is one long request.
 const REQUEST_TIMEOUT: Limit = Limit::seconds(900);
 const CONNECT_TIMEOUT: Limit = Limit::seconds(20);
 
+/// A connection to Docker or Podman.
 #[derive(Clone)]
 pub struct Engine {
     api: Docker,
-    pub facts: Arc<Facts>,
+    pub facts: Arc<EngineInfo>,
+    /// The create requests that are in flight.
     creating: TaskTracker,
 }
 
@@ -61,7 +63,7 @@ impl Engine {
         let _ = rustls::crypto::ring::default_provider().install_default();
         let connect = async {
             let api = Docker::connect_with_host(host)?.with_timeout(CONNECT_TIMEOUT.get()).negotiate_version().await?;
-            let facts = Arc::new(Facts::ask(&api, host).await?);
+            let facts = Arc::new(EngineInfo::query(&api, host).await?);
             Ok(Self { api: api.with_timeout(REQUEST_TIMEOUT.get()), facts, creating: TaskTracker::new() })
         };
         connect.await.map_err(|error: bollard::errors::Error| EngineError::Unreachable {
@@ -70,8 +72,8 @@ impl Engine {
         })
     }
 
-    /// Docker goes on with a request whose caller has left. This keeps hold of it, so that teardown can wait for
-    /// what it creates and does not overtake it.
+    /// Sends a create request that survives cancellation. Docker completes a request even if its caller has gone, so
+    /// teardown has to wait for the request before it can remove what was created.
     async fn create<T: Send + 'static, F>(&self, request: impl FnOnce(Docker) -> F) -> Result<T, bollard::errors::Error>
     where
         F: Future<Output = Result<T, bollard::errors::Error>> + Send + 'static,

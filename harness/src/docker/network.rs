@@ -1,4 +1,4 @@
-//! The network of one run.
+//! Creates the Docker network of one run, and assigns its node addresses.
 
 use std::net::Ipv4Addr;
 
@@ -10,7 +10,7 @@ use super::Sandbox;
 use crate::error::{Context, Error, Result};
 use crate::host::Lock;
 
-/// Fixed addresses start here. Docker gives side containers theirs from the upper half of the subnet.
+/// Node addresses start here. Docker assigns addresses to other containers from the upper half of the subnet.
 const FIRST_NODE: u8 = 10;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -18,8 +18,7 @@ pub struct Network {
     pub name: String,
     /// The first three bytes of its addresses.
     prefix: [u8; 3],
-    /// What its nodes may reach outside. Pods may not.
-    #[serde(default)]
+    /// The external address ranges that nodes may pull images from. Pods may not reach them.
     pub pulls_from: Vec<Ipv4Net>,
 }
 
@@ -28,6 +27,7 @@ impl Network {
         format!("{}/24", self.address(0))
     }
 
+    /// Whether the nodes can reach nothing outside the network.
     pub fn is_closed(&self) -> bool {
         self.pulls_from.is_empty()
     }
@@ -46,13 +46,14 @@ impl Network {
 }
 
 impl Sandbox {
-    /// Fixed addresses need a subnet that we name, but only Docker knows which ones are free and clash with no route
-    /// of the host. So it picks one for a throwaway network, and we take that over.
+    /// Creates the run's network. Fixed addresses need an explicit subnet, but only Docker knows which subnets are free
+    /// and do not overlap a route of the host. So Docker picks one for a temporary network, and the real network reuses
+    /// it.
     pub async fn create_network(&self, pulls_from: &[Ipv4Net]) -> Result<Network> {
         let name = format!("hubspoke-{}", self.id);
         let cannot = "cannot create the run's network (`docker network prune` frees unused subnets)";
         let api = &self.engine.api;
-        // Beside each node's own firewall: without masquerading, no reply could come back from outside.
+        // This backs up each node's own firewall: without masquerading, no reply can come back from outside.
         let masquerade = !pulls_from.is_empty();
         let request = NetworkCreateRequest {
             name: name.clone(),
@@ -61,7 +62,7 @@ impl Sandbox {
             ..Default::default()
         };
         // Another run must not be offered the same subnet between the two steps.
-        let _turn = Lock::wait_for("network", || ()).await?;
+        let _lock = Lock::wait_for("network", || ()).await?;
         let create = |request| self.engine.create(|api| async move { api.create_network(request).await });
         create(request.clone()).await.environment(cannot)?;
         let offered = api.inspect_network(&name, None).await.environment(cannot)?.ipam.unwrap_or_default();

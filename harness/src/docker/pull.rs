@@ -9,15 +9,15 @@ use bollard::query_parameters::CreateImageOptions;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use futures::StreamExt;
 
-use super::error::During;
+use super::error::RequestContext;
 use super::{Engine, EngineError, EngineResult};
 use crate::time_limits::Limit;
 
-/// What `docker login` calls the registry of a name that has none.
+/// The name that `docker login` uses for Docker Hub, the registry of a reference that names none.
 const DEFAULT_REGISTRY: &str = "https://index.docker.io/v1/";
 const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
-/// An engine tells of its own retries too, so a longer silence is a stall.
-const SILENCE: Limit = Limit::seconds(300);
+/// The engine also reports its own retries, so a longer silence means that the pull has stalled.
+const STALL_TIMEOUT: Limit = Limit::seconds(300);
 
 impl Engine {
     pub(super) async fn pull(&self, reference: &str, progress: &impl Fn(String)) -> EngineResult<()> {
@@ -26,7 +26,7 @@ impl Engine {
         let (credentials, cannot) = match login_for(registry) {
             Ok(Some(login)) => (Some(login), format!("cannot pull {reference} with the login for {registry}")),
             Ok(None) => (None, format!("cannot pull {reference} (if it needs a login, run `docker login {registry}`)")),
-            // A helper fails for a registry that it has nothing for, and most images need no login.
+            // A credential helper fails for a registry that it has no login for, and most images need no login.
             Err(cause) => (None, format!("cannot pull {reference}, without a login ({cause})")),
         };
         // With no tag at all, the engine would pull every tag of the repository.
@@ -36,17 +36,17 @@ impl Engine {
             tag: untagged.then(|| "latest".into()),
             ..Default::default()
         };
-        let mut news = self.api.create_image(Some(options), None, credentials);
-        let (mut downloads, mut told) = (Downloads::default(), Instant::now());
+        let mut updates = self.api.create_image(Some(options), None, credentials);
+        let (mut downloads, mut last_report) = (PullProgress::default(), Instant::now());
         loop {
-            let stalled = |_| EngineError::PullStalled { reference: reference.into(), silence: SILENCE.get() };
-            let Some(info) = tokio::time::timeout(SILENCE.get(), news.next()).await.map_err(stalled)? else {
+            let stalled = |_| EngineError::PullStalled { reference: reference.into(), silence: STALL_TIMEOUT.get() };
+            let Some(info) = tokio::time::timeout(STALL_TIMEOUT.get(), updates.next()).await.map_err(stalled)? else {
                 return Ok(());
             };
-            downloads.take(info.during(&cannot)?);
-            if told.elapsed() >= PROGRESS_PERIOD && !downloads.0.is_empty() {
+            downloads.update(info.during(&cannot)?);
+            if last_report.elapsed() >= PROGRESS_PERIOD && !downloads.0.is_empty() {
                 progress(format!("pulling {reference}: {downloads}"));
-                told = Instant::now();
+                last_report = Instant::now();
             }
         }
     }
@@ -80,32 +80,33 @@ fn login_for(registry: &str) -> Result<Option<DockerCredentials>, CredentialRetr
     Ok(Some(login))
 }
 
-/// By the layer's id.
+/// The progress of each layer's download, keyed by layer ID.
 #[derive(Default)]
-struct Downloads(HashMap<String, Download>);
+struct PullProgress(HashMap<String, LayerDownload>);
 
 #[derive(Default)]
-struct Download {
+struct LayerDownload {
     bytes: i64,
-    of: i64,
+    total: i64,
 }
 
-impl Downloads {
-    fn take(&mut self, info: CreateImageInfo) {
+impl PullProgress {
+    fn update(&mut self, info: CreateImageInfo) {
         let (Some(layer), Some(status)) = (info.id, info.status) else { return };
         if let ("Downloading", Some(detail)) = (status.as_str(), info.progress_detail) {
-            self.0.insert(layer, Download { bytes: detail.current.unwrap_or(0), of: detail.total.unwrap_or(0) });
+            self.0
+                .insert(layer, LayerDownload { bytes: detail.current.unwrap_or(0), total: detail.total.unwrap_or(0) });
         } else if let ("Download complete", Some(download)) = (status.as_str(), self.0.get_mut(&layer)) {
-            download.bytes = download.of;
+            download.bytes = download.total;
         }
     }
 }
 
-impl std::fmt::Display for Downloads {
+impl std::fmt::Display for PullProgress {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let bytes: i64 = self.0.values().map(|download| download.bytes).sum();
-        let of: i64 = self.0.values().map(|download| download.of).sum();
-        write!(out, "{} of {} MiB", bytes >> 20, of >> 20)
+        let total: i64 = self.0.values().map(|download| download.total).sum();
+        write!(out, "{} of {} MiB", bytes >> 20, total >> 20)
     }
 }
 
@@ -114,7 +115,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_first_part_like_a_host_is_a_registry() {
+    fn the_first_segment_is_a_registry_only_if_it_looks_like_a_host() {
         let references =
             ["app:1.0", "team/app", "docker.io/team/app", "localhost/app", "r.test:5000/team/app@sha256:0"];
         let default = DEFAULT_REGISTRY;

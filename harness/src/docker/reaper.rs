@@ -1,4 +1,4 @@
-//! Finds and removes what runs have in Docker, also after their owner was killed.
+//! Finds and removes the Docker resources of runs, even after the process that owned a run was killed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
@@ -11,29 +11,31 @@ use bollard::query_parameters::{ListContainersOptions, ListNetworksOptions, List
 use futures::FutureExt;
 use futures::future::join_all;
 
-use super::error::{During, with_podmans_states};
+use super::error::{RequestContext, accept_podman_states};
 use super::{Container, Engine, EngineError, RUN_LABEL};
 use crate::error::{Context, Error, Result, with_causes};
 use crate::host::{self, Lock};
 
 pub const OWNER_LABEL: &str = "hubspoke.owner";
 pub const DIR_LABEL: &str = "hubspoke.dir";
-/// In the run's directory: locked for as long as its owner lives.
+/// A file in the run's directory, which is locked for as long as the owning process lives.
 pub const ALIVE: &str = "alive";
-/// In the run's directory: present if the run is to outlive its owner.
+/// A file in the run's directory, which exists if the run is to outlive the owning process.
 pub const KEPT: &str = "kept";
 
 const RUN_ID_DIGITS: usize = 8;
 const REMOVAL_PASSES: usize = 40;
 
-/// A process that outlives ours and cleans up after it. It is a shell script because a library has no binary to start.
+/// A process that removes the run's resources if this process dies. It is a shell script because a library has no
+/// binary of its own to start.
 pub struct Reaper(Child);
 
 impl Reaper {
     pub fn start(engine: &Engine, run: &str, dir: &Path) -> Result<Self> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", include_str!("reaper.sh"), "hubspoke-reaper", run]).arg(dir).arg(cli());
-        // Its own group, so that a signal to ours spares it; none of our output, so that nobody waits for it.
+        // It gets its own process group, so that a signal to our group does not kill it. It inherits no output pipe, so
+        // that nobody who reads our output waits for it.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         // The user may switch contexts while the run lasts.
         command
@@ -43,6 +45,7 @@ impl Reaper {
         command.spawn().map(Self).environment("cannot start the reaper")
     }
 
+    /// Tells the reaper to exit without removing anything.
     pub fn dismiss(mut self) {
         if let Some(mut pipe) = self.0.stdin.take() {
             let _ = pipe.write_all(b"done\n");
@@ -51,12 +54,12 @@ impl Reaper {
     }
 }
 
-/// The program with which the reaper talks to the engine.
+/// The CLI that the reaper uses to talk to the engine.
 pub fn cli() -> &'static str {
     if host::find_program("docker").is_none() && host::find_program("podman").is_some() { "podman" } else { "docker" }
 }
 
-/// Who we are to an engine that other users, or other containers, share.
+/// Identifies this user and machine, because other users or containers may share the engine.
 pub fn owner() -> String {
     let system = rustix::system::uname();
     format!("{}@{}", rustix::process::getuid().as_raw(), system.nodename().to_string_lossy())
@@ -64,22 +67,26 @@ pub fn owner() -> String {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
+    /// The owning process is running.
     Live,
+    /// The run was left running on purpose.
     Kept,
+    /// The owning process has exited without cleaning up.
     Dead,
-    /// Another user's or machine's, whose lock we cannot see.
+    /// The run belongs to another user or machine, so its lock file cannot be checked.
     Foreign,
 }
 
+/// The Docker resources of one run.
 #[derive(Default)]
-pub struct Holdings {
+pub struct RunResources {
     pub containers: Vec<String>,
     networks: Vec<String>,
     volumes: Vec<String>,
     labels: HashMap<String, String>,
 }
 
-impl Holdings {
+impl RunResources {
     pub fn dir(&self) -> Option<PathBuf> {
         self.labels.get(DIR_LABEL).map(PathBuf::from)
     }
@@ -102,7 +109,8 @@ fn state_of(dir: &Path) -> State {
     }
 }
 
-/// By id, the directories of this user's runs that are in `state`, also of those that have nothing in Docker.
+/// The directories of this user's runs that are in `state`, keyed by run ID. This includes runs that have no Docker
+/// resources.
 pub fn run_dirs(state: State) -> Result<BTreeMap<String, PathBuf>> {
     let mut dirs = BTreeMap::new();
     for entry in std::fs::read_dir(host::cache("runs")?).into_iter().flatten().flatten() {
@@ -118,18 +126,18 @@ pub fn run_dirs(state: State) -> Result<BTreeMap<String, PathBuf>> {
     Ok(dirs)
 }
 
-/// What each run has in the engine, by run id.
-pub async fn runs(engine: &Engine) -> Result<BTreeMap<String, Holdings>> {
+/// The Docker resources of each run, keyed by run ID.
+pub async fn runs(engine: &Engine) -> Result<BTreeMap<String, RunResources>> {
     let filters = || Some(HashMap::from([("label".to_owned(), vec![RUN_LABEL.to_owned()])]));
     let all_containers = ListContainersOptions { all: true, filters: filters(), ..Default::default() };
     let (containers, networks, volumes) = tokio::try_join!(
-        engine.api.list_containers(Some(all_containers)).map(with_podmans_states),
+        engine.api.list_containers(Some(all_containers)).map(accept_podman_states),
         engine.api.list_networks(Some(ListNetworksOptions { filters: filters() })),
         engine.api.list_volumes(Some(ListVolumesOptions { filters: filters() })),
     )
-    .environment("cannot list what runs have in Docker")?;
+    .environment("cannot list the Docker resources of runs")?;
 
-    fn run(runs: &mut BTreeMap<String, Holdings>, labels: HashMap<String, String>) -> &mut Holdings {
+    fn run(runs: &mut BTreeMap<String, RunResources>, labels: HashMap<String, String>) -> &mut RunResources {
         let run = runs.entry(labels.get(RUN_LABEL).cloned().unwrap_or_default()).or_default();
         run.labels.extend(labels);
         run
@@ -158,7 +166,7 @@ pub async fn remove_run(engine: &Engine, id: &str, dir: Option<&Path>) -> Result
             }
             return Ok(());
         };
-        problems = remove_holdings(engine, run).await;
+        problems = remove_resources(engine, run).await;
         if !problems.is_empty() {
             // Another process may be half-way through the same removal.
             tokio::time::sleep(Duration::from_millis(500)).await;
@@ -168,8 +176,8 @@ pub async fn remove_run(engine: &Engine, id: &str, dir: Option<&Path>) -> Result
     Err(Error::environment(format!("cannot remove run {id}: {cause}. Try `hubspoke clean`")))
 }
 
-/// Returns what went wrong.
-async fn remove_holdings(engine: &Engine, run: Holdings) -> Vec<EngineError> {
+/// Tries to remove every resource, and returns the errors.
+async fn remove_resources(engine: &Engine, run: RunResources) -> Vec<EngineError> {
     let remove = async |name: String| Container { engine: engine.clone(), name }.remove().await;
     let mut results = join_all(run.containers.into_iter().map(remove)).await;
     for network in run.networks {
@@ -182,7 +190,7 @@ async fn remove_holdings(engine: &Engine, run: Holdings) -> Vec<EngineError> {
     results.into_iter().filter_map(Result::err).collect()
 }
 
-/// Removes this user's runs that are in one of `states`, and returns their ids.
+/// Removes this user's runs that are in one of `states`, and returns their IDs.
 pub async fn sweep(engine: &Engine, states: &[State]) -> Result<Vec<String>> {
     let mut removed = Vec::new();
     for (id, run) in runs(engine).await? {

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Waits on a pipe from a run's owner. If the pipe closes unannounced, the owner died: remove what the run had.
+# Waits on a pipe from the process that owns a run. If the pipe closes without a message, that process has died, and
+# this script removes the run's resources.
 # Usage: reaper.sh RUN_ID RUN_DIRECTORY docker|podman
 trap '' HUP INT TERM
 read -r _ && exit 0
@@ -7,7 +8,7 @@ read -r _ && exit 0
 filter=label=hubspoke.run=$1
 cli=$3
 quiet=0
-# Docker finishes requests that the owner had already sent, so one empty look is not enough.
+# Docker completes requests that the owner had already sent, so one empty listing is not enough.
 for _ in $(seq 60); do
   containers=$("$cli" ps --all --quiet --filter "$filter")
   networks=$("$cli" network ls --quiet --filter "$filter")

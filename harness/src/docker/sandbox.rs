@@ -1,4 +1,4 @@
-//! The owner of what one run has in Docker.
+//! Ties the Docker resources of one run to a value, so that they are removed however the run ends.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -6,14 +6,14 @@ use std::sync::Mutex;
 
 use super::reaper::{self, Reaper, State};
 use super::{Engine, RUN_LABEL};
-use crate::error::{Context, Error, Result, unknown};
+use crate::error::{Context, Error, Result, UnknownName};
 use crate::host::{self, Lock, lock};
 
-/// Owns everything that one run has in Docker. Dropping it removes all of that, unless it is kept.
+/// Owns the containers, network and volumes of one run. Dropping it removes them, unless the run is kept.
 pub struct Sandbox {
     pub engine: Engine,
     pub id: String,
-    /// Private: it holds the run's kubeconfigs.
+    /// The run's directory. Only its owner can read it, because it holds the kubeconfigs.
     pub dir: PathBuf,
     /// `None` once the run is kept or removed.
     reaper: Mutex<Option<Reaper>>,
@@ -30,12 +30,16 @@ impl Sandbox {
         Ok(Self { engine, id, dir, reaper, alive: Mutex::new(alive) })
     }
 
-    /// One that was kept. It stays kept, whatever becomes of this process.
+    /// Takes over a kept run. The run stays kept, whatever happens to this process.
     pub fn attach(engine: Engine, id: &str) -> Result<Self> {
         let mut kept = reaper::run_dirs(State::Kept)?;
-        let Some(dir) = kept.remove(id) else { return Err(Error::input(unknown("kept run", id, kept.keys()))) };
+        let Some(dir) = kept.remove(id) else {
+            return Err(Error::input(UnknownName::new("kept run", id, kept.keys())));
+        };
         let Some(alive) = Lock::try_at(&dir.join(reaper::ALIVE))? else {
-            return Err(Error::environment(format!("run {id} is in use; wait until its other user has ended")));
+            return Err(Error::environment(format!(
+                "run {id} is in use; wait until the process that uses it has exited"
+            )));
         };
         Ok(Self { engine, id: id.into(), dir, reaper: Mutex::new(None), alive: Mutex::new(Some(alive)) })
     }
@@ -48,7 +52,7 @@ impl Sandbox {
         ])
     }
 
-    /// Leaves everything running, past the end of this process.
+    /// Leaves everything running after this process exits.
     pub fn keep(&self) -> Result<()> {
         host::write_private(&self.dir.join(reaper::KEPT), b"")?;
         if let Some(reaper) = lock(&self.reaper).take() {
@@ -61,30 +65,32 @@ impl Sandbox {
         let Some(reaper) = lock(&self.reaper).take() else { return Ok(()) };
         self.engine.creating.close();
         self.engine.creating.wait().await;
-        // On an error the reaper is dropped, and tries in its turn.
+        // On an error the reaper is dropped without being dismissed, so it tries the removal again.
         reaper::remove_run(&self.engine, &self.id, Some(&self.dir)).await?;
         reaper.dismiss();
         Ok(())
     }
 
-    /// Removes the run unless it is kept, and gives it up, so that another can attach to it.
+    /// Removes the run unless it is kept, and releases its lock so that another process can attach to it.
     pub fn release(&self) {
         self.remove_blocking();
         *lock(&self.alive) = None;
     }
 
-    /// [`remove`](Self::remove) for a `drop`, which cannot await. What it fails to remove is left to the reaper.
+    /// The blocking form of [`remove`](Self::remove), for `drop`. The reaper removes whatever this fails to remove.
     fn remove_blocking(&self) {
         let Some(reaper) = lock(&self.reaper).take() else { return };
-        // This may be a panic inside the caller's runtime, so the work gets a thread and a connection of its own.
+        // This may run during a panic inside the caller's runtime, so it uses its own thread and connection.
         let remove = || {
-            let runtime =
-                tokio::runtime::Builder::new_current_thread().enable_all().build().environment("no runtime")?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .environment("cannot start a runtime")?;
             let engine = runtime.block_on(Engine::connect_to(&self.engine.facts.host))?;
             runtime.block_on(reaper::remove_run(&engine, &self.id, Some(&self.dir)))
         };
-        let settled = self.engine.creating.is_empty();
-        if matches!(std::thread::scope(|scope| scope.spawn(remove).join()), Ok(Ok(()))) && settled {
+        let no_request_in_flight = self.engine.creating.is_empty();
+        if matches!(std::thread::scope(|scope| scope.spawn(remove).join()), Ok(Ok(()))) && no_request_in_flight {
             reaper.dismiss();
         }
     }

@@ -1,4 +1,4 @@
-//! Why a request to an API server did not work.
+//! Defines the errors of requests to an API server.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ pub enum ApiError {
     Unreachable(#[from] Unreachable),
 }
 
-/// No answer came that says anything about the request.
+/// The request got no usable response, so its result is unknown.
 #[derive(Debug, thiserror::Error)]
 pub enum Unreachable {
     #[error("it has not booted yet")]
@@ -25,10 +25,10 @@ pub enum Unreachable {
     Transport(#[source] Box<kube::Error>),
     #[error("{}", with_causes(.0))]
     BrokenStream(#[source] std::io::Error),
-    #[error("its answer is no JSON: {0}")]
+    #[error("its response is not JSON: {0}")]
     Garbled(#[source] serde_json::Error),
-    #[error("its answers have no Date header")]
-    Undated(#[source] jiff::Error),
+    #[error("its responses have no Date header")]
+    NoDateHeader(#[source] jiff::Error),
 }
 
 impl ApiError {
@@ -46,7 +46,7 @@ impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
-            // No server would take a request that cannot even be spelled.
+            // A request that cannot be built counts as a bad request, because no server would accept it.
             kube::Error::BuildRequest(_) | kube::Error::HttpError(_) => {
                 Self::Refused { code: 400, message: with_causes(&error) }
             }

@@ -1,4 +1,4 @@
-//! The kinds that a cluster serves, and a memory of those that it has served.
+//! Discovers the kinds that a cluster serves, and caches every kind that it has served.
 
 use std::collections::HashSet;
 
@@ -8,12 +8,12 @@ use kube::discovery::{Scope, verbs};
 use super::{Api, ApiResult};
 use crate::host::lock;
 
-/// A kind, and where its objects live.
+/// A kind, with its API path and scope.
 #[derive(Clone, Debug)]
 pub struct Resource {
     pub names: ApiResource,
     pub namespaced: bool,
-    /// A review, for example, is only ever answered.
+    /// Whether it supports `list` and `watch`. A TokenReview, for example, does not.
     pub watchable: bool,
 }
 
@@ -43,17 +43,18 @@ impl Api {
     /// The kinds that are served in `api_version` now.
     pub async fn discover(&self, api_version: &str) -> ApiResult<Vec<Resource>> {
         let Ok(wanted) = &api_version.parse::<GroupVersion>() else { return Ok(Vec::new()) };
-        let answer = self.call(|client| async move { kube::discovery::pinned_group(&client, wanted).await }).await;
-        let group = match answer {
+        let response = self.call(|client| async move { kube::discovery::pinned_group(&client, wanted).await }).await;
+        let group = match response {
             Err(error) if error.is(404) => return Ok(Vec::new()),
             other => other?,
         };
         let mut resources = Vec::new();
-        for (names, abilities) in group.versioned_resources(&wanted.version) {
+        for (names, capabilities) in group.versioned_resources(&wanted.version) {
             let resource = Resource {
                 names,
-                namespaced: abilities.scope == Scope::Namespaced,
-                watchable: abilities.supports_operation(verbs::LIST) && abilities.supports_operation(verbs::WATCH),
+                namespaced: capabilities.scope == Scope::Namespaced,
+                watchable: capabilities.supports_operation(verbs::LIST)
+                    && capabilities.supports_operation(verbs::WATCH),
             };
             self.remember(resource.clone());
             resources.push(resource);
@@ -61,7 +62,10 @@ impl Api {
         Ok(resources)
     }
 
-    /// All that can be listed, each in the most preferred version that has it. Events are left out, being the most numerous.
+    /// All watchable kinds, each in the most preferred version that serves it. Events are left out, because there are
+    /// so many.
+    ///
+    /// kube's `Discovery` is not used, because it fails as a whole if one aggregated API is unavailable.
     pub async fn stored_kinds(&self) -> ApiResult<Vec<Resource>> {
         let groups = self.call(|client| async move { client.list_api_groups().await }).await?;
         let mut kinds = self.discover("v1").await?;
@@ -77,7 +81,7 @@ impl Api {
         Ok(kinds)
     }
 
-    /// Notes a kind as served.
+    /// Adds a kind to the cache.
     pub fn remember(&self, resource: Resource) {
         let key = KindKey { api_version: resource.names.api_version.clone(), kind: resource.names.kind.clone() };
         lock(&self.served).insert(key, resource);

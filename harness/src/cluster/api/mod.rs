@@ -1,4 +1,4 @@
-//! A cluster's API server, through a handle that outlives a rebuild of the cluster.
+//! Sends requests to a cluster's API server, through a handle that stays valid when the cluster is recreated.
 
 mod error;
 mod kinds;
@@ -22,7 +22,7 @@ use crate::time_limits::Limit;
 
 const REQUEST_TIMEOUT: Limit = Limit::seconds(60);
 const PING_TIMEOUT: Limit = Limit::seconds(10);
-const THROTTLED_FOR: Limit = Limit::seconds(30);
+const THROTTLED_RETRY_TIME: Limit = Limit::seconds(30);
 const THROTTLED_PAUSE: Duration = Duration::from_millis(250);
 
 /// Percent-encodes a segment of a path that kube has no function for.
@@ -31,15 +31,16 @@ pub fn escape(segment: &str) -> String {
     utf8_percent_encode(segment, RESERVED).to_string()
 }
 
-/// Stays valid when the cluster is rebuilt: every request takes the current connection.
+/// A client for one cluster. It stays valid when the cluster is recreated, because every request uses the current
+/// connection.
 #[derive(Clone)]
 pub struct Api {
     pub cluster: Arc<str>,
     client: Arc<Mutex<Option<kube::Client>>>,
     served: Arc<Mutex<HashMap<kinds::KindKey, Resource>>>,
     connections: Arc<AtomicU64>,
-    /// How long a request that gets a 429 is sent again.
-    patience: Duration,
+    /// How long a request that gets a 429 is retried.
+    retry_for: Duration,
 }
 
 impl Api {
@@ -49,13 +50,13 @@ impl Api {
             client: Arc::default(),
             served: Arc::default(),
             connections: Arc::default(),
-            patience: THROTTLED_FOR.get(),
+            retry_for: THROTTLED_RETRY_TIME.get(),
         }
     }
 
-    /// For a caller that makes its own retries, and reports them.
+    /// A handle that does not retry a 429, for a caller that does and reports its own retries.
     pub fn without_retries(&self) -> Self {
-        Self { patience: Duration::ZERO, ..self.clone() }
+        Self { retry_for: Duration::ZERO, ..self.clone() }
     }
 
     pub fn connect(&self, mut config: kube::Config) -> Result<()> {
@@ -63,7 +64,7 @@ impl Api {
         config.default_retry = false;
         config.connect_timeout = Some(PING_TIMEOUT.get());
         config.read_timeout = None;
-        // A proxy has a loopback of its own.
+        // An HTTP proxy would connect to its own loopback address, and not to this machine's.
         if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
             config.proxy_url = None;
         }
@@ -73,7 +74,7 @@ impl Api {
         Ok(())
     }
 
-    /// Changes whenever another cluster may stand behind the same address.
+    /// A counter that changes whenever a different cluster may be behind the same address.
     pub fn connection(&self) -> u64 {
         self.connections.load(Ordering::Relaxed)
     }
@@ -82,20 +83,20 @@ impl Api {
         Ok(lock(&self.client).clone().ok_or(Unreachable::NotBooted)?)
     }
 
-    /// That of the kubeconfig's context, as for kubectl.
+    /// The namespace of the kubeconfig's context, which kubectl also uses by default.
     pub fn default_namespace(&self) -> String {
         lock(&self.client).as_ref().map_or("default", kube::Client::default_namespace).into()
     }
 
-    /// Makes a request with the current client, within a time limit, and again while it gets a 429.
+    /// Sends a request with the current client and a timeout, and retries it while it gets a 429.
     pub async fn call<T, F>(&self, request: impl Fn(kube::Client) -> F) -> ApiResult<T>
     where
         F: Future<Output = kube::Result<T>>,
     {
-        patiently(self.patience, || async { Ok(request(self.client()?).await?) }).await
+        retry_throttled(self.retry_for, || async { Ok(request(self.client()?).await?) }).await
     }
 
-    /// For a path that names no object, such as `/readyz`.
+    /// Gets a non-resource path, such as `/readyz`.
     pub async fn get_text(&self, path: &str) -> ApiResult<String> {
         self.call(|client| async move { client.request_text(plain_get(path)?).await }).await
     }
@@ -109,10 +110,10 @@ impl Api {
 
     /// The API server's own time, in whole seconds.
     pub async fn date(&self) -> ApiResult<jiff::Timestamp> {
-        let answer =
+        let response =
             self.call(|client| async move { client.send(plain_get("/version")?.map(Into::into)).await }).await?;
-        let header = answer.headers().get(http::header::DATE).map(http::HeaderValue::as_bytes).unwrap_or_default();
-        Ok(jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).map_err(Unreachable::Undated)?)
+        let header = response.headers().get(http::header::DATE).map(http::HeaderValue::as_bytes).unwrap_or_default();
+        Ok(jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).map_err(Unreachable::NoDateHeader)?)
     }
 }
 
@@ -120,13 +121,16 @@ fn plain_get(path: &str) -> kube::Result<http::Request<Vec<u8>>> {
     http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)
 }
 
-/// Sends a request again while it gets a 429: the server has then done nothing, and nothing is lost.
-async fn patiently<T, F: Future<Output = ApiResult<T>>>(patience: Duration, send: impl Fn() -> F) -> ApiResult<T> {
-    let deadline = Instant::now() + patience;
+/// Retries a request while it gets a 429. That is safe, because the server has not acted on the request.
+async fn retry_throttled<T, F: Future<Output = ApiResult<T>>>(
+    retry_for: Duration,
+    send: impl Fn() -> F,
+) -> ApiResult<T> {
+    let deadline = Instant::now() + retry_for;
     loop {
         match timeout(REQUEST_TIMEOUT.get(), send()).await.map_err(|_| Unreachable::Silent(REQUEST_TIMEOUT.get()))? {
             Err(error) if error.is(429) && Instant::now() < deadline => sleep(THROTTLED_PAUSE).await,
-            answer => return answer,
+            response => return response,
         }
     }
 }
@@ -136,11 +140,11 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_429_is_sent_again_for_a_while_and_no_other_refusal_is() {
+    async fn a_429_is_retried_for_a_while_and_no_other_refusal_is() {
         let refused_until = async |code: u16, seconds: u64| {
             let end = tokio::time::Instant::now() + Duration::from_secs(seconds);
             let refusal = || Err(ApiError::Refused { code, message: String::new() });
-            patiently(THROTTLED_FOR.get(), || async {
+            retry_throttled(THROTTLED_RETRY_TIME.get(), || async {
                 if tokio::time::Instant::now() < end { refusal() } else { Ok(()) }
             })
             .await

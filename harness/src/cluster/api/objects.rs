@@ -1,6 +1,6 @@
-//! The objects of one kind, as plain JSON.
+//! Reads and writes the objects of one kind as plain JSON.
 //!
-//! kube spells the requests. The answers do not pass through `DynamicObject`, whose typed `metadata` would hide from
+//! kube builds the requests. Responses are not parsed as `DynamicObject`, because its typed `metadata` would hide from
 //! a check what the server really sent.
 
 use futures::{Stream, TryStreamExt};
@@ -18,19 +18,20 @@ use crate::json::{take_items, text};
 /// The manager of the fields that hubspoke writes.
 pub const FIELD_MANAGER: &str = "hubspoke";
 
-const PAGE: u32 = 500;
+const PAGE_SIZE: u32 = 500;
 
-type Spelled = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+type BuiltRequest = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
+/// A client for the objects of one kind, in one namespace or in all of them.
 pub struct Objects {
     api: Api,
     requests: Request,
-    /// Whether lists and watches leave out all but `metadata`.
+    /// Whether lists and watches return only `metadata`.
     metadata_only: bool,
 }
 
 impl Api {
-    /// Without a `namespace`, those of all namespaces. A kind that has none ignores it.
+    /// A client for one namespace, or for all if `namespace` is `None`. A cluster-scoped kind ignores `namespace`.
     pub fn objects(&self, resource: &Resource, namespace: Option<&str>) -> Objects {
         let namespace = namespace.filter(|_| resource.namespaced);
         Objects {
@@ -40,7 +41,7 @@ impl Api {
         }
     }
 
-    /// Those beside `object`, which is in the [default namespace](Self::default_namespace) if it names none.
+    /// A client for the namespace of `object`, or for the [default namespace](Self::default_namespace) if it has none.
     pub fn objects_beside(&self, resource: &Resource, object: &Value) -> Objects {
         self.objects(resource, Some(object["metadata"]["namespace"].as_str().unwrap_or(&self.default_namespace())))
     }
@@ -61,9 +62,9 @@ impl Objects {
         self.json(|| list(&self.requests, params)).await
     }
 
-    /// Shows `each` every object, and holds only a page of them at a time.
+    /// Calls `each` for every object, and holds only one page of objects in memory at a time.
     pub async fn each(&self, params: &ListParams, mut each: impl FnMut(Value)) -> ApiResult<()> {
-        let mut params = params.clone().limit(PAGE);
+        let mut params = params.clone().limit(PAGE_SIZE);
         loop {
             let mut page = self.list(&params).await?;
             take_items(&mut page).into_iter().for_each(&mut each);
@@ -74,7 +75,7 @@ impl Objects {
         }
     }
 
-    /// A misspelt field fails it.
+    /// Creates an object with strict field validation, so that an unknown field is an error.
     pub async fn create_strictly(&self, object: &Value) -> ApiResult<Value> {
         let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
         let request = || {
@@ -118,7 +119,7 @@ impl Objects {
         Ok(())
     }
 
-    /// A line for each event after `version`.
+    /// Streams one line of JSON for each event after the resource version `version`.
     pub async fn watch(
         &self,
         params: &WatchParams,
@@ -133,7 +134,7 @@ impl Objects {
         self.lines(&|| self.requests.logs(pod, params)).await
     }
 
-    async fn json(&self, request: impl Fn() -> Spelled) -> ApiResult<Value> {
+    async fn json(&self, request: impl Fn() -> BuiltRequest) -> ApiResult<Value> {
         let request = &request;
         let send = |client: kube::Client| async move { client.request_text(logged(request())?).await };
         let text = self.api.call(send).await?;
@@ -142,7 +143,7 @@ impl Objects {
 
     async fn lines(
         &self,
-        request: &(dyn Fn() -> Spelled + Sync),
+        request: &(dyn Fn() -> BuiltRequest + Sync),
     ) -> ApiResult<impl Stream<Item = ApiResult<String>> + use<>> {
         let open = |client: kube::Client| async move { client.request_stream(logged(request())?).await };
         let body = self.api.call(open).await?;
@@ -154,8 +155,9 @@ impl Objects {
     }
 }
 
-/// kube's own log lacks the header that tells a request for metadata from one for whole objects.
-fn logged(request: Spelled) -> kube::Result<http::Request<Vec<u8>>> {
+/// Logs a request with its Accept header, which kube's own log omits. Only that header distinguishes a metadata request
+/// from a request for whole objects.
+fn logged(request: BuiltRequest) -> kube::Result<http::Request<Vec<u8>>> {
     let request = request.map_err(kube::Error::BuildRequest)?;
     tracing::trace!(uri = %request.uri(), accept = ?request.headers().get(http::header::ACCEPT), "requesting");
     Ok(request)

@@ -1,4 +1,5 @@
-//! Faults that last until they are lifted. Each is a value, which a plan can follow and an identity can hold.
+//! Defines the faults that last until they are lifted. Each fault is a value, so the planner can track it and a kept
+//! run can store it.
 
 mod outage;
 mod partition;
@@ -19,7 +20,7 @@ use super::{Cluster, Environment, Node, Power};
 use crate::error::Result;
 use crate::spec::Rule;
 
-/// Declares [`Fault`], with a variant for each type that is an [`FaultEffect`].
+/// Declares [`Fault`], with a variant for each type that implements [`FaultEffect`].
 macro_rules! faults {
     ($($name:ident),*) => {
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -50,18 +51,19 @@ faults!(Destroyed, Stopped, Outage, Partition, Rule);
 pub trait FaultEffect: Send + Sync {
     fn clusters(&self) -> Vec<&str>;
 
-    /// Why it cannot begin while `active` are.
+    /// Why the fault cannot be injected while the faults in `active` are, or `None` if it can.
     fn obstacle(&self, active: &Faults) -> Option<String>;
 
-    /// What to say to one who lifts it while it is not active.
+    /// The error message for lifting the fault while it is not active.
     fn absence(&self) -> String;
 
-    /// What it leaves of its clusters' nodes.
+    /// The power state of its clusters' nodes while the fault is active.
     fn power(&self) -> Power {
         Power::Running
     }
 
-    /// Whether it goes on when a node goes down. If so, [`Self::renew`] has to put it on the next one.
+    /// Whether the fault stays active when a node goes down. If so, [`Self::reapply`] must apply it when the node
+    /// boots.
     fn outlives_node(&self) -> bool {
         false
     }
@@ -70,8 +72,8 @@ pub trait FaultEffect: Send + Sync {
 
     async fn lift(&self, env: &Environment) -> Result<()>;
 
-    /// Called early in each boot of one of its clusters.
-    async fn renew(&self, _env: &Environment, _booting: &Cluster) -> Result<()> {
+    /// Applies the fault again, early in each boot of one of its clusters.
+    async fn reapply(&self, _env: &Environment, _booting: &Cluster) -> Result<()> {
         Ok(())
     }
 }
@@ -86,13 +88,13 @@ impl Fault {
         self.effect().power() != Power::Running
     }
 
-    /// Whether the result would be left to chance if the two began or ended at once.
+    /// Whether injecting or lifting the two faults at the same time would be a race.
     pub fn clashes_with(&self, other: &Self) -> bool {
         self == other || self.shares_a_cluster(other) && (self.takes_node_down() || other.takes_node_down())
     }
 }
 
-/// Those that are active at one moment.
+/// The faults that are active at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Faults(BTreeSet<Fault>);
 
@@ -116,24 +118,24 @@ impl Faults {
         self.0.iter().filter(|fault| fault.effect().clusters().contains(&cluster)).cloned().collect()
     }
 
-    /// What they leave of a cluster's node.
+    /// The power state in which these faults leave a cluster's node.
     pub fn power_of(&self, cluster: &str) -> Power {
         let down = self.on(cluster).into_iter().find(Fault::takes_node_down);
         down.map_or(Power::Running, |fault| fault.effect().power())
     }
 }
 
-/// What a script of firewall rules is to do with them.
+/// Whether a firewall script adds its rules or removes them.
 #[derive(Clone, Copy)]
-enum Rules {
+enum FirewallChange {
     Add,
     Remove,
 }
 
-async fn firewall(node: &Node, script: &str, rules: Rules, argument: &str) -> Result<()> {
-    let function = match rules {
-        Rules::Add => "add",
-        Rules::Remove => "remove",
+async fn firewall(node: &Node, script: &str, change: FirewallChange, argument: &str) -> Result<()> {
+    let function = match change {
+        FirewallChange::Add => "add",
+        FirewallChange::Remove => "remove",
     };
     node.container.shell(&[include_str!("../scripts/rules.sh"), script].concat(), &[function, argument]).await?;
     Ok(())

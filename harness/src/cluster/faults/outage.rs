@@ -1,10 +1,10 @@
-//! A cluster's API server is unreachable from pods, other nodes and the host.
+//! Makes a cluster's API server unreachable from pods, other nodes and the host.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FaultEffect, Faults, Rules, firewall};
+use super::{FaultEffect, Faults, FirewallChange, firewall};
 use crate::cluster::{Environment, Power, boot};
 use crate::error::Result;
 
@@ -30,12 +30,12 @@ impl FaultEffect for Outage {
     }
 
     async fn inject(&self, env: &Environment) -> Result<()> {
-        firewall(env.cluster(&self.0)?.control_plane()?, SCRIPT, Rules::Add, "").await
+        firewall(env.cluster(&self.0)?.control_plane()?, SCRIPT, FirewallChange::Add, "").await
     }
 
     async fn lift(&self, env: &Environment) -> Result<()> {
         let cluster = env.cluster(&self.0)?;
-        firewall(cluster.control_plane()?, SCRIPT, Rules::Remove, "").await?;
+        firewall(cluster.control_plane()?, SCRIPT, FirewallChange::Remove, "").await?;
         boot::wait_for_api(cluster.control_plane()?, &cluster.api).await
     }
 }

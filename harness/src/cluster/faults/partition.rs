@@ -1,4 +1,4 @@
-//! No traffic passes between two clusters.
+//! Blocks all traffic between two clusters.
 
 use std::cmp::Ordering;
 
@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FaultEffect, Faults, Rules, firewall};
+use super::{FaultEffect, Faults, FirewallChange, firewall};
 use crate::cluster::{Cluster, Environment, Power};
 use crate::error::Result;
 
 const SCRIPT: &str = include_str!("../scripts/partition.sh");
 
-// The names keep the order in which they were written, which makes no difference to what it is.
+// The names keep the order in which they were written, but comparisons ignore that order.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Partition(pub [String; 2]);
@@ -25,20 +25,20 @@ impl Partition {
     }
 
     /// A node that is down gets its rules when it boots.
-    async fn on_running_nodes(&self, env: &Environment, rules: Rules) -> Result<()> {
+    async fn on_running_nodes(&self, env: &Environment, change: FirewallChange) -> Result<()> {
         for name in &self.0 {
             let cluster = env.cluster(name)?;
             if cluster.control_plane()?.power() == Power::Running {
-                self.on_node(env, cluster, rules).await?;
+                self.on_node(env, cluster, change).await?;
             }
         }
         Ok(())
     }
 
-    async fn on_node(&self, env: &Environment, cluster: &Cluster, rules: Rules) -> Result<()> {
+    async fn on_node(&self, env: &Environment, cluster: &Cluster, change: FirewallChange) -> Result<()> {
         let [one, other] = &self.0;
         let peer = env.cluster(if *one == cluster.name { other } else { one })?;
-        firewall(cluster.control_plane()?, SCRIPT, rules, &peer.control_plane()?.address.to_string()).await
+        firewall(cluster.control_plane()?, SCRIPT, change, &peer.control_plane()?.address.to_string()).await
     }
 }
 
@@ -81,14 +81,14 @@ impl FaultEffect for Partition {
     }
 
     async fn inject(&self, env: &Environment) -> Result<()> {
-        self.on_running_nodes(env, Rules::Add).await
+        self.on_running_nodes(env, FirewallChange::Add).await
     }
 
     async fn lift(&self, env: &Environment) -> Result<()> {
-        self.on_running_nodes(env, Rules::Remove).await
+        self.on_running_nodes(env, FirewallChange::Remove).await
     }
 
-    async fn renew(&self, env: &Environment, booting: &Cluster) -> Result<()> {
-        self.on_node(env, booting, Rules::Add).await
+    async fn reapply(&self, env: &Environment, booting: &Cluster) -> Result<()> {
+        self.on_node(env, booting, FirewallChange::Add).await
     }
 }

@@ -1,4 +1,4 @@
-//! The faults that take a node down.
+//! Takes a cluster's node down, either with or without its data.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -9,7 +9,7 @@ use crate::cluster::{Environment, Power, boot};
 use crate::error::Result;
 use crate::host::lock;
 
-// A cluster's node is gone, with its data.
+// A cluster's node is removed, with its data.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Destroyed(pub String);
@@ -33,7 +33,7 @@ impl FaultEffect for Destroyed {
     }
 
     async fn inject(&self, env: &Environment) -> Result<()> {
-        env.note_revision(&self.0).await?;
+        env.record_revision(&self.0).await?;
         let node = env.cluster(&self.0)?.control_plane()?;
         *lock(&node.power) = Power::Absent;
         Ok(node.container.remove().await?)
@@ -44,7 +44,7 @@ impl FaultEffect for Destroyed {
     }
 }
 
-// A cluster's power is cut.
+// A cluster's node is killed as in a power cut, and keeps its data.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Stopped(pub String);
@@ -69,7 +69,7 @@ impl FaultEffect for Stopped {
     }
 
     async fn inject(&self, env: &Environment) -> Result<()> {
-        env.note_revision(&self.0).await?;
+        env.record_revision(&self.0).await?;
         let node = env.cluster(&self.0)?.control_plane()?;
         *lock(&node.power) = Power::Stopped;
         Ok(node.container.kill().await?)

@@ -1,4 +1,4 @@
-//! A cluster's proxy applies a rule to the requests of some clients.
+//! Makes a cluster's proxy apply a rule to the requests of some clients.
 
 use std::cmp::Ordering;
 
@@ -9,7 +9,7 @@ use crate::cluster::{Environment, Power};
 use crate::error::Result;
 use crate::spec::Rule;
 
-/// By its name alone: the rest may hold values that a plan does not know yet.
+/// Rules are compared only by name, because the other fields may hold values that the planner does not know yet.
 impl Ord for Rule {
     fn cmp(&self, other: &Self) -> Ordering {
         self.id.cmp(&other.id)

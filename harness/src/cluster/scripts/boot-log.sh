@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs in a node. Prints the lines that explain a failed boot.
+# Runs in a node. Prints the log lines that help to explain a failed boot.
 for unit in containerd kubelet; do
     echo "--- $unit"
     journalctl -u $unit -o cat --no-pager | grep -Ei '^[EF][0-9]{4}|error|fatal|fail' |

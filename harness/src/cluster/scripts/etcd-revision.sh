@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs in a node. Prints etcd's revision, after raising it to the argument if there is one.
-# etcd's own tool for this is not in every node image, so it writes to the JSON gateway once for each revision.
+# Not every node image has etcd's own tool for this, so the script sends one write to the JSON gateway for each
+# revision.
 set -euo pipefail
 key=aHVic3Bva2U= # hubspoke
 

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Runs in a node. Prints `process NAME STATE PID START` for each of its own processes whose name is an argument, and
-# `free KIB` for each of its disks. It reads only /proc and /sys, so a process that hangs cannot hold it up.
+# Runs in a node. Prints `process NAME STATE PID START` for each of the node's processes whose name is an argument, and
+# `free KIB` for each disk. It reads only /proc and /sys, so a hung process cannot block it.
 
 is_frozen() {
     while IFS=: read -r _ controllers path; do
@@ -12,7 +12,7 @@ is_frozen() {
     return 1
 }
 
-# A process may end at any point of this.
+# The process may exit at any point in this function.
 describe() {
     read -r name <"$1/comm" || return
     case " $wanted " in *" $name "*) ;; *) return ;; esac

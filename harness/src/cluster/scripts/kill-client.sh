@@ -1,8 +1,8 @@
 #!/bin/sh
-# Runs in a node. Usage: ADDRESS PORT, from which an API server sees a connection come.
-# Kills the process that has this connection, and prints its host name, which is its pod's name.
+# Runs in a node. Usage: ADDRESS PORT, the source of a connection as an API server sees it.
+# Kills the process that owns the connection, and prints its hostname, which is its pod's name.
 
-# The node may have changed the address and the port on the way.
+# The node may have translated the address and the port (SNAT).
 source=$(conntrack -L -p tcp --reply-dst "$1" --reply-port-dst "$2" --reply-port-src 6443 |
     sed -n 's/^[^=]* src=\([^ ]*\) dst=[^ ]* sport=\([0-9]*\) .*/\1:\2/p' | head -n 1)
 [ -n "$source" ] || exit 0

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Runs in a node, with an image's skeleton as its input. Usage: VOLUME CHAIN_ID...
-# Gives containerd the image, with links to the layers in VOLUME. Prints `linked`, or else `empty` or `unmounted`.
+# Runs in a node. Usage: VOLUME CHAIN_ID... Standard input is the image's archive without its layers.
+# Imports the image into containerd, with symlinks to the layers in VOLUME. Prints `linked`, `empty` or `unmounted`.
 volume=$1
 shift
 [ -d "$volume" ] || { echo unmounted; exit; }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs in a node, after rules.sh. Usage: add|remove. Makes the API server unreachable from beyond the node's loopback.
+# Runs in a node, after rules.sh. Usage: add|remove. Makes the API server unreachable except over the node's loopback.
 "$1" OUTPUT ! -o lo -p tcp --sport 6443 ! --tcp-flags RST RST -j DROP
 "$1" INPUT ! -i lo -p tcp --dport 6443 -j REJECT --reject-with tcp-reset
 if [ "$1" = add ]; then

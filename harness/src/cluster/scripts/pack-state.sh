@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs in a node whose pods are held still. Packs into $1/data.tar what a new node needs to go on in its place.
+# Runs in a node whose pods are frozen. Writes to $1/data.tar the files that a new node needs to replace this one.
 mkdir -p "$1"
 cd /
 written_since_boot() {
@@ -19,7 +19,7 @@ staged=$(mktemp -d /var/hubspoke-XXXXXX)
 mkdir -p "$staged/var/lib" "$staged/var/log/pods"
 # etcd has reserved 128 MB of zeros, which tar skips only once they are holes.
 cp --archive --sparse=always var/lib/etcd "$staged/var/lib"
-# A kubelet that finds no container counts its restarts by the logs that there are. Empty ones keep the count.
+# A kubelet that finds no container derives its restart count from the log files. Empty files preserve the count.
 for log in var/log/pods/*/*/[1-9]*.log; do
     [ -e "$log" ] || continue
     mkdir -p "$staged/${log%/*}"

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Runs in a node. Prints a number that grows as the node starts up, and that stands still in a loop: how many containers
-# it has begun, and from how many places in their source its programs have logged.
+# Runs in a node. Prints a number that grows while the node starts up, and stays constant in a crash loop: the number of
+# containers that were started, plus the number of distinct source lines that the components have logged from.
 {
     find /var/log/pods -mindepth 2 -maxdepth 2 2>/dev/null || true
     { journalctl -u kubelet -o cat --no-pager; cat /var/log/pods/kube-system_*/*/*.log; } 2>/dev/null |

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs in a node. Usage: TAG
-# Lets the node's own registry answer for a loaded image under each of its names, and makes that their mirror.
+# Makes the node's local registry serve a loaded image under each of its names, and configures it as their mirror.
 images=$(ctr --namespace k8s.io images list)
 digest=$(echo "$images" | awk -v tag="$1" '$1 == tag { print $3 }')
 echo "$images" | awk -v digest="$digest" '$3 == digest && $1 ~ /\// { print $1, $2, $3 }' | while read -r name rest; do

@@ -13,9 +13,9 @@ for layer; do
     mounts=$(snapshots view --target /unused "share-$$" "$layer")
     snapshots remove "share-$$"
     own=$(echo "$mounts" | grep -o '/var/lib/containerd/[^ ,:]*/fs' | head -n 1)
-    # Extended attributes say which directories hide those below them, so losing one has to be an error.
+    # Extended attributes mark overlayfs's opaque directories, so failing to copy one must be an error.
     cp --archive --preserve=xattr "${own:?}/." "partial/${layer#*:}"
 done
-# The name says that they are whole, also after a crash of the host.
+# A directory named `layers` must be complete, even after a crash of the host.
 find partial -type f -exec sync {} +
 mv partial layers

@@ -1,4 +1,5 @@
-//! Makes the Leases of a restored cluster say what they would if no time had passed and no process had ended.
+//! Updates the Leases of a restored cluster, so that neither the elapsed time nor the lost processes delay its
+//! controllers.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -11,40 +12,42 @@ use crate::cluster::Api;
 use crate::error::Result;
 use crate::json::text;
 
-/// Until 2022, Go controllers named their leader in a ConfigMap beside the Lease as well.
+/// Until 2022, Go controllers also recorded their leader in a ConfigMap with the same name as the Lease.
 const LEADER_ANNOTATION: &str = "control-plane.alpha.kubernetes.io/leader";
 
-pub async fn bring_forward(api: &Api, saved_at: Timestamp) -> Result<()> {
-    let passed = Timestamp::now().duration_since(saved_at);
+/// Releases the leader election Leases, and advances each heartbeat by the time since the snapshot.
+pub async fn reset_after_restore(api: &Api, saved_at: Timestamp) -> Result<()> {
+    let elapsed = Timestamp::now().duration_since(saved_at);
     for lease in list::<Lease>(api).await? {
-        if is_for_a_leader(&lease) {
-            free(api, &lease).await?;
-        } else if let Some(renewed) = renewed_later(&lease, passed) {
-            // A hub would take a spoke with an old heartbeat for lost, and move its work.
+        if is_leader_election(&lease) {
+            release(api, &lease).await?;
+        } else if let Some(renewed) = renewed_later(&lease, elapsed) {
+            // A hub would consider a spoke with an old heartbeat lost, and move its work.
             patch::<Lease>(api, &lease, None, json!({"spec": {"renewTime": MicroTime(renewed)}})).await?;
         }
     }
     Ok(())
 }
 
-/// For a pod whose process was killed. A leader calls itself by its pod's name, mostly with `_` and a UUID after it.
-pub async fn free_those_of(api: &Api, pod: &str) -> Result<()> {
+/// Releases the Leases of a pod whose process was killed. A leader's identity is its pod's name, usually followed by
+/// `_` and a UUID.
+pub async fn release_held_by(api: &Api, pod: &str) -> Result<()> {
     for lease in list::<Lease>(api).await? {
-        if is_for_a_leader(&lease) && text(&lease["spec"]["holderIdentity"]).split('_').next() == Some(pod) {
-            free(api, &lease).await?;
+        if is_leader_election(&lease) && text(&lease["spec"]["holderIdentity"]).split('_').next() == Some(pod) {
+            release(api, &lease).await?;
         }
     }
     Ok(())
 }
 
-/// Or the leader's successor would wait out the whole lease, which is 137 s in OCM.
-async fn free(api: &Api, lease: &Value) -> Result<()> {
+/// Clears the holder. Otherwise the next leader would wait for the Lease to expire, which takes 137 s in OCM.
+async fn release(api: &Api, lease: &Value) -> Result<()> {
     patch::<Lease>(api, lease, None, json!({"spec": {"holderIdentity": null}})).await?;
     patch::<ConfigMap>(api, lease, None, json!({"metadata": {"annotations": {LEADER_ANNOTATION: null}}})).await
 }
 
-/// A heartbeat is only ever renewed.
-fn is_for_a_leader(lease: &Value) -> bool {
+/// A heartbeat Lease is only renewed and never acquired, so it has no `acquireTime`.
+fn is_leader_election(lease: &Value) -> bool {
     lease["spec"]["acquireTime"].is_string()
 }
 

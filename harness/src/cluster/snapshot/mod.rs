@@ -1,11 +1,10 @@
-//! All clusters of an environment at one moment, and a boot from that.
+//! Saves all clusters of an environment at one moment, and boots new clusters from that snapshot.
 //!
-//! It holds what is on disk. No process outlives it, so to a pod a restore is a reboot of its node.
+//! A snapshot holds only what is on disk, and no processes. For a pod, a restore looks like a reboot of its node.
 
 pub(super) mod leases;
 mod workloads;
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -15,33 +14,26 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::io::DuplexStream;
 
-use super::backup::COPY;
+use super::backup::ARCHIVE_DIR;
+use super::boot::BootAction;
 use super::node_image::NodeImage;
-use super::pki::{CertificateAuthority, Pair};
+use super::saved::SavedCluster;
 use super::waiting::until;
-use super::{Backups, Cluster, Endpoint, Environment, Node, boot};
+use super::{Backups, Cluster, Environment, Node, boot};
 use crate::error::{Context, Error, Result};
 use crate::events::{Emitter, Event};
 use crate::host::lock;
-use workloads::Workloads;
+pub(super) use workloads::SavedWorkloads;
 
-/// In a node, for as long as its pods are held still.
-const STILL: &str = "/run/hubspoke-still";
+/// This file exists in a node for as long as its pods are frozen.
+const FROZEN_MARKER: &str = "/run/hubspoke-still";
 
-/// Goes with a directory of archives. Both hold every key and Secret.
+/// The metadata for a directory of archives. Together they hold every key and Secret.
 #[derive(Deserialize, Serialize)]
 pub struct Snapshot {
     pub saved_at: Timestamp,
-    clusters: IndexMap<String, ClusterState>,
+    clusters: IndexMap<String, SavedCluster>,
     backups: Backups,
-}
-
-#[derive(Deserialize, Serialize)]
-struct ClusterState {
-    image: NodeImage,
-    root: Pair,
-    endpoint: Endpoint,
-    tokens: HashMap<String, String>,
 }
 
 impl Snapshot {
@@ -49,8 +41,8 @@ impl Snapshot {
         self.clusters.values().map(|cluster| &cluster.image)
     }
 
-    fn of(&self, cluster: &str) -> Result<&ClusterState> {
-        self.clusters.get(cluster).ok_or_else(|| Error::environment(format!("it has no cluster {cluster}")))
+    fn cluster(&self, cluster: &str) -> Result<&SavedCluster> {
+        self.clusters.get(cluster).ok_or_else(|| Error::environment(format!("the snapshot has no cluster {cluster}")))
     }
 }
 
@@ -59,18 +51,16 @@ fn archive_in(dir: &Path, cluster: &str) -> PathBuf {
 }
 
 impl Environment {
-    /// Needs a portable environment with no active fault. The archives go into `dir`, and the clusters go on.
+    /// Writes a snapshot's archives into `dir`. The clusters keep running. The environment must be portable, and have
+    /// no active fault.
     pub async fn save_state(&self, dir: &Path) -> Result<Snapshot> {
         let nodes: Vec<&Node> = self.clusters().map(|cluster| cluster.control_plane()).collect::<Result<_>>()?;
         let saved_at = Timestamp::now();
-        pack_at_one_moment(&nodes).await?;
+        archive_while_frozen(&nodes).await?;
         let mut clusters = IndexMap::new();
         for (cluster, node) in self.clusters().zip(nodes) {
-            node.fetch_copy(&archive_in(dir, &cluster.name)).await?;
-            let root = cluster.root()?.pair.clone();
-            let tokens = lock(&cluster.tokens).clone();
-            let state = ClusterState { image: node.image(), root, endpoint: cluster.endpoint(), tokens };
-            clusters.insert(cluster.name.clone(), state);
+            node.download_archive(&archive_in(dir, &cluster.name)).await?;
+            clusters.insert(cluster.name.clone(), SavedCluster::capture(cluster)?);
         }
         let backups = self.backups();
         for backup in backups.values() {
@@ -80,20 +70,21 @@ impl Environment {
         Ok(Snapshot { saved_at, clusters, backups })
     }
 
-    /// In place of [`Self::boot`], for a portable environment with the same topology. `dir` has to last as long as it.
-    pub async fn boot_from(&self, state: &Snapshot, dir: &Path, events: &Emitter) -> Result<()> {
+    /// Boots the clusters from a snapshot, in place of [`Self::boot`]. The environment must be portable and have the
+    /// snapshot's topology. `dir` must exist for as long as the environment does.
+    pub async fn boot_from(&self, snapshot: &Snapshot, dir: &Path, events: &Emitter) -> Result<()> {
         let began = Instant::now();
         *lock(&self.backups) =
-            state.backups.iter().map(|(name, backup)| (name.clone(), backup.moved_to(dir))).collect();
+            snapshot.backups.iter().map(|(name, backup)| (name.clone(), backup.moved_to(dir))).collect();
         let control_plane = |cluster| async move {
-            boot::explained(cluster, self.restore_control_plane(cluster, state, dir).await).await
+            boot::with_boot_log(cluster, self.restore_control_plane(cluster, snapshot, dir).await).await
         };
-        // Every API server first, or an agent that finds its hub down would begin in a back-off.
+        // All API servers start before any pod. Otherwise an agent could find its hub down, and start in a back-off.
         let workloads = try_join_all(self.clusters.values().map(AsRef::as_ref).map(control_plane)).await?;
         let mut starts = Vec::new();
         for (cluster, workloads) in self.clusters().zip(workloads) {
             starts.push(async move {
-                boot::explained(cluster, start_pods(cluster, workloads).await).await?;
+                boot::with_boot_log(cluster, self.start_pods(cluster, workloads).await).await?;
                 events.emit(Event::ClusterReady {
                     cluster: cluster.name.clone(),
                     seconds: began.elapsed().as_secs_f64(),
@@ -105,66 +96,75 @@ impl Environment {
         self.save()
     }
 
-    /// Up to an API server that has forgotten the old processes. The kubelet hears nothing of it yet.
-    async fn restore_control_plane(&self, cluster: &Cluster, state: &Snapshot, dir: &Path) -> Result<Workloads> {
-        let (node, saved) = (cluster.control_plane()?, state.of(&cluster.name)?);
-        *lock(&node.image) = saved.image.clone();
-        boot::launch(cluster, CertificateAuthority::restore(saved.root.clone())?).await?;
-        *lock(&cluster.endpoint) = saved.endpoint.clone();
-        *lock(&cluster.tokens) = saved.tokens.clone();
-        let preloaded = boot::wait_for_containerd(node).await?;
-        node.unpack_copy(&archive_in(dir, &cluster.name)).await?;
-        let cut_off = "cd /etc/kubernetes; sed -i.connected s/127.0.0.1:6443/127.0.0.1:1/ kubelet.conf";
-        node.container.shell(cut_off, &[]).await?;
-        cluster.load_proxy().await?;
-        let images = cluster.wanted();
-        tokio::try_join!(boot::start_etcd_and_api_server(node, &preloaded), cluster.load(&images))?;
-        boot::wait_for_api(node, &cluster.api).await?;
-        let (workloads, ()) =
-            tokio::try_join!(Workloads::reset(&cluster.api), leases::bring_forward(&cluster.api, state.saved_at))?;
+    /// Starts the API server, and clears the statuses and Leases of the old processes. The kubelet cannot reach the API
+    /// server yet, so it starts no workload.
+    async fn restore_control_plane(
+        &self,
+        cluster: &Cluster,
+        snapshot: &Snapshot,
+        dir: &Path,
+    ) -> Result<SavedWorkloads> {
+        use BootAction::*;
+        let archive = archive_in(dir, &cluster.name);
+        let actions = [
+            LaunchSaved(snapshot.cluster(&cluster.name)?),
+            WaitForContainerd,
+            ExtractArchive(&archive),
+            DisconnectKubelet,
+            LoadProxyImage,
+            WhileLoadingImages(&[StartEtcdAndApiServer]),
+            WaitForApi,
+        ];
+        boot::run(self, cluster, &actions).await?;
+        let (workloads, ()) = tokio::try_join!(
+            SavedWorkloads::reset(&cluster.api),
+            leases::reset_after_restore(&cluster.api, snapshot.saved_at)
+        )?;
         Ok(workloads)
+    }
+
+    async fn start_pods(&self, cluster: &Cluster, workloads: SavedWorkloads) -> Result<()> {
+        use BootAction::*;
+        let actions =
+            [ReconnectKubelet, StartOtherStaticPods, WaitForWorkloads(&workloads), WaitForDns(None), MarkRunning(&[])];
+        boot::run(self, cluster, &actions).await
     }
 }
 
-async fn start_pods(cluster: &Cluster, workloads: Workloads) -> Result<()> {
-    let node = cluster.control_plane()?;
-    node.container.shell("cd /etc/kubernetes; mv kubelet.conf.connected kubelet.conf", &[]).await?;
-    boot::start_other_static_pods(node).await?;
-    workloads.wait_until_back(node, &cluster.api).await?;
-    boot::wait_for_workloads(node, &cluster.api, None).await?;
-    node.mark_running(&[]).await
-}
-
-/// No cluster is packed before all stand still, so none holds the effect of something that another has yet to do.
-async fn pack_at_one_moment(nodes: &[&Node]) -> Result<()> {
-    let (mut holds, mut releases) = (Vec::new(), Vec::new());
+/// Freezes every cluster before it archives any, so that no archive holds the effect of an action that another archive
+/// lacks.
+async fn archive_while_frozen(nodes: &[&Node]) -> Result<()> {
+    let (mut freezes, mut releases) = (Vec::new(), Vec::new());
     for node in nodes {
         let (release, until_released) = tokio::io::duplex(1);
-        holds.push(node.hold_still(until_released));
+        freezes.push(node.freeze_pods(until_released));
         releases.push(release);
     }
     let pack = async move {
         for node in nodes {
-            let is_still = || async { Ok(node.container.shell(r#"test -e "$1""#, &[STILL]).await?) };
-            until(node, "its pods to stand still", is_still).await?;
+            let is_frozen = || async { Ok(node.container.shell(r#"test -e "$1""#, &[FROZEN_MARKER]).await?) };
+            until(node, "its pods to freeze", is_frozen).await?;
         }
         let mut packs = Vec::new();
         for node in nodes {
-            packs.push(node.container.shell(include_str!("../scripts/pack-state.sh"), &[COPY]));
+            packs.push(node.container.shell(include_str!("../scripts/pack-state.sh"), &[ARCHIVE_DIR]));
         }
         try_join_all(packs).await?;
         drop(releases);
         Ok(())
     };
-    tokio::try_join!(try_join_all(holds), pack)?;
+    tokio::try_join!(try_join_all(freezes), pack)?;
     Ok(())
 }
 
 impl Node {
-    /// The pods go on when `until` ends, and so also when this process is killed. No inspection falls into that time.
-    async fn hold_still(&self, until: DuplexStream) -> Result<()> {
-        let _turn = self.inspecting.lock().await;
-        self.container.shell_with_input(include_str!("../scripts/hold-still.sh"), &[STILL], Some(until)).await?;
+    /// Freezes the pods until the stream `until` ends, which also happens if this process is killed. Health inspections
+    /// wait meanwhile.
+    async fn freeze_pods(&self, until: DuplexStream) -> Result<()> {
+        let _guard = self.inspecting.lock().await;
+        self.container
+            .shell_with_input(include_str!("../scripts/freeze-pods.sh"), &[FROZEN_MARKER], Some(until))
+            .await?;
         Ok(())
     }
 }

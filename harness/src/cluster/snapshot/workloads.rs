@@ -1,4 +1,5 @@
-//! The pods of a restored cluster: from statuses that speak of another node's containers, to as ready as they were.
+//! Resets the pod statuses of a restored cluster, which describe the old node's containers, and waits until the pods
+//! are as ready as they were when saved.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
@@ -16,26 +17,27 @@ use crate::host::lock;
 use crate::json::{items, key, text};
 
 /// The conditions of a pod that depend on its containers.
-const OF_CONTAINERS: [&str; 4] = ["PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"];
+const CONTAINER_CONDITIONS: [&str; 4] = ["PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"];
 
-/// What was up when the cluster was saved.
-pub struct Workloads {
-    /// By UID, the names of those that have not been seen ready again.
+/// The pods and workloads that were ready when the cluster was saved.
+pub struct SavedWorkloads {
+    /// The names of the pods that have not become ready again, keyed by UID.
     pods: Mutex<BTreeMap<String, String>>,
-    /// By the UID of a workload, how many of its pods were available.
+    /// The number of available pods of each workload, keyed by UID.
     available: HashMap<String, u64>,
 }
 
-impl Workloads {
-    /// A kubelet that misses a running container counts a restart, and fails a pod that may not have one.
+impl SavedWorkloads {
+    /// Records what was ready, and clears the container statuses. Otherwise the kubelet would count a restart for each
+    /// missing container, and fail each pod whose restart policy forbids one.
     pub async fn reset(api: &Api) -> Result<Self> {
         let mut ready = BTreeMap::new();
-        for pod in list::<Pod>(api).await?.iter().filter(|pod| is_to_run(pod)) {
+        for pod in list::<Pod>(api).await?.iter().filter(|pod| should_run(pod)) {
             if is_ready(pod) {
                 ready.insert(uid(pod), key(pod));
             }
-            let is_lasting = |condition: &&Value| !OF_CONTAINERS.contains(&text(&condition["type"]));
-            let conditions: Vec<&Value> = items(&pod["status"]["conditions"]).iter().filter(is_lasting).collect();
+            let is_kept = |condition: &&Value| !CONTAINER_CONDITIONS.contains(&text(&condition["type"]));
+            let conditions: Vec<&Value> = items(&pod["status"]["conditions"]).iter().filter(is_kept).collect();
             let status = json!({"conditions": conditions, "containerStatuses": null, "initContainerStatuses": null});
             patch::<Pod>(api, pod, Some("status"), json!({"status": status})).await?;
         }
@@ -43,14 +45,14 @@ impl Workloads {
         Ok(Self { pods: Mutex::new(ready), available })
     }
 
-    pub async fn wait_until_back(&self, node: &Node, api: &Api) -> Result<()> {
+    pub async fn wait_until_ready(&self, node: &Node, api: &Api) -> Result<()> {
         until(node, "the pods that were ready", || self.check_pods(api)).await?;
         until(node, "the workloads that were available", || self.check_controllers(api)).await
     }
 
     async fn check_pods(&self, api: &Api) -> Result<()> {
         let pods = list::<Pod>(api).await?;
-        let awaited: Vec<String> = pods.iter().filter(|pod| is_to_run(pod) && !is_ready(pod)).map(uid).collect();
+        let awaited: Vec<String> = pods.iter().filter(|pod| should_run(pod) && !is_ready(pod)).map(uid).collect();
         let mut missing = lock(&self.pods);
         missing.retain(|uid, _| awaited.contains(uid));
         match missing.values().next() {
@@ -62,7 +64,7 @@ impl Workloads {
     async fn check_controllers(&self, api: &Api) -> Result<()> {
         for workload in controllers(api).await? {
             let before = self.available.get(&uid(&workload)).copied().unwrap_or_default();
-            if available(&workload) < before.min(wanted(&workload)) {
+            if available(&workload) < before.min(desired(&workload)) {
                 return Err(Error::environment(format!("{} has fewer than {before} pods available", key(&workload))));
             }
         }
@@ -70,8 +72,8 @@ impl Workloads {
     }
 }
 
-/// Static pods are the boot's affair.
-fn is_to_run(pod: &Value) -> bool {
+/// Whether the kubelet should be running the pod. Static pods are excluded, because the boot waits for those itself.
+fn should_run(pod: &Value) -> bool {
     let metadata = &pod["metadata"];
     pod["spec"]["nodeName"].is_string()
         && matches!(text(&pod["status"]["phase"]), "Pending" | "Running")
@@ -92,7 +94,7 @@ fn available(workload: &Value) -> u64 {
     status["availableReplicas"].as_u64().or(status["numberAvailable"].as_u64()).unwrap_or_default()
 }
 
-fn wanted(workload: &Value) -> u64 {
+fn desired(workload: &Value) -> u64 {
     workload["spec"]["replicas"].as_u64().or(workload["status"]["desiredNumberScheduled"].as_u64()).unwrap_or_default()
 }
 

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Runs in an idle container of a node image. Usage: DIR PART... Fills DIR with the image's programs and an archive of
-# each part's image, and prints the names of those images.
+# Runs in an idle container of a node image. Usage: DIR COMPONENT...
+# Fills DIR with the Kubernetes binaries and an archive of each component's image, and prints the names of those images.
 kit=$1
 shift
 work=/var/hubspoke-work
@@ -12,10 +12,11 @@ for _ in $(seq 1200); do [ -S /run/containerd/containerd.sock ] && break; sleep 
 images() { ctr --connect-timeout 60s --namespace k8s.io images "$@"; }
 case $(uname -m) in aarch64) architecture=arm64 ;; *) architecture=amd64 ;; esac
 
-# A node image keeps its images unpacked and drops their layers, so `ctr images export` has nothing to give.
+# A node image keeps its images unpacked and discards their layer blobs, so `ctr images export` does not work.
 for part; do
     name=$(images list --quiet | grep -m 1 -E "/$part(-$architecture)?:")
-    # containerd names the snapshot after its mount point, and would mount the last part's again at the same one.
+    # Each component needs its own mount point. containerd names the snapshot after it, and would otherwise mount the
+    # previous component's snapshot again.
     root=$work/$part
     mkdir "$root"
     images mount "$name" "$root" >/dev/null

@@ -1,4 +1,4 @@
-//! What the engine says of itself.
+//! Reads the version, platform and resources of the container engine.
 
 use bollard::Docker;
 use bollard::errors::Error;
@@ -6,19 +6,19 @@ use bollard::errors::Error;
 use super::address;
 
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub struct EngineInfo {
     pub id: String,
-    /// In the form of `DOCKER_HOST`.
+    /// The engine's address, in the format of `DOCKER_HOST`.
     pub host: String,
-    /// Its version, storage driver and cgroup version.
+    /// The engine's version, storage driver and cgroup version.
     pub description: String,
     pub api_version: (usize, usize),
     pub runs_linux: bool,
-    /// As images name it: `amd64` or `arm64`.
+    /// The architecture as images name it: `amd64` or `arm64`.
     pub architecture: String,
-    /// Memory, CPU and process limits.
+    /// Whether the memory, cpu and pids cgroup controllers are available.
     pub has_controllers: bool,
-    /// It has `userns-remap`.
+    /// Whether `userns-remap` is enabled.
     pub remaps_users: bool,
     pub is_remote: bool,
     /// False for an engine in a virtual machine.
@@ -27,11 +27,11 @@ pub struct Facts {
     pub root_dir: Option<String>,
 }
 
-impl Facts {
-    pub(super) async fn ask(api: &Docker, host: &str) -> Result<Self, Error> {
+impl EngineInfo {
+    pub(super) async fn query(api: &Docker, host: &str) -> Result<Self, Error> {
         let (info, version) = tokio::try_join!(api.info(), api.version())?;
-        let is_podman = version.components.iter().flatten().any(|part| part.name == "Podman Engine");
-        // On cgroup v2, Podman's answer for CPU shares is always no.
+        let is_podman = version.components.iter().flatten().any(|component| component.name == "Podman Engine");
+        // On cgroup v2, Podman always reports that CPU shares are unsupported.
         let cpu = if is_podman { None } else { info.cpu_shares };
         let own_kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease");
         let client = api.client_version();

@@ -5,7 +5,7 @@ peers() { ss -tnH state established "$open" | awk '{print $NF}' | tr -d '[]' | s
 
 before=$(peers)
 ss -tK state established "$open" >/dev/null 2>&1 || true
-# Some kernels, such as Docker Desktop's, cannot destroy a socket. Its peer then gets a reset for its next packet.
+# Some kernels, such as Docker Desktop's, cannot destroy a socket. There, reject the peer's next packet with a reset.
 for peer in $(peers); do
     if echo "$before" | grep -qxF "$peer"; then
         iptables -w -I INPUT -p tcp -s "${peer%:*}" --sport "${peer##*:}" --dport 6443 -j REJECT --reject-with tcp-reset

@@ -1,0 +1,145 @@
+//! Writes an environment to a file, so that another process can attach to it later. The file holds private keys.
+
+use std::collections::HashSet;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::faults::Faults;
+use super::health::NodeComponent;
+use super::naming::NodeNaming;
+use super::saved::SavedCluster;
+use super::{Backups, Cluster, Environment, Node, Power, RunNetwork};
+use crate::docker::archive::Archive;
+use crate::docker::{Engine, Network, Sandbox};
+use crate::error::{Context, Error, Result};
+use crate::host::{self, lock};
+
+/// The file's name in the run's private directory.
+const FILE: &str = "environment.json";
+const FORMAT: u32 = 3;
+
+#[derive(Deserialize, Serialize)]
+struct KeptEnvironment {
+    format: u32,
+    /// `None` if the run uses only existing clusters.
+    network: Option<Network>,
+    naming: NodeNaming,
+    clusters: IndexMap<String, KeptCluster>,
+    faults: Faults,
+    backups: Backups,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum KeptCluster {
+    Kind(Box<KeptKindCluster>),
+    Existing { kubeconfig: PathBuf },
+}
+
+#[derive(Deserialize, Serialize)]
+struct KeptKindCluster {
+    address: Ipv4Addr,
+    port: u16,
+    proxy: Option<Archive>,
+    /// `None` before the cluster's first boot.
+    saved: Option<SavedCluster>,
+    images: Vec<Archive>,
+    /// The paths of the archives that the node has imported.
+    loaded: HashSet<PathBuf>,
+    /// The processes that may still restart because of a fault in the scenario.
+    unsettled: Vec<NodeComponent>,
+}
+
+impl Environment {
+    /// Writes the environment's file. Every change calls this, so that the file is current even if the process is
+    /// killed.
+    pub fn save(&self) -> Result<()> {
+        // The lock is held until the file is written, so that an older record cannot overwrite a newer one.
+        let faults = lock(&self.faults);
+        let record = KeptEnvironment {
+            format: FORMAT,
+            network: self.site.as_ref().map(|site| site.network.clone()),
+            naming: self.site.as_ref().map(|site| site.naming).unwrap_or_default(),
+            clusters: self.clusters().map(|cluster| (cluster.name.clone(), record_of(cluster))).collect(),
+            faults: faults.clone(),
+            backups: self.backups(),
+        };
+        let text = serde_json::to_string_pretty(&record).environment("cannot serialize the clusters")?;
+        host::write_private(&self.sandbox.dir.join(FILE), text.as_bytes())
+    }
+
+    /// Takes over the kept run `id`, with its faults still active. Only one process can be attached at a time.
+    pub async fn attach(id: &str, engine: Engine) -> Result<Self> {
+        let sandbox = Arc::new(Sandbox::attach(engine, id)?);
+        let record = read(&sandbox)?;
+        let naming = record.naming;
+        let site = record.network.map(|network| Arc::new(RunNetwork { sandbox: sandbox.clone(), network, naming }));
+        let mut env = Self {
+            sandbox,
+            site,
+            clusters: IndexMap::new(),
+            faults: Mutex::new(record.faults),
+            backups: Mutex::new(record.backups),
+            _slots: Default::default(),
+        };
+        for (name, cluster) in record.clusters {
+            let cluster = match cluster {
+                KeptCluster::Kind(node) => env.attach_node(&name, *node).await?,
+                KeptCluster::Existing { kubeconfig } => Cluster::existing(&name, &kubeconfig).await?,
+            };
+            env.clusters.insert(name, Arc::new(cluster));
+        }
+        Ok(env)
+    }
+
+    async fn attach_node(&self, name: &str, record: KeptKindCluster) -> Result<Cluster> {
+        let Some(saved) = record.saved else {
+            return Err(Error::environment(format!("cluster {name} of run {} never booted", self.id())));
+        };
+        let mut node = Node::at(name, self.site()?.clone(), record.address, record.port, saved.image.clone())?;
+        node.proxy = record.proxy;
+        match self.active_faults().power_of(name) {
+            Power::Running => node.resume_health_checks(&record.unsettled).await?,
+            down => *lock(&node.power) = down,
+        }
+        let cluster = Cluster::with_node(name, node);
+        saved.restore(&cluster)?;
+        *cluster.loaded.lock().await = record.loaded;
+        // `hubspoke clean` removes archives that have not been used for a day.
+        cluster.want(record.images.into_iter().filter(|image| image.path.exists()).collect());
+        cluster.connect().await?;
+        Ok(cluster)
+    }
+}
+
+fn record_of(cluster: &Cluster) -> KeptCluster {
+    let Ok(node) = cluster.control_plane() else {
+        return KeptCluster::Existing { kubeconfig: cluster.kubeconfig.clone() };
+    };
+    KeptCluster::Kind(Box::new(KeptKindCluster {
+        address: node.address,
+        port: node.port,
+        proxy: node.proxy.clone(),
+        saved: SavedCluster::capture(cluster).ok(),
+        images: cluster.required_images(),
+        // While a load holds the lock, no archive is recorded. The only cost is that they are loaded again.
+        loaded: cluster.loaded.try_lock().map(|loaded| loaded.clone()).unwrap_or_default(),
+        unsettled: lock(&node.health).unsettled(),
+    }))
+}
+
+fn read(sandbox: &Sandbox) -> Result<KeptEnvironment> {
+    let (id, path) = (&sandbox.id, sandbox.dir.join(FILE));
+    let cannot =
+        format!("cannot attach to run {id}, which another release may have kept; `hubspoke down {id}` removes it");
+    let text = std::fs::read(&path).input(format!("{cannot}: {}", path.display()))?;
+    let record: KeptEnvironment = serde_json::from_slice(&text).input(format!("{cannot}: {}", path.display()))?;
+    if record.format != FORMAT {
+        return Err(Error::input(format!("{cannot}: its format is {}, and not {FORMAT}", record.format)));
+    }
+    Ok(record)
+}
