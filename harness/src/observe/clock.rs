@@ -1,4 +1,4 @@
-//! What a cluster's clock showed at an instant here. The host's own time of day plays no part: it may be far off.
+//! Converts a local instant to the time on a cluster's clock. The host's wall clock is not used, as it may be far off.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -12,51 +12,54 @@ use crate::cluster::api::ApiResult;
 use crate::host::lock;
 
 const POLL: Duration = Duration::from_millis(25);
-const MOST_POLLS: usize = 80;
+const MAX_POLLS: usize = 80;
 
 #[derive(Default)]
-pub struct Clock {
-    bounds: OnceCell<Mutex<Bounds>>,
+pub struct ClusterClock {
+    bounds: OnceCell<Mutex<ClockBounds>>,
 }
 
 /// At `instant`, the cluster's clock showed a time between `earliest` and `latest`.
-struct Bounds {
+struct ClockBounds {
     instant: Instant,
     earliest: Timestamp,
     latest: Timestamp,
 }
 
-impl Clock {
-    /// Takes up to a second, once. The server gives whole seconds, so this waits for one to turn.
+impl ClusterClock {
+    /// Measures the clock on the first call, which takes up to a second. The server reports whole seconds, so this
+    /// waits for the next second to begin.
     pub async fn set(&self, api: &Api) -> ApiResult<()> {
-        self.bounds.get_or_try_init(|| async { Bounds::measure(api).await.map(Mutex::new) }).await?;
+        self.bounds.get_or_try_init(|| async { ClockBounds::measure(api).await.map(Mutex::new) }).await?;
         Ok(())
     }
 
-    /// The earliest time that it can have been, so that a window never opens late. `None` until it is set.
+    /// The earliest time that the cluster's clock can have shown at `instant`, so that a window never opens late.
+    /// Returns `None` until the clock has been measured.
     pub fn at(&self, instant: Instant) -> Option<Timestamp> {
         let bounds = lock(self.bounds.get()?);
-        Some(moved(bounds.earliest, bounds.instant, instant))
+        Some(shifted(bounds.earliest, bounds.instant, instant))
     }
 
-    /// A line that has been read is in the past, and must not fall into a window that opens later.
-    pub fn has_passed(&self, time: Timestamp) {
+    /// Records the time of a log line that was read. That time is in the past, so the line must not fall into a window
+    /// that opens later.
+    pub fn note_past_time(&self, time: Timestamp) {
         if let Some(bounds) = self.bounds.get() {
             lock(bounds).raise(time, Instant::now());
         }
     }
 }
 
-impl Bounds {
+impl ClockBounds {
     async fn measure(api: &Api) -> ApiResult<Self> {
         let instant = Instant::now();
         let first = api.date().await?;
         let mut bounds = Self::around(instant, Instant::now(), first);
-        for _ in 0..MOST_POLLS {
+        for _ in 0..MAX_POLLS {
             sleep(POLL).await;
-            let asked = Instant::now();
+            let sent = Instant::now();
             let date = api.date().await?;
-            bounds.narrow(&Self::around(asked, Instant::now(), date));
+            bounds.narrow(&Self::around(sent, Instant::now(), date));
             if date != first {
                 break;
             }
@@ -64,27 +67,27 @@ impl Bounds {
         Ok(bounds)
     }
 
-    /// From an answer that was dated at some point between the two instants.
-    fn around(asked: Instant, answered: Instant, date: Timestamp) -> Self {
+    /// The bounds from a response that the server dated at some point between the two instants.
+    fn around(sent: Instant, received: Instant, date: Timestamp) -> Self {
         let latest = date.checked_add(SignedDuration::from_secs(1)).unwrap_or(date);
-        Self { instant: asked, earliest: moved(date, answered, asked), latest }
+        Self { instant: sent, earliest: shifted(date, received, sent), latest }
     }
 
     fn narrow(&mut self, other: &Self) {
-        self.latest = self.latest.min(moved(other.latest, other.instant, self.instant));
+        self.latest = self.latest.min(shifted(other.latest, other.instant, self.instant));
         self.raise(other.earliest, other.instant);
     }
 
-    /// Never past `latest`: one node whose clock is ahead must not hide the lines of the others.
+    /// Raises `earliest`, but never past `latest`: a node whose clock is ahead must not hide the other nodes' lines.
     fn raise(&mut self, time: Timestamp, instant: Instant) {
-        self.earliest = self.earliest.max(moved(time, instant, self.instant)).min(self.latest);
+        self.earliest = self.earliest.max(shifted(time, instant, self.instant)).min(self.latest);
     }
 }
 
 /// The time at `to`, if it was `time` at `from`.
-fn moved(time: Timestamp, from: Instant, to: Instant) -> Timestamp {
-    let moved = if to >= from { time.checked_add(to - from) } else { time.checked_sub(from - to) };
-    moved.unwrap_or(time)
+fn shifted(time: Timestamp, from: Instant, to: Instant) -> Timestamp {
+    let shifted = if to >= from { time.checked_add(to - from) } else { time.checked_sub(from - to) };
+    shifted.unwrap_or(time)
 }
 
 #[cfg(test)]
@@ -92,13 +95,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_turning_second_pins_a_clock_that_is_years_off() {
+    fn the_start_of_a_second_pins_down_a_clock_that_is_years_off() {
         let start = Instant::now();
         let at = |millis: u64| start + Duration::from_millis(millis);
         let time = |text: &str| format!("2001-01-01T00:00:{text}Z").parse::<Timestamp>().unwrap();
-        let mut bounds = Bounds::around(at(0), at(5), time("10"));
-        bounds.narrow(&Bounds::around(at(400), at(405), time("10")));
-        bounds.narrow(&Bounds::around(at(430), at(435), time("11")));
+        let mut bounds = ClockBounds::around(at(0), at(5), time("10"));
+        bounds.narrow(&ClockBounds::around(at(400), at(405), time("10")));
+        bounds.narrow(&ClockBounds::around(at(430), at(435), time("11")));
         assert_eq!((bounds.earliest, bounds.latest), (time("10.565"), time("10.6")));
 
         bounds.raise(time("12.58"), at(2000));

@@ -1,99 +1,101 @@
-//! Looks beyond an empty selection for the object that it was probably meant to select.
+//! Searches outside an empty selection for the object that it was probably meant to select.
 //!
-//! It reads only metadata, and keeps nothing but a description of that one object: the others are not the run's.
+//! The search reads only metadata. It keeps only a description of that one object, because the other objects do not
+//! belong to the run.
 
 use std::sync::Arc;
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::collection::Selected;
-use super::feed::{Collection, Feed, Recovery};
+use super::collection::ApiCollection;
+use super::watcher::{Collection, Feed, Recovery};
 use super::{ClusterObserver, SharedCheckState};
 use crate::host::lock;
 use crate::json::text;
 use crate::spec::Selection;
 use crate::verdict::{Change, CloseObject, close_namespace, close_object};
 
-/// What the objects of a change show about a selection.
-enum Finding {
-    Selected,
+/// How the objects in a change relate to a selection.
+enum SelectionMatch {
+    IsSelected,
     Close(CloseObject),
     Nothing,
 }
 
-impl Finding {
+impl SelectionMatch {
     fn of(selection: &Selection, change: &Change) -> Self {
         if change.objects().iter().any(|object| selection.selects(object)) {
-            return Self::Selected;
+            return Self::IsSelected;
         }
         change.objects().iter().find_map(|object| close_object(selection, object)).map_or(Self::Nothing, Self::Close)
     }
 }
 
-/// Describes an object that `selection` just misses now, if it selects none.
-pub async fn find_close_object(cluster_observer: &Arc<ClusterObserver>, selection: &Selection) -> Option<String> {
-    match first_look(cluster_observer, selection).await {
-        (Finding::Close(close), _) => Some(close.description),
+/// Describes an object that `selection` narrowly misses now, if it selects none.
+pub async fn find_close_object(observer: &Arc<ClusterObserver>, selection: &Selection) -> Option<String> {
+    match first_search(observer, selection).await {
+        (SelectionMatch::Close(close), _) => Some(close.description),
         _ => None,
     }
 }
 
-/// Tells `check_state` of a close object that exists now, or at any time until the returned task is dropped.
+/// Reports a close object to `check_state` if one exists now, or appears before the returned task is dropped.
 pub async fn watch(
-    cluster_observer: Arc<ClusterObserver>,
+    observer: Arc<ClusterObserver>,
     selection: Selection,
     check_state: SharedCheckState,
 ) -> AbortOnDropHandle<()> {
-    let (mut finding, mut feed) = first_look(&cluster_observer, &selection).await;
-    let cluster = cluster_observer.cluster.name.clone();
-    // Before the task starts, because a short window may end at once.
-    if let Finding::Close(close) = &finding {
+    let (mut found, mut watcher) = first_search(&observer, &selection).await;
+    let cluster = observer.cluster.name.clone();
+    // Report it before the task starts, because a short window may end at once.
+    if let SelectionMatch::Close(close) = &found {
         lock(&check_state).note_close_object(&cluster, &selection, close);
     }
     AbortOnDropHandle::new(tokio::spawn(async move {
-        while matches!(finding, Finding::Nothing) {
-            finding = match feed.next().await {
+        while matches!(found, SelectionMatch::Nothing) {
+            found = match watcher.next().await {
                 Change::Refused(_) | Change::Forbidden(_) => return,
-                change => Finding::of(&selection, &change),
+                change => SelectionMatch::of(&selection, &change),
             };
         }
-        if let Finding::Close(close) = &finding {
+        if let SelectionMatch::Close(close) = &found {
             lock(&check_state).note_close_object(&cluster, &selection, close);
         }
     }))
 }
 
-async fn first_look(cluster_observer: &Arc<ClusterObserver>, selection: &Selection) -> (Finding, Feed) {
+async fn first_search(observer: &Arc<ClusterObserver>, selection: &Selection) -> (SelectionMatch, Feed) {
     let whole_kind = Selection::all(&selection.api_version, &selection.kind);
-    let (mut change, mut feed) = first_answer(cluster_observer, whole_kind.clone()).await;
-    // The user may have rights in the one namespace only.
+    let (mut change, mut watcher) = first_response(observer, whole_kind.clone()).await;
+    // The user may have RBAC rights in that one namespace only.
     if matches!(change, Change::Forbidden(_)) {
-        (change, feed) =
-            first_answer(cluster_observer, Selection { namespace: selection.namespace.clone(), ..whole_kind }).await;
+        (change, watcher) =
+            first_response(observer, Selection { namespace: selection.namespace.clone(), ..whole_kind }).await;
     }
-    match (Finding::of(selection, &change), &selection.namespace) {
-        (Finding::Nothing, Some(namespace)) => {
-            (misspelt_namespace(cluster_observer, namespace).await.map_or(Finding::Nothing, Finding::Close), feed)
-        }
-        (finding, _) => (finding, feed),
+    match (SelectionMatch::of(selection, &change), &selection.namespace) {
+        (SelectionMatch::Nothing, Some(namespace)) => (
+            misspelt_namespace(observer, namespace).await.map_or(SelectionMatch::Nothing, SelectionMatch::Close),
+            watcher,
+        ),
+        (found, _) => (found, watcher),
     }
 }
 
-async fn first_answer(cluster_observer: &Arc<ClusterObserver>, selection: Selection) -> (Change, Feed) {
-    let mut feed = Feed::start(metadata_of(cluster_observer, selection), Recovery::Relist);
+async fn first_response(observer: &Arc<ClusterObserver>, selection: Selection) -> (Change, Feed) {
+    let mut watcher = Feed::start(metadata_of(observer, selection), Recovery::Relist);
     loop {
-        match feed.next().await {
+        match watcher.next().await {
             Change::Served(_) => {}
-            change => return (change, feed),
+            change => return (change, watcher),
         }
     }
 }
 
-async fn misspelt_namespace(cluster_observer: &Arc<ClusterObserver>, wanted: &str) -> Option<CloseObject> {
-    let listing = metadata_of(cluster_observer, Selection::all("v1", "Namespace")).list().await.ok()?;
+async fn misspelt_namespace(observer: &Arc<ClusterObserver>, wanted: &str) -> Option<CloseObject> {
+    let listing = metadata_of(observer, Selection::all("v1", "Namespace")).list().await.ok()?;
     close_namespace(wanted, &Vec::from_iter(listing.objects.iter().map(|object| text(&object["metadata"]["name"]))))
 }
 
-fn metadata_of(cluster_observer: &Arc<ClusterObserver>, selection: Selection) -> Selected {
-    Selected { metadata_only: true, ..cluster_observer.selected(selection) }
+fn metadata_of(observer: &Arc<ClusterObserver>, selection: Selection) -> ApiCollection {
+    ApiCollection { metadata_only: true, ..observer.collection(selection) }
 }

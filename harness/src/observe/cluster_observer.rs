@@ -1,15 +1,15 @@
-//! One cluster, with all that is needed to look at it.
+//! Holds what is needed to observe one cluster: its API client, clock, schemas and pod history.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use super::clock::Clock;
-use super::collection::Selected;
-use super::feed::{Feed, Recovery};
-use super::pods::PodRecord;
-use super::schemas::Schemas;
+use super::clock::ClusterClock;
+use super::collection::ApiCollection;
+use super::pods::PodHistory;
+use super::schemas::SchemaCache;
+use super::watcher::{Feed, Recovery};
 use crate::cluster::api::{ApiResult, Resource};
 use crate::cluster::{Api, Cluster};
 use crate::shape::Schema;
@@ -18,11 +18,11 @@ use crate::spec::Selection;
 pub struct ClusterObserver {
     pub cluster: Arc<Cluster>,
     pub api: Api,
-    pub clock: Clock,
-    pub pods: Mutex<PodRecord>,
-    /// What this run has applied last, by kind and name.
+    pub clock: ClusterClock,
+    pub pods: Mutex<PodHistory>,
+    /// The objects that this run applied last, by kind and name.
     pub applied: Mutex<HashMap<String, Value>>,
-    schemas: Schemas,
+    schemas: SchemaCache,
 }
 
 impl ClusterObserver {
@@ -31,10 +31,10 @@ impl ClusterObserver {
         Self {
             cluster,
             api,
-            clock: Clock::default(),
+            clock: ClusterClock::default(),
             pods: Mutex::default(),
             applied: Mutex::default(),
-            schemas: Schemas::default(),
+            schemas: SchemaCache::default(),
         }
     }
 
@@ -42,19 +42,19 @@ impl ClusterObserver {
         self.schemas.of(&self.api, api_version, kind, resource).await
     }
 
-    /// The selected objects, with the schema of their kind.
-    pub fn feed(self: &Arc<Self>, selection: Selection, recovery: Recovery) -> Feed {
-        Feed::start(Selected { with_schema: true, ..self.selected(selection) }, recovery)
+    /// Watches the selected objects, and reports the schema of their kind.
+    pub fn watcher(self: &Arc<Self>, selection: Selection, recovery: Recovery) -> Feed {
+        Feed::start(ApiCollection { with_schema: true, ..self.collection(selection) }, recovery)
     }
 
-    /// For a reader that compares no fields.
+    /// Watches the selected objects without fetching a schema, for a caller that compares no fields.
     pub fn plain_feed(self: &Arc<Self>, selection: Selection) -> Feed {
-        Feed::start(self.selected(selection), Recovery::Relist)
+        Feed::start(self.collection(selection), Recovery::Relist)
     }
 
-    pub(super) fn selected(self: &Arc<Self>, selection: Selection) -> Selected {
-        Selected {
-            cluster_observer: self.clone(),
+    pub(super) fn collection(self: &Arc<Self>, selection: Selection) -> ApiCollection {
+        ApiCollection {
+            observer: self.clone(),
             labels: selection.label_selector(),
             selection,
             with_schema: false,

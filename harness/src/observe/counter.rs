@@ -1,4 +1,4 @@
-//! A count that a task keeps in the background: of a log's lines, or of the times that a `watch` or a rule has fired.
+//! Shares a count that a background task keeps: matching log lines, or the times that a `watch` or a rule has fired.
 
 use std::sync::Arc;
 
@@ -6,25 +6,25 @@ use futures::stream::StreamExt;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::monitor::{Message, Source};
+use super::monitor::{SourceMessage, UpdateSource};
 use crate::spec::Count;
-use crate::verdict::{MatchCount, News, UnknownReason};
+use crate::verdict::{CheckUpdate, MatchCount, UnknownReason};
 
 /// Why a counter is asked to catch up.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Occasion {
+pub enum CatchUpReason {
     Check,
-    /// A fault is about to take the API server down, so nothing goes unseen until it is back.
+    /// A fault is about to stop the API server, so nothing can be missed until the server is back.
     Shutdown,
 }
 
 pub struct CatchUpRequest {
-    pub occasion: Occasion,
-    /// Dropped once the tally has all that had happened at the time of asking.
+    pub reason: CatchUpReason,
+    /// The task drops this once the count includes everything from before the request.
     pub _done: oneshot::Sender<()>,
 }
 
-/// The counting task's ends.
+/// The counting task's ends of the channels.
 pub struct CounterSender {
     pub tally: watch::Sender<MatchCount>,
     pub asks: mpsc::UnboundedReceiver<CatchUpRequest>,
@@ -38,40 +38,47 @@ pub struct Counter {
 
 impl Counter {
     pub fn start<F: Future<Output = ()> + Send + 'static>(count: impl FnOnce(CounterSender) -> F) -> Arc<Self> {
-        let unanswered =
-            MatchCount { doubt: Some(UnknownReason::NotYet("no answer yet".into())), ..Default::default() };
-        let (publish, tally) = watch::channel(unanswered);
-        let (asks, asked) = mpsc::unbounded_channel();
-        let task = tokio::spawn(count(CounterSender { tally: publish, asks: asked }));
+        let initial =
+            MatchCount { unknown_reason: Some(UnknownReason::NotYet("no answer yet".into())), ..Default::default() };
+        let (publish, tally) = watch::channel(initial);
+        let (asks, receiver) = mpsc::unbounded_channel();
+        let task = tokio::spawn(count(CounterSender { tally: publish, asks: receiver }));
         Arc::new(Self { tally, asks, _task: Some(AbortOnDropHandle::new(task)) })
     }
 
-    /// For a task that the caller keeps. Without one, it stays at `count`.
+    /// Creates a counter for a task that the caller runs. If there is no such task, the counter stays at `count`.
     pub fn at(count: usize) -> (Arc<Self>, CounterSender) {
         let (publish, tally) = watch::channel(MatchCount { count, ..Default::default() });
-        let (asks, asked) = mpsc::unbounded_channel();
-        (Arc::new(Self { tally, asks, _task: None }), CounterSender { tally: publish, asks: asked })
+        let (asks, receiver) = mpsc::unbounded_channel();
+        (Arc::new(Self { tally, asks, _task: None }), CounterSender { tally: publish, asks: receiver })
     }
 
-    pub async fn catch_up(&self, occasion: Occasion) {
+    pub async fn catch_up(&self, reason: CatchUpReason) {
         let (done, dropped) = oneshot::channel();
-        // A task that has ended has left its error in the tally.
-        let _ = self.asks.send(CatchUpRequest { occasion, _done: done });
+        // If the task has ended, it has already published its error.
+        let _ = self.asks.send(CatchUpRequest { reason, _done: done });
         let _ = dropped.await;
     }
 
-    /// For the leaves that want these `counts` of it.
-    pub fn source(self: &Arc<Self>, leaves: Vec<usize>, counts: &[Count]) -> Source {
-        let (asks, asked) = mpsc::unbounded_channel();
-        let turning_points = turning_points(counts);
-        let relay = Relay { tally: self.tally.clone(), counter: self.clone(), asked, turning_points, last: None };
-        let batches = futures::stream::unfold(relay, |mut relay| async move { Some((relay.next().await, relay)) });
-        Source::new(leaves, asks, batches.flat_map(futures::stream::iter).boxed())
+    /// A source of updates for `leaves`, which compare this counter with `counts`.
+    pub fn source(self: &Arc<Self>, leaves: Vec<usize>, counts: &[Count]) -> UpdateSource {
+        let (asks, receiver) = mpsc::unbounded_channel();
+        let thresholds = thresholds(counts);
+        let messages = CounterMessages {
+            tally: self.tally.clone(),
+            counter: self.clone(),
+            asks: receiver,
+            thresholds,
+            last: None,
+        };
+        let batches =
+            futures::stream::unfold(messages, |mut messages| async move { Some((messages.next().await, messages)) });
+        UpdateSource::new(leaves, asks, batches.flat_map(futures::stream::iter).boxed())
     }
 }
 
-/// In rising order, the counts at which one of `wanted` begins or ceases to be met.
-fn turning_points(wanted: &[Count]) -> Vec<usize> {
+/// The counts at which one of `wanted` starts or stops being met, in ascending order.
+fn thresholds(wanted: &[Count]) -> Vec<usize> {
     let mut points = Vec::new();
     for count in wanted {
         points.push(count.min);
@@ -83,58 +90,58 @@ fn turning_points(wanted: &[Count]) -> Vec<usize> {
     points
 }
 
-/// Turns a counter's tallies into a monitor's messages.
-struct Relay {
+/// Turns the values of a counter into messages for a monitor.
+struct CounterMessages {
     counter: Arc<Counter>,
     tally: watch::Receiver<MatchCount>,
-    asked: mpsc::UnboundedReceiver<()>,
+    asks: mpsc::UnboundedReceiver<()>,
     /// The counts at which some leaf changes its truth.
-    turning_points: Vec<usize>,
-    /// The tally that was passed on last. `None` before the first.
+    thresholds: Vec<usize>,
+    /// The value that was sent last. `None` before the first message.
     last: Option<MatchCount>,
 }
 
-impl Relay {
-    async fn next(&mut self) -> Vec<Message> {
+impl CounterMessages {
+    async fn next(&mut self) -> Vec<SourceMessage> {
         let Some(last) = self.last.take() else {
-            self.counter.catch_up(Occasion::Check).await;
-            return vec![news(self.read_tally())];
+            self.counter.catch_up(CatchUpReason::Check).await;
+            return vec![update(self.read_matches())];
         };
-        let is_asked = tokio::select! {
+        let is_requested = tokio::select! {
             biased;
-            Some(()) = self.asked.recv() => true,
+            Some(()) = self.asks.recv() => true,
             Ok(()) = self.tally.changed() => false,
             else => std::future::pending().await,
         };
-        // What a doubt has held back may not have been counted yet.
-        let is_cleared = last.doubt.is_some() && self.tally.borrow().doubt.is_none();
-        if is_asked || is_cleared {
-            self.counter.catch_up(Occasion::Check).await;
+        // Matches from the time when the count was unknown may not have been counted yet.
+        let became_known = last.unknown_reason.is_some() && self.tally.borrow().unknown_reason.is_none();
+        if is_requested || became_known {
+            self.counter.catch_up(CatchUpReason::Check).await;
         }
-        let now = self.read_tally();
+        let now = self.read_matches();
         let mut messages = Vec::new();
-        // A burst goes through every count on its way, and a window must see those that matter.
-        if last.doubt.is_none() {
-            for &count in &self.turning_points {
+        // A burst passes through every count in between, and a window must see the counts that change a result.
+        if last.unknown_reason.is_none() {
+            for &count in &self.thresholds {
                 if last.count < count && count < now.count {
-                    messages.push(news(MatchCount { count, ..now.clone() }));
+                    messages.push(update(MatchCount { count, ..now.clone() }));
                 }
             }
         }
-        messages.push(news(now));
-        if is_asked {
-            messages.push(Message::CaughtUp);
+        messages.push(update(now));
+        if is_requested {
+            messages.push(SourceMessage::CaughtUp);
         }
         messages
     }
 
-    fn read_tally(&mut self) -> MatchCount {
+    fn read_matches(&mut self) -> MatchCount {
         let tally = self.tally.borrow_and_update().clone();
         self.last = Some(tally.clone());
         tally
     }
 }
 
-fn news(tally: MatchCount) -> Message {
-    Message::News(News::Count(tally))
+fn update(tally: MatchCount) -> SourceMessage {
+    SourceMessage::Update(CheckUpdate::Count(tally))
 }

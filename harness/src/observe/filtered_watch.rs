@@ -1,4 +1,4 @@
-//! A feed for the verbs that act on each matching object: `delete`, `save`, `approve` and `measure`.
+//! Watches and filters objects for the verbs that act on each match: `delete`, `save`, `approve` and `measure`.
 
 use std::sync::Arc;
 
@@ -7,42 +7,39 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::expr::{Expr, Program};
 use crate::observe::{ClusterObserver, Feed, Recovery};
-use crate::shape::TypeMismatch;
 use crate::spec::{PartialObject, Selection};
-use crate::verdict::{Change, Kind, Wanted, misspelt_field};
+use crate::verdict::{Change, InvalidMatcher, ObjectMatcher, ServedKind, misspelt_field};
 
 pub struct FilteredWatch {
-    feed: Feed,
+    watcher: Feed,
     partial: PartialObject,
     filter: Option<Expr>,
     value: Option<Expr>,
-    /// The above, checked against the kind's schema once that is known.
-    checked: Option<Checked>,
+    /// The three fields above, validated against the kind's schema once that is known.
+    validated: Option<ValidatedFilter>,
 }
 
-struct Checked {
-    wanted: Wanted,
+struct ValidatedFilter {
+    matcher: ObjectMatcher,
     value: Option<Program>,
 }
 
 impl FilteredWatch {
-    /// `value` is what to read from an object that matches.
+    /// `value` is the expression to evaluate on each matching object.
     pub fn new(
-        cluster_observer: &Arc<ClusterObserver>,
+        observer: &Arc<ClusterObserver>,
         partial: &PartialObject,
         filter: Option<&Expr>,
         value: Option<&Expr>,
     ) -> Self {
-        let feed = cluster_observer.feed(Selection::of(partial), Recovery::Relist);
-        Self { feed, partial: partial.clone(), filter: filter.cloned(), value: value.cloned(), checked: None }
+        let watcher = observer.watcher(Selection::of(partial), Recovery::Relist);
+        Self { watcher, partial: partial.clone(), filter: filter.cloned(), value: value.cloned(), validated: None }
     }
 
     pub async fn next(&mut self) -> Result<Change> {
         loop {
-            match self.feed.next().await {
-                Change::Served(kind) => {
-                    self.checked = Some(self.check(&kind).map_err(|type_mismatch| Error::input(type_mismatch.cause))?)
-                }
+            match self.watcher.next().await {
+                Change::Served(kind) => self.validated = Some(self.validate(&kind).map_err(Error::input)?),
                 Change::Refused(cause) => return Err(Error::input(cause)),
                 Change::Forbidden(cause) => return Err(Error::inconclusive(cause)),
                 change => return Ok(change),
@@ -50,18 +47,18 @@ impl FilteredWatch {
         }
     }
 
-    fn check(&self, kind: &Kind) -> Result<Checked, TypeMismatch> {
+    fn validate(&self, kind: &ServedKind) -> Result<ValidatedFilter, InvalidMatcher> {
         let value = self.value.as_ref().map(|value| value.as_value(&kind.schema.root)).transpose()?;
-        Ok(Checked { wanted: Wanted::new(&self.partial, self.filter.as_ref(), kind)?, value })
+        Ok(ValidatedFilter { matcher: ObjectMatcher::new(&self.partial, self.filter.as_ref(), kind)?, value })
     }
 
     pub fn matches(&self, object: &Value) -> Result<bool> {
-        self.checked.as_ref().map_or(Ok(false), |checked| checked.wanted.matches(object)).map_err(Error::input)
+        self.validated.as_ref().map_or(Ok(false), |validated| validated.matcher.matches(object)).map_err(Error::input)
     }
 
-    /// `None` if the object does not match, or has not got the value.
+    /// Returns `None` if the object does not match, or lacks the value.
     pub fn value(&self, object: &Value) -> Result<Option<Value>> {
-        match self.checked.as_ref().and_then(|checked| checked.value.as_ref()) {
+        match self.validated.as_ref().and_then(|validated| validated.value.as_ref()) {
             Some(value) if self.matches(object)? => value.value(object).map_err(Error::input),
             _ => Ok(None),
         }
@@ -69,14 +66,14 @@ impl FilteredWatch {
 
     /// Describes a typo in the step that may be why `object` does not match, or gives no value.
     pub fn typo(&self, object: &Value) -> Option<String> {
-        let Checked { wanted, value } = self.checked.as_ref()?;
-        let near_miss = wanted.near_miss(object, wanted.fit(object).ok()?).filter(|hint| hint.is_typo);
-        let reaches = [&wanted.reaches[..], value.as_ref().map_or(&[], |value| &value.reaches)].concat();
+        let ValidatedFilter { matcher, value } = self.validated.as_ref()?;
+        let near_miss = matcher.near_miss(object, matcher.evaluate(object).ok()?).filter(|hint| hint.is_typo);
+        let reaches = [&matcher.reaches[..], value.as_ref().map_or(&[], |value| &value.reaches)].concat();
         near_miss.map(|hint| hint.text).or_else(|| misspelt_field(&reaches, object))
     }
 
     /// The first reason why the object does not match.
     pub fn objection(&self, object: &Value) -> Option<String> {
-        self.checked.as_ref()?.wanted.objections(object).into_iter().next()
+        self.validated.as_ref()?.matcher.mismatch_reasons(object).into_iter().next()
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps a check_state up to date from its sources, and raises the barriers that a window asks for.
+//! Keeps a [`CheckState`] up to date from its sources, and carries out the barriers that a window requests.
 
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -12,72 +12,77 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Feed;
 use crate::error::Result;
 use crate::host::lock;
-use crate::verdict::{Change, CheckState, News, Next, Window};
+use crate::verdict::{Change, CheckState, CheckUpdate, Window, WindowAction};
 
-/// `recent`, `for` and `after` change with time alone.
+/// How often checks are evaluated without an update, because `recent`, `for` and `after` change as time passes.
 const TICK: Duration = Duration::from_millis(100);
 
-/// Shared, so that a run which is cut short can still show each check's last state.
+/// Shared, so that an interrupted run can still show the last state of each check.
 pub type SharedCheckState = Arc<Mutex<CheckState>>;
 
-pub enum Message {
-    News(News),
+pub enum SourceMessage {
+    Update(CheckUpdate),
     CaughtUp,
 }
 
-/// One sequence of news, for all the leaves that have to see it together.
-pub struct Source {
+/// One ordered stream of updates, for all the leaves that have to receive them together.
+pub struct UpdateSource {
     leaves: Vec<usize>,
     asks: mpsc::UnboundedSender<()>,
-    messages: BoxStream<'static, Message>,
-    /// It has not answered the open barrier.
+    messages: BoxStream<'static, SourceMessage>,
+    /// The source has not reached the pending barrier.
     is_behind: bool,
-    /// What takes its place if it selects more than the user may read.
-    pub narrower: Option<Box<dyn FnOnce() -> Vec<Source> + Send>>,
+    /// Creates the sources that replace this one if it selects more than the user is allowed to read.
+    pub narrower: Option<Box<dyn FnOnce() -> Vec<UpdateSource> + Send>>,
 }
 
-impl Source {
-    pub fn new(leaves: Vec<usize>, asks: mpsc::UnboundedSender<()>, messages: BoxStream<'static, Message>) -> Self {
+impl UpdateSource {
+    pub fn new(
+        leaves: Vec<usize>,
+        asks: mpsc::UnboundedSender<()>,
+        messages: BoxStream<'static, SourceMessage>,
+    ) -> Self {
         Self { leaves, asks, messages, is_behind: false, narrower: None }
     }
 
-    /// `overhear` is shown each change on its way.
-    pub fn of_feed(leaves: Vec<usize>, feed: Feed, overhear: impl Fn(&Change) + Send + 'static) -> Self {
-        let asks = feed.asks.clone();
-        let changes = futures::stream::unfold(feed, |mut feed| async move { Some((feed.next().await, feed)) });
-        let messages = changes.inspect(overhear).map(|change| match change {
-            Change::CaughtUp => Message::CaughtUp,
-            change => Message::News(News::Objects(change)),
+    /// `inspect` is called with each change before the leaves receive it.
+    pub fn from_watcher(leaves: Vec<usize>, watcher: Feed, inspect: impl Fn(&Change) + Send + 'static) -> Self {
+        let asks = watcher.asks.clone();
+        let changes =
+            futures::stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) });
+        let messages = changes.inspect(inspect).map(|change| match change {
+            Change::CaughtUp => SourceMessage::CaughtUp,
+            change => SourceMessage::Update(CheckUpdate::Objects(change)),
         });
         Self::new(leaves, asks, messages.boxed())
     }
 
-    fn ask(&mut self) {
+    fn request_catch_up(&mut self) {
         self.is_behind = true;
-        // A source that has ended has an error on its way.
+        // If the source has ended, its error is already queued.
         let _ = self.asks.send(());
     }
 }
 
 pub struct Monitor {
     pub check_state: SharedCheckState,
-    sources: Vec<Source>,
+    sources: Vec<UpdateSource>,
     began: Instant,
-    /// The source to hear first, so that a busy one cannot starve the others.
-    turn: usize,
-    /// They look for objects that its empty selections just miss.
+    /// The index of the source to poll first. It rotates, so that a busy source cannot starve the others.
+    next_source: usize,
+    /// The tasks that search for objects which an empty selection narrowly misses.
     pub(super) searches: Vec<AbortOnDropHandle<()>>,
-    /// Called once every check has had its first answer, unless that decides the window at once.
+    /// Called once every check has had its first response, unless those responses already decide the window.
     on_wait: Option<Box<dyn FnOnce() + Send>>,
 }
 
 impl Monitor {
-    pub(super) fn new(check_state: CheckState, sources: Vec<Source>) -> Self {
+    pub(super) fn new(check_state: CheckState, sources: Vec<UpdateSource>) -> Self {
         Self {
             check_state: Arc::new(Mutex::new(check_state)),
             sources,
             began: Instant::now(),
-            turn: 0,
+            next_source: 0,
             searches: Vec::new(),
             on_wait: None,
         }
@@ -90,23 +95,23 @@ impl Monitor {
     pub async fn run<W: Window>(&mut self, mut window: W) -> Result<W::Outcome> {
         loop {
             self.advance().await?;
-            let next = window.look(&lock(&self.check_state), self.is_caught_up());
+            let next = window.evaluate(&lock(&self.check_state), self.is_caught_up());
             let has_to_wait =
-                matches!(next, Next::Wait) && self.is_caught_up() && lock(&self.check_state).has_started();
+                matches!(next, WindowAction::Wait) && self.is_caught_up() && lock(&self.check_state).has_started();
             if let Some(call) = self.on_wait.take_if(|_| has_to_wait) {
                 call();
             }
             match next {
-                Next::Wait => {}
-                Next::Barrier => self.raise_barrier(),
-                Next::Done(outcome) => return Ok(outcome),
+                WindowAction::Wait => {}
+                WindowAction::Barrier => self.raise_barrier(),
+                WindowAction::Done(outcome) => return Ok(outcome),
             }
         }
     }
 
     pub(super) fn raise_barrier(&mut self) {
         for source in &mut self.sources {
-            source.ask();
+            source.request_catch_up();
         }
     }
 
@@ -114,37 +119,39 @@ impl Monitor {
         !self.sources.iter().any(|source| source.is_behind)
     }
 
-    /// Takes in one message, or returns after a tick. It loses nothing if it is cancelled.
+    /// Applies one message, or returns after a tick. It is safe to cancel.
     pub(super) async fn advance(&mut self) -> Result<()> {
-        let heard = timeout(TICK, std::future::poll_fn(|context| self.poll(context))).await;
+        let received = timeout(TICK, std::future::poll_fn(|context| self.poll(context))).await;
         let now = self.began.elapsed();
-        let Ok((index, message)) = heard else {
+        let Ok((index, message)) = received else {
             lock(&self.check_state).tick(now);
             return Ok(());
         };
         let source = &mut self.sources[index];
         match message {
-            Message::CaughtUp => {
+            SourceMessage::CaughtUp => {
                 source.is_behind = false;
                 lock(&self.check_state).tick(now);
             }
-            Message::News(News::Objects(Change::Forbidden(_))) if source.narrower.is_some() => self.narrow(index),
-            Message::News(news) => lock(&self.check_state).take(&source.leaves, &news, now)?,
+            SourceMessage::Update(CheckUpdate::Objects(Change::Forbidden(_))) if source.narrower.is_some() => {
+                self.narrow(index)
+            }
+            SourceMessage::Update(update) => lock(&self.check_state).apply(&source.leaves, &update, now)?,
         }
         Ok(())
     }
 
-    /// While a barrier is open, a source that has reached it waits there for the others.
-    fn poll(&mut self, context: &mut Context) -> Poll<(usize, Message)> {
+    /// While a barrier is pending, a source that has reached it is not polled until the others have too.
+    fn poll(&mut self, context: &mut Context) -> Poll<(usize, SourceMessage)> {
         let is_barrier_open = !self.is_caught_up();
         let count = self.sources.len();
-        for index in (0..count).map(|offset| (self.turn + offset) % count) {
+        for index in (0..count).map(|offset| (self.next_source + offset) % count) {
             let source = &mut self.sources[index];
             if is_barrier_open && !source.is_behind {
                 continue;
             }
             if let Poll::Ready(Some(message)) = source.messages.poll_next_unpin(context) {
-                self.turn = index + 1;
+                self.next_source = index + 1;
                 return Poll::Ready((index, message));
             }
         }
@@ -156,7 +163,7 @@ impl Monitor {
         let Some(narrower) = wide.narrower else { return };
         for mut source in narrower() {
             if wide.is_behind {
-                source.ask();
+                source.request_catch_up();
             }
             self.sources.push(source);
         }

@@ -1,4 +1,4 @@
-//! Every pod that a cluster has had in this run, in brief.
+//! Keeps a summary of every pod that a cluster has had during this run.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,28 +9,28 @@ use crate::json::{items, key, text};
 use crate::spec::LabelSelector;
 use crate::verdict::Change;
 
-/// A container waits for these in the ordinary course of things.
-pub(super) const ORDINARY_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+/// The waiting reasons of a container that is starting normally.
+pub(super) const NORMAL_WAITING_REASONS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 #[derive(Default)]
-pub struct PodRecord {
+pub struct PodHistory {
     /// By UID.
-    pods: HashMap<String, Summary>,
-    /// On an existing cluster, the namespaces that are watched, and since when. `None` where all always are.
+    pods: HashMap<String, PodSummary>,
+    /// On an existing cluster, the watched namespaces and when each watch began. `None` if all are always watched.
     watched: Option<HashMap<String, Instant>>,
-    /// When this run took the cluster over from an earlier one.
+    /// When this run began to reuse the cluster of an earlier run.
     pub taken_over: Option<Instant>,
 }
 
-struct Summary {
+struct PodSummary {
     key: String,
     namespace: String,
     labels: Value,
     has_run: bool,
-    /// When it was first known to have finished or to be gone.
+    /// When the pod was first seen to be finished or deleted.
     ended: Option<Instant>,
-    /// Why it cannot pull or start.
-    obstacle: Option<String>,
+    /// Why the pod cannot pull its image or start.
+    startup_problem: Option<String>,
 }
 
 pub fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
@@ -42,8 +42,8 @@ pub fn has_finished(pod: &Value) -> bool {
     matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
 }
 
-/// Whether the program of the container with this `status` has started, now or before a restart. A container whose
-/// command does not exist gets an id too, and its start time is in 1970.
+/// Whether the process of the container with this `status` has started, now or before a restart. A container whose
+/// command does not exist gets an ID too, but its start time is in 1970.
 pub fn has_started(status: &Value) -> bool {
     let has_run = |ended: &Value| {
         let started = text(&ended["startedAt"]).parse::<jiff::Timestamp>();
@@ -59,18 +59,18 @@ pub fn uid(object: &Value) -> &str {
     text(&object["metadata"]["uid"])
 }
 
-impl PodRecord {
-    /// Only the pods of namespaces that were given here will be shown to it.
+impl PodHistory {
+    /// Records that `namespace` is watched from now on. After the first call, other namespaces count as unwatched.
     pub fn cover(&mut self, namespace: &str) {
         self.watched.get_or_insert_default().insert(namespace.into(), Instant::now());
     }
 
-    pub fn has_covered(&self, namespace: &str, since: Instant) -> bool {
+    pub fn was_watched_since(&self, namespace: &str, since: Instant) -> bool {
         self.taken_over.is_none_or(|taken_over| taken_over <= since)
             && self.watched.as_ref().is_none_or(|watched| watched.get(namespace).is_some_and(|began| *began <= since))
     }
 
-    /// `change` is from a feed on `namespace`, or on all.
+    /// `change` comes from a watcher of `namespace`, or of all namespaces if that is `None`.
     pub fn take(&mut self, namespace: Option<&str>, change: &Change) {
         match change {
             Change::Listed(pods) => {
@@ -93,54 +93,54 @@ impl PodRecord {
         }
     }
 
-    fn note(&mut self, pod: &Value) -> &mut Summary {
+    fn note(&mut self, pod: &Value) -> &mut PodSummary {
         let mut ended = self.pods.remove(uid(pod)).and_then(|before| before.ended);
         if has_finished(pod) && ended.is_none() {
             ended = Some(Instant::now());
         }
-        let summary = Summary {
+        let summary = PodSummary {
             key: key(pod),
             namespace: text(&pod["metadata"]["namespace"]).into(),
             labels: pod["metadata"]["labels"].clone(),
             has_run: container_statuses(pod).any(|status| status["containerID"].is_string()),
             ended,
-            obstacle: obstacle(pod),
+            startup_problem: startup_problem(pod),
         };
         self.pods.entry(uid(pod).into()).or_insert(summary)
     }
 
-    /// By UID, the names of the selected pods that may have logged after `since`.
-    pub fn ran(&self, namespace: &str, selector: &LabelSelector, since: Instant) -> HashMap<String, String> {
-        let is_selected = |pod: &Summary| pod.namespace == namespace && selector.selects(&pod.labels);
-        let has_run = |pod: &Summary| pod.has_run && pod.ended.is_none_or(|ended| ended > since);
+    /// The names, by UID, of the selected pods that may have logged after `since`.
+    pub fn running_since(&self, namespace: &str, selector: &LabelSelector, since: Instant) -> HashMap<String, String> {
+        let is_selected = |pod: &PodSummary| pod.namespace == namespace && selector.selects(&pod.labels);
+        let has_run = |pod: &PodSummary| pod.has_run && pod.ended.is_none_or(|ended| ended > since);
         let found = self.pods.iter().filter(|(_, pod)| is_selected(pod) && has_run(pod));
         found.map(|(uid, pod)| (uid.clone(), pod.key.clone())).collect()
     }
 
-    /// A line for each pod that cannot pull or start.
+    /// One line for each pod that cannot pull its image or start.
     pub fn obstacles(&self) -> Vec<String> {
-        let line = |pod: &Summary| Some(format!("{}: {}", pod.key, pod.obstacle.as_ref()?));
+        let line = |pod: &PodSummary| Some(format!("{}: {}", pod.key, pod.startup_problem.as_ref()?));
         let mut lines: Vec<String> = self.pods.values().filter_map(line).collect();
         lines.sort();
         lines
     }
 }
 
-impl Summary {
+impl PodSummary {
     fn end(&mut self) {
         self.ended.get_or_insert_with(Instant::now);
-        self.obstacle = None;
+        self.startup_problem = None;
     }
 }
 
-fn obstacle(pod: &Value) -> Option<String> {
+fn startup_problem(pod: &Value) -> Option<String> {
     let explain = |cause: &Value| format!("{}: {}", text(&cause["reason"]), text(&cause["message"]));
     for status in container_statuses(pod) {
         let waiting = &status["state"]["waiting"];
-        if waiting["reason"].as_str().is_some_and(|reason| !ORDINARY_WAITS.contains(&reason)) {
+        if waiting["reason"].as_str().is_some_and(|reason| !NORMAL_WAITING_REASONS.contains(&reason)) {
             return Some(format!("container {}: {}", text(&status["name"]), explain(waiting)));
         }
-        // Between two waits, a container in a crash loop shows as ended.
+        // Between two back-offs, a container in a crash loop shows as terminated.
         let ended = &status["state"]["terminated"];
         if ended["exitCode"].as_i64().is_some_and(|code| code != 0) && pod["metadata"]["deletionTimestamp"].is_null() {
             let (name, code) = (text(&status["name"]), &ended["exitCode"]);

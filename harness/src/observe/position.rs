@@ -1,30 +1,30 @@
-//! How far a feed has read, and what the objects were there.
+//! Tracks the resource version that a watcher has reached, and the objects that existed at that version.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::feed::{Listing, Recovery, WatchEvent};
+use super::watcher::{Listing, Recovery, WatchEvent};
 use crate::json::{key, text};
 
-/// The point up to which nothing was missed.
+/// The point up to which no event was missed.
 #[derive(Default)]
-pub struct Position {
+pub struct WatchPosition {
     pub connection: u64,
     pub version: String,
-    /// By key.
-    objects: HashMap<String, SeenObject>,
-    /// Only a feed that resumes may have to report a deletion that it has not seen, and needs the object for that.
+    /// By namespace and name.
+    objects: HashMap<String, ObjectVersion>,
+    /// Only a watcher that resumes may have to report a deletion that it did not see, and it needs the object for that.
     keeps_objects: bool,
 }
 
-struct SeenObject {
+struct ObjectVersion {
     version: String,
     object: Option<Arc<Value>>,
 }
 
-impl Position {
+impl WatchPosition {
     pub fn at(listing: &Listing, connection: u64, recovery: Recovery) -> Self {
         let keeps_objects = recovery == Recovery::Resume;
         let mut position =
@@ -34,7 +34,7 @@ impl Position {
     }
 
     pub fn insert(&mut self, object: &Arc<Value>) {
-        let seen = SeenObject { version: version_of(object), object: self.keeps_objects.then(|| object.clone()) };
+        let seen = ObjectVersion { version: version_of(object), object: self.keeps_objects.then(|| object.clone()) };
         self.objects.insert(key(object), seen);
     }
 
@@ -50,7 +50,7 @@ impl Position {
         self.objects.get(&key(object)).is_some_and(|seen| seen.version == version_of(object))
     }
 
-    /// The events that lead from here to `objects`.
+    /// The events that lead from this position to `objects`.
     pub fn events_up_to(&self, objects: &[Arc<Value>]) -> Vec<WatchEvent> {
         let present: HashSet<String> = objects.iter().map(|object| key(object)).collect();
         let deleted = self.objects.iter().filter(|(key, _)| !present.contains(*key));
@@ -67,7 +67,7 @@ pub fn is_after(version: &str, other: &str) -> bool {
     is_at_least(version, other) && !is_at_least(other, version)
 }
 
-/// An aggregated API need not number its versions.
+/// The resource versions of an aggregated API need not be numbers. Those are only compared for equality.
 pub fn is_at_least(version: &str, other: &str) -> bool {
     match (version.parse::<u64>(), other.parse::<u64>()) {
         (Ok(version), Ok(other)) => version >= other,

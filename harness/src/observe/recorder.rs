@@ -1,4 +1,4 @@
-//! The task behind a `watch`.
+//! Runs the background task of a `watch` step, which counts how often its check turns true.
 
 use std::sync::Arc;
 
@@ -6,15 +6,15 @@ use super::Monitor;
 use super::counter::{CatchUpRequest, Counter, CounterSender};
 use crate::error::Result;
 use crate::host::lock;
-use crate::verdict::{MatchCount, Recording, UnknownReason};
+use crate::verdict::{FiringTracker, MatchCount, UnknownReason};
 
-/// Returns once the watch stands, so that it misses nothing that a later step does.
-/// `earlier_count` is that of the run which began the watch, if this one did not.
+/// Returns once the watch is established, so that it misses nothing that a later step does. `earlier_count` is set if
+/// an earlier run began the watch, and is the count that it reached.
 pub async fn record(mut monitor: Monitor, earlier_count: Option<usize>) -> Result<Arc<Counter>> {
     while !lock(&monitor.check_state).has_started() {
         monitor.advance().await?;
     }
-    Ok(Counter::start(|counting| keep_recording(monitor, earlier_count, counting)))
+    Ok(Counter::start(|sender| keep_recording(monitor, earlier_count, sender)))
 }
 
 async fn keep_recording(
@@ -22,27 +22,28 @@ async fn keep_recording(
     earlier_count: Option<usize>,
     CounterSender { tally, mut asks }: CounterSender,
 ) {
-    let mut recording = Recording::default();
-    let mut open: Option<CatchUpRequest> = None;
+    let mut tracker = FiringTracker::default();
+    let mut pending: Option<CatchUpRequest> = None;
     loop {
-        recording.look(&lock(&monitor.check_state));
-        let now = earlier_count.map_or_else(|| recording.tally.clone(), |count| after_a_break(&recording.tally, count));
+        tracker.evaluate(&lock(&monitor.check_state));
+        let now =
+            earlier_count.map_or_else(|| tracker.tally.clone(), |count| merge_with_earlier_run(&tracker.tally, count));
         if *tally.borrow() != now {
             tally.send_replace(now);
         }
         if monitor.is_caught_up() {
-            // Dropping the ask answers it.
-            open = None;
+            // Dropping the request answers it.
+            pending = None;
         }
         tokio::select! {
             biased;
-            Some(ask) = asks.recv(), if open.is_none() => {
+            Some(request) = asks.recv(), if pending.is_none() => {
                 monitor.raise_barrier();
-                open = Some(ask);
+                pending = Some(request);
             }
             advanced = monitor.advance() => {
                 if let Err(error) = advanced {
-                    tally.send_replace(MatchCount { error: Some(error), ..recording.tally });
+                    tally.send_replace(MatchCount { error: Some(error), ..tracker.tally });
                     return;
                 }
             }
@@ -50,8 +51,8 @@ async fn keep_recording(
     }
 }
 
-/// Not the sum, since a check that was true all through the break would count twice.
-fn after_a_break(tally: &MatchCount, earlier_count: usize) -> MatchCount {
-    let doubt = Some(UnknownReason::Gap("nothing watched between the runs".into()));
-    MatchCount { count: tally.count.max(earlier_count), doubt, ..tally.clone() }
+/// Takes the larger count and not the sum, because a check that stayed true between the runs would count twice.
+fn merge_with_earlier_run(tally: &MatchCount, earlier_count: usize) -> MatchCount {
+    let unknown_reason = Some(UnknownReason::Gap("nothing watched between the runs".into()));
+    MatchCount { count: tally.count.max(earlier_count), unknown_reason, ..tally.clone() }
 }

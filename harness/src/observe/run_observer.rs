@@ -1,4 +1,5 @@
-//! What the checks of one run share: its clusters, its watches, the starts of its steps, and its doubts.
+//! Holds what the checks of one run share: cluster observers, watches, the start times of steps, and likely mistakes.
+//! It also connects each check to its source of updates.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -8,10 +9,10 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::counter::{Counter, Occasion};
-use super::logs::{self, Followers, Start};
-use super::monitor::Source;
-use super::scope::Named;
+use super::counter::{CatchUpReason, Counter};
+use super::logs::{self, LogFollowers, LogStart};
+use super::monitor::UpdateSource;
+use super::scope::ScopedNames;
 use super::{ClusterObserver, Monitor, NameOwner, NameScope, Recovery, SharedCheckState, close_objects, recorder};
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
@@ -22,49 +23,49 @@ use crate::verdict::{Change, CheckState, Claim, LikelyMistake, SeenObjects, Trac
 #[derive(Default)]
 pub struct RunObserver {
     cluster_observers: Mutex<IndexMap<String, Arc<ClusterObserver>>>,
-    watches: Mutex<Named<Watch>>,
-    step_starts: Mutex<Named<Instant>>,
-    followers: Mutex<Vec<Follower>>,
+    watches: Mutex<ScopedNames<NamedWatch>>,
+    step_starts: Mutex<ScopedNames<Instant>>,
+    followers: Mutex<Vec<FollowedLog>>,
     seen_objects: Arc<Mutex<SeenObjects>>,
-    /// Those that a later step may still clear.
+    /// The likely mistakes that a later step may still rule out.
     likely_mistakes: Mutex<Vec<(CheckOrigin, LikelyMistake)>>,
 }
 
 /// Where a check is written.
 #[derive(Clone)]
 pub struct CheckOrigin {
-    /// The number of the scenario's own step that it is, or is in.
+    /// The number of the scenario's top-level step that contains the check.
     pub step: usize,
     /// `file:line`.
     pub place: String,
 }
 
-/// A log that is being followed, for as long as its scope lives.
-struct Follower {
+/// A log that is being followed for as long as its scope exists.
+struct FollowedLog {
     cluster: String,
     counter: Weak<Counter>,
 }
 
 #[derive(Clone)]
-struct Watch {
+struct NamedWatch {
     name: String,
     counter: Arc<Counter>,
     /// `None` for a rule, which has no check.
     check_state: Option<SharedCheckState>,
-    /// `None` if nothing doubts it: it is a stack's, or it has `asWritten`.
+    /// `None` if the watch is not checked for mistakes, because it belongs to a stack or has `asWritten`.
     origin: Option<CheckOrigin>,
 }
 
-/// The leaves that listen to one source.
+/// The leaves that share one source.
 #[derive(Default)]
-struct Audience {
+struct LeafGroup {
     leaves: Vec<usize>,
     selections: Vec<Selection>,
     counts: Vec<Count>,
 }
 
-impl Audience {
-    /// One for each different selection.
+impl LeafGroup {
+    /// Splits the group into one group for each distinct selection.
     fn by_selection(self) -> Vec<Self> {
         let mut parts: Vec<Self> = Vec::new();
         for (leaf, selection) in self.leaves.into_iter().zip(self.selections) {
@@ -79,85 +80,85 @@ impl Audience {
 
 impl RunObserver {
     pub fn add(&self, cluster: &Arc<Cluster>) -> Arc<ClusterObserver> {
-        let cluster_observer = Arc::new(ClusterObserver::new(cluster.clone()));
-        lock(&self.cluster_observers).insert(cluster.name.clone(), cluster_observer.clone());
-        cluster_observer
+        let observer = Arc::new(ClusterObserver::new(cluster.clone()));
+        lock(&self.cluster_observers).insert(cluster.name.clone(), observer.clone());
+        observer
     }
 
     pub fn cluster_observer(&self, cluster: &str) -> Result<Arc<ClusterObserver>> {
-        lock(&self.cluster_observers).get(cluster).cloned().ok_or_else(|| missing(cluster))
+        lock(&self.cluster_observers).get(cluster).cloned().ok_or_else(|| not_found(cluster))
     }
 
     pub fn cluster_observers(&self) -> Vec<Arc<ClusterObserver>> {
         lock(&self.cluster_observers).values().cloned().collect()
     }
 
-    /// Notes that the step `name` starts now, and follows the logs that will be counted from there.
+    /// Records that the step `name` starts now, and follows the logs that later checks count from this step.
     pub async fn mark(&self, name: &str, logs: Vec<ClusterLog>, owner: NameOwner<'_>) {
         let now = Instant::now();
         lock(&self.step_starts).insert(name, owner, now);
         let mut started = Vec::new();
         for ClusterLog { cluster, query } in logs {
-            if let Ok(cluster_observer) = self.cluster_observer(&cluster) {
-                started.push(self.follow(cluster_observer, &query, Start::Now(now), owner.scope.followers()));
+            if let Ok(observer) = self.cluster_observer(&cluster) {
+                started.push(self.follow(observer, &query, LogStart::Now(now), owner.scope.followers()));
             }
         }
         // The step must not remove a pod before its log is open.
-        join_all(started.iter().map(|counter| counter.catch_up(Occasion::Check))).await;
+        join_all(started.iter().map(|counter| counter.catch_up(CatchUpReason::Check))).await;
     }
 
-    /// For a step that an earlier run has played.
+    /// Records the start of a step that an earlier run executed.
     pub fn mark_past(&self, name: &str, start: Instant, owner: NameOwner<'_>) {
         lock(&self.step_starts).insert(name, owner, start);
     }
 
     fn follow(
         &self,
-        cluster_observer: Arc<ClusterObserver>,
+        observer: Arc<ClusterObserver>,
         query: &LogQuery,
-        start: Start,
-        followers: &Followers,
+        start: LogStart,
+        followers: &LogFollowers,
     ) -> Arc<Counter> {
-        let cluster = cluster_observer.cluster.name.clone();
+        let cluster = observer.cluster.name.clone();
         followers.get_or_start(&cluster, query, start.instant(), || {
-            let counter = logs::follow(cluster_observer, query.clone(), start);
+            let counter = logs::follow(observer, query.clone(), start);
             let mut all = lock(&self.followers);
             all.retain(|follower| follower.counter.strong_count() > 0);
-            all.push(Follower { cluster: cluster.clone(), counter: Arc::downgrade(&counter) });
+            all.push(FollowedLog { cluster: cluster.clone(), counter: Arc::downgrade(&counter) });
             counter
         })
     }
 
-    /// Reads all that there is to read, before a fault takes the cluster's API server down.
+    /// Catches up on all logs and watches before a fault stops the cluster's API server.
     pub async fn before_shutdown(&self, cluster: &str) {
         let mut counters = Vec::new();
         for follower in lock(&self.followers).iter().filter(|follower| follower.cluster == cluster) {
             counters.extend(follower.counter.upgrade());
         }
         counters.extend(lock(&self.watches).values().map(|watch| watch.counter.clone()));
-        join_all(counters.iter().map(|counter| counter.catch_up(Occasion::Shutdown))).await;
+        join_all(counters.iter().map(|counter| counter.catch_up(CatchUpReason::Shutdown))).await;
     }
 
     pub fn monitor(&self, checks: &[Check], scope: &NameScope, recovery: Recovery) -> Result<Monitor> {
         let check_state = CheckState::new(checks);
-        let mut audiences: IndexMap<String, (&Check, Audience)> = IndexMap::new();
+        let mut groups: IndexMap<String, (&Check, LeafGroup)> = IndexMap::new();
         for (index, leaf) in check_state.leaves().enumerate() {
-            let (_, audience) = audiences.entry(subject(leaf)).or_insert((leaf, Audience::default()));
-            audience.leaves.push(index);
+            let (_, group) = groups.entry(source_key(leaf)).or_insert((leaf, LeafGroup::default()));
+            group.leaves.push(index);
             match leaf {
-                Check::Seen { count, .. } => audience.counts.push(*count),
+                Check::Seen { count, .. } => group.counts.push(*count),
                 Check::On { form, .. } => match &**form {
-                    Form::Log { count, .. } => audience.counts.push(*count),
+                    Form::Log { count, .. } => group.counts.push(*count),
                     Form::Objects { partial, .. } | Form::Every { partial, .. } => {
-                        audience.selections.push(Selection::of(partial));
+                        group.selections.push(Selection::of(partial));
                     }
                 },
                 Check::Any(_) | Check::All(_) => {}
             }
         }
         let mut sources = Vec::new();
-        for (leaf, audience) in audiences.into_values() {
-            sources.extend(self.source(leaf, audience, scope, recovery)?);
+        for (leaf, group) in groups.into_values() {
+            sources.extend(self.source(leaf, group, scope, recovery)?);
         }
         Ok(Monitor::new(check_state, sources))
     }
@@ -165,40 +166,40 @@ impl RunObserver {
     fn source(
         &self,
         leaf: &Check,
-        audience: Audience,
+        group: LeafGroup,
         scope: &NameScope,
         recovery: Recovery,
-    ) -> Result<Option<Source>> {
+    ) -> Result<Option<UpdateSource>> {
         let counter = match (leaf, leaf.log_query()) {
             (Check::Seen { watch, .. }, _) => {
-                lock(&self.watches).get(watch, scope).ok_or_else(|| missing(watch))?.counter.clone()
+                lock(&self.watches).get(watch, scope).ok_or_else(|| not_found(watch))?.counter.clone()
             }
             (Check::On { cluster, .. }, Some(query)) => match &query.since {
                 Some(step) => {
-                    let since = *lock(&self.step_starts).get(step, scope).ok_or_else(|| missing(step))?;
-                    self.follow(self.cluster_observer(cluster)?, query, Start::Past(since), scope.followers())
+                    let since = *lock(&self.step_starts).get(step, scope).ok_or_else(|| not_found(step))?;
+                    self.follow(self.cluster_observer(cluster)?, query, LogStart::Past(since), scope.followers())
                 }
                 None => self.follow(
                     self.cluster_observer(cluster)?,
                     query,
-                    Start::Now(Instant::now()),
-                    &Followers::default(),
+                    LogStart::Now(Instant::now()),
+                    &LogFollowers::default(),
                 ),
             },
             (Check::On { cluster, .. }, None) => {
                 return Ok(Some(objects_source(
                     self.cluster_observer(cluster)?,
                     self.seen_objects.clone(),
-                    audience,
+                    group,
                     recovery,
                 )));
             }
             (Check::Any(_) | Check::All(_), _) => return Ok(None),
         };
-        Ok(Some(counter.source(audience.leaves, &audience.counts)))
+        Ok(Some(counter.source(group.leaves, &group.counts)))
     }
 
-    /// From now on, `monitor` notes the objects and the values that its checks just miss.
+    /// Makes `monitor` record, from now on, the objects and values that its checks narrowly miss.
     pub async fn track_near_misses(&self, monitor: &mut Monitor, tracking: Tracking) -> Result<()> {
         let selections = {
             let mut check_state = lock(&monitor.check_state);
@@ -207,14 +208,14 @@ impl RunObserver {
         };
         let mut searches = Vec::new();
         for (cluster, selection) in selections {
-            let (cluster_observer, check_state) = (self.cluster_observer(&cluster)?, monitor.check_state.clone());
-            searches.push(close_objects::watch(cluster_observer, selection, check_state));
+            let (observer, check_state) = (self.cluster_observer(&cluster)?, monitor.check_state.clone());
+            searches.push(close_objects::watch(observer, selection, check_state));
         }
         monitor.searches = join_all(searches).await;
         Ok(())
     }
 
-    /// Starts a `watch`. The future that it returns ends with the watch's error, if it ever has one.
+    /// Starts a `watch`. The returned future completes with the watch's error, if it ever has one.
     pub async fn watch(
         &self,
         name: &str,
@@ -226,7 +227,7 @@ impl RunObserver {
         let check_state = Some(monitor.check_state.clone());
         let counter = recorder::record(monitor, earlier_count).await?;
         let (mut tally, name) = (counter.tally.clone(), name.to_owned());
-        lock(&self.watches).insert(&name, owner, Watch { name: name.clone(), counter, check_state, origin });
+        lock(&self.watches).insert(&name, owner, NamedWatch { name: name.clone(), counter, check_state, origin });
         Ok(async move {
             // A watch that another has replaced ends without an error.
             let Ok(ended) = tally.wait_for(|tally| tally.error.is_some()).await else { return Ok(()) };
@@ -236,10 +237,14 @@ impl RunObserver {
 
     /// Lets `seen` read the firings of a rule.
     pub fn watch_rule(&self, name: &str, owner: NameOwner<'_>, counter: Arc<Counter>) {
-        lock(&self.watches).insert(name, owner, Watch { name: name.into(), counter, check_state: None, origin: None });
+        lock(&self.watches).insert(
+            name,
+            owner,
+            NamedWatch { name: name.into(), counter, check_state: None, origin: None },
+        );
     }
 
-    /// By name. Of two watches with one name, the lower.
+    /// The count of each watch, by name. If two watches share a name, the lower count is used.
     pub fn watch_counts(&self) -> BTreeMap<String, usize> {
         let mut counts = BTreeMap::new();
         for watch in lock(&self.watches).values() {
@@ -250,13 +255,14 @@ impl RunObserver {
         counts
     }
 
-    /// A function that notes an object as one that `cluster` has had.
+    /// Returns a function that records an object as seen in `cluster`.
     pub fn seen_object_recorder(&self, cluster: &str) -> impl Fn(&Value) + Send + use<> {
         let (seen_objects, cluster) = (self.seen_objects.clone(), cluster.to_owned());
         move |object| lock(&seen_objects).note(&cluster, object)
     }
 
-    /// Fails on a suspicion that `find` has about a result. Those that a later step may clear are kept for the end of the run.
+    /// Fails if `find` returns a likely mistake that nothing can rule out. The others are kept until the end of the
+    /// run, because a later step may rule them out.
     pub fn suspect(
         &self,
         origin: &CheckOrigin,
@@ -265,38 +271,39 @@ impl RunObserver {
     ) -> Result<()> {
         let (check_state, seen_objects) = (lock(check_state), lock(&self.seen_objects));
         let found = find(&check_state, &seen_objects);
-        if let Some(message) = found.iter().find(|one| !one.can_be_cleared()).and_then(|one| one.message(&seen_objects))
+        if let Some(message) =
+            found.iter().find(|one| !one.can_be_ruled_out()).and_then(|one| one.message(&seen_objects))
         {
             return Err(Error::inconclusive(message));
         }
-        lock(&self.likely_mistakes).extend(found.into_iter().map(|suspicion| (origin.clone(), suspicion)));
+        lock(&self.likely_mistakes).extend(found.into_iter().map(|mistake| (origin.clone(), mistake)));
         Ok(())
     }
 
-    /// The message for a typo that may be why the only check of `check_state` has failed.
+    /// Describes a typo that may be why the only check in `check_state` has failed.
     pub fn typo_in(&self, check_state: &SharedCheckState, claim: Claim) -> Option<String> {
         let (check_state, seen_objects) = (lock(check_state), lock(&self.seen_objects));
         check_state.likely_mistakes(0, &seen_objects, claim).first()?.message(&seen_objects)
     }
 
-    /// Brings every watch to its end. Fails if a check is still doubtful.
+    /// Lets every watch catch up for the last time. Fails if a check still has a likely mistake.
     pub async fn conclude(&self) -> Result<()> {
-        // One with no check_state is a rule's, and the runner ends that.
-        let watches: Vec<Watch> =
+        // A watch without a check belongs to a rule, and `runtime` concludes those.
+        let watches: Vec<NamedWatch> =
             lock(&self.watches).values().filter(|watch| watch.check_state.is_some()).cloned().collect();
-        join_all(watches.iter().map(|watch| watch.counter.catch_up(Occasion::Check))).await;
+        join_all(watches.iter().map(|watch| watch.counter.catch_up(CatchUpReason::Check))).await;
         for watch in watches {
             self.conclude_watch(&watch).map_err(|error| error.within(format!("watch `{}`", watch.name)))?;
         }
         self.check_doubts()
     }
 
-    fn conclude_watch(&self, Watch { counter, check_state, origin, .. }: &Watch) -> Result<()> {
+    fn conclude_watch(&self, NamedWatch { counter, check_state, origin, .. }: &NamedWatch) -> Result<()> {
         let (tally, Some(check_state)) = (counter.tally.borrow().clone(), check_state) else { return Ok(()) };
         if let Some(error) = tally.error.or(lock(check_state).type_mismatch().map(Error::input)) {
             return Err(error);
         }
-        match (origin, tally.doubt) {
+        match (origin, tally.unknown_reason) {
             (None, _) => Ok(()),
             (Some(_), Some(UnknownReason::NotYet(cause))) if tally.count == 0 => Err(Error::inconclusive(format!(
                 "it could never fire: {cause}\nIf the watch is meant as it is, add `asWritten: true` to it"
@@ -307,7 +314,7 @@ impl RunObserver {
         }
     }
 
-    /// Fails on the first suspicion that nothing has cleared so far.
+    /// Fails on the first likely mistake that has not been ruled out so far.
     pub fn check_doubts(&self) -> Result<()> {
         match self.doubts().into_iter().next() {
             Some((origin, message)) => Err(Error::inconclusive(format!("{}: {message}", origin.place))),
@@ -315,14 +322,14 @@ impl RunObserver {
         }
     }
 
-    /// The same, and forgets them all.
+    /// Like [`Self::check_doubts`], but also forgets all likely mistakes.
     pub fn take_doubts(&self) -> Result<()> {
         let result = self.check_doubts();
         lock(&self.likely_mistakes).clear();
         result
     }
 
-    /// The message for each suspicion that nothing has cleared so far.
+    /// The message for each likely mistake that has not been ruled out so far.
     pub fn doubts(&self) -> Vec<(CheckOrigin, String)> {
         let seen_objects = lock(&self.seen_objects);
         lock(&self.likely_mistakes)
@@ -332,15 +339,15 @@ impl RunObserver {
     }
 }
 
-fn missing(name: &str) -> Error {
+fn not_found(name: &str) -> Error {
     Error::input(format!("there is no `{name}` at this point"))
 }
 
-/// Leaves with the same subject share a source.
-fn subject(leaf: &Check) -> String {
+/// Leaves with the same key share a source.
+fn source_key(leaf: &Check) -> String {
     match leaf {
         Check::On { cluster, form, .. } => match &**form {
-            Form::Log { query, .. } => logs::subject(cluster, query),
+            Form::Log { query, .. } => logs::source_key(cluster, query),
             Form::Objects { partial, .. } | Form::Every { partial, .. } => {
                 format!("objects {cluster} {} {}", partial.api_version(), partial.kind())
             }
@@ -349,31 +356,31 @@ fn subject(leaf: &Check) -> String {
     }
 }
 
-/// One feed for all leaves on a kind, so that they see one sequence of events.
+/// Starts one watcher for all leaves on a kind, so that they see the same sequence of events.
 fn objects_source(
-    cluster_observer: Arc<ClusterObserver>,
+    observer: Arc<ClusterObserver>,
     seen_objects: Arc<Mutex<SeenObjects>>,
-    audience: Audience,
+    group: LeafGroup,
     recovery: Recovery,
-) -> Source {
-    let mut widest = audience.selections[0].clone();
-    for selection in &audience.selections {
+) -> UpdateSource {
+    let mut widest = group.selections[0].clone();
+    for selection in &group.selections {
         widest.widen(selection);
     }
-    let is_wider = audience.selections.iter().any(|selection| *selection != widest);
-    let (cluster, noted) = (cluster_observer.cluster.name.clone(), seen_objects.clone());
-    let overhear = move |change: &Change| {
+    let is_wider = group.selections.iter().any(|selection| *selection != widest);
+    let (cluster, seen) = (observer.cluster.name.clone(), seen_objects.clone());
+    let inspect = move |change: &Change| {
         for object in change.objects() {
-            lock(&noted).note(&cluster, object);
+            lock(&seen).note(&cluster, object);
         }
     };
-    let mut source = Source::of_feed(audience.leaves.clone(), cluster_observer.feed(widest, recovery), overhear);
+    let mut source = UpdateSource::from_watcher(group.leaves.clone(), observer.watcher(widest, recovery), inspect);
     if is_wider {
         source.narrower = Some(Box::new(move || {
-            audience
+            group
                 .by_selection()
                 .into_iter()
-                .map(|part| objects_source(cluster_observer.clone(), seen_objects.clone(), part, recovery))
+                .map(|part| objects_source(observer.clone(), seen_objects.clone(), part, recovery))
                 .collect()
         }));
     }

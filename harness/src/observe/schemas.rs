@@ -1,4 +1,4 @@
-//! Gets a kind's schema from its cluster.
+//! Fetches the schema of a kind from its CRD, or from the cluster's OpenAPI document.
 
 use std::collections::HashMap;
 
@@ -11,12 +11,12 @@ use crate::cluster::api::{ApiResult, Resource};
 use crate::json::items;
 use crate::shape::Schema;
 
-/// What does not change while a cluster lives: the schemas of its built-in kinds.
+/// Caches the schemas of built-in kinds, which do not change during a cluster's lifetime.
 #[derive(Default)]
-pub struct Schemas(Mutex<BuiltIn>);
+pub struct SchemaCache(Mutex<BuiltInSchemas>);
 
 #[derive(Default)]
-struct BuiltIn {
+struct BuiltInSchemas {
     connection: u64,
     /// By API version.
     documents: HashMap<String, Value>,
@@ -24,9 +24,9 @@ struct BuiltIn {
     kinds: HashMap<String, Schema>,
 }
 
-impl Schemas {
+impl SchemaCache {
     pub async fn of(&self, api: &Api, api_version: &str, kind: &str, resource: &Resource) -> ApiResult<Schema> {
-        // The OpenAPI document lags behind a definition, so that comes first.
+        // The OpenAPI document lags behind a CRD, so the CRD is tried first.
         if let Some(definition) = definition(api, api_version, resource).await? {
             let name = api_version.rsplit('/').next().unwrap_or_default();
             let version = items(&definition["spec"]["versions"]).iter().find(|version| version["name"] == name);
@@ -39,7 +39,7 @@ impl Schemas {
         }
         let mut built_in = self.0.lock().await;
         if built_in.connection != api.connection() {
-            *built_in = BuiltIn { connection: api.connection(), ..Default::default() };
+            *built_in = BuiltInSchemas { connection: api.connection(), ..Default::default() };
         }
         let key = format!("{api_version} {kind}");
         if let Some(schema) = built_in.kinds.get(&key) {
@@ -60,17 +60,17 @@ fn group(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
-/// Null if it cannot be had. Fields are then compared as under a schema that keeps unknown ones.
+/// Returns null if the document is unavailable. Fields are then compared as if the schema preserved unknown fields.
 async fn document(api: &Api, api_version: &str) -> ApiResult<Value> {
     let root = if group(api_version).is_empty() { "api" } else { "apis" };
     match api.get_text(&format!("/openapi/v3/{root}/{api_version}")).await {
         Err(error) if error.is(403) || error.is(404) || error.is(503) => Ok(Value::Null),
-        // Just after a group's last definition is deleted, the answer is a 200 with no body.
+        // Just after a group's last CRD is deleted, the response is a 200 with no body.
         other => Ok(serde_json::from_str(&other?).unwrap_or_default()),
     }
 }
 
-/// The kind's CustomResourceDefinition, if it has one that may be read.
+/// The kind's CustomResourceDefinition, if it has one and the user may read it.
 pub async fn definition(api: &Api, api_version: &str, resource: &Resource) -> ApiResult<Option<Value>> {
     let group = group(api_version);
     if !group.contains('.') {

@@ -1,66 +1,67 @@
-//! The names of steps and watches. A stack's steps have their own, so they cannot replace the scenario's.
+//! Resolves the names of steps and watches. A stack's steps have their own scope, so their names cannot replace the
+//! scenario's.
 
 use std::sync::{Arc, Weak};
 
-use super::logs::Followers;
+use super::logs::LogFollowers;
 
-/// One list of steps as it is played: the scenario's own, or those of one call to a stack.
+/// The scope of one running list of steps: the scenario's own, or those of one call to a stack.
 #[derive(Clone, Default)]
-pub struct NameScope(Arc<Followers>);
+pub struct NameScope(Arc<LogFollowers>);
 
 impl NameScope {
-    /// The logs that are followed for its checks, for as long as it lives.
-    pub(super) fn followers(&self) -> &Followers {
+    /// The logs that are followed for this scope's checks, until the scope is dropped.
+    pub(super) fn followers(&self) -> &LogFollowers {
         &self.0
     }
 }
 
-/// The step that gives a name.
+/// The step that defines a name.
 #[derive(Clone, Copy)]
 pub struct NameOwner<'a> {
     pub scope: &'a NameScope,
-    /// It is in a later round of a `repeat`.
+    /// The step is in the second or a later round of a `repeat`.
     pub is_repeating: bool,
-    /// It is in any round of one.
+    /// The step is in any round of a `repeat`.
     pub is_in_repeat: bool,
 }
 
-struct Entry<T> {
+struct NamedValue<T> {
     name: String,
-    scope: Weak<Followers>,
+    scope: Weak<LogFollowers>,
     is_in_repeat: bool,
     value: T,
 }
 
-/// Things by name and scope, the latest last.
-pub struct Named<T>(Vec<Entry<T>>);
+/// Values by name and scope, in the order of insertion.
+pub struct ScopedNames<T>(Vec<NamedValue<T>>);
 
-impl<T> Default for Named<T> {
+impl<T> Default for ScopedNames<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T> Entry<T> {
+impl<T> NamedValue<T> {
     fn is_in(&self, scope: &NameScope) -> bool {
         self.scope.as_ptr() == Arc::as_ptr(&scope.0)
     }
 }
 
-impl<T> Named<T> {
+impl<T> ScopedNames<T> {
     pub fn insert(&mut self, name: &str, owner: NameOwner, value: T) {
-        let is_own = |entry: &Entry<T>| entry.name == name && entry.is_in(owner.scope);
-        // A name with a counter in it may happen to be that of a step outside the `repeat`.
+        let is_own = |entry: &NamedValue<T>| entry.name == name && entry.is_in(owner.scope);
+        // A name that contains a loop counter may happen to equal the name of a step outside the `repeat`.
         if owner.is_repeating && self.0.iter().any(|entry| is_own(entry) && !entry.is_in_repeat) {
             return;
         }
-        let has_ended = |entry: &Entry<T>| entry.name == name && entry.scope.strong_count() == 0;
+        let has_ended = |entry: &NamedValue<T>| entry.name == name && entry.scope.strong_count() == 0;
         self.0.retain(|entry| !is_own(entry) && !has_ended(entry));
         let scope = Arc::downgrade(&owner.scope.0);
-        self.0.push(Entry { name: name.into(), scope, is_in_repeat: owner.is_in_repeat, value });
+        self.0.push(NamedValue { name: name.into(), scope, is_in_repeat: owner.is_in_repeat, value });
     }
 
-    /// That of `scope` itself, or else the latest of any: a scenario may name a step of its stack.
+    /// The value in `scope`, or else the latest in any scope, because a scenario may refer to a step of its stack.
     pub fn get(&self, name: &str, scope: &NameScope) -> Option<&T> {
         let named = || self.0.iter().filter(|entry| entry.name == name);
         Some(&named().find(|entry| entry.is_in(scope)).or_else(|| named().next_back())?.value)
@@ -80,9 +81,9 @@ mod tests {
     }
 
     #[test]
-    fn a_stack_has_its_own_names_and_lends_those_that_the_scenario_lacks() {
+    fn a_name_resolves_in_its_own_scope_first_and_then_in_any_other() {
         let (scenario, stack) = (NameScope::default(), NameScope::default());
-        let mut names = Named::default();
+        let mut names = ScopedNames::default();
         names.insert("start", outside_a_repeat(&scenario), "the scenario's");
         names.insert("start", outside_a_repeat(&stack), "the stack's");
         names.insert("only", outside_a_repeat(&stack), "lent");
@@ -93,10 +94,10 @@ mod tests {
     }
 
     #[test]
-    fn a_round_replaces_the_round_before_and_no_step_outside() {
+    fn a_round_replaces_the_previous_round_but_no_step_outside_the_repeat() {
         let scope = NameScope::default();
         let round = |number: u32| NameOwner { scope: &scope, is_repeating: number > 0, is_in_repeat: true };
-        let mut names = Named::default();
+        let mut names = ScopedNames::default();
         names.insert("step-1", outside_a_repeat(&scope), 99);
         for number in 0..3 {
             names.insert("each", round(number), number);

@@ -6,23 +6,23 @@ use crate::json::{key, text};
 use crate::spec::Selection;
 use crate::typo::is_typo;
 
-/// Kubernetes puts these into every namespace, so one in another namespace says nothing.
+/// Kubernetes creates these objects in every namespace, so finding one in another namespace means nothing.
 const IN_EVERY_NAMESPACE: [(&str, &str); 2] = [("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")];
 /// By convention, these labels hold the name of the application.
 const NAME_LABELS: [&str; 4] = ["app", "name", "k8s-app", "app.kubernetes.io/name"];
 
-/// People mix these up with each other. Any other label, such as `canary`, may rightly share a value with another.
+/// People confuse these label keys. Any other label, such as `canary`, may share a value with another on purpose.
 const IDENTITY_LABELS: [&str; 9] =
     ["app", "name", "k8s-app", "component", "instance", "tier", "role", "run", "service"];
 
 #[derive(Clone, Debug)]
 pub struct CloseObject {
     pub description: String,
-    /// As the source of a copy is.
+    /// The object is in an unrelated namespace, as the source of a copied object would be.
     pub is_in_other_namespace: bool,
 }
 
-/// Set if exactly one of the name, the namespace and the labels of `object` just misses `selection`.
+/// Describes `object` if it misses `selection` narrowly, and in only one of its name, namespace and labels.
 pub fn close_object(selection: &Selection, object: &Value) -> Option<CloseObject> {
     let metadata = &object["metadata"];
     let other_name = selection.name.as_deref().filter(|name| metadata["name"] != *name);
@@ -44,7 +44,7 @@ pub fn close_object(selection: &Selection, object: &Value) -> Option<CloseObject
     })
 }
 
-/// Describes the one of `namespaces` that `wanted` is a typo of, unless `wanted` exists too.
+/// Describes the namespace that `wanted` is a typo of. Returns `None` if `wanted` exists too.
 pub fn close_namespace(wanted: &str, namespaces: &[&str]) -> Option<CloseObject> {
     let close = namespaces.iter().find(|name| is_typo(wanted, name)).filter(|_| !namespaces.contains(&wanted))?;
     Some(CloseObject {
@@ -53,7 +53,7 @@ pub fn close_namespace(wanted: &str, namespaces: &[&str]) -> Option<CloseObject>
     })
 }
 
-/// Whether it names particular objects, and not all that a namespace has of a kind.
+/// Whether the selection names particular objects, rather than all objects of a kind in a namespace.
 fn is_specific(selection: &Selection) -> bool {
     match selection.name.as_deref() {
         Some(name) => !IN_EVERY_NAMESPACE.contains(&(selection.kind.as_str(), name)),

@@ -1,17 +1,17 @@
-//! Says whether the bug is there. A verdict needs one side known true and the other known false.
+//! Decides the verdict of a `judge` step. A verdict needs one side known to be true and the other known to be false.
 
 use std::time::Duration;
 
-use super::{CheckState, Claim, LikelyMistake, Next, SeenObjects, Truth, Window};
+use super::{CheckState, Claim, LikelyMistake, SeenObjects, Truth, Window, WindowAction};
 use crate::spec::{Check, Judge, Span, Verdict};
 
 const SYMPTOM: usize = 0;
 const HEALTHY: usize = 1;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Showing {
+enum JudgeState {
     Symptom,
-    Health,
+    Healthy,
     Both,
     Neither,
     Unknown,
@@ -22,29 +22,29 @@ pub struct Judging {
     span: Span,
     after: Duration,
     began: Option<Duration>,
-    showing: Showing,
-    /// Since when it has shown without a break. This and `barrier` count from `began`.
+    state: JudgeState,
+    /// When `state` last changed. This field and `barrier` are measured from `began`.
     since: Duration,
-    /// When the open barrier was asked for.
+    /// When the pending barrier was requested.
     barrier: Option<Duration>,
 }
 
 impl Judging {
-    pub fn new(rules: &Judge) -> Self {
+    pub fn new(judge: &Judge) -> Self {
         Self {
-            within: rules.within,
-            span: rules.span,
-            after: rules.after.map_or(Duration::ZERO, |after| after.0),
+            within: judge.within,
+            span: judge.span,
+            after: judge.after.map_or(Duration::ZERO, |after| after.0),
             began: None,
-            showing: Showing::Unknown,
+            state: JudgeState::Unknown,
             since: Duration::ZERO,
             barrier: None,
         }
     }
 
-    /// The checks of the check_state that it looks at.
-    pub fn sides(rules: &Judge) -> Vec<Check> {
-        vec![Check::All(rules.symptom.clone()), Check::All(rules.healthy.clone())]
+    /// The two checks, symptom and healthy, to build this window's [`CheckState`] from.
+    pub fn sides(judge: &Judge) -> Vec<Check> {
+        vec![Check::All(judge.symptom.clone()), Check::All(judge.healthy.clone())]
     }
 
     pub fn explain(check_state: &CheckState) -> String {
@@ -52,7 +52,7 @@ impl Judging {
         format!("symptom:\n  {}\nhealthy:\n  {}", side(SYMPTOM), side(HEALTHY))
     }
 
-    /// `as_symptom` is the claim that any verdict but `healthy` makes.
+    /// `as_symptom` is the claim to use for every verdict other than `healthy`.
     pub fn likely_mistakes(
         verdict: Verdict,
         as_symptom: Claim,
@@ -63,15 +63,15 @@ impl Judging {
         [SYMPTOM, HEALTHY].into_iter().flat_map(|side| check_state.likely_mistakes(side, seen_objects, claim)).collect()
     }
 
-    fn has_held(&self, showing: Showing, until: Duration) -> bool {
-        self.showing == showing && self.since + self.span.0 <= until
+    fn has_held(&self, state: JudgeState, until: Duration) -> bool {
+        self.state == state && self.since + self.span.0 <= until
     }
 
     fn is_healthy(&self, at: Duration) -> bool {
-        self.has_held(Showing::Health, at) && at >= self.after
+        self.has_held(JudgeState::Healthy, at) && at >= self.after
     }
 
-    /// With everything heard up to `at`. `None` goes on waiting.
+    /// Decides once every update up to `at` has arrived. Returns `None` to keep waiting.
     fn decide(&self, at: Duration) -> Option<(Verdict, String)> {
         let Self { span, within, .. } = self;
         if self.is_healthy(at) {
@@ -81,15 +81,15 @@ impl Judging {
         if at < within.0 {
             return None;
         }
-        if self.has_held(Showing::Symptom, at) {
+        if self.has_held(JudgeState::Symptom, at) {
             return Some((Verdict::Reproduced, format!("the symptom held through the last {span}")));
         }
-        let reason = match self.showing {
-            Showing::Both => "the symptom and the healthy state are both true".into(),
-            Showing::Unknown => {
+        let reason = match self.state {
+            JudgeState::Both => "the symptom and the healthy state are both true".into(),
+            JudgeState::Unknown => {
                 "a side is unknown, and a verdict needs one known true and the other known false".into()
             }
-            Showing::Symptom | Showing::Health | Showing::Neither => {
+            JudgeState::Symptom | JudgeState::Healthy | JudgeState::Neither => {
                 format!("neither side held through the last {span} of {within}")
             }
         };
@@ -98,38 +98,38 @@ impl Judging {
 }
 
 impl Window for Judging {
-    /// The verdict and its grounds.
+    /// The verdict and its explanation.
     type Outcome = (Verdict, String);
 
-    fn look(&mut self, check_state: &CheckState, caught_up: bool) -> Next<Self::Outcome> {
+    fn evaluate(&mut self, check_state: &CheckState, caught_up: bool) -> WindowAction<Self::Outcome> {
         if !check_state.has_started() {
-            return Next::Wait;
+            return WindowAction::Wait;
         }
         let began = *self.began.get_or_insert(check_state.now());
         let now = check_state.now() - began;
-        let showing = match (check_state.truth(SYMPTOM), check_state.truth(HEALTHY)) {
-            (Truth::True, Truth::False) => Showing::Symptom,
-            (Truth::False, Truth::True) => Showing::Health,
-            (Truth::Unknown(_), _) | (_, Truth::Unknown(_)) => Showing::Unknown,
-            (Truth::True, Truth::True) => Showing::Both,
-            (Truth::False, Truth::False) => Showing::Neither,
+        let state = match (check_state.truth(SYMPTOM), check_state.truth(HEALTHY)) {
+            (Truth::True, Truth::False) => JudgeState::Symptom,
+            (Truth::False, Truth::True) => JudgeState::Healthy,
+            (Truth::Unknown(_), _) | (_, Truth::Unknown(_)) => JudgeState::Unknown,
+            (Truth::True, Truth::True) => JudgeState::Both,
+            (Truth::False, Truth::False) => JudgeState::Neither,
         };
-        if showing != self.showing {
-            self.showing = showing;
+        if state != self.state {
+            self.state = state;
             self.since = now;
         }
         if !caught_up {
-            return Next::Wait;
+            return WindowAction::Wait;
         }
-        if let Some(asked) = self.barrier.take()
-            && let Some((verdict, reason)) = self.decide(asked)
+        if let Some(requested_at) = self.barrier.take()
+            && let Some((verdict, reason)) = self.decide(requested_at)
         {
-            return Next::Done((verdict, format!("{verdict}: {reason}\n{}", Self::explain(check_state))));
+            return WindowAction::Done((verdict, format!("{verdict}: {reason}\n{}", Self::explain(check_state))));
         }
         if self.is_healthy(now) || now >= self.within.0 {
             self.barrier = Some(now);
-            return Next::Barrier;
+            return WindowAction::Barrier;
         }
-        Next::Wait
+        WindowAction::Wait
     }
 }

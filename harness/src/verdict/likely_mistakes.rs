@@ -1,4 +1,4 @@
-//! The reasons to think that a check does not say what its owner meant.
+//! Defines the signs that a check does not say what its author meant, and when each sign matters.
 
 use super::{CloseObject, SeenObjects};
 use crate::expr::Reach;
@@ -6,11 +6,11 @@ use crate::spec::Selection;
 
 const ADVICE: &str = "If the check is meant as it is, add `asWritten: true` to it";
 
-/// One reason, in words.
+/// The description of one likely mistake.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hint {
     pub text: String,
-    /// Something close to what the check names exists. Otherwise something is only missing, as a bug may cause too.
+    /// True if something close to what the check names exists. False if it is only missing, which a bug can cause too.
     pub is_typo: bool,
 }
 
@@ -25,42 +25,42 @@ impl Hint {
 }
 
 #[derive(Clone, Debug)]
-pub enum Reason {
-    /// It selected nothing, and this object is close. It is cleared if the run ever has an object that it selects.
+pub enum MistakeReason {
+    /// The check selected nothing, and this object is close. Ruled out if the run ever sees an object that it selects.
     CloseObject(CloseObject),
-    /// It is cleared if an object of the kind ever has the field.
-    NeverHad { reach: Reach, has_decided: bool },
-    /// It is cleared if an object of the kind ever has a condition of the type.
-    ConditionType { name: String, wants_it_untrue: bool },
-    /// Nothing clears it.
+    /// The check reads this field. Ruled out if an object of the kind ever has the field.
+    FieldNeverSeen { reach: Reach, decides_result: bool },
+    /// The check names this condition type. Ruled out if an object of the kind ever has such a condition.
+    ConditionType { name: String, expects_not_true: bool },
+    /// A value nearly matched. Nothing later in the run rules this out.
     NearMiss(Hint),
 }
 
-/// What a step concludes from a check. That decides which reasons matter.
+/// What a step concludes from a check. The claim decides which likely mistakes matter.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Claim {
-    /// It has passed on the state at its end.
+    /// The step passed on the state at the end of its window.
     AtEnd,
-    /// It has passed on every state in its window.
+    /// The step passed on every state in its window.
     Throughout,
-    /// It shows a bug. What is missing may be missing because of that bug, so only a typo matters.
+    /// The result shows a bug. The bug itself may be why something is missing, so only a typo matters.
     Symptom,
-    /// The same, where another variant has to be healthy with the same checks. That one proves their namespaces, so an
-    /// object in another namespace is just the source of a copy that is missing.
+    /// Like `Symptom`, but another variant has to be healthy with the same checks. That variant proves that the
+    /// namespaces are right, so an object in another namespace is just the source of a missing copy.
     SymptomWithControl,
 }
 
 impl Claim {
-    pub(super) fn ignores(self, reason: &Reason, is_typo: bool) -> bool {
+    pub(super) fn ignores(self, reason: &MistakeReason, is_typo: bool) -> bool {
         match (self, reason) {
             (Self::AtEnd | Self::Throughout, _) => false,
-            (Self::SymptomWithControl, Reason::CloseObject(close)) => close.is_in_other_namespace,
+            (Self::SymptomWithControl, MistakeReason::CloseObject(close)) => close.is_in_other_namespace,
             (Self::Symptom | Self::SymptomWithControl, _) => !is_typo,
         }
     }
 }
 
-/// Which near misses a check remembers from the moments before its last one.
+/// Which near misses a check remembers from earlier in its window.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Tracking {
     #[default]
@@ -69,22 +69,22 @@ pub enum Tracking {
     All,
 }
 
-/// A reason to doubt the result of a check, which the rest of the run may still clear.
+/// A sign that a check is written wrongly. The rest of the run may still rule it out.
 #[derive(Clone, Debug)]
 pub struct LikelyMistake {
-    /// The check, in words.
+    /// The check's text.
     pub check: String,
     pub cluster: String,
     pub selection: Selection,
-    pub reason: Reason,
+    pub reason: MistakeReason,
 }
 
 impl LikelyMistake {
-    pub fn can_be_cleared(&self) -> bool {
-        !matches!(self.reason, Reason::NearMiss(_))
+    pub fn can_be_ruled_out(&self) -> bool {
+        !matches!(self.reason, MistakeReason::NearMiss(_))
     }
 
-    /// What to tell the user, unless the run has cleared it.
+    /// The message for the user, or `None` if the run has ruled the mistake out.
     pub fn message(&self, seen_objects: &SeenObjects) -> Option<String> {
         Some(format!("the check `{}` is doubtful: {}\n{ADVICE}", self.check, seen_objects.hint(self)?.text))
     }

@@ -1,4 +1,4 @@
-//! Compares the texts in a check with an object, wherever in the object they are.
+//! Looks for a check's string literals anywhere in an object, to notice a check that reads the wrong field.
 
 use serde_json::Value;
 
@@ -6,14 +6,14 @@ use super::likely_mistakes::Hint;
 use crate::expr::Literal;
 use crate::json::{items, key, text};
 
-/// People mix these up, because kubectl shows them all in one column.
+/// People confuse these fields, because kubectl shows them all in one column.
 const DESCRIPTIVE_FIELDS: [&str; 3] = ["type", "reason", "message"];
 
-/// A field with one of these in its name holds another moment's state, and may rightly have any value.
-const OTHER_MOMENTS: [&str; 7] = ["last", "prev", "old", "next", "desired", "target", "expected"];
+/// A field with one of these words in its name holds a past or future state, so any value in it is plausible.
+const PAST_OR_FUTURE_WORDS: [&str; 7] = ["last", "prev", "old", "next", "desired", "target", "expected"];
 
 impl Literal {
-    /// Whether it is compared with the field `name` of the object's conditions.
+    /// Whether the literal is compared with the field `name` of the object's conditions.
     pub(super) fn is_condition_field(&self, name: &str) -> bool {
         self.path == ["status", "conditions", name]
     }
@@ -22,10 +22,10 @@ impl Literal {
         values_at(object, &self.path).iter().any(|value| **value == self.text)
     }
 
-    /// Set if `object` has the text in another field, which the check probably means.
+    /// Returns a hint if `object` has the literal in another field, which the check probably means.
     pub(super) fn in_other_field(&self, object: &Value) -> Option<Hint> {
         let (field, parent) = self.path.split_last()?;
-        // A version or a flag is often in several fields, as the desired and as the observed state.
+        // A version or a flag often appears in several fields, as the desired and as the observed state.
         let is_distinctive = self.text.len() > 2
             && !self.text.contains(char::is_numeric)
             && !["true", "false", "unknown", "yes"].contains(&self.text.to_lowercase().as_str());
@@ -41,7 +41,7 @@ impl Literal {
             ("status", ["status", .., last]) if is_descriptive => DESCRIPTIVE_FIELDS.contains(last) || *last == "phase",
             ("status", ["status", "conditions", "reason"]) if parent == ["status"] => true,
             (_, [other_parent @ .., name]) => {
-                other_parent == parent && !OTHER_MOMENTS.iter().any(|word| name.to_lowercase().contains(word))
+                other_parent == parent && !PAST_OR_FUTURE_WORDS.iter().any(|word| name.to_lowercase().contains(word))
             }
             (_, []) => false,
         };
@@ -52,7 +52,7 @@ impl Literal {
     }
 }
 
-/// Set if the condition `name`, which a check asks for without a status, is not true in `object`.
+/// Returns a hint if the condition `name`, which a check lists without a status, is not true in `object`.
 pub fn untrue_condition(name: &str, object: &Value) -> Option<Hint> {
     let condition = items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == name)?;
     let status = text(&condition["status"]);
@@ -64,7 +64,7 @@ pub fn untrue_condition(name: &str, object: &Value) -> Option<Hint> {
     })
 }
 
-/// It goes through every element of the lists on the way.
+/// The values at `path`, looking into every element of each list on the way.
 fn values_at<'a>(value: &'a Value, path: &[String]) -> Vec<&'a Value> {
     match (value, path.split_first()) {
         (Value::Null, _) => Vec::new(),

@@ -1,27 +1,30 @@
-//! Decides checks from what it is told. It has no I/O and no clock: `observe` brings it news and the time.
+//! Decides whether checks are true, false or unknown. This module does no I/O and reads no clock: `observe` passes in
+//! every update and the current time.
 
 mod check_state;
 mod close_objects;
-mod counted;
+mod diff;
+mod errors;
 mod judge;
 mod likely_mistakes;
 mod literals;
-mod matcher;
-mod news;
+mod match_count;
+mod object_matcher;
 mod objects;
 mod seen_objects;
 mod truth;
-mod wanted;
+mod update;
 mod well_known;
 mod window;
 
 pub use check_state::CheckState;
 pub use close_objects::{CloseObject, close_namespace, close_object};
-pub use counted::MatchCount;
+pub use errors::InvalidMatcher;
 pub use judge::Judging;
 pub use likely_mistakes::{Claim, LikelyMistake, Tracking};
-pub use news::{Change, Kind, News};
+pub use match_count::MatchCount;
+pub use object_matcher::{MatchResult, ObjectMatcher};
 pub use seen_objects::{SeenObjects, misspelt_field};
 pub use truth::{Truth, UnknownReason};
-pub use wanted::{Fit, Wanted};
-pub use window::{Eventually, Next, Recording, Throughout, Window};
+pub use update::{Change, CheckUpdate, ServedKind};
+pub use window::{Eventually, FiringTracker, Throughout, Window, WindowAction};

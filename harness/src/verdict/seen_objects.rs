@@ -1,12 +1,12 @@
-//! The objects that a run has seen so far. A check that finds nothing may be right, or may be looking in the wrong place.
+//! Remembers the objects that a run has seen, to tell whether a check that finds nothing looks in the wrong place.
 
 use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use super::likely_mistakes::{Hint, LikelyMistake, Reason};
+use super::likely_mistakes::{Hint, LikelyMistake, MistakeReason};
 use super::well_known;
-use crate::error::unknown;
+use crate::error::UnknownName;
 use crate::expr::{Known, Reach};
 use crate::json::{items, text};
 use crate::spec::Selection;
@@ -14,7 +14,7 @@ use crate::typo::is_typo;
 
 #[derive(Default)]
 pub struct SeenObjects {
-    kinds: HashMap<KindInCluster, Population>,
+    kinds: HashMap<KindInCluster, SeenKind>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -24,63 +24,63 @@ struct KindInCluster {
 }
 
 #[derive(Default)]
-struct Population {
-    /// Each name, namespace and set of labels that there has been, by its own text.
+struct SeenKind {
+    /// Every combination of name, namespace and labels seen so far, keyed by its JSON text.
     identities: HashMap<String, Value>,
-    fields: Fields,
+    fields: FieldTree,
     condition_types: BTreeSet<String>,
 }
 
-/// The fields that there have been, with the elements of a list merged.
+/// The fields seen so far. The elements of a list are merged into one.
 #[derive(Default)]
-struct Fields(HashMap<String, Fields>);
+struct FieldTree(HashMap<String, FieldTree>);
 
 impl SeenObjects {
     pub fn note(&mut self, cluster: &str, object: &Value) {
         let kind = KindInCluster { cluster: cluster.into(), kind: text(&object["kind"]).into() };
-        let population = self.kinds.entry(kind).or_default();
+        let seen = self.kinds.entry(kind).or_default();
         let [name, namespace, labels] = ["name", "namespace", "labels"].map(|key| &object["metadata"][key]);
         let identity = json!({"metadata": {"name": name, "namespace": namespace, "labels": labels}});
-        population.identities.insert(identity.to_string(), identity);
-        population.fields.add(object);
+        seen.identities.insert(identity.to_string(), identity);
+        seen.fields.add(object);
         let types = items(&object["status"]["conditions"]).iter().filter_map(|condition| condition["type"].as_str());
-        population.condition_types.extend(types.map(Into::into));
+        seen.condition_types.extend(types.map(Into::into));
     }
 
-    fn population(&self, cluster: &str, selection: &Selection) -> Option<&Population> {
+    fn seen_kind(&self, cluster: &str, selection: &Selection) -> Option<&SeenKind> {
         self.kinds.get(&KindInCluster { cluster: cluster.into(), kind: selection.kind.clone() })
     }
 
     /// Whether the run has seen an object that `selection` selects.
     pub fn has_selected(&self, cluster: &str, selection: &Selection) -> bool {
-        self.population(cluster, selection)
+        self.seen_kind(cluster, selection)
             .is_some_and(|seen| seen.identities.values().any(|one| selection.selects(one)))
     }
 
-    /// `None` if the run has cleared the suspicion.
+    /// Describes the mistake, or returns `None` if the run has ruled it out.
     pub(super) fn hint(&self, LikelyMistake { cluster, selection, reason, .. }: &LikelyMistake) -> Option<Hint> {
-        let nobody = Population::default();
-        let population = self.population(cluster, selection).unwrap_or(&nobody);
+        let empty = SeenKind::default();
+        let seen = self.seen_kind(cluster, selection).unwrap_or(&empty);
         match reason {
-            Reason::CloseObject(_) if self.has_selected(cluster, selection) => None,
-            Reason::CloseObject(close) => {
+            MistakeReason::CloseObject(_) if self.has_selected(cluster, selection) => None,
+            MistakeReason::CloseObject(close) => {
                 Some(Hint::typo(format!("it never selected any object, but {}", close.description)))
             }
-            Reason::NeverHad { reach, has_decided } => population
+            MistakeReason::FieldNeverSeen { reach, decides_result } => seen
                 .fields
                 .hint(reach, &selection.kind)
-                .filter(|hint| hint.is_typo || *has_decided && self.has_selected(cluster, selection)),
-            Reason::ConditionType { name, wants_it_untrue } => {
-                population.condition_hint(selection, name, *wants_it_untrue)
+                .filter(|hint| hint.is_typo || *decides_result && self.has_selected(cluster, selection)),
+            MistakeReason::ConditionType { name, expects_not_true } => {
+                seen.condition_hint(selection, name, *expects_not_true)
             }
-            Reason::NearMiss(hint) => Some(hint.clone()),
+            MistakeReason::NearMiss(hint) => Some(hint.clone()),
         }
     }
 }
 
 /// Describes a field among `reaches` that `object` has in another spelling.
 pub fn misspelt_field(reaches: &[Reach], object: &Value) -> Option<String> {
-    let mut fields = Fields::default();
+    let mut fields = FieldTree::default();
     fields.add(object);
     reaches
         .iter()
@@ -89,14 +89,14 @@ pub fn misspelt_field(reaches: &[Reach], object: &Value) -> Option<String> {
         .map(|hint| hint.text)
 }
 
-impl Population {
-    fn condition_hint(&self, selection: &Selection, name: &str, wants_it_untrue: bool) -> Option<Hint> {
+impl SeenKind {
+    fn condition_hint(&self, selection: &Selection, name: &str, expects_not_true: bool) -> Option<Hint> {
         if self.condition_types.contains(name) {
             return None;
         }
         let never_had = format!("no {} ever had a condition `{name}`", selection.kind);
         if let Some(known) = well_known::condition_types(selection) {
-            // A type with a domain is an extension's, such as a readiness gate.
+            // A type with a domain belongs to an extension, such as a readiness gate.
             let is_known = known.contains(&name) || name.contains('/');
             let choices = || known.iter().map(|known| format!("`{known}`")).collect::<Vec<_>>().join(", ");
             return (!is_known).then(|| match known {
@@ -112,13 +112,15 @@ impl Population {
         if let Some(close) = self.condition_types.iter().find(is_close) {
             return Some(Hint::typo(format!("{never_had}; did you mean `{close}`?")));
         }
-        // A controller may add `Degraded` only once it is true, but it would have set one that can be false.
-        let is_unlikely = wants_it_untrue && !self.condition_types.is_empty();
-        is_unlikely.then(|| Hint::missing(format!("{never_had}: {}", unknown("type", name, &self.condition_types))))
+        // A controller may add `Degraded` only once it is true, but it would already have set a condition that it
+        // reports as false.
+        let is_unlikely = expects_not_true && !self.condition_types.is_empty();
+        is_unlikely
+            .then(|| Hint::missing(format!("{never_had}: {}", UnknownName::new("type", name, &self.condition_types))))
     }
 }
 
-impl Fields {
+impl FieldTree {
     fn add(&mut self, value: &Value) {
         match value {
             Value::Array(items) => {

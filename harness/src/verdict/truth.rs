@@ -1,4 +1,4 @@
-//! True, false or unknown. Unknown never counts as either.
+//! Defines the three-valued result of a check. Unknown never counts as true or as false.
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Truth {
@@ -9,9 +9,9 @@ pub enum Truth {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum UnknownReason {
-    /// There is nothing to look at so far, such as a kind that is not served yet.
+    /// There is nothing to observe yet, for example because the kind is not served.
     NotYet(String),
-    /// Something may be happening unseen.
+    /// Events may have been missed.
     Gap(String),
 }
 
@@ -43,7 +43,7 @@ impl Truth {
             if truth == decisive {
                 return decisive;
             }
-            // A gap is the graver doubt, and is kept.
+            // A gap is more serious than `NotYet`, so it is the reason that is kept.
             if matches!(truth, Self::Unknown(_)) && !matches!(result, Self::Unknown(UnknownReason::Gap(_))) {
                 result = truth;
             }

@@ -1,4 +1,4 @@
-//! The values that Kubernetes gives to some fields whose schema allows any text.
+//! Lists the values that Kubernetes uses in some fields whose schema allows any string.
 
 use super::likely_mistakes::Hint;
 use crate::expr::Literal;
@@ -59,7 +59,7 @@ const JOB_REASONS: &[&str] = &[
     "JobSuspended",
     "JobResumed",
 ];
-/// Controllers add reasons of their own, so these only show a typo.
+/// Controllers add reasons of their own, so this list is only used to detect typos.
 const COMMON_REASONS: &[&str] = &[
     "BackOff",
     "BackoffLimitExceeded",
@@ -114,7 +114,7 @@ pub fn condition_types(selection: &Selection) -> Option<&'static [&'static str]>
     })
 }
 
-/// Set if Kubernetes never gives the field that value.
+/// Returns a hint if Kubernetes never sets the field to that value.
 pub fn unknown_value(selection: &Selection, Literal { path, text }: &Literal) -> Option<Hint> {
     let is_built_in = !selection.api_version.contains('.') || selection.api_version == "events.k8s.io/v1";
     let kind = if is_built_in { selection.kind.as_str() } else { "" };
@@ -141,7 +141,7 @@ pub fn unknown_value(selection: &Selection, Literal { path, text }: &Literal) ->
         ("Pod" | "Event", [.., "reason"]) => {
             let close = COMMON_REASONS.iter().find(|known| is_typo(text, known));
             let hint = close.map(|close| format!("{never}; did you mean `{close}`?"));
-            return hint.or_else(|| place_of_container_reason(text, &never)).map(Hint::typo);
+            return hint.or_else(|| container_reason_hint(text, &never)).map(Hint::typo);
         }
         _ => return None,
     };
@@ -149,10 +149,10 @@ pub fn unknown_value(selection: &Selection, Literal { path, text }: &Literal) ->
         return None;
     }
     let listed = || format!("{never}; write one of `{}`", choices.join("`, `"));
-    Some(Hint::typo(place_of_container_reason(text, &never).filter(|_| kind == "Pod").unwrap_or_else(listed)))
+    Some(Hint::typo(container_reason_hint(text, &never).filter(|_| kind == "Pod").unwrap_or_else(listed)))
 }
 
-fn place_of_container_reason(reason: &str, never: &str) -> Option<String> {
+fn container_reason_hint(reason: &str, never: &str) -> Option<String> {
     let state = match reason {
         "OOMKilled" | "StartError" => "terminated",
         _ if WAITING_REASONS.contains(&reason) => "waiting",

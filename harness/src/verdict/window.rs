@@ -1,21 +1,21 @@
-//! The verbs that look at one check for a stretch of time.
+//! Implements the verbs that evaluate one check over a period of time, which is called a window.
 //!
-//! News arrives late, so no window ends at a time. It asks for a barrier then, and decides once all that had
-//! happened has been heard.
+//! Updates arrive late, so a window cannot simply end at its deadline. It requests a barrier instead: every source
+//! finds out where its cluster is now, and delivers all events up to that point. The window decides after that.
 
 use std::time::Duration;
 
-use super::check_state::Glimpse;
+use super::check_state::LeafSnapshot;
 use super::{CheckState, MatchCount, Truth, UnknownReason};
 use crate::error::{Error, Result};
 use crate::spec::Span;
 
-/// The only check on the check_state.
+/// The index of the only check in a window's [`CheckState`].
 const ROOT: usize = 0;
 
-pub enum Next<T> {
+pub enum WindowAction<T> {
     Wait,
-    /// Find where the clusters are now, and read up to there.
+    /// Have every source catch up with the current state of its cluster.
     Barrier,
     Done(T),
 }
@@ -23,28 +23,28 @@ pub enum Next<T> {
 pub trait Window {
     type Outcome;
 
-    /// Called after every piece of news, and as time passes. `caught_up` is false while a barrier is open.
-    fn look(&mut self, check_state: &CheckState, caught_up: bool) -> Next<Self::Outcome>;
+    /// Called after every update, and as time passes. `caught_up` is false while a barrier is pending.
+    fn evaluate(&mut self, check_state: &CheckState, caught_up: bool) -> WindowAction<Self::Outcome>;
 }
 
 pub struct Eventually {
     within: Span,
-    phase: Phase,
+    phase: EventuallyPhase,
     /// The cause of a gap in which the check may have been true.
     gap: Option<String>,
 }
 
-enum Phase {
+enum EventuallyPhase {
     Waiting,
-    /// It looked true, by feeds of which some may have been behind.
-    Confirming(Glimpse),
-    /// The time is up.
+    /// The check looked true, but some of its sources may have been behind.
+    Confirming(LeafSnapshot),
+    /// The deadline has passed, and the last barrier is pending.
     Closing,
 }
 
 impl Eventually {
     pub fn new(within: Span) -> Self {
-        Self { within, phase: Phase::Waiting, gap: None }
+        Self { within, phase: EventuallyPhase::Waiting, gap: None }
     }
 
     fn failure(&self, check_state: &CheckState) -> Error {
@@ -60,40 +60,42 @@ impl Eventually {
 impl Window for Eventually {
     type Outcome = Result<()>;
 
-    fn look(&mut self, check_state: &CheckState, caught_up: bool) -> Next<Self::Outcome> {
+    fn evaluate(&mut self, check_state: &CheckState, caught_up: bool) -> WindowAction<Self::Outcome> {
         let is_true = check_state.truth(ROOT) == Truth::True;
         if let Truth::Unknown(UnknownReason::Gap(cause)) = check_state.truth(ROOT)
             && check_state.has_object_checks()
         {
             self.gap = Some(cause);
         }
-        if (is_true && check_state.is_fresh()) || check_state.is_true_by_latest(ROOT) {
-            return Next::Done(Ok(()));
+        if (is_true && check_state.is_fresh()) || check_state.is_true_by_last_update(ROOT) {
+            return WindowAction::Done(Ok(()));
         }
         if !caught_up || !check_state.has_started() {
-            return Next::Wait;
+            return WindowAction::Wait;
         }
         match &self.phase {
-            Phase::Confirming(then) if is_true || check_state.was_true(ROOT, then) => Next::Done(Ok(())),
-            Phase::Closing if is_true => Next::Done(Ok(())),
-            Phase::Closing => Next::Done(Err(self.failure(check_state))),
-            Phase::Waiting if is_true => {
-                self.phase = Phase::Confirming(check_state.glimpse());
-                Next::Barrier
+            EventuallyPhase::Confirming(then) if is_true || check_state.was_true(ROOT, then) => {
+                WindowAction::Done(Ok(()))
             }
-            Phase::Waiting | Phase::Confirming(_) if check_state.now() >= self.within.0 => {
-                self.phase = Phase::Closing;
-                Next::Barrier
+            EventuallyPhase::Closing if is_true => WindowAction::Done(Ok(())),
+            EventuallyPhase::Closing => WindowAction::Done(Err(self.failure(check_state))),
+            EventuallyPhase::Waiting if is_true => {
+                self.phase = EventuallyPhase::Confirming(check_state.snapshot());
+                WindowAction::Barrier
             }
-            Phase::Waiting | Phase::Confirming(_) => {
-                self.phase = Phase::Waiting;
-                Next::Wait
+            EventuallyPhase::Waiting | EventuallyPhase::Confirming(_) if check_state.now() >= self.within.0 => {
+                self.phase = EventuallyPhase::Closing;
+                WindowAction::Barrier
+            }
+            EventuallyPhase::Waiting | EventuallyPhase::Confirming(_) => {
+                self.phase = EventuallyPhase::Waiting;
+                WindowAction::Wait
             }
         }
     }
 }
 
-/// `holds` and `never`. The time counts from the first answer.
+/// The window of `holds` and `never`. Its time starts at the first response.
 pub struct Throughout {
     span: Span,
     expected: Truth,
@@ -110,9 +112,9 @@ impl Throughout {
 impl Window for Throughout {
     type Outcome = Result<()>;
 
-    fn look(&mut self, check_state: &CheckState, caught_up: bool) -> Next<Self::Outcome> {
+    fn evaluate(&mut self, check_state: &CheckState, caught_up: bool) -> WindowAction<Self::Outcome> {
         if !check_state.has_started() {
-            return Next::Wait;
+            return WindowAction::Wait;
         }
         let began = *self.began.get_or_insert(check_state.now());
         let elapsed = check_state.now() - began;
@@ -125,34 +127,35 @@ impl Window for Throughout {
             let (expected, span, at) = (self.expected.word(), self.span, elapsed.as_secs_f64());
             let seen = check_state.explain(ROOT);
             let kind = if check_state.truth(ROOT).is_known() { Error::failed } else { Error::inconclusive };
-            return Next::Done(Err(kind(format!(
+            return WindowAction::Done(Err(kind(format!(
                 "had to be {expected} for {span}, and at {at:.1}s {problem}\n{seen}"
             ))));
         }
         if self.closing && caught_up {
-            return Next::Done(Ok(()));
+            return WindowAction::Done(Ok(()));
         }
         if !self.closing && elapsed >= self.span.0 {
             self.closing = true;
-            return Next::Barrier;
+            return WindowAction::Barrier;
         }
-        Next::Wait
+        WindowAction::Wait
     }
 }
 
-/// `watch`: counts each time the check turns true. It never ends; whoever reads it asks for a barrier.
+/// Counts each time the check of a `watch` step turns true. It has no deadline, so a reader of the count requests a
+/// barrier first.
 #[derive(Default)]
-pub struct Recording {
+pub struct FiringTracker {
     pub tally: MatchCount,
     was_true: bool,
-    /// The gap that is open, with the check_state's count of changes before it.
+    /// The cause of the current gap, and the value of [`CheckState::changes`] when it began.
     open_gap: Option<(String, u64)>,
     /// The first gap in which a firing may have been missed.
-    loss: Option<String>,
+    lossy_gap: Option<String>,
 }
 
-impl Recording {
-    pub fn look(&mut self, check_state: &CheckState) {
+impl FiringTracker {
+    pub fn evaluate(&mut self, check_state: &CheckState) {
         if !check_state.has_started() {
             return;
         }
@@ -161,31 +164,32 @@ impl Recording {
         let truth = check_state.replayed_truth().filter(|_| self.open_gap.is_some()).unwrap_or(current.clone());
         if truth == Truth::True && !self.was_true {
             let at = check_state.now().as_secs_f64();
-            self.tally.add(|| format!("fired {at:.1}s after the watch began, on {}", check_state.witnesses()));
+            self.tally
+                .add(|| format!("fired {at:.1}s after the watch began, on {}", check_state.describe_true_leaves()));
         }
         if truth.is_known() {
             self.was_true = truth == Truth::True;
         }
-        let gap = self.loss.as_ref().or(self.open_gap.as_ref().map(|(cause, _)| cause));
-        self.tally.doubt = match gap {
+        let gap = self.lossy_gap.as_ref().or(self.open_gap.as_ref().map(|(cause, _)| cause));
+        self.tally.unknown_reason = match gap {
             Some(cause) => Some(UnknownReason::Gap(format!("the watch has a gap: {cause}"))),
             None if current.is_known() => None,
             None => Some(UnknownReason::NotYet(check_state.explain(ROOT))),
         };
     }
 
-    /// A gap is harmless if its source has replayed all of it, or if nothing has changed during it.
+    /// A gap is harmless if the source has replayed all of it, or if nothing changed during it.
     fn note_gap(&mut self, check_state: &CheckState, truth: &Truth) {
         let replayed = check_state.replayed_truth();
         if matches!(truth, Truth::Unknown(UnknownReason::Gap(_))) {
             let (cause, _) = self.open_gap.get_or_insert_with(|| (check_state.explain(ROOT), check_state.changes()));
             if replayed.is_some_and(|truth| !truth.is_known()) {
-                self.loss.get_or_insert_with(|| cause.clone());
+                self.lossy_gap.get_or_insert_with(|| cause.clone());
             }
         } else if let Some((cause, changes)) = self.open_gap.take()
             && !(check_state.has_resumed() && (replayed.is_some() || changes == check_state.changes()))
         {
-            self.loss.get_or_insert(cause);
+            self.lossy_gap.get_or_insert(cause);
         }
     }
 }

@@ -1,28 +1,28 @@
-//! Whether each container of the selected pods has run. The silence of one that has not says nothing.
+//! Tracks whether each container of the selected pods has started, because an empty log proves nothing otherwise.
 
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
 use crate::json::{items, text};
-use crate::observe::pods::{ORDINARY_WAITS, container_statuses, has_started, uid};
+use crate::observe::pods::{NORMAL_WAITING_REASONS, container_statuses, has_started, uid};
 
 #[derive(Default)]
-pub struct Containers {
-    /// By the UID of the pod, those that have not started.
-    waiting: BTreeMap<String, Vec<Waiting>>,
-    /// The names of those that have started in some pod.
+pub struct ContainerStarts {
+    /// The containers that have not started, by pod UID.
+    waiting: BTreeMap<String, Vec<UnstartedContainer>>,
+    /// The names of the containers that have started in some pod.
     started: HashSet<String>,
 }
 
-struct Waiting {
+struct UnstartedContainer {
     pod: String,
     name: String,
-    /// It is not just on its way up.
+    /// The container has a problem, and is not merely starting.
     is_stuck: bool,
 }
 
-impl Containers {
+impl ContainerStarts {
     pub fn note(&mut self, pod: &Value) {
         let mut waiting = Vec::new();
         for name in items(&pod["spec"]["containers"]).iter().map(|container| text(&container["name"])) {
@@ -33,8 +33,12 @@ impl Containers {
             }
             let state = &status["state"];
             let reason = state["waiting"]["reason"].as_str().or(state["terminated"]["reason"].as_str());
-            let is_stuck = reason.is_some_and(|reason| !ORDINARY_WAITS.contains(&reason));
-            waiting.push(Waiting { pod: text(&pod["metadata"]["name"]).into(), name: name.into(), is_stuck });
+            let is_stuck = reason.is_some_and(|reason| !NORMAL_WAITING_REASONS.contains(&reason));
+            waiting.push(UnstartedContainer {
+                pod: text(&pod["metadata"]["name"]).into(),
+                name: name.into(),
+                is_stuck,
+            });
         }
         self.waiting.insert(uid(pod).into(), waiting);
     }
@@ -43,7 +47,8 @@ impl Containers {
         self.waiting.retain(|uid, _| is_present(uid));
     }
 
-    /// A replica that is still starting, as in a rollout, does not count if the same container has run in another pod.
+    /// Describes a container that has never run. A replica that is still starting, as in a rollout, does not count if
+    /// the same container has run in another pod.
     pub fn never_ran(&self) -> Option<String> {
         let found = self.waiting.values().flatten().find(|one| one.is_stuck || !self.started.contains(&one.name))?;
         Some(format!("container {} of pod {} has never run, so its log is unknown", found.name, found.pod))
@@ -71,12 +76,12 @@ mod tests {
     #[case(json!({"waiting": {"reason": "PodInitializing"}}), true, false)]
     #[case(json!({"waiting": {"reason": "ErrImageNeverPull"}}), true, true)]
     #[case(json!({"terminated": {"reason": "StartError", "startedAt": "1970-01-01T00:00:00Z"}}), true, true)]
-    fn a_sidecar_does_not_stand_for_the_main_container(
+    fn a_running_sidecar_does_not_hide_an_unstarted_main_container(
         #[case] main: Value,
         #[case] alone: bool,
         #[case] with_replica: bool,
     ) {
-        let mut containers = Containers::default();
+        let mut containers = ContainerStarts::default();
         containers.note(&pod("new", main));
         assert_eq!(containers.never_ran().is_some(), alone);
         containers.note(&pod("old", json!({"running": {}})));

@@ -1,4 +1,4 @@
-//! Keeps a reader on every life of every selected container, and answers barriers.
+//! Watches the selected pods, runs a reader for every instance of their containers, and responds to barriers.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -11,253 +11,266 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Start;
-use super::ledger::Ledger;
-use super::life::{Life, Place};
-use super::reader::{Reader, Topic};
+use super::LogStart;
+use super::instance::{ContainerInstance, LogLocation};
+use super::reader::{LogContext, LogReader};
+use super::state::LogState;
 use crate::host::lock;
 use crate::observe::ClusterObserver;
-use crate::observe::collection::Selected;
-use crate::observe::counter::{CatchUpRequest, Counter, CounterSender, Occasion};
-use crate::observe::feed::{Feed, Recovery};
+use crate::observe::collection::ApiCollection;
+use crate::observe::counter::{CatchUpReason, CatchUpRequest, Counter, CounterSender};
 use crate::observe::pods::uid;
+use crate::observe::watcher::{Feed, Recovery};
 use crate::spec::{LabelSelector, LogQuery, Selection};
 use crate::typo::NearRegex;
 use crate::verdict::{Change, UnknownReason};
 
 const RETRY: Duration = Duration::from_secs(1);
-/// A container that restarts during a barrier brings a new reader, whose lines may be older than the barrier.
+/// A container that restarts during a barrier gets a new reader, whose lines may be older than the barrier.
 const BARRIER_ROUNDS: usize = 2;
 
-pub fn follow(cluster_observer: Arc<ClusterObserver>, query: LogQuery, start: Start) -> Arc<Counter> {
+pub fn follow(observer: Arc<ClusterObserver>, query: LogQuery, start: LogStart) -> Arc<Counter> {
     Counter::start(async move |CounterSender { tally, mut asks }| {
-        let mut ledger = Ledger::new(tally);
-        let since = opening(&cluster_observer, start, &mut ledger, &mut asks).await;
+        let mut state = LogState::new(tally);
+        let since = window_start(&observer, start, &mut state, &mut asks).await;
         let pods = Selection { namespace: Some(query.namespace.clone()), ..Selection::all("v1", "Pod") };
-        let selected = Selected { labels: query.selector.clone(), ..cluster_observer.selected(pods) };
-        let feed = Feed::start(selected, Recovery::Resume);
-        let topic = Arc::new(Topic {
+        let collection = ApiCollection { labels: query.selector.clone(), ..observer.collection(pods) };
+        let watcher = Feed::start(collection, Recovery::Resume);
+        let context = Arc::new(LogContext {
             near_regex: NearRegex::new(&query.matches),
-            cluster_observer,
+            observer,
             query,
             since,
-            ledger: Mutex::new(ledger),
+            state: Mutex::new(state),
         });
-        let follower = Follower { topic, start, readers: Mutex::default(), pods_answered: Notify::new() };
-        let pod_asks = feed.asks.clone();
+        let follower = LogFollower { context, start, readers: Mutex::default(), pods_responded: Notify::new() };
+        let pod_requests = watcher.asks.clone();
         tokio::select! {
-            () = follower.track_pods(feed) => {}
-            () = follower.answer(asks, pod_asks) => {}
+            () = follower.track_pods(watcher) => {}
+            () = follower.serve_barriers(asks, pod_requests) => {}
         }
     })
 }
 
-/// When the window opened, by the cluster's clock.
-async fn opening(
-    cluster_observer: &ClusterObserver,
-    start: Start,
-    ledger: &mut Ledger,
+/// The time at which the window opened, by the cluster's clock.
+async fn window_start(
+    observer: &ClusterObserver,
+    start: LogStart,
+    state: &mut LogState,
     asks: &mut mpsc::UnboundedReceiver<CatchUpRequest>,
 ) -> Timestamp {
     loop {
-        if let Err(error) = cluster_observer.clock.set(&cluster_observer.api).await {
-            ledger.unreachable =
-                Some(UnknownReason::Gap(format!("cluster {} was unreachable: {error}", cluster_observer.api.cluster)));
-            ledger.publish();
+        if let Err(error) = observer.clock.set(&observer.api).await {
+            state.unreachable =
+                Some(UnknownReason::Gap(format!("cluster {} was unreachable: {error}", observer.api.cluster)));
+            state.publish();
         }
-        if let Some(since) = cluster_observer.clock.at(start.instant()) {
+        if let Some(since) = observer.clock.at(start.instant()) {
             return since;
         }
-        // The doubt is the answer.
+        // A request to catch up is answered at once, because the count is already published as unknown.
         let _ = timeout(RETRY, asks.recv()).await;
     }
 }
 
-struct Follower {
-    topic: Arc<Topic>,
-    start: Start,
-    readers: Mutex<Vec<Running>>,
-    /// The feed of pods has given its first answer, or has reached a barrier.
-    pods_answered: Notify,
+struct LogFollower {
+    context: Arc<LogContext>,
+    start: LogStart,
+    readers: Mutex<Vec<ReaderTask>>,
+    /// Notified when the pod watcher sends its first response, or reaches a barrier.
+    pods_responded: Notify,
 }
 
-struct Running {
-    reader: Arc<Reader>,
-    /// `None` for a life that ended before the window opened.
+struct ReaderTask {
+    reader: Arc<LogReader>,
+    /// `None` for an instance that ended before the window opened.
     _task: Option<AbortOnDropHandle<()>>,
 }
 
-impl Follower {
-    /// Ends on a refusal.
-    async fn track_pods(&self, mut feed: Feed) {
-        let mut has_answered = false;
+impl LogFollower {
+    /// Returns only if the server refuses the watch.
+    async fn track_pods(&self, mut watcher: Feed) {
+        let mut has_responded = false;
         let mut has_listed = false;
         loop {
-            let change = feed.next().await;
+            let change = watcher.next().await;
             match &change {
                 Change::Served(_) => continue,
                 Change::Listed(pods) => {
                     if has_listed {
-                        self.take_relist(pods);
+                        self.apply_relist(pods);
                     } else {
-                        self.take_first_list(pods);
+                        self.apply_first_list(pods);
                         has_listed = true;
                     }
-                    self.topic.write(Ledger::regain_pods);
+                    self.context.update(LogState::note_pods_known);
                 }
-                Change::Changed(pod) => self.take_pod(pod, Start::Now(self.start.instant())),
+                Change::Changed(pod) => self.apply_pod(pod, LogStart::Now(self.start.instant())),
                 Change::Deleted(pod) => {
-                    self.take_pod(pod, Start::Now(self.start.instant()));
-                    self.forget(|life| life.pod_uid == uid(pod));
-                    self.topic.write(|ledger| ledger.containers.retain(|other| other != uid(pod)));
+                    self.apply_pod(pod, LogStart::Now(self.start.instant()));
+                    self.mark_gone(|instance| instance.pod_uid == uid(pod));
+                    self.context.update(|state| state.containers.retain(|other| other != uid(pod)));
                 }
-                Change::Unknown(doubt) => self.topic.write(|ledger| ledger.unreachable = Some(doubt.clone())),
-                Change::Resumed => self.topic.write(Ledger::regain_pods),
+                Change::Unknown(reason) => self.context.update(|state| state.unreachable = Some(reason.clone())),
+                Change::Resumed => self.context.update(LogState::note_pods_known),
                 Change::CaughtUp => {}
                 Change::Refused(cause) | Change::Forbidden(cause) => {
-                    return self.topic.write(|ledger| ledger.fail(cause.clone()));
+                    return self.context.update(|state| state.fail(cause.clone()));
                 }
             }
-            if !has_answered || matches!(change, Change::CaughtUp) {
-                self.pods_answered.notify_one();
+            if !has_responded || matches!(change, Change::CaughtUp) {
+                self.pods_responded.notify_one();
             }
-            has_answered = true;
+            has_responded = true;
         }
     }
 
-    fn take_first_list(&self, pods: &[Arc<Value>]) {
+    fn apply_first_list(&self, pods: &[Arc<Value>]) {
         for pod in pods {
-            self.take_pod(pod, self.start);
+            self.apply_pod(pod, self.start);
         }
-        let Topic { cluster_observer, query, .. } = &*self.topic;
-        let Start::Past(since) = self.start else { return };
+        let LogContext { observer, query, .. } = &*self.context;
+        let LogStart::Past(since) = self.start else { return };
         let Ok(selector) = LabelSelector::parse(&query.selector) else { return };
-        if !lock(&cluster_observer.pods).has_covered(&query.namespace, since) {
+        if !lock(&observer.pods).was_watched_since(&query.namespace, since) {
             let cause = format!("this run began to watch the pods in {} only after that step", query.namespace);
-            self.topic.write(|ledger| ledger.lose(cause));
+            self.context.update(|state| state.record_gap(cause));
         }
-        let mut gone = lock(&cluster_observer.pods).ran(&query.namespace, &selector, since);
+        let mut gone = lock(&observer.pods).running_since(&query.namespace, &selector, since);
         gone.retain(|known_uid, _| !pods.iter().any(|pod| uid(pod) == known_uid));
         if let Some(name) = gone.values().min() {
-            self.topic.write(|ledger| ledger.lose(format!("pod {name} was gone before its log was first asked for")));
+            self.context
+                .update(|state| state.record_gap(format!("pod {name} was gone before its log was first asked for")));
         }
     }
 
-    fn take_relist(&self, pods: &[Arc<Value>]) {
-        let is_sealed = lock(&self.topic.ledger).is_sealed;
+    fn apply_relist(&self, pods: &[Arc<Value>]) {
+        let was_read_before_shutdown = lock(&self.context.state).was_read_before_shutdown;
         let present: HashSet<&str> = pods.iter().map(|pod| uid(pod)).collect();
-        if is_sealed {
-            // They went with their cluster, and were read to the end before that.
-            lock(&self.readers).retain(|running| present.contains(running.reader.life.pod_uid.as_str()));
+        if was_read_before_shutdown {
+            // The missing pods went down with their cluster, and their logs were read to the end before that.
+            lock(&self.readers).retain(|task| present.contains(task.reader.instance.pod_uid.as_str()));
         } else {
-            self.topic
-                .write(|ledger| ledger.lose("pods may have come and gone while the watch on them was broken".into()));
+            self.context.update(|state| {
+                state.record_gap("pods may have come and gone while the watch on them was broken".into())
+            });
         }
-        self.forget(|life| !present.contains(life.pod_uid.as_str()));
-        self.topic.write(|ledger| ledger.containers.retain(|uid| present.contains(uid)));
+        self.mark_gone(|instance| !present.contains(instance.pod_uid.as_str()));
+        self.context.update(|state| state.containers.retain(|uid| present.contains(uid)));
         for pod in pods {
-            self.take_pod(pod, Start::Now(self.start.instant()));
+            self.apply_pod(pod, LogStart::Now(self.start.instant()));
         }
     }
 
-    /// `start` is `Past` if the pod may have been logging for long with nobody reading.
-    fn take_pod(&self, pod: &Value, start: Start) {
-        let lives = Life::all_in(pod);
-        let is_replaced = |old: &Life| lives.iter().any(|new| new.is_of_same_container(old) && new.number > old.number);
-        self.forget(|old| is_replaced(old) && !lives.iter().any(|life| life.id == old.id));
-        self.topic.write(|ledger| {
-            ledger.has_selected = true;
-            ledger.containers.note(pod);
+    /// `start` is `Past` if the pod may have been logging for a long time with no reader.
+    fn apply_pod(&self, pod: &Value, start: LogStart) {
+        let instances = ContainerInstance::all_in(pod);
+        let is_replaced = |old: &ContainerInstance| {
+            instances.iter().any(|new| new.is_of_same_container(old) && new.number > old.number)
+        };
+        self.mark_gone(|old| is_replaced(old) && !instances.iter().any(|instance| instance.id == old.id));
+        self.context.update(|state| {
+            state.has_selected = true;
+            state.containers.note(pod);
         });
         let mut readers = lock(&self.readers);
-        for life in lives {
-            if let Some(running) = readers.iter().find(|running| running.reader.life.id == life.id) {
-                running.reader.place.send_replace(life.place);
+        for instance in instances {
+            if let Some(task) = readers.iter().find(|task| task.reader.instance.id == instance.id) {
+                task.reader.location.send_replace(instance.location);
                 continue;
             }
-            self.note_new_life(&life, &readers);
-            readers.push(self.start_reader(life, start));
+            self.note_new_instance(&instance, &readers);
+            readers.push(self.start_reader(instance, start));
         }
     }
 
-    /// Writes down what it shows that `life` has turned up, beside those that are `known`.
-    fn note_new_life(&self, life: &Life, known: &[Running]) {
-        let since = self.topic.since;
-        let is_just_before = |other: &Life| other.is_of_same_container(life) && other.number + 1 == life.number;
-        let follows_known = life.number == 0 || known.iter().any(|running| is_just_before(&running.reader.life));
-        // A container's lives do not overlap, so the unseen one before it ended before this one started.
-        if !follows_known && life.started.or(life.finished).is_some_and(|started| started >= since) {
-            self.topic.write(|ledger| ledger.lose(format!("{life} restarted, and the log of an earlier run is gone")));
+    /// Records what a new `instance` implies: a missed restart, or a container that ran in the window.
+    fn note_new_instance(&self, instance: &ContainerInstance, known: &[ReaderTask]) {
+        let since = self.context.since;
+        let is_just_before =
+            |other: &ContainerInstance| other.is_of_same_container(instance) && other.number + 1 == instance.number;
+        let follows_known = instance.number == 0 || known.iter().any(|task| is_just_before(&task.reader.instance));
+        // A container's instances do not overlap, so the missed one ended before this one started.
+        if !follows_known && instance.started.or(instance.finished).is_some_and(|started| started >= since) {
+            self.context.update(|state| {
+                state.record_gap(format!("{instance} restarted, and the log of an earlier run is gone"))
+            });
         }
-        if life.place == Place::Running || life.started.and(life.finished).is_some_and(|finished| finished >= since) {
-            self.topic.write(|ledger| ledger.has_run = true);
+        if instance.location == LogLocation::Running
+            || instance.started.and(instance.finished).is_some_and(|finished| finished >= since)
+        {
+            self.context.update(|state| state.has_run = true);
         }
     }
 
-    fn start_reader(&self, life: Life, start: Start) -> Running {
-        let is_wanted = life.may_have_run_after(self.topic.since);
-        let reader = Arc::new(Reader::new(self.topic.clone(), life, is_wanted));
+    fn start_reader(&self, instance: ContainerInstance, start: LogStart) -> ReaderTask {
+        let is_wanted = instance.may_have_run_after(self.context.since);
+        let reader = Arc::new(LogReader::new(self.context.clone(), instance, is_wanted));
         if !is_wanted {
-            return Running { reader, _task: None };
+            return ReaderTask { reader, _task: None };
         }
         let task = tokio::spawn(reader.clone().run(start));
-        Running { reader, _task: Some(AbortOnDropHandle::new(task)) }
+        ReaderTask { reader, _task: Some(AbortOnDropHandle::new(task)) }
     }
 
-    fn forget(&self, is_gone: impl Fn(&Life) -> bool) {
-        for running in lock(&self.readers).iter().filter(|running| is_gone(&running.reader.life)) {
-            running.reader.place.send_replace(Place::Gone);
+    fn mark_gone(&self, is_gone: impl Fn(&ContainerInstance) -> bool) {
+        for task in lock(&self.readers).iter().filter(|task| is_gone(&task.reader.instance)) {
+            task.reader.location.send_replace(LogLocation::Gone);
         }
     }
 
-    async fn answer(&self, mut asks: mpsc::UnboundedReceiver<CatchUpRequest>, pod_asks: mpsc::UnboundedSender<()>) {
-        // The first list is a barrier of its own, for those who have asked by then.
+    async fn serve_barriers(
+        &self,
+        mut asks: mpsc::UnboundedReceiver<CatchUpRequest>,
+        pod_requests: mpsc::UnboundedSender<()>,
+    ) {
+        // The first list serves as the barrier for the requests that have already arrived.
         let mut early = Vec::new();
-        while let Ok(ask) = asks.try_recv() {
-            early.push(ask);
+        while let Ok(request) = asks.try_recv() {
+            early.push(request);
         }
-        self.pods_answered.notified().await;
-        self.catch_up(Occasion::Check).await;
-        // Dropping an ask answers it.
+        self.pods_responded.notified().await;
+        self.catch_up(CatchUpReason::Check).await;
+        // Dropping a request answers it.
         early.clear();
         loop {
-            let is_behind = lock(&self.topic.ledger).behind.is_some();
-            let ask = tokio::select! {
-                Some(ask) = asks.recv() => Some(ask),
+            let is_behind = lock(&self.context.state).behind.is_some();
+            let request = tokio::select! {
+                Some(request) = asks.recv() => Some(request),
                 () = sleep(RETRY), if is_behind => None,
                 else => return,
             };
-            let _ = pod_asks.send(());
-            self.pods_answered.notified().await;
-            self.catch_up(ask.as_ref().map_or(Occasion::Check, |ask| ask.occasion)).await;
+            let _ = pod_requests.send(());
+            self.pods_responded.notified().await;
+            self.catch_up(request.as_ref().map_or(CatchUpReason::Check, |request| request.reason)).await;
         }
     }
 
-    /// Waits until every log has been read up to where it ends now.
-    async fn catch_up(&self, occasion: Occasion) {
-        if lock(&self.topic.ledger).unreachable.is_some() {
+    /// Waits until every log has been read up to its current end.
+    async fn catch_up(&self, reason: CatchUpReason) {
+        if lock(&self.context.state).unreachable.is_some() {
             return;
         }
-        self.topic.write(|ledger| ledger.had_idle_container = ledger.containers.never_ran().is_some());
+        self.context.update(|state| state.had_unstarted_container = state.containers.never_ran().is_some());
         let mut reached: HashSet<String> = HashSet::new();
         for _ in 0..BARRIER_ROUNDS {
-            let all: Vec<Arc<Reader>> = lock(&self.readers).iter().map(|running| running.reader.clone()).collect();
+            let all: Vec<Arc<LogReader>> = lock(&self.readers).iter().map(|task| task.reader.clone()).collect();
             let mut waiting = Vec::new();
             for reader in &all {
-                let is_new = reached.insert(reader.life.id.clone());
+                let is_new = reached.insert(reader.instance.id.clone());
                 if is_new {
                     waiting.push(reader);
                 }
             }
             let results = join_all(waiting.iter().map(|reader| reader.catch_up())).await;
-            if let Some(cause) = results.into_iter().find_map(Result::err) {
-                return self.topic.write(|ledger| ledger.behind = Some(cause));
+            if let Some(error) = results.into_iter().find_map(Result::err) {
+                return self.context.update(|state| state.behind = Some(error.to_string()));
             }
         }
-        self.topic.write(|ledger| {
-            ledger.behind = None;
-            if occasion == Occasion::Shutdown {
-                ledger.is_sealed = true;
+        self.context.update(|state| {
+            state.behind = None;
+            if reason == CatchUpReason::Shutdown {
+                state.was_read_before_shutdown = true;
             }
         });
     }

@@ -1,12 +1,12 @@
-//! Counts the matching lines of selected pods, through replaced pods, restarts, rotation and a rebuild.
+//! Counts the matching log lines of selected pods, across replaced pods, restarts, rotation and a recreated cluster.
 //!
-//! `follower` keeps track of the pods, `reader` reads one life of one container, and both write to the `ledger`.
+//! `follower` tracks the pods, `reader` reads one instance of one container, and both update the shared `state`.
 
 mod containers;
 mod follower;
-mod ledger;
-mod life;
+mod instance;
 mod reader;
+mod state;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -19,27 +19,27 @@ use super::counter::Counter;
 use crate::host::lock;
 use crate::spec::LogQuery;
 
-/// From when lines count.
+/// The instant from which lines are counted.
 #[derive(Clone, Copy)]
-pub enum Start {
+pub enum LogStart {
     Now(Instant),
-    /// Nobody has followed the logs since, so some may be gone.
+    /// Nothing has followed the logs since then, so some lines may be gone.
     Past(Instant),
 }
 
-impl Start {
+impl LogStart {
     pub fn instant(self) -> Instant {
         let (Self::Now(instant) | Self::Past(instant)) = self;
         instant
     }
 }
 
-/// The logs that are followed for one list of steps, until it is dropped.
+/// The logs that are followed for one list of steps. Dropping this stops following them.
 #[derive(Default)]
-pub struct Followers(Mutex<HashMap<String, (Instant, Arc<Counter>)>>);
+pub struct LogFollowers(Mutex<HashMap<String, (Instant, Arc<Counter>)>>);
 
-impl Followers {
-    /// A step in a `repeat` starts again in each round, and its followers with it.
+impl LogFollowers {
+    /// A step in a `repeat` starts again in each round, so a follower with another `since` is replaced.
     pub(super) fn get_or_start(
         &self,
         cluster: &str,
@@ -48,17 +48,17 @@ impl Followers {
         start: impl FnOnce() -> Arc<Counter>,
     ) -> Arc<Counter> {
         let mut followers = lock(&self.0);
-        let subject = subject(cluster, query);
-        if let Some((_, counter)) = followers.get(&subject).filter(|(began, _)| *began == since) {
+        let source_key = source_key(cluster, query);
+        if let Some((_, counter)) = followers.get(&source_key).filter(|(began, _)| *began == since) {
             return counter.clone();
         }
         let counter = start();
-        followers.insert(subject, (since, counter.clone()));
+        followers.insert(source_key, (since, counter.clone()));
         counter
     }
 }
 
-/// The same for queries that count the same lines.
-pub fn subject(cluster: &str, query: &LogQuery) -> String {
+/// A key that is equal for queries that count the same lines.
+pub fn source_key(cluster: &str, query: &LogQuery) -> String {
     format!("log {cluster} {} {:?} {:?} {:?}", query.namespace, query.selector, query.matches.as_str(), query.since)
 }

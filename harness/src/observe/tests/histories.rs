@@ -1,4 +1,5 @@
-//! Random histories with delays, gaps and relists, against a reference that reads the history itself.
+//! Runs the windows on random histories with delays, gaps and relists, and compares them with a reference that reads
+//! the history directly.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -7,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::simulation::*;
 use crate::error::Error;
-use crate::observe::counter::Occasion;
+use crate::observe::counter::CatchUpReason;
 use crate::observe::recorder;
 use crate::spec::{Judge, Verdict};
 use crate::verdict::{Eventually, Judging, Throughout};
@@ -33,8 +34,8 @@ impl Formula {
         }
     }
 
-    /// The reference: its truth after the first `version` writes.
-    fn truth(&self, history: &History, kind: usize, version: usize) -> bool {
+    /// The reference result: the formula's truth after the first `version` writes.
+    fn truth(&self, history: &ServerHistory, kind: usize, version: usize) -> bool {
         let exists = |name: char, wanted: Option<u8>| {
             history.value(version, kind, name).is_some_and(|value| wanted.is_none_or(|wanted| wanted == value))
         };
@@ -46,8 +47,8 @@ impl Formula {
         }
     }
 
-    /// Its truth in each state that there was from `from` to `to`.
-    fn truths(&self, history: &History, kind: usize, from: u64, to: u64) -> Vec<bool> {
+    /// The formula's truth in each state from the time `from` to the time `to`.
+    fn truths(&self, history: &ServerHistory, kind: usize, from: u64, to: u64) -> Vec<bool> {
         (history.version_at(from)..=history.version_at(to)).map(|version| self.truth(history, kind, version)).collect()
     }
 }
@@ -66,21 +67,27 @@ fn formulas() -> impl Strategy<Value = Formula> {
     })
 }
 
-fn histories() -> impl Strategy<Value = History> {
+fn histories() -> impl Strategy<Value = ServerHistory> {
     // A blip is undone a millisecond later, which no list can show.
     let write = (prop_oneof![Just(0), 1..HORIZON], 0..2_usize, names(), prop::option::of(0..2_u8), any::<bool>());
-    let kinds = prop::sample::select(vec![Fault::Outage, Fault::Restart, Fault::Expiry, Fault::Stall, Fault::Throttle]);
+    let kinds = prop::sample::select(vec![
+        ServerFault::Outage,
+        ServerFault::Restart,
+        ServerFault::Expiry,
+        ServerFault::Stall,
+        ServerFault::Throttle,
+    ]);
     let fault = (1..HORIZON, 1..4000_u64, kinds).prop_map(|(at, length, fault)| (at..at + length, fault));
     let lag = || prop_oneof![0..20_u64, 0..6000_u64];
     let parts = (prop::collection::vec(write, 0..10), [lag(), lag()], prop::collection::vec(fault, 0..3));
     parts.prop_map(|(mut writes, lags, faults)| {
         writes.sort();
-        let mut history = History { writes: Vec::new(), lags, faults };
+        let mut history = ServerHistory { writes: Vec::new(), lags, faults };
         for (at, kind, name, value, is_blip) in writes {
             let before = history.value(history.writes.len(), kind, name);
             let at = at.max(history.writes.last().map_or(0, |last| last.at));
-            history.writes.push(Write { at, kind, name, value });
-            history.writes.extend(is_blip.then_some(Write { at: at + 1, kind, name, value: before }));
+            history.writes.push(SimulatedWrite { at, kind, name, value });
+            history.writes.extend(is_blip.then_some(SimulatedWrite { at: at + 1, kind, name, value: before }));
         }
         history
     })
@@ -95,8 +102,8 @@ fn in_virtual_time<T>(work: impl AsyncFnOnce() -> T) -> (T, u64) {
     })
 }
 
-fn loses_nothing(history: &History) -> bool {
-    history.faults.iter().all(|(_, fault)| *fault == Fault::Throttle)
+fn loses_nothing(history: &ServerHistory) -> bool {
+    history.faults.iter().all(|(_, fault)| *fault == ServerFault::Throttle)
 }
 
 proptest! {
@@ -124,7 +131,7 @@ proptest! {
         match outcome {
             Ok(()) => prop_assert!(was_true(took)),
             Err(Error::Failed(message)) => prop_assert!(!was_true(within), "unknown is never false: {message}"),
-Err(message) => prop_assert!(!was_true(within) || !loses_nothing(&history), "{message}"),
+            Err(message) => prop_assert!(!was_true(within) || !loses_nothing(&history), "{message}"),
         }
     }
 
@@ -133,13 +140,13 @@ Err(message) => prop_assert!(!was_true(within) || !loses_nothing(&history), "{me
         let (tally, took) = in_virtual_time(async || {
             let watch = recorder::record(history.resuming_monitor(&[check(formula.written(0))]), None).await.unwrap();
             sleep(span(read_at).0).await;
-            watch.catch_up(Occasion::Check).await;
+            watch.catch_up(CatchUpReason::Check).await;
             watch.tally.borrow().clone()
         });
         let firings = |until| [vec![false], formula.truths(&history, 0, 0, until)].concat().windows(2).filter(|pair| !pair[0] && pair[1]).count();
         prop_assert!(tally.count <= firings(took));
-        prop_assert!(tally.count >= firings(read_at) || tally.doubt.is_some());
-        prop_assert!(tally.doubt.is_none() || !loses_nothing(&history));
+        prop_assert!(tally.count >= firings(read_at) || tally.unknown_reason.is_some());
+        prop_assert!(tally.unknown_reason.is_none() || !loses_nothing(&history));
     }
 
     #[test]
@@ -147,7 +154,7 @@ Err(message) => prop_assert!(!was_true(within) || !loses_nothing(&history), "{me
         let within = HORIZON / 2;
         let rules = json!({"within": format!("{within}ms"), "for": format!("{length}ms"), "symptom": [symptom.written(0)], "healthy": [healthy.written(kind)]});
         let rules: Judge = serde_json::from_value(rules).unwrap();
-        let ((verdict, grounds), took) = in_virtual_time(async || {
+        let ((verdict, explanation), took) = in_virtual_time(async || {
             history.monitor(&Judging::sides(&rules)).run(Judging::new(&rules)).await.unwrap()
         });
         let shows = |is_healthy: bool, from: u64, to: u64| {
@@ -155,9 +162,9 @@ Err(message) => prop_assert!(!was_true(within) || !loses_nothing(&history), "{me
         };
         let held_until = |is_healthy: bool, end: u64| shows(is_healthy, end - length, end);
         match verdict {
-            Verdict::Healthy => prop_assert!((length..=took).any(|end| held_until(true, end)), "{grounds}"),
-            Verdict::Reproduced => prop_assert!((within..=took).any(|end| held_until(false, end)), "{grounds}"),
-            Verdict::Inconclusive => prop_assert!(!loses_nothing(&history) || !shows(true, 0, took) && !shows(false, 0, took), "{grounds}"),
+            Verdict::Healthy => prop_assert!((length..=took).any(|end| held_until(true, end)), "{explanation}"),
+            Verdict::Reproduced => prop_assert!((within..=took).any(|end| held_until(false, end)), "{explanation}"),
+            Verdict::Inconclusive => prop_assert!(!loses_nothing(&history) || !shows(true, 0, took) && !shows(false, 0, took), "{explanation}"),
         }
     }
 }

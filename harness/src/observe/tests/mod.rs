@@ -1,4 +1,4 @@
-//! The real feeds, monitor and windows, over a simulated API server in virtual time.
+//! Tests the real watchers, monitor and windows against a simulated API server, in virtual time.
 
 mod histories;
 mod simulation;

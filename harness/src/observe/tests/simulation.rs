@@ -1,4 +1,4 @@
-//! An API server whose whole history is written ahead, with slow connections and faults.
+//! Simulates an API server whose whole history is given in advance, with slow connections and faults.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,40 +9,40 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::observe::Monitor;
-use crate::observe::feed::{Collection, Events, Feed, Listing, Recovery, Trouble, WatchEvent};
-use crate::observe::monitor::Source;
+use crate::observe::monitor::UpdateSource;
+use crate::observe::watcher::{Collection, Feed, Listing, Recovery, WatchError, WatchEvent, WatchEvents};
 use crate::shape::Schema;
 use crate::spec::{Check, Span};
-use crate::verdict::{CheckState, Kind};
+use crate::verdict::{CheckState, ServedKind};
 
 pub const KINDS: [&str; 2] = ["Apple", "Pear"];
 
 /// All times are milliseconds from the start.
 #[derive(Clone, Debug, Default)]
-pub struct History {
-    /// In order. The nth has the resource version n, whatever its kind.
-    pub writes: Vec<Write>,
-    /// By kind, how long an event is on its way.
+pub struct ServerHistory {
+    /// The writes in order. The nth write has the resource version n, whatever its kind.
+    pub writes: Vec<SimulatedWrite>,
+    /// How long an event takes to arrive, for each kind.
     pub lags: [u64; 2],
-    pub faults: Vec<(Range<u64>, Fault)>,
+    pub faults: Vec<(Range<u64>, ServerFault)>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Write {
+pub struct SimulatedWrite {
     pub at: u64,
     pub kind: usize,
     pub name: char,
-    /// `None` deletes.
+    /// `None` deletes the object.
     pub value: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
+pub enum ServerFault {
     /// Connections break, and new ones are refused.
     Outage,
     /// Watches end with a 410.
     Expiry,
-    /// Watches that are open, or are opened, go silent for good.
+    /// Watches that are open, or are opened during the fault, never send anything again.
     Stall,
     /// An outage after which a watch from before its end gets a 410. Lists of earlier versions still work.
     Restart,
@@ -50,8 +50,8 @@ pub enum Fault {
     Throttle,
 }
 
-pub fn set(at: u64, value: u8) -> Write {
-    Write { at, kind: 0, name: 'a', value: Some(value) }
+pub fn set(at: u64, value: u8) -> SimulatedWrite {
+    SimulatedWrite { at, kind: 0, name: 'a', value: Some(value) }
 }
 
 pub fn span(millis: u64) -> Span {
@@ -75,8 +75,8 @@ pub fn check(written: Value) -> Check {
     serde_json::from_value(written).unwrap()
 }
 
-impl History {
-    pub fn of(writes: &[Write]) -> Self {
+impl ServerHistory {
+    pub fn of(writes: &[SimulatedWrite]) -> Self {
         Self { writes: writes.to_vec(), ..Default::default() }
     }
 
@@ -98,14 +98,14 @@ impl History {
             let leaves: Vec<usize> =
                 check_state.leaves().enumerate().filter(|(_, leaf)| is_of_kind(leaf)).map(|it| it.0).collect();
             if !leaves.is_empty() {
-                sources.push(Source::of_feed(leaves, self.feed(kind, recovery), |_| {}));
+                sources.push(UpdateSource::from_watcher(leaves, self.watcher(kind, recovery), |_| {}));
             }
         }
         Monitor::new(check_state, sources)
     }
 
-    pub fn feed(&self, kind: usize, recovery: Recovery) -> Feed {
-        Feed::start(Server { history: self.clone(), kind, origin: Instant::now() }, recovery)
+    pub fn watcher(&self, kind: usize, recovery: Recovery) -> Feed {
+        Feed::start(SimulatedServer { history: self.clone(), kind, origin: Instant::now() }, recovery)
     }
 
     /// The value of an object after the first `version` writes.
@@ -118,46 +118,44 @@ impl History {
     }
 }
 
-struct Server {
-    history: History,
+struct SimulatedServer {
+    history: ServerHistory,
     kind: usize,
     origin: Instant,
 }
 
-impl Server {
+impl SimulatedServer {
     fn now(&self) -> u64 {
         self.origin.elapsed().as_millis() as u64
     }
 
-    fn reachable(&self) -> Result<(), Trouble> {
-        let is_out = self
-            .history
-            .faults
-            .iter()
-            .any(|(time, fault)| matches!(fault, Fault::Outage | Fault::Restart) && time.contains(&self.now()));
-        if is_out { Err(Trouble::Interrupted("it was unreachable".into())) } else { Ok(()) }
+    fn reachable(&self) -> Result<(), WatchError> {
+        let is_out = self.history.faults.iter().any(|(time, fault)| {
+            matches!(fault, ServerFault::Outage | ServerFault::Restart) && time.contains(&self.now())
+        });
+        if is_out { Err(WatchError::Interrupted("it was unreachable".into())) } else { Ok(()) }
     }
 
     fn object(&self, index: usize) -> Arc<Value> {
-        let Write { kind, name, value, .. } = self.history.writes[index];
+        let SimulatedWrite { kind, name, value, .. } = self.history.writes[index];
         let mut object = partial(kind, name, value);
         object["metadata"]["resourceVersion"] = (index + 1).to_string().into();
         Arc::new(object)
     }
 }
 
-impl Collection for Server {
-    async fn list(&self) -> Result<Listing, Trouble> {
+impl Collection for SimulatedServer {
+    async fn list(&self) -> Result<Listing, WatchError> {
         self.list_at(self.history.version_at(self.now()) as u64).await
     }
 
-    async fn list_at(&self, version: u64) -> Result<Listing, Trouble> {
+    async fn list_at(&self, version: u64) -> Result<Listing, WatchError> {
         self.reachable()?;
-        // An expiry stands for a compaction too.
-        let is_compacted = self.history.faults.iter().any(|(_, fault)| *fault == Fault::Expiry);
+        // An expiry also simulates a compaction.
+        let is_compacted = self.history.faults.iter().any(|(_, fault)| *fault == ServerFault::Expiry);
         let version = version as usize;
         if is_compacted && version < self.history.version_at(self.now()) {
-            return Err(Trouble::Lost("410".into()));
+            return Err(WatchError::Lost("410".into()));
         }
         let writes = &self.history.writes[..version];
         let latest = |name: char| writes.iter().rposition(|write| (write.kind, write.name) == (self.kind, name));
@@ -165,24 +163,24 @@ impl Collection for Server {
         Ok(Listing { version: version.to_string(), objects: present.map(|index| self.object(index)).collect() })
     }
 
-    async fn kind(&self) -> Result<Kind, Trouble> {
-        Ok(Kind { schema: Schema::unknown(), namespaced: false })
+    async fn kind(&self) -> Result<ServedKind, WatchError> {
+        Ok(ServedKind { schema: Schema::unknown(), namespaced: false })
     }
 
-    async fn watch(&self, version: &str, length: Duration) -> Result<Events, Trouble> {
+    async fn watch(&self, version: &str, length: Duration) -> Result<WatchEvents, WatchError> {
         self.reachable()?;
         sleep(Duration::from_millis(1)).await;
         let restarts =
-            self.history.faults.iter().filter(|(time, fault)| *fault == Fault::Restart && time.end <= self.now());
+            self.history.faults.iter().filter(|(time, fault)| *fault == ServerFault::Restart && time.end <= self.now());
         if restarts
             .map(|(time, _)| self.history.version_at(time.end))
             .any(|first| version.parse::<usize>().unwrap() < first)
         {
-            return Err(Trouble::Lost("410".into()));
+            return Err(WatchError::Lost("410".into()));
         }
         let (opened, lag) = (self.now(), self.history.lags[self.kind]);
         let closes = opened + length.as_millis() as u64;
-        // Each with the time of its arrival. `None` is the end of the stream.
+        // Each event with its arrival time. `None` is the end of the stream.
         let mut arrivals = Vec::new();
         for (index, write) in self.history.writes.iter().enumerate().skip(version.parse().unwrap()) {
             if write.kind == self.kind && write.at <= closes {
@@ -196,10 +194,12 @@ impl Collection for Server {
             let at = time.start.max(opened);
             arrivals.retain(|(arrival, _)| *arrival < at);
             arrivals.push(match fault {
-                Fault::Outage | Fault::Restart => (at, Some(Err(Trouble::Interrupted("it was unreachable".into())))),
-                Fault::Expiry => (at, Some(Err(Trouble::Lost("410".into())))),
-                Fault::Throttle => (at, Some(Ok(WatchEvent::Throttled))),
-                Fault::Stall => (at + 1_000_000_000, None),
+                ServerFault::Outage | ServerFault::Restart => {
+                    (at, Some(Err(WatchError::Interrupted("it was unreachable".into()))))
+                }
+                ServerFault::Expiry => (at, Some(Err(WatchError::Lost("410".into())))),
+                ServerFault::Throttle => (at, Some(Ok(WatchEvent::Throttled))),
+                ServerFault::Stall => (at + 1_000_000_000, None),
             });
         }
         let origin = self.origin;

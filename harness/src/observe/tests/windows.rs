@@ -1,4 +1,4 @@
-//! Each window and the judge, one behaviour at a time.
+//! Tests each window and the judge, one behaviour at a time.
 
 use std::time::Duration;
 
@@ -8,13 +8,13 @@ use tokio::time::{Instant, sleep};
 
 use super::simulation::*;
 use crate::error::{Error, ErrorKind};
-use crate::observe::counter::{Counter, Occasion};
-use crate::observe::feed::Recovery;
+use crate::observe::counter::{CatchUpReason, Counter};
+use crate::observe::watcher::Recovery;
 use crate::observe::{Monitor, recorder};
 use crate::spec::{Count, Judge, Verdict};
 use crate::verdict::{Change, CheckState, Eventually, Judging, MatchCount, Throughout};
 
-async fn never(history: &History, written: Value, millis: u64) -> Result<(), String> {
+async fn never(history: &ServerHistory, written: Value, millis: u64) -> Result<(), String> {
     history
         .monitor(&[check(written)])
         .run(Throughout::new(span(millis), false))
@@ -23,7 +23,7 @@ async fn never(history: &History, written: Value, millis: u64) -> Result<(), Str
         .map_err(|error| error.to_string())
 }
 
-async fn eventually(history: &History, written: Value, millis: u64) -> Result<(), String> {
+async fn eventually(history: &ServerHistory, written: Value, millis: u64) -> Result<(), String> {
     history
         .monitor(&[check(written)])
         .run(Eventually::new(span(millis)))
@@ -32,20 +32,20 @@ async fn eventually(history: &History, written: Value, millis: u64) -> Result<()
         .map_err(|error| error.to_string())
 }
 
-/// The symptom is the value 0, and health the value 1.
-async fn judge(history: &History, changes: Value) -> (Verdict, String) {
+/// Runs a judge whose symptom is the value 0, and whose healthy state is the value 1.
+async fn judge(history: &ServerHistory, changes: Value) -> (Verdict, String) {
     let mut rules = json!({"within": "20s", "for": "5s", "symptom": [is(0)], "healthy": [is(1)]});
     rules.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     let rules: Judge = serde_json::from_value(rules).unwrap();
     history.monitor(&Judging::sides(&rules)).run(Judging::new(&rules)).await.unwrap()
 }
 
-fn slow(writes: &[Write]) -> History {
-    History { lags: [8000, 0], ..History::of(writes) }
+fn slow(writes: &[SimulatedWrite]) -> ServerHistory {
+    ServerHistory { lags: [8000, 0], ..ServerHistory::of(writes) }
 }
 
-fn with_fault(writes: &[Write], time: std::ops::Range<u64>, fault: Fault) -> History {
-    History { faults: vec![(time, fault)], ..History::of(writes) }
+fn with_fault(writes: &[SimulatedWrite], time: std::ops::Range<u64>, fault: ServerFault) -> ServerHistory {
+    ServerHistory { faults: vec![(time, fault)], ..ServerHistory::of(writes) }
 }
 
 #[tokio::test(start_paused = true)]
@@ -56,14 +56,16 @@ async fn never_waits_for_an_event_that_is_still_queued() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_comes_after_the_barrier_is_outside_the_window() {
-    let noise = Write { kind: 1, ..set(1000, 0) };
-    never(&History::of(&[set(0, 0), noise, set(2500, 1)]), is(1), 2000).await.unwrap();
+async fn an_event_after_the_barrier_is_outside_the_window() {
+    let noise = SimulatedWrite { kind: 1, ..set(1000, 0) };
+    never(&ServerHistory::of(&[set(0, 0), noise, set(2500, 1)]), is(1), 2000).await.unwrap();
 }
 
 #[rstest]
 #[tokio::test(start_paused = true)]
-async fn a_broken_watch_is_a_gap(#[values(Fault::Outage, Fault::Expiry, Fault::Stall)] fault: Fault) {
+async fn a_broken_watch_is_a_gap(
+    #[values(ServerFault::Outage, ServerFault::Expiry, ServerFault::Stall)] fault: ServerFault,
+) {
     let history = with_fault(&[set(0, 0)], 1000..1100, fault);
     assert!(never(&history, is(1), 60_000).await.unwrap_err().contains("gap"));
 }
@@ -71,104 +73,104 @@ async fn a_broken_watch_is_a_gap(#[values(Fault::Outage, Fault::Expiry, Fault::S
 #[tokio::test(start_paused = true)]
 async fn a_stall_hides_nothing_from_a_short_window() {
     let writes = [set(0, 0), set(1500, 1), set(1501, 0)];
-    let passing = with_fault(&writes, 1000..1100, Fault::Stall);
+    let passing = with_fault(&writes, 1000..1100, ServerFault::Stall);
     assert!(never(&passing, is(1), 2000).await.unwrap_err().contains("it was true"));
-    let lasting = with_fault(&writes, 1000..100_000, Fault::Stall);
+    let lasting = with_fault(&writes, 1000..100_000, ServerFault::Stall);
     assert!(never(&lasting, is(1), 2000).await.unwrap_err().contains("stalled"));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_throttled_watch_loses_nothing() {
-    let history = with_fault(&[set(0, 0), set(1500, 1), set(1501, 0)], 1000..4000, Fault::Throttle);
+    let history = with_fault(&[set(0, 0), set(1500, 1), set(1501, 0)], 1000..4000, ServerFault::Throttle);
     assert!(never(&history, is(1), 2000).await.unwrap_err().contains("it was true"));
     never(&history, is(2), 2000).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
-async fn leaves_on_one_kind_see_no_state_that_never_was() {
-    let flips: Vec<Write> = (0..40).map(|index| set(index * 10, index as u8 % 2)).collect();
-    never(&History::of(&flips), json!({"all": [is(0), is(1)]}), 1000).await.unwrap();
+async fn leaves_on_one_kind_are_updated_together() {
+    let flips: Vec<SimulatedWrite> = (0..40).map(|index| set(index * 10, index as u8 % 2)).collect();
+    never(&ServerHistory::of(&flips), json!({"all": [is(0), is(1)]}), 1000).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
-async fn eventually_counts_what_happened_in_time_and_was_heard_late() {
+async fn eventually_counts_a_timely_event_that_arrives_late() {
     eventually(&slow(&[set(0, 0), set(900, 1)]), is(1), 1000).await.unwrap();
     let message = eventually(&slow(&[set(0, 0), set(5000, 1)]), is(1), 1000).await.unwrap_err();
     assert!(message.contains("value: expected 1, found 0"), "{message}");
 }
 
 #[tokio::test(start_paused = true)]
-async fn eventually_does_not_trust_a_feed_that_is_behind() {
+async fn eventually_does_not_trust_a_watcher_that_is_behind() {
     let pear = json!({"cluster": "main", "object": partial(1, 'a', None)});
-    let history = slow(&[set(0, 0), set(100, 1), Write { kind: 1, ..set(200, 0) }]);
+    let history = slow(&[set(0, 0), set(100, 1), SimulatedWrite { kind: 1, ..set(200, 0) }]);
     eventually(&history, json!({"all": [is(0), pear]}), 3000).await.unwrap_err();
     eventually(&history, json!({"all": [is(1), pear]}), 3000).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
-async fn eventually_goes_on_through_an_outage() {
-    eventually(&with_fault(&[set(0, 0), set(2000, 1)], 1000..5000, Fault::Outage), is(1), 10_000).await.unwrap();
+async fn eventually_continues_through_an_outage() {
+    eventually(&with_fault(&[set(0, 0), set(2000, 1)], 1000..5000, ServerFault::Outage), is(1), 10_000).await.unwrap();
 }
 
 #[rstest]
-#[case::stays_broken(History::of(&[set(0, 0)]), Verdict::Reproduced, "symptom held")]
-#[case::recovers(History::of(&[set(0, 0), set(12_000, 1)]), Verdict::Healthy, "healthy state held")]
-#[case::recovers_too_late(History::of(&[set(0, 0), set(18_000, 1)]), Verdict::Inconclusive, "neither")]
-#[case::neither(History::of(&[set(0, 2)]), Verdict::Inconclusive, "neither")]
-#[case::relapse_is_heard_late(slow(&[set(0, 1), set(4900, 0)]), Verdict::Reproduced, "symptom held")]
-#[case::recovery_is_heard_late(slow(&[set(0, 0), set(19_000, 1)]), Verdict::Inconclusive, "neither")]
-#[case::outage_at_the_end(with_fault(&[set(0, 0)], 19_000..90_000, Fault::Outage), Verdict::Inconclusive, "unknown")]
-#[case::gap_in_the_last_span(with_fault(&[set(0, 0)], 17_000..17_100, Fault::Expiry), Verdict::Inconclusive, "neither")]
+#[case::stays_broken(ServerHistory::of(&[set(0, 0)]), Verdict::Reproduced, "symptom held")]
+#[case::recovers(ServerHistory::of(&[set(0, 0), set(12_000, 1)]), Verdict::Healthy, "healthy state held")]
+#[case::recovers_too_late(ServerHistory::of(&[set(0, 0), set(18_000, 1)]), Verdict::Inconclusive, "neither")]
+#[case::neither(ServerHistory::of(&[set(0, 2)]), Verdict::Inconclusive, "neither")]
+#[case::relapse_arrives_late(slow(&[set(0, 1), set(4900, 0)]), Verdict::Reproduced, "symptom held")]
+#[case::recovery_arrives_late(slow(&[set(0, 0), set(19_000, 1)]), Verdict::Inconclusive, "neither")]
+#[case::outage_at_the_end(with_fault(&[set(0, 0)], 19_000..90_000, ServerFault::Outage), Verdict::Inconclusive, "unknown")]
+#[case::gap_in_the_last_span(with_fault(&[set(0, 0)], 17_000..17_100, ServerFault::Expiry), Verdict::Inconclusive, "neither")]
 #[tokio::test(start_paused = true)]
-async fn the_judge(#[case] history: History, #[case] verdict: Verdict, #[case] reason: &str) {
-    let (given, grounds) = judge(&history, json!({})).await;
-    assert!(given == verdict && grounds.contains(reason), "{grounds}");
+async fn the_judge(#[case] history: ServerHistory, #[case] verdict: Verdict, #[case] reason: &str) {
+    let (given, explanation) = judge(&history, json!({})).await;
+    assert!(given == verdict && explanation.contains(reason), "{explanation}");
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_judge_needs_the_other_side_known_false() {
-    let history = History::of(&[set(0, 1)]);
-    let (verdict, grounds) = judge(&history, json!({"symptom": [is(1)]})).await;
-    assert!(verdict == Verdict::Inconclusive && grounds.contains("both true"), "{grounds}");
+    let history = ServerHistory::of(&[set(0, 1)]);
+    let (verdict, explanation) = judge(&history, json!({"symptom": [is(1)]})).await;
+    assert!(verdict == Verdict::Inconclusive && explanation.contains("both true"), "{explanation}");
 
     let mut unclear = is(1);
     unclear["where"] = "[{'x': true}, {}].filter(item, item.x).size() > 0".into();
-    let (verdict, grounds) = judge(&history, json!({"symptom": [unclear]})).await;
-    assert!(verdict == Verdict::Inconclusive && grounds.contains("a side is unknown"), "{grounds}");
+    let (verdict, explanation) = judge(&history, json!({"symptom": [unclear]})).await;
+    assert!(verdict == Verdict::Inconclusive && explanation.contains("a side is unknown"), "{explanation}");
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_judge_ends_early_only_on_health_and_not_before_after() {
-    let history = History::of(&[set(0, 1), set(8000, 0)]);
+async fn the_judge_ends_early_only_when_healthy_and_once_after_has_passed() {
+    let history = ServerHistory::of(&[set(0, 1), set(8000, 0)]);
     let began = Instant::now();
     assert_eq!(judge(&history, json!({})).await.0, Verdict::Healthy);
     assert!(began.elapsed() < Duration::from_secs(8));
     assert_eq!(judge(&history, json!({"after": "10s"})).await.0, Verdict::Reproduced);
 }
 
-fn reading(counter: &std::sync::Arc<Counter>, count: usize) -> Monitor {
+fn seen_monitor(counter: &std::sync::Arc<Counter>, count: usize) -> Monitor {
     let check_state = CheckState::new(&[check(json!({"seen": "it", "count": count}))]);
     Monitor::new(check_state, vec![counter.source(vec![0], &[Count { min: count, max: Some(count) }])])
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_has_just_happened_has_been_seen() {
+async fn seen_counts_a_firing_that_has_not_arrived_yet() {
     let watch =
         recorder::record(slow(&[set(0, 0), set(100, 1), set(101, 0)]).monitor(&[check(is(1))]), None).await.unwrap();
     sleep(Duration::from_millis(200)).await;
-    let message = reading(&watch, 0).run(Eventually::new(span(100))).await.unwrap().unwrap_err().to_string();
+    let message = seen_monitor(&watch, 0).run(Eventually::new(span(100))).await.unwrap().unwrap_err().to_string();
     assert!(message.contains("fired 1 times") && message.contains("on Apple a"), "{message}");
 }
 
 #[rstest]
-#[case::nothing_happened(Fault::Restart, is(2), Some(0))]
-#[case::replayed_by_the_watch(Fault::Outage, is(1), Some(1))]
-#[case::read_from_the_revisions(Fault::Restart, is(1), Some(1))]
-#[case::compacted(Fault::Expiry, is(2), None)]
-#[case::the_order_of_two_checks_is_lost(Fault::Restart, json!({"all": [is(1), is(2)]}), None)]
+#[case::nothing_happened(ServerFault::Restart, is(2), Some(0))]
+#[case::replayed_by_the_watch(ServerFault::Outage, is(1), Some(1))]
+#[case::read_from_the_revisions(ServerFault::Restart, is(1), Some(1))]
+#[case::compacted(ServerFault::Expiry, is(2), None)]
+#[case::the_order_of_two_checks_is_lost(ServerFault::Restart, json!({"all": [is(1), is(2)]}), None)]
 #[tokio::test(start_paused = true)]
-async fn a_watch_goes_on_only_if_it_has_missed_nothing(
-    #[case] fault: Fault,
+async fn a_watch_stays_known_only_if_it_has_missed_nothing(
+    #[case] fault: ServerFault,
     #[case] written: Value,
     #[case] count: Option<usize>,
 ) {
@@ -176,7 +178,7 @@ async fn a_watch_goes_on_only_if_it_has_missed_nothing(
     let watch = recorder::record(history.resuming_monitor(&[check(written)]), None).await.unwrap();
     sleep(Duration::from_secs(60)).await;
     let tally = watch.tally.borrow().clone();
-    assert_eq!(tally.doubt.is_none().then_some(tally.count), count, "{tally:?}");
+    assert_eq!(tally.unknown_reason.is_none().then_some(tally.count), count, "{tally:?}");
 }
 
 #[rstest]
@@ -188,7 +190,7 @@ async fn only_a_check_that_is_known_to_be_false_is_a_symptom(
     #[case] outage: std::ops::Range<u64>,
     #[case] kind: ErrorKind,
 ) {
-    let history = with_fault(&[set(0, 0), set(2000, 2)], outage, Fault::Outage);
+    let history = with_fault(&[set(0, 0), set(2000, 2)], outage, ServerFault::Outage);
     let eventually = history.monitor(&[check(is(1))]).run(Eventually::new(span(4000))).await.unwrap();
     let holds = history.monitor(&[check(is(0))]).run(Throughout::new(span(4000), true)).await.unwrap();
     assert_eq!([eventually.unwrap_err().kind(), holds.unwrap_err().kind()], [kind; 2]);
@@ -200,7 +202,7 @@ async fn a_watch_keeps_its_error_for_the_end_of_the_run() {
         json!({"cluster": "main", "object": {"apiVersion": "fruit.test/v1", "kind": "Apple", "value": true}});
     let watch = recorder::record(slow(&[set(100, 1)]).monitor(&[check(wrong_type)]), None).await.unwrap();
     sleep(Duration::from_millis(200)).await;
-    watch.catch_up(Occasion::Check).await;
+    watch.catch_up(CatchUpReason::Check).await;
     assert!(
         watch
             .tally
@@ -213,23 +215,23 @@ async fn a_watch_keeps_its_error_for_the_end_of_the_run() {
 
 #[tokio::test(start_paused = true)]
 async fn a_burst_passes_through_every_count() {
-    let counter = Counter::start(async |mut counting| {
-        counting.tally.send_replace(MatchCount::default());
-        counting.asks.recv().await;
+    let counter = Counter::start(async |mut sender| {
+        sender.tally.send_replace(MatchCount::default());
+        sender.asks.recv().await;
         sleep(Duration::from_millis(100)).await;
-        counting.tally.send_replace(MatchCount { count: 9, ..Default::default() });
-        while counting.asks.recv().await.is_some() {}
+        sender.tally.send_replace(MatchCount { count: 9, ..Default::default() });
+        while sender.asks.recv().await.is_some() {}
     });
-    reading(&counter, 3).run(Throughout::new(span(1000), false)).await.unwrap().unwrap_err();
+    seen_monitor(&counter, 3).run(Throughout::new(span(1000), false)).await.unwrap().unwrap_err();
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_feed_that_resumes_tells_what_happened_during_an_outage() {
-    let history = with_fault(&[set(0, 0), set(2000, 1), set(2001, 0)], 1000..3000, Fault::Outage);
-    let mut feed = history.feed(0, Recovery::Resume);
+async fn a_resuming_watcher_replays_the_events_of_an_outage() {
+    let history = with_fault(&[set(0, 0), set(2000, 1), set(2001, 0)], 1000..3000, ServerFault::Outage);
+    let mut watcher = history.watcher(0, Recovery::Resume);
     let mut values = Vec::new();
     loop {
-        match feed.next().await {
+        match watcher.next().await {
             Change::Resumed => break,
             change => values.extend(change.objects().iter().map(|object| object["value"].clone())),
         }

@@ -1,4 +1,4 @@
-//! An `object`, `absent` or `every` check: what it knows of the objects that it selects, and what follows from that.
+//! Keeps the objects that an `object`, `absent` or `every` check selects, and decides the check from them.
 
 mod near_misses;
 
@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::likely_mistakes::Hint;
-use super::{Change, Fit, Kind, Truth, UnknownReason, Wanted};
+use super::{Change, MatchResult, ObjectMatcher, ServedKind, Truth, UnknownReason};
 use crate::error::{Error, Result};
 use crate::expr::Expr;
 use crate::json::{items, key, text};
@@ -18,244 +18,255 @@ use crate::spec::{Count, PartialObject, Selection, Span};
 
 use near_misses::NearMisses;
 
-const NAMES_SHOWN: usize = 10;
+const MAX_NAMES_SHOWN: usize = 10;
 
 #[derive(Clone, Copy)]
-pub enum Demand {
+pub enum RequiredMatches {
     Count(Count),
-    /// Of those that began to match within the span.
+    /// Counts only the objects that began to match within the span.
     Recent(Count, Span),
     Every,
 }
 
-struct Entry {
+struct SelectedObject {
     object: Arc<Value>,
-    fit: Fit,
-    /// `None` if it already matched at the first look.
-    matched_at: Option<Onset>,
+    result: MatchResult,
+    /// `None` if the object already matched in the first list.
+    matched_at: Option<MatchStart>,
     near_miss: OnceCell<Option<Hint>>,
 }
 
-/// When an object began to match. The two differ if that was during a gap.
+/// When an object began to match. The two bounds differ if that happened during a gap in the watch.
 #[derive(Clone, Copy)]
-struct Onset {
+struct MatchStart {
     earliest: Duration,
     latest: Duration,
 }
 
-impl Onset {
+impl MatchStart {
     fn at(now: Duration) -> Self {
         Self { earliest: now, latest: now }
     }
 }
 
-pub struct Objects {
+pub struct ObjectCheck {
     pub selection: Selection,
     partial: PartialObject,
     filter: Option<Expr>,
-    demand: Demand,
-    wanted: Option<Wanted>,
-    /// The kind's definition lacks something that the check names. An upgrade may bring it.
+    required: RequiredMatches,
+    matcher: Option<ObjectMatcher>,
+    /// Set if the kind's schema lacks something that the check names. An upgrade may still add it.
     pub type_mismatch: Option<String>,
-    doubt: Option<UnknownReason>,
+    unknown_reason: Option<UnknownReason>,
     listed: bool,
-    /// When the feed last said anything but a doubt.
-    last_heard: Duration,
-    entries: BTreeMap<String, Entry>,
+    /// When the last update arrived that left the objects known.
+    last_known_at: Duration,
+    entries: BTreeMap<String, SelectedObject>,
     matching: usize,
-    unclear: usize,
+    ambiguous: usize,
     pub near_misses: NearMisses,
 }
 
-impl Objects {
-    pub fn new(partial: &PartialObject, filter: Option<&Expr>, demand: Demand) -> Self {
+impl ObjectCheck {
+    pub fn new(partial: &PartialObject, filter: Option<&Expr>, required: RequiredMatches) -> Self {
         Self {
             selection: Selection::of(partial),
             partial: partial.clone(),
             filter: filter.cloned(),
-            demand,
-            wanted: None,
+            required,
+            matcher: None,
             type_mismatch: None,
-            doubt: Some(UnknownReason::NotYet("no answer yet".into())),
+            unknown_reason: Some(UnknownReason::NotYet("no answer yet".into())),
             listed: false,
-            last_heard: Duration::ZERO,
+            last_known_at: Duration::ZERO,
             entries: BTreeMap::new(),
             matching: 0,
-            unclear: 0,
+            ambiguous: 0,
             near_misses: NearMisses::default(),
         }
     }
 
-    pub fn take(&mut self, change: &Change, now: Duration) -> Result<()> {
+    pub fn apply(&mut self, change: &Change, now: Duration) -> Result<()> {
         match change {
-            Change::Served(kind) => self.take_schema(kind, now)?,
+            Change::Served(kind) => self.apply_schema(kind, now)?,
             Change::Listed(objects) => {
-                // What matches in the first list began to at a time that nobody knows.
-                let earliest = if self.doubt.is_some() { self.last_heard } else { now };
-                self.replace_all(objects, self.listed.then_some(Onset { earliest, latest: now }))?;
+                // For an object that matches in the first list, nobody knows when it began to match.
+                let earliest = if self.unknown_reason.is_some() { self.last_known_at } else { now };
+                self.replace_all(objects, self.listed.then_some(MatchStart { earliest, latest: now }))?;
                 self.listed = true;
-                self.doubt = None;
+                self.unknown_reason = None;
             }
             Change::Changed(object) => {
-                let before = self.forget(object);
-                self.insert(object, before.as_ref(), Some(Onset::at(now)))?;
+                let before = self.remove(object);
+                self.insert(object, before.as_ref(), Some(MatchStart::at(now)))?;
             }
             Change::Deleted(object) => {
-                self.forget(object);
+                self.remove(object);
             }
-            Change::Unknown(doubt) => self.doubt = Some(doubt.clone()),
-            Change::Resumed => self.doubt = None,
+            Change::Unknown(reason) => self.unknown_reason = Some(reason.clone()),
+            Change::Resumed => self.unknown_reason = None,
             Change::Refused(cause) => return Err(Error::input(cause.clone())),
             Change::Forbidden(cause) => return Err(Error::inconclusive(cause.clone())),
             Change::CaughtUp => {}
         }
-        if self.doubt.is_none() {
-            self.last_heard = now;
+        if self.unknown_reason.is_none() {
+            self.last_known_at = now;
         }
         self.track_near_misses();
         Ok(())
     }
 
-    fn take_schema(&mut self, kind: &Kind, now: Duration) -> Result<()> {
-        match Wanted::new(&self.partial, self.filter.as_ref(), kind) {
-            Ok(wanted) => {
-                self.wanted = Some(wanted);
+    fn apply_schema(&mut self, kind: &ServedKind, now: Duration) -> Result<()> {
+        match ObjectMatcher::new(&self.partial, self.filter.as_ref(), kind) {
+            Ok(matcher) => {
+                self.matcher = Some(matcher);
                 self.type_mismatch = None;
             }
-            Err(type_mismatch) if type_mismatch.is_new_name && kind.schema.custom => {
-                self.wanted = None;
-                self.type_mismatch = Some(type_mismatch.cause);
+            Err(error) if error.is_new_name() && kind.schema.custom => {
+                self.matcher = None;
+                self.type_mismatch = Some(error.to_string());
             }
-            Err(type_mismatch) => return Err(Error::input(type_mismatch.cause)),
+            Err(error) => return Err(Error::input(error)),
         }
         let objects: Vec<Arc<Value>> = self.entries.values().map(|entry| entry.object.clone()).collect();
-        self.replace_all(&objects, Some(Onset::at(now)))
+        self.replace_all(&objects, Some(MatchStart::at(now)))
     }
 
-    fn replace_all(&mut self, objects: &[Arc<Value>], onset: Option<Onset>) -> Result<()> {
+    fn replace_all(&mut self, objects: &[Arc<Value>], match_start: Option<MatchStart>) -> Result<()> {
         let before = std::mem::take(&mut self.entries);
         self.matching = 0;
-        self.unclear = 0;
+        self.ambiguous = 0;
         for object in objects {
-            self.insert(object, before.get(&key(object)), onset)?;
+            self.insert(object, before.get(&key(object)), match_start)?;
         }
         Ok(())
     }
 
-    fn forget(&mut self, object: &Value) -> Option<Entry> {
+    fn remove(&mut self, object: &Value) -> Option<SelectedObject> {
         let entry = self.entries.remove(&key(object))?;
-        match entry.fit {
-            Fit::Matches => self.matching -= 1,
-            Fit::Unclear => self.unclear -= 1,
-            Fit::Differs => {}
+        match entry.result {
+            MatchResult::Matches => self.matching -= 1,
+            MatchResult::Ambiguous => self.ambiguous -= 1,
+            MatchResult::Differs => {}
         }
         Some(entry)
     }
 
-    fn insert(&mut self, object: &Arc<Value>, before: Option<&Entry>, onset: Option<Onset>) -> Result<()> {
-        // The feed may serve other checks too, and bring more than this one selects.
+    fn insert(
+        &mut self,
+        object: &Arc<Value>,
+        before: Option<&SelectedObject>,
+        match_start: Option<MatchStart>,
+    ) -> Result<()> {
+        // The watcher may serve other checks too, and so deliver objects that this check does not select.
         if !self.selection.selects(object) {
             return Ok(());
         }
-        let fit = match &self.wanted {
-            Some(wanted) => wanted.fit(object).map_err(Error::input)?,
-            None => Fit::Differs,
+        let result = match &self.matcher {
+            Some(matcher) => matcher.evaluate(object).map_err(Error::input)?,
+            None => MatchResult::Differs,
         };
         let matched_at = match before {
-            Some(before) if before.fit == Fit::Matches => before.matched_at,
-            _ => onset,
+            Some(before) if before.result == MatchResult::Matches => before.matched_at,
+            _ => match_start,
         };
-        match fit {
-            Fit::Matches => self.matching += 1,
-            Fit::Unclear => self.unclear += 1,
-            Fit::Differs => {}
+        match result {
+            MatchResult::Matches => self.matching += 1,
+            MatchResult::Ambiguous => self.ambiguous += 1,
+            MatchResult::Differs => {}
         }
-        self.entries.insert(key(object), Entry { object: object.clone(), fit, matched_at, near_miss: OnceCell::new() });
+        self.entries.insert(
+            key(object),
+            SelectedObject { object: object.clone(), result, matched_at, near_miss: OnceCell::new() },
+        );
         Ok(())
     }
 
     fn counted(&self, now: Duration) -> usize {
-        let Demand::Recent(_, recent) = self.demand else { return self.matching };
-        let is_recent =
-            |entry: &&Entry| entry.matched_at.is_some_and(|onset| now.saturating_sub(onset.earliest) <= recent.0);
-        self.with_fit(Fit::Matches).filter(is_recent).count()
+        let RequiredMatches::Recent(_, recent) = self.required else { return self.matching };
+        let is_recent = |entry: &&SelectedObject| {
+            entry.matched_at.is_some_and(|match_start| now.saturating_sub(match_start.earliest) <= recent.0)
+        };
+        self.with_result(MatchResult::Matches).filter(is_recent).count()
     }
 
-    /// Those that began to match during a gap, recently enough or not.
-    fn perhaps_recent(&self, now: Duration) -> usize {
-        let Demand::Recent(_, recent) = self.demand else { return 0 };
-        let may_be_recent =
-            |entry: &&Entry| entry.matched_at.is_some_and(|onset| now.saturating_sub(onset.latest) <= recent.0);
-        self.with_fit(Fit::Matches).filter(may_be_recent).count() - self.counted(now)
+    /// The number of objects that began to match during a gap, and so may or may not be recent.
+    fn possibly_recent(&self, now: Duration) -> usize {
+        let RequiredMatches::Recent(_, recent) = self.required else { return 0 };
+        let may_be_recent = |entry: &&SelectedObject| {
+            entry.matched_at.is_some_and(|match_start| now.saturating_sub(match_start.latest) <= recent.0)
+        };
+        self.with_result(MatchResult::Matches).filter(may_be_recent).count() - self.counted(now)
     }
 
     fn is_met_by(&self, matching: usize) -> bool {
-        match self.demand {
-            Demand::Count(count) | Demand::Recent(count, _) => count.admits(matching),
-            Demand::Every => matching > 0 && matching == self.entries.len(),
+        match self.required {
+            RequiredMatches::Count(count) | RequiredMatches::Recent(count, _) => count.admits(matching),
+            RequiredMatches::Every => matching > 0 && matching == self.entries.len(),
         }
     }
 
     pub fn truth(&self, now: Duration) -> Truth {
-        match (&self.type_mismatch, &self.doubt) {
-            (Some(type_mismatch), _) => Truth::Unknown(UnknownReason::NotYet(type_mismatch.clone())),
-            (None, Some(doubt)) => Truth::Unknown(doubt.clone()),
+        match (&self.type_mismatch, &self.unknown_reason) {
+            (Some(mismatch), _) => Truth::Unknown(UnknownReason::NotYet(mismatch.clone())),
+            (None, Some(reason)) => Truth::Unknown(reason.clone()),
             (None, None) => self.truth_of_entries(now),
         }
     }
 
-    /// The truth after the last event, also while a broken watch catches up. `None` where time decides it too.
+    /// The truth after the last event, even while a broken watch catches up. `None` if the truth also depends on time.
     pub fn replayed_truth(&self, now: Duration) -> Option<Truth> {
-        let is_replayable = self.listed && self.type_mismatch.is_none() && !matches!(self.demand, Demand::Recent(..));
+        let is_replayable =
+            self.listed && self.type_mismatch.is_none() && !matches!(self.required, RequiredMatches::Recent(..));
         is_replayable.then(|| self.truth_of_entries(now))
     }
 
     fn truth_of_entries(&self, now: Duration) -> Truth {
-        // Any number of the unclear ones may match.
+        // Any number of the ambiguous objects may match.
         let least = self.counted(now);
-        let most = least + self.unclear + self.perhaps_recent(now);
+        let most = least + self.ambiguous + self.possibly_recent(now);
         if (least..=most).all(|matching| self.is_met_by(matching) == self.is_met_by(least)) {
             return self.is_met_by(least).into();
         }
-        let reasons = match self.with_fit(Fit::Unclear).next() {
-            Some(entry) => self.objections(entry),
+        let reasons = match self.with_result(MatchResult::Ambiguous).next() {
+            Some(entry) => self.mismatch_reasons(entry),
             None => vec!["an object began to match during a gap, so it may or may not be recent".into()],
         };
         Truth::Unknown(UnknownReason::Gap(reasons.join("\n    ")))
     }
 
-    fn with_fit(&self, fit: Fit) -> impl Iterator<Item = &Entry> {
-        self.entries.values().filter(move |entry| entry.fit == fit)
+    fn with_result(&self, result: MatchResult) -> impl Iterator<Item = &SelectedObject> {
+        self.entries.values().filter(move |entry| entry.result == result)
     }
 
-    pub fn names(&self, fit: Fit) -> String {
-        let all: Vec<String> = self.with_fit(fit).map(|entry| key(&entry.object)).collect();
-        match all.len().saturating_sub(NAMES_SHOWN) {
+    pub fn names(&self, result: MatchResult) -> String {
+        let all: Vec<String> = self.with_result(result).map(|entry| key(&entry.object)).collect();
+        match all.len().saturating_sub(MAX_NAMES_SHOWN) {
             0 => all.join(", "),
-            more => format!("{} and {more} more", all[..NAMES_SHOWN].join(", ")),
+            more => format!("{} and {more} more", all[..MAX_NAMES_SHOWN].join(", ")),
         }
     }
 
-    fn objections(&self, entry: &Entry) -> Vec<String> {
-        self.wanted.as_ref().map(|wanted| wanted.objections(&entry.object)).unwrap_or_default()
+    fn mismatch_reasons(&self, entry: &SelectedObject) -> Vec<String> {
+        self.matcher.as_ref().map(|matcher| matcher.mismatch_reasons(&entry.object)).unwrap_or_default()
     }
 
-    /// The count, and then the objects that explain it.
+    /// A line with the count, followed by lines about the objects that explain it.
     pub fn explain(&self, now: Duration) -> Vec<String> {
-        let is_every = matches!(self.demand, Demand::Every);
-        let distance = |entry: &&Entry| self.wanted.as_ref().map(|wanted| wanted.distance(&entry.object));
+        let is_every = matches!(self.required, RequiredMatches::Every);
+        let distance = |entry: &&SelectedObject| self.matcher.as_ref().map(|matcher| matcher.distance(&entry.object));
         let mut lines = vec![self.summary(now)];
         if self.has_too_few()
-            && let Some(nearest) = self.with_fit(Fit::Differs).min_by_key(distance)
+            && let Some(nearest) = self.with_result(MatchResult::Differs).min_by_key(distance)
         {
             if is_every {
-                lines.push(format!("stragglers: {}", self.names(Fit::Differs)));
+                lines.push(format!("stragglers: {}", self.names(MatchResult::Differs)));
             }
             lines.push(format!("nearest: {}", key(&nearest.object)));
-            lines.extend(self.objections(nearest).iter().map(|line| format!("  {line}")));
+            lines.extend(self.mismatch_reasons(nearest).iter().map(|line| format!("  {line}")));
             lines.extend(conditions(&nearest.object));
-        } else if !is_every && let Some(first) = self.with_fit(Fit::Matches).next() {
-            lines.push(format!("matching: {}", self.names(Fit::Matches)));
+        } else if !is_every && let Some(first) = self.with_result(MatchResult::Matches).next() {
+            lines.push(format!("matching: {}", self.names(MatchResult::Matches)));
             if self.truth(now) == Truth::False || (self.matching == 1 && self.asks_for_conditions()) {
                 lines.extend(conditions(&first.object));
             }
@@ -265,31 +276,31 @@ impl Objects {
 
     fn summary(&self, now: Duration) -> String {
         let of_selected = format!("{} of {} selected match", self.matching, self.entries.len());
-        match self.demand {
-            Demand::Count(count) => format!("{of_selected}; wanted {count}"),
-            Demand::Every => format!("{of_selected}; wanted all, and at least one"),
-            Demand::Recent(count, recent) => {
+        match self.required {
+            RequiredMatches::Count(count) => format!("{of_selected}; wanted {count}"),
+            RequiredMatches::Every => format!("{of_selected}; wanted all, and at least one"),
+            RequiredMatches::Recent(count, recent) => {
                 format!("{} began to match in the last {recent}; wanted {count}", self.counted(now))
             }
         }
     }
 
     fn has_too_few(&self) -> bool {
-        match self.demand {
-            Demand::Count(count) | Demand::Recent(count, _) => self.matching < count.min,
-            Demand::Every => self.matching < self.entries.len(),
+        match self.required {
+            RequiredMatches::Count(count) | RequiredMatches::Recent(count, _) => self.matching < count.min,
+            RequiredMatches::Every => self.matching < self.entries.len(),
         }
     }
 
     fn asks_for_conditions(&self) -> bool {
-        self.wanted.iter().flat_map(|wanted| &wanted.reaches).any(|reach| reach.path == ["status", "conditions"])
+        self.matcher.iter().flat_map(|matcher| &matcher.reaches).any(|reach| reach.path == ["status", "conditions"])
     }
 }
 
 fn conditions(object: &Value) -> impl Iterator<Item = String> {
     items(&object["status"]["conditions"]).iter().map(|condition| {
         let mut line = match text(&condition["type"]) {
-            // Some kinds keep a history of their phases there.
+            // Some kinds use their conditions as a history of phases.
             "" => format!("  condition {}", text(&condition["phase"])).trim_end().to_owned(),
             name => format!("  condition {name} is {}", text(&condition["status"])),
         };
@@ -310,7 +321,7 @@ mod tests {
     use crate::shape::Schema;
 
     #[test]
-    fn a_condition_without_a_type_shows_what_it_has() {
+    fn a_condition_without_a_type_shows_its_other_fields() {
         let all =
             json!([{"type": "Ready", "status": "True"}, {"phase": "Pending", "reason": "New"}, {"message": "Hi"}]);
         let lines: Vec<String> = conditions(&json!({"status": {"conditions": all}})).collect();
@@ -321,21 +332,24 @@ mod tests {
     #[case::short_gap(5, 5, "true")]
     #[case::long_gap(60, 60, "unknown")]
     #[case::long_after(60, 71, "false")]
-    fn what_came_during_a_gap_is_recent_only_if_all_the_gap_is(
-        #[case] back: u64,
+    fn a_match_during_a_gap_is_recent_only_if_the_whole_gap_is(
+        #[case] relisted_at: u64,
         #[case] now: u64,
         #[case] truth: &str,
     ) {
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}});
-        let mut objects =
-            Objects::new(&PartialObject(pod.clone()), None, Demand::Recent(Count::SOME, Span(Duration::from_secs(10))));
-        let kind = Kind { schema: Schema::unknown(), namespaced: true };
+        let mut objects = ObjectCheck::new(
+            &PartialObject(pod.clone()),
+            None,
+            RequiredMatches::Recent(Count::SOME, Span(Duration::from_secs(10))),
+        );
+        let kind = ServedKind { schema: Schema::unknown(), namespaced: true };
         for change in
             [Change::Served(kind), Change::Listed(Vec::new()), Change::Unknown(UnknownReason::Gap("down".into()))]
         {
-            objects.take(&change, Duration::ZERO).unwrap();
+            objects.apply(&change, Duration::ZERO).unwrap();
         }
-        objects.take(&Change::Listed(vec![pod.into()]), Duration::from_secs(back)).unwrap();
+        objects.apply(&Change::Listed(vec![pod.into()]), Duration::from_secs(relisted_at)).unwrap();
         assert_eq!(objects.truth(Duration::from_secs(now)).word(), truth);
     }
 }

@@ -1,4 +1,4 @@
-//! What the sources of a check tell it.
+//! Defines the updates that a check receives from its source.
 
 use std::sync::Arc;
 
@@ -9,34 +9,34 @@ use crate::shape::Schema;
 
 /// A kind as a cluster serves it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Kind {
+pub struct ServedKind {
     pub schema: Schema,
     pub namespaced: bool,
 }
 
-/// What a feed of objects says.
+/// An event from a watcher of objects.
 #[derive(Clone, Debug)]
 pub enum Change {
-    /// Comes before the first object, and again when the kind's definition has changed.
-    Served(Kind),
-    /// All that is selected now.
+    /// Sent before the first object, and again whenever the kind's definition changes.
+    Served(ServedKind),
+    /// All objects that are selected now.
     Listed(Vec<Arc<Value>>),
     Changed(Arc<Value>),
     Deleted(Arc<Value>),
     /// Nothing is known from here until the next `Listed` or `Resumed`.
     Unknown(UnknownReason),
-    /// The watch goes on where it broke off, and nothing was lost.
+    /// The watch has resumed where it broke off, and no event was lost.
     Resumed,
-    /// The answer to a barrier: all that had happened by then has been said.
+    /// The response to a barrier: every event from before the barrier has been sent.
     CaughtUp,
-    /// The request itself is wrong, as for a misspelt kind. The feed ends.
+    /// The request itself is wrong, for example because the kind is misspelt. The watcher stops.
     Refused(String),
-    /// The server does not let this client watch. The feed ends.
+    /// The server does not allow this client to watch. The watcher stops.
     Forbidden(String),
 }
 
 impl Change {
-    /// The objects that it tells of, deleted or not.
+    /// The objects in this change, including a deleted one.
     pub fn objects(&self) -> &[Arc<Value>] {
         match self {
             Self::Listed(objects) => objects,
@@ -47,7 +47,7 @@ impl Change {
 }
 
 #[derive(Clone, Debug)]
-pub enum News {
+pub enum CheckUpdate {
     Objects(Change),
     Count(MatchCount),
 }

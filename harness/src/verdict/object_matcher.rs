@@ -1,47 +1,48 @@
-//! A partial object with its `where`, checked against the schema of its kind.
+//! Validates a partial object and its `where` against the schema of their kind, and matches objects against them.
 
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::Kind;
+use super::ServedKind;
+use super::diff::{DifferenceKind, differences};
+use super::errors::{InvalidMatcher, MatchError};
 use super::likely_mistakes::Hint;
 use super::literals::untrue_condition;
-use super::matcher::{Gravity, differences};
 use crate::expr::{Answer, Expr, Input, Known, Literal, Program, Reach, SecondReading};
 use crate::json::{items, key, text};
 use crate::shape::{Shape, TypeMismatch};
 use crate::spec::{PartialObject, names};
 
-const LONGEST_VALUE_SHOWN: usize = 600;
+const MAX_VALUE_SHOWN: usize = 600;
 
 #[derive(Clone, Debug)]
-pub struct Wanted {
-    /// As the API server would give it back.
+pub struct ObjectMatcher {
+    /// The partial object, in the form that the API server would return.
     object: Value,
     shape: Arc<Shape>,
     filter: Option<Program>,
-    /// The fields that it asks about.
+    /// The fields that the check reads.
     pub reaches: Vec<Reach>,
-    /// Those that it wants not to be there.
-    pub absences: Vec<Reach>,
-    /// The texts that it compares fields with.
+    /// The fields that the check requires to be absent.
+    pub absent_fields: Vec<Reach>,
+    /// The strings that the check compares fields with.
     pub literals: Vec<Literal>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fit {
+pub enum MatchResult {
     Matches,
     Differs,
-    /// The `where` has no answer for this object.
-    Unclear,
+    /// The `where` expression is neither true nor false for this object.
+    Ambiguous,
 }
 
-impl Wanted {
-    pub fn new(partial: &PartialObject, filter: Option<&Expr>, kind: &Kind) -> Result<Self, TypeMismatch> {
+impl ObjectMatcher {
+    pub fn new(partial: &PartialObject, filter: Option<&Expr>, kind: &ServedKind) -> Result<Self, InvalidMatcher> {
         if !kind.namespaced && partial.namespace().is_some() {
-            return Err(format!("{} has no namespace, and the check gives one", partial.kind()).into());
+            return Err(InvalidMatcher::ClusterScoped { kind: partial.kind().into() });
         }
         if kind.schema.custom
             && let Some(name) = partial.name()
@@ -49,8 +50,8 @@ impl Wanted {
             names::subdomain(name)?;
         }
         let shape = kind.schema.root.clone();
-        if let Some(cause) = partial.misplaced_key(|key| shape.field(key).is_err() || shape.is_silent_on(key)) {
-            return Err(cause.into());
+        if let Some(misplaced) = partial.misplaced_key(|key| shape.field(key).is_err() || shape.is_silent_on(key)) {
+            return Err(InvalidMatcher::MisplacedKey(misplaced.into()));
         }
         let mut object = partial.0.clone();
         shape.read_booleans(&mut object);
@@ -60,67 +61,70 @@ impl Wanted {
         let filter = filter.map(|filter| filter.as_condition(Some(&shape))).transpose()?;
         let reaches = filter.as_ref().map(|filter| filter.reaches.clone()).unwrap_or_default();
         if is_secret(&object) && reaches.iter().any(|reach| reach.path == ["stringData"]) {
-            return Err("the API server never returns `stringData`; read `unbase64(object.data.KEY)`".into());
+            return Err(InvalidMatcher::ReadsStringData);
         }
         let literals = filter.as_ref().map(|filter| filter.literals.clone()).unwrap_or_default();
-        let mut wanted =
-            Self { object: object.clone(), shape: shape.clone(), filter, reaches, absences: Vec::new(), literals };
-        wanted.admit(&object, &shape, &[])?;
-        Ok(wanted)
+        let mut matcher =
+            Self { object: object.clone(), shape: shape.clone(), filter, reaches, absent_fields: Vec::new(), literals };
+        matcher.validate(&object, &shape, &[])?;
+        Ok(matcher)
     }
 
-    /// Fails on a part of `value` that no object can have, and notes the fields that it names.
-    fn admit(&mut self, value: &Value, shape: &Shape, path: &[String]) -> Result<(), TypeMismatch> {
-        let here = |type_mismatch: TypeMismatch| {
-            if path.is_empty() { type_mismatch } else { type_mismatch.within(path.join(".")) }
+    /// Fails if `value` has a part that no object can have. Records the fields and strings that `value` names.
+    fn validate(&mut self, value: &Value, shape: &Shape, path: &[String]) -> Result<(), TypeMismatch> {
+        let with_path = |mismatch: TypeMismatch| {
+            if path.is_empty() { mismatch } else { mismatch.within(path.join(".")) }
         };
-        shape.admit(value).map_err(here)?;
+        shape.admit(value).map_err(with_path)?;
         if let Value::String(text) = value {
             self.literals.push(Literal { path: path.into(), text: text.clone() });
         }
         for item in items(value) {
-            self.admit(item, &shape.element(), path)?;
+            self.validate(item, &shape.element(), path)?;
         }
         for (name, inner) in value.as_object().into_iter().flatten() {
-            let field = shape.field(name).map_err(here)?;
+            let field = shape.field(name).map_err(with_path)?;
             let reach = Reach { path: [path, std::slice::from_ref(name)].concat(), known: Known::of(shape, name) };
             if inner.is_null() {
-                self.absences.push(reach.clone());
+                self.absent_fields.push(reach.clone());
             }
             self.reaches.push(reach.clone());
-            self.admit(inner, &field.shape, &reach.path)?;
+            self.validate(inner, &field.shape, &reach.path)?;
         }
         Ok(())
     }
 
-    /// An error is a mistake in the check.
-    pub fn fit(&self, object: &Value) -> Result<Fit, String> {
+    /// An error means that the check has a mistake.
+    pub fn evaluate(&self, object: &Value) -> Result<MatchResult, MatchError> {
         let found = differences(&self.object, object, &self.shape);
-        if let Some(mistake) = found.iter().find(|difference| difference.gravity == Gravity::Mistake) {
-            return Err(format!("wrong type or spelling in {} {}: {mistake}", text(&self.object["kind"]), key(object)));
+        if let Some(difference) = found.iter().find(|difference| difference.kind == DifferenceKind::Mistake) {
+            return Err(MatchError::WrongType {
+                kind: text(&self.object["kind"]).into(),
+                object: key(object),
+                difference: Box::new(difference.clone()),
+            });
         }
-        if let Some(plain) = found.iter().find(|difference| difference.gravity == Gravity::Unencoded) {
-            return Err(format!(
-                "{} holds base64, and is given the plain text; a Secret's `stringData` takes that",
-                plain.path
-            ));
+        if let Some(plain) = found.iter().find(|difference| difference.kind == DifferenceKind::Unencoded) {
+            return Err(MatchError::NotBase64 { path: plain.path.clone() });
         }
         if !found.is_empty() {
-            return Ok(Fit::Differs);
+            return Ok(MatchResult::Differs);
         }
-        let Some(filter) = &self.filter else { return Ok(Fit::Matches) };
+        let Some(filter) = &self.filter else { return Ok(MatchResult::Matches) };
         Ok(match filter.test(object)? {
-            Answer::Yes => Fit::Matches,
-            Answer::No | Answer::Missing => Fit::Differs,
-            Answer::Ambiguous => Fit::Unclear,
+            Answer::Yes => MatchResult::Matches,
+            Answer::No | Answer::Missing => MatchResult::Differs,
+            Answer::Ambiguous => MatchResult::Ambiguous,
         })
     }
 
-    /// For a step that has to act on the answer, and cannot wait for a better one.
-    pub fn matches(&self, object: &Value) -> Result<bool, String> {
-        match self.fit(object)? {
-            Fit::Unclear => Err(format!("{}: {}", key(object), self.objections(object).join("\n"))),
-            fit => Ok(fit == Fit::Matches),
+    /// Fails on an ambiguous object. Use it in a step that has to act now, and cannot wait for a clear result.
+    pub fn matches(&self, object: &Value) -> Result<bool, MatchError> {
+        match self.evaluate(object)? {
+            MatchResult::Ambiguous => {
+                Err(MatchError::Ambiguous { object: key(object), reasons: self.mismatch_reasons(object) })
+            }
+            result => Ok(result == MatchResult::Matches),
         }
     }
 
@@ -129,26 +133,28 @@ impl Wanted {
         differences(&self.object, object, &self.shape).len()
     }
 
-    /// Set if whether `object` matches depends on what looks like a mistake in the check.
-    pub fn near_miss(&self, object: &Value, fit: Fit) -> Option<Hint> {
+    /// Returns a hint if the result for `object` depends on what looks like a mistake in the check.
+    pub fn near_miss(&self, object: &Value, result: MatchResult) -> Option<Hint> {
         let found = differences(&self.object, object, &self.shape);
         if let Some(first) = found.first()
-            && found.iter().all(|difference| matches!(difference.gravity, Gravity::NearMiss | Gravity::Unset))
+            && found
+                .iter()
+                .all(|difference| matches!(difference.kind, DifferenceKind::NearMiss | DifferenceKind::Unset))
         {
-            let is_typo = found.iter().all(|difference| difference.gravity == Gravity::NearMiss);
+            let is_typo = found.iter().all(|difference| difference.kind == DifferenceKind::NearMiss);
             return Some(Hint { text: format!("it only just missed {}: {first}", key(object)), is_typo });
         }
         if let (Some(filter), true) = (&self.filter, found.is_empty())
             && let Some(SecondReading { condition, is_typo, .. }) = filter.second_opinion(object)
         {
-            let (expression, opposite) = (&filter.expr().text, fit != Fit::Matches);
+            let (expression, opposite) = (&filter.expr().text, result != MatchResult::Matches);
             return Some(Hint {
                 text: format!("for {}, `{expression}` would be {opposite} {condition}", key(object)),
                 is_typo,
             });
         }
-        match fit {
-            Fit::Matches => {
+        match result {
+            MatchResult::Matches => {
                 self.conditions_without_status().into_iter().find_map(|name| untrue_condition(name, object))
             }
             _ if found.len() > 1 => None,
@@ -156,7 +162,7 @@ impl Wanted {
         }
     }
 
-    /// The types of the conditions of which it asks only that they are there.
+    /// The condition types that the check only requires to be present, with any status.
     fn conditions_without_status(&self) -> Vec<&str> {
         let has_only_a_type = |condition: &&Value| condition.as_object().is_some_and(|fields| fields.len() == 1);
         let conditions = items(&self.object["status"]["conditions"]).iter().filter(has_only_a_type);
@@ -173,8 +179,8 @@ impl Wanted {
         self.literals.iter().filter(|literal| literal.is_condition_field("type")).map(|literal| literal.text.as_str())
     }
 
-    /// Why `object` does not match, a line for each reason.
-    pub fn objections(&self, object: &Value) -> Vec<String> {
+    /// Why `object` does not match, with one line for each reason.
+    pub fn mismatch_reasons(&self, object: &Value) -> Vec<String> {
         let found = differences(&self.object, object, &self.shape);
         if !found.is_empty() {
             return found.iter().map(ToString::to_string).collect();
@@ -195,12 +201,12 @@ impl Wanted {
     }
 }
 
-/// A long value is left out whole: redaction would not recognise a secret that is cut in two.
+/// A long value is omitted rather than truncated, because redaction would not recognise half of a secret.
 fn show(value: Option<Value>) -> String {
     let Some(value) = value else { return "not there".into() };
     let shown = value.to_string();
-    // An object can carry a Secret, whose short values only their place gives away.
-    if shown.len() > LONGEST_VALUE_SHOWN || shown.contains(r#""kind":"Secret""#) {
+    // An object can embed a Secret, and redaction recognises its short values only by their position.
+    if shown.len() > MAX_VALUE_SHOWN || shown.contains(r#""kind":"Secret""#) {
         return format!("{}, not shown", Shape::of(&value).name());
     }
     shown
@@ -211,24 +217,24 @@ fn is_secret(object: &Value) -> bool {
 }
 
 /// The API server stores `stringData` under `data`, and never returns it.
-fn encode_string_data(secret: &mut Value) -> Result<(), String> {
+fn encode_string_data(secret: &mut Value) -> Result<(), InvalidMatcher> {
     let Some(plain) = secret.as_object_mut().and_then(|fields| fields.shift_remove("stringData")) else {
         return Ok(());
     };
     let is_map_or_absent = |value: &Value| value.is_object() || value.is_null();
     if !is_map_or_absent(&plain) || !is_map_or_absent(&secret["data"]) {
-        return Err("`data` and `stringData` are maps".into());
+        return Err(InvalidMatcher::SecretDataNotAMap);
     }
     for (name, value) in plain.as_object().into_iter().flatten() {
         secret["data"][name] = match value {
             Value::String(text) => BASE64_STANDARD.encode(text).into(),
             Value::Null => Value::Null,
-            _ => return Err(format!("stringData.{name}: wrong type: it holds text; put it in quotes")),
+            _ => return Err(InvalidMatcher::UnquotedStringData { key: name.clone() }),
         };
     }
     Ok(())
 }
 
 #[cfg(test)]
-#[path = "wanted_tests.rs"]
+#[path = "object_matcher_tests.rs"]
 mod tests;

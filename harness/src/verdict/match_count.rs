@@ -1,20 +1,20 @@
-//! A check on things that only ever add up: lines of a log, or the times that a `watch` has fired.
+//! Decides the checks on a count that only grows: matching log lines, or the times that a `watch` has fired.
 
 use super::{Truth, UnknownReason};
 use crate::error::Error;
 use crate::spec::Count;
 
-/// What has been counted so far.
+/// The matches counted so far.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MatchCount {
     pub count: usize,
-    /// The first few, in words.
+    /// Descriptions of the first few matches.
     pub samples: Vec<String>,
-    /// Why there may have been more.
-    pub doubt: Option<UnknownReason>,
-    /// A mistake in the check, or a refusal. Nothing is counted after it.
+    /// Why the real count may be higher.
+    pub unknown_reason: Option<UnknownReason>,
+    /// A mistake in the check, or a request that the server refused. Counting stops after it.
     pub error: Option<Error>,
-    /// Describes the first line of a log that nearly matched.
+    /// Describes the first log line that nearly matched.
     pub near_miss: Option<String>,
 }
 
@@ -29,13 +29,13 @@ impl MatchCount {
     }
 
     pub fn truth(&self, wanted: Count) -> Truth {
-        // Enough of them settle it, whatever else may have been missed.
+        // A count that is high enough decides the check, however many matches were missed.
         let settled = match wanted.max {
             Some(max) => self.count > max,
             None => self.count >= wanted.min,
         };
-        match &self.doubt {
-            Some(doubt) if !settled => Truth::Unknown(doubt.clone()),
+        match &self.unknown_reason {
+            Some(reason) if !settled => Truth::Unknown(reason.clone()),
             _ => wanted.admits(self.count).into(),
         }
     }

@@ -1,36 +1,36 @@
-//! What has been counted of some pods' logs, and every reason to think that there was more.
+//! Holds the count of matching log lines for one query, and every reason why the count may be too low.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, Hash};
 
 use tokio::sync::watch;
 
-use super::containers::Containers;
+use super::containers::ContainerStarts;
 use crate::error::Error;
 use crate::verdict::{MatchCount, UnknownReason};
 
-pub struct Ledger {
+pub struct LogState {
     out: watch::Sender<MatchCount>,
     tally: MatchCount,
-    /// The hashes of the lines that were counted, as a line may be read twice.
+    /// The hashes of the lines counted so far, because a line may be read twice.
     counted: HashSet<u64>,
-    /// Lines that can never be read.
+    /// Why some lines can never be read.
     lost: Option<String>,
     /// Why the pods are not known at the moment.
     pub unreachable: Option<UnknownReason>,
     /// Why the last barrier was not reached.
     pub behind: Option<String>,
     pub has_selected: bool,
-    /// Some container ran in the window, so its silence means something.
+    /// Some container ran during the window, so the absence of a line is evidence.
     pub has_run: bool,
-    pub containers: Containers,
+    pub containers: ContainerStarts,
     /// At the last barrier, some container had never run.
-    pub had_idle_container: bool,
-    /// A barrier was reached just before a fault took the API server down.
-    pub is_sealed: bool,
+    pub had_unstarted_container: bool,
+    /// A barrier was reached just before a fault stopped the API server.
+    pub was_read_before_shutdown: bool,
 }
 
-impl Ledger {
+impl LogState {
     pub fn new(out: watch::Sender<MatchCount>) -> Self {
         Self {
             out,
@@ -41,9 +41,9 @@ impl Ledger {
             behind: None,
             has_selected: false,
             has_run: false,
-            containers: Containers::default(),
-            had_idle_container: false,
-            is_sealed: false,
+            containers: ContainerStarts::default(),
+            had_unstarted_container: false,
+            was_read_before_shutdown: false,
         }
     }
 
@@ -55,7 +55,7 @@ impl Ledger {
         }
     }
 
-    pub fn lose(&mut self, cause: String) {
+    pub fn record_gap(&mut self, cause: String) {
         self.lost.get_or_insert(format!("the log has a gap: {cause}"));
     }
 
@@ -72,25 +72,25 @@ impl Ledger {
         self.tally.near_miss.get_or_insert(description);
     }
 
-    /// The pods are known again, so what was read before a shutdown is no longer all there is.
-    pub fn regain_pods(&mut self) {
+    /// Called when the pods are known again. The logs may now have lines that were not read before a shutdown.
+    pub fn note_pods_known(&mut self) {
         self.unreachable = None;
-        self.is_sealed = false;
+        self.was_read_before_shutdown = false;
     }
 
     pub fn publish(&mut self) {
-        self.tally.doubt = self.doubt();
+        self.tally.unknown_reason = self.unknown_reason();
         if *self.out.borrow() != self.tally {
             self.out.send_replace(self.tally.clone());
         }
     }
 
-    fn doubt(&self) -> Option<UnknownReason> {
+    fn unknown_reason(&self) -> Option<UnknownReason> {
         if let Some(cause) = &self.lost {
             return Some(UnknownReason::Gap(cause.clone()));
         }
-        if let Some(doubt) = &self.unreachable {
-            return Some(doubt.clone());
+        if let Some(reason) = &self.unreachable {
+            return Some(reason.clone());
         }
         if let Some(cause) = &self.behind {
             return Some(UnknownReason::Gap(cause.clone()));
@@ -103,6 +103,6 @@ impl Ledger {
             };
             return Some(UnknownReason::NotYet(cause.into()));
         }
-        self.containers.never_ran().filter(|_| self.had_idle_container).map(UnknownReason::NotYet)
+        self.containers.never_ran().filter(|_| self.had_unstarted_container).map(UnknownReason::NotYet)
     }
 }

@@ -1,16 +1,18 @@
+//! Tests the comparison of partial objects, on examples and against a brute-force implementation.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use super::{Gravity, differences};
+use super::{DifferenceKind, differences};
 use crate::shape::Shape;
 
 fn matches(expected: &Value, actual: &Value) -> bool {
     differences(expected, actual, &Shape::Any).is_empty()
 }
 
-/// Few keys and few scalars, so that random values often nearly match.
+/// Uses few keys and few scalars, so that random values often nearly match.
 fn values() -> impl Strategy<Value = Value> {
     let scalar =
         prop_oneof![any::<bool>().prop_map(Value::from), (0..3).prop_map(Value::from), "[ab]".prop_map(Value::from)];
@@ -22,16 +24,17 @@ fn values() -> impl Strategy<Value = Value> {
     })
 }
 
-/// The rules restated by brute force.
+/// A brute-force implementation of the matching rules.
 fn oracle(expected: &Value, actual: &Value) -> bool {
-    fn injects(wanted: &[Value], present: &[Value]) -> bool {
+    fn has_distinct_matches(wanted: &[Value], present: &[Value]) -> bool {
         let Some((first, rest)) = wanted.split_first() else { return true };
-        (0..present.len())
-            .any(|at| oracle(first, &present[at]) && injects(rest, &[&present[..at], &present[at + 1..]].concat()))
+        (0..present.len()).any(|at| {
+            oracle(first, &present[at]) && has_distinct_matches(rest, &[&present[..at], &present[at + 1..]].concat())
+        })
     }
     match (expected, actual) {
         (Value::Object(fields), Value::Object(_)) => fields.iter().all(|(key, value)| oracle(value, &actual[key])),
-        (Value::Array(wanted), Value::Array(present)) if !wanted.is_empty() => injects(wanted, present),
+        (Value::Array(wanted), Value::Array(present)) if !wanted.is_empty() => has_distinct_matches(wanted, present),
         _ => expected == actual,
     }
 }
@@ -53,10 +56,10 @@ fn part_of(value: &Value, choices: &mut impl Iterator<Item = bool>) -> Value {
 }
 
 /// Changes the first scalar to one that no generated value has.
-fn spoil(value: &mut Value) -> bool {
+fn corrupt(value: &mut Value) -> bool {
     match value {
-        Value::Object(fields) => fields.values_mut().any(spoil),
-        Value::Array(items) => items.iter_mut().any(spoil),
+        Value::Object(fields) => fields.values_mut().any(corrupt),
+        Value::Array(items) => items.iter_mut().any(corrupt),
         scalar => {
             *scalar = "spoiled".into();
             true
@@ -88,7 +91,7 @@ proptest! {
     #[test]
     fn one_changed_value_never_matches(actual in values()) {
         let mut expected = actual.clone();
-        prop_assert_eq!(spoil(&mut expected), !matches(&expected, &actual));
+        prop_assert_eq!(corrupt(&mut expected), !matches(&expected, &actual));
     }
 }
 
@@ -124,7 +127,7 @@ fn names_only_what_differs(
 ) {
     let found: Vec<_> = differences(&expected, &actual, &Shape::Any)
         .iter()
-        .map(|one| (one.to_string(), one.gravity == Gravity::Mistake))
+        .map(|one| (one.to_string(), one.kind == DifferenceKind::Mistake))
         .collect();
     assert_eq!(found, [(text.to_owned(), wrong_type)]);
 }

@@ -1,13 +1,15 @@
+//! Tests how a partial object is validated against a schema, and matched against objects.
+
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use super::{Fit, Kind, Wanted};
+use super::{InvalidMatcher, MatchResult, ObjectMatcher, ServedKind};
 use crate::expr::Expr;
-use crate::shape::{Schema, TypeMismatch};
+use crate::shape::Schema;
 use crate::spec::PartialObject;
 
-/// A document in the form of the API server's, for a kind `Secret` with a little of everything.
-fn kind() -> Kind {
+/// A kind `Secret` with a field of every sort, read from an OpenAPI document like the API server's.
+fn kind() -> ServedKind {
     let named = |name: &str| json!({"allOf": [{"$ref": format!("#/components/schemas/{name}")}]});
     let text = json!({"type": "string"});
     let map = |values: Value| json!({"type": "object", "additionalProperties": values});
@@ -34,7 +36,7 @@ fn kind() -> Kind {
         },
     });
     let schema = Schema::in_document(&json!({"components": {"schemas": schemas}}), "v1", "Secret", false).unwrap();
-    Kind { schema, namespaced: true }
+    ServedKind { schema, namespaced: true }
 }
 
 fn object() -> Value {
@@ -44,25 +46,25 @@ fn object() -> Value {
     })
 }
 
-fn wanted(mut fields: Value, filter: Option<&str>) -> Result<Wanted, TypeMismatch> {
+fn matcher(mut fields: Value, filter: Option<&str>) -> Result<ObjectMatcher, InvalidMatcher> {
     (fields["apiVersion"], fields["kind"]) = ("v1".into(), "Secret".into());
-    Wanted::new(&PartialObject(fields), filter.map(|text| Expr::parse(text).unwrap()).as_ref(), &kind())
+    ObjectMatcher::new(&PartialObject(fields), filter.map(|text| Expr::parse(text).unwrap()).as_ref(), &kind())
 }
 
 #[rstest]
-#[case(json!({"ready": 0, "note": "", "finalizers": [], "labels2": {}, "hostNetwork": false}), Fit::Matches)]
-#[case(json!({"ready": null}), Fit::Matches)]
-#[case(json!({"limits": {"cpu": 0.5, "memory": "1024Mi"}}), Fit::Matches)]
-#[case(json!({"stringData": {"k": "old"}}), Fit::Matches)]
-#[case(json!({"stdin": "yes"}), Fit::Matches)]
-#[case(json!({"ready": 1}), Fit::Differs)]
-#[case(json!({"limits": {"memory": "1G"}}), Fit::Differs)]
-#[case(json!({"stringData": {"k": "new"}}), Fit::Differs)]
-#[case(json!({"mount": false}), Fit::Differs)]
-#[case(json!({"user": 0}), Fit::Differs)]
-#[case(json!({"labels2": {"absent": ""}}), Fit::Differs)]
-fn it_compares_as_the_server_stores(#[case] fields: Value, #[case] fit: Fit) {
-    assert_eq!(wanted(fields, None).unwrap().fit(&object()), Ok(fit));
+#[case(json!({"ready": 0, "note": "", "finalizers": [], "labels2": {}, "hostNetwork": false}), MatchResult::Matches)]
+#[case(json!({"ready": null}), MatchResult::Matches)]
+#[case(json!({"limits": {"cpu": 0.5, "memory": "1024Mi"}}), MatchResult::Matches)]
+#[case(json!({"stringData": {"k": "old"}}), MatchResult::Matches)]
+#[case(json!({"stdin": "yes"}), MatchResult::Matches)]
+#[case(json!({"ready": 1}), MatchResult::Differs)]
+#[case(json!({"limits": {"memory": "1G"}}), MatchResult::Differs)]
+#[case(json!({"stringData": {"k": "new"}}), MatchResult::Differs)]
+#[case(json!({"mount": false}), MatchResult::Differs)]
+#[case(json!({"user": 0}), MatchResult::Differs)]
+#[case(json!({"labels2": {"absent": ""}}), MatchResult::Differs)]
+fn values_are_compared_in_their_stored_form(#[case] fields: Value, #[case] result: MatchResult) {
+    assert_eq!(matcher(fields, None).unwrap().evaluate(&object()).unwrap(), result);
 }
 
 #[rstest]
@@ -76,42 +78,42 @@ fn it_compares_as_the_server_stores(#[case] fields: Value, #[case] fit: Fit) {
 #[case(json!({"limits": {"memory": "1GB"}}), "not a quantity")]
 #[case(json!({"data": {"k": "plain text"}}), "base64")]
 #[case(json!({"count": 2}), "beside the object")]
-fn what_no_object_can_have_is_refused_before_any_is_seen(#[case] fields: Value, #[case] cause: &str) {
-    let type_mismatch = wanted(fields, None).unwrap_err();
-    assert!(type_mismatch.cause.contains(cause), "{type_mismatch:?}");
+fn an_impossible_value_is_rejected_without_seeing_an_object(#[case] fields: Value, #[case] cause: &str) {
+    let error = matcher(fields, None).unwrap_err();
+    assert!(error.to_string().contains(cause), "{error}");
 }
 
 #[test]
 fn plain_text_that_happens_to_be_base64_is_a_mistake() {
     let stored = json!({"apiVersion": "v1", "kind": "Secret", "data": {"k": "cG9zdGdyZXM="}});
-    let cause = wanted(json!({"data": {"k": "postgres"}}), None).unwrap().fit(&stored).unwrap_err();
+    let cause = matcher(json!({"data": {"k": "postgres"}}), None).unwrap().evaluate(&stored).unwrap_err().to_string();
     assert!(cause.contains("`stringData`") && !cause.contains("postgres"), "{cause}");
 }
 
 #[test]
 fn a_false_where_shows_its_values_and_no_secret() {
     let filter = "object.limits.cpu == '2' || object.data.k == 'bmV3'";
-    let lines = wanted(json!({}), Some(filter)).unwrap().objections(&object());
+    let lines = matcher(json!({}), Some(filter)).unwrap().mismatch_reasons(&object());
     assert_eq!(lines[1..], [r#"  object.limits.cpu is "500m""#, "  object.data.k is [redacted]"]);
 }
 
 #[test]
 fn a_zero_that_no_schema_explains_is_a_near_miss() {
-    let kind = Kind { schema: Schema::unknown(), namespaced: true };
-    let slip = |status: Value| {
-        let wanted = Wanted::new(&PartialObject(json!({"status": status})), None, &kind).unwrap();
-        wanted.near_miss(&json!({"status": {"wanted": 1}}), Fit::Differs).map(|hint| hint.text)
+    let kind = ServedKind { schema: Schema::unknown(), namespaced: true };
+    let near_miss = |status: Value| {
+        let matcher = ObjectMatcher::new(&PartialObject(json!({"status": status})), None, &kind).unwrap();
+        matcher.near_miss(&json!({"status": {"wanted": 1}}), MatchResult::Differs).map(|hint| hint.text)
     };
-    assert!(slip(json!({"ready": 0})).unwrap().contains("status.ready"));
-    assert_eq!(slip(json!({"ended": {"code": 0}})), None);
+    assert!(near_miss(json!({"ready": 0})).unwrap().contains("status.ready"));
+    assert_eq!(near_miss(json!({"ended": {"code": 0}})), None);
 }
 
 #[test]
-fn a_slip_in_a_conditions_type_is_a_near_miss() {
+fn a_typo_in_a_condition_type_is_a_near_miss() {
     let near_miss = |name: &str| {
-        wanted(json!({"conditions": [{"type": name}]}), None)
+        matcher(json!({"conditions": [{"type": name}]}), None)
             .unwrap()
-            .near_miss(&object(), Fit::Differs)
+            .near_miss(&object(), MatchResult::Differs)
             .map(|hint| hint.text)
     };
     assert!(near_miss("Raedy").unwrap().contains("\"Ready\""));
