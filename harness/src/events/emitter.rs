@@ -1,4 +1,6 @@
-//! Every event passes through here, so no consumer ever sees a secret or a control character.
+//! Sanitizes and timestamps events, and passes them to a sink.
+//!
+//! Every event goes through an [`Emitter`], so no consumer ever sees a secret or a control character.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -9,10 +11,11 @@ use super::{Event, Redactor, StepId, TimedEvent, to_millis};
 use crate::error::{Error, Result};
 use crate::host::lock;
 
-/// In characters. A longer line keeps `LINE_START` of its start, and fills the rest with its end.
+/// The maximum line length in characters. A longer line keeps its first `LINE_START` characters and as much of its end
+/// as fits.
 const MAX_LINE: usize = 1000;
 const LINE_START: usize = 400;
-const CUT: &str = " […] ";
+const ELLIPSIS: &str = " […] ";
 
 type Sink = dyn Fn(&TimedEvent) + Send + Sync;
 
@@ -30,16 +33,16 @@ impl Emitter {
         Self { sink: Arc::new(sink), began: Instant::now(), step: None, warnings: Arc::default(), redactor }
     }
 
-    /// One whose events carry this step's id.
+    /// Returns an emitter whose events carry this step's ID.
     pub fn for_step(&self, id: &StepId) -> Self {
         Self { step: Some(id.clone()), ..self.clone() }
     }
 
     pub fn emit(&self, mut event: Event) {
-        for text in event.texts() {
+        for text in event.untrusted_strings() {
             *text = self.clean(text);
         }
-        // A step in a `repeat` gives the same warning in each round.
+        // Emit each warning only once. A step in a `repeat` would otherwise warn in every iteration.
         if let Event::Warning { message } = &event
             && !lock(&self.warnings).insert(message.clone())
         {
@@ -48,9 +51,10 @@ impl Emitter {
         (self.sink)(&TimedEvent { event, step: self.step.clone(), at: to_millis(self.began.elapsed().as_secs_f64()) });
     }
 
-    /// Redacts first: a secret that is cut in two is no longer recognised.
+    /// Redacts before shortening, because a secret that is cut in two would no longer be recognized.
     fn clean(&self, text: &str) -> String {
-        let lines: Vec<String> = self.redactor.text(text).split('\n').map(|line| visible(&shorten(line))).collect();
+        let lines: Vec<String> =
+            self.redactor.text(text).split('\n').map(|line| escape_control_characters(&shorten(line))).collect();
         lines.join("\n")
     }
 
@@ -81,8 +85,8 @@ impl Emitter {
     }
 }
 
-/// Escapes what a terminal would obey, and what XML cannot hold.
-fn visible(line: &str) -> String {
+/// Escapes the characters that a terminal would interpret or that XML cannot hold.
+fn escape_control_characters(line: &str) -> String {
     let mut shown = String::new();
     for character in line.chars() {
         if character.is_control() && character != '\t' || matches!(character, '\u{fffe}' | '\u{ffff}') {
@@ -100,10 +104,10 @@ fn shorten(line: &str) -> String {
     if length <= MAX_LINE {
         return line.into();
     }
-    let end_length = MAX_LINE - LINE_START - CUT.chars().count();
+    let end_length = MAX_LINE - LINE_START - ELLIPSIS.chars().count();
     let start: String = line.chars().take(LINE_START).collect();
     let end: String = line.chars().skip(length - end_length).collect();
-    format!("{start}{CUT}{end}")
+    format!("{start}{ELLIPSIS}{end}")
 }
 
 #[cfg(test)]
@@ -119,7 +123,7 @@ mod tests {
         let cleaned = emitter().clean(&format!("cannot apply {}: field is immutable\nnext", "é".repeat(5000)));
         let (first, second) = cleaned.split_once('\n').unwrap();
         assert!(first.starts_with("cannot apply é") && first.ends_with("é: field is immutable"), "{first}");
-        assert_eq!((first.chars().count(), first.matches(CUT).count(), second), (MAX_LINE, 1, "next"));
+        assert_eq!((first.chars().count(), first.matches(ELLIPSIS).count(), second), (MAX_LINE, 1, "next"));
         assert_eq!(emitter().clean(&cleaned), cleaned, "what fits is left alone");
     }
 
@@ -144,6 +148,6 @@ mod tests {
         let across_both_cuts =
             [padding(LINE_START - 20), padding(2000), padding(MAX_LINE - LINE_START - 20)].join(&secret);
         let cleaned = events.clean(&across_both_cuts);
-        assert!(cleaned.contains(CUT) && !cleaned.contains('Z'), "{cleaned}");
+        assert!(cleaned.contains(ELLIPSIS) && !cleaned.contains('Z'), "{cleaned}");
     }
 }

@@ -1,4 +1,7 @@
-//! What can happen in a run. Keys that a later release has added are optional, so that older logs can be read.
+//! Defines the events of a run, as events.jsonl stores them.
+//!
+//! This is a stored format. A key that an earlier release did not write must be optional, so that its logs can still be
+//! read.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,7 +11,7 @@ use super::{Measurement, StepId};
 use crate::error::ErrorKind;
 use crate::spec::Verdict;
 
-/// Stands for the stack of a run that uses none.
+/// The stack name that is recorded for a run that uses no stack.
 pub const NO_STACK: &str = "none";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -23,19 +26,19 @@ pub enum Status {
 #[serde(rename_all = "camelCase")]
 pub struct ImageRecord {
     pub name: String,
-    /// The reference, archive or binary that it came from.
+    /// The image reference, archive or binary that the image came from.
     pub source: String,
     pub digest: String,
-    /// Whether a container was seen to start from it.
+    /// Whether a container was seen to start from the image.
     pub ran: bool,
     #[serde(default)]
     pub ran_in: Vec<Workload>,
-    /// Whether it came from `--image`.
+    /// Whether the image came from `--image`.
     #[serde(default)]
     pub overridden: bool,
 }
 
-/// What a container belonged to.
+/// The workload that a container belonged to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct Workload {
     pub cluster: String,
@@ -44,7 +47,7 @@ pub struct Workload {
     pub name: String,
 }
 
-/// The request, or the event of a watch, that a rule has fired on. What it does not have is empty.
+/// The API request or watch event on which an `inject` rule fired. Fields that do not apply are empty.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Firing {
     pub user: String,
@@ -69,10 +72,10 @@ impl std::fmt::Display for Firing {
 pub struct TimedEvent {
     #[serde(flatten)]
     pub event: Event,
-    /// The step that it is about, or that caused it.
+    /// The step that the event describes, or that caused it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<StepId>,
-    /// Seconds from the run's first event.
+    /// Seconds since the run's first event.
     pub at: f64,
 }
 
@@ -87,9 +90,9 @@ pub struct RunStart {
     pub params: Map<String, Value>,
     pub expected: Option<Verdict>,
     pub has_judge: bool,
-    /// The titles of the scenario's own steps.
+    /// The titles of the top-level steps.
     pub steps: Vec<String>,
-    /// What runs it again.
+    /// The command that repeats this run.
     pub command: String,
     pub time: Option<Timestamp>,
 }
@@ -98,7 +101,7 @@ pub struct RunStart {
 #[serde(tag = "event", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Event {
     RunStarted(Box<RunStart>),
-    /// A step uses the stack, which nothing could tell at the start.
+    /// A step has used the stack. A Rust test does not know this when its run starts.
     StackUsed {
         stack: String,
     },
@@ -109,17 +112,17 @@ pub enum Event {
     Warning {
         message: String,
     },
-    /// The clusters are those of a kept run, and the steps before `from` are not played.
+    /// The run reuses the clusters of a kept run, and skips the steps before `from`.
     Reused {
         run: String,
         from: StepId,
     },
-    /// The clusters are booted from a checkpoint, and the steps before it are not played.
+    /// The run restores its clusters from a checkpoint, and skips the steps before it.
     Restored {
         checkpoint: String,
         saved_at: Timestamp,
     },
-    /// Images and a slot are there; the run's own time starts.
+    /// The run has its images and a slot, and starts to boot. Its duration is measured from here.
     Booting {
         run: String,
         clusters: Vec<String>,
@@ -153,7 +156,7 @@ pub enum Event {
     RuleFired {
         rule: String,
         cluster: String,
-        /// Before this event.
+        /// How long before this event the rule fired.
         seconds_ago: f64,
         request: Firing,
     },
@@ -161,11 +164,11 @@ pub enum Event {
     Images {
         images: Vec<ImageRecord>,
     },
-    /// Paths are relative to the run's directory.
+    /// Evidence was collected. The paths are relative to the run's directory.
     Evidence {
         files: Vec<String>,
     },
-    /// Each cluster's name and kubeconfig.
+    /// The clusters were left running. `clusters` holds each one's name and kubeconfig path.
     Kept {
         run: String,
         clusters: Vec<(String, String)>,
@@ -175,14 +178,14 @@ pub enum Event {
         error: Option<String>,
         error_kind: Option<ErrorKind>,
     },
-    /// One of a later release.
+    /// An event that a later release wrote and this one does not know.
     #[serde(other)]
     Unknown,
 }
 
 impl Event {
-    /// The text in it that may hold a secret, or may have come from a cluster.
-    pub(super) fn texts(&mut self) -> Vec<&mut String> {
+    /// Returns the strings that may hold a secret or may have come from a cluster, so that they can be sanitized.
+    pub(super) fn untrusted_strings(&mut self) -> Vec<&mut String> {
         match self {
             Self::RunStarted(start) => {
                 let RunStart { about, source, steps, .. } = &mut **start;
@@ -197,7 +200,7 @@ impl Event {
             Self::RuleFired { request: Firing { user, agent, verb, resource, namespace, name }, .. } => {
                 vec![user, agent, verb, resource, namespace, name]
             }
-            Self::Measured(measurement) => measurement.texts(),
+            Self::Measured(measurement) => measurement.untrusted_strings(),
             Self::Images { images } => {
                 images.iter_mut().flat_map(|image| &mut image.ran_in).map(|workload| &mut workload.name).collect()
             }
@@ -213,6 +216,7 @@ impl Event {
     }
 }
 
+/// Rounds a number of seconds to whole milliseconds.
 pub fn to_millis(seconds: f64) -> f64 {
     (seconds * 1000.0).round() / 1000.0
 }

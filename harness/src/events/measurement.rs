@@ -1,4 +1,4 @@
-//! What a `measure` step found.
+//! Defines the result of a `measure` step, as events.jsonl and report.json store it.
 
 use std::collections::BTreeMap;
 
@@ -12,15 +12,16 @@ pub struct Measurement {
     pub name: String,
     pub cluster: String,
     pub seconds: f64,
+    /// The number of distinct things that were tracked through the stages, such as clusters.
     pub subjects: usize,
     pub stages: Vec<StageTimes>,
     /// The stage with the lowest rate.
     pub bottleneck: Option<String>,
     pub stragglers: Vec<Straggler>,
-    /// The length of one step of every `curve` and `series`.
+    /// The time between two samples in every `curve` and `series`.
     pub interval_seconds: f64,
     pub requests: Vec<RequestRate>,
-    /// Answers with status 429, to all clients.
+    /// The number of 429 responses, over all clients.
     pub throttled: u64,
     pub notes: Vec<String>,
 }
@@ -30,26 +31,27 @@ pub struct Measurement {
 pub struct StageTimes {
     pub name: String,
     pub reached: usize,
-    /// Subjects that had passed every stage before this one, and not this one, at the end.
+    /// The number of subjects that, at the end, had reached every earlier stage but not this one.
     pub waiting: usize,
-    /// Seconds from the stage before, of those that reached it.
+    /// The median time in seconds from the previous stage, over the subjects that reached this one.
     pub p50: Option<f64>,
     pub p95: Option<f64>,
     pub max: Option<f64>,
-    /// Subjects that reached it, per minute in which some subject was waiting for it. Waiting times alone would
-    /// blame the first slow stage, though a later one is slower still.
+    /// How many subjects reached this stage per minute, counting only the time in which some subject was waiting for
+    /// it. Waiting times alone would blame the first slow stage even if a later one is slower.
     pub per_minute: Option<f64>,
-    /// How many had reached it, at the start and after each interval.
+    /// How many subjects had reached this stage at the start and after each interval.
     pub curve: Vec<usize>,
 }
 
+/// A subject that did not finish, or was among the last to finish.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Straggler {
     pub subject: String,
-    /// `None` if it finished, though among the last.
+    /// The stage that the subject has not reached, or `None` if it finished.
     pub waiting_for: Option<String>,
-    /// How long it has waited, or else when it finished.
+    /// How long the subject has waited, or when it finished.
     pub seconds: f64,
 }
 
@@ -62,13 +64,13 @@ pub struct RequestRate {
     pub total: u64,
     pub per_second: f64,
     pub throttled: u64,
-    /// Requests in each interval.
+    /// The number of requests in each interval.
     pub series: Vec<u64>,
 }
 
 impl Measurement {
-    /// The busiest clients, each with its commonest `rows` requests. In one ranking, a fleet's traffic would
-    /// crowd out the one controller that is held at its limit.
+    /// Returns the busiest clients, each with its `rows` most frequent requests. In a single ranking, a fleet's traffic
+    /// would crowd out the one controller that is stuck at its rate limit.
     pub(crate) fn requests_by_client(&self, rows: usize) -> Vec<(&str, Vec<&RequestRate>)> {
         let mut clients: BTreeMap<&str, Vec<&RequestRate>> = BTreeMap::new();
         for rate in &self.requests {
@@ -83,8 +85,8 @@ impl Measurement {
         clients
     }
 
-    /// The text in it that came from a cluster.
-    pub(super) fn texts(&mut self) -> Vec<&mut String> {
+    /// Returns the strings that came from a cluster, so that they can be sanitized.
+    pub(super) fn untrusted_strings(&mut self) -> Vec<&mut String> {
         let requests = self.requests.iter_mut().flat_map(|rate| [&mut rate.client, &mut rate.verb, &mut rate.resource]);
         self.stragglers
             .iter_mut()

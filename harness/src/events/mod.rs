@@ -1,4 +1,6 @@
-//! The one stream that every report is made from. It can be read again from events.jsonl.
+//! Defines the stream of events from which every report is built, and redacts the secrets in it.
+//!
+//! The stream is stored in events.jsonl, so the reports can be regenerated later.
 
 mod emitter;
 mod event;
@@ -9,5 +11,5 @@ mod step_id;
 pub use emitter::Emitter;
 pub use event::{Event, Firing, ImageRecord, NO_STACK, RunStart, Status, TimedEvent, Workload, to_millis};
 pub use measurement::{Measurement, RequestRate, StageTimes, Straggler};
-pub use redact::{MARK as REDACTED, Redactor, Secrets};
+pub use redact::{REDACTED, Redactor, Secrets};
 pub use step_id::StepId;

@@ -1,32 +1,32 @@
-//! Where a step stands in its plan.
+//! Defines [`StepId`], which identifies a step by its position in the plan.
 
 use serde::{Deserialize, Serialize};
 
-/// The step's number at each level, from 1: `4.2` is the second step of the component that step 4 installs. A round of
-/// a `repeat` and a branch of a `parallel` are levels too.
+/// The step's number at each level of nesting, counted from 1. `4.2` is the second step of the component that step 4
+/// installs. An iteration of a `repeat` and a branch of a `parallel` each add a level.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct StepId(Vec<usize>);
 
 impl StepId {
-    /// The scenario itself, which is around every step.
+    /// The ID of the scenario itself, which contains every step.
     pub const ROOT: Self = Self(Vec::new());
 
     pub fn child(&self, number: usize) -> Self {
         Self([&self.0[..], &[number]].concat())
     }
 
-    /// Whether it is one of the scenario's own list.
+    /// Whether this is a top-level step of the scenario.
     pub fn is_top(&self) -> bool {
         self.0.len() == 1
     }
 
-    /// The number of the scenario's own step that it is, or is in.
+    /// The number of the top-level step that is or contains this step.
     pub fn top(&self) -> usize {
         self.0.first().copied().unwrap_or_default()
     }
 
-    /// Its place in that step, which stays when the step moves.
+    /// The ID relative to the top-level step. It stays the same when that step moves in the scenario.
     pub fn below_top(&self) -> Self {
         Self(self.0.iter().skip(1).copied().collect())
     }

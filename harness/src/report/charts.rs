@@ -1,4 +1,4 @@
-//! Coordinates for the curves of a measurement in report.html. The template draws them.
+//! Computes the coordinates of the measurement charts that the report.html template draws.
 
 use serde::Serialize;
 
@@ -14,7 +14,7 @@ pub struct Tick {
     at: f64,
 }
 
-/// About six round marks from 0 to `end`, each with its place on an axis of `length`.
+/// Returns about six ticks at round values from 0 to `end`, positioned on an axis of the given `length`.
 pub fn ticks(end: f64, length: f64) -> Vec<Tick> {
     let magnitude = 10_f64.powf((end / 6.0).max(1.0).log10().floor());
     let round_steps = [1.0, 2.0, 5.0, 10.0].map(|factor| factor * magnitude);
@@ -28,37 +28,39 @@ pub fn ticks(end: f64, length: f64) -> Vec<Tick> {
 }
 
 #[derive(Serialize)]
-pub struct Chart {
+pub struct LineChart {
     title: String,
     x: Vec<Tick>,
     y: Vec<Tick>,
-    lines: Vec<Line>,
+    lines: Vec<Polyline>,
 }
 
 #[derive(Serialize)]
-struct Line {
+struct Polyline {
     name: String,
-    /// As an SVG polyline takes them.
+    /// The `points` attribute of an SVG polyline.
     points: String,
 }
 
-struct Series {
+struct DataSeries {
     name: String,
-    points: Vec<Point>,
+    points: Vec<DataPoint>,
 }
 
-struct Point {
+struct DataPoint {
     seconds: f64,
     value: f64,
 }
 
-pub fn curves(measurement: &Measurement) -> Vec<Chart> {
+pub fn curves(measurement: &Measurement) -> Vec<LineChart> {
     let (seconds, interval) = (measurement.seconds, measurement.interval_seconds);
     let mut charts = Vec::new();
     let mut stages = Vec::new();
     for stage in &measurement.stages {
-        let point = |(index, count): (usize, &usize)| Point { seconds: index as f64 * interval, value: *count as f64 };
-        stages.push(Series { name: stage.name.clone(), points: stage.curve.iter().enumerate().map(point).collect() });
+        let point =
+            |(index, count): (usize, &usize)| DataPoint { seconds: index as f64 * interval, value: *count as f64 };
+        stages
+            .push(DataSeries { name: stage.name.clone(), points: stage.curve.iter().enumerate().map(point).collect() });
     }
     if !stages.is_empty() {
         charts.push(chart("Subjects that have reached each stage".into(), seconds, stages));
@@ -70,17 +72,20 @@ pub fn curves(measurement: &Measurement) -> Vec<Chart> {
     charts
 }
 
-fn request_series(rate: &RequestRate, interval: f64) -> Series {
-    // The last interval is cut short, and would read as a drop.
-    let whole = &rate.series[..rate.series.len().saturating_sub(1)];
-    let point = |(index, count): (usize, &u64)| Point {
+fn request_series(rate: &RequestRate, interval: f64) -> DataSeries {
+    // Omit the last interval, which is incomplete and would look like a drop.
+    let complete = &rate.series[..rate.series.len().saturating_sub(1)];
+    let point = |(index, count): (usize, &u64)| DataPoint {
         seconds: (index as f64 + 0.5) * interval,
         value: *count as f64 / interval,
     };
-    Series { name: format!("{} {}", rate.verb, rate.resource), points: whole.iter().enumerate().map(point).collect() }
+    DataSeries {
+        name: format!("{} {}", rate.verb, rate.resource),
+        points: complete.iter().enumerate().map(point).collect(),
+    }
 }
 
-fn chart(title: String, seconds: f64, all: Vec<Series>) -> Chart {
+fn chart(title: String, seconds: f64, all: Vec<DataSeries>) -> LineChart {
     let top = all.iter().flat_map(|series| &series.points).map(|point| point.value).fold(1.0, f64::max);
     let end = seconds.max(1.0);
     let mut lines = Vec::new();
@@ -90,7 +95,7 @@ fn chart(title: String, seconds: f64, all: Vec<Series>) -> Chart {
             points +=
                 &format!("{:.1},{:.1} ", point.seconds.min(end) / end * WIDTH, HEIGHT - point.value / top * HEIGHT);
         }
-        lines.push(Line { name: series.name, points });
+        lines.push(Polyline { name: series.name, points });
     }
-    Chart { title, x: ticks(end, WIDTH), y: ticks(top, HEIGHT), lines }
+    LineChart { title, x: ticks(end, WIDTH), y: ticks(top, HEIGHT), lines }
 }

@@ -1,4 +1,4 @@
-//! The files at the top of an output directory, where the user may have files of the same names.
+//! Writes and removes the report files in an output directory, without ever touching a user's file of the same name.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -9,7 +9,7 @@ use crate::error::{Context, Error, Result};
 
 pub const TICKET: &str = "ticket.tar.gz";
 
-/// Each with the words by which it is known as ours, whichever release has written it.
+/// Each report file, with the strings that identify it as written by any release of hubspoke.
 const SIGNATURES: [(&str, &[&str]); 5] = [
     ("report.json", &[r#""format""#, r#""runs""#, r#""scenario""#]),
     ("junit.xml", &[r#"<testsuites name="hubspoke""#]),
@@ -20,10 +20,10 @@ const SIGNATURES: [(&str, &[&str]); 5] = [
 const TAR_HEADER: u64 = 512;
 
 /// Fails if a report would replace a file that hubspoke did not write.
-pub fn check_all_are_ours(dir: &Path) -> Result<()> {
+pub fn check_no_user_file_is_replaced(dir: &Path) -> Result<()> {
     for (name, words) in SIGNATURES {
         let path = dir.join(name);
-        if path.symlink_metadata().is_ok() && !is_ours(&path, words) {
+        if path.symlink_metadata().is_ok() && !is_report(&path, words) {
             let path = path.display();
             return Err(Error::input(format!(
                 "--out: hubspoke did not write {path}; move it, or name another directory"
@@ -33,25 +33,27 @@ pub fn check_all_are_ours(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Comes before all that can fail in a run, so that no report still shows an earlier pass. The events stay.
+/// Removes the reports but keeps the events. Call this before anything that can fail, so that a failed run does not
+/// leave an earlier run's pass behind.
 pub fn remove_reports(dir: &Path) -> Result<()> {
     for (name, words) in SIGNATURES {
         let path = dir.join(name);
-        if is_ours(&path, words) {
+        if is_report(&path, words) {
             remove(&path)?;
         }
     }
     Ok(())
 }
 
-fn is_ours(path: &Path, words: &[&str]) -> bool {
+fn is_report(path: &Path, words: &[&str]) -> bool {
     let has_signature = |text: String| words.iter().all(|word| text.contains(word));
-    // An empty file has nothing to lose, and a full disk leaves such.
+    // An empty file is safe to replace, and a full disk can leave an empty report behind.
     path.symlink_metadata()
-        .is_ok_and(|file| file.is_file() && (file.len() == 0 || telling_part(path).is_ok_and(has_signature)))
+        .is_ok_and(|file| file.is_file() && (file.len() == 0 || read_signature_part(path).is_ok_and(has_signature)))
 }
 
-fn telling_part(path: &Path) -> io::Result<String> {
+/// Reads the part of a file that holds its signature: the first tar header of the archive, or all of any other file.
+fn read_signature_part(path: &Path) -> io::Result<String> {
     let file = File::open(path)?;
     if path.ends_with(TICKET) {
         let mut header = Vec::new();
@@ -61,7 +63,7 @@ fn telling_part(path: &Path) -> io::Result<String> {
     io::read_to_string(file)
 }
 
-/// Others see the file whole or not at all.
+/// Writes a file atomically, so that readers never see a partial one.
 pub fn write(dir: &Path, name: &str, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
     let path = dir.join(name);
     let write = || -> io::Result<()> {
@@ -73,7 +75,7 @@ pub fn write(dir: &Path, name: &str, fill: impl FnOnce(&File) -> io::Result<()>)
     write().environment(format!("cannot write {}", path.display()))
 }
 
-/// A file that is not there is no error.
+/// Removes a file. It is not an error if the file does not exist.
 pub fn remove(path: &Path) -> Result<()> {
     match std::fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

@@ -1,4 +1,4 @@
-//! report.html.
+//! Renders report.html from the run records.
 
 use minijinja::Environment;
 use minijinja::value::Serde;
@@ -7,19 +7,20 @@ use serde_json::{Value, json};
 use super::{RunRecord, charts, timeline};
 use crate::error::{Context, Result};
 
-/// One file that needs no network and has no script. The template's name turns on escaping for every value.
+/// Renders a single page with no scripts or external resources. The `.html` in the template's name makes minijinja
+/// escape every value.
 pub fn render(records: &[RunRecord]) -> Result<String> {
     let page = json!({"runs": records.iter().map(run).collect::<Vec<Value>>()});
-    let cannot = "cannot make report.html";
+    let context = "cannot make report.html";
     let mut templates = Environment::new();
     templates.add_filter("seconds", |seconds: Option<f64>| {
         seconds.map_or("–".into(), |seconds| format!("{seconds:.1} s"))
     });
-    templates.add_template("report.html", include_str!("report.html")).environment(cannot)?;
-    templates.get_template("report.html").and_then(|template| template.render(Serde(page))).environment(cannot)
+    templates.add_template("report.html", include_str!("report.html")).environment(context)?;
+    templates.get_template("report.html").and_then(|template| template.render(Serde(page))).environment(context)
 }
 
-/// The record, with what the template cannot work out.
+/// Returns the record as JSON, with the derived values that the template cannot compute.
 fn run(record: &RunRecord) -> Value {
     let mut run = json!(record);
     run["outcome"] = record.outcome().into();

@@ -1,4 +1,4 @@
-//! junit.xml.
+//! Renders junit.xml from the run records.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use super::RunRecord;
 use crate::error::{Context, Error, Result};
 
-/// A suite for each scenario, and a case for each run.
+/// Renders a test suite for each scenario, with a test case for each run.
 pub fn render(records: &[RunRecord]) -> Result<String> {
     let mut report = Report::new("hubspoke");
     let mut times_seen: HashMap<(&str, String), u32> = HashMap::new();
@@ -17,7 +17,7 @@ pub fn render(records: &[RunRecord]) -> Result<String> {
         for run in runs {
             let mut name = format!("{} [{}]", run.variant, run.stack);
             let nth = *times_seen.entry((&run.scenario, name.clone())).and_modify(|times| *times += 1).or_insert(1);
-            // GitLab keeps only the first of the cases that have one name.
+            // Number the repeats, because GitLab keeps only the first test case with a given name.
             if nth > 1 {
                 name += &format!(" #{nth}");
             }
@@ -51,7 +51,7 @@ fn case(name: String, record: &RunRecord) -> TestCase {
                 .collect::<String>(),
         );
     if !record.warnings.is_empty() {
-        // CI systems differ in which of the two they show.
+        // Write warnings both as properties and as stderr, because CI systems differ in which they show.
         case.add_properties(record.warnings.iter().map(|warning| ("warning", warning.as_str())));
         case.set_system_err(record.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect::<String>());
     }

@@ -1,4 +1,6 @@
-//! Terminal, JUnit, JSON and HTML. All of them are a fold over the run's events, and decide nothing.
+//! Turns the events of runs into terminal output, report.json, junit.xml, report.html and summary.md.
+//!
+//! Reports are derived from events alone, and never decide whether a run passed.
 
 mod charts;
 pub mod compare;
@@ -32,10 +34,10 @@ use crate::host::lock;
 
 /// The `format` of report.json.
 const FORMAT: u32 = 1;
-/// In a run's directory.
+/// The name of the event log in a run's directory.
 const EVENTS: &str = "events.jsonl";
 
-/// One output directory, and the runs that have gone into it.
+/// Writes the reports for all the runs in one output directory.
 pub struct Reporter {
     dir: PathBuf,
     records: Vec<RunRecord>,
@@ -43,27 +45,27 @@ pub struct Reporter {
     redactor: Redactor,
 }
 
-/// A run that is under way.
+/// A run in progress, whose events are being recorded.
 pub struct RunRecording {
     pub events: Emitter,
     pub dir: PathBuf,
-    journal: Arc<Mutex<Journal>>,
-    /// Its place among the reporter's records.
+    log: Arc<Mutex<EventLog>>,
+    /// The index of the run in the reporter's records.
     index: usize,
 }
 
-/// Takes each event to the file and to the record.
-struct Journal {
+/// Appends each event to events.jsonl, and adds it to the run's record.
+struct EventLog {
     path: PathBuf,
-    /// Unbuffered, so that a killed run leaves all of it.
+    /// Unbuffered, so that no event is lost if the run is killed.
     file: File,
-    fold: RecordBuilder,
+    builder: RecordBuilder,
     first_error: Option<Error>,
 }
 
-impl Journal {
-    fn take(&mut self, entry: &TimedEvent) {
-        self.fold.take(entry);
+impl EventLog {
+    fn add_event(&mut self, entry: &TimedEvent) {
+        self.builder.add_event(entry);
         let written = self.file.write_all(format!("{}\n", json!(entry)).as_bytes());
         if self.first_error.is_none() {
             self.first_error = written.environment(format!("cannot write {}", self.path.display())).err();
@@ -74,11 +76,11 @@ impl Journal {
 impl Reporter {
     pub fn new(dir: &Path, terminal: Terminal) -> Result<Self> {
         std::fs::create_dir_all(dir).input(format!("--out: cannot create {}", dir.display()))?;
-        files::check_all_are_ours(dir)?;
+        files::check_no_user_file_is_replaced(dir)?;
         Ok(Self { dir: dir.into(), records: Vec::new(), terminal: Arc::new(terminal), redactor: Redactor::default() })
     }
 
-    /// Its runs then hide all that `redactor` knows, and add to it.
+    /// Shares `redactor` with this reporter's runs, which then redact the secrets that it knows and add their own.
     pub fn with_redactor(self, redactor: Redactor) -> Self {
         Self { redactor, ..self }
     }
@@ -87,43 +89,46 @@ impl Reporter {
         &self.records[recording.index]
     }
 
+    /// The path of report.html.
     pub fn page(&self) -> PathBuf {
         self.dir.join("report.html")
     }
 
+    /// Creates the directory for a new run, and starts recording its events.
     pub fn begin(&mut self, scenario: &str, variant: &str) -> Result<RunRecording> {
         let name = format!("{scenario}-{variant}-{}", hex::encode(rand::random::<[u8; 3]>()));
         let dir = self.dir.join(&name);
         let path = dir.join(EVENTS);
-        let cannot = format!("cannot write {}", path.display());
-        std::fs::create_dir(&dir).environment(&cannot)?;
-        let file = File::create(&path).environment(&cannot)?;
-        let mut fold = RecordBuilder::new(name);
-        (fold.record.scenario, fold.record.variant) = (scenario.into(), variant.into());
-        // Until it ends, the reports show it as cut short. If it dies, no earlier pass stands in its place.
+        let context = format!("cannot write {}", path.display());
+        std::fs::create_dir(&dir).environment(&context)?;
+        let file = File::create(&path).environment(&context)?;
+        let mut builder = RecordBuilder::new(name);
+        (builder.record.scenario, builder.record.variant) = (scenario.into(), variant.into());
+        // Report the run as unfinished until it ends. If the process dies, the reports then do not show an earlier
+        // pass.
         files::remove(&self.dir.join(files::TICKET))?;
         let index = self.records.len();
-        self.add(vec![fold.clone().into_record()])?;
+        self.add(vec![builder.clone().into_record()])?;
         let terminal = self.terminal.for_run(&format!("{} {variant}", index + 1));
-        let journal = Arc::new(Mutex::new(Journal { path, file, fold, first_error: None }));
-        let shared = journal.clone();
+        let log = Arc::new(Mutex::new(EventLog { path, file, builder, first_error: None }));
+        let shared = log.clone();
         let events = Emitter::new(self.redactor.clone(), move |entry| {
-            let mut journal = lock(&shared);
-            journal.take(entry);
-            terminal.show(&journal.fold.record, entry);
+            let mut log = lock(&shared);
+            log.add_event(entry);
+            terminal.show(&log.builder.record, entry);
         });
-        Ok(RunRecording { events, dir, journal, index })
+        Ok(RunRecording { events, dir, log, index })
     }
 
-    /// Writes the reports anew, so that they are whole after every run.
+    /// Stores the finished run's record and rewrites the reports, so that they are complete after every run.
     pub fn end(&mut self, recording: &RunRecording) -> Result<()> {
-        let journal = lock(&recording.journal);
-        self.records[recording.index] = journal.fold.clone().into_record();
+        let log = lock(&recording.log);
+        self.records[recording.index] = log.builder.clone().into_record();
         self.write_reports()?;
-        journal.first_error.clone().map_or(Ok(()), Err)
+        log.first_error.clone().map_or(Ok(()), Err)
     }
 
-    /// The same, for runs that are over.
+    /// Adds the records of finished runs, and rewrites the reports.
     pub fn add(&mut self, records: Vec<RunRecord>) -> Result<()> {
         self.records.extend(records);
         self.write_reports()
@@ -142,7 +147,7 @@ impl Reporter {
         files::write(&self.dir, name, |mut file| file.write_all(content.as_bytes()))
     }
 
-    /// Packs the ticket and prints the closing lines.
+    /// Packs ticket.tar.gz and prints the final summary.
     pub fn close(&self) -> Result<()> {
         if !self.records.is_empty() {
             ticket::pack(&self.dir, &self.records)?;

@@ -1,4 +1,4 @@
-//! How often each variant gave each verdict.
+//! Counts how often each variant passed and gave each verdict.
 
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::RunRecord;
 use crate::spec::Verdict;
 
-/// How the repeats of one variant came out.
+/// The results of all the repeats of one variant.
 #[derive(Default, Serialize)]
 pub struct Rate {
     pub scenario: String,

@@ -1,4 +1,4 @@
-//! A run as report.json has it.
+//! Defines the record of one run, as report.json stores it and the report.html template reads it.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -8,7 +8,7 @@ use crate::error::{Error, ErrorKind};
 use crate::events::{Firing, ImageRecord, Measurement, Status, StepId};
 use crate::spec::Verdict;
 
-/// Of one image in one line; report.json has them all.
+/// The maximum number of workloads listed in an image's summary line. report.json lists all of them.
 const WORKLOADS_SHOWN: usize = 8;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -22,7 +22,7 @@ pub struct RunRecord {
     pub params: Map<String, Value>,
     pub images: Vec<ImageRecord>,
     pub passed: bool,
-    /// It skipped steps: see `reused` and `restored`.
+    /// Whether the run skipped steps. `reused` or `restored` says why.
     pub partial: bool,
     pub verdict: Option<Verdict>,
     pub expected: Option<Verdict>,
@@ -30,26 +30,26 @@ pub struct RunRecord {
     pub error_kind: Option<ErrorKind>,
     /// Reasons to doubt a pass.
     pub warnings: Vec<String>,
-    /// From the start of the boot; the wait for images and for a slot is left out.
+    /// The duration from the start of the boot. It excludes the wait for images and for a slot.
     pub seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reused: Option<Reused>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored: Option<Restored>,
     pub clusters: Vec<ClusterRecord>,
-    /// The scenario's own list.
+    /// The top-level steps.
     pub steps: Vec<StepRecord>,
-    /// Those inside a `repeat`, a `parallel` or a call to a stack, in the order in which they began.
+    /// The steps nested in a `repeat`, a `parallel` or a call to a stack, in the order in which they started.
     pub inner_steps: Vec<StepRecord>,
     pub inner_steps_left_out: usize,
     pub conditions: Vec<ConditionRecord>,
-    /// The first ones of each rule. events.jsonl has all.
+    /// The first firings of each `inject` rule. events.jsonl has all of them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub firings: Vec<FiringRecord>,
     pub log_lines: Vec<LogLine>,
     pub measurements: Vec<Measurement>,
     pub command: String,
-    /// Of its events and evidence, beside the report.
+    /// The name of the directory with the run's events and evidence, which is next to the report.
     pub directory: String,
     pub evidence: Vec<String>,
     #[serde(skip)]
@@ -117,7 +117,7 @@ impl RunRecord {
         format!("{}/{}", self.scenario, self.variant)
     }
 
-    /// The verdict, or for a run without a judge whether it passed.
+    /// Returns the verdict, or "passed" or "failed" for a run without a judge.
     pub fn outcome(&self) -> String {
         match self.verdict {
             Some(verdict) => verdict.to_string(),
@@ -126,7 +126,7 @@ impl RunRecord {
         }
     }
 
-    /// How the run came by its clusters, unless it booted new ones.
+    /// Describes where the run's clusters came from, or returns `None` if it booted new ones.
     pub fn origin(&self) -> Option<String> {
         match (&self.reused, &self.restored) {
             (Some(Reused { run, from }), _) => Some(format!("from step {from} on kept run {run}")),
@@ -135,7 +135,7 @@ impl RunRecord {
         }
     }
 
-    /// A line for each override, which says where it ran.
+    /// Returns a line for each overridden image that says where the image ran.
     pub fn overrides(&self) -> Vec<String> {
         self.images.iter().filter(|image| image.overridden).map(override_line).collect()
     }

@@ -1,4 +1,4 @@
-//! Makes a run's record from its events, whether they come live or from events.jsonl.
+//! Builds a run's record from its events, whether they arrive live or are read from events.jsonl.
 
 use std::collections::BTreeMap;
 
@@ -8,15 +8,15 @@ use crate::events::{Event, RunStart, Status, StepId, TimedEvent, to_millis};
 use crate::spec::Verdict;
 
 const MAX_CONDITIONS: usize = 1000;
-const MAX_FIRINGS_OF_RULE: usize = 500;
-/// Beyond this many, only faults and failures are kept. events.jsonl has all.
+const MAX_FIRINGS_PER_RULE: usize = 500;
+/// Beyond this many nested steps, only faults and failures are recorded. events.jsonl has all of them.
 const MAX_INNER_STEPS: usize = 2000;
-const UNFINISHED: &str = "the run's events end here: it was killed, or it is still under way";
+const UNFINISHED: &str = "the run's events end here: it was killed, or it is still running";
 
 #[derive(Clone, Default)]
 pub struct RecordBuilder {
     pub record: RunRecord,
-    /// The titles of the scenario's own steps.
+    /// The titles of the top-level steps.
     planned: Vec<String>,
     has_judge: bool,
     booted_at: Option<f64>,
@@ -28,14 +28,14 @@ pub struct RecordBuilder {
 }
 
 impl RecordBuilder {
-    /// `directory` is the run's, beside the report.
+    /// `directory` is the name of the run's directory, which is next to the report.
     pub fn new(directory: String) -> Self {
         Self { record: RunRecord { directory, ..RunRecord::default() }, ..Self::default() }
     }
 
-    pub fn take(&mut self, entry: &TimedEvent) {
+    pub fn add_event(&mut self, entry: &TimedEvent) {
         self.now = self.booted_at.map_or(0.0, |booted| to_millis(entry.at - booted));
-        // Before steps had ids, only the scenario's own had events.
+        // The first release wrote no step IDs, and had events only for top-level steps.
         let id = entry.step.clone().unwrap_or_else(|| StepId::ROOT.child(self.record.steps.len() + 1));
         let (record, at) = (&mut self.record, self.now);
         match entry.event.clone() {
@@ -54,10 +54,10 @@ impl RecordBuilder {
                 }
             }
             Event::StepStarted { name, clusters, fault } => {
-                self.open_steps.insert(id.clone(), StepRecord { clusters, fault, ..unplayed(id, name, at) });
+                self.open_steps.insert(id.clone(), StepRecord { clusters, fault, ..skipped_step(id, name, at) });
             }
             Event::StepFinished { name, status, seconds, message } => {
-                let begun = self.open_steps.remove(&id).unwrap_or_else(|| unplayed(id, name, at));
+                let begun = self.open_steps.remove(&id).unwrap_or_else(|| skipped_step(id, name, at));
                 self.add_step(StepRecord { status, seconds: to_millis(seconds), message, ..begun });
             }
             Event::ConditionChanged { cluster, object, condition, status, reason } => {
@@ -68,7 +68,7 @@ impl RecordBuilder {
             Event::RuleFired { rule, cluster, seconds_ago, request } => {
                 let count = self.firings_by_rule.entry(rule.clone()).or_default();
                 *count += 1;
-                if *count <= MAX_FIRINGS_OF_RULE {
+                if *count <= MAX_FIRINGS_PER_RULE {
                     record.firings.push(FiringRecord { at: to_millis(at - seconds_ago), rule, cluster, request });
                 }
             }
@@ -89,7 +89,7 @@ impl RecordBuilder {
         }
     }
 
-    /// A run whose events stop short has not passed, whatever its judge has said.
+    /// Returns the record. A run without a final event has failed, whatever its judge decided.
     pub fn into_record(mut self) -> RunRecord {
         if !self.has_finished {
             for step in std::mem::take(&mut self.open_steps).into_values() {
@@ -133,8 +133,8 @@ impl RecordBuilder {
         self.has_finished = true;
         let record = &mut self.record;
         for (number, name) in (1..).zip(std::mem::take(&mut self.planned)).skip(record.steps.len()) {
-            let message = "the run ended before it".into();
-            record.steps.push(StepRecord { message, ..unplayed(StepId::ROOT.child(number), name, self.now) });
+            let message = "the run ended before this step".into();
+            record.steps.push(StepRecord { message, ..skipped_step(StepId::ROOT.child(number), name, self.now) });
         }
         record.inner_steps.sort_by(|one, other| one.at.total_cmp(&other.at).then_with(|| one.id.cmp(&other.id)));
         record.firings.sort_by(|one, other| one.at.total_cmp(&other.at));
@@ -148,7 +148,7 @@ impl RecordBuilder {
     }
 }
 
-fn unplayed(id: StepId, name: String, at: f64) -> StepRecord {
+fn skipped_step(id: StepId, name: String, at: f64) -> StepRecord {
     let message = String::new();
     StepRecord { id, name, status: Status::Skipped, seconds: 0.0, message, at, clusters: Vec::new(), fault: false }
 }

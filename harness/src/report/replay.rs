@@ -1,4 +1,4 @@
-//! Reads runs back from their events.jsonl.
+//! Rebuilds the records of earlier runs from their events.jsonl, and removes their output.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -9,7 +9,8 @@ use crate::error::{Context, Error, Result};
 use crate::events::{Event, TimedEvent};
 use crate::spec::reader;
 
-/// The output directory that `path` is or lies in: it may also be a run's directory, or its events.
+/// Resolves `path` to an output directory. `path` may be that directory, a run's directory in it, or a run's
+/// events.jsonl.
 pub fn output_directory(path: &Path) -> Result<PathBuf> {
     let path = path.canonicalize().input(format!("cannot read {}", path.display()))?;
     let levels_up = if path.is_file() && path.ends_with(EVENTS) {
@@ -22,7 +23,7 @@ pub fn output_directory(path: &Path) -> Result<PathBuf> {
     Ok(path.ancestors().nth(levels_up).unwrap_or(&path).into())
 }
 
-/// Every run in `dir`, the oldest first.
+/// Returns the record of every run in `dir`, oldest first.
 pub fn records(dir: &Path) -> Result<Vec<RunRecord>> {
     let mut runs = Vec::new();
     for run in reader::entries(dir)? {
@@ -38,15 +39,16 @@ pub fn records(dir: &Path) -> Result<Vec<RunRecord>> {
     Ok(runs.into_iter().map(|run| run.record).collect())
 }
 
-/// Removes the reports in `dir`, and each run's events and evidence. Any other file stays, with its directory.
+/// Removes the reports in `dir`, and each run's events and evidence. Other files are kept, along with their
+/// directories.
 pub fn remove_output(dir: &Path) -> Result<()> {
     files::remove_reports(dir)?;
     for run in reader::entries(dir).unwrap_or_default() {
-        let Ok(Some(Replayed { record, .. })) = replay(&run) else { continue };
+        let Ok(Some(ReplayedRun { record, .. })) = replay(&run) else { continue };
         let is_inside = |name: &&String| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
         for path in record.evidence.iter().filter(is_inside).map(|name| run.join(name)).chain([run.join(EVENTS)]) {
             files::remove(&path)?;
-            // It removes only those that are empty.
+            // `remove_dir` removes only the directories that are now empty.
             path.ancestors()
                 .skip(1)
                 .take_while(|parent| *parent != dir)
@@ -57,13 +59,13 @@ pub fn remove_output(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-struct Replayed {
+struct ReplayedRun {
     began: Option<Timestamp>,
     record: RunRecord,
 }
 
-/// `None` for a run that was killed before its first event.
-fn replay(run: &Path) -> Result<Option<Replayed>> {
+/// Returns `None` for a run that was killed before its first event.
+fn replay(run: &Path) -> Result<Option<ReplayedRun>> {
     let path = run.join(EVENTS);
     let entries = read_entries(&path)?;
     let began = match entries.first().map(|entry| &entry.event) {
@@ -71,11 +73,11 @@ fn replay(run: &Path) -> Result<Option<Replayed>> {
         Some(Event::RunStarted(start)) => start.time,
         Some(_) => return Err(Error::input(format!("{}:1: the run's first event is missing", path.display()))),
     };
-    let mut fold = RecordBuilder::new(run.file_name().unwrap_or_default().to_string_lossy().into_owned());
+    let mut builder = RecordBuilder::new(run.file_name().unwrap_or_default().to_string_lossy().into_owned());
     for entry in &entries {
-        fold.take(entry);
+        builder.add_event(entry);
     }
-    Ok(Some(Replayed { began, record: fold.into_record() }))
+    Ok(Some(ReplayedRun { began, record: builder.into_record() }))
 }
 
 fn read_entries(path: &Path) -> Result<Vec<TimedEvent>> {
@@ -84,7 +86,7 @@ fn read_entries(path: &Path) -> Result<Vec<TimedEvent>> {
     for entry in serde_json::Deserializer::from_slice(&bytes).into_iter() {
         match entry {
             Ok(entry) => entries.push(entry),
-            // A kill may have cut the last line short.
+            // The last line may be truncated if the run was killed.
             Err(error) if error.is_eof() => break,
             Err(error) => {
                 return Err(Error::input(format!("{}:{}: not an event: {error}", path.display(), error.line())));

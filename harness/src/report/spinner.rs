@@ -1,4 +1,4 @@
-//! Shows on a terminal what a run is busy with. The library alone never draws it.
+//! Shows a spinner with the run's current activity. Without the `cli` feature it does nothing.
 
 #[cfg(feature = "cli")]
 pub use drawn::Spinner;
@@ -15,22 +15,22 @@ mod drawn {
 
     impl Spinner {
         pub fn new(is_shown: bool) -> Self {
-            let look = ProgressStyle::with_template("  {spinner}    {elapsed:>7}  {wide_msg}");
-            match look {
-                Ok(look) if is_shown => Self(ProgressBar::new_spinner().with_style(look)),
+            let style = ProgressStyle::with_template("  {spinner}    {elapsed:>7}  {wide_msg}");
+            match style {
+                Ok(style) if is_shown => Self(ProgressBar::new_spinner().with_style(style)),
                 _ => Self(ProgressBar::hidden()),
             }
         }
 
-        pub fn busy(&self, with: &str) {
+        pub fn set_activity(&self, activity: &str) {
             self.0.reset();
-            self.0.set_message(with.to_owned());
+            self.0.set_message(activity.to_owned());
             if !self.0.is_hidden() {
                 self.0.enable_steady_tick(Duration::from_millis(120));
             }
         }
 
-        pub fn make_way_for(&self, print: impl FnOnce()) {
+        pub fn suspend(&self, print: impl FnOnce()) {
             self.0.suspend(print);
         }
 
@@ -49,9 +49,9 @@ mod hidden {
             Self
         }
 
-        pub fn busy(&self, _with: &str) {}
+        pub fn set_activity(&self, _with: &str) {}
 
-        pub fn make_way_for(&self, print: impl FnOnce()) {
+        pub fn suspend(&self, print: impl FnOnce()) {
             print();
         }
 

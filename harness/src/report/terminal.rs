@@ -1,4 +1,4 @@
-//! Live progress: a spinner on a terminal, plain lines anywhere else.
+//! Prints the progress of a run, one line per result, with a spinner if the output is a terminal.
 
 use std::io::{IsTerminal, Write};
 use std::path::Path;
@@ -12,18 +12,20 @@ use crate::events::{Event, Measurement, NO_STACK, Status, TimedEvent};
 
 const ROWS_PER_CLIENT: usize = 3;
 
+/// Where progress is printed, and how much of it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
-    /// Baseline output, for `run`.
+    /// Prints to stdout. Used by `hubspoke run`.
     Live,
-    /// The same, for runs side by side: no spinner, and each line says whose it is.
+    /// Prints to stdout for parallel runs: there is no spinner, and each line starts with its run's name.
     Interleaved,
-    /// Baseline error, for a command whose output is for a program.
-    Aside,
-    /// Through `println!`, which Rust's test runner captures.
+    /// Prints to stderr, for a command whose stdout is read by a program.
+    Stderr,
+    /// Prints with `println!`, which Rust's test runner captures.
     Captured,
-    /// Only warnings.
-    Silent,
+    /// Prints only warnings.
+    WarningsOnly,
+    /// Prints nothing.
     Mute,
 }
 
@@ -35,7 +37,7 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn new(style: Style) -> Self {
-        let live = matches!(style, Style::Live | Style::Aside)
+        let live = matches!(style, Style::Live | Style::Stderr)
             && std::io::stdout().is_terminal()
             && std::io::stderr().is_terminal();
         Self { style, spinner: Spinner::new(live), prefix: String::new() }
@@ -50,34 +52,34 @@ impl Terminal {
 
     fn line(&self, text: &str) {
         let text = format!("{}{text}", self.prefix);
-        self.spinner.make_way_for(|| {
+        self.spinner.suspend(|| {
             // A closed pipe must not end a run that has clusters to remove.
             let _ = match self.style {
                 Style::Live | Style::Interleaved => writeln!(std::io::stdout(), "{text}"),
-                Style::Aside => writeln!(std::io::stderr(), "{text}"),
+                Style::Stderr => writeln!(std::io::stderr(), "{text}"),
                 Style::Captured => {
                     println!("{text}");
                     Ok(())
                 }
-                Style::Silent | Style::Mute => Ok(()),
+                Style::WarningsOnly | Style::Mute => Ok(()),
             };
         });
     }
 
     fn warn(&self, record: &RunRecord, message: &str) {
         match self.style {
-            Style::Live | Style::Interleaved | Style::Aside => self.line(&format!("  warning: {message}")),
+            Style::Live | Style::Interleaved | Style::Stderr => self.line(&format!("  warning: {message}")),
             Style::Mute => {}
-            // Past the test runner's capture, which would hide it just when the test passes.
-            Style::Captured | Style::Silent => {
-                // In one write, because tests run side by side.
+            // Bypass the test runner's capture, which would hide the warning precisely when the test passes.
+            Style::Captured | Style::WarningsOnly => {
+                // Use a single write, because tests run in parallel.
                 let line = format!("warning: {}: {message}\n", record.title());
                 let _ = std::io::stderr().write_all(line.as_bytes());
             }
         }
     }
 
-    /// `record` has already taken `entry`.
+    /// Prints an event. `record` must already include it.
     pub fn show(&self, record: &RunRecord, entry: &TimedEvent) {
         let inner_step = entry.step.as_ref().filter(|id| !id.is_top());
         match &entry.event {
@@ -85,17 +87,17 @@ impl Terminal {
             Event::RunStarted(start) => self.line(&format!("{} on stack {}", record.title(), start.stack)),
             Event::Progress { message } => {
                 self.line(&format!("  {message}"));
-                self.spinner.busy(message);
+                self.spinner.set_activity(message);
             }
             Event::Warning { message } => self.warn(record, message),
-            Event::Booting { clusters, .. } => self.spinner.busy(&format!("booting {}", clusters.join(", "))),
+            Event::Booting { clusters, .. } => self.spinner.set_activity(&format!("booting {}", clusters.join(", "))),
             Event::ClusterReady { cluster, seconds } => {
                 self.line(&format!("  ok   {seconds:6.1}s  cluster {cluster} is ready"));
             }
-            Event::StepStarted { name, .. } => self.spinner.busy(name),
+            Event::StepStarted { name, .. } => self.spinner.set_activity(name),
             Event::StepFinished { name, status, seconds, message } => match inner_step {
                 None => self.step(name, *status, *seconds, message),
-                // Of the steps inside a step, only a fault is worth a line. A failure is told by the step around it.
+                // Print a nested step only if it injects a fault. The enclosing step reports any failure.
                 Some(id) if record.inner_steps.last().is_some_and(|step| step.id == *id && step.fault) => {
                     self.step(&format!("  {id} {name}"), *status, *seconds, "");
                 }
@@ -109,14 +111,17 @@ impl Terminal {
             Event::Kept { run, clusters } => {
                 self.line(&format!("  kept run {run}; remove it with: hubspoke down {run}"));
                 if let Some(failed) = record.steps.iter().find(|step| step.status == Status::Failed) {
-                    self.line(&format!("    to go on from the failed step, add: --reuse {run} --from {}", failed.id));
+                    self.line(&format!(
+                        "    to continue from the failed step, add: --reuse {run} --from {}",
+                        failed.id
+                    ));
                 }
                 for (name, kubeconfig) in clusters {
                     let kubeconfig = shlex::try_quote(kubeconfig).unwrap_or_default();
                     self.line(&format!("    {name}: kubectl --kubeconfig {kubeconfig} get pods -A"));
                 }
             }
-            Event::RunFinished { .. } => self.ending(record),
+            Event::RunFinished { .. } => self.print_result(record),
             _ => {}
         }
     }
@@ -133,15 +138,15 @@ impl Terminal {
         }
     }
 
-    fn ending(&self, record: &RunRecord) {
+    fn print_result(&self, record: &RunRecord) {
         self.spinner.clear();
         for line in record.overrides() {
             self.line(&format!("  {line}"));
         }
-        let a_step_has_said_why = record.steps.iter().any(|step| step.status == Status::Failed);
+        let step_printed_the_error = record.steps.iter().any(|step| step.status == Status::Failed);
         match &record.error {
             None => {}
-            Some(Error::Failed(_) | Error::Inconclusive(_)) if a_step_has_said_why => {}
+            Some(Error::Failed(_) | Error::Inconclusive(_)) if step_printed_the_error => {}
             Some(Error::Inconclusive(message)) => message.lines().for_each(|line| self.line(&format!("  {line}"))),
             Some(Error::Failed(message)) => self.line(&format!("  {}", message.lines().next().unwrap_or_default())),
             Some(error) if self.style == Style::Live => {

@@ -1,4 +1,4 @@
-//! One archive to attach to a ticket, and the summary to paste into it.
+//! Writes summary.md, to paste into a bug report, and ticket.tar.gz, to attach to it.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use super::{RunRecord, files};
 use crate::error::Result;
 use crate::events::Status;
 
-/// Indented, because text from a cluster could close a fence.
+/// Formats an indented Markdown code block. A fenced block could be closed by text from a cluster.
 fn block(text: &str) -> String {
     text.lines().map(|line| format!("    {line}\n")).collect::<String>() + "\n"
 }
@@ -48,7 +48,7 @@ fn inputs(record: &RunRecord) -> String {
     text
 }
 
-/// Takes only what these runs wrote: the directory may hold earlier runs, or the user's own files.
+/// Archives only the files of these runs, because the directory may also hold earlier runs or the user's own files.
 pub fn pack(dir: &Path, records: &[RunRecord]) -> Result<()> {
     files::write(dir, files::TICKET, |file| {
         let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(file, flate2::Compression::fast()));

@@ -1,10 +1,13 @@
-//! Keeps secrets out of everything that a run writes: by place in an object, by known value, and by shape.
+//! Keeps secrets out of everything that a run writes.
+//!
+//! A secret is recognized by its location in an object (`objects`), because the run has seen its value before
+//! (`index`), or by its format (`patterns`).
 
-mod known;
+mod encodings;
+mod index;
 mod names;
-mod places;
-mod shapes;
-mod spellings;
+mod objects;
+mod patterns;
 #[cfg(test)]
 mod tests;
 
@@ -16,101 +19,108 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::host::lock;
-use known::{Known, SHORTEST};
-use places::Harvest;
+use index::{MIN_SECRET_LENGTH, SecretIndex};
+use objects::SecretCollector;
 
-pub const MARK: &str = "[redacted]";
+pub const REDACTED: &str = "[redacted]";
 
-/// Clones share what they know.
+/// Learns secrets from objects and files, and replaces them in text and JSON. Clones share what they have learned.
 #[derive(Clone, Default)]
 pub struct Redactor {
-    known: Arc<Mutex<Known>>,
-    /// Most secrets are seen many times, and spelling one out is the costly part.
-    learnt: Arc<Mutex<HashSet<Vec<u8>>>>,
-    /// The names and addresses of the run's clusters.
+    index: Arc<Mutex<SecretIndex>>,
+    /// The secrets that are already in `index`. Most secrets are seen many times, and computing their encodings is
+    /// expensive.
+    learned: Arc<Mutex<HashSet<Vec<u8>>>>,
+    /// Values that are never treated as secrets: the names and addresses of the run's clusters.
     public: Arc<Mutex<HashSet<Vec<u8>>>>,
 }
 
-/// What a redactor has learnt, in base64, for a later run on the same clusters. It belongs only in a private file.
+/// The secrets that a redactor has learned, in base64, for a later run on the same clusters. Store them only in a
+/// private file.
 #[derive(Default, Deserialize, Serialize)]
 pub struct Secrets(Vec<String>);
 
 impl Redactor {
     /// Remembers the secrets in `value`, at any depth, so that they are found in any text from now on.
     pub fn learn(&self, value: &Value) {
-        let mut harvest = Harvest::default();
-        harvest.value(value);
-        self.remember(harvest);
+        let mut collector = SecretCollector::default();
+        collector.value(value);
+        self.remember(collector);
     }
 
-    /// Remembers a file that is secret as a whole, and the secrets in it.
+    /// Remembers the whole file as a secret, and also the individual secrets in it.
     pub fn learn_file(&self, content: &str) {
-        let mut harvest = Harvest::default();
-        harvest.datum("", content.into());
-        self.remember(harvest);
+        let mut collector = SecretCollector::default();
+        collector.secret_entry("", content.into());
+        self.remember(collector);
     }
 
     pub fn secrets(&self) -> Secrets {
-        Secrets(lock(&self.learnt).iter().map(|secret| BASE64_STANDARD.encode(secret)).collect())
+        Secrets(lock(&self.learned).iter().map(|secret| BASE64_STANDARD.encode(secret)).collect())
     }
 
     pub fn learn_all(&self, secrets: &Secrets) {
-        self.remember(Harvest(secrets.0.iter().filter_map(|secret| BASE64_STANDARD.decode(secret).ok()).collect()));
+        self.remember(SecretCollector(
+            secrets.0.iter().filter_map(|secret| BASE64_STANDARD.decode(secret).ok()).collect(),
+        ));
     }
 
-    /// From now on, a Secret that holds just this text does not make it a secret.
+    /// Stops `text` from being learned as a secret from now on, even if it is a value in a Secret.
     pub fn keep_readable(&self, text: &str) {
         lock(&self.public).insert(text.into());
     }
 
-    fn remember(&self, harvest: Harvest) {
-        for secret in &harvest.0 {
+    fn remember(&self, collector: SecretCollector) {
+        for secret in &collector.0 {
             let secret = secret.trim_ascii();
-            // Held throughout, so that whoever finds a secret learnt can rely on its being known.
-            let mut learnt = lock(&self.learnt);
-            let is_public = secret == MARK.as_bytes() || lock(&self.public).contains(secret);
-            if secret.len() < SHORTEST || is_public || !learnt.insert(secret.into()) {
+            // Hold this lock until the secret is indexed, so that another thread that finds it in `learned` can rely on
+            // the index.
+            let mut learned = lock(&self.learned);
+            let is_public = secret == REDACTED.as_bytes() || lock(&self.public).contains(secret);
+            if secret.len() < MIN_SECRET_LENGTH || is_public || !learned.insert(secret.into()) {
                 continue;
             }
-            let spellings = spellings::of(secret);
-            let mut known = lock(&self.known);
-            for spelling in spellings {
-                known.insert(&spelling);
+            let encodings = encodings::of(secret);
+            let mut index = lock(&self.index);
+            for encoding in encodings {
+                index.insert(&encoding);
             }
         }
     }
 
+    /// Returns `text` with every secret replaced by [`REDACTED`].
     pub fn text(&self, text: &str) -> String {
-        let mut places = lock(&self.known).find(text);
-        places.extend(shapes::find(text).into_iter().map(|found| found.place));
-        places.sort_by_key(|place| place.start);
+        let mut ranges = lock(&self.index).find(text);
+        ranges.extend(patterns::find(text).into_iter().map(|found| found.range));
+        ranges.sort_by_key(|range| range.start);
         let mut result = String::new();
         let mut done = 0;
-        for place in places {
-            // One mark stands for places that overlap.
-            if place.start >= done {
-                result += &text[done..place.start];
-                result += MARK;
+        for range in ranges {
+            // Overlapping ranges share one marker.
+            if range.start >= done {
+                result += &text[done..range.start];
+                result += REDACTED;
             }
-            done = done.max(place.end);
+            done = done.max(range.end);
         }
         result + &text[done..]
     }
 
+    /// Redacts `value` in place, at any depth.
     pub fn value(&self, value: &mut Value) {
         match value {
             Value::Object(fields) => self.fields(fields),
             Value::Array(items) => {
-                // Backwards, so that each flag is still as it was written.
+                // Go backwards, so that the flag before each value has not been redacted yet.
                 for index in (0..items.len()).rev() {
-                    if places::follows_a_credential_flag(items, index) {
-                        items[index] = MARK.into();
+                    if objects::follows_a_credential_flag(items, index) {
+                        items[index] = REDACTED.into();
                     } else {
                         self.value(&mut items[index]);
                     }
                 }
             }
-            Value::String(text) => match places::embedded_object(text) {
+            Value::String(text) => match objects::embedded_object(text) {
                 Some(mut inner) => {
                     self.value(&mut inner);
                     *text = inner.to_string();
@@ -124,14 +134,14 @@ impl Redactor {
     fn fields(&self, fields: &mut Map<String, Value>) {
         let keys: Vec<String> = fields.keys().cloned().collect();
         for key in &keys {
-            if places::is_secret_data(fields, key)
+            if objects::is_secret_data(fields, key)
                 && let Value::Object(data) = &mut fields[key]
             {
-                for datum in data.values_mut() {
-                    *datum = MARK.into();
+                for entry in data.values_mut() {
+                    *entry = REDACTED.into();
                 }
-            } else if places::holds_a_credential(fields, key) {
-                fields[key] = MARK.into();
+            } else if objects::holds_a_credential(fields, key) {
+                fields[key] = REDACTED.into();
             } else {
                 self.value(&mut fields[key]);
             }

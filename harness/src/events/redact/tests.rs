@@ -5,9 +5,9 @@ use serde_json::json;
 
 use super::*;
 
-const PLANTED: &str = "ZZ p@ss\"w'o&r<d>/é\\1";
+const SECRET: &str = "ZZ p@ss\"w'o&r<d>/é\\1";
 
-fn knowing(value: Value) -> Redactor {
+fn redactor_for(value: Value) -> Redactor {
     let redactor = Redactor::default();
     redactor.learn(&value);
     redactor
@@ -19,9 +19,9 @@ fn secret(key: &str, content: &str) -> Value {
 
 #[rstest]
 fn a_known_value_is_found_in_base64_at_any_offset(#[values("", "a", "ab")] prefix: &str) {
-    let redactor = knowing(json!({"spec": [{"kind": "Secret", "stringData": {"k": PLANTED}}]}));
-    let redacted = redactor.text(&BASE64_STANDARD.encode(format!("{prefix}{PLANTED} tail")));
-    assert!(redacted.contains(MARK) && redacted.len() < 30, "{redacted}");
+    let redactor = redactor_for(json!({"spec": [{"kind": "Secret", "stringData": {"k": SECRET}}]}));
+    let redacted = redactor.text(&BASE64_STANDARD.encode(format!("{prefix}{SECRET} tail")));
+    assert!(redacted.contains(REDACTED) && redacted.len() < 30, "{redacted}");
 }
 
 #[rstest]
@@ -37,8 +37,8 @@ fn a_known_value_is_found_in_base64_at_any_offset(#[values("", "a", "ab")] prefi
 #[case::shell(r#"ZZ p@ss"w'\''o&r<d>/é\1"#)]
 #[case::yaml(r#"ZZ p@ss"w''o&r<d>/é\1"#)]
 #[case::go_bytes("90 90 32 112 64 115 115 34 119 39 111 38 114 60 100 62 47 195 169 92 49")]
-fn a_known_value_is_found_however_it_is_escaped(#[case] spelling: &str) {
-    assert_eq!(knowing(secret("k", PLANTED)).text(&format!("[{spelling}]")), "[[redacted]]");
+fn a_known_value_is_found_however_it_is_escaped(#[case] encoding: &str) {
+    assert_eq!(redactor_for(secret("k", SECRET)).text(&format!("[{encoding}]")), "[[redacted]]");
 }
 
 #[rstest]
@@ -64,16 +64,16 @@ fn a_known_value_is_found_however_it_is_escaped(#[case] spelling: &str) {
 #[case::netrc(secret(".netrc", "machine h login me password ZZvalue"))]
 #[case::pgpass(secret(".pgpass", "db:5432:app:postgres:ZZvalue\n"))]
 #[case::docker(secret(".dockerconfigjson", &json!({"auths": {"r.test": {"auth": BASE64_STANDARD.encode("me:ZZvalue")}}}).to_string()))]
-fn a_value_is_learnt_from_its_place(#[case] mut value: Value) {
-    let redactor = knowing(value.clone());
+fn a_secret_is_learned_from_its_location(#[case] mut value: Value) {
+    let redactor = redactor_for(value.clone());
     assert_eq!(redactor.text("it is ZZvalue."), "it is [redacted].");
     redactor.value(&mut value);
     assert!(!value.to_string().contains("ZZ"), "{value}");
 }
 
 #[test]
-fn a_generated_value_in_a_secrets_file_needs_no_telling_name() {
-    let redactor = knowing(secret("config", "server: https://hub.example:6443\nseed: ZZ4kq9Lm2x\n"));
+fn a_random_value_in_a_secret_is_redacted_whatever_its_name() {
+    let redactor = redactor_for(secret("config", "server: https://hub.example:6443\nseed: ZZ4kq9Lm2x\n"));
     assert_eq!(redactor.text("ZZ4kq9Lm2x for https://hub.example:6443"), "[redacted] for https://hub.example:6443");
 }
 
@@ -81,8 +81,8 @@ fn a_generated_value_in_a_secrets_file_needs_no_telling_name() {
 fn a_key_is_found_line_by_line_and_its_certificate_stays() {
     let pair = rcgen::generate_simple_self_signed(["a".to_owned()]).unwrap();
     let (key, certificate) = (pair.signing_key.serialize_pem(), pair.cert.pem());
-    let redactor = knowing(json!([secret("tls.key", &key), secret("tls.crt", &certificate)]));
-    assert_eq!(redactor.text(key.lines().nth(1).unwrap()), MARK);
+    let redactor = redactor_for(json!([secret("tls.key", &key), secret("tls.crt", &certificate)]));
+    assert_eq!(redactor.text(key.lines().nth(1).unwrap()), REDACTED);
     assert_eq!(redactor.text(&certificate), certificate);
 }
 
@@ -100,7 +100,7 @@ fn a_key_is_found_line_by_line_and_its_certificate_stays() {
 #[case("clone https://ghp_0123456789abcdef@host/x", "clone https://[redacted]@host/x")]
 #[case("app:swordfish@tcp(db:3306)/app", "app:[redacted]@tcp(db:3306)/app")]
 #[case("--set clientSecret=swordfish --wait", "--set clientSecret=[redacted] --wait")]
-fn an_unknown_value_is_found_by_its_shape(#[case] text: &str, #[case] expected: &str) {
+fn an_unknown_secret_is_found_by_its_format(#[case] text: &str, #[case] expected: &str) {
     assert_eq!(Redactor::default().text(text), expected);
     assert_eq!(Redactor::default().text(expected), expected);
 }
@@ -118,8 +118,8 @@ fn an_unknown_value_is_found_by_its_shape(#[case] text: &str, #[case] expected: 
 #[case("--- PASS: TestE2E (0.1s)")]
 #[case("https://host:6443/users/me@example.test")]
 #[case("connect to postgres as postgres on cluster1 with hub-kubeconfig-secret")]
-fn a_cause_stays_readable(#[case] text: &str) {
-    let redactor = knowing(json!([
+fn an_ordinary_error_message_is_not_redacted(#[case] text: &str) {
+    let redactor = redactor_for(json!([
         secret("username", "postgres"),
         secret("POSTGRES_USER", "postgres\n"),
         secret("config.yaml", "user: postgres\ncluster: cluster1\nauth: enabled\n"),
@@ -135,13 +135,13 @@ fn even_short_data_is_blanked_inside_objects_and_annotations() {
     let pod = json!({"env": [{"name": "PASSWORD", "value": "x"}], "args": ["--token", "y"]});
     let mut work = json!({"metadata": {"annotations": {"last": secret.to_string()}}, "manifests": [secret, pod]});
     Redactor::default().value(&mut work);
-    assert_eq!(work.to_string().matches(MARK).count(), 4, "{work}");
+    assert_eq!(work.to_string().matches(REDACTED).count(), 4, "{work}");
 }
 
 proptest! {
     #[test]
-    fn no_secret_stays_whatever_stands_around_it(planted in "ZZ\\PC{4,20}Z", before in "\\PC{0,9}", after in "\\PC{0,9}") {
-        let redacted = knowing(secret("k", &planted)).text(&format!("token={before}{planted}{after}"));
+    fn a_secret_is_redacted_in_any_surrounding_text(planted in "ZZ\\PC{4,20}Z", before in "\\PC{0,9}", after in "\\PC{0,9}") {
+        let redacted = redactor_for(secret("k", &planted)).text(&format!("token={before}{planted}{after}"));
         prop_assert!(!redacted.contains(&planted), "{redacted}");
     }
 }
@@ -164,9 +164,9 @@ fn a_clusters_name_and_address_stay_readable(#[case] key: &str, #[case] value: &
 }
 
 #[test]
-fn a_later_run_hides_what_an_earlier_one_has_learnt() {
-    let stored = json!(knowing(secret("k", PLANTED)).secrets());
+fn a_later_run_redacts_the_secrets_of_an_earlier_run() {
+    let stored = json!(redactor_for(secret("k", SECRET)).secrets());
     let later = Redactor::default();
     later.learn_all(&serde_json::from_value(stored).unwrap());
-    assert_eq!(later.text(PLANTED), MARK);
+    assert_eq!(later.text(SECRET), REDACTED);
 }

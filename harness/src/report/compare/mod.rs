@@ -1,7 +1,7 @@
-//! Finds what is worse in one report.json than in every one of some earlier ones.
+//! Finds regressions: results in one report.json that are worse than in every one of several earlier reports.
 
-mod costs;
-mod reach;
+mod completion;
+mod metrics;
 #[cfg(test)]
 mod tests;
 
@@ -23,7 +23,7 @@ pub fn read(path: &Path) -> Result<Value> {
     }
 }
 
-/// Runs are comparable if they have the same inputs, the images apart.
+/// Returns the key by which runs are paired. Runs are comparable if all their inputs except the images are equal.
 fn inputs_of(run: &Value, stack: &str) -> String {
     let mut params = run["params"].clone();
     params.sort_all_objects();
@@ -47,29 +47,30 @@ fn failures(runs: &[&Value]) -> usize {
     runs.iter().filter(|run| run["passed"] != true).count()
 }
 
-fn share_that_failed(runs: &[&Value]) -> f64 {
+fn failure_rate(runs: &[&Value]) -> f64 {
     failures(runs) as f64 / runs.len() as f64
 }
 
-/// `earlier` has the oldest first, and its last says which runs there have to be. `tolerance` is in percent.
+/// Describes each regression in `later`. `earlier` is ordered oldest first, and its last report decides which runs
+/// `later` must contain. `tolerance` is a percentage.
 pub fn regressions(earlier: &[Value], later: &Value, tolerance: u32) -> Vec<String> {
     let mut found = Vec::new();
     let earlier: Vec<_> = earlier.iter().map(by_inputs).collect();
     let later = by_inputs(later);
     for (inputs, last) in earlier.last().into_iter().flatten() {
-        // Older reports name the chosen stack even for a run that used none.
+        // Reports of earlier releases name the chosen stack even for a run that used none.
         let Some(now) = later.get(inputs).or_else(|| later.get(&inputs_of(last[0], NO_STACK))) else {
             found.push(format!("{inputs}: not run this time"));
             continue;
         };
         let all: Vec<&[&Value]> = earlier.iter().filter_map(|report| report.get(inputs)).map(Vec::as_slice).collect();
-        // A run that broke off would make any other look good, or slow.
+        // A failed run may have ended early or timed out, so its figures are no baseline.
         let passed: Vec<&[&Value]> = all.iter().copied().filter(|runs| all_passed(runs)).collect();
         if !passed.is_empty() && !all_passed(now) {
             found.push(format!("{inputs}: passed before, and fails now"));
             continue;
         }
-        if all.iter().all(|runs| share_that_failed(now) > share_that_failed(runs)) {
+        if all.iter().all(|runs| failure_rate(now) > failure_rate(runs)) {
             let (failed, failed_before) = (failures(now), failures(last));
             found.push(format!(
                 "{inputs}: {failed} of {} runs fail, and {failed_before} of {} did before",
@@ -78,8 +79,8 @@ pub fn regressions(earlier: &[Value], later: &Value, tolerance: u32) -> Vec<Stri
             ));
             continue;
         }
-        let mut worse = reach::stalled_stages(if passed.is_empty() { &all } else { &passed }, now, tolerance);
-        worse.extend(costs::rises(&passed, now, tolerance));
+        let mut worse = completion::stalled_stages(if passed.is_empty() { &all } else { &passed }, now, tolerance);
+        worse.extend(metrics::increases(&passed, now, tolerance));
         found.extend(worse.iter().map(|what| format!("{inputs}: {what}")));
     }
     found

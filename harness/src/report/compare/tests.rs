@@ -25,20 +25,20 @@ fn a_restored_run_is_compared_in_all_but_its_length() {
     assert_finds(&restored, &report("v", true, 100.0, 16.0), Some("p95 of m/s"));
 }
 
-/// A run for each `(reached, subjects)`. With no subjects, it has no measurement.
-fn repeats(reaches: &[(u64, u64)]) -> Value {
+/// Builds a report with one run for each `(reached, subjects)`. A run with no subjects has no measurement.
+fn repeats(completions: &[(u64, u64)]) -> Value {
     let run = |(reached, subjects): &(u64, u64)| match subjects {
         0 => json!({"passed": true}),
         _ => json!({"passed": true, "measurements": [
             {"name": "m", "subjects": subjects, "stages": [{"name": "s", "reached": reached}]},
         ]}),
     };
-    json!({"runs": reaches.iter().map(run).collect::<Value>()})
+    json!({"runs": completions.iter().map(run).collect::<Value>()})
 }
 
 #[rstest]
 #[case::one_is_left_behind((100, 100), &[(99, 100)], Some("m/s was reached by 99 of 100"))]
-#[case::fewer_set_out((100, 100), &[(99, 99)], Some("99 of 99"))]
+#[case::fewer_subjects((100, 100), &[(99, 99)], Some("99 of 99"))]
 #[case::a_new_one_is_left_behind((100, 100), &[(100, 101)], Some("100 of 101"))]
 #[case::in_one_repeat((100, 100), &[(100, 100), (0, 100), (100, 100)], Some("0 of 100"))]
 #[case::missing((100, 100), &[(0, 0)], Some("m/s was not measured"))]
@@ -70,8 +70,8 @@ fn assert_finds(old: &Value, new: &Value, expected: Option<&str>) {
     assert!(expected.is_none_or(|part| found[0].contains(part)), "{found:?}");
 }
 
-/// One passed run, by its seconds, its stage's p50 and p95, and its client's requests.
-fn night([seconds, p50, p95, requests]: [u32; 4]) -> Value {
+/// Builds a report of one passed run from its duration, its stage's p50 and p95, and its client's request count.
+fn passed_report([seconds, p50, p95, requests]: [u32; 4]) -> Value {
     let stage = json!({"name": "s", "reached": 3, "p50": p50, "p95": p95});
     let rate = json!({"client": "manager", "total": requests / 2});
     let measurement = json!({"name": "m", "subjects": 3, "stages": [stage], "requests": [rate, rate]});
@@ -81,26 +81,26 @@ fn night([seconds, p50, p95, requests]: [u32; 4]) -> Value {
 const USUAL: [u32; 4] = [100, 20, 40, 1000];
 
 #[rstest]
-#[case::one_noisy_tail(&[USUAL], [100, 20, 70, 1000], &[])]
-#[case::a_tail_beyond_many(&[USUAL; 3], [100, 20, 70, 1000], &["p95 of m/s"])]
+#[case::p95_alone_with_one_report(&[USUAL], [100, 20, 70, 1000], &[])]
+#[case::p95_alone_with_three_reports(&[USUAL; 3], [100, 20, 70, 1000], &["p95 of m/s"])]
 #[case::a_whole_stage(&[USUAL], [100, 40, 80, 1000], &["p50 of m/s", "p95 of m/s"])]
-#[case::as_a_slow_night_was(&[[140, 30, 60, 1000], USUAL], [150, 32, 66, 1000], &[])]
-#[case::beyond_that_night(&[[140, 30, 60, 1000], USUAL], [180, 32, 66, 1000], &["took 180.0s, up from 140.0s"])]
+#[case::within_a_slow_earlier_report(&[[140, 30, 60, 1000], USUAL], [150, 32, 66, 1000], &[])]
+#[case::beyond_the_slowest_report(&[[140, 30, 60, 1000], USUAL], [180, 32, 66, 1000], &["took 180.0s, up from 140.0s"])]
 #[case::more_requests_in_the_same_time(&[USUAL], [100, 20, 40, 1400], &["m/manager sent 1400 requests"])]
-#[case::a_few_more_of_a_few(&[[100, 20, 40, 10]], [100, 20, 40, 60], &[])]
-fn only_what_passes_every_earlier_night_counts(
+#[case::small_absolute_increase(&[[100, 20, 40, 10]], [100, 20, 40, 60], &[])]
+fn a_regression_must_exceed_every_earlier_report(
     #[case] earlier: &[[u32; 4]],
     #[case] later: [u32; 4],
     #[case] expected: &[&str],
 ) {
-    let earlier: Vec<Value> = earlier.iter().copied().map(night).collect();
-    let found = regressions(&earlier, &night(later), 25);
+    let earlier: Vec<Value> = earlier.iter().copied().map(passed_report).collect();
+    let found = regressions(&earlier, &passed_report(later), 25);
     assert_eq!(found.len(), expected.len(), "{found:?}");
     assert!(found.iter().zip(expected).all(|(found, part)| found.contains(part)), "{found:?}");
 }
 
 #[test]
-fn a_failed_night_is_no_measure() {
+fn a_failed_run_is_not_a_baseline() {
     let earlier = [report("v", true, 100.0, 10.0), report("v", false, 900.0, 10.0)];
     assert!(regressions(&earlier, &report("v", true, 200.0, 10.0), 25)[0].contains("up from 100.0s"));
     assert!(regressions(&earlier, &report("v", false, 900.0, 10.0), 25)[0].contains("fails now"));

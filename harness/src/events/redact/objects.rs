@@ -1,4 +1,5 @@
-//! Finds the secrets in an object by where they stand.
+//! Finds the secrets in a Kubernetes object by their location, such as a Secret's data or the value of a `--password`
+//! flag.
 
 use std::sync::LazyLock;
 
@@ -7,18 +8,18 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::names::{is_credential, is_identifier, is_plain_word, looks_random, regex};
-use super::shapes;
+use super::patterns;
 use crate::json::{as_text, text};
 
-/// Reading a larger file as YAML costs more than it finds. Its lines are still read.
-const LARGEST_PARSED: usize = 64 << 10;
+/// Parsing a larger file as YAML is slow and finds little. Such a file is still scanned line by line.
+const MAX_PARSED_BYTES: usize = 64 << 10;
 
-/// A line of an INI, properties, XML or shell file.
+/// Matches a `name = value` line in an INI, properties, XML or shell file.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
     regex(r#"^\s*(?:export +)?<?(?<name>[A-Za-z0-9_.-]+)(?:\s*[=:>]\s*|\s+)["']?(?<value>.*?)["']?(?:</.*)?\s*$"#)
 });
 
-/// In a `.netrc`, and in a `.pgpass`. The one group is the password.
+/// Matches a login in a `.netrc` or `.pgpass` file. The group that matches is the password.
 static LOGIN: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?m)\bpassword +(\S+)|^[^:\s]+:(?:[0-9]+|\*):[^:\s]+:[^:\s]+:(\S+)"));
 
@@ -26,7 +27,7 @@ pub fn is_secret_data(object: &Map<String, Value>, key: &str) -> bool {
     (key == "data" || key == "stringData") && object.get("kind").is_some_and(|kind| kind == "Secret")
 }
 
-/// Whether the text under `key` is a credential. In an environment, its name stands beside it.
+/// Whether the string under `key` is a credential. In a container's `env` entry, the sibling field `name` decides.
 pub fn holds_a_credential(object: &Map<String, Value>, key: &str) -> bool {
     let name = match object.get("name") {
         Some(name) if key == "value" => text(name),
@@ -35,7 +36,7 @@ pub fn holds_a_credential(object: &Map<String, Value>, key: &str) -> bool {
     object[key].as_str().is_some_and(|value| is_credential(name, value))
 }
 
-/// Whether the argument at `index` is a credential, by the flag before it.
+/// Whether the argument at `index` is a credential, judging by the flag before it.
 pub fn follows_a_credential_flag(arguments: &[Value], index: usize) -> bool {
     let (Some(before), Some(value)) = (index.checked_sub(1), arguments[index].as_str()) else { return false };
     let flag = text(&arguments[before]);
@@ -45,7 +46,7 @@ pub fn follows_a_credential_flag(arguments: &[Value], index: usize) -> bool {
     flag.starts_with('-') && !flag.contains('=') && !value.starts_with('-') && is_credential(flag, value)
 }
 
-/// kubectl keeps a copy of what it applied in an annotation.
+/// Parses a string that holds an object as JSON, such as kubectl's last-applied-configuration annotation.
 pub fn embedded_object(text: &str) -> Option<Value> {
     if !text.starts_with('{') || !text.contains("\"kind\"") {
         return None;
@@ -53,11 +54,12 @@ pub fn embedded_object(text: &str) -> Option<Value> {
     serde_json::from_str(text).ok()
 }
 
+/// Collects the secret values found in objects and files.
 #[derive(Default)]
-pub struct Harvest(pub Vec<Vec<u8>>);
+pub struct SecretCollector(pub Vec<Vec<u8>>);
 
-impl Harvest {
-    /// At any depth.
+impl SecretCollector {
+    /// Collects the secrets in `value`, at any depth.
     pub fn value(&mut self, value: &Value) {
         match value {
             Value::Object(fields) => self.fields(fields),
@@ -81,10 +83,10 @@ impl Harvest {
     fn fields(&mut self, fields: &Map<String, Value>) {
         for (key, field) in fields {
             if is_secret_data(fields, key) {
-                for (name, datum) in field.as_object().into_iter().flatten() {
-                    let written = as_text(datum);
+                for (name, entry) in field.as_object().into_iter().flatten() {
+                    let written = as_text(entry);
                     let decoded = if key == "data" { BASE64_STANDARD.decode(&written).ok() } else { None };
-                    self.datum(name, decoded.unwrap_or_else(|| written.into()));
+                    self.secret_entry(name, decoded.unwrap_or_else(|| written.into()));
                 }
             } else if key != "managedFields" {
                 if holds_a_credential(fields, key) {
@@ -96,17 +98,18 @@ impl Harvest {
     }
 
     fn text(&mut self, text: &str) {
-        // As an argument, a value may have any characters.
+        // Treat the whole string as one `name=value` argument, whose value may contain any character.
         if let Some((name, value)) = text.split_once('=')
             && !name.contains(char::is_whitespace)
             && is_credential(name, value)
         {
             self.credential(value);
         }
-        for found in shapes::find(text).into_iter().filter(|found| !found.may_be_prose) {
-            let value = &text[found.place];
+        for found in patterns::find(text).into_iter().filter(|found| !found.may_be_prose) {
+            let value = &text[found.range];
             self.credential(value);
-            // A bare value runs on into a query's next parameter, or a closing bracket.
+            // An unquoted match may include the next query parameter or a closing bracket, so also add the part before
+            // it.
             self.credential(value.split(['&', ';', '}', ']', ')']).next().unwrap_or_default());
             self.credential(&percent_encoding::percent_decode_str(value).decode_utf8_lossy());
         }
@@ -114,11 +117,11 @@ impl Harvest {
 
     fn credential(&mut self, value: &str) {
         self.0.push(value.into());
-        self.0.extend(shapes::basic_password(value).map(Into::into));
+        self.0.extend(patterns::basic_password(value).map(Into::into));
     }
 
-    /// One entry of a Secret.
-    pub fn datum(&mut self, name: &str, content: Vec<u8>) {
+    /// Collects one entry of a Secret's data, unless it is a certificate or a plain identifier.
+    pub fn secret_entry(&mut self, name: &str, content: Vec<u8>) {
         if let Ok(text) = std::str::from_utf8(&content) {
             let is_pem = text.trim_start().starts_with("-----BEGIN ");
             let is_public = is_pem && text.contains("CERTIFICATE-----") && !text.contains("PRIVATE KEY");
@@ -132,10 +135,10 @@ impl Harvest {
         self.0.push(content);
     }
 
-    /// A program logs the values in its configuration one by one.
+    /// Collects the individual values in a config file, because a program may log them one by one.
     fn file(&mut self, content: &str) {
         self.text(content);
-        if content.len() <= LARGEST_PARSED
+        if content.len() <= MAX_PARSED_BYTES
             && content.contains(':')
             && let Ok(parsed @ (Value::Object(_) | Value::Array(_))) = serde_saphyr::from_str(content)
         {

@@ -1,4 +1,4 @@
-//! The ways in which a secret may turn up in a text.
+//! Lists the encoded and escaped forms in which a secret may appear in text.
 
 use std::collections::BTreeSet;
 
@@ -7,17 +7,17 @@ use serde_json::Value;
 
 /// base64 encodes this many bytes at a time.
 const BASE64_GROUP: usize = 3;
-/// Anything longer is a file, which is also known by its lines and by the values in it.
-const LONGEST_ESCAPED: usize = 512;
-const SHORTEST_LINE: usize = 24;
+/// A longer secret is a file. It is not escaped as a whole, because its lines and values are also matched individually.
+const MAX_ESCAPED_BYTES: usize = 512;
+const MIN_LINE_LENGTH: usize = 24;
 
-/// How programs write a character that is special to them. `None` leaves it as it is.
+/// The ways in which programs escape a special character. `None` leaves the character unchanged.
 const ESCAPES: [fn(char) -> Option<String>; 15] = [
     // JSON, as Go and as Python write it.
     |c| "<>&".contains(c).then(|| unicode_escape(c)).or_else(|| json_escape(c)),
     |c| (!c.is_ascii()).then(|| unicode_escape(c)).or_else(|| json_escape(c)),
     json_escape,
-    // URLs: strictly, as a form, as Go writes a password, as Python does, and in the two ways of JavaScript.
+    // URLs: strict, form encoding, Go's userinfo, Python's `quote`, and JavaScript's two functions.
     |c| percent_escape(c, "-._~"),
     |c| if c == ' ' { Some("+".into()) } else { percent_escape(c, "-._~") },
     |c| percent_escape(c, "-._~$&+,;="),
@@ -35,35 +35,35 @@ const ESCAPES: [fn(char) -> Option<String>; 15] = [
 ];
 
 pub fn of(secret: &[u8]) -> BTreeSet<String> {
-    let is_short = secret.len() <= LONGEST_ESCAPED;
-    let mut spellings = BTreeSet::from([BASE64_STANDARD.encode(secret)]);
-    // Inside a longer base64 text, a value is spelled in one of three ways, by its offset.
+    let is_short = secret.len() <= MAX_ESCAPED_BYTES;
+    let mut encodings = BTreeSet::from([BASE64_STANDARD.encode(secret)]);
+    // Inside a longer base64 string, a value has one of three encodings, depending on its offset.
     for skipped in 0..BASE64_GROUP.min(secret.len()) {
         let whole_groups = (secret.len() - skipped) / BASE64_GROUP * BASE64_GROUP;
         let encoded = BASE64_STANDARD_NO_PAD.encode(&secret[skipped..skipped + whole_groups]);
         if is_short {
-            spellings.insert(encoded.replace('+', "-").replace('/', "_"));
+            encodings.insert(encoded.replace('+', "-").replace('/', "_"));
         }
-        spellings.insert(encoded);
+        encodings.insert(encoded);
     }
     if is_short {
-        spellings.insert(hex::encode(secret));
-        // As Go prints a Secret's data.
-        spellings.insert(secret.iter().map(u8::to_string).collect::<Vec<_>>().join(" "));
+        encodings.insert(hex::encode(secret));
+        // Go prints a Secret's data as decimal bytes.
+        encodings.insert(secret.iter().map(u8::to_string).collect::<Vec<_>>().join(" "));
     }
-    let Ok(text) = std::str::from_utf8(secret) else { return spellings };
-    spellings.insert(text.into());
+    let Ok(text) = std::str::from_utf8(secret) else { return encodings };
+    encodings.insert(text.into());
     if is_short && !text.chars().all(|c| c.is_ascii_alphanumeric()) {
         for escape in ESCAPES {
             let once = escaped(text, escape);
-            // A log in JSON quotes all of that once more.
-            spellings.extend([escaped(&once, json_escape), escaped(&once, ESCAPES[0]), once]);
+            // A JSON log escapes the escaped text a second time.
+            encodings.extend([escaped(&once, json_escape), escaped(&once, ESCAPES[0]), once]);
         }
     }
-    // A log has each line of a file behind its own prefix.
-    let is_opaque = |line: &&str| line.len() >= SHORTEST_LINE && !line.contains(' ');
-    spellings.extend(text.lines().map(str::trim).filter(is_opaque).map(Into::into));
-    spellings
+    // When a file is logged, each line gets its own prefix, so match the lines individually.
+    let is_opaque = |line: &&str| line.len() >= MIN_LINE_LENGTH && !line.contains(' ');
+    encodings.extend(text.lines().map(str::trim).filter(is_opaque).map(Into::into));
+    encodings
 }
 
 fn escaped(text: &str, escape: fn(char) -> Option<String>) -> String {
