@@ -1,4 +1,4 @@
-//! What the user chooses beyond the file.
+//! Defines [`Options`], the settings of a run that come from flags or from Rust rather than from the scenario file.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,7 +8,8 @@ use ipnet::Ipv4Net;
 use crate::error::{Error, Result};
 use crate::spec::{Config, Span};
 
-/// The flags of `hubspoke run`, for Rust. `HUBSPOKE_OFFLINE=1` is honoured as it is there.
+/// The settings of a run. Most flags of `hubspoke run` have a method here; `--reuse`, `--from`, `--repeat`, `--jobs`
+/// and `--bisect` do not. `HUBSPOKE_OFFLINE=1` applies as it does on the command line.
 ///
 /// ```
 /// let options = hubspoke::Options::new().variant("fixed").set("klusterlet", "v0.10.0");
@@ -21,27 +22,27 @@ pub struct Options {
     pub(crate) variant: Option<String>,
     /// `NAME|DIR` for all clusters, or `CLUSTER=NAME|DIR` for one.
     pub(crate) stacks: Vec<String>,
-    /// The file of `--config`. Its params and images are among the others.
+    /// The `--config` file. Its params and images have been merged into `set` and `images`.
     pub(crate) config: Option<PathBuf>,
-    /// Those of that file, which `stacks` override.
+    /// The stacks chosen in the config file. `stacks` overrides them.
     pub(crate) config_stacks: Vec<String>,
     pub(crate) set: Vec<Assignment>,
-    /// Each value is a reference or a path.
+    /// Each value is an image reference or a path.
     pub(crate) images: Vec<Assignment>,
     /// `VERSION` for all clusters, or `CLUSTER=VERSION` for one.
     pub(crate) kubernetes: Vec<String>,
     pub(crate) node_image: Option<String>,
     pub(crate) offline: bool,
-    /// What a node may reach beyond the run's network.
+    /// The addresses that nodes may reach outside the run's network.
     pub(crate) pulls_from: Vec<Ipv4Net>,
-    /// The clusters that get the proxy though no step asks for it.
+    /// The clusters that get the proxy even if no step needs it.
     pub(crate) proxied: Vec<String>,
     pub(crate) timeout: Option<Span>,
     pub(crate) keep: Keep,
     pub(crate) reuse: Option<Reuse>,
     /// Whether checkpoints are saved and restored.
     pub(crate) checkpoints: bool,
-    /// A warning fails the run.
+    /// Whether a warning fails the run.
     pub(crate) strict: bool,
     pub(crate) evidence: EvidenceRule,
     pub(crate) out: Option<PathBuf>,
@@ -61,7 +62,7 @@ impl Assignment {
         Self { name: name.into(), value: value.into(), is_from_config: false }
     }
 
-    /// What to call its place in a message. `flag` is `--set` or `--image`.
+    /// Names the source of this assignment for a message: `--config`, or else `flag`, which is `--set` or `--image`.
     pub fn origin<'a>(&self, flag: &'a str) -> &'a str {
         if self.is_from_config { "--config" } else { flag }
     }
@@ -81,7 +82,7 @@ pub(crate) struct Reuse {
     pub from: String,
 }
 
-/// When clusters outlive their run.
+/// When to leave the clusters running after the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Keep {
     Never,
@@ -103,9 +104,9 @@ impl Keep {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub(crate) enum EvidenceRule {
-    /// After a failure, or a reproduction
+    /// Only after a failure, or when the bug was reproduced
     Auto,
-    /// After a pass too
+    /// After every run
     Always,
 }
 
@@ -116,7 +117,7 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Every variant, on the scenario's own stack.
+    /// Creates options that run every variant on the scenario's own stack.
     pub fn new() -> Self {
         let offline =
             std::env::var("HUBSPOKE_OFFLINE").is_ok_and(|value| !["", "0", "false"].contains(&value.as_str()));
@@ -143,26 +144,30 @@ impl Options {
         }
     }
 
-    /// Only this variant.
+    /// Runs only this variant.
     pub fn variant(mut self, name: impl Into<String>) -> Self {
         self.variant = Some(name.into());
         self
     }
 
-    /// A stack's name or directory, or `CLUSTER=STACK` for one cluster.
+    /// Chooses the stack by name or directory. `CLUSTER=STACK` chooses it for one cluster.
     pub fn stack(mut self, stack: impl Into<String>) -> Self {
         self.stacks.push(stack.into());
         self
     }
 
-    /// Takes the stack, params and images from a file. A variant overrides them, and the other methods override both.
+    /// Reads the stack, params and images from a file. A variant overrides the file, and the other methods override
+    /// both.
     pub fn config(mut self, file: impl AsRef<Path>) -> Result<Self> {
         if let Some(first) = &self.config {
-            return Err(Error::input(format!("there is a config already: {}", first.display())));
+            return Err(Error::input(format!(
+                "only one config file can be used, and there is already {}",
+                first.display()
+            )));
         }
         let Config { stacks, params, images } = Config::read(file.as_ref())?;
         let assignment = |(name, value)| Assignment { name, value, is_from_config: true };
-        // In front, because the last of a name wins.
+        // Insert at the front, because the last assignment to a name wins.
         self.set.splice(..0, params.into_iter().map(assignment));
         self.images.splice(..0, images.into_iter().map(assignment));
         self.config_stacks = stacks;
@@ -176,45 +181,47 @@ impl Options {
         self
     }
 
-    /// Replaces an image by a reference, an archive or a Linux binary.
+    /// Replaces an image with an image reference, an archive or a Linux binary.
     pub fn image(mut self, name: impl Into<String>, source: impl Into<String>) -> Self {
         self.images.push(Assignment::flag(name, source));
         self
     }
 
-    /// A version from `1.29` to `1.34` for every cluster, or `CLUSTER=VERSION` for one. It overrides the scenario's.
+    /// Sets the Kubernetes version of every cluster, from `1.29` to `1.34`, overriding the scenario. `CLUSTER=VERSION`
+    /// sets it for one cluster.
     pub fn kubernetes(mut self, version: impl Into<String>) -> Self {
         self.kubernetes.push(version.into());
         self
     }
 
-    /// Boots from this image the clusters that name no version.
+    /// Sets the kind node image for the clusters that do not specify a Kubernetes version.
     pub fn node_image(mut self, reference: impl Into<String>) -> Self {
         self.node_image = Some(reference.into());
         self
     }
 
-    /// Contacts no container registry.
+    /// Prevents all access to container registries.
     pub fn offline(mut self) -> Self {
         self.offline = true;
         self
     }
 
-    /// Lets the nodes reach any address, so that they pull the images that pods name. Pods still reach nothing outside.
+    /// Lets nodes reach any address, so that they can pull images. Pods still cannot reach anything outside the run's
+    /// network.
     pub fn allow_pulls(mut self) -> Self {
-        // That is 0.0.0.0/0.
+        // The default range is 0.0.0.0/0.
         self.pulls_from = vec![Ipv4Net::default()];
         self
     }
 
-    /// Boots a cluster with the proxy that [`Clusters::inject`](crate::Clusters::inject) needs. A scenario file's
-    /// `inject` brings it by itself.
+    /// Boots a cluster with the proxy that [`Clusters::inject`](crate::Clusters::inject) needs. A scenario file that
+    /// uses `inject` gets the proxy automatically.
     pub fn proxy(mut self, cluster: impl Into<String>) -> Self {
         self.proxied.push(cluster.into());
         self
     }
 
-    /// Fails a scenario that takes longer. It does not apply to [`Clusters`](crate::Clusters).
+    /// Fails a scenario that takes longer than `limit`. Does not apply to [`Clusters`](crate::Clusters).
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.timeout = Some(Span(limit));
         self
@@ -226,33 +233,33 @@ impl Options {
         self
     }
 
-    /// Saves the clusters at each `checkpoint`, and starts from the last one that is saved. A run that starts there is
-    /// [partial](crate::Outcome::partial).
+    /// Saves the clusters at each `checkpoint` step, and starts from the last saved checkpoint. A run that starts from
+    /// one is [partial](crate::Outcome::partial).
     pub fn checkpoints(mut self) -> Self {
         self.checkpoints = true;
         self
     }
 
-    /// Plays every step on new clusters. That is the default, so this only undoes [`checkpoints`](Self::checkpoints).
+    /// Runs every step on new clusters. This is the default, so it only undoes [`checkpoints`](Self::checkpoints).
     pub fn fresh(mut self) -> Self {
         self.checkpoints = false;
         self
     }
 
-    /// Makes any warning fail: [`run`](crate::run()) and [`Clusters::finish`](crate::Clusters::finish) then return
-    /// [`Error::Failed`].
+    /// Treats any warning as a failure: [`run`](crate::run()) and [`Clusters::finish`](crate::Clusters::finish) then
+    /// return [`Error::Failed`].
     pub fn strict(mut self) -> Self {
         self.strict = true;
         self
     }
 
-    /// Collects evidence after a pass too, and not only after a failure or a reproduction.
+    /// Collects evidence after every run, not only after a failure or a reproduced bug.
     pub fn evidence_always(mut self) -> Self {
         self.evidence = EvidenceRule::Always;
         self
     }
 
-    /// Where reports and evidence go. By default, a directory of its own under `hubspoke-out`.
+    /// Sets the directory for reports and evidence. The default is a new directory under `hubspoke-out`.
     pub fn out(mut self, dir: impl Into<PathBuf>) -> Self {
         self.out = Some(dir.into());
         self
@@ -264,20 +271,21 @@ impl Options {
         self
     }
 
-    /// The config's, unless a flag has chosen a stack for all clusters, and then those of the flags.
+    /// Returns the config's stack choices followed by the flags'. A flag that chooses the stack of all clusters
+    /// discards the config's choices.
     pub(crate) fn stack_choices(&self) -> Vec<&String> {
         let is_for_all = |choice: &String| choice.split_once('=').is_none_or(|(cluster, _)| cluster.contains('/'));
         let from_config = if self.stacks.iter().any(is_for_all) { &[][..] } else { &self.config_stacks };
         from_config.iter().chain(&self.stacks).collect()
     }
 
-    /// The images that have to be used. A config serves many scenarios, so it may hold some that this run does not
-    /// need, unless it names their cluster.
+    /// Returns the image overrides that this run must use. A config is shared by many scenarios, so its images are
+    /// optional unless they name a cluster.
     pub(crate) fn demanded_images(&self) -> impl Iterator<Item = &Assignment> {
         self.images.iter().filter(|image| !image.is_from_config || image.name.contains('/'))
     }
 
-    /// The flags that give these options, but for the variant and the output.
+    /// Returns the command-line flags that reproduce these options, except for `--variant` and `--out`.
     pub(crate) fn flags(&self) -> Vec<String> {
         let mut words = Vec::new();
         let mut add = |flag: &str, value: &dyn ToString| words.extend([flag.to_owned(), value.to_string()]);

@@ -1,10 +1,10 @@
-//! A check, spelled as a scenario file would have it.
+//! Defines [`Check`], the builder for the checks that a scenario file writes in YAML.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-/// A statement about the clusters, with the meaning that it has in a scenario file.
+/// A statement about the clusters. It means the same as the corresponding check in a scenario file.
 ///
 /// ```
 /// use hubspoke::Check;
@@ -21,74 +21,74 @@ use serde_json::{Value, json};
 pub struct Check(pub(super) Value);
 
 impl Check {
-    /// Some object matches.
+    /// True if at least one object matches `partial`.
     pub fn object(cluster: &str, partial: Value) -> Self {
         Self(json!({"cluster": cluster, "object": partial}))
     }
 
-    /// No object matches.
+    /// True if no object matches `partial`.
     pub fn absent(cluster: &str, partial: Value) -> Self {
         Self(json!({"cluster": cluster, "absent": partial}))
     }
 
-    /// At least one object is selected, and all that are selected match.
+    /// True if `partial` selects at least one object, and every selected object matches it.
     pub fn every(cluster: &str, partial: Value) -> Self {
         Self(json!({"cluster": cluster, "every": partial}))
     }
 
-    /// A selected pod logs a line that matches `regex`, after the step began.
+    /// True if a selected pod has logged a line that matches `regex` since the step began.
     pub fn log(cluster: &str, namespace: &str, selector: &str, regex: &str) -> Self {
         Self(json!({"cluster": cluster, "log": {"namespace": namespace, "selector": selector, "matches": regex}}))
     }
 
-    /// The [`watch`](crate::Clusters::watch) of this name has fired.
+    /// True if the [`watch`](crate::Clusters::watch) with this name has fired.
     pub fn seen(watch: &str) -> Self {
         Self(json!({"seen": watch}))
     }
 
-    /// At least one of them.
+    /// True if at least one of the checks is true.
     pub fn any(checks: impl IntoIterator<Item = Self>) -> Self {
         Self(json!({"any": list(checks)}))
     }
 
-    /// All of them at once.
+    /// True if all the checks are true at the same time.
     pub fn all(checks: impl IntoIterator<Item = Self>) -> Self {
         Self(json!({"all": list(checks)}))
     }
 
-    /// Exactly so many objects, lines or sightings.
+    /// Requires exactly `count` matching objects, log lines or firings of a watch.
     pub fn count(self, count: usize) -> Self {
         self.with("count", count)
     }
 
-    /// At least so many.
+    /// Requires at least `min` matches.
     pub fn at_least(self, min: usize) -> Self {
         self.bound("min", min)
     }
 
-    /// At most so many.
+    /// Allows at most `max` matches.
     pub fn at_most(self, max: usize) -> Self {
         self.bound("max", max)
     }
 
-    /// `where`: CEL over `object`.
+    /// Sets `where`: a CEL expression over `object` that a matching object must also satisfy.
     pub fn filter(self, expression: &str) -> Self {
         self.with("where", expression)
     }
 
-    /// For an object: only those count that began to match within this long, while the step watched.
+    /// Counts only the objects that started to match within the last `time`, while the step was watching.
     pub fn recent(self, time: Duration) -> Self {
-        self.with("recent", super::verbs::span(time))
+        self.with("recent", super::verbs::duration_text(time))
     }
 
-    /// For a log: lines count from the start of the step that was [`named`](crate::Clusters::named) so.
+    /// Counts log lines from the start of the step that was given this name with [`named`](crate::Clusters::named).
     pub fn since(mut self, step: &str) -> Self {
         self.0["log"]["since"] = step.into();
         self
     }
 
-    /// `asWritten`: the check is meant as it is, although it looks like a mistake. For example, it wants an object to be
-    /// absent whose name exists in another namespace.
+    /// Sets `asWritten`: the check is intended, although it looks like a mistake. An example is a check that an object
+    /// is absent, when an object of that name exists in another namespace.
     pub fn as_written(self) -> Self {
         self.with("asWritten", true)
     }

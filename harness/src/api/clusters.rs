@@ -1,4 +1,4 @@
-//! Clusters that a Rust test drives one step at a time.
+//! Defines [`Clusters`], with which a Rust test drives the executor one step at a time.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -19,10 +19,10 @@ use crate::report::{Reporter, RunRecording};
 use crate::spec::Capability;
 use crate::spec::{Located, Provider, Scenario, Topology, Verdict};
 
-/// Running clusters, with a method for each verb of a scenario file.
+/// Running clusters on which a Rust test runs steps, either with a verb's method or with [`step`](Self::step).
 ///
-/// Dropping it removes the clusters, also in a panic. [`finish`](Self::finish) does that too, and writes the reports
-/// and the evidence. A step that fails returns its error and leaves the clusters usable.
+/// Dropping this value removes the clusters, even during a panic. [`finish`](Self::finish) removes them too, and also
+/// writes the reports and the evidence. A step that fails returns its error and leaves the clusters usable.
 ///
 /// ```no_run
 /// use hubspoke::{Check, Clusters, Options};
@@ -52,19 +52,19 @@ pub struct Clusters {
     next_name: Option<String>,
 }
 
-/// Stands for the file in messages. Relative paths start from the current directory.
-const ORIGIN: &str = "(Rust)";
-/// Stands for the scenario in reports.
-const NAME: &str = "clusters";
+/// Takes the place of the scenario's file name in messages. Relative paths start from the current directory.
+const FILE_NAME: &str = "(Rust)";
+/// Takes the place of the scenario's name in reports.
+const SCENARIO_NAME: &str = "clusters";
 
-/// A run whose first event is out, and that has no clusters yet.
-struct Opening {
+/// A run that has emitted its first event but has no clusters yet.
+struct PendingRun {
     plan: Plan,
     reporter: Reporter,
     recording: RunRecording,
 }
 
-impl Opening {
+impl PendingRun {
     fn new(topology: &Topology, options: &Options) -> Result<Self> {
         super::remove_earlier_reports(options)?;
         let mut clusters = json!({});
@@ -74,15 +74,17 @@ impl Opening {
                 Provider::Existing { kubeconfig } => json!({"kubeconfig": kubeconfig.to_string_lossy()}),
             };
         }
-        let file = Located::unlocated(Path::new(ORIGIN), json!({"name": NAME, "clusters": clusters, "steps": []}));
-        // A timeout is for a scenario file. A Rust test has its own.
+        let file =
+            Located::unlocated(Path::new(FILE_NAME), json!({"name": SCENARIO_NAME, "clusters": clusters, "steps": []}));
+        // The timeout applies only to scenario files. A Rust test sets its own.
         let plan = Plan::without_steps(&Scenario::from_source(file)?, &Options { timeout: None, ..options.clone() })?;
-        let mut reporter = super::reporter(NAME, options)?;
-        let recording = reporter.begin(NAME, &plan.inputs.variant)?;
+        let mut reporter = super::reporter(SCENARIO_NAME, options)?;
+        let recording = reporter.begin(SCENARIO_NAME, &plan.inputs.variant)?;
         announce(&plan, &std::env::args().collect::<Vec<_>>(), &recording.events);
         Ok(Self { plan, reporter, recording })
     }
 
+    /// Boots new clusters, unless `clusters` holds the ones of a kept run.
     async fn open(mut self, clusters: Option<ProvidedClusters>) -> Result<Clusters> {
         let (plan, events) = (&self.plan, &self.recording.events);
         let context = RunContext { events: events.clone(), out: self.recording.dir.clone(), stop: Stop::default() };
@@ -107,23 +109,24 @@ impl Opening {
 }
 
 impl Clusters {
-    /// Boots a kind cluster for each name, side by side.
+    /// Boots a kind cluster for each name, in parallel.
     pub async fn boot(names: &[&str], options: &Options) -> Result<Self> {
         let topology = names.iter().map(|name| (name.to_string(), Provider::Kind { kubernetes: None })).collect();
-        Opening::new(&topology, options)?.open(None).await
+        PendingRun::new(&topology, options)?.open(None).await
     }
 
-    /// Takes over clusters that [`Options::keep`], `hubspoke run --keep` or `hubspoke up` left running. Their faults
+    /// Attaches to clusters that [`Options::keep`], `hubspoke run --keep` or `hubspoke up` left running. Their faults
     /// are still active, and can be lifted.
     ///
-    /// They stay when this is dropped or finished, until `hubspoke down`. Only one process at a time can attach.
+    /// The clusters keep running after this value is dropped or finished, until `hubspoke down`. Only one process at a
+    /// time can attach.
     pub async fn attach(id: &str, options: &Options) -> Result<Self> {
         let env = Arc::new(Environment::attach(id, Engine::connect().await?).await?);
         let options = Options { keep: Keep::Always, kubernetes: Vec::new(), node_image: None, ..options.clone() };
-        Opening::new(&env.topology(), &options)?.open(Some(ProvidedClusters::attached(env))).await
+        PendingRun::new(&env.topology(), &options)?.open(Some(ProvidedClusters::attached(env))).await
     }
 
-    /// The run's id, for [`attach`](Self::attach) and `hubspoke down`.
+    /// The run's ID, for [`attach`](Self::attach) and `hubspoke down`.
     pub fn id(&self) -> &str {
         self.executor.backend().env().id()
     }
@@ -134,7 +137,7 @@ impl Clusters {
         self
     }
 
-    /// Any step, as a scenario file would have it. This reaches the keys that the other methods leave out.
+    /// Runs any step, written as in a scenario file. Use it for the verbs and keys that the other methods do not offer.
     ///
     /// ```no_run
     /// # async fn example(clusters: &mut hubspoke::Clusters) -> hubspoke::Result<()> {
@@ -145,8 +148,8 @@ impl Clusters {
         if let (Some(name), Some(keys)) = (self.next_name.take(), step.as_object_mut()) {
             keys.insert("name".into(), name.into());
         }
-        let source = Located::unlocated(Path::new(ORIGIN), step);
-        // A step that is refused must leave no trace in what later steps are checked against.
+        let source = Located::unlocated(Path::new(FILE_NAME), step);
+        // Plan on a copy, so that a rejected step does not affect how later steps are validated.
         let mut planner = self.planner.clone();
         let step = planner.add(&source)?;
         let (needs, executor, events) = (planner.take_needs(), &self.executor, &self.recording.events);
@@ -156,49 +159,51 @@ impl Clusters {
         executor.backend().provide(&needs).await?;
         self.planner = planner;
 
-        let ran = executor.supervise(executor.step(&step)).await.and(executor.backend().take_doubts());
-        let depth = if ran.is_err() { HealthCheckDepth::Inside } else { HealthCheckDepth::InsideIfDue };
-        // A broken node overrules the result of the step.
-        let result = executor.backend().check_health(depth).await.and(ran).map_err(|error| events.clean_error(error));
+        let result = executor.supervise(executor.step(&step)).await.and(executor.backend().take_doubts());
+        let depth = if result.is_err() { HealthCheckDepth::Inside } else { HealthCheckDepth::InsideIfDue };
+        // If a node is broken, report that instead of the step's result.
+        let result =
+            executor.backend().check_health(depth).await.and(result).map_err(|error| events.clean_error(error));
         self.last_failure = result.clone().err();
         result
     }
 
-    /// An administrator's client. After `create`, ask again: the cluster has new authorities.
+    /// Returns an admin client. Get a new one after [`create`](Self::create), because the cluster then has new CAs.
     pub fn client(&self, cluster: &str) -> Result<kube::Client> {
         self.executor.backend().env().cluster(cluster)?.api.client().environment(cluster)
     }
 
-    /// An administrator's kubeconfig, for other programs.
+    /// Returns the path of an admin kubeconfig, for other programs.
     pub fn kubeconfig(&self, cluster: &str) -> Result<PathBuf> {
         Ok(self.executor.backend().env().cluster(cluster)?.kubeconfig.clone())
     }
 
-    /// The node's address on the run's network. The API server listens on its port 6443.
+    /// Returns the node's address on the run's Docker network. The API server listens there on port 6443.
     pub fn address(&self, cluster: &str) -> Result<Ipv4Addr> {
         Ok(self.executor.backend().env().cluster(cluster)?.control_plane_for(Capability::Exclusive)?.address)
     }
 
-    /// The run's Docker network. Pods can reach containers on it, by address, and nothing beyond it.
+    /// Returns the name of the run's Docker network. Pods can reach its containers by IP address, and nothing outside
+    /// it.
     pub fn network(&self) -> Result<&str> {
         Ok(&self.executor.backend().env().site()?.network.name)
     }
 
-    /// Give these to a side container, and it is removed with the run.
+    /// Returns the run's Docker labels. Any container that has them is removed with the run.
     pub fn labels(&self) -> HashMap<String, String> {
         self.executor.backend().env().sandbox.labels()
     }
 
     /// Writes the reports and removes the clusters. If the last step failed, it collects evidence and returns that error.
     ///
-    /// It also fails if no container ran an [`Options::image`], and with [`Options::strict`] after a warning.
+    /// It also fails if no container ran an image given by [`Options::image`], or if there was a warning and
+    /// [`Options::strict`] is set.
     pub async fn finish(self) -> Result<()> {
-        self.into_outcome().await?.into_result()?;
-        Ok(())
+        self.into_outcome().await?.error.map_or(Ok(()), Err)
     }
 
-    /// Like [`finish`](Self::finish), but a failure is in the [`Outcome`], beside the warnings and the directory. An
-    /// error here is one of writing the reports.
+    /// Like [`finish`](Self::finish), but returns an [`Outcome`] that holds any failure, the warnings and the output
+    /// directory. Returns an error only if the reports cannot be written.
     pub async fn into_outcome(mut self) -> Result<Outcome> {
         let steps = match self.last_failure.take() {
             Some(error) => Err(error),

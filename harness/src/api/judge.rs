@@ -1,13 +1,14 @@
-//! A judge whose parts have names.
+//! Defines [`Judge`], the builder for a `judge` step.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::Check;
-use super::verbs::span;
+use super::verbs::duration_text;
 
-/// What [`Clusters::decide`](crate::Clusters::decide) goes by. It needs at least one check on each side.
+/// The checks and time limits for [`Clusters::decide`](crate::Clusters::decide). It needs at least one symptom check
+/// and one healthy check.
 ///
 /// ```
 /// use hubspoke::{Check, Judge};
@@ -29,30 +30,30 @@ pub struct Judge {
 }
 
 impl Judge {
-    /// The symptom has to last to the end of this time.
+    /// Creates a judge that waits at most `limit`. The symptom must still be present when that time ends.
     pub fn within(limit: Duration) -> Self {
-        Self { times: json!({"within": span(limit)}), symptom: Vec::new(), healthy: Vec::new() }
+        Self { times: json!({"within": duration_text(limit)}), symptom: Vec::new(), healthy: Vec::new() }
     }
 
-    /// `for`: how long a side has to hold. By default, 5 s.
+    /// Sets `for`: how long the symptom or the healthy checks must stay true. The default is 5 s.
     pub fn hold(mut self, time: Duration) -> Self {
-        self.times["for"] = span(time).into();
+        self.times["for"] = duration_text(time).into();
         self
     }
 
-    /// `healthy` is not given before this has passed.
+    /// Sets `after`: the verdict cannot be healthy before this time has passed.
     pub fn after(mut self, time: Duration) -> Self {
-        self.times["after"] = span(time).into();
+        self.times["after"] = duration_text(time).into();
         self
     }
 
-    /// Adds to what is true while the bug shows.
+    /// Adds a check that is true while the bug is present.
     pub fn symptom(mut self, check: Check) -> Self {
         self.symptom.push(check.0);
         self
     }
 
-    /// Adds to what is true of a healthy system.
+    /// Adds a check that is true when the system is healthy.
     pub fn healthy(mut self, check: Check) -> Self {
         self.healthy.push(check.0);
         self

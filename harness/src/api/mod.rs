@@ -1,4 +1,4 @@
-//! The API for tests written in Rust.
+//! The public API for tests written in Rust. It plans scenarios and steps, and hands them to the executor.
 
 mod check;
 mod clusters;
@@ -13,7 +13,7 @@ use std::path::Path;
 pub use check::Check;
 pub use clusters::Clusters;
 pub use judge::Judge;
-pub(crate) use queue::play_all;
+pub(crate) use queue::run_all;
 #[cfg(feature = "trials")]
 pub use trials::test_directory;
 
@@ -24,26 +24,29 @@ use crate::plan::Plan;
 use crate::provision::{self, AllSteps, ClusterSource};
 use crate::report::files::remove_reports;
 use crate::report::{Reporter, Style, Terminal};
-use crate::spec::{Scenario, Verdict};
+use crate::spec::Scenario;
 
-/// Validates a scenario, built-in by name or a file, and names the variants that [`run`] would play. Needs no Docker.
+/// Validates a scenario and returns the names of the variants that [`run`] would run. Does not need Docker.
+///
+/// `scenario` is a file, or the name of a built-in scenario.
 pub fn variants(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<String>> {
     let plans = Plan::of_all(&[Scenario::find(scenario.as_ref())?], options)?;
     Ok(plans.iter().map(|plan| plan.inputs.variant.clone()).collect())
 }
 
-/// Plays a scenario, built-in by name or a file, and stops at the first variant that does not pass.
+/// Runs the variants of a scenario, and returns the error of the first one that does not pass.
 ///
-/// Returns each variant's verdict, which is `None` where there is no judge.
-pub async fn run(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Option<Verdict>>> {
+/// `scenario` is a file, or the name of a built-in scenario. If all variants pass, returns their outcomes in order.
+pub async fn run(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<Outcome>> {
     remove_earlier_reports(options)?;
     let scenario = Scenario::find(scenario.as_ref())?;
-    run_plans(&Plan::of_all(std::slice::from_ref(&scenario), options)?, &scenario.file.name, options).await
+    run_until_failure(&Plan::of_all(std::slice::from_ref(&scenario), options)?, &scenario.file.name, options).await
 }
 
-/// Plays every variant of a scenario, also after one has failed, and returns how each came out.
+/// Runs every variant of a scenario, even after one has failed, and returns their outcomes.
 ///
-/// An error is bad input, or a report that cannot be written. Trouble with the machine is in an outcome, and is the last.
+/// Returns an error only for bad input, or if a report cannot be written. If the environment fails, that variant's
+/// outcome holds the error and no further variant starts.
 ///
 /// ```no_run
 /// # async fn example() -> hubspoke::Result<()> {
@@ -56,31 +59,26 @@ pub async fn play(scenario: impl AsRef<Path>, options: &Options) -> Result<Vec<O
     remove_earlier_reports(options)?;
     let scenario = Scenario::find(scenario.as_ref())?;
     let plans = Plan::of_all(std::slice::from_ref(&scenario), options)?;
-    play_all(&plans, 1, reporter(&scenario.file.name, options)?, &Stop::default()).await
+    run_all(&plans, 1, reporter(&scenario.file.name, options)?, &Stop::default()).await
 }
 
-async fn run_plans(plans: &[Plan], name: &str, options: &Options) -> Result<Vec<Option<Verdict>>> {
+async fn run_until_failure(plans: &[Plan], name: &str, options: &Options) -> Result<Vec<Outcome>> {
     let mut reporter = reporter(name, options)?;
-    let mut verdicts = Vec::new();
+    let mut outcomes = Vec::new();
     for plan in plans {
-        match play_and_report(plan, &mut reporter, &Stop::default()).await?.into_result() {
-            Ok(verdict) => verdicts.push(verdict),
-            Err(error) => {
-                reporter.close()?;
-                return Err(error.within(format!(
-                    "variant {} (see {})",
-                    plan.inputs.variant,
-                    reporter.page().display()
-                )));
-            }
+        let outcome = run_and_report(plan, &mut reporter, &Stop::default()).await?;
+        if let Some(error) = outcome.error {
+            reporter.close()?;
+            return Err(error.within(format!("variant {} (see {})", plan.inputs.variant, reporter.page().display())));
         }
+        outcomes.push(outcome);
     }
     reporter.close()?;
-    Ok(verdicts)
+    Ok(outcomes)
 }
 
-/// An error is one of the reports. Whatever became of the run is in its outcome.
-async fn play_and_report(plan: &Plan, reporter: &mut Reporter, stop: &Stop) -> Result<Outcome> {
+/// Returns an error only if the reports cannot be written. The run's own failure is in the outcome.
+async fn run_and_report(plan: &Plan, reporter: &mut Reporter, stop: &Stop) -> Result<Outcome> {
     let recording = reporter.begin(&plan.inputs.scenario.file.name, &plan.inputs.variant)?;
     let context = RunContext { events: recording.events.clone(), out: recording.dir.clone(), stop: stop.clone() };
     let outcome = provision::run(plan, ClusterSource::of(plan), &AllSteps, &context).await;
@@ -92,9 +90,9 @@ fn remove_earlier_reports(options: &Options) -> Result<()> {
     options.out.as_deref().map_or(Ok(()), remove_reports)
 }
 
-/// Tests run side by side, so by default each gets a directory of its own.
+/// Tests run in parallel, so by default each one gets its own output directory.
 fn reporter(name: &str, options: &Options) -> Result<Reporter> {
-    let own = || Path::new("hubspoke-out").join(format!("{name}-{}", hex::encode(rand::random::<[u8; 3]>())));
-    let style = if options.quiet { Style::Silent } else { Style::Captured };
-    Reporter::new(&options.out.clone().unwrap_or_else(own), Terminal::new(style))
+    let unique_dir = || Path::new("hubspoke-out").join(format!("{name}-{}", hex::encode(rand::random::<[u8; 3]>())));
+    let style = if options.quiet { Style::WarningsOnly } else { Style::Captured };
+    Reporter::new(&options.out.clone().unwrap_or_else(unique_dir), Terminal::new(style))
 }

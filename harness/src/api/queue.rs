@@ -1,4 +1,4 @@
-//! Runs several plans into one report, one after the other or several at a time.
+//! Runs several plans, sequentially or concurrently, and collects their results in one report.
 
 use std::collections::BTreeMap;
 
@@ -11,8 +11,8 @@ use crate::plan::Plan;
 use crate::provision::{AllSteps, Prefetch};
 use crate::report::Reporter;
 
-/// Plays up to `jobs` side by side, and returns the outcomes in the order of the plans.
-pub async fn play_all(
+/// Runs up to `jobs` plans at a time, and returns the outcomes in the order of the plans.
+pub async fn run_all(
     plans: impl IntoIterator<Item = &Plan>,
     jobs: usize,
     mut reporter: Reporter,
@@ -21,15 +21,15 @@ pub async fn play_all(
     let mut waiting = plans.into_iter().enumerate().peekable();
     let mut running = FuturesUnordered::new();
     let mut outcomes = BTreeMap::new();
-    let mut goes_on = true;
+    let mut may_start_more = true;
     let mut prefetch = Prefetch::default();
-    // A mistake in a scenario would show in each of its repeats.
-    let mut mistaken: Option<&Plan> = None;
+    // The last plan that failed with bad input. Its remaining repeats are skipped, since they would fail the same way.
+    let mut invalid_plan: Option<&Plan> = None;
     loop {
-        while goes_on
+        while may_start_more
             && running.len() < jobs
             && let Some((index, plan)) =
-                waiting.find(|(_, plan)| mistaken.is_none_or(|mistaken| !std::ptr::eq(mistaken, *plan)))
+                waiting.find(|(_, plan)| invalid_plan.is_none_or(|invalid_plan| !std::ptr::eq(invalid_plan, *plan)))
         {
             let recording = reporter.begin(&plan.inputs.scenario.file.name, &plan.inputs.variant)?;
             let is_repeated = waiting.peek().is_some_and(|(_, next)| std::ptr::eq(*next, plan));
@@ -43,9 +43,9 @@ pub async fn play_all(
         }
         let Some((index, plan, recording, outcome, next)) = running.next().await else { break };
         reporter.end(&recording)?;
-        goes_on &= outcome.lets_others_start();
+        may_start_more &= outcome.lets_others_start();
         if matches!(outcome.error, Some(Error::Input(_))) {
-            mistaken = Some(plan);
+            invalid_plan = Some(plan);
         }
         outcomes.insert(index, outcome);
         prefetch = next;

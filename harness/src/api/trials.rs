@@ -1,4 +1,4 @@
-//! A directory of scenarios as tests.
+//! Turns a directory of scenarios into tests for `cargo test` and `cargo nextest`, using libtest-mimic.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -13,10 +13,11 @@ use crate::report::files::remove_reports;
 use crate::spec::search::search;
 use crate::spec::{Scenario, reader};
 
-/// The whole `main` of a test target that has `harness = false`: a test for each variant of each scenario under `dir`.
+/// Runs each variant of each scenario under `dir` as a test. Call it from the `main` of a test target that has `harness
+/// = false`.
 ///
-/// A test is named like `upgrades/my-bug::fixed`, and `cargo test` and `cargo nextest` list and filter it as any other.
-/// A variant that does not support the stack is ignored. A file that cannot be read is a test that fails.
+/// Tests have names like `upgrades/my-bug::fixed`, which `cargo test` and `cargo nextest` list and filter as usual. A
+/// variant that does not support the stack is ignored. A file that cannot be read becomes a failing test.
 ///
 /// ```no_run
 /// fn main() -> std::process::ExitCode {
@@ -25,13 +26,14 @@ use crate::spec::{Scenario, reader};
 /// ```
 pub fn test_directory(dir: impl AsRef<Path>, options: &Options) -> ExitCode {
     let arguments = Arguments::from_args();
-    // libtest-mimic captures nothing, and the tests run side by side.
+    // libtest-mimic does not capture output, so the progress of parallel tests would be interleaved.
     let options = Options { quiet: options.quiet || !arguments.nocapture, ..options.clone() };
-    let trials = trials(dir.as_ref(), &options).unwrap_or_else(|error| vec![failing("scenarios".into(), error)]);
+    let trials = trials(dir.as_ref(), &options).unwrap_or_else(|error| vec![failing_trial("scenarios".into(), error)]);
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
-/// Whether the flags fit the directory as a whole. It is worked out only if a test runs.
+/// Whether each param and image override applies to at least one scenario in the directory. Evaluated when the first
+/// test runs, so that listing the tests stays fast.
 type FlagCheck = Arc<LazyLock<Result<()>, Box<dyn FnOnce() -> Result<()> + Send>>>;
 
 fn trials(dir: &Path, options: &Options) -> Result<Vec<Trial>> {
@@ -45,9 +47,9 @@ fn trials(dir: &Path, options: &Options) -> Result<Vec<Trial>> {
     for file in files {
         let name = file.strip_prefix(dir).unwrap_or(&file).with_extension("").display().to_string();
         match trials_of(&file, &name, options, &flags) {
-            Ok(of_file) => trials.extend(of_file),
+            Ok(file_trials) => trials.extend(file_trials),
             Err(error) => {
-                let out = out_of(options).to_owned();
+                let out = output_dir(options).to_owned();
                 trials.push(Trial::test(name.clone(), move || {
                     remove_reports_of(&file, &out.join(name))?;
                     Err(error.into())
@@ -62,24 +64,25 @@ fn trials_of(file: &Path, name: &str, options: &Options, flags: &FlagCheck) -> R
     let scenario = Scenario::find(file)?;
     let mut trials = Vec::new();
     for variant in Plan::variants_of(&scenario, options)? {
-        let out = out_of(options).join(format!("{name}-{}", variant.name));
+        let out = output_dir(options).join(format!("{name}-{}", variant.name));
         let options = options.clone().variant(&variant.name).out(out);
         let (scenario, flags) = (scenario.clone(), flags.clone());
         let test = move || {
             super::remove_earlier_reports(&options)?;
             Result::clone(&flags)?;
-            Ok(play(&scenario, &options)?)
+            Ok(run_scenario(&scenario, &options)?)
         };
         trials.push(Trial::test(format!("{name}::{}", variant.name), test).with_ignored_flag(!variant.is_supported));
     }
     Ok(trials)
 }
 
-fn out_of(options: &Options) -> &Path {
+fn output_dir(options: &Options) -> &Path {
     options.out.as_deref().unwrap_or(Path::new("hubspoke-out"))
 }
 
-/// The variants of a `file` that cannot be read are unknown. Their directories start with `prefix`, and name the file.
+/// Removes the earlier reports of a scenario `file` that can no longer be read. Its variants are unknown, so this looks
+/// for directories that start with `prefix` and whose summary mentions the file.
 fn remove_reports_of(file: &Path, prefix: &Path) -> Result<()> {
     for dir in reader::entries(prefix.parent().unwrap_or(prefix)).unwrap_or_default() {
         let summary = || std::fs::read_to_string(dir.join("summary.md")).unwrap_or_default();
@@ -91,7 +94,7 @@ fn remove_reports_of(file: &Path, prefix: &Path) -> Result<()> {
     Ok(())
 }
 
-fn failing(name: String, error: Error) -> Trial {
+fn failing_trial(name: String, error: Error) -> Trial {
     Trial::test(name, move || Err(error.into()))
 }
 
@@ -105,8 +108,8 @@ fn check_flags(files: &[PathBuf], options: &Options) -> Result<()> {
     if plans.is_empty() { Ok(()) } else { Plan::check_flags(&plans, options) }
 }
 
-fn play(scenario: &Scenario, options: &Options) -> Result<()> {
+fn run_scenario(scenario: &Scenario, options: &Options) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new().environment("cannot start")?;
-    runtime.block_on(super::run_plans(&Plan::of(scenario, options)?, &scenario.file.name, options))?;
+    runtime.block_on(super::run_until_failure(&Plan::of(scenario, options)?, &scenario.file.name, options))?;
     Ok(())
 }

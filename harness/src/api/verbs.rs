@@ -1,4 +1,7 @@
-//! One method for each verb. Each only spells a step, so files and Rust share their validation and their meaning.
+//! The methods of [`Clusters`] that run one verb each.
+//!
+//! Each method only builds the step as JSON and passes it to [`Clusters::step`], so a Rust test gets the same
+//! validation and behaviour as a scenario file. A method takes the verb's common keys, and `step` takes all of them.
 
 use std::path::Path;
 use std::time::Duration;
@@ -10,12 +13,13 @@ use crate::error::Result;
 use crate::json::as_text;
 use crate::spec::{Span, Verdict};
 
-pub(super) fn span(duration: Duration) -> String {
+/// Formats a duration the way a scenario file writes it.
+pub(super) fn duration_text(duration: Duration) -> String {
     Span(duration).to_string()
 }
 
 impl Clusters {
-    /// Creates or updates an object, by server-side apply. `${images.NAME}` and saved values are replaced in it.
+    /// Creates or updates an object by server-side apply. `${images.NAME}` and saved values are substituted in it.
     pub async fn apply(&mut self, cluster: &str, object: Value) -> Result<()> {
         self.step(json!({"apply": {"cluster": cluster, "manifest": object}})).await
     }
@@ -30,37 +34,22 @@ impl Clusters {
         self.step(json!({"patch": {"cluster": cluster, "object": partial}})).await
     }
 
-    /// The same, on its status subresource.
-    pub async fn patch_status(&mut self, cluster: &str, partial: Value) -> Result<()> {
-        self.step(json!({"patch": {"cluster": cluster, "object": partial, "subresource": "status"}})).await
-    }
-
-    /// Deletes all that `partial` matches, and waits until they are gone.
-    pub async fn delete_all(&mut self, cluster: &str, partial: Value) -> Result<()> {
-        self.step(json!({"delete": {"cluster": cluster, "object": partial, "all": true}})).await
-    }
-
     /// Deletes the object that `partial` names, and waits until it is gone.
     pub async fn delete(&mut self, cluster: &str, partial: Value) -> Result<()> {
         self.step(json!({"delete": {"cluster": cluster, "object": partial}})).await
     }
 
-    /// Runs a program on the host with `KUBECONFIG` set.
+    /// Runs a program on the host, with `KUBECONFIG` set for the cluster.
     pub async fn run(&mut self, cluster: &str, command: &[&str]) -> Result<()> {
         self.step(json!({"run": {"cluster": cluster, "command": command}})).await
     }
 
-    /// Starts a program that lives as long as these clusters' test, such as a port-forward. If it fails, so does the test.
-    pub async fn run_in_background(&mut self, cluster: &str, command: &[&str]) -> Result<()> {
-        self.step(json!({"run": {"cluster": cluster, "command": command, "background": true}})).await
-    }
-
-    /// Plays lists of [steps](Self::step) side by side. For steps in a loop, write a loop.
+    /// Runs several lists of [steps](Self::step) concurrently.
     pub async fn parallel(&mut self, branches: impl IntoIterator<Item = Vec<Value>>) -> Result<()> {
         self.step(json!({"parallel": Value::from_iter(branches)})).await
     }
 
-    /// Installs or upgrades a Helm release from a chart's directory.
+    /// Installs or upgrades a Helm release from a chart directory.
     pub async fn helm(
         &mut self,
         cluster: &str,
@@ -90,28 +79,29 @@ impl Clusters {
         .await
     }
 
-    /// Loads images, by their names, into a cluster that gets them in a way that no step shows.
+    /// Loads the named images into a cluster. Use it when no step mentions an image that the cluster needs.
     pub async fn load(&mut self, cluster: &str, images: &[&str]) -> Result<()> {
         let images: Vec<String> = images.iter().map(|name| format!("${{images.{name}}}")).collect();
         self.step(json!({"load": {"cluster": cluster, "images": images}})).await
     }
 
-    /// Approves the certificate signing requests that match `partial`, from now on.
+    /// Approves every CertificateSigningRequest that matches `partial`, from now until the test ends.
     pub async fn approve(&mut self, cluster: &str, partial: Value) -> Result<()> {
         self.step(json!({"approve": {"cluster": cluster, "object": partial}})).await
     }
 
-    /// Waits until no object of `clusters` has changed for 5 s, and goes on after 60 s in any case.
+    /// Waits until no object in `clusters` has changed for 5 s. After 60 s it returns without an error.
     pub async fn settle(&mut self, clusters: &[&str]) -> Result<()> {
         self.step(json!({"settle": {"clusters": clusters}})).await
     }
 
-    /// Times objects through `stages`, each as a scenario file has it, and counts requests. The reports have the result.
+    /// Starts measuring how long objects take to reach each of the `stages`, and counts API requests. Write each stage
+    /// as in a scenario file. The results go into the reports.
     pub async fn measure(&mut self, name: &str, cluster: &str, stages: impl IntoIterator<Item = Value>) -> Result<()> {
         self.step(json!({"measure": {"as": name, "cluster": cluster, "stages": Value::from_iter(stages)}})).await
     }
 
-    /// The verb `kubeconfig`: the text of one for a ServiceAccount, for a pod in another cluster.
+    /// Runs the verb `kubeconfig`: returns a kubeconfig for a ServiceAccount, for use by a pod in another cluster.
     pub async fn account_kubeconfig(&mut self, cluster: &str, namespace: &str, account: &str) -> Result<String> {
         let request =
             json!({"as": "kubeconfig", "cluster": cluster, "namespace": namespace, "serviceAccount": account});
@@ -124,17 +114,17 @@ impl Clusters {
         self.step(json!({"install": {"cluster": cluster, "component": component, "with": with}})).await
     }
 
-    /// Joins `cluster` to `hub` under its own name, and waits for the join.
+    /// Joins `cluster` to `hub` under its own name, and waits until it has joined.
     pub async fn import(&mut self, hub: &str, cluster: &str, with: Value) -> Result<()> {
         self.step(json!({"import": {"hub": hub, "cluster": cluster, "with": with}})).await
     }
 
-    /// Undoes an import.
+    /// Detaches `cluster` from `hub`, which undoes an import.
     pub async fn detach(&mut self, hub: &str, cluster: &str) -> Result<()> {
         self.step(json!({"detach": {"hub": hub, "cluster": cluster}})).await
     }
 
-    /// Joins virtual spokes.
+    /// Joins `count` virtual spokes to `hub`.
     pub async fn fleet(&mut self, hub: &str, count: u32) -> Result<()> {
         self.step(json!({"fleet": {"hub": hub, "count": count}})).await
     }
@@ -144,32 +134,28 @@ impl Clusters {
         self.step(json!({"destroy": cluster})).await
     }
 
-    /// Boots a destroyed cluster: same address, empty storage, new certificate authorities.
+    /// Recreates a destroyed cluster at the same address, with empty storage and new CAs.
     pub async fn create(&mut self, cluster: &str) -> Result<()> {
         self.step(json!({"create": cluster})).await
     }
 
-    /// Copies a cluster's data and certificate authorities, under a name.
+    /// Saves a copy of a cluster's data and CAs under `name`. To restore it, pass `create` with `from` to
+    /// [`step`](Self::step).
     pub async fn backup(&mut self, cluster: &str, name: &str) -> Result<()> {
         self.step(json!({"backup": {"cluster": cluster, "as": name}})).await
     }
 
-    /// Boots a destroyed cluster with the data and the certificate authorities of its [backup](Self::backup).
-    pub async fn create_from(&mut self, cluster: &str, backup: &str) -> Result<()> {
-        self.step(json!({"create": {"cluster": cluster, "from": backup}})).await
-    }
-
-    /// Cuts a cluster's power.
+    /// Stops a cluster abruptly, like a power failure.
     pub async fn stop(&mut self, cluster: &str) -> Result<()> {
         self.step(json!({"stop": cluster})).await
     }
 
-    /// Starts a stopped cluster: same address, same data.
+    /// Starts a stopped cluster at the same address, with the same data.
     pub async fn start(&mut self, cluster: &str) -> Result<()> {
         self.step(json!({"start": cluster})).await
     }
 
-    /// Cuts all traffic between two clusters, open connections included. The test still reaches both.
+    /// Blocks all traffic between two clusters, including open connections. The test can still reach both.
     pub async fn partition(&mut self, one: &str, other: &str) -> Result<()> {
         self.step(json!({"partition": [one, other]})).await
     }
@@ -179,7 +165,7 @@ impl Clusters {
         self.step(json!({"heal": [one, other]})).await
     }
 
-    /// Makes the API server unreachable while pods live on.
+    /// Makes the API server unreachable. Pods keep running.
     pub async fn outage(&mut self, cluster: &str) -> Result<()> {
         self.step(json!({"outage": cluster})).await
     }
@@ -189,25 +175,25 @@ impl Clusters {
         self.step(json!({"restore": cluster})).await
     }
 
-    /// Upgrades to the next minor version in place. The cluster has to name its own, by [`Options::kubernetes`].
+    /// Upgrades a cluster in place to the next minor version. Set its initial version with [`Options::kubernetes`].
     ///
     /// [`Options::kubernetes`]: crate::Options::kubernetes
     pub async fn upgrade(&mut self, cluster: &str, kubernetes: &str) -> Result<()> {
         self.step(json!({"upgrade": {"cluster": cluster, "kubernetes": kubernetes}})).await
     }
 
-    /// Replaces the `"serving"` or the `"client"` certificate authority.
+    /// Replaces the `"serving"` CA or the `"client"` CA.
     pub async fn rotate(&mut self, cluster: &str, authority: &str) -> Result<()> {
         self.step(json!({"rotate": {"cluster": cluster, "ca": authority}})).await
     }
 
-    /// Kills the processes of the selected pods. The Pod objects stay.
+    /// Kills the processes of the selected pods, without deleting the Pod objects.
     pub async fn kill(&mut self, cluster: &str, namespace: &str, selector: &str) -> Result<()> {
         self.step(json!({"kill": {"cluster": cluster, "namespace": namespace, "selector": selector}})).await
     }
 
-    /// Applies a rule to the requests of the users that the regex `client` finds. `rule` has the other keys of the verb.
-    /// The cluster has to be booted with [`Options::proxy`](crate::Options::proxy).
+    /// Injects a fault into the requests of every user whose name matches the regex `client`. `rule` holds the verb's
+    /// other keys. The cluster must have been booted with [`Options::proxy`](crate::Options::proxy).
     ///
     /// ```no_run
     /// # use serde_json::json;
@@ -218,13 +204,13 @@ impl Clusters {
     /// ```
     pub async fn inject(&mut self, name: &str, cluster: &str, client: &str, mut rule: Value) -> Result<()> {
         if let Some(keys) = rule.as_object_mut() {
-            let own = [("as", name), ("cluster", cluster), ("client", client)];
-            keys.extend(own.map(|(key, value)| (key.into(), value.into())));
+            let arguments = [("as", name), ("cluster", cluster), ("client", client)];
+            keys.extend(arguments.map(|(key, value)| (key.into(), value.into())));
         }
         self.step(json!({"inject": rule})).await
     }
 
-    /// Ends a rule. It fails if the rule never fired.
+    /// Removes a rule that [`inject`](Self::inject) added. Fails if the rule never fired.
     pub async fn lift(&mut self, name: &str) -> Result<()> {
         self.step(json!({"lift": name})).await
     }
@@ -237,40 +223,31 @@ impl Clusters {
 
     /// Waits until `check` is true.
     pub async fn eventually(&mut self, within: Duration, check: Check) -> Result<()> {
-        self.step(json!({"eventually": check.with("within", span(within)).0})).await
+        self.step(json!({"eventually": check.with("within", duration_text(within)).0})).await
     }
 
-    /// `check` is true the whole time.
+    /// Fails unless `check` stays true for the whole of `time`.
     pub async fn holds(&mut self, time: Duration, check: Check) -> Result<()> {
-        self.step(json!({"holds": check.with("for", span(time)).0})).await
+        self.step(json!({"holds": check.with("for", duration_text(time)).0})).await
     }
 
-    /// `check` is false the whole time, even for an instant.
+    /// Fails if `check` is true at any moment during `time`.
     pub async fn never(&mut self, time: Duration, check: Check) -> Result<()> {
-        self.step(json!({"never": check.with("for", span(time)).0})).await
+        self.step(json!({"never": check.with("for", duration_text(time)).0})).await
     }
 
-    /// Records in the background each time `check` turns true; [`Check::seen`] reads the record.
+    /// Records in the background each time `check` becomes true. Read the record with [`Check::seen`].
     pub async fn watch(&mut self, name: &str, check: Check) -> Result<()> {
         self.step(json!({"watch": check.with("as", name).0})).await
     }
 
-    /// Healthy as soon as that side has held for `hold`; reproduced if the symptom holds through the last `hold` of
-    /// `within`. Anything else is inconclusive, which is an error.
-    pub async fn judge(
-        &mut self,
-        within: Duration,
-        hold: Duration,
-        symptom: impl IntoIterator<Item = Check>,
-        healthy: impl IntoIterator<Item = Check>,
-    ) -> Result<Verdict> {
-        let judge = symptom.into_iter().fold(Judge::within(within).hold(hold), Judge::symptom);
-        self.decide(healthy.into_iter().fold(judge, Judge::healthy)).await
-    }
-
-    /// [`judge`](Self::judge), with named parts.
+    /// Runs the verb `judge`, and returns whether the bug was reproduced or the system is healthy.
+    ///
+    /// The verdict is healthy as soon as the healthy checks have been true for [`Judge::hold`]. It is reproduced if the
+    /// symptom checks are true for that long at the end of [`Judge::within`]. Otherwise this returns
+    /// [`Error::Inconclusive`](crate::Error::Inconclusive).
     pub async fn decide(&mut self, judge: Judge) -> Result<Verdict> {
-        // That of an earlier judge is no part of this one's.
+        // Discard an earlier judge's verdict, which would otherwise be combined with this one.
         self.take_verdict();
         self.step(json!({"judge": judge.into_body()})).await?;
         Ok(self.take_verdict())

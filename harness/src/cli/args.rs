@@ -1,7 +1,7 @@
-//! The commands and their flags.
+//! Declares the commands and flags for clap. The doc comments in this file are the `--help` texts.
 
 use std::ffi::OsString;
-use std::net::Ipv4Addr;
+use std::net::{AddrParseError, Ipv4Addr};
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
@@ -15,8 +15,8 @@ use crate::spec::Span;
 
 const DEFAULT_OUT: &str = "hubspoke-out";
 
-/// The output directory of a `run` whose other arguments cannot be parsed.
-pub fn out_of_invalid_run(arguments: &[OsString]) -> Option<PathBuf> {
+/// Finds the output directory in a `run` command that clap rejected, so that its stale reports can be removed.
+pub fn output_dir_of_invalid_run(arguments: &[OsString]) -> Option<PathBuf> {
     arguments.iter().skip(1).find(|word| *word != "--offline").filter(|command| *command == "run")?;
     let separate = arguments.windows(2).find(|pair| pair[0] == "--out").map(|pair| PathBuf::from(&pair[1]));
     let joined = arguments.iter().find_map(|word| word.to_str()?.strip_prefix("--out=")).map(PathBuf::from);
@@ -26,40 +26,40 @@ pub fn out_of_invalid_run(arguments: &[OsString]) -> Option<PathBuf> {
 /// Turns a multi-cluster Kubernetes bug report into a test.
 #[derive(Parser)]
 #[command(name = "hubspoke", version)]
-#[command(after_help = "Exit status: 0 as expected; 1 a claim is false or its answer is unknown; 2 bad input; \
-    3 the environment failed; 130 interrupted.")]
+#[command(after_help = "Exit status: 0 the result is as expected; 1 a run failed or was inconclusive; \
+    2 bad input; 3 the environment failed; 130 interrupted.")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// Contact no container registry [env: HUBSPOKE_OFFLINE=1]
+    /// Do not contact any container registry [env: HUBSPOKE_OFFLINE=1]
     #[arg(long, global = true)]
     pub offline: bool,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Play scenarios on kind clusters and give their verdicts
-    Run(Run),
-    /// Play a scenario that passes again and again, each time with one fault in a request or a watch
+    /// Run scenarios on kind clusters and report their verdicts
+    Run(RunArgs),
+    /// Search for bugs: rerun a passing scenario many times, each time with one fault in an API request or a watch
     #[command(
-        after_help = "Exit status: 0 no finding; 1 findings; 2 bad input, or a scenario that cannot be searched; \
-        3 the environment failed; 4 no finding, but some trials have no result."
+        after_help = "Exit status: 0 no findings; 1 findings; 2 bad input, or a scenario that cannot be searched; \
+        3 the environment failed; 4 no findings, but some trials have no result."
     )]
-    Search(Search),
-    /// Validate every variant of some scenarios, without Docker
+    Search(SearchArgs),
+    /// Validate every variant of the given scenarios, without Docker
     Check {
         /// Scenario files, directories of them, or names of built-in scenarios
         #[arg(required = true, value_name = "PATH")]
         scenarios: Vec<PathBuf>,
         #[command(flatten)]
         flags: OptionFlags,
-        /// Exit with 1 if there is a warning
+        /// Exit with status 1 if there is a warning
         #[arg(long)]
         strict: bool,
     },
     /// Start a hub with joined spokes, leave them running, and print their kubeconfigs
     Up {
-        /// How many spokes
+        /// The number of spokes
         #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(..100))]
         spokes: u8,
         #[command(flatten)]
@@ -67,154 +67,162 @@ pub enum Command {
     },
     /// Load images into the clusters that `up` or `run --keep` left running
     Load {
-        /// The run's id
+        /// The ID of the kept run
         run: String,
-        /// References, which are pulled if the engine lacks them, or archives from `docker save`
+        /// Image references, which are pulled if Docker does not have them, or archives from `docker save`
         #[arg(required = true, value_name = "IMAGE")]
         images: Vec<String>,
-        /// Only into this cluster
+        /// Load only into this cluster; can be repeated
         #[arg(long, value_name = "NAME")]
         cluster: Vec<String>,
     },
-    /// Remove what `up` or `run --keep` left running
+    /// Remove the clusters that `up` or `run --keep` left running
     Down {
-        /// The runs' ids; not needed when only one is kept
+        /// The IDs of the runs to remove; optional if only one run is kept
         runs: Vec<String>,
         /// Remove all runs that were kept with this cache directory
         #[arg(long, conflicts_with = "runs")]
         all: bool,
     },
-    /// Show the built-in scenarios and stacks
+    /// List the built-in scenarios and stacks
     List,
     /// Check that this machine can run clusters
     Doctor,
-    /// Get the node image, and the images of some scenarios, ahead of time
+    /// Pull or build the node image and the images of scenarios, so that a later run does not have to
     Prepare {
-        /// By default, all built-in scenarios that support the stack, except what needs several Kubernetes versions
+        /// Scenario files or names of built-in scenarios. The default is every built-in scenario that supports the
+        /// stack, without the variants that need several Kubernetes versions
         #[arg(value_name = "NAME|PATH")]
         scenarios: Vec<PathBuf>,
         #[command(flatten)]
         flags: OptionFlags,
     },
-    /// Remove what dead runs left behind, and stale images and checkpoints; live and kept runs stay
+    /// Remove the leftovers of killed runs, and stale images and checkpoints. Running and kept runs are not touched
     Clean {
-        /// Remove all checkpoints
+        /// Remove all checkpoints, not only the stale ones
         #[arg(long)]
         checkpoints: bool,
     },
-    /// Make the reports again from the events of the runs in a directory, also of a run that was killed
+    /// Regenerate the reports in a directory from its recorded events, even for a run that was killed
     Report {
-        /// What was given to --out
+        /// The directory that was given to --out
         #[arg(value_name = "DIR", default_value = "hubspoke-out")]
         dir: PathBuf,
     },
-    /// Fail if a report.json is worse than each of some earlier ones
+    /// Compare a report.json with earlier ones, and fail if it is worse than all of them
     Compare {
-        /// The oldest first
+        /// The earlier report.json files, oldest first
         #[arg(required = true)]
         earlier: Vec<PathBuf>,
+        /// The report.json to check for regressions
         #[arg(required = true)]
         later: PathBuf,
-        /// How much longer a run or a stage may take, and how many more requests a client may send, in percent
+        /// The allowed increase, in percent, in the duration of a run or a stage and in a client's number of requests
         #[arg(long, default_value_t = 25)]
         tolerance: u32,
     },
     /// Print the JSON Schema of scenario files
     Schema,
     /// Print completions for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to print completions for
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     /// Names of built-in scenarios, or scenario files
     #[arg(required = true, value_name = "NAME|PATH")]
     pub scenarios: Vec<PathBuf>,
     #[command(flatten)]
     pub flags: OptionFlags,
-    /// Where reports and evidence go
+    /// The directory for reports and evidence
     #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     pub out: PathBuf,
     /// When to collect logs, objects and the audit log
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     pub(crate) evidence: EvidenceRule,
-    /// Play each variant N times, and give the reproduction rate
+    /// Run each variant N times, and report how often the bug was reproduced
     #[arg(long, value_name = "N", default_value = "1")]
     pub repeat: NonZeroU32,
-    /// Play up to N variants and repeats side by side, as far as HUBSPOKE_SLOTS allows
+    /// Run up to N variants and repeats in parallel, within the limit that HUBSPOKE_SLOTS sets
     #[arg(long, short, value_name = "N", default_value = "1", conflicts_with = "reuse")]
     pub jobs: NonZeroUsize,
-    /// Fail a run that takes longer, such as 90s or 1h30m
+    /// Fail a run that takes longer than this, such as 90s or 1h30m
     #[arg(long, value_name = "DURATION")]
     pub timeout: Option<Span>,
-    /// Leave the clusters running
+    /// Leave the clusters running after the run; remove them with `hubspoke down`
     #[arg(long)]
     pub keep: bool,
-    /// Play on the clusters of this kept run, and swap in the images that differ. They stay running
+    /// Reuse the clusters of this kept run, replacing any images that have changed. The clusters keep running
+    /// afterwards
     #[arg(long, value_name = "ID", requires = "from")]
     pub reuse: Option<String>,
     /// With --reuse, start at the step with this name or number
     #[arg(long, value_name = "STEP", requires = "reuse")]
     pub from: Option<String>,
-    /// Save the clusters at each `checkpoint`, and start from the last one that is saved. Such a run is partial
+    /// Save the clusters at each `checkpoint` step, and start from the last saved checkpoint. A run that starts from
+    /// one is reported as partial
     #[arg(long, overrides_with = "fresh")]
     pub checkpoints: bool,
-    /// Play every step on new clusters. This is the default, and undoes an earlier --checkpoints
+    /// Run every step on new clusters. This is the default, and overrides an earlier --checkpoints
     #[arg(long)]
     pub fresh: bool,
     /// Fail a run that has a warning
     #[arg(long)]
     pub strict: bool,
-    /// Exit for `git bisect run`: 0 healthy, 1 reproduced or a claim is false, 125 inconclusive or environment, 128 bad input
+    /// Use the exit status that `git bisect run` expects: 0 healthy; 1 reproduced, or a step failed; 125 inconclusive,
+    /// or the environment failed; 128 bad input
     #[arg(long, conflicts_with_all = ["checkpoints", "reuse"])]
     pub bisect: bool,
 }
 
 #[derive(Args)]
-pub struct Search {
+pub struct SearchArgs {
     /// The name of a built-in scenario, or a scenario file
     #[arg(value_name = "NAME|PATH")]
     pub scenario: PathBuf,
     #[command(flatten)]
     pub flags: OptionFlags,
-    /// The first step that gets faults, by name or number; by default, the one after the last checkpoint
+    /// Inject faults from this step on, by name or number. The default is the step after the last checkpoint
     #[arg(long, value_name = "STEP")]
     pub from: Option<String>,
-    /// Only the users whose name has this regex
+    /// Inject faults only for the Kubernetes users whose name matches this regex
     #[arg(long, value_name = "REGEX")]
     pub client: Option<regex::Regex>,
-    /// Only the programs whose name has this regex, where several share a user
+    /// Inject faults only for the programs whose name matches this regex; useful when several share a user
     #[arg(long, value_name = "REGEX")]
     pub program: Option<regex::Regex>,
-    /// Start no trial after this long, such as 30m
+    /// Do not start another trial after this much time, such as 30m
     #[arg(long, value_name = "DURATION")]
     pub budget: Option<Span>,
-    /// Start no more than N trials
+    /// Run at most N trials
     #[arg(long, value_name = "N")]
     pub limit: Option<NonZeroUsize>,
-    /// Play only this part of the trials, such as 2/4
+    /// Split the trials into N shards and run only shard I, such as 2/4
     #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
-    /// How long a watch is held
+    /// How long to delay the events of a watch
     #[arg(long, value_name = "DURATION", default_value = "5s")]
     pub hold: Span,
-    /// How long a difference from the clean runs may take to go
+    /// How long the clusters may take to return to the state of the runs without a fault
     #[arg(long, value_name = "DURATION", default_value = "30s")]
     pub heal: Span,
-    /// Where the report and the findings go. A search that is there already goes on
+    /// The directory for the report and the findings. If it holds an earlier search, that search is resumed
     #[arg(long, value_name = "DIR", default_value = "hubspoke-out/search")]
     pub out: PathBuf,
-    /// Replace the search in --out, with its findings
+    /// Discard the earlier search in --out, including its findings, and start over
     #[arg(long)]
     pub anew: bool,
 }
 
 #[derive(Args)]
 pub struct OptionFlags {
-    /// Only this variant; by default, all that support the stack
+    /// Use only this variant. The default is every variant that supports the stack
     #[arg(long)]
     variant: Option<String>,
-    /// A YAML file with `stack`, `params` and `images`; a variant and flags override it
+    /// A YAML file that sets `stack`, `params` and `images`. Variants and flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The system under test: bundled, upstream or a directory. CLUSTER=STACK sets it for one cluster
@@ -223,31 +231,40 @@ pub struct OptionFlags {
     /// Override a param of the scenario or the stack
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     set: Vec<Assignment>,
-    /// Replace an image by a reference, an archive or a Linux binary. CLUSTER/NAME=... replaces it on one cluster
+    /// Replace an image with an image reference, an archive or a Linux binary. CLUSTER/NAME=... replaces it on one
+    /// cluster
     #[arg(long, value_name = "NAME=REF|TAR|BINARY", value_parser = assignment)]
     image: Vec<Assignment>,
-    /// The Kubernetes of every cluster, from 1.29 to 1.34. CLUSTER=VERSION sets it for one
+    /// The Kubernetes version of every cluster, from 1.29 to 1.34. CLUSTER=VERSION sets it for one cluster
     #[arg(long, value_name = "VERSION")]
     kubernetes: Vec<String>,
-    /// Boot the clusters that name no version from this kind node image
+    /// The kind node image for the clusters that do not specify a Kubernetes version
     #[arg(long, value_name = "IMAGE")]
     node_image: Option<String>,
-    /// Let the nodes pull what pods name: from anywhere, or only from these addresses, such as 10.0.8.0/24
+    /// Allow nodes to pull images from registries: from any address, or only from the given ranges, such as 10.0.8.0/24
     #[arg(long, value_name = "RANGE", value_parser = address_range, value_delimiter = ',')]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "0.0.0.0/0")]
     allow_pulls: Vec<Ipv4Net>,
-    /// Boot this cluster with the proxy, so that a later --reuse can `inject`
+    /// Boot this cluster with the fault injection proxy, so that a later run with --reuse can use `inject`
     #[arg(long, value_name = "CLUSTER")]
     proxy: Vec<String>,
 }
 
-fn address_range(text: &str) -> Result<Ipv4Net, &'static str> {
-    let range = text.trim().parse().or_else(|_| text.trim().parse::<Ipv4Addr>().map(Ipv4Net::from));
-    range.map_err(|_| "give an IPv4 address, or a range such as 10.0.8.0/24; a firewall knows no names")
+#[derive(Debug, thiserror::Error)]
+enum FlagValueError {
+    #[error("give an IPv4 address, or a range such as 10.0.8.0/24; the firewall cannot match host names")]
+    NotAnAddressRange(#[source] AddrParseError),
+    #[error("it has no `=`")]
+    MissingEqualsSign,
 }
 
-fn assignment(text: &str) -> Result<Assignment, String> {
-    let (name, value) = text.split_once('=').ok_or("it has no `=`")?;
+fn address_range(text: &str) -> Result<Ipv4Net, FlagValueError> {
+    let range = text.trim().parse().or_else(|_| text.trim().parse::<Ipv4Addr>().map(Ipv4Net::from));
+    range.map_err(FlagValueError::NotAnAddressRange)
+}
+
+fn assignment(text: &str) -> Result<Assignment, FlagValueError> {
+    let (name, value) = text.split_once('=').ok_or(FlagValueError::MissingEqualsSign)?;
     Ok(Assignment::flag(name, value))
 }
 

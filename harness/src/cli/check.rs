@@ -1,28 +1,28 @@
-//! `check`: finds the mistakes in scenarios, without Docker.
+//! Implements `check`, which validates scenarios and stacks without Docker.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{complain, say, status};
+use super::{error_status, print_error, print_line};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::plan::{Plan, StackOrigin};
 use crate::spec::search::search;
 use crate::spec::{Scenario, Stack};
 
-/// Reports every file, not only the first bad one.
+/// Reports the errors of every file, not only the first, and returns the exit status.
 pub fn check(paths: &[PathBuf], options: &Options, strict: bool) -> u8 {
     let mut worst = 0;
     for path in paths {
-        // A built-in scenario's name stays its name, whatever directories there are.
+        // The name of a built-in scenario takes precedence over a directory with the same name.
         let is_directory = path.is_dir() && Scenario::find(path).is_err();
         let results =
             if is_directory { check_directory(path, options, strict) } else { vec![check_file(path, options, strict)] };
         for error in results.into_iter().filter_map(Result::err) {
-            complain(&error);
-            worst = worst.max(status(&error, false));
+            print_error(&error);
+            worst = worst.max(error_status(&error, false));
         }
     }
     worst
@@ -31,10 +31,10 @@ pub fn check(paths: &[PathBuf], options: &Options, strict: bool) -> u8 {
 fn check_file(path: &Path, options: &Options, strict: bool) -> Result<()> {
     let plans = Plan::of_every_variant(&Scenario::find(path)?, options)?;
     Plan::check_flags(&plans, options)?;
-    report(path, &plans, strict)
+    print_result(path, &plans, strict)
 }
 
-/// A flag has to fit only one of its scenarios.
+/// A flag such as `--set` is valid if it applies to at least one scenario in the directory.
 fn check_directory(dir: &Path, options: &Options, strict: bool) -> Vec<Result<()>> {
     let found = match search(dir) {
         Ok(found) => found,
@@ -48,7 +48,7 @@ fn check_directory(dir: &Path, options: &Options, strict: bool) -> Vec<Result<()
     for path in &found.scenarios {
         match Scenario::find(path).and_then(|scenario| Plan::of_every_variant(&scenario, options)) {
             Ok(plans) => {
-                results.push(report(path, &plans, strict));
+                results.push(print_result(path, &plans, strict));
                 all_plans.extend(plans);
             }
             Err(error) => results.push(Err(error)),
@@ -62,11 +62,11 @@ fn check_directory(dir: &Path, options: &Options, strict: bool) -> Vec<Result<()
 
 fn check_stack(dir: &Path) -> Result<()> {
     Stack::read(dir)?;
-    say(format!("{}: ok (its steps are checked where a scenario calls them)", dir.join("stack.yaml").display()));
+    print_line(format!("{}: ok (its steps are checked where a scenario calls them)", dir.join("stack.yaml").display()));
     Ok(())
 }
 
-fn report(path: &Path, plans: &[Plan], strict: bool) -> Result<()> {
+fn print_result(path: &Path, plans: &[Plan], strict: bool) -> Result<()> {
     let warnings = warnings(plans);
     for warning in &warnings {
         let _ = writeln!(std::io::stderr(), "warning: {warning}");
@@ -76,11 +76,11 @@ fn report(path: &Path, plans: &[Plan], strict: bool) -> Result<()> {
         return Err(Error::failed(format!("{}: {advice}", path.display())));
     }
     let variants: Vec<String> = plans.iter().map(label).collect();
-    say(format!("{}: ok ({})", path.display(), variants.join(", ")));
+    print_line(format!("{}: ok ({})", path.display(), variants.join(", ")));
     Ok(())
 }
 
-/// Each once, with the variants that it is about if those are not all.
+/// Lists each warning once. A warning that applies to only some variants names them.
 fn warnings(plans: &[Plan]) -> Vec<String> {
     let all_variants: IndexSet<&str> = plans.iter().map(|plan| plan.inputs.variant.as_str()).collect();
     let mut variants_by_warning: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
@@ -100,7 +100,7 @@ fn warnings(plans: &[Plan]) -> Vec<String> {
     lines
 }
 
-/// Says what was left out, so that "ok" claims no more than was looked at.
+/// Names the variant, and says if any of its steps could not be checked, so that "ok" does not overstate the result.
 fn label(plan: &Plan) -> String {
     let (variant, stacks) = (&plan.inputs.variant, &plan.inputs.stacks);
     match &stacks.origin {

@@ -1,8 +1,8 @@
-//! The commands that only look.
+//! Implements the commands that change no clusters or images: `list`, `doctor`, `report` and `compare`.
 
 use std::path::{Path, PathBuf};
 
-use super::say;
+use super::print_line;
 use crate::cluster::node_image;
 use crate::cluster::preflight::{Machine, ResourceDemand};
 use crate::docker::Engine;
@@ -13,18 +13,18 @@ use crate::spec::{BUILT_IN_STACKS, Kubernetes, Scenario, Stack};
 
 pub fn list() -> Result<()> {
     for Scenario { file, .. } in Scenario::built_in()? {
-        say(format!("{}\n  {}", file.name, file.about));
+        print_line(format!("{}\n  {}", file.name, file.about));
         for (name, variant) in &file.variants {
             let expect = variant.expect.map_or("passes".into(), |verdict| verdict.to_string());
             let stacks =
                 variant.stacks.as_ref().map(|stacks| format!("only on {}", stacks.join(", "))).unwrap_or_default();
-            say(format!("    {name:<18}{expect:<12}{stacks}").trim_end());
+            print_line(format!("    {name:<18}{expect:<12}{stacks}").trim_end());
         }
     }
     for name in BUILT_IN_STACKS {
         let stack = Stack::find(name, Path::new(""))?;
         let images: Vec<&str> = stack.images.keys().map(String::as_str).collect();
-        say(format!("\nstack {}\n  {}\n  images: {}", stack.name, stack.about, images.join(", ")));
+        print_line(format!("\nstack {}\n  {}\n  images: {}", stack.name, stack.about, images.join(", ")));
     }
     Ok(())
 }
@@ -35,10 +35,10 @@ pub async fn doctor(options: &Options) -> Result<()> {
     let has_to_build = options.offline && node_image::present(&engine, Kubernetes::NEWEST).await?.is_none();
     let hub_and_spoke = ResourceDemand { nodes: 2, node_images_to_build: has_to_build.into(), ..Default::default() };
     for finding in machine.findings(&hub_and_spoke) {
-        say(format!("{} {finding}", if finding.ok { "ok  " } else { "FAIL" }));
+        print_line(format!("{} {finding}", if finding.ok { "ok  " } else { "FAIL" }));
     }
     if crate::host::find_program("helm").is_none() {
-        say("note helm: not on PATH; only the upstream stack needs it");
+        print_line("note helm: not on PATH; only the upstream stack needs it");
     }
     machine.admit(&hub_and_spoke)
 }
@@ -47,7 +47,7 @@ pub fn report(path: &Path) -> Result<()> {
     let dir = replay::output_directory(path)?;
     let records = replay::records(&dir)?;
     for record in &records {
-        say(headline(record));
+        print_line(headline(record));
     }
     let mut reporter = Reporter::new(&dir, Terminal::new(Style::Live))?;
     reporter.add(records)?;
@@ -60,6 +60,6 @@ pub fn compare(earlier: &[PathBuf], later: &Path, tolerance: u32) -> Result<()> 
     if !regressions.is_empty() {
         return Err(Error::failed(format!("{} has regressions:\n  {}", later.display(), regressions.join("\n  "))));
     }
-    say("no regression");
+    print_line("no regression");
     Ok(())
 }

@@ -1,13 +1,13 @@
-//! The commands that get things ready, and that clear them away.
+//! Implements the commands that prepare images and clean up after runs: `prepare`, `down` and `clean`.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::say;
+use super::print_line;
 use crate::docker::Engine;
 use crate::docker::reaper::{self, State};
-use crate::error::{Error, Result, unknown};
+use crate::error::{Error, Result, UnknownName};
 use crate::events::{Emitter, Event, Redactor};
 use crate::options::Options;
 use crate::plan::Plan;
@@ -21,18 +21,18 @@ pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
     if names.is_empty() {
         let (usable, others): (Vec<_>, Vec<_>) =
             Scenario::built_in()?.into_iter().partition(|scenario| Plan::of(scenario, options).is_ok());
-        // If none can be planned, planning them again tells why.
+        // If no scenario can be planned, keep them all, so that planning them again below reports the reason.
         scenarios = if usable.is_empty() { others } else { usable };
     }
     let events = Emitter::new(Redactor::default(), |entry| {
         if let Event::Progress { message } = &entry.event {
-            say(message);
+            print_line(message);
         }
     });
     let mut prepared = Vec::new();
     let mut ready = BTreeSet::new();
     for plan in Plan::of_all(&scenarios, options)? {
-        // Each further version is an image of 1 GB, which only a named scenario asks for.
+        // Each additional Kubernetes version needs a 1 GB image, so get those only for scenarios that the user named.
         if names.is_empty() && !RunImages::need_one_kubernetes(&plan) {
             continue;
         }
@@ -48,7 +48,7 @@ pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
         ready.extend(images.workloads.records().into_iter().map(|image| format!("{} {}", image.name, image.digest)));
     }
     for image in ready {
-        say(format!("ready: {image}"));
+        print_line(format!("ready: {image}"));
     }
     Ok(())
 }
@@ -56,19 +56,19 @@ pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
 pub async fn down(mut ids: Vec<String>, all: bool) -> Result<()> {
     let engine = Engine::connect().await?;
     let mut kept = reaper::run_dirs(State::Kept)?;
-    // One of another cache may be another job's, so it has to be named.
+    // A run that was kept with a different cache directory may belong to another job, so remove it only if it is named.
     for (id, run) in reaper::runs(&engine).await? {
         if let Some(dir) = run.dir().filter(|_| run.state() == State::Kept && ids.contains(&id)) {
             kept.insert(id, dir);
         }
     }
     if let Some(id) = ids.iter().find(|id| !kept.contains_key(*id)) {
-        return Err(Error::input(unknown("kept run", id, kept.keys())));
+        return Err(Error::input(UnknownName::new("kept run", id, kept.keys())));
     }
     if ids.is_empty() {
         ids = kept.keys().cloned().collect();
         match ids.len() {
-            0 => say("no run is kept"),
+            0 => print_line("no run is kept"),
             2.. if !all => {
                 return Err(Error::input(format!(
                     "several runs are kept: {}. Name one, or pass --all",
@@ -80,7 +80,7 @@ pub async fn down(mut ids: Vec<String>, all: bool) -> Result<()> {
     }
     for id in ids {
         reaper::remove_run(&engine, &id, kept.get(&id).map(PathBuf::as_path)).await?;
-        say(format!("removed run {id}"));
+        print_line(format!("removed run {id}"));
     }
     Ok(())
 }
@@ -88,21 +88,21 @@ pub async fn down(mut ids: Vec<String>, all: bool) -> Result<()> {
 pub async fn clean(all_checkpoints: bool) -> Result<()> {
     let engine = Engine::connect().await?;
     for id in reaper::sweep(&engine, &[State::Dead]).await? {
-        say(format!("removed run {id}"));
+        print_line(format!("removed run {id}"));
     }
     for (id, dir) in reaper::run_dirs(State::Dead)? {
         reaper::remove_run(&engine, &id, Some(&dir)).await?;
     }
     for (id, run) in reaper::runs(&engine).await? {
-        say(match run.state() {
+        print_line(match run.state() {
             State::Kept => format!("left run {id}: it is kept; remove it with `hubspoke down {id}`"),
             State::Foreign => format!("left run {id}: it belongs to another user or machine"),
             _ => format!("left run {id}: it is live"),
         });
     }
-    say(format!("removed {} image archives that were not used for a day", crate::docker::archive::prune(DAY)?));
-    say(format!("removed {} volumes of images whose archive is gone", engine.prune_image_volumes().await?));
+    print_line(format!("removed {} image archives that were not used for a day", crate::docker::archive::prune(DAY)?));
+    print_line(format!("removed {} volumes of images whose archive is gone", engine.prune_image_volumes().await?));
     let store = CheckpointStore::open()?;
-    say(format!("removed {} checkpoints", if all_checkpoints { store.remove_all() } else { store.prune() }));
+    print_line(format!("removed {} checkpoints", if all_checkpoints { store.remove_all() } else { store.prune() }));
     Ok(())
 }

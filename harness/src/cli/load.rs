@@ -1,9 +1,9 @@
-//! `load`: images for clusters that were left running.
+//! Implements `load`, which loads images into the clusters of a kept run.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::say;
+use super::print_line;
 use crate::cluster::{Cluster, Environment, Power};
 use crate::docker::Engine;
 use crate::docker::archive::{self, Archive};
@@ -11,28 +11,29 @@ use crate::error::{Error, Result};
 use crate::host::blocking;
 use crate::spec::Capability;
 
-/// Stands where an image's key would, in the tag that every archive has beside its own names.
-const KEY: &str = "loaded";
+/// Besides its own names, every archive gets a tag made from its image's key. These images have no key, so they use
+/// this placeholder.
+const PLACEHOLDER_KEY: &str = "loaded";
 
-/// With no `names`, into every kind cluster of the run.
+/// Loads `images` into the clusters in `names`, or into every kind cluster of the run if `names` is empty.
 pub async fn load(run: &str, images: &[String], names: &[String], offline: bool) -> Result<()> {
     let engine = Engine::connect().await?;
     let env = Environment::attach(run, engine.clone()).await?;
-    let clusters = choose(&env, names)?;
+    let clusters = select_clusters(&env, names)?;
     let mut archives = Vec::new();
     for image in images {
-        archives.push(pack(image, &engine, offline).await?);
+        archives.push(to_archive(image, &engine, offline).await?);
     }
     for cluster in clusters {
         cluster.load(&archives).await?;
         cluster.want(archives.clone());
         env.save()?;
-        say(format!("loaded into {}: {}", cluster.name, images.join(", ")));
+        print_line(format!("loaded into {}: {}", cluster.name, images.join(", ")));
     }
     Ok(())
 }
 
-fn choose<'a>(env: &'a Environment, names: &[String]) -> Result<Vec<&'a Arc<Cluster>>> {
+fn select_clusters<'a>(env: &'a Environment, names: &[String]) -> Result<Vec<&'a Arc<Cluster>>> {
     let mut clusters = names.iter().map(|name| env.cluster(name)).collect::<Result<Vec<_>>>()?;
     if names.is_empty() {
         env.site()?;
@@ -49,7 +50,7 @@ fn choose<'a>(env: &'a Environment, names: &[String]) -> Result<Vec<&'a Arc<Clus
     Ok(clusters)
 }
 
-async fn pack(image: &str, engine: &Engine, offline: bool) -> Result<Archive> {
+async fn to_archive(image: &str, engine: &Engine, offline: bool) -> Result<Archive> {
     if archive::is_meant_as_file(image) {
         let path = PathBuf::from(image);
         return blocking(move || {
@@ -61,10 +62,10 @@ async fn pack(image: &str, engine: &Engine, offline: bool) -> Result<Archive> {
                     path.display()
                 )));
             }
-            archive::retag(KEY, &path, &names)
+            archive::retag(PLACEHOLDER_KEY, &path, &names)
         })
         .await;
     }
-    let image = engine.obtain(image, offline, &say).await?;
-    archive::of_image(engine, KEY, image).await
+    let image = engine.obtain(image, offline, &print_line).await?;
+    archive::of_image(engine, PLACEHOLDER_KEY, image).await
 }

@@ -1,11 +1,13 @@
-//! The command line. It is public only for the binary, and is no part of the library's API.
+//! Parses the command line, dispatches to a command, and turns its result into an exit status.
+//!
+//! This module is public only so that the binary can call it. It is not part of the library's API.
 
 mod args;
 mod check;
 mod inspect;
 mod lifecycle;
 mod load;
-mod play;
+mod run;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -20,23 +22,25 @@ use crate::report::files::remove_reports;
 use args::{Cli, Command};
 
 const INTERRUPTED: u8 = 130;
-/// What `git bisect run` makes of a status.
+/// The exit statuses that `git bisect run` understands.
 const BISECT_BAD: u8 = 1;
 const BISECT_SKIP: u8 = 125;
 const BISECT_ABORT: u8 = 128;
 
 pub fn main() -> ExitCode {
-    // To git, the usual status of a usage error would mean "this commit is bad".
+    // Look for --bisect before parsing: git would take the usual status of a usage error for "this commit is bad".
     let bisect = std::env::args_os().any(|argument| argument == "--bisect");
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
             let is_help = !error.use_stderr();
-            if let Some(out) = args::out_of_invalid_run(&Vec::from_iter(std::env::args_os())).filter(|_| !is_help) {
-                let _ = remove_reports(&out).inspect_err(complain);
+            if let Some(out) =
+                args::output_dir_of_invalid_run(&Vec::from_iter(std::env::args_os())).filter(|_| !is_help)
+            {
+                let _ = remove_reports(&out).inspect_err(print_error);
             }
-            return ExitCode::from(if is_help { 0 } else { status(&Error::input(String::new()), bisect) });
+            return ExitCode::from(if is_help { 0 } else { error_status(&Error::input(String::new()), bisect) });
         }
     };
     let filter = tracing_subscriber::EnvFilter::from_env("HUBSPOKE_LOG")
@@ -46,8 +50,8 @@ pub fn main() -> ExitCode {
     match execute(cli) {
         Ok(status) => status.into(),
         Err(error) => {
-            complain(&error);
-            status(&error, bisect).into()
+            print_error(&error);
+            error_status(&error, bisect).into()
         }
     }
 }
@@ -55,21 +59,21 @@ pub fn main() -> ExitCode {
 fn execute(cli: Cli) -> Result<u8> {
     let runtime = tokio::runtime::Runtime::new().environment("cannot start")?;
     let result = runtime.block_on(dispatch(cli));
-    // File work that an interrupt left behind is not worth waiting for.
+    // Do not wait for blocking file operations that are still running after an interrupt.
     runtime.shutdown_background();
     result
 }
 
-fn complain(error: &Error) {
+fn print_error(error: &Error) {
     let _ = writeln!(std::io::stderr(), "error: {error}");
 }
 
-/// Unlike `println!`, this does not panic when the reader has gone.
-fn say(text: impl std::fmt::Display) {
+/// Unlike `println!`, this does not panic if stdout is a closed pipe.
+fn print_line(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 
-fn status(error: &Error, bisect: bool) -> u8 {
+fn error_status(error: &Error, bisect: bool) -> u8 {
     match error {
         Error::Interrupted => INTERRUPTED,
         Error::Input(_) if bisect => BISECT_ABORT,
@@ -83,10 +87,10 @@ fn status(error: &Error, bisect: bool) -> u8 {
 async fn dispatch(cli: Cli) -> Result<u8> {
     let options = if cli.offline { Options::new().offline() } else { Options::new() };
     match cli.command {
-        Command::Run(run) => return play::run(run, options, &stop_on_signals()?).await,
-        Command::Search(search) => return play::search(search, options, &stop_on_signals()?).await,
+        Command::Run(args) => return run::run(args, options, &stop_on_signals()?).await,
+        Command::Search(args) => return run::search(args, options, &stop_on_signals()?).await,
         Command::Up { spokes, flags } => {
-            return play::up(spokes, flags.apply_to(options)?, &stop_on_signals()?).await;
+            return run::up(spokes, flags.apply_to(options)?, &stop_on_signals()?).await;
         }
         Command::Check { scenarios, flags, strict } => {
             return Ok(check::check(&scenarios, &flags.apply_to(options)?, strict));
@@ -101,17 +105,17 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         Command::Doctor => inspect::doctor(&options).await?,
         Command::Compare { earlier, later, tolerance } => inspect::compare(&earlier, &later, tolerance)?,
         Command::Report { dir } => inspect::report(&dir)?,
-        Command::Schema => say(format!("{:#}", crate::plan::schema::schema())),
+        Command::Schema => print_line(format!("{:#}", crate::plan::schema::schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "hubspoke", &mut script);
-            say(String::from_utf8_lossy(&script));
+            print_line(String::from_utf8_lossy(&script));
         }
     }
     Ok(0)
 }
 
-/// The first signal ends the run in good order. A second Ctrl-C exits at once, and leaves the rest to the reaper.
+/// The first signal stops the run gracefully. A second Ctrl-C exits immediately, and leaves the cleanup to the reaper.
 fn stop_on_signals() -> Result<Stop> {
     let listen = |kind: SignalKind| signal(kind).environment("cannot handle signals");
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
@@ -122,9 +126,9 @@ fn stop_on_signals() -> Result<Stop> {
             _ = interrupt.recv() => StopReason::Interrupt,
             _ = terminate.recv() => StopReason::Terminate,
         });
-        // `timeout` and some CI runners signal the process and then its group: that is still one request.
-        let echoes = async { while interrupt.recv().await.is_some() {} };
-        let _ = tokio::time::timeout(std::time::Duration::from_millis(500), echoes).await;
+        // `timeout` and some CI runners signal the process and then its process group. Count both as one request.
+        let duplicates = async { while interrupt.recv().await.is_some() {} };
+        let _ = tokio::time::timeout(std::time::Duration::from_millis(500), duplicates).await;
         interrupt.recv().await;
         std::process::exit(INTERRUPTED.into());
     });

@@ -1,13 +1,13 @@
-//! The commands that boot clusters.
+//! Implements the commands that boot clusters and run steps on them: `run`, `search` and `up`.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
-use super::args::{Run, Search};
-use super::{BISECT_ABORT, BISECT_BAD, complain, say, status};
-use crate::api::play_all;
+use super::args::{RunArgs, SearchArgs};
+use super::{BISECT_ABORT, BISECT_BAD, error_status, print_error, print_line};
+use crate::api::run_all;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, Redactor};
 use crate::executor::{Outcome, RunContext, Stop};
@@ -20,7 +20,7 @@ use crate::report::{RecordBuilder, Reporter, Style, Terminal};
 use crate::search::{self, Clients, Coverage, Settings, Times};
 use crate::spec::{Located, Scenario};
 
-pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
+pub async fn run(run: RunArgs, options: Options, stop: &Stop) -> Result<u8> {
     remove_reports(&run.out)?;
     let reuse = run.reuse.zip(run.from).map(|(run, from)| Reuse { run, from });
     let keep = if run.keep || reuse.is_some() { Keep::Always } else { Keep::Never };
@@ -40,7 +40,7 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
     }
     if run.bisect {
         match &mut plans[..] {
-            // The commit under test decides the verdict, so none is expected.
+            // The verdict depends on the commit under test, so the variant's `expect` does not apply.
             [plan] if plan.has_judge => plan.expect = None,
             _ => {
                 return Err(Error::input("--bisect needs one scenario that has a judge, and one variant (--variant)"));
@@ -49,55 +49,59 @@ pub async fn run(run: Run, options: Options, stop: &Stop) -> Result<u8> {
     }
     let runs = plans.iter().flat_map(|plan| std::iter::repeat_n(plan, run.repeat.get() as usize));
     let style = if run.jobs.get() > 1 { Style::Interleaved } else { Style::Live };
-    let outcomes = play_all(runs, run.jobs.get(), Reporter::new(&run.out, Terminal::new(style))?, stop).await?;
+    let outcomes = run_all(runs, run.jobs.get(), Reporter::new(&run.out, Terminal::new(style))?, stop).await?;
     Ok(exit_status(&outcomes, run.bisect))
 }
 
-pub async fn search(search: Search, options: Options, stop: &Stop) -> Result<u8> {
-    let Search { scenario, flags, from, client, program, budget, limit, shard, hold, heal, out, anew } = search;
+pub async fn search(search: SearchArgs, options: Options, stop: &Stop) -> Result<u8> {
+    let SearchArgs { scenario, flags, from, client, program, budget, limit, shard, hold, heal, out, anew } = search;
     let (budget, limit) = (budget.map(|budget| budget.0), limit.map(Into::into));
     let times = Times { hold: hold.0, heal: heal.0 };
     let clients = Clients { user: client, program };
     let settings = Settings { out, from, clients, shard, times, budget, limit, anew };
-    Ok(match search::search(&Scenario::find(&scenario)?, &flags.apply_to(options)?, &settings, stop, &say).await? {
-        Coverage::Complete => 0,
-        Coverage::HasFindings => 1,
-        Coverage::Incomplete => 4,
-    })
+    Ok(
+        match search::search(&Scenario::find(&scenario)?, &flags.apply_to(options)?, &settings, stop, &print_line)
+            .await?
+        {
+            Coverage::Complete => 0,
+            Coverage::HasFindings => 1,
+            Coverage::Incomplete => 4,
+        },
+    )
 }
 
 fn exit_status(outcomes: &[Outcome], bisect: bool) -> u8 {
     let errors = outcomes.iter().filter_map(|outcome| outcome.error.as_ref());
-    let worst = errors.map(|error| status(error, bisect)).max().unwrap_or(0);
+    let worst = errors.map(|error| error_status(error, bisect)).max().unwrap_or(0);
     // One symptom among the repeats shows that the commit has the bug.
     let is_bad = outcomes.iter().any(|outcome| outcome.shows_a_symptom);
     if bisect && is_bad && worst < BISECT_ABORT { BISECT_BAD } else { worst }
 }
 
-/// Progress goes to standard error, and `export` lines to standard output, for `eval`.
+/// Prints progress to stderr and `export` lines to stdout, so that the output can be passed to `eval`.
 pub async fn up(spokes: u8, options: Options, stop: &Stop) -> Result<u8> {
     let mut plan = Plan::of_all(&[hub_with_spokes(spokes)?], &Options { keep: Keep::IfPassed, ..options })?.remove(0);
-    // The checks are those of whoever uses the clusters.
+    // Do not warn that the plan has no checks: whoever uses the clusters brings their own.
     plan.needs.warnings.clear();
 
-    let (fold, terminal) = (Arc::new(Mutex::new(RecordBuilder::default())), Terminal::new(Style::Aside));
-    let shared = fold.clone();
+    let (builder, terminal) = (Arc::new(Mutex::new(RecordBuilder::default())), Terminal::new(Style::Stderr));
+    let shared = builder.clone();
     let events = Emitter::new(Redactor::default(), move |entry| {
-        let mut fold = lock(&shared);
-        fold.take(entry);
-        terminal.show(&fold.record, entry);
+        let mut builder = lock(&shared);
+        builder.add_event(entry);
+        terminal.show(&builder.record, entry);
         if let Event::Kept { run, clusters } = &entry.event {
-            say(format!("export HUBSPOKE_RUN={run}"));
+            print_line(format!("export HUBSPOKE_RUN={run}"));
             for (name, kubeconfig) in clusters {
                 let kubeconfig = shlex::try_quote(kubeconfig).unwrap_or_default();
-                say(format!("export KUBECONFIG_{}={kubeconfig}", name.to_uppercase()));
+                print_line(format!("export KUBECONFIG_{}={kubeconfig}", name.to_uppercase()));
             }
         }
     });
     let context = RunContext { events, out: host::cache("up")?, stop: stop.clone() };
     let outcome = provision::run(&plan, ClusterSource::New, &AllSteps, &context).await;
-    if !lock(&fold).record.evidence.is_empty() {
-        complain(&Error::failed(format!("evidence is in {}", outcome.directory.display())));
+    if !lock(&builder).record.evidence.is_empty() {
+        print_error(&Error::failed(format!("evidence is in {}", outcome.directory.display())));
     }
     Ok(exit_status(&[outcome], false))
 }
