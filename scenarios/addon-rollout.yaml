@@ -1,23 +1,23 @@
 name: addon-rollout
-about: An addon that is enabled on a whole fleet at once reaches almost none of it.
+about: When an addon is enabled on a whole fleet at once, its rollout reaches almost no clusters.
 
 params:
-  # These four go together. ci/nightly derives the other three from `clusters`.
+  # Change these four together. ci/nightly derives the other three from `clusters`.
   clusters: 100
   deadline: 150s
   few: 10
-  recent: 60s   # in this last stretch the manager must still make progress, and the control must already be done
+  recent: 60s   # during this final period the manager must still make progress, and the control addon must already be done
   shards: 1
-  control: true # false spares a benchmark the control's load; the verdict can then not be `reproduced`
-  # The addon's manager.
+  control: true # false omits the control addon's load for a benchmark; the verdict then cannot be `reproduced`
+  # The settings of the addon's manager.
   workers: 1
   qps: 5
   burst: 10
   cached: false
   renders: 2
 paramsOn:
-  # The real manager's works are 0.8 MB each. On 2 cores even the fixed one needs over 5 min, and by then the broken one has
-  # begun its second trip through the queue.
+  # The real manager's works are 0.8 MB each. On 2 cores even the fixed manager needs over 5 min, and by then the
+  # broken one has started its second pass through the queue.
   upstream: {deadline: 390s, few: 50}
 
 clusters:
@@ -30,7 +30,7 @@ variants:
   fixed: {expect: healthy, stacks: [bundled, upstream], params: {qps: 50, burst: 100}}
   cached: {expect: healthy, stacks: [bundled], params: {cached: true, renders: 1, qps: 0, workers: 10}}
 
-# No checkpoint: it could stand only before the fleet, and a hub that has been restarted is not the one to time.
+# There is no checkpoint: it could only come before the fleet, and a restarted hub would distort the timings.
 steps:
   - install: {cluster: hub, component: hub}
   - import: {hub: hub, cluster: spoke}
@@ -72,8 +72,8 @@ steps:
         - name: "deploy: available"
           object: &available {<<: *addon, status: *is-available}
           by: object.metadata.namespace
-  # Approvals are light work, so only a rate limit keeps one waiting until the control has reached `few` clusters.
-  # The kind spoke makes one more than `clusters`.
+  # Approvals are cheap, so only a rate limit can delay one until the control addon has reached `few` clusters.
+  # With the kind spoke there are `clusters` + 1 spokes, so `max` means that at least one CSR is not yet approved.
   - watch:
       as: control-overtakes-approvals
       all:
@@ -86,7 +86,7 @@ steps:
       cluster: hub
       component: observability
       with: {spoke: spoke, workers: "${workers}", qps: "${qps}", burst: "${burst}", cached: "${cached}", renders: "${renders}"}
-  # The same deploy work on the same machine at the same time, with no rate limit.
+  # The control addon does the same deploy work on the same machine at the same time, but without a rate limit.
   - name: enable the control
     when: params.control
     install:
@@ -103,7 +103,7 @@ steps:
             - {cluster: hub, object: *approved, recent: "${recent}"}
             - {cluster: hub, object: *work, recent: "${recent}"}
             - {cluster: hub, object: *available, recent: "${recent}"}
-        # A machine that is short of CPU stalls any rollout. This one did not: the control is everywhere, and not just now.
+        # CPU starvation would stall any rollout. Rule it out: the control addon is available everywhere, and has been for a while.
         - {cluster: hub, object: *control, count: *whole-fleet}
         - {cluster: hub, object: *control, recent: "${recent}", count: 0}
         - {seen: control-overtakes-approvals}

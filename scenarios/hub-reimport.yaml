@@ -1,12 +1,12 @@
 name: hub-reimport
-about: A spoke that was cleaned up by hand never joins its rebuilt hub. The clean-up is the cause, and does the same with no rebuild.
+about: A spoke that was cleaned up by hand never joins its rebuilt hub. The cleanup is the cause, and has the same effect without a rebuild.
 source: https://issues.redhat.com/browse/ACM-2483
 
 params:
-  klusterlet: v0.9.1   # the operator on the spoke
-  rebuild: true        # whether the hub is destroyed and built again
+  klusterlet: v0.9.1   # the version of the operator on the spoke
+  rebuild: true        # whether the hub is destroyed and recreated
   cleanUp: true        # whether someone removes the spoke's resources by hand
-  tryFor: 60s          # how long the second import is applied again
+  tryFor: 60s          # how long the second import is retried
   within: 60s
 allowed:
   klusterlet: [v0.9.1, v0.10.0, v1.3.1]
@@ -69,7 +69,7 @@ steps:
     when: params.cleanUp
     patch: {cluster: spoke, object: {apiVersion: apps/v1, kind: Deployment, metadata: *operator, spec: {replicas: 1}}}
 
-  # A hub that was not rebuilt still has the first import's status, which would pass for a new join.
+  # A hub that was not rebuilt still has the status from the first import, which would look like a new join.
   - name: the hub has no available spoke
     eventually:
       cluster: hub
@@ -93,7 +93,7 @@ steps:
           object:
             <<: *cluster
             status: {conditions: [{type: HubAcceptedManagedCluster, status: "True"}, {type: ManagedClusterConditionAvailable, status: Unknown}]}
-        # Either the hub still has its first authority, or there is also all that only a rebuild can bring.
+        # Either the hub still has its first CA, or the symptoms that only a rebuild causes must be present too.
         - any:
             - cluster: hub
               object: *cluster-info

@@ -1,10 +1,10 @@
 name: local-cluster-upgrade
-about: The hub offers no update for itself, and after a manual upgrade stays at 84%.
+about: The hub's console offers no update for the hub itself, and stays at 84% after a manual upgrade.
 
 params:
-  failedRead: fatal   # what a failed read does to the curator's Job; on upstream, it chooses the revision
+  failedRead: fatal   # whether a failed read ends the curator's Job; on the upstream stack, it selects the revision
   fault: outage
-  kubernetes: ""      # of the hub; `fault: upgrade` needs 1.33
+  kubernetes: ""      # the hub's version; `fault: upgrade` needs 1.33
   within: 30s
 allowed:
   failedRead: [fatal, retry]
@@ -58,21 +58,21 @@ steps:
       manifest:
         <<: &curator {apiVersion: cluster.open-cluster-management.io/v1beta1, kind: ClusterCurator, metadata: {namespace: local-cluster, name: local-cluster}}
         spec: {desiredCuration: upgrade, upgrade: {desiredUpdate: 4.10.9}}
-  # This follows the write that ends a poll. An outage that began within a poll would end the fixed Job too.
+  # The console changes right after the write that ends a poll. An outage that started during a poll would end the fixed Job too.
   - name: the console shows 84%
     eventually: {within: 3m, cluster: hub, object: {<<: *local, data: {upgrading: "true", percent: "84"}}}
   - {when: params.fault == 'outage', outage: hub}
   - {when: params.fault == 'upgrade', upgrade: {cluster: hub, kubernetes: "1.34"}}
-  # As a drain of its node would.
+  # Delete the Job's pod, as a node drain would.
   - {when: params.fault == 'kill', delete: {cluster: hub, all: true, object: {apiVersion: v1, kind: Pod, metadata: {namespace: local-cluster}}}}
-  # A time, because the hub shows nothing while it is down, and the real fixed Job logs no failed read.
+  # Wait for a fixed time, because the hub shows nothing while it is down, and the real fixed Job does not log a failed read.
   - name: the remote cluster stays at 4.10.9 until the Job has polled
     holds: {for: "${overOnePoll}", cluster: remote, object: {<<: *version, status: {desired: {version: 4.10.9}}}}
   - {when: params.fault == 'outage', restore: hub}
   - name: let the upgrade end
     patch: {cluster: hub, object: {<<: *version, metadata: {name: version, annotations: {hubspoke.hold-at: null}}}}
   - eventually: {cluster: hub, object: {<<: *local, data: {version: 4.10.9}}}
-  # The real one needs up to two more polls.
+  # The real Job needs up to two more polls.
   - name: the Job has ended
     eventually:
       within: 4m

@@ -1,5 +1,5 @@
 name: operator-upgrade
-about: After an upgrade from 4.7 to 4.8, the descheduler operator is denied the Role that it now makes.
+about: After an upgrade from 4.7 to 4.8, the descheduler operator is forbidden to create the Role that it now needs.
 source: https://bugzilla.redhat.com/show_bug.cgi?id=1941980
 
 params:

@@ -1,5 +1,5 @@
 name: client-authority
-about: With the same serving authority and a new client authority, the agent gets 401 and does not bootstrap again.
+about: When the hub keeps its serving CA but gets a new client CA, the agent gets 401 and does not bootstrap again.
 
 clusters:
   hub: {}

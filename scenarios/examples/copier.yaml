@@ -1,5 +1,5 @@
 name: copier
-about: A controller copies a ConfigMap. Both variants pass, and `hubspoke search` tells them apart.
+about: A controller copies a ConfigMap. Both variants pass, but `hubspoke search` finds the bug in the broken one.
 
 params: {marksFirst: false}
 images:
@@ -39,5 +39,5 @@ steps:
   - apply:
       cluster: main
       manifest: {apiVersion: v1, kind: ConfigMap, metadata: {name: note, labels: {copier.example/copy: "true"}}, data: {text: hello}}
-  # No check looks at the copy itself.
+  # The scenario checks only the annotation, not the copy itself.
   - eventually: {cluster: main, object: {apiVersion: v1, kind: ConfigMap, metadata: {name: note, annotations: {copier.example/copied: "yes"}}}}

@@ -4,7 +4,7 @@ about: Virtual spokes join a hub, and stay available.
 params:
   clusters: 20
   shards: 2
-  stayFor: 5s   # a lease has five minutes of grace, so only more than that shows that leases are renewed
+  stayFor: 5s   # a lease has a grace period of five minutes, so only a longer time proves that leases are renewed
   hub: ""       # the kubeconfig of an existing hub, as an absolute path
 
 clusters:

@@ -1,5 +1,5 @@
 name: hub-restore
-about: A hub that is lost comes back from a backup, and its spoke goes on with it without a new import.
+about: A destroyed hub is restored from a backup, and its spoke reconnects without a new import.
 
 clusters:
   hub: {}

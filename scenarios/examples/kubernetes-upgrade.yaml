@@ -1,5 +1,5 @@
 name: kubernetes-upgrade
-about: A hub goes from the oldest Kubernetes to the newest in place, and its spoke follows it after every step.
+about: A hub is upgraded in place from the oldest supported Kubernetes to the newest, and its spoke keeps working after every upgrade.
 
 clusters:
   hub: {kubernetes: "1.29"}

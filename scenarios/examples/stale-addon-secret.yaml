@@ -34,7 +34,7 @@ steps:
         - {cluster: spoke, object: {<<: *secret, data: {kubeconfig: "${kubeconfig}"}}}
         - {cluster: spoke, log: {namespace: open-cluster-management-agent-addon, selector: app=policy, matches: UnknownIssuer}, count: {min: 2}}
       healthy:
-        # Either the addon works again, or it has been taken away.
+        # Either the addon works again, or it has been removed.
         - any:
             - *reports
             - {cluster: spoke, absent: {apiVersion: apps/v1, kind: Deployment, metadata: {namespace: open-cluster-management-agent-addon, name: policy}}}

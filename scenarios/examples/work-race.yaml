@@ -1,5 +1,5 @@
 name: work-race
-about: An object that is removed from a new ManifestWork at once may stay on the spoke.
+about: An object that is removed from a ManifestWork right after the work is created may stay on the spoke.
 source: https://github.com/open-cluster-management-io/ocm/issues/632
 
 params: {rounds: 30}
@@ -30,7 +30,7 @@ steps:
                   manifests:
                     - &kept {apiVersion: v1, kind: ConfigMap, metadata: {namespace: default, name: "kept-${i}"}}
                     - {apiVersion: v1, kind: ConfigMap, metadata: {namespace: default, name: "dropped-${i}", labels: {role: dropped}}}
-        # A change before the agent has begun would be no race.
+        # Wait until the agent has started on the work, because an earlier change would not race with it.
         - eventually: {cluster: spoke, object: *kept}
         - patch: {cluster: hub, object: {<<: *work, spec: {workload: {manifests: [*kept]}}}}
   - name: the agent has seen every change

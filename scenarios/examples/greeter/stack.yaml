@@ -1,5 +1,5 @@
 name: greeter
-about: A shell loop that prints a greeting from a ConfigMap. It shows a stack that has nothing to do with OCM.
+about: A shell loop that prints a greeting from a ConfigMap. It is an example of a stack that has nothing to do with OCM.
 
 images:
   # A program on PATH, wrapped into an image. `--image shell=...` replaces it.

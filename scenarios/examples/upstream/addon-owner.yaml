@@ -1,5 +1,5 @@
 name: addon-owner
-about: An addon gets no owner if the manager sees its last change before it sees its definition.
+about: An addon gets no owner reference if the manager sees the addon's last change before it sees the ClusterManagementAddOn.
 source: https://github.com/open-cluster-management-io/ocm/pull/1152
 
 params: {version: v1.0.1, late: true}
@@ -20,7 +20,7 @@ steps:
       manifest:
         <<: &addon {apiVersion: addon.open-cluster-management.io/v1alpha1, kind: ManagedClusterAddOn, metadata: {namespace: spoke, name: policy}}
         spec: {}
-  # Otherwise the manager sets this condition, and that change makes it look at the addon again.
+  # Without this step, the manager sets the condition itself, and that write makes it reconcile the addon again.
   - name: the addon is configured already, as after a restore
     patch:
       cluster: hub

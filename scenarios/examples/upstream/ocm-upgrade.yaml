@@ -1,5 +1,5 @@
 name: ocm-upgrade
-about: OCM goes from one release to the next under a joined spoke, and no applied object is deleted.
+about: OCM is upgraded to the next release while a spoke is joined, and no applied object is deleted.
 
 params: {from: v1.0.0, to: v1.1.0}
 
@@ -33,7 +33,7 @@ steps:
   - name: upgrade the klusterlet
     import: {hub: hub, cluster: spoke, with: {version: "${to}"}}
 
-  # So that the new agent has been through this work before the count is read.
+  # Change the work, to be sure that the new agent has reconciled it before the deletions are counted.
   - patch: {cluster: hub, object: {<<: *work, spec: {workload: {manifests: [*namespace, *secret, &changed {<<: *settings, data: {ocm: "${to}"}}]}}}}
   - name: the new agent applies a change
     eventually:

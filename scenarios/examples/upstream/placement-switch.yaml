@@ -1,5 +1,5 @@
 name: placement-switch
-about: A ManifestWorkReplicaSet that is pointed at another Placement leaves the works of the first one.
+about: When a ManifestWorkReplicaSet is switched to another Placement, the works for the first Placement are not deleted.
 source: https://github.com/open-cluster-management-io/ocm/issues/1203
 
 params: {version: v1.0.0}
@@ -25,7 +25,7 @@ steps:
         kind: ManagedClusterSetBinding
         metadata: {namespace: default, name: global}
         spec: {clusterSet: global}
-  # The bug is the hub's alone, so the two clusters need no agent.
+  # The bug is entirely on the hub, so the two clusters need no agent.
   - repeat:
       times: 2
       as: i

@@ -19,7 +19,7 @@ steps:
       object: &well
         <<: &manager {apiVersion: operator.open-cluster-management.io/v1, kind: ClusterManager, metadata: {name: cluster-manager}}
         status: {conditions: [{type: HubRegistrationDegraded, status: "False"}]}
-  # The operator would undo a change to the Deployment, but it cannot place a pod.
+  # The operator would revert a change to the Deployment, but it cannot schedule a pod on a cordoned node.
   - save: {as: node, cluster: hub, object: {apiVersion: v1, kind: Node}, value: object.metadata.name}
   - name: cordon the node
     patch: {cluster: hub, object: {apiVersion: v1, kind: Node, metadata: {name: "${node}"}, spec: {unschedulable: true}}}
