@@ -46,9 +46,9 @@ pub async fn parallel(
     let mut running = FuturesUnordered::new();
     let starts = BranchStart::for_branches(branches.len(), step.scope.branch.clone());
     for ((number, branch), start) in (1..).zip(branches).zip(starts) {
+        // Every scope is forked before any branch starts, so no branch reads a value that another one has replaced.
+        let scope = step.scope.fork(start.clone());
         running.push(async move {
-            // Its own scope keeps the branch from reading a value that another branch has replaced meanwhile.
-            let scope = step.scope.fork(start.clone());
             let result = run.steps(&branch.steps, &scope, mode).await.inspect(|()| start.mark_ready());
             for name in &branch.saves {
                 if let Some(value) = scope.saved(name) {

@@ -1,4 +1,4 @@
-//! A run that starts in the middle of its plan.
+//! Tests a run that starts in the middle of its plan.
 
 use super::*;
 
@@ -24,6 +24,21 @@ async fn skipped_steps_only_restore_their_values_and_restart_their_background_wo
     assert_eq!(run.log, ["0 forward", "0 got-2.1.1", "0 removed"]);
     assert_eq!(run.statuses(), ["1 Skipped", "2 Skipped", "3 Skipped", "4 Skipped", "5 Passed"]);
     assert!(run.outcome.passed() && run.outcome.partial);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_skipped_branch_does_not_see_a_value_that_another_branch_saved() {
+    let save = "save: {as: x, value: object.kind, NODES}";
+    let background = "run: {command: ['got-${x}'], background: true, reads: []}";
+    let steps = format!("{save}, parallel: [[{save}], [{background}]], <last>");
+    let mut first = TestRun::of(&steps);
+    first.start.records_history = true;
+    let stored = first.clusters.stored_history.clone();
+    first.run().await;
+
+    let mut second = TestRun::of(&steps);
+    second.start = StartPoint { skipped: 2, history: lock(&stored).clone(), ..StartPoint::default() };
+    assert_eq!(second.run().await.log, ["0 got-1", "0 last", "0 removed"]);
 }
 
 #[tokio::test(start_paused = true)]
