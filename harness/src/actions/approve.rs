@@ -1,4 +1,4 @@
-//! `approve`.
+//! `approve` approves matching CertificateSigningRequests in the background, until the run ends.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,14 +21,14 @@ use crate::runtime::StepContext;
 use crate::spec::PartialObject;
 use crate::verdict::Change;
 
-const RETRY: Duration = Duration::from_millis(200);
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Approve {
     cluster: String,
     object: PartialObject,
-    /// CEL over `object`.
+    /// A CEL condition on `object`. Only requests for which it is true are approved.
     #[serde(rename = "where")]
     filter: Option<Expr>,
 }
@@ -50,36 +50,36 @@ impl Action for Approve {
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let filter = self.filter.as_ref().map(|filter| &filter.text);
         let selection = format!("approve {} {} {filter:?}", self.cluster, self.object.0);
-        step.background().replace(selection, self.clone().go_on(step.cluster_observer(&self.cluster)?));
+        step.background().replace(selection, self.clone().keep_approving(step.cluster_observer(&self.cluster)?));
         Ok(Output::default())
     }
 }
 
 impl Approve {
-    async fn go_on(self, cluster_observer: Arc<ClusterObserver>) -> Result<()> {
+    async fn keep_approving(self, observer: Arc<ClusterObserver>) -> Result<()> {
         loop {
-            self.approve_until_one_is_missed(&cluster_observer).await?;
-            // Listing again brings back the requests that could not be approved.
-            tokio::time::sleep(RETRY).await;
+            self.approve_until_transient_error(&observer).await?;
+            // A new list returns the requests that could not be approved.
+            tokio::time::sleep(RETRY_INTERVAL).await;
         }
     }
 
-    async fn approve_until_one_is_missed(&self, cluster_observer: &Arc<ClusterObserver>) -> Result<()> {
-        let mut filtered_watch = FilteredWatch::new(cluster_observer, &self.object, self.filter.as_ref(), None);
-        let mut has_missed_one = false;
-        while !has_missed_one {
-            let requests = match filtered_watch.next().await? {
+    async fn approve_until_transient_error(&self, observer: &Arc<ClusterObserver>) -> Result<()> {
+        let mut watch = FilteredWatch::new(observer, &self.object, self.filter.as_ref(), None);
+        let mut needs_retry = false;
+        while !needs_retry {
+            let requests = match watch.next().await? {
                 Change::Listed(requests) => requests,
                 Change::Changed(request) => vec![request],
                 _ => continue,
             };
             for request in requests {
-                if !filtered_watch.matches(&request)? || !items(&request["status"]["conditions"]).is_empty() {
+                if !watch.matches(&request)? || !items(&request["status"]["conditions"]).is_empty() {
                     continue;
                 }
-                match approve(&cluster_observer.api, Arc::unwrap_or_clone(request)).await {
-                    Err(error) if error.is_transient() => has_missed_one = true,
-                    // It is gone, or its next version is on its way.
+                match approve(&observer.api, Arc::unwrap_or_clone(request)).await {
+                    Err(error) if error.is_transient() => needs_retry = true,
+                    // The request was deleted, or the watch will deliver its newer version.
                     Err(error) if error.is(404) || error.is(409) => {}
                     other => other.inconclusive("cannot approve a request")?,
                 }

@@ -1,4 +1,4 @@
-//! `backup`, and `create`, which can start from one.
+//! `backup` copies a cluster's data and CAs. `create` boots a destroyed cluster again, empty or from such a backup.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -10,20 +10,20 @@ use crate::cluster::faults::Destroyed;
 use crate::error::Result;
 use crate::params::Expander;
 use crate::runtime::StepContext;
-use crate::spec::Capability;
-use crate::spec::{Located, check_name};
+use crate::spec::{Capability, Located, check_name};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Backup {
+#[schemars(rename = "Backup")]
+pub struct BackupAction {
     cluster: String,
-    /// For `create`'s `from`.
+    /// The name of the backup, which `create` takes in `from`.
     #[serde(rename = "as")]
     name: String,
 }
 
 #[async_trait]
-impl Action for Backup {
+impl Action for BackupAction {
     fn subject(&self) -> String {
         format!("{} as {}", self.cluster, self.name)
     }
@@ -49,13 +49,13 @@ impl Action for Backup {
 #[schemars(extend("type" = ["string", "object"]))]
 pub struct Create {
     cluster: String,
-    /// A backup of this cluster, whose data and authorities it gets.
+    /// The name of a backup of this cluster. Its data and CAs are restored.
     from: Option<String>,
 }
 
 #[async_trait]
 impl Action for Create {
-    /// A cluster's name alone will do.
+    /// `create: NAME` is short for `create: {cluster: NAME}`.
     fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
         match expander.body(body, None)? {
             keys @ Value::Object(_) => Ok(keys),

@@ -1,4 +1,4 @@
-//! `delete`.
+//! `delete` deletes one object, or all that match, and by default waits until they are gone.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -32,21 +32,23 @@ const NO_NAMESPACE: &str =
 pub struct Delete {
     cluster: String,
     object: PartialObject,
-    /// Wait until the objects are gone.
+    /// Whether to wait until the objects are gone. By default true.
     #[serde(default = "yes")]
     wait: bool,
+    /// How long to wait until the objects are gone. By default 120s.
     #[serde(default = "limit::<120>")]
     #[schemars(!default)]
     within: Span,
-    /// Needed when the object has no name.
+    /// Deletes every matching object. It is required if `object` has no name.
     #[serde(default)]
     all: bool,
-    /// Lets `all` reach every namespace. Without it, `all` needs a namespace if the kind has namespaces.
+    /// Lets `all` delete in every namespace. Without it, `all` needs a namespace for a namespaced kind.
     #[serde(default)]
     all_namespaces: bool,
-    /// It is no error if nothing matches.
+    /// Lets the step pass if no object matches.
     #[serde(default)]
     if_present: bool,
+    /// How dependent objects are deleted. By default `Background`.
     propagation: Option<Propagation>,
     refused: Option<Refusal>,
 }
@@ -72,7 +74,6 @@ impl Action for Delete {
         if self.all_namespaces && (!self.all || self.object.namespace().is_some()) {
             return Err(validator.error("`allNamespaces` goes with `all: true`, and an object that names no namespace"));
         }
-
         if self.refused.is_some() && self.if_present {
             return Err(validator.error("with `refused` the object has to exist; remove `ifPresent`"));
         }
@@ -81,7 +82,7 @@ impl Action for Delete {
 
     fn prepare(&mut self, context: &mut PrepareContext) -> Result<()> {
         self.within = context.time_limit("within", self.within);
-        // Only the step itself is refused, so that a stored file with such a step still opens.
+        // This is a warning here and an error only when the step runs, so that older files with such a step still load.
         if self.object.is_namespaced() && self.lacks_a_namespace() {
             context.warn(&context.body.clone(), format!("this step will be refused: {NO_NAMESPACE}"));
         }
@@ -94,27 +95,27 @@ impl Action for Delete {
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
-        let cluster_observer = step.cluster_observer(&self.cluster)?;
+        let observer = step.cluster_observer(&self.cluster)?;
         if let Some(refusal) = &self.refused {
-            return Ok(self.be_refused(&cluster_observer, refusal).await?.into());
+            return Ok(self.delete_refused(&observer, refusal).await?.into());
         }
-        let deleted = self.delete(&cluster_observer).await?;
+        let deleted = self.delete(&observer).await?;
         if deleted.is_empty() && !self.if_present && step.is_in_scenario() {
             return Err(self.failure(Error::inconclusive, "it matched nothing (`ifPresent: true` allows that)"));
         }
-        let note = step.observer().seen_object_recorder(&self.cluster);
+        let record_seen = step.observer().seen_object_recorder(&self.cluster);
         for object in &deleted {
-            note(object);
+            record_seen(object);
         }
         Ok(Output::default())
     }
 }
 
-/// The objects that a step selects, and the feed that goes on from their listing.
-struct Found {
+/// The objects that a step selects, and the watch that continues from their list.
+struct SelectedObjects {
     resource: Resource,
     objects: Vec<Arc<Value>>,
-    filtered_watch: FilteredWatch,
+    watch: FilteredWatch,
 }
 
 impl Delete {
@@ -123,51 +124,45 @@ impl Delete {
     }
 
     /// Returns the objects that it deleted.
-    async fn delete(&self, cluster_observer: &Arc<ClusterObserver>) -> Result<Vec<Arc<Value>>> {
-        let Some(Found { resource, objects, mut filtered_watch }) = self.find(cluster_observer).await? else {
+    async fn delete(&self, observer: &Arc<ClusterObserver>) -> Result<Vec<Arc<Value>>> {
+        let Some(SelectedObjects { resource, objects, mut watch }) = self.find(observer).await? else {
             return Ok(Vec::new());
         };
         if objects.is_empty() && !self.all && !self.if_present {
             let missing = self.failure(Error::failed, "there is no such object (`ifPresent: true` allows that)");
-            return Err(unless_typo(
-                missing,
-                cluster_observer,
-                &self.selection(Some(&resource), &cluster_observer.api),
-            )
-            .await);
+            return Err(unless_typo(missing, observer, &self.selection(Some(&resource), &observer.api)).await);
         }
-        self.request_all(&cluster_observer.api, &resource, &objects).await?;
+        self.send_deletes(&observer.api, &resource, &objects).await?;
         if self.wait {
-            self.wait_until_gone(&mut filtered_watch, &objects).await?;
+            self.wait_until_gone(&mut watch, &objects).await?;
         }
         Ok(objects)
     }
 
-    /// The deletion of each selected object has to be refused.
-    async fn be_refused(&self, cluster_observer: &Arc<ClusterObserver>, refusal: &Refusal) -> Result<String> {
-        let Some(found) = self.find(cluster_observer).await?.filter(|found| !found.objects.is_empty()) else {
+    /// Fails unless the server rejects the deletion of each selected object as `refusal` says.
+    async fn delete_refused(&self, observer: &Arc<ClusterObserver>, refusal: &Refusal) -> Result<String> {
+        let Some(found) = self.find(observer).await?.filter(|found| !found.objects.is_empty()) else {
             return Err(self.failure(Error::inconclusive, "there is no such object, so there is nothing to refuse"));
         };
         let mut notes = Vec::new();
         for object in &found.objects {
-            let objects = cluster_observer.api.without_retries().objects_beside(&found.resource, object);
-            let answer = objects.delete(text(&object["metadata"]["name"]), &self.params()).await;
-            notes.push(refusal.expect(&PartialObject(identity(object)), answer)?);
+            let objects = observer.api.without_retries().objects_beside(&found.resource, object);
+            let response = objects.delete(text(&object["metadata"]["name"]), &self.params()).await;
+            notes.push(refusal.expect(&PartialObject(identity(object)), response)?);
         }
         Ok(notes.join("\n"))
     }
 
     /// `None` if the kind is not served, and `ifPresent` allows that.
-    async fn find(&self, cluster_observer: &Arc<ClusterObserver>) -> Result<Option<Found>> {
-        let cannot = |error: Error| error.within(self.cannot());
-        let resource = cluster_observer.api.resource(self.object.api_version(), self.object.kind()).await;
-        let resource = resource.map_err(|error| cannot(write_error(&error)))?;
+    async fn find(&self, observer: &Arc<ClusterObserver>) -> Result<Option<SelectedObjects>> {
+        let add_context = |error: Error| error.within(self.error_context());
+        let resource = observer.api.resource(self.object.api_version(), self.object.kind()).await;
+        let resource = resource.map_err(|error| add_context(write_error(&error)))?;
         if resource.as_ref().is_some_and(|resource| resource.namespaced) && self.lacks_a_namespace() {
             return Err(self.failure(Error::input, NO_NAMESPACE));
         }
-        let mut filtered_watch =
-            FilteredWatch::new(cluster_observer, &self.selection(resource.as_ref(), &cluster_observer.api), None, None);
-        let (resource, listed) = match (resource, filtered_watch.next().await.map_err(cannot)?) {
+        let mut watch = FilteredWatch::new(observer, &self.selection(resource.as_ref(), &observer.api), None, None);
+        let (resource, listed) = match (resource, watch.next().await.map_err(add_context)?) {
             (Some(resource), Change::Listed(objects)) => (resource, objects),
             (_, Change::Unknown(UnknownReason::Gap(cause))) => return Err(self.failure(Error::inconclusive, &cause)),
             _ if self.if_present => return Ok(None),
@@ -175,16 +170,16 @@ impl Delete {
         };
         let mut objects = Vec::new();
         for object in listed {
-            if filtered_watch.matches(&object).map_err(cannot)? {
+            if watch.matches(&object).map_err(add_context)? {
                 objects.push(object);
-            } else if let Some(typo) = filtered_watch.typo(&object).filter(|_| !self.all && !self.if_present) {
+            } else if let Some(typo) = watch.typo(&object).filter(|_| !self.all && !self.if_present) {
                 return Err(self.failure(Error::inconclusive, &typo));
             }
         }
-        Ok(Some(Found { resource, objects, filtered_watch }))
+        Ok(Some(SelectedObjects { resource, objects, watch }))
     }
 
-    /// One object with no namespace is in that of the kubeconfig's context, as for kubectl.
+    /// A named object without a namespace is in the namespace of the kubeconfig's context, as with kubectl.
     fn selection(&self, resource: Option<&Resource>, api: &Api) -> PartialObject {
         let mut selection = self.object.clone();
         if resource.is_some_and(|resource| resource.namespaced) && selection.namespace().is_none() && !self.all {
@@ -202,68 +197,70 @@ impl Delete {
         DeleteParams { propagation_policy: Some(policy), ..Default::default() }
     }
 
-    async fn request_all(&self, api: &Api, resource: &Resource, doomed: &[Arc<Value>]) -> Result<()> {
+    async fn send_deletes(&self, api: &Api, resource: &Resource, selected: &[Arc<Value>]) -> Result<()> {
         let params = &self.params();
         let mut requests = Vec::new();
-        for object in doomed {
+        for object in selected {
             let name = text(&object["metadata"]["name"]);
             requests.push(async move { api.objects_beside(resource, object).delete(name, params).await });
         }
-        let mut answers = futures::stream::iter(requests).buffer_unordered(PARALLEL_DELETES);
-        while let Some(answer) = answers.next().await {
-            match answer {
+        let mut responses = futures::stream::iter(requests).buffer_unordered(PARALLEL_DELETES);
+        while let Some(response) = responses.next().await {
+            match response {
                 Err(error) if error.is(404) => {}
-                other => other.map_err(|error| write_error(&error).within(self.cannot()))?,
+                other => other.map_err(|error| write_error(&error).within(self.error_context()))?,
             }
         }
         Ok(())
     }
 
-    async fn wait_until_gone(&self, filtered_watch: &mut FilteredWatch, doomed: &[Arc<Value>]) -> Result<()> {
-        let mut left: HashMap<String, Arc<Value>> = doomed.iter().map(|object| (uid(object), object.clone())).collect();
+    async fn wait_until_gone(&self, watch: &mut FilteredWatch, selected: &[Arc<Value>]) -> Result<()> {
+        let mut remaining: HashMap<String, Arc<Value>> =
+            selected.iter().map(|object| (uid(object), object.clone())).collect();
         let mut gap = None;
-        if let Ok(followed) = timeout(self.within.0, follow_until_gone(filtered_watch, &mut left, &mut gap)).await {
+        if let Ok(followed) = timeout(self.within.0, follow_until_gone(watch, &mut remaining, &mut gap)).await {
             followed?;
         }
         if let Some(cause) = gap {
             return Err(Error::inconclusive(format!("cannot tell whether it is gone after {}: {cause}", self.within)));
         }
-        let Some(stuck) = left.values().next() else { return Ok(()) };
-        let (count, name, finalizers) = (left.len(), key(stuck), &stuck["metadata"]["finalizers"]);
+        let Some(stuck) = remaining.values().next() else { return Ok(()) };
+        let (count, name, finalizers) = (remaining.len(), key(stuck), &stuck["metadata"]["finalizers"]);
         Err(Error::failed(format!("{count} still there after {}; {name} has the finalizers {finalizers}", self.within)))
     }
 
-    fn cannot(&self) -> String {
+    fn error_context(&self) -> String {
         format!("cannot delete {}", self.object)
     }
 
     fn failure(&self, kind: fn(String) -> Error, cause: &str) -> Error {
-        kind(format!("{}: {cause}", self.cannot()))
+        kind(format!("{}: {cause}", self.error_context()))
     }
 }
 
-/// `left` is by UID: a controller may make another object of the same name at once. `gap` is set while the watch is broken.
+/// `remaining` is keyed by UID, because a controller may recreate an object at once. `gap` is set while the watch is
+/// broken.
 async fn follow_until_gone(
-    filtered_watch: &mut FilteredWatch,
-    left: &mut HashMap<String, Arc<Value>>,
+    watch: &mut FilteredWatch,
+    remaining: &mut HashMap<String, Arc<Value>>,
     gap: &mut Option<String>,
 ) -> Result<()> {
-    while !left.is_empty() {
-        match filtered_watch.next().await? {
+    while !remaining.is_empty() {
+        match watch.next().await? {
             Change::Deleted(object) => {
-                left.remove(&uid(&object));
+                remaining.remove(&uid(&object));
             }
             Change::Changed(object) => {
-                if let Some(known) = left.get_mut(&uid(&object)) {
+                if let Some(known) = remaining.get_mut(&uid(&object)) {
                     *known = object;
                 }
             }
             Change::Listed(objects) => {
                 let present: HashSet<String> = objects.iter().map(|object| uid(object)).collect();
-                left.retain(|uid, _| present.contains(uid));
+                remaining.retain(|uid, _| present.contains(uid));
                 *gap = None;
             }
-            Change::Unknown(doubt) => *gap = Some(doubt.cause().into()),
+            Change::Unknown(reason) => *gap = Some(reason.cause().into()),
             _ => {}
         }
     }

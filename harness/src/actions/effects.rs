@@ -1,4 +1,4 @@
-//! What an action reads and changes, as data. The planner, the executor, checkpoints and `--reuse` all rely on it.
+//! Describes what an action reads and changes. The planner, the executor, checkpoints and `--reuse` all rely on it.
 
 use serde_json::Value;
 
@@ -80,7 +80,7 @@ pub enum Skip {
 pub enum ClusterChange {
     Inject(Fault),
     Lift(Fault),
-    /// The rule's name. Its cluster is that of the `inject` step.
+    /// Holds the rule's name. The cluster is that of the `inject` step.
     LiftRule(String),
     Backup {
         cluster: String,

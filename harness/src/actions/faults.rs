@@ -1,4 +1,5 @@
-//! The two verbs of each lasting fault: one injects it, and one lifts it. The fault itself is in `cluster/faults`.
+//! Each lasting fault has a verb that injects it and a verb that lifts it, such as `partition` and `heal`. The faults
+//! themselves are in `cluster/faults`.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -32,7 +33,7 @@ impl<F: FaultEffect + Clone + Into<Fault> + 'static> Action for Inject<F> {
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let fault: Fault = self.0.clone().into();
         if fault.takes_node_down() {
-            // A node that has died by itself must not be excused by the fault.
+            // A node that has already crashed must be reported, and not be mistaken for an effect of the fault.
             step.check_health().await?;
             for cluster in self.0.clusters() {
                 step.conclude_rules(|rule| rule.cluster == cluster).await?;

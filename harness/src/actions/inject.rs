@@ -1,4 +1,5 @@
-//! `inject` and `lift`.
+//! `inject` adds a rule to a cluster's proxy, which then fails, delays or holds a client's requests. `lift` removes the
+//! rule.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -8,8 +9,7 @@ use super::{Action, ClusterChange, Effects, Output, PrepareContext, Skip, WatchN
 use crate::error::{Error, Result};
 use crate::params::Validator;
 use crate::runtime::StepContext;
-use crate::spec::Capability;
-use crate::spec::{Rule, check_name};
+use crate::spec::{Capability, Rule, check_name};
 
 #[async_trait]
 impl Action for Rule {

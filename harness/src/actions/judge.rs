@@ -1,4 +1,5 @@
-//! `judge`. Its keys are in `spec`, because `verdict` goes by them.
+//! `judge` decides from its `symptom` and `healthy` checks whether the bug is reproduced. Its fields are defined in
+//! `spec`, because `verdict` reads them too.
 
 use async_trait::async_trait;
 
@@ -46,14 +47,14 @@ impl Action for Judge {
         step.track_near_misses(&mut monitor, Tracking::Typos).await?;
         let (verdict, explanation) = step.wait(&mut monitor, Judging::new(self), Judging::explain).await?;
         step.check_health().await?;
-        step.fail_on_likely_mistakes(&monitor, |check_state, seen_objects| {
-            Judging::likely_mistakes(verdict, step.symptom_claim(), check_state, seen_objects)
+        step.fail_on_likely_mistakes(&monitor, |state, seen| {
+            Judging::likely_mistakes(verdict, step.symptom_claim(), state, seen)
         })
         .map_err(|doubt| Error::inconclusive(format!("{doubt}\nwithout that doubt, the verdict is {explanation}")))?;
         match self.expect {
             _ if verdict == Verdict::Inconclusive => Err(Error::inconclusive(explanation)),
             Some(expected) if expected != verdict => {
-                // A doubt that is still open would make this no symptom.
+                // If an earlier check is still doubtful, the unexpected verdict is not a symptom.
                 step.observer().check_doubts()?;
                 Err(Error::failed(format!("expected {expected}, and the verdict is {explanation}")))
             }

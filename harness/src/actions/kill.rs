@@ -1,4 +1,5 @@
-//! `kill`.
+//! `kill` kills the processes of the pods that a label selector matches. The Pod objects stay, so the kubelet restarts
+//! their containers.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -13,6 +14,7 @@ use crate::runtime::StepContext;
 pub struct Kill {
     cluster: String,
     namespace: String,
+    /// A label selector for the pods, such as `app=agent`.
     selector: String,
 }
 

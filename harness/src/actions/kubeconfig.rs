@@ -1,4 +1,4 @@
-//! `kubeconfig`.
+//! `kubeconfig` creates a token for a ServiceAccount, and saves a kubeconfig with that token as a param.
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
@@ -21,12 +21,13 @@ const TOKEN_SECONDS: i64 = 7 * 24 * 3600;
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Kubeconfig {
+    /// The name of the param that gets the kubeconfig.
     #[serde(rename = "as")]
     name: String,
     cluster: String,
     namespace: String,
     service_account: String,
-    /// For a pod of the same cluster: the address is the `kubernetes` Service's.
+    /// Uses the address of the `kubernetes` Service, for a pod in the same cluster.
     #[serde(default)]
     in_cluster: bool,
 }
@@ -40,7 +41,7 @@ impl Action for Kubeconfig {
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let cluster = step.env().cluster(&self.cluster)?;
-        let cannot = format!("cannot get a token for {}/{}", self.namespace, self.service_account);
+        let context = format!("cannot get a token for {}/{}", self.namespace, self.service_account);
         let token = match self.token(cluster).await {
             Ok(token) => token,
             Err(error) => {
@@ -48,15 +49,18 @@ impl Action for Kubeconfig {
                 let account =
                     PartialObject(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
                 return Err(unless_typo(
-                    write_error(&error).within(cannot),
+                    write_error(&error).within(context),
                     &step.cluster_observer(&self.cluster)?,
                     &account,
                 )
                 .await);
             }
         };
-        let endpoint =
-            if self.in_cluster { inner_endpoint(&cluster.api, &self.namespace).await? } else { cluster.endpoint() };
+        let endpoint = if self.in_cluster {
+            in_cluster_endpoint(&cluster.api, &self.namespace).await?
+        } else {
+            cluster.endpoint()
+        };
         let kubeconfig = crate::cluster::kubeconfig(&cluster.name, &endpoint, Some(json!({"token": token})));
         step.events().redactor.learn_file(&kubeconfig);
         Ok(Output::saving(&self.name, kubeconfig.into()))
@@ -69,19 +73,19 @@ impl Kubeconfig {
         let accounts = |client| kube::Api::<ServiceAccount>::namespaced(client, &self.namespace);
         let account = cluster.api.call(|client| async move { accounts(client).get(name).await }).await?;
         let lifetime = &json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});
-        let ask = |client| async move {
+        let request_token = |client| async move {
             accounts(client).create_subresource("token", name, &PostParams::default(), lifetime).await
         };
-        let answer: Value = cluster.api.call(ask).await?;
-        Ok(cluster.lasting_token(account.metadata.uid.unwrap_or_default(), text(&answer["status"]["token"]).into()))
+        let response: Value = cluster.api.call(request_token).await?;
+        Ok(cluster.lasting_token(account.metadata.uid.unwrap_or_default(), text(&response["status"]["token"]).into()))
     }
 }
 
-/// How the cluster's own pods reach it.
-async fn inner_endpoint(api: &Api, namespace: &str) -> Result<Endpoint> {
+/// The address and the CA with which the cluster's own pods reach its API server.
+async fn in_cluster_endpoint(api: &Api, namespace: &str) -> Result<Endpoint> {
     let read =
         |client| async move { kube::Api::<ConfigMap>::namespaced(client, namespace).get("kube-root-ca.crt").await };
-    let root = api.call(read).await.inconclusive("cannot read the cluster's authority")?;
+    let root = api.call(read).await.inconclusive("cannot read the cluster's CA")?;
     let authority = root.data.unwrap_or_default().remove("ca.crt").unwrap_or_default();
     Ok(Endpoint { server: "https://kubernetes.default.svc".into(), authority })
 }

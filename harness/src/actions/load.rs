@@ -1,4 +1,4 @@
-//! `load`.
+//! `load` loads images into a cluster's nodes. It is needed only for images that no other step on that cluster names.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -13,7 +13,7 @@ use crate::runtime::StepContext;
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Load {
     cluster: String,
-    /// Each is an `${images.NAME}`.
+    /// The images, each written as `${images.NAME}`.
     #[expect(dead_code, reason = "naming an image is what loads it")]
     images: Vec<String>,
 }

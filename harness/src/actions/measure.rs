@@ -1,4 +1,4 @@
-//! `measure`: notes when each subject reaches each stage.
+//! `measure` records in the background when each subject, such as a spoke, reaches each of a list of stages.
 
 use std::sync::Arc;
 
@@ -19,10 +19,11 @@ use crate::verdict::{Change, UnknownReason};
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Measure {
+    /// The name of the measurement in the reports.
     #[serde(rename = "as")]
     name: String,
     cluster: String,
-    /// In the order in which a subject passes them.
+    /// The stages, in the order in which a subject reaches them.
     #[serde(default)]
     #[schemars(!default)]
     stages: Vec<Stage>,
@@ -33,10 +34,10 @@ pub struct Measure {
 pub struct Stage {
     name: String,
     object: PartialObject,
-    /// CEL over `object`.
+    /// A CEL condition on `object`. The stage is reached once it is true.
     #[serde(rename = "where")]
     filter: Option<Expr>,
-    /// CEL over `object` that names the subject, such as `object.metadata.namespace`.
+    /// A CEL expression on `object` that returns the subject's name, such as `object.metadata.namespace`.
     by: Expr,
 }
 
@@ -55,62 +56,61 @@ impl Action for Measure {
     }
 
     fn effects(&self) -> Effects {
-        let reason = "nothing measures through a restore; put the checkpoint before the `measure`";
+        let reason = "a restored run would not have this measurement; put the checkpoint before the `measure`";
         let skip = Skip::NotByCheckpoint { restart: false, reason };
         Effects { is_timed: true, ..Effects::new(Role::Support, Changes::Nothing, skip).on([&self.cluster]) }
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
-        let cluster_observer = step.cluster_observer(&self.cluster)?;
-        let measuring = ActiveMeasurement::new(
+        let observer = step.cluster_observer(&self.cluster)?;
+        let measurement = ActiveMeasurement::new(
             &self.name,
             &self.cluster,
             self.stages.iter().map(|stage| stage.name.clone()).collect(),
         );
         for (index, stage) in self.stages.iter().enumerate() {
-            let filtered_watch =
-                FilteredWatch::new(&cluster_observer, &stage.object, stage.filter.as_ref(), Some(&stage.by));
-            let mut timekeeper =
-                Timekeeper { stage: stage.name.clone(), index, filtered_watch, measuring: measuring.clone() };
-            // The watch has to stand before the next step causes what it measures.
-            timekeeper.take_next().await?;
-            step.background().spawn(timekeeper.go_on());
+            let watch = FilteredWatch::new(&observer, &stage.object, stage.filter.as_ref(), Some(&stage.by));
+            let mut recorder =
+                StageRecorder { stage: stage.name.clone(), index, watch, measurement: measurement.clone() };
+            // The watch has to be established before the next step causes the changes that it measures.
+            recorder.record_next().await?;
+            step.background().spawn(recorder.record_until_ended());
         }
-        step.start_measurement(measuring);
+        step.start_measurement(measurement);
         Ok(Output::default())
     }
 }
 
-/// Follows one stage.
-struct Timekeeper {
+/// Watches the objects of one stage, and records when each subject reaches it.
+struct StageRecorder {
     stage: String,
     index: usize,
-    filtered_watch: FilteredWatch,
-    measuring: Arc<ActiveMeasurement>,
+    watch: FilteredWatch,
+    measurement: Arc<ActiveMeasurement>,
 }
 
-impl Timekeeper {
-    async fn go_on(mut self) -> Result<()> {
-        let ended = self.measuring.ended.clone();
-        while let Some(taken) = ended.run_until_cancelled(self.take_next()).await {
-            taken?;
+impl StageRecorder {
+    async fn record_until_ended(mut self) -> Result<()> {
+        let ended = self.measurement.ended.clone();
+        while let Some(result) = ended.run_until_cancelled(self.record_next()).await {
+            result?;
         }
         Ok(())
     }
 
-    async fn take_next(&mut self) -> Result<()> {
-        let failure = |error: Error| error.within(format!("measured stage `{}`", self.stage));
-        match self.filtered_watch.next().await.map_err(failure)? {
+    async fn record_next(&mut self) -> Result<()> {
+        let add_context = |error: Error| error.within(format!("measured stage `{}`", self.stage));
+        match self.watch.next().await.map_err(add_context)? {
             change @ (Change::Listed(_) | Change::Changed(_)) => {
-                let at = self.measuring.elapsed();
+                let at = self.measurement.elapsed();
                 for object in change.objects() {
-                    if let Some(subject) = self.filtered_watch.value(object).map_err(failure)? {
-                        self.measuring.arrive(self.index, as_text(&subject), at);
+                    if let Some(subject) = self.watch.value(object).map_err(add_context)? {
+                        self.measurement.record_arrival(self.index, as_text(&subject), at);
                     }
                 }
             }
             Change::Unknown(UnknownReason::Gap(_)) => {
-                self.measuring
+                self.measurement
                     .note(format!("the watch for `{}` had a gap, so some of its times may be late", self.stage));
             }
             _ => {}

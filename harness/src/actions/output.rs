@@ -1,4 +1,4 @@
-//! What a successful action hands back to the executor.
+//! Defines what a successful action returns to the executor.
 
 use serde_json::Value;
 

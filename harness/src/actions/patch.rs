@@ -1,4 +1,4 @@
-//! `patch`.
+//! `patch` sends a merge patch for one object, or for one of its subresources.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -15,7 +15,9 @@ use crate::spec::{PartialObject, Selection};
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Patch {
     cluster: String,
+    /// The object's `apiVersion`, `kind` and name, with the fields to merge into it.
     object: PartialObject,
+    /// The subresource to patch, such as `status`.
     subresource: Option<String>,
     refused: Option<Refusal>,
 }
@@ -42,10 +44,10 @@ impl Action for Patch {
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
-        let (cluster_observer, subresource) = (step.cluster_observer(&self.cluster)?, self.subresource.as_deref());
+        let (observer, subresource) = (step.cluster_observer(&self.cluster)?, self.subresource.as_deref());
         Ok(Output::from(match &self.refused {
-            Some(refusal) => writes::patch_refused(&cluster_observer, &self.object, subresource, refusal).await?,
-            None => writes::patch(&cluster_observer, step.events(), &self.object, subresource).await?,
+            Some(refusal) => writes::patch_refused(&observer, &self.object, subresource, refusal).await?,
+            None => writes::patch(&observer, step.events(), &self.object, subresource).await?,
         }))
     }
 }

@@ -1,4 +1,4 @@
-//! What an action may use while its step is planned: the step's place in its file, its params, and files.
+//! Gives an action what it may use while its step is planned: the step's place in its file, its params, and files.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Result;
 use crate::params::{Expander, RuntimeValue, Vars};
-use crate::runtime::Position;
+use crate::runtime::StepPosition;
 use crate::spec::{Located, Span};
 use crate::time_limits;
 
@@ -17,7 +17,7 @@ pub struct PrepareContext<'a> {
     /// The value under the verb, for errors and for relative paths.
     pub body: Located,
     vars: &'a Vars,
-    position: Position,
+    position: StepPosition,
     manifests: &'a mut ManifestCache,
     pub notes: PrepareNotes,
 }
@@ -31,13 +31,13 @@ pub struct PrepareNotes {
 }
 
 impl<'a> PrepareContext<'a> {
-    pub fn new(body: Located, vars: &'a Vars, position: Position, manifests: &'a mut ManifestCache) -> Self {
+    pub fn new(body: Located, vars: &'a Vars, position: StepPosition, manifests: &'a mut ManifestCache) -> Self {
         Self { body, vars, position, manifests, notes: PrepareNotes::default() }
     }
 
     /// Replaces `${...}` outside the step's own body, such as in a file that it reads.
     pub fn expand<T>(&mut self, expand: impl FnOnce(&mut Expander) -> Result<T>) -> Result<T> {
-        let mut expander = self.vars.expander().about(&self.body);
+        let mut expander = self.vars.expander().for_step(&self.body);
         let result = expand(&mut expander);
         self.notes.runtime_values.extend(expander.runtime_values);
         result

@@ -1,4 +1,4 @@
-//! `rotate`.
+//! `rotate` replaces a cluster's serving CA or its client CA.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -12,6 +12,7 @@ use crate::runtime::StepContext;
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rotate {
     cluster: String,
+    /// Which CA to replace: the one that signs the API server's certificate, or the one that signs client certificates.
     ca: RotatedAuthority,
 }
 

@@ -1,4 +1,4 @@
-//! `run`.
+//! `run` runs a command on the host, with `KUBECONFIG` set for the step's cluster.
 
 use std::path::PathBuf;
 
@@ -24,17 +24,21 @@ const DEFAULT_TIMEOUT: Limit = Limit::seconds(60);
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunCommand {
+    /// The cluster that `KUBECONFIG` points to. Without it, `KUBECONFIG` points to an empty file.
     cluster: Option<String>,
+    /// The program and its arguments. No shell interprets them.
     pub command: Vec<Word>,
+    /// Additional environment variables.
     #[serde(default)]
     #[schemars(!default)]
     pub env: IndexMap<String, Word>,
-    /// By default 60s.
+    /// How long the command may take. By default 60s.
     timeout: Option<Span>,
-    /// The step does not wait, and the command lives until the run ends.
+    /// Leaves the command running until the run ends, and does not wait for it.
     #[serde(default)]
     background: bool,
-    /// The files and directories that the command reads. A step has to list them if a checkpoint or `--from` is to skip it.
+    /// The files and directories that the command reads. A checkpoint or `--from` can skip the step only if they are
+    /// listed.
     reads: Option<Vec<PathBuf>>,
     /// Set by `prepare`: where relative paths start.
     #[serde(skip)]
@@ -51,7 +55,7 @@ impl Action for RunCommand {
         let mut script_values = Map::new();
         fields["command"] = expand_command(&body.at("command"), expander, &mut script_values)?.into();
         for (name, value) in script_values {
-            // An `env` that is no map is refused when it is decoded.
+            // An `env` that is not a map is rejected later, when it is decoded.
             if fields["env"].is_null() || fields["env"].is_object() {
                 fields["env"][name] = value;
             }
@@ -104,8 +108,8 @@ impl Action for RunCommand {
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let name = self.subject();
-        let beside_the_file = std::path::absolute(step.dir().join(&name)).ok().filter(|_| name.contains('/'));
-        let mut command = Command::new(beside_the_file.unwrap_or_else(|| name.clone().into()));
+        let script_path = std::path::absolute(step.dir().join(&name)).ok().filter(|_| name.contains('/'));
+        let mut command = Command::new(script_path.unwrap_or_else(|| name.clone().into()));
         command.args(self.command.iter().skip(1).map(|word| &word.0));
         command.envs(self.env.iter().map(|(name, value)| (name, &value.0)));
         let mut program = HostProgram::start(step.env(), command, self.cluster.as_deref(), step.dir())?;
@@ -117,24 +121,24 @@ impl Action for RunCommand {
             Ok(printed) => printed,
             Err(error) => return Err(step.unless_unreachable(error.into(), self.cluster.as_deref()).await),
         };
-        let left = program.processes_left().await;
-        if !left.is_empty() {
+        let still_running = program.processes_left().await;
+        if !still_running.is_empty() {
             step.events().warn(format!(
                 "{}: {name} left {} running, which ended with the step; a step with `background: true` lives until the run ends",
                 step.place(),
-                left.join(", ")
+                still_running.join(", ")
             ));
         }
         Ok(printed.into())
     }
 }
 
-/// Values in a shell's script go into `env`.
+/// Expands each word of `command`. The values of params in a shell script are added to `env`.
 fn expand_command(command: &Located, expander: &mut Expander, env: &mut Map<String, Value>) -> Result<Vec<Value>> {
     let mut words = Vec::new();
     for word in command.elements() {
         let expanded = match word.value().as_str() {
-            Some(script) if a_script_follows(&words) => {
+            Some(script) if next_word_is_script(&words) => {
                 expander.shell_script(script, env).map_err(|cause| word.error(cause))?.into()
             }
             _ => expander.expand_as(&word, ExpectedType::Text)?,
@@ -144,8 +148,8 @@ fn expand_command(command: &Located, expander: &mut Expander, env: &mut Map<Stri
     Ok(words)
 }
 
-/// As after `sh -c`, or `env bash -ec`.
-fn a_script_follows(words: &[Value]) -> bool {
+/// Whether `words` end like `sh -c` or `env bash -ec`.
+fn next_word_is_script(words: &[Value]) -> bool {
     let is_shell = |word: &Value| SHELLS.contains(&text(word).rsplit('/').next().unwrap_or_default());
     let flag = words.last().map(text).unwrap_or_default();
     words.iter().any(is_shell) && flag.starts_with('-') && !flag.starts_with("--") && flag.contains('c')

@@ -1,4 +1,4 @@
-//! `save`.
+//! `save` waits for a matching object, evaluates a CEL expression on it, and saves the result as a param.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -20,15 +20,17 @@ use crate::verdict::Change;
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Save {
+    /// The name of the param that gets the value.
     #[serde(rename = "as")]
     name: String,
     cluster: String,
     object: PartialObject,
-    /// CEL over `object`: only an object for which it is true gives the value.
+    /// A CEL condition on `object`. Only an object for which it is true provides the value.
     #[serde(rename = "where")]
     filter: Option<Expr>,
-    /// CEL over `object`.
+    /// A CEL expression on `object` that returns the value to save.
     value: Expr,
+    /// How long to wait for the value. By default 60s.
     #[serde(default = "limit::<60>")]
     #[schemars(!default)]
     within: Span,
@@ -56,14 +58,13 @@ impl Action for Save {
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
-        let cluster_observer = step.cluster_observer(&self.cluster)?;
-        let filtered_watch =
-            FilteredWatch::new(&cluster_observer, &self.object, self.filter.as_ref(), Some(&self.value));
-        let mut obstacle = Error::inconclusive("no answer yet");
-        let Ok(found) = timeout(self.within.0, self.search(step, filtered_watch, &mut obstacle)).await else {
+        let observer = step.cluster_observer(&self.cluster)?;
+        let watch = FilteredWatch::new(&observer, &self.object, self.filter.as_ref(), Some(&self.value));
+        let mut why_no_value = Error::inconclusive("no answer yet");
+        let Ok(found) = timeout(self.within.0, self.wait_for_value(step, watch, &mut why_no_value)).await else {
             return Err(unless_typo(
-                obstacle.within(format!("no value within {}", self.within)),
-                &cluster_observer,
+                why_no_value.within(format!("no value within {}", self.within)),
+                &observer,
                 &self.object,
             )
             .await);
@@ -73,22 +74,22 @@ impl Action for Save {
 }
 
 impl Save {
-    /// Waits for one matching object that has the value. Meanwhile, `obstacle` says why there is none.
-    async fn search(
+    /// Waits for a matching object that has the value. It keeps `why_no_value` current, for the error after a timeout.
+    async fn wait_for_value(
         &self,
         step: &StepContext<'_>,
-        mut filtered_watch: FilteredWatch,
-        obstacle: &mut Error,
+        mut watch: FilteredWatch,
+        why_no_value: &mut Error,
     ) -> Result<Value> {
         loop {
-            let objects = match filtered_watch.next().await? {
+            let objects = match watch.next().await? {
                 Change::Listed(objects) => {
-                    *obstacle = Error::failed("no object is selected");
+                    *why_no_value = Error::failed("no object is selected");
                     objects
                 }
                 Change::Changed(object) => vec![object],
-                Change::Unknown(doubt) => {
-                    *obstacle = Error::inconclusive(doubt.cause());
+                Change::Unknown(reason) => {
+                    *why_no_value = Error::inconclusive(reason.cause());
                     step.let_other_branches_act();
                     continue;
                 }
@@ -96,10 +97,10 @@ impl Save {
             };
             let mut values = Vec::new();
             for object in objects {
-                values.extend(filtered_watch.value(&object)?);
+                values.extend(watch.value(&object)?);
                 let missing = || format!("`{}` reads a field that is not there", self.value.text);
-                let cause = format!("{}: {}", key(&object), filtered_watch.objection(&object).unwrap_or_else(missing));
-                *obstacle = match filtered_watch.typo(&object) {
+                let cause = format!("{}: {}", key(&object), watch.objection(&object).unwrap_or_else(missing));
+                *why_no_value = match watch.typo(&object) {
                     Some(typo) => Error::inconclusive(format!("{cause}\n{typo}")),
                     None => Error::failed(cause),
                 };

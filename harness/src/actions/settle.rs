@@ -1,4 +1,4 @@
-//! `settle`.
+//! `settle` waits until no object in some clusters changes for a while. If they never stop changing, the run continues.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -16,20 +16,20 @@ use crate::params::Validator;
 use crate::runtime::StepContext;
 use crate::spec::{Span, limit};
 
-const MAX_NAMED: usize = 3;
+const MAX_OBJECTS_SHOWN: usize = 3;
 
 /// Each object's resource version, by its cluster, kind and name.
-type Versions = BTreeMap<String, String>;
+type ResourceVersions = BTreeMap<String, String>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settle {
     clusters: Vec<String>,
-    /// How long no object may change, Leases and Events aside.
+    /// How long all objects have to stay unchanged. Leases and Events are ignored. By default 5s.
     #[serde(rename = "for", default = "limit::<5>")]
     #[schemars(!default)]
     span: Span,
-    /// After this long the run goes on, although objects still change.
+    /// After this time the run continues, even if objects are still changing. By default 60s.
     #[serde(default = "limit::<60>")]
     #[schemars(!default)]
     at_most: Span,
@@ -53,7 +53,7 @@ impl Action for Settle {
         let mut before = self.versions(step).await?;
         step.let_other_branches_act();
         loop {
-            // A version never comes back, so two looks tell whether an object has changed between them.
+            // A resource version never repeats, so two lists show whether an object changed between them.
             tokio::time::sleep(self.span.0).await;
             let now = self.versions(step).await?;
             let changed = changed_between(&before, &now);
@@ -61,10 +61,12 @@ impl Action for Settle {
                 return Ok(format!("nothing has changed for {}", self.span).into());
             }
             if began.elapsed() >= self.at_most.0 {
-                let some = Vec::from_iter(changed.into_iter().take(MAX_NAMED)).join(", ");
-                return Ok(
-                    format!("going on after {}, while objects still change, such as {some}", self.at_most).into()
-                );
+                let examples = Vec::from_iter(changed.into_iter().take(MAX_OBJECTS_SHOWN)).join(", ");
+                return Ok(format!(
+                    "continuing after {}, although objects still change, such as {examples}",
+                    self.at_most
+                )
+                .into());
             }
             before = now;
         }
@@ -72,17 +74,17 @@ impl Action for Settle {
 }
 
 impl Settle {
-    async fn versions(&self, step: &StepContext<'_>) -> Result<Versions> {
-        let mut versions = Versions::new();
+    async fn versions(&self, step: &StepContext<'_>) -> Result<ResourceVersions> {
+        let mut versions = ResourceVersions::new();
         for cluster in &self.clusters {
             let api = &step.env().cluster(cluster)?.api;
             let kinds = api.stored_kinds().await.inconclusive(format!("cannot list the kinds of {cluster}"))?;
             for kind in kinds.iter().filter(|kind| kind.names.kind != "Lease") {
-                let note = |object: Value| {
+                let record = |object: Value| {
                     let name = format!("{} {} on {cluster}", kind.names.kind, key(&object));
                     versions.insert(name, text(&object["metadata"]["resourceVersion"]).into());
                 };
-                match api.objects(kind, None).each(&ListParams::default(), note).await {
+                match api.objects(kind, None).each(&ListParams::default(), record).await {
                     Err(error) if error.is(404) => {}
                     listed => listed.inconclusive(format!("cannot list {} on {cluster}", kind.names.plural))?,
                 }
@@ -92,8 +94,8 @@ impl Settle {
     }
 }
 
-/// With those that have come or gone.
-fn changed_between<'a>(before: &'a Versions, now: &'a Versions) -> BTreeSet<&'a str> {
+/// The objects that were changed, created or deleted.
+fn changed_between<'a>(before: &'a ResourceVersions, now: &'a ResourceVersions) -> BTreeSet<&'a str> {
     let all = before.keys().chain(now.keys());
     all.filter(|name| before.get(*name) != now.get(*name)).map(String::as_str).collect()
 }

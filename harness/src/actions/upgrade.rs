@@ -1,4 +1,4 @@
-//! `upgrade`.
+//! `upgrade` upgrades a cluster in place to the next minor version of Kubernetes.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -14,7 +14,7 @@ use crate::spec::Kubernetes;
 #[serde(deny_unknown_fields)]
 pub struct Upgrade {
     cluster: String,
-    /// The minor version after the cluster's.
+    /// The version to upgrade to. It has to be the next minor version.
     kubernetes: Kubernetes,
 }
 
@@ -33,7 +33,7 @@ impl Action for Upgrade {
         let progress = |message| step.events().progress(message);
         let image =
             node_image::obtain(&step.env().sandbox.engine, self.kubernetes, step.is_offline(), &progress).await?;
-        // A part that has died by itself must not be excused by the upgrade.
+        // A component that has already crashed must be reported, and not be mistaken for an effect of the upgrade.
         step.check_health().await?;
         step.observer().before_shutdown(&self.cluster).await;
         let outage = step.env().upgrade(&self.cluster, self.kubernetes, image).await?;

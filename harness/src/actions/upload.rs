@@ -1,4 +1,4 @@
-//! `upload`: packs directories into a ConfigMap.
+//! `upload` packs directories into an archive, and applies a ConfigMap that holds it.
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,7 @@ use crate::runtime::StepContext;
 use crate::spec::{PartialObject, reader};
 
 /// The API server's limit for a ConfigMap.
-const MAX_UPLOAD: usize = 1 << 20;
+const MAX_UPLOAD_BYTES: usize = 1 << 20;
 const MAX_UPLOAD_DEPTH: usize = 16;
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -25,7 +25,9 @@ const MAX_UPLOAD_DEPTH: usize = 16;
 pub struct Upload {
     cluster: String,
     namespace: String,
+    /// The name of the ConfigMap.
     config_map: String,
+    /// The directories to pack, relative to this file.
     dirs: Vec<PathBuf>,
     /// Set by `prepare`: the ConfigMap to apply.
     #[serde(skip)]
@@ -57,29 +59,29 @@ impl Action for Upload {
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
-        let cluster_observer = step.cluster_observer(&self.cluster)?;
-        Ok(writes::apply(&cluster_observer, step.events(), self.packed.as_slice(), ManifestOrigin::File).await?.into())
+        let observer = step.cluster_observer(&self.cluster)?;
+        Ok(writes::apply(&observer, step.events(), self.packed.as_slice(), ManifestOrigin::File).await?.into())
     }
 }
 
-/// A file or a directory that is yet to be packed.
-struct Item {
+/// A file or directory that has not been packed yet.
+struct PendingEntry {
     path: PathBuf,
     name_in_archive: PathBuf,
 }
 
 /// Each directory keeps its own name in the archive.
 fn pack(dirs: &[PathBuf], base: &Path, expander: &mut Expander) -> Result<Vec<u8>> {
-    let too_large = || Error::input("the directories pass a ConfigMap's limit of 1 MiB, even compressed");
+    let too_large = || Error::input("the directories exceed a ConfigMap's limit of 1 MiB, even compressed");
     let mut pending = roots(dirs, base)?;
     let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default()));
-    while let Some(Item { path, name_in_archive }) = pending.pop() {
+    while let Some(PendingEntry { path, name_in_archive }) = pending.pop() {
         if name_in_archive.components().count() > MAX_UPLOAD_DEPTH {
             return Err(Error::input(format!("{} is nested too deeply; is it a link to its parent?", path.display())));
         }
         if path.is_dir() {
             for entry in reader::entries(&path)? {
-                pending.push(Item {
+                pending.push(PendingEntry {
                     name_in_archive: name_in_archive.join(entry.file_name().unwrap_or_default()),
                     path: entry,
                 });
@@ -88,28 +90,28 @@ fn pack(dirs: &[PathBuf], base: &Path, expander: &mut Expander) -> Result<Vec<u8
         }
         append(&mut archive, &name_in_archive.to_string_lossy(), 0o644, &content(&path, expander)?)
             .input(path.display())?;
-        if archive.get_ref().get_ref().len() > MAX_UPLOAD {
+        if archive.get_ref().get_ref().len() > MAX_UPLOAD_BYTES {
             return Err(too_large());
         }
     }
     let packed = archive.into_inner().and_then(|gzip| gzip.finish()).input("cannot pack the directories")?;
-    if packed.len() > MAX_UPLOAD { Err(too_large()) } else { Ok(packed) }
+    if packed.len() > MAX_UPLOAD_BYTES { Err(too_large()) } else { Ok(packed) }
 }
 
-fn roots(dirs: &[PathBuf], base: &Path) -> Result<Vec<Item>> {
-    let mut roots: Vec<Item> = Vec::new();
+fn roots(dirs: &[PathBuf], base: &Path) -> Result<Vec<PendingEntry>> {
+    let mut roots: Vec<PendingEntry> = Vec::new();
     for dir in dirs {
         let path = base.join(dir).canonicalize().input(format!("cannot read {}", base.join(dir).display()))?;
         let name_in_archive = PathBuf::from(path.file_name().unwrap_or_default());
         if roots.iter().any(|root| root.name_in_archive == name_in_archive) {
             return Err(Error::input(format!("two of the directories are named {}", name_in_archive.display())));
         }
-        roots.push(Item { path, name_in_archive });
+        roots.push(PendingEntry { path, name_in_archive });
     }
     Ok(roots)
 }
 
-/// Text gets its images' references. Anything else goes in as it is.
+/// The content of a file. In a text file, each `${images.NAME}` is replaced. Other files are packed unchanged.
 fn content(path: &Path, expander: &mut Expander) -> Result<Vec<u8>> {
     let Ok(text) = reader::read_text(path) else {
         return std::fs::read(path).input(format!("cannot read {}", path.display()));

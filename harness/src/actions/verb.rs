@@ -1,4 +1,4 @@
-//! One entry in a list of verbs: its name, its schema, and how to decode its body.
+//! Defines an entry in a list of verbs: its name, its schema, and how to decode its body.
 
 use std::collections::HashMap;
 

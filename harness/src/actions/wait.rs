@@ -1,4 +1,5 @@
-//! The verbs that look at one check: `eventually`, `holds`, `never` and `watch`.
+//! The verbs that evaluate one check. `eventually` waits until it is true, `holds` and `never` assert its value for a
+//! period, and `watch` counts in the background how often it turns true.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -16,18 +17,20 @@ use crate::verdict::{self, CheckState, Claim, Tracking};
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Eventually {
+#[schemars(rename = "Eventually")]
+pub struct EventuallyAction {
     #[schemars(flatten)]
     check: Check,
+    /// How long to wait for the check. By default 60s.
     #[serde(default = "limit::<60>")]
     #[schemars(!default)]
     within: Span,
 }
 
 #[async_trait]
-impl Action for Eventually {
+impl Action for EventuallyAction {
     fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
-        check_beside("within", body, expander)
+        expand_with_nested_check("within", body, expander)
     }
 
     fn subject(&self) -> String {
@@ -50,7 +53,7 @@ impl Action for Eventually {
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let mut monitor = step.monitor(std::slice::from_ref(&self.check), Recovery::Relist)?;
         let outcome = step.wait(&mut monitor, verdict::Eventually::new(self.within), explain_only_check).await?;
-        // Only now, because most waits begin with an empty selection and end with the object.
+        // Near misses are looked up only after the wait, because most waits start before their object exists.
         step.track_near_misses(&mut monitor, Tracking::Nothing).await?;
         conclude(step, &monitor, outcome, Claim::AtEnd)
     }
@@ -61,13 +64,15 @@ pub type Never = Stays<false>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Stays<const EXPECTED: bool>(Throughout);
+pub struct Stays<const EXPECTED: bool>(CheckForPeriod);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Throughout {
+#[schemars(rename = "Throughout")]
+struct CheckForPeriod {
     #[schemars(flatten)]
     check: Check,
+    /// How long the check is observed.
     #[serde(rename = "for")]
     span: Span,
 }
@@ -75,7 +80,7 @@ struct Throughout {
 #[async_trait]
 impl<const EXPECTED: bool> Action for Stays<EXPECTED> {
     fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
-        check_beside("for", body, expander)
+        expand_with_nested_check("for", body, expander)
     }
 
     fn subject(&self) -> String {
@@ -101,17 +106,19 @@ impl<const EXPECTED: bool> Action for Stays<EXPECTED> {
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Watch {
+#[schemars(rename = "Watch")]
+pub struct WatchAction {
     #[schemars(flatten)]
     check: Check,
+    /// The name under which a `seen` check reads the count.
     #[serde(rename = "as")]
     name: String,
 }
 
 #[async_trait]
-impl Action for Watch {
+impl Action for WatchAction {
     fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
-        check_beside("as", body, expander)
+        expand_with_nested_check("as", body, expander)
     }
 
     fn subject(&self) -> String {
@@ -123,7 +130,7 @@ impl Action for Watch {
     }
 
     fn effects(&self) -> Effects {
-        let reason = "nothing watches through a restore; put the checkpoint before the `watch`";
+        let reason = "a restored run would not have this watch's count; put the checkpoint before the `watch`";
         let skip = Skip::NotByCheckpoint { restart: true, reason };
         Effects {
             watch: Some(WatchName { name: self.name.clone(), must_be_read: !self.check.is_as_written() }),
@@ -142,7 +149,7 @@ impl Action for Watch {
 /// A check that did not become true in time.
 pub struct UnmetCheck {
     pub error: Error,
-    /// How the check stood at the end.
+    /// The state of the check when the time ran out.
     pub last_state: String,
 }
 
@@ -153,9 +160,9 @@ pub async fn wait_for(step: &StepContext<'_>, check: Check, within: Span) -> Res
     Ok(outcome.err().map(|error| UnmetCheck { error, last_state: explain_only_check(&lock(&monitor.check_state)) }))
 }
 
-/// The keys of the check stand beside the verb's `own_key`. serde's `flatten` would lose both unknown keys and lines,
-/// so they are moved under a key of their own.
-fn check_beside(own_key: &str, body: &Located, expander: &mut Expander) -> Result<Value> {
+/// In a file, the check's keys are next to the verb's `own_key`. This moves them under `check`, because serde's
+/// `flatten` would neither report unknown keys nor keep line numbers.
+fn expand_with_nested_check(own_key: &str, body: &Located, expander: &mut Expander) -> Result<Value> {
     let mut check = match expander.body(body, None)? {
         Value::Object(fields) if body.value().is_object() => fields,
         other => return Ok(other),
@@ -182,12 +189,10 @@ fn conclude(step: &StepContext, monitor: &Monitor, outcome: Result<()>, claim: C
         return Err(Error::inconclusive(format!("{failure}\n{typo}")));
     }
     outcome?;
-    step.fail_on_likely_mistakes(monitor, |check_state, seen_objects| {
-        check_state.likely_mistakes(0, seen_objects, claim)
-    })?;
+    step.fail_on_likely_mistakes(monitor, |state, seen| state.likely_mistakes(0, seen, claim))?;
     Ok(Output::default())
 }
 
-fn explain_only_check(check_state: &CheckState) -> String {
-    check_state.explain(0)
+fn explain_only_check(state: &CheckState) -> String {
+    state.explain(0)
 }

@@ -1,4 +1,4 @@
-//! Everything that the executor needs from the clusters and from this machine.
+//! Defines everything that the executor needs from the clusters and from this machine.
 
 use std::time::Duration;
 

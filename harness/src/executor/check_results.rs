@@ -1,4 +1,5 @@
-//! How the checks have come out on kept clusters, and whether a later pass there proves anything.
+//! Remembers the result of each check on kept clusters, to decide whether a later pass on those clusters proves
+//! anything.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,7 @@ use crate::host::sha256;
 use crate::plan::Step;
 use crate::spec::Verdict;
 
-/// The latest result of each of the scenario's own steps that has a check.
+/// The latest result of each top-level step that contains a check.
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct CheckResults(Vec<CheckResult>);
 
@@ -17,11 +18,12 @@ struct CheckResult {
     step: StepIdentity,
     title: String,
     outcome: CheckOutcome,
-    /// It has passed, and the run has yet to clear a suspicion about it.
+    /// The check passed, but it has a likely mistake that the run has not ruled out.
     is_doubtful: bool,
-    /// Another step has been played in its place, or the file ends before it. It counts again if the file gets it back.
+    /// Another step has run at this position, or the file now ends before it. The result counts again if the step
+    /// returns to the file.
     is_replaced: bool,
-    /// By key, the images with which it first had this outcome.
+    /// The image references, by key, with which the check first had this outcome.
     images: BTreeMap<String, String>,
 }
 
@@ -31,11 +33,11 @@ pub enum CheckOutcome {
     Passed(Option<Verdict>),
 }
 
-/// Between two runs a step may move in its file, or be edited in its place.
+/// Identifies a step across runs. Between two runs it may be moved in its file, or be edited at the same position.
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct StepIdentity {
     number: usize,
-    /// Of its text.
+    /// The hash of the step's text.
     hash: String,
 }
 
@@ -46,7 +48,7 @@ impl StepIdentity {
 }
 
 impl CheckResults {
-    /// Gives each result the number that its step has among `steps`, and forgets none.
+    /// Updates each result to the number that its step now has among `steps`. No result is deleted.
     pub fn renumber(&mut self, steps: &[StepIdentity]) {
         for CheckResult { step: known, is_replaced, .. } in &mut self.0 {
             let same_text = steps.iter().filter(|step| step.hash == known.hash);
@@ -66,7 +68,7 @@ impl CheckResults {
         self.0.push(CheckResult { step, title: title.into(), outcome, is_doubtful: false, is_replaced: false, images });
     }
 
-    /// Another step has been played as step `number`.
+    /// Records that another step has run as step `number`.
     pub fn replace(&mut self, number: usize) {
         self.0.iter_mut().filter(|result| result.step.number == number).for_each(|result| result.is_replaced = true);
     }
@@ -75,18 +77,19 @@ impl CheckResults {
         self.0.iter().filter(|result| !result.is_replaced)
     }
 
-    pub fn has_played(&self, step: &StepIdentity) -> bool {
+    pub fn has_run(&self, step: &StepIdentity) -> bool {
         self.current().any(|result| result.step == *step)
     }
 
-    /// Of the steps after the first `skipped`, exactly those with the numbers `doubtful` are doubtful now.
+    /// Among the steps after the first `skipped`, marks exactly the steps with the `doubtful` numbers as doubtful.
     pub fn note_doubts(&mut self, skipped: usize, doubtful: &[usize]) {
         for result in self.0.iter_mut().filter(|result| result.step.number > skipped) {
             result.is_doubtful = doubtful.contains(&result.step.number);
         }
     }
 
-    /// The title of a check among the first `skipped` steps that has not passed, or whose verdict is not the `expected`.
+    /// The title of a check among the first `skipped` steps that has not passed, or whose verdict is not the `expected`
+    /// one.
     pub fn failed_among(&self, skipped: usize, expected: Option<Verdict>) -> Option<&str> {
         let has_failed = |result: &&CheckResult| match result.outcome {
             CheckOutcome::Failed => true,
@@ -95,13 +98,13 @@ impl CheckResults {
         Some(&self.current().filter(|result| result.step.number <= skipped).find(has_failed)?.title)
     }
 
-    /// Whether the checks after the first `skipped` steps all came out the same with an earlier image.
+    /// Whether every check after the first `skipped` steps already had its current result with an earlier image.
     pub fn predate(&self, skipped: usize, images: &BTreeMap<String, String>) -> bool {
-        let had_another_image = |result: &CheckResult| {
+        let had_other_image = |result: &CheckResult| {
             images.iter().any(|(key, now)| result.images.get(key).is_some_and(|then| then != now))
         };
-        let mut played = self.current().filter(|result| result.step.number > skipped).peekable();
-        played.peek().is_some() && played.all(had_another_image)
+        let mut not_skipped = self.current().filter(|result| result.step.number > skipped).peekable();
+        not_skipped.peek().is_some() && not_skipped.all(had_other_image)
     }
 }
 
@@ -144,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn a_check_that_the_file_has_lost_says_nothing_about_a_new_image() {
+    fn a_check_that_was_removed_from_the_file_says_nothing_about_a_new_image() {
         let mut results = CheckResults::default();
         results.record(step(1, "a"), "", PASSED, build("one"));
         results.record(step(2, "b"), "", CheckOutcome::Failed, build("two"));

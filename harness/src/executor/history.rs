@@ -1,4 +1,4 @@
-//! The steps that have run on a set of clusters. A later run needs this record to skip them.
+//! Records the steps that have run on a set of clusters. A later run needs this record to skip them.
 //!
 //! It holds saved values, which may be secret, so it is stored only in private files.
 

@@ -15,7 +15,7 @@ use crate::host::lock;
 use crate::plan::{Cleanup, DeferredStep, PlanInputs, Step, StepKind};
 use crate::runtime::{CurrentWait, RunningStep, Scope};
 
-pub const CANCELLED: &str = "cut short, because a step beside it failed";
+pub const CANCELLED: &str = "cut short, because a step in another branch failed";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -31,7 +31,7 @@ pub struct Interpreter<B> {
     pub open_steps: OpenSteps,
     pub history: Mutex<StepHistory>,
     pub judgments: Judgments,
-    /// Each with the scope of the call that it belongs to.
+    /// The pending clean-ups, each with the scope of the call that it belongs to.
     pub cleanups: Mutex<Vec<(Cleanup, Arc<Scope>)>>,
 }
 

@@ -1,4 +1,5 @@
-//! The steps that have started and not finished. A cancelled step is closed here, so every start event has a finish event.
+//! Tracks the steps that have started and not finished. A cancelled step is closed here, so every start event has a
+//! finish event.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

@@ -1,4 +1,4 @@
-//! What a run comes to.
+//! Defines the result of a run, as the Rust API and the CLI receive it.
 
 use std::path::PathBuf;
 
@@ -7,28 +7,28 @@ use crate::events::{Emitter, Event};
 use crate::plan::Plan;
 use crate::spec::Verdict;
 
-/// How one variant came out. Later releases may add fields.
+/// The result of running one variant. Later releases may add fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-#[must_use = "a run that has failed says so only here"]
+#[must_use = "a failed run is reported only through its outcome"]
 pub struct Outcome {
     /// The scenario's name.
     pub scenario: String,
     /// The variant's name, which is `default` in a scenario that has none.
     pub variant: String,
-    /// `None` where there is no judge. A run that ends before its judge has spoken is inconclusive.
+    /// `None` if the scenario has no judge. A run that ends before its judge has given a verdict is inconclusive.
     pub verdict: Option<Verdict>,
     /// The variant's `expect`.
     pub expected: Option<Verdict>,
-    /// Why it did not pass.
+    /// Why the run did not pass.
     pub error: Option<Error>,
     /// Reasons to doubt a pass.
     pub warnings: Vec<String>,
-    /// Holds its events and evidence. The reports are in the directory above.
+    /// The directory with the run's events and evidence. The reports are in its parent directory.
     pub directory: PathBuf,
     /// The run skipped steps, because it started from a checkpoint or on kept clusters.
     pub partial: bool,
-    /// Whether it shows a fault of the build under test, for `git bisect`.
+    /// Whether the run shows a bug in the build under test, for `git bisect`.
     pub(crate) shows_a_symptom: bool,
 }
 
@@ -59,12 +59,12 @@ impl Outcome {
         Self { error, warnings: events.warnings(), ..self }
     }
 
-    /// Every step worked, and any verdict is the expected one.
+    /// Whether every step passed, and any verdict is the expected one.
     pub fn passed(&self) -> bool {
         self.error.is_none()
     }
 
-    /// After these errors, other runs would fail in the same way.
+    /// False after an error that would make the following runs fail in the same way.
     pub(crate) fn lets_others_start(&self) -> bool {
         !matches!(self.error, Some(Error::Environment(_) | Error::Interrupted))
     }

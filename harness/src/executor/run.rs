@@ -1,4 +1,4 @@
-//! The [`Executor`]: one run, from the boot of its clusters to its outcome.
+//! The [`Executor`] takes one run from the boot of its clusters to its outcome.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -188,9 +188,9 @@ impl<B: Backend> Executor<B> {
 
         let images = self.backend().known_values(&self.scope).images;
         let predates_swap = lock(&self.interpreter.history).checks.predate(self.skipped, &images);
-        let of_swap =
-            "the checks gave the same result before the image was swapped, so it may be the earlier image's work";
-        match self.doubt.as_deref().or(predates_swap.then_some(of_swap)) {
+        let swap_doubt =
+            "the checks gave the same result before the image was swapped, so the earlier image may have caused it";
+        match self.doubt.as_deref().or(predates_swap.then_some(swap_doubt)) {
             Some(doubt) => Err(Error::inconclusive(format!(
                 "the steps have passed, but {doubt}\nRun without --reuse to confirm it"
             ))),

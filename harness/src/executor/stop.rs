@@ -1,4 +1,4 @@
-//! A request from outside to end the run.
+//! Carries a request from outside, such as a signal, to end the run.
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,13 +8,13 @@ use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StopReason {
-    /// Ctrl-C: someone is waiting, so nothing is collected.
+    /// Ctrl-C. The user is waiting, so no evidence is collected.
     Interrupt,
-    /// SIGTERM: a CI job is out of time, and its evidence is all that will be left.
+    /// SIGTERM. A CI job has probably timed out, so evidence is collected quickly: nothing else will remain of the run.
     Terminate,
 }
 
-/// Clones share their state.
+/// A handle to request a stop and to wait for one. Clones share their state.
 #[derive(Clone, Debug, Default)]
 pub struct Stop {
     token: CancellationToken,
@@ -31,6 +31,7 @@ impl Stop {
         self.reason.get().copied()
     }
 
+    /// Runs `work`, and cancels it with [`Error::Interrupted`] if a stop is requested.
     pub async fn unless_requested<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.token.run_until_cancelled(work).await.unwrap_or(Err(Error::Interrupted))
     }

@@ -1,4 +1,4 @@
-//! The present state of what steps take from this machine: files, programs and variables.
+//! Hashes the current state of the files, programs and environment variables that steps read from this machine.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
@@ -14,20 +14,20 @@ use super::{HostCommand, HostInputs};
 use crate::error::{Context, Result};
 use crate::host::sha256;
 
-/// A shell or a step sets these anew for each command, so their inherited values change nothing.
+/// A shell or the step sets these for each command, so their inherited values have no effect.
 const IGNORED_VARIABLES: [&str; 7] = ["_", "SHLVL", "PWD", "OLDPWD", "KUBECACHEDIR", "HUBSPOKE_RUN", "HUBSPOKE_LOG"];
-/// With these, kubectl reads a whole directory.
+/// With these flags, kubectl reads a whole directory.
 const FILE_FLAGS: [&str; 4] = ["-f", "--filename", "-k", "--kustomize"];
-const LONGEST_SCRIPT: u64 = 1 << 20;
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
-/// A hash of each input, by a description such as `the variable TAG`.
+/// A hash of each input, keyed by a description such as `the variable TAG`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Fingerprint(BTreeMap<String, String>);
 
 impl Fingerprint {
     pub fn of(inputs: &HostInputs) -> Result<Self> {
         let mut fingerprint = Self::default();
-        // By number, because the same files may lie in another checkout.
+        // Paths are identified by number, because another checkout has the same files under another path.
         for (number, path) in (1..).zip(&inputs.paths) {
             let name = path.file_name().unwrap_or_default().display();
             fingerprint.0.insert(format!("{name} (path {number})"), hash_of_tree(path)?);
@@ -39,7 +39,7 @@ impl Fingerprint {
         Ok(fingerprint)
     }
 
-    /// Describes the first input in which the two differ.
+    /// Describes the first input in which the two fingerprints differ.
     pub fn difference<'a>(&'a self, other: &'a Self) -> Option<&'a str> {
         self.0.keys().chain(other.0.keys()).find(|name| self.0.get(*name) != other.0.get(*name)).map(String::as_str)
     }
@@ -53,7 +53,7 @@ impl Fingerprint {
         }
     }
 
-    /// The files among its arguments, and each program that it names, directly or through scripts.
+    /// Adds the files among the command's arguments, and each program that it calls, directly or through scripts.
     fn add_programs(&mut self, HostCommand { words, dir, search_path, .. }: &HostCommand) -> Result<()> {
         let mut scripts = vec![words.join(" ")];
         let mut dirs = IndexSet::from([dir.clone()]);
@@ -64,14 +64,14 @@ impl Fingerprint {
             if path.is_file() || is_subdirectory && FILE_FLAGS.contains(&flag) {
                 dirs.extend(path.parent().map(Into::into));
                 self.0.insert(format!("the file {argument}"), hash_of_tree(&path)?);
-                scripts.extend(script_in(&path));
+                scripts.extend(read_script(&path));
             }
         }
-        let on_path = programs_on(search_path.clone().map(Into::into).or(std::env::var_os("PATH")), dir);
+        let on_path = programs_on_path(search_path.clone().map(Into::into).or(std::env::var_os("PATH")), dir);
         let mut seen = HashSet::new();
         while let Some(script) = scripts.pop() {
             let words: IndexSet<&str> = script.split(|c: char| !c.is_alphanumeric() && !"/._+-".contains(c)).collect();
-            // A script may change its directory, or call the scripts beside it.
+            // A script may change its working directory, or call the scripts next to it.
             dirs.extend(
                 words
                     .iter()
@@ -79,17 +79,17 @@ impl Fingerprint {
                     .map(|word| dir.join(word))
                     .filter(|path| path.is_dir()),
             );
-            let places = |word: &str| {
+            let candidates = |word: &str| {
                 let nearby = dirs.iter().map(|dir| dir.join(word.trim_start_matches('/')));
                 Vec::from_iter(nearby.chain([dir.join(word)]).chain(on_path.get(word).cloned()))
             };
             let named: Vec<(&str, PathBuf)> =
-                words.iter().flat_map(|word| places(word).into_iter().map(|path| (*word, path))).collect();
+                words.iter().flat_map(|word| candidates(word).into_iter().map(|path| (*word, path))).collect();
             for (word, path) in
                 named.into_iter().filter(|(_, path)| seen.insert(path.canonicalize().unwrap_or_default()))
             {
                 let Some(file) = path.metadata().ok().filter(|file| file.is_file()) else { continue };
-                let script = script_in(&path);
+                let script = read_script(&path);
                 // Hashing a large binary would slow down every step.
                 let state = match &script {
                     Some(script) => sha256(script),
@@ -109,8 +109,8 @@ impl Fingerprint {
     }
 }
 
-/// By name, the file that a shell would run.
-fn programs_on(search_path: Option<OsString>, working_dir: &Path) -> HashMap<String, PathBuf> {
+/// Maps each program name to the file that a shell would run for it.
+fn programs_on_path(search_path: Option<OsString>, working_dir: &Path) -> HashMap<String, PathBuf> {
     let mut programs = HashMap::new();
     for dir in std::env::split_paths(&search_path.unwrap_or_default()) {
         for entry in std::fs::read_dir(working_dir.join(dir)).into_iter().flatten().flatten() {
@@ -120,25 +120,26 @@ fn programs_on(search_path: Option<OsString>, working_dir: &Path) -> HashMap<Str
     programs
 }
 
-fn script_in(path: &Path) -> Option<String> {
+fn read_script(path: &Path) -> Option<String> {
     let mut text = String::new();
-    std::fs::File::open(path).ok()?.take(LONGEST_SCRIPT).read_to_string(&mut text).ok()?;
+    std::fs::File::open(path).ok()?.take(MAX_SCRIPT_BYTES).read_to_string(&mut text).ok()?;
     let is_script = text.starts_with("#!") || path.extension().is_some_and(|end| end == "sh");
-    (is_script && (text.len() as u64) < LONGEST_SCRIPT).then_some(text)
+    (is_script && (text.len() as u64) < MAX_SCRIPT_BYTES).then_some(text)
 }
 
-/// Of a file or a whole directory, wherever it lies. An earlier step may have yet to make it.
+/// Hashes a file or a whole directory, independent of its location. A missing path is no error, because an earlier step
+/// may create it.
 fn hash_of_tree(path: &Path) -> Result<String> {
     if !path.exists() {
         return Ok(String::new());
     }
-    let cannot = |path: &Path| format!("cannot read {}, on which a step depends", path.display());
+    let context = |path: &Path| format!("cannot read {}, on which a step depends", path.display());
     let mut files = Vec::new();
     for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
-        let entry = entry.input(cannot(path))?;
+        let entry = entry.input(context(path))?;
         if entry.file_type().is_file() {
             let name = entry.path().strip_prefix(path).unwrap_or(entry.path()).display();
-            files.push(format!("{name} {}", sha256(std::fs::read(entry.path()).input(cannot(entry.path()))?)));
+            files.push(format!("{name} {}", sha256(std::fs::read(entry.path()).input(context(entry.path()))?)));
         }
     }
     Ok(sha256(files.join("\n")))

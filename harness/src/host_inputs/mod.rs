@@ -1,4 +1,5 @@
-//! What steps take from this machine beside their own text. A step may be skipped only if all of it is unchanged.
+//! Lists the files, programs and environment variables of this machine that steps read. A later run may skip a step
+//! only if all of them are unchanged.
 
 mod fingerprint;
 
@@ -8,7 +9,7 @@ use indexmap::IndexSet;
 
 pub use fingerprint::Fingerprint;
 
-/// An edit can come at any time, so only a run reads and hashes these.
+/// The plan only lists these inputs. The run reads and hashes them, because they can be edited at any time.
 #[derive(Clone, Default)]
 pub struct HostInputs {
     /// Files and directories.
@@ -23,7 +24,7 @@ pub struct HostCommand {
     pub dir: PathBuf,
     /// Set if the step gives its own `PATH`.
     pub search_path: Option<String>,
-    /// It may read each inherited variable whose name starts with this.
+    /// The command may read every inherited environment variable whose name starts with this prefix.
     pub variable_prefix: &'static str,
 }
 

@@ -1,4 +1,4 @@
-//! A part of a file that is expanded later than the step that it belongs to.
+//! Keeps a part of a file with its params, so that it can be expanded later than the step that it belongs to.
 
 use std::sync::Arc;
 

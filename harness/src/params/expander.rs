@@ -1,4 +1,4 @@
-//! `${name}` in values. It is replaced after parsing, so a value can never change the structure around it.
+//! Replaces `${name}` in values. This happens after parsing, so a param can never change the YAML structure around it.
 
 use std::collections::BTreeSet;
 
@@ -28,30 +28,31 @@ pub enum ExpandError {
     InvalidTag(String),
 }
 
-enum Piece<'a> {
+/// A part of a string: literal text, or the name inside a `${...}`.
+enum Segment<'a> {
     Text(&'a str),
     Name(&'a str),
 }
 
-fn pieces(mut text: &str) -> Result<Vec<Piece<'_>>, ExpandError> {
-    let mut pieces = Vec::new();
+fn segments(mut text: &str) -> Result<Vec<Segment<'_>>, ExpandError> {
+    let mut segments = Vec::new();
     while let Some((before, after)) = text.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
-            pieces.extend([Piece::Text(before), Piece::Text("${")]);
+            segments.extend([Segment::Text(before), Segment::Text("${")]);
             text = after;
         } else {
-            let (name, rest) = split_at_closing(after).ok_or(ExpandError::Unclosed)?;
-            pieces.extend([Piece::Text(before), Piece::Name(name)]);
+            let (name, rest) = split_at_closing_brace(after).ok_or(ExpandError::Unclosed)?;
+            segments.extend([Segment::Text(before), Segment::Name(name)]);
             text = rest;
         }
     }
-    pieces.push(Piece::Text(text));
-    pieces.retain(|piece| !matches!(piece, Piece::Text("")));
-    Ok(pieces)
+    segments.push(Segment::Text(text));
+    segments.retain(|segment| !matches!(segment, Segment::Text("")));
+    Ok(segments)
 }
 
-/// `text` follows a `${`. An image's tag may be a `${name}` in its step.
-fn split_at_closing(text: &str) -> Option<(&str, &str)> {
+/// Splits the `text` after a `${` at the matching `}`. Braces nest only in an image, whose tag may be a `${name}`.
+fn split_at_closing_brace(text: &str) -> Option<(&str, &str)> {
     let mut depth = 0;
     for (index, character) in text.char_indices() {
         match character {
@@ -64,10 +65,10 @@ fn split_at_closing(text: &str) -> Option<(&str, &str)> {
     None
 }
 
-/// One expansion, which notes the runtime_values that it comes across.
+/// Expands one step, or a part of one, and records the runtime values that it uses.
 pub struct Expander<'a> {
     vars: &'a Vars,
-    /// That of the step or the check that is being expanded.
+    /// The cluster of the step or check that is being expanded. `${images.NAME}` can differ by cluster.
     cluster: Option<String>,
     pub runtime_values: BTreeSet<RuntimeValue>,
 }
@@ -77,14 +78,14 @@ impl<'a> Expander<'a> {
         Self { vars, cluster: None, runtime_values: BTreeSet::new() }
     }
 
-    /// For the images of the step that has this `body`.
-    pub fn about(mut self, body: &Located) -> Self {
-        self.enter(body.value());
+    /// Looks up images for the cluster of the step that has this `body`.
+    pub fn for_step(mut self, body: &Located) -> Self {
+        self.set_cluster_from(body.value());
         self
     }
 
-    /// A mistake in `cluster` is told when that key is expanded.
-    fn enter(&mut self, step_or_check: &Value) {
+    /// An error in `cluster` is ignored here, because it is reported when that key is expanded.
+    fn set_cluster_from(&mut self, step_or_check: &Value) {
         if let Some(Ok(cluster)) = step_or_check["cluster"].as_str().map(|text| self.text(text, ExpectedType::Text)) {
             self.cluster = Some(as_text(&cluster));
         }
@@ -118,36 +119,38 @@ impl<'a> Expander<'a> {
         }
         let key = ImageKey { tag: written.tag, ..ImageKey::parse(declared) };
         let on_cluster = ImageKey { cluster: key.cluster.or(self.cluster.as_deref()), ..key };
-        // If the cluster's own stack has an image of this name, the flag means that one.
-        let is_flagged = self.vars.flagged_images.contains(&on_cluster.to_string())
+        // An `--image CLUSTER/NAME` gives that cluster its own key. If the cluster's stack has its own image of this
+        // name, the flag means the stack's image instead.
+        let has_own_flag = self.vars.flagged_images.contains(&on_cluster.to_string())
             && !self.vars.declared_images.contains(&on_cluster.untagged());
-        Ok(if is_flagged { on_cluster } else { key }.to_string())
+        Ok(if has_own_flag { on_cluster } else { key }.to_string())
     }
 
-    fn text(&mut self, text: &str, wanted: ExpectedType) -> Result<Value, ExpandError> {
-        let pieces = pieces(text)?;
-        if let [Piece::Name(name)] = pieces[..] {
+    fn text(&mut self, text: &str, expected: ExpectedType) -> Result<Value, ExpandError> {
+        let segments = segments(text)?;
+        if let [Segment::Name(name)] = segments[..] {
             let param = self.lookup(name)?;
-            return Ok(wanted.shape(&param.value, &param.written, ValueOrigin::Param));
+            return Ok(expected.convert(&param.value, &param.written, ValueOrigin::Param));
         }
         let mut joined = String::new();
-        for piece in pieces {
-            match piece {
-                Piece::Text(text) => joined += text,
-                Piece::Name(name) => joined += &self.lookup(name)?.text(),
+        for segment in segments {
+            match segment {
+                Segment::Text(text) => joined += text,
+                Segment::Name(name) => joined += &self.lookup(name)?.text(),
             }
         }
         Ok(joined.into())
     }
 
-    /// Expands the body of a verb, and leaves out the key `except`, which the verb sees to itself.
+    /// Expands the body of a verb. The key `except` is left out, for a verb that expands that key in its own way.
     pub fn body(&mut self, body: &Located, except: Option<&str>) -> Result<Value> {
         let Some(written) = body.value().as_object() else {
-            // A fault names its clusters. Any other verb has a `${name}` here that stands for all its keys.
+            // The body of a fault is one or more cluster names. For any other verb, this is a `${name}` whose value is
+            // the whole body.
             let names_clusters = body.value().is_array() || body.value().is_number();
             return self.expand_as(body, if names_clusters { ExpectedType::Text } else { ExpectedType::Step });
         };
-        self.enter(body.value());
+        self.set_cluster_from(body.value());
         let mut fields = Map::new();
         for key in written.keys().filter(|key| Some(key.as_str()) != except) {
             fields.insert(key.clone(), self.expand_as(&body.at(key), ExpectedType::Step.under(written, key))?);
@@ -160,11 +163,11 @@ impl<'a> Expander<'a> {
         self.expand_as(source, ExpectedType::Step)
     }
 
-    pub fn expand_as(&mut self, source: &Located, wanted: ExpectedType) -> Result<Value> {
-        self.value(source.value(), wanted, &|| source.clone())
+    pub fn expand_as(&mut self, source: &Located, expected: ExpectedType) -> Result<Value> {
+        self.value(source.value(), expected, &|| source.clone())
     }
 
-    /// Expands values that become params in their step, and so keep both type and spelling.
+    /// Expands values that become params themselves, and so have to keep both their type and their spelling.
     pub fn expand_spelled(&mut self, source: &Located) -> Result<Spelled> {
         Ok(Spelled {
             value: self.expand_as(source, ExpectedType::Typed)?,
@@ -172,32 +175,35 @@ impl<'a> Expander<'a> {
         })
     }
 
-    /// `place` is lazy because only an error or a number needs it.
-    fn value(&mut self, value: &Value, wanted: ExpectedType, place: &dyn Fn() -> Located) -> Result<Value> {
+    /// `place` is computed lazily, because only an error or a number needs it.
+    fn value(&mut self, value: &Value, expected: ExpectedType, place: &dyn Fn() -> Located) -> Result<Value> {
         match value {
-            Value::String(text) => self.text(text, wanted).map_err(|cause| place().error(cause)),
-            Value::Array(items) => {
-                items.iter().enumerate().map(|(index, item)| self.value(item, wanted, &|| place().at(index))).collect()
-            }
+            Value::String(text) => self.text(text, expected).map_err(|cause| place().error(cause)),
+            Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .map(|(index, item)| self.value(item, expected, &|| place().at(index)))
+                .collect(),
             Value::Object(fields) => {
                 let outer_cluster = self.cluster.clone();
-                if wanted == ExpectedType::Step {
-                    self.enter(value);
+                if expected == ExpectedType::Step {
+                    self.set_cluster_from(value);
                 }
                 let mut expanded = Map::new();
                 for (key, field) in fields {
                     let name = self.text(key, ExpectedType::Text).map_err(|cause| place().at(key).error(cause))?;
-                    expanded.insert(as_text(&name), self.value(field, wanted.under(fields, key), &|| place().at(key))?);
+                    expanded
+                        .insert(as_text(&name), self.value(field, expected.under(fields, key), &|| place().at(key))?);
                 }
                 self.cluster = outer_cluster;
                 Ok(expanded.into())
             }
-            Value::Number(_) => Ok(wanted.shape(value, &place().spelled().written, ValueOrigin::Literal)),
+            Value::Number(_) => Ok(expected.convert(value, &place().spelled().written, ValueOrigin::Literal)),
             Value::Bool(_) | Value::Null => Ok(value.clone()),
         }
     }
 
-    /// Replaces only `${images.NAME}`, for files that are not ours to interpret.
+    /// Replaces only `${images.NAME}`, for files in which any other `${...}` is meant for another program.
     pub fn images_only(&mut self, text: &str) -> Result<String, ExpandError> {
         let opening = format!("${{{IMAGE_PREFIX}");
         let mut parts = text.split(&opening);
@@ -210,19 +216,19 @@ impl<'a> Expander<'a> {
         Ok(result)
     }
 
-    /// Expands a script for `sh -c`. Values travel in the environment, where the shell never reads them as code.
+    /// Expands a script for `sh -c`. Values are passed as variables in `env`, so the shell never runs them as code.
     pub fn shell_script(&mut self, script: &str, env: &mut Map<String, Value>) -> Result<String, ExpandError> {
         let mut result = String::new();
-        let mut quoting = Quoting::default();
-        for piece in pieces(script)? {
-            match piece {
-                Piece::Text(text) => {
+        let mut quoting = ShellQuoting::default();
+        for segment in segments(script)? {
+            match segment {
+                Segment::Text(text) => {
                     quoting.read(text);
                     result += text;
                 }
-                Piece::Name(name) => {
+                Segment::Name(name) => {
                     let value = self.lookup(name)?.text();
-                    if reads_alike_in_any_quoting(&value) {
+                    if needs_no_quoting(&value) {
                         result += &value;
                     } else {
                         let variable = format!("HUBSPOKE_VALUE_{}", env.len());
@@ -236,19 +242,19 @@ impl<'a> Expander<'a> {
     }
 }
 
-/// A here-document's included.
-fn reads_alike_in_any_quoting(value: &str) -> bool {
+/// Whether a shell reads `value` literally everywhere: unquoted, in either kind of quotes, and in a here-document.
+fn needs_no_quoting(value: &str) -> bool {
     !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@,+".contains(c))
 }
 
-/// Where a shell is, after the part of a script so far.
+/// The quoting state of a shell after it has read a part of a script.
 #[derive(Default)]
-struct Quoting {
+struct ShellQuoting {
     open_quote: Option<char>,
     is_escaped: bool,
 }
 
-impl Quoting {
+impl ShellQuoting {
     fn read(&mut self, text: &str) {
         for character in text.chars() {
             if self.is_escaped {
@@ -263,7 +269,7 @@ impl Quoting {
         }
     }
 
-    /// What gives the value of `variable` as one word here.
+    /// The shell syntax that expands `variable` to a single word at this point of the script.
     fn reference_to(&self, variable: &str) -> String {
         match self.open_quote {
             None => format!(r#""${{{variable}}}""#),

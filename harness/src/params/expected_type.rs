@@ -1,44 +1,46 @@
-//! Where text is wanted. There a number becomes the text that was typed, and elsewhere it stays a number.
+//! Decides which fields take a string. In those fields a number becomes the text that was typed, such as `1.10`.
+//! Everywhere else it stays a number.
 
 use serde_json::{Map, Value};
 
 use crate::json::as_text;
 
-/// The keys of verbs and checks that hold text, or a list or a map of it.
+/// The keys of verbs and checks whose value is a string, or a list or map of strings.
 const TEXT_KEYS: &str = "as chart client cluster command component configMap dirs env file from hub kubernetes lift matches \
                          name namespace refused release repo revision seen selector serviceAccount since version";
 
-/// What a place in a step takes.
+/// The type of value that a field of a step expects.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ExpectedType {
-    /// The keys of a verb or a check, which decide for what is under them.
+    /// The body of a verb or a check. Each key decides the type of its own value.
     Step,
-    /// Text, at any depth.
+    /// Strings, at any depth.
     Text,
     /// Values of any type.
     Typed,
-    /// The same, but a number such as `1.10` as text.
+    /// Values of any type, except that a number with an unusual spelling, such as `1.10`, becomes a string.
     Written,
-    /// StackPart of a Kubernetes object. Only a param becomes text: a manifest that kubectl refuses stays wrong.
+    /// Part of a Kubernetes object. Only params are converted to strings, so a manifest that kubectl rejects is
+    /// rejected here too.
     Object(FieldHint),
-    /// StackPart of a chart's values. No type is known here, so a number becomes text only to save its spelling.
+    /// Part of a chart's values. Their types are unknown, so a number becomes a string only to keep its spelling.
     Chart(FieldHint),
 }
 
-/// What the name of a field says about it. No cluster, and so no schema, is at hand when a file is read.
+/// The type that a field's name suggests. Files are read before any cluster exists, so no OpenAPI schema is available.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FieldHint {
     Other,
-    /// Text, or a list of it.
+    /// A string, or a list of strings.
     Text,
     TextMap,
-    /// Text, unless it is a switch such as `shareProcessNamespace`.
+    /// A string, unless the value is a boolean, as in `shareProcessNamespace`.
     Name,
     /// A list of `name` and `value`.
     Env,
     /// A spec whose `selector` is a map of labels.
     SelectingSpec,
-    /// It may be a number, but then not one that is spelled like `4.10`.
+    /// A number or a string. A number whose spelling would be lost, such as `4.10`, becomes a string.
     Version,
 }
 
@@ -51,7 +53,7 @@ pub enum ValueOrigin {
 impl ExpectedType {
     pub const OBJECT: Self = Self::Object(FieldHint::Other);
 
-    /// What is wanted under `key` of `parent`. The elements of a list want what the list does.
+    /// The type expected under `key` of `parent`. The elements of a list have the type of the list.
     pub fn under(self, parent: &Map<String, Value>, key: &str) -> Self {
         match self {
             Self::Step => match key {
@@ -67,19 +69,19 @@ impl ExpectedType {
         }
     }
 
-    /// `value` in the form that this place takes. `written` is the same with its spellings.
-    pub fn shape(self, value: &Value, written: &Value, origin: ValueOrigin) -> Value {
+    /// Converts `value` to this type. `written` is the same value with its numbers as they were typed.
+    pub fn convert(self, value: &Value, written: &Value, origin: ValueOrigin) -> Value {
         match value {
             Value::Null | Value::String(_) => value.clone(),
             Value::Array(items) => {
-                items.iter().enumerate().map(|(index, item)| self.shape(item, &written[index], origin)).collect()
+                items.iter().enumerate().map(|(index, item)| self.convert(item, &written[index], origin)).collect()
             }
             Value::Object(fields) => {
-                let mut shaped = Map::new();
+                let mut converted = Map::new();
                 for (key, field) in fields {
-                    shaped.insert(key.clone(), self.under(fields, key).shape(field, &written[key], origin));
+                    converted.insert(key.clone(), self.under(fields, key).convert(field, &written[key], origin));
                 }
-                shaped.into()
+                converted.into()
             }
             Value::Bool(_) if self == Self::Object(FieldHint::Name) => value.clone(),
             Value::Bool(_) | Value::Number(_) => match (self, origin) {
@@ -102,7 +104,7 @@ impl FieldHint {
             (Self::TextMap, _) | (Self::Env, "value") => Self::Text,
             (Self::SelectingSpec, "selector") | (_, "labels" | "annotations" | "nodeSelector") => Self::TextMap,
             (_, "name" | "namespace" | "image" | "command" | "args") => Self::Text,
-            (_, "value" | "values") if parent.contains_key("key") && is_selection(parent) => Self::Text,
+            (_, "value" | "values") if parent.contains_key("key") && is_key_value_matcher(parent) => Self::Text,
             (_, "data" | "stringData") if ["ConfigMap", "Secret"].contains(&kind) => Self::TextMap,
             (_, "spec") if ["Service", "ReplicationController"].contains(&kind) => Self::SelectingSpec,
             (_, "env" | "httpHeaders" | "sysctls") => Self::Env,
@@ -116,8 +118,8 @@ impl FieldHint {
     }
 }
 
-/// A selector's expression, a toleration or a taint.
-fn is_selection(fields: &Map<String, Value>) -> bool {
+/// Whether `fields` are a label selector's expression, a toleration or a taint.
+fn is_key_value_matcher(fields: &Map<String, Value>) -> bool {
     let operator = fields.get("operator").and_then(Value::as_str);
     fields.contains_key("effect") || matches!(operator, Some("In" | "NotIn" | "Gt" | "Lt" | "Equal"))
 }

@@ -11,7 +11,7 @@ pub struct ImageKey<'a> {
 }
 
 impl<'a> ImageKey<'a> {
-    /// An empty tag is none, so that a param can choose.
+    /// An empty tag counts as no tag, so that a param can leave the tag out.
     pub fn parse(text: &'a str) -> Self {
         let (path, tag) = text.split_once(':').unwrap_or((text, ""));
         let (cluster, name) = path.split_once('/').map_or((None, path), |(cluster, name)| (Some(cluster), name));
@@ -24,8 +24,8 @@ impl<'a> ImageKey<'a> {
 
     pub fn has_valid_tag(self) -> bool {
         let Some(tag) = self.tag else { return true };
-        let is_plain = tag.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        is_plain && tag.len() <= 100 && !tag.starts_with(['-', '.'])
+        let has_valid_characters = tag.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        has_valid_characters && tag.len() <= 100 && !tag.starts_with(['-', '.'])
     }
 }
 

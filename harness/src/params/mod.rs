@@ -1,7 +1,8 @@
-//! Params, and their use in a step: `${name}` in values and `params.name` in CEL. Touches no file and no cluster.
+//! Holds params, and substitutes them in a step: `${name}` in values and `params.name` in CEL. This module touches no
+//! file and no cluster.
 //!
-//! Some values are known only at run time, such as one that an earlier step saves. Until then a placeholder stands in
-//! for such a [`RuntimeValue`], so that the step can be validated before any cluster boots.
+//! Some values are known only at run time, such as one that an earlier step saves. Until then such a [`RuntimeValue`]
+//! has a placeholder, so that the step can be validated before any cluster boots.
 
 mod deferred;
 mod expander;

@@ -1,4 +1,5 @@
-//! What a step alone shows about its expressions and selections, before any schema is known.
+//! Validates the CEL expressions and object selections of a step, as far as that is possible without a cluster's
+//! schemas.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -12,14 +13,14 @@ use crate::expr::{Answer, Expr, Params};
 use crate::shape::{Field, Record, Schema, Shape, TextRules};
 use crate::spec::{Check, Form, LabelSelector, Located, PartialObject, names};
 
-/// The answer to a `when` or a `requires`.
+/// The result of a `when` or a `requires`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum WhenResult {
     True,
     False,
-    /// It reads a value that only the run will know. With stand-ins, it is true.
+    /// The condition reads a runtime value, and is true with placeholders.
     LikelyTrue,
-    /// The same, and with stand-ins it is not.
+    /// The condition reads a runtime value, and is not true with placeholders.
     LikelyFalse,
 }
 
@@ -29,21 +30,21 @@ impl WhenResult {
     }
 }
 
-/// Gives expressions their params, and refuses what can never be right.
+/// Binds params to a step's expressions, and rejects expressions and selections that can never be valid.
 pub struct Validator<'a> {
     vars: &'a Vars,
-    /// Where in its file a mistake is reported.
+    /// The place in the file at which errors are reported.
     pub source: Located,
-    /// A step that is off may name its object by a param that is empty.
-    pub is_on: bool,
+    /// Object names are not checked in a disabled step, because it may take a name from an empty param.
+    pub is_enabled: bool,
     pub runtime_values: BTreeSet<RuntimeValue>,
-    /// The params that its expressions read.
+    /// The params that the step's expressions read.
     pub read: Map<String, Value>,
 }
 
 impl<'a> Validator<'a> {
     pub fn new(vars: &'a Vars, source: Located) -> Self {
-        Self { vars, source, is_on: true, runtime_values: BTreeSet::new(), read: Map::new() }
+        Self { vars, source, is_enabled: true, runtime_values: BTreeSet::new(), read: Map::new() }
     }
 
     pub fn error(&self, cause: impl Display) -> Error {
@@ -52,9 +53,9 @@ impl<'a> Validator<'a> {
 
     pub fn condition(&mut self, condition: &Expr) -> Result<WhenResult> {
         let mut condition = condition.clone();
-        let is_open = self.bind(&mut condition);
-        let program = condition.as_condition(None).map_err(|mismatch| self.error(mismatch.cause))?;
-        if is_open {
+        let reads_runtime_value = self.bind(&mut condition);
+        let program = condition.as_condition(None).map_err(|cause| self.error(cause))?;
+        if reads_runtime_value {
             return Ok(if condition.is_true_of_stand_ins() { WhenResult::LikelyTrue } else { WhenResult::LikelyFalse });
         }
         match program.test(&Value::Null).map_err(|cause| self.error(cause))? {
@@ -85,34 +86,34 @@ impl<'a> Validator<'a> {
     }
 
     pub fn selection(&mut self, partial: &PartialObject, filter: Option<&mut Expr>) -> Result<()> {
-        if self.is_on {
+        if self.is_enabled {
             names::selection(partial).map_err(|cause| self.error(cause))?;
         }
         if let Some(filter) = filter {
             self.bind(filter);
-            filter.as_condition(Some(&Schema::unknown().root)).map_err(|mismatch| self.error(mismatch.cause))?;
+            filter.as_condition(Some(&Schema::unknown().root)).map_err(|cause| self.error(cause))?;
         }
         Ok(())
     }
 
-    /// An expression that gives a value to keep.
+    /// Validates an expression that returns any value, such as that of a `save`.
     pub fn value(&mut self, value: &mut Expr) -> Result<()> {
         self.bind(value);
-        value.as_value(&Schema::unknown().root).map_err(|mismatch| self.error(mismatch.cause))?;
+        value.as_value(&Schema::unknown().root).map_err(|cause| self.error(cause))?;
         Ok(())
     }
 
-    /// Returns whether it reads a param that only the run will know.
+    /// Binds the params to `expr`, and returns whether it reads a runtime value.
     fn bind(&mut self, expr: &mut Expr) -> bool {
         let read = expr.param_names().unwrap_or_else(|| self.all_names());
-        // The message for an unknown param names the others.
+        // If a param is unknown, all params are bound, so that the error can suggest one.
         let bound = if read.iter().all(|name| self.vars.has(name)) { &read } else { &self.all_names() };
         expr.bind(params(self.vars, bound));
         self.read.extend(read.iter().filter_map(|name| Some((name.clone(), self.vars.get(name)?.value))));
         let runtime_values: Vec<RuntimeValue> = read.iter().filter_map(|name| self.vars.runtime_value(name)).collect();
-        let is_open = !runtime_values.is_empty();
+        let reads_runtime_value = !runtime_values.is_empty();
         self.runtime_values.extend(runtime_values);
-        is_open
+        reads_runtime_value
     }
 
     fn all_names(&self) -> Vec<String> {
@@ -132,7 +133,7 @@ fn params(vars: &Vars, names: &[String]) -> Params {
     Params { values: Arc::new(Value::Object(values)), shape: Arc::new(Shape::Record(record)) }
 }
 
-/// A text that is compared with a param has to be one of its allowed values.
+/// The CEL type of a param. A string that is compared with the param has to be one of its allowed values.
 fn shape_of(value: &Value, allowed: Option<&Vec<Value>>) -> Shape {
     let texts = |all: &Vec<Value>| all.iter().map(|one| one.as_str().map(Into::into)).collect::<Option<Vec<String>>>();
     match allowed.filter(|all| all.contains(value)).and_then(texts) {

@@ -1,6 +1,7 @@
-//! The params that a step sees, of which some may stand for a value that only the run will know.
+//! Holds the params and images that a step can use. Some are placeholders for values that are known only at run time.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
@@ -12,11 +13,11 @@ use crate::spec::Located;
 use crate::spec::allowed::{self, Allowed};
 use crate::spec::spelling::Spelled;
 
-/// Stand-ins. Both are valid as a name, a label and a namespace.
-const SOME_TEXT: &str = "saved";
-const SOME_RUN: &str = "0a1b2c3d";
+/// Both placeholders are valid as an object name, a label value and a namespace.
+const SAVED_PLACEHOLDER: &str = "saved";
+const RUN_ID_PLACEHOLDER: &str = "0a1b2c3d";
 
-/// Something that a step needs, and that only the run will know.
+/// A value that a step needs, and that is known only at run time.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RuntimeValue {
     /// The value that an earlier step saves under this name.
@@ -24,23 +25,23 @@ pub enum RuntimeValue {
     /// The reference of the image with this key.
     Image(String),
     RunId,
-    /// What its files hold by then: an earlier step may have written them.
+    /// The content of the step's files when it runs. An earlier step may have written them.
     Files,
 }
 
-/// What the run knows at one moment.
+/// The runtime values that are known at one moment of a run.
 #[derive(Default)]
 pub struct KnownValues {
     pub run_id: String,
-    /// References by key.
+    /// Image references by image key.
     pub images: BTreeMap<String, String>,
     pub saved: Map<String, Value>,
 }
 
 #[derive(Clone, Debug)]
-enum Pending {
+enum PendingValue {
     RunId,
-    /// `before` is what the param stays if the step that saves it is skipped.
+    /// `before` is the value that the param keeps if the step that saves it does not run.
     Saved {
         before: Option<Spelled>,
     },
@@ -49,33 +50,34 @@ enum Pending {
 #[derive(Clone, Debug)]
 struct Param {
     value: Spelled,
-    /// Set if `value` is a stand-in.
-    pending: Option<Pending>,
-    /// How many params came before it.
+    /// Set if `value` is a placeholder.
+    pending: Option<PendingValue>,
+    /// Its index in the order of declaration.
     position: usize,
 }
 
-/// Each step keeps a copy, so the copies share all that they have in common.
+/// The params and images in scope for a step. Every step keeps a clone, so clones share their unchanged data.
 #[derive(Clone, Debug, Default)]
 pub struct Vars {
     pub params: ParamTable,
-    /// The values that a param may take, for those that list them.
+    /// The allowed values of each param that has an `allowed` list.
     pub allowed: Arc<Allowed>,
     /// The keys of the images that files declare.
     pub declared_images: Arc<BTreeSet<String>>,
-    /// An image's key to the reference that pods use. Until a run has resolved it, an image stands for itself.
+    /// Maps an image's key to the reference that pods use. Until a run has resolved an image, its key is the
+    /// placeholder.
     pub images: Arc<BTreeMap<String, String>>,
-    /// What a stack calls an image to its key.
+    /// Maps a stack's own name for an image to the image's key.
     pub image_keys: BTreeMap<String, String>,
-    /// The names that `--image` has.
+    /// The image names in `--image` flags.
     pub flagged_images: Arc<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct ParamTable {
     by_name: imbl::HashMap<String, Arc<Param>>,
-    /// Replaces the stand-in of every saved value.
-    guess: Option<Value>,
+    /// If set, it replaces the placeholder of every saved value.
+    saved_placeholder: Option<Value>,
 }
 
 impl Vars {
@@ -87,7 +89,7 @@ impl Vars {
         self.params.by_name.contains_key(name)
     }
 
-    /// In the order in which they were declared.
+    /// The names of the params, in the order in which they were declared.
     pub fn names(&self) -> Vec<&String> {
         let mut params: Vec<_> = self.params.by_name.iter().collect();
         params.sort_by_key(|(_, param)| param.position);
@@ -102,19 +104,19 @@ impl Vars {
         self.all().map(|(name, param)| (name.clone(), param.value)).collect()
     }
 
-    /// The runtime_value that reading `name` leaves in a step.
+    /// The runtime value that a step depends on if it reads the param `name`. `None` if the param is already known.
     pub fn runtime_value(&self, name: &str) -> Option<RuntimeValue> {
         match self.pending(name)? {
-            Pending::RunId => Some(RuntimeValue::RunId),
-            Pending::Saved { .. } => Some(RuntimeValue::Saved(name.into())),
+            PendingValue::RunId => Some(RuntimeValue::RunId),
+            PendingValue::Saved { .. } => Some(RuntimeValue::Saved(name.into())),
         }
     }
 
-    fn pending(&self, name: &str) -> Option<&Pending> {
+    fn pending(&self, name: &str) -> Option<&PendingValue> {
         self.params.by_name.get(name)?.pending.as_ref()
     }
 
-    fn set(&mut self, name: &str, value: Spelled, pending: Option<Pending>) {
+    fn set(&mut self, name: &str, value: Spelled, pending: Option<PendingValue>) {
         let by_name = &mut self.params.by_name;
         let position = by_name.get(name).map_or(by_name.len(), |old| old.position);
         by_name.insert(name.into(), Arc::new(Param { value, pending, position }));
@@ -124,7 +126,7 @@ impl Vars {
         self.set(name, value, None);
     }
 
-    /// Takes each key of `params` as it stands in its file.
+    /// Adds each key of `params`, with its value as it is spelled in the file.
     pub fn insert_all(&mut self, params: &Located) {
         for name in params.keys() {
             self.insert(&name, params.at(&name).spelled());
@@ -132,33 +134,33 @@ impl Vars {
     }
 
     pub fn insert_run_id(&mut self, name: &str) {
-        self.set(name, Spelled::plain(SOME_RUN.into()), Some(Pending::RunId));
+        self.set(name, Spelled::plain(RUN_ID_PLACEHOLDER.into()), Some(PendingValue::RunId));
     }
 
-    /// From here on, `name` is what a step has saved.
+    /// From here on, `name` is a value that a step saves at run time.
     pub fn insert_saved(&mut self, name: &str) {
-        self.doubt(name);
-        self.set(name, Spelled::plain(SOME_TEXT.into()), self.pending(name).cloned());
+        self.mark_unknown(name);
+        self.set(name, Spelled::plain(SAVED_PLACEHOLDER.into()), self.pending(name).cloned());
     }
 
-    /// From here on, `name` may be another value than it is now.
-    pub fn doubt(&mut self, name: &str) {
-        if !matches!(self.pending(name), Some(Pending::Saved { .. })) {
+    /// From here on, a step may have changed `name`. Its current value serves as the placeholder.
+    pub fn mark_unknown(&mut self, name: &str) {
+        if !matches!(self.pending(name), Some(PendingValue::Saved { .. })) {
             let before = self.get(name);
-            let stand_in = before.clone().unwrap_or(Spelled::plain(SOME_TEXT.into()));
-            self.set(name, stand_in, Some(Pending::Saved { before }));
+            let placeholder = before.clone().unwrap_or(Spelled::plain(SAVED_PLACEHOLDER.into()));
+            self.set(name, placeholder, Some(PendingValue::Saved { before }));
         }
     }
 
     pub fn get(&self, name: &str) -> Option<Spelled> {
         let param = self.params.by_name.get(name)?;
-        Some(match (&param.pending, &self.params.guess) {
-            (Some(Pending::Saved { .. }), Some(guess)) => Spelled::plain(guess.clone()),
+        Some(match (&param.pending, &self.params.saved_placeholder) {
+            (Some(PendingValue::Saved { .. }), Some(placeholder)) => Spelled::plain(placeholder.clone()),
             _ => param.value.clone(),
         })
     }
 
-    /// Takes the params of `other` that it lacks.
+    /// Adds each param of `other` that is not defined here.
     pub fn fill_from(&mut self, other: &Self) {
         for (name, value) in other.all() {
             if !self.has(name) {
@@ -167,15 +169,15 @@ impl Vars {
         }
     }
 
-    /// With what the run knows in place of the stand-ins. One for a value that was never saved stays.
+    /// A copy with the `known` values in place of the placeholders. A value that was never saved keeps its placeholder.
     pub fn with_known(&self, known: &KnownValues) -> Self {
         let mut vars = self.clone();
         Arc::make_mut(&mut vars.images).extend(known.images.clone());
         for (name, param) in &self.params.by_name {
             let value = match &param.pending {
                 None => None,
-                Some(Pending::RunId) => Some(Spelled::plain(known.run_id.as_str().into())),
-                Some(Pending::Saved { before }) => {
+                Some(PendingValue::RunId) => Some(Spelled::plain(known.run_id.as_str().into())),
+                Some(PendingValue::Saved { before }) => {
                     known.saved.get(name).cloned().map(Spelled::plain).or(before.clone())
                 }
             };
@@ -186,31 +188,33 @@ impl Vars {
         vars
     }
 
-    /// A saved value has no type yet. These are the same params, with stand-ins of the other types that verbs take.
-    pub fn other_guesses(&self) -> [Self; 3] {
-        [Value::from(1), Value::from(true), Value::from("1s")].map(|guess| {
+    /// A saved value has no type yet. These are the same params with a number, a boolean and a duration as placeholder.
+    pub fn with_other_placeholders(&self) -> [Self; 3] {
+        [Value::from(1), Value::from(true), Value::from("1s")].map(|placeholder| {
             let mut vars = self.clone();
-            vars.params.guess = Some(guess);
+            vars.params.saved_placeholder = Some(placeholder);
             vars
         })
     }
 
-    /// Applies `--set` to the params of `owner`, a scenario or `cluster`'s stack, and holds them to its `allowed`.
+    /// Applies `--set` to the params of `owner`, and checks them against its `allowed` lists. `owner` is a scenario, or
+    /// the stack of `cluster`.
     pub fn apply_flags(&mut self, set: &[Assignment], owner: &Located, cluster: Option<&str>) -> Result<()> {
-        let refusal =
-            |flag: &Assignment, cause: String| Error::input(format!("{} {}: {cause}", flag.origin("--set"), flag.name));
+        let flag_error = |flag: &Assignment, cause: &dyn Display| {
+            Error::input(format!("{} {}: {cause}", flag.origin("--set"), flag.name))
+        };
         let mut flags_by_param = HashMap::new();
         for flag in set {
             let for_this_cluster = cluster.and_then(|cluster| flag.name.strip_prefix(cluster)?.strip_prefix('/'));
             let name = for_this_cluster.unwrap_or(&flag.name);
             if let Some(old) = self.get(name) {
-                self.insert(name, Spelled::typed_like(&old, &flag.value).map_err(|cause| refusal(flag, cause))?);
+                self.insert(name, Spelled::typed_like(&old, &flag.value).map_err(|cause| flag_error(flag, &cause))?);
                 flags_by_param.insert(name, flag);
             }
         }
         for (name, value) in self.all() {
             allowed::check_value(owner, name, &value).map_err(|cause| match flags_by_param.get(name.as_str()) {
-                Some(flag) => refusal(flag, cause),
+                Some(flag) => flag_error(flag, &cause),
                 None => owner.at("params").at(name).error(cause),
             })?;
         }

@@ -12,7 +12,7 @@ use crate::actions::{Changes, ManifestCache, PrepareContext, Role};
 use crate::error::Result;
 use crate::events::StepId;
 use crate::params::{KnownValues, RuntimeValue, Vars, WhenResult};
-use crate::runtime::Position;
+use crate::runtime::StepPosition;
 use crate::spec::Located;
 
 pub const MAX_STEPS: usize = 100_000;
@@ -24,16 +24,16 @@ pub struct TreeBuilder {
     pub state: Option<PlannedState>,
     pub needs: Needs,
     pub step_count: usize,
-    /// Those of the current top-level step.
+    /// The inputs of the current top-level step.
     pub step_inputs: StepInputs,
     pub manifests: ManifestCache,
 }
 
 /// What the steps of one list share while they are planned: the scenario's steps, or those of one call to a stack.
 #[derive(Clone, Default)]
-pub struct Frame {
+pub struct PlanningScope {
     pub vars: Vars,
-    /// The latest step of each name.
+    /// The latest step with each name.
     pub named: imbl::OrdMap<String, StepId>,
     /// The name of each saved value, in order.
     pub saved: Vec<String>,
@@ -42,17 +42,17 @@ pub struct Frame {
 /// One step while it is being planned.
 pub struct StepBuilder<'a> {
     pub tree: &'a mut TreeBuilder,
-    pub frame: &'a mut Frame,
+    pub scope: &'a mut PlanningScope,
     /// The value under the verb, for errors and for relative paths.
     pub body: Located,
     pub id: StepId,
     /// The step's own `when` counts here, so this is the position of the steps inside it.
-    pub position: Position,
+    pub position: StepPosition,
     pub clusters: Vec<String>,
     pub runtime_values: BTreeSet<RuntimeValue>,
 }
 
-impl Frame {
+impl PlanningScope {
     pub fn new(vars: Vars) -> Self {
         Self { vars, ..Self::default() }
     }
@@ -71,17 +71,29 @@ impl TreeBuilder {
     }
 
     /// Plans the steps of `list`, and numbers them from 1 under `parent`.
-    pub fn list(&mut self, list: &Located, parent: StepId, position: Position, frame: &mut Frame) -> Result<Vec<Step>> {
+    pub fn list(
+        &mut self,
+        list: &Located,
+        parent: StepId,
+        position: StepPosition,
+        scope: &mut PlanningScope,
+    ) -> Result<Vec<Step>> {
         (1..)
             .zip(list.elements())
-            .map(|(number, step)| self.step(&step, parent.child(number), position, frame))
+            .map(|(number, step)| self.step(&step, parent.child(number), position, scope))
             .collect()
     }
 
     /// A step that needs a runtime value is deferred.
-    pub fn step(&mut self, source: &Located, id: StepId, position: Position, frame: &mut Frame) -> Result<Step> {
-        let vars = frame.vars.clone();
-        let (mut step, runtime_values) = self.plan(source, id, position, frame)?;
+    pub fn step(
+        &mut self,
+        source: &Located,
+        id: StepId,
+        position: StepPosition,
+        scope: &mut PlanningScope,
+    ) -> Result<Step> {
+        let vars = scope.vars.clone();
+        let (mut step, runtime_values) = self.plan(source, id, position, scope)?;
         if !runtime_values.is_empty() {
             let preview = step.kind.into_children();
             step.kind = StepKind::Deferred(DeferredStep { vars: Arc::new(vars), runtime_values, preview });
@@ -94,16 +106,16 @@ impl TreeBuilder {
         &mut self,
         source: &Located,
         id: StepId,
-        position: Position,
-        frame: &mut Frame,
+        position: StepPosition,
+        scope: &mut PlanningScope,
     ) -> Result<(Step, BTreeSet<RuntimeValue>)> {
         self.step_count += 1;
         if self.step_count > MAX_STEPS {
-            return Err(source.error(format!("with its repeats, the scenario passes the limit of {MAX_STEPS} steps")));
+            return Err(source.error(format!("with its repeats, the scenario exceeds the limit of {MAX_STEPS} steps")));
         }
-        let parsed = ParsedStep::of(source, &frame.vars)?;
+        let parsed = ParsedStep::of(source, &scope.vars)?;
         let effects = parsed.body.effects();
-        self.check_references(source, &parsed, &effects, &id, position, frame)?;
+        self.check_references(source, &parsed, &effects, &id, position, scope)?;
         let ParsedStep { body, source: body_source, expanded, read_by_cel, name, title, when, runtime_values } = parsed;
         let is_undecided = matches!(when, Some(WhenResult::LikelyTrue | WhenResult::LikelyFalse));
         if when != Some(WhenResult::False) {
@@ -117,15 +129,15 @@ impl TreeBuilder {
 
         let mut builder = StepBuilder {
             tree: self,
-            frame,
+            scope,
             body: body_source,
             id: id.clone(),
-            position: Position { is_conditional: position.is_conditional || when.is_some(), ..position },
+            position: StepPosition { is_conditional: position.is_conditional || when.is_some(), ..position },
             clusters: effects.clusters,
             runtime_values,
         };
         if is_undecided {
-            builder.forbid_checkpoints("only the run knows whether this step is on; put the checkpoint before it");
+            builder.forbid_checkpoints("only the run knows whether this step is enabled; put the checkpoint before it");
         }
         let (kind, role) = match when {
             None | Some(WhenResult::True | WhenResult::LikelyTrue) => (builder.build(body)?, effects.role),
@@ -149,7 +161,7 @@ impl StepBuilder<'_> {
         let kind = match body {
             Body::Action(mut action) => {
                 let (body, manifests) = (self.body.clone(), &mut self.tree.manifests);
-                let mut context = PrepareContext::new(body, &self.frame.vars, self.position, manifests);
+                let mut context = PrepareContext::new(body, &self.scope.vars, self.position, manifests);
                 action.prepare(&mut context)?;
                 let notes = context.notes;
                 self.record_notes(notes);
@@ -170,10 +182,10 @@ impl StepBuilder<'_> {
     fn build_in_case_it_runs(&mut self, body: Body) {
         let inputs = self.tree.inputs.clone();
         let mut tree = TreeBuilder { step_count: self.tree.step_count, ..TreeBuilder::new(inputs.clone(), None) };
-        let mut frame = Frame::new(self.frame.vars.clone());
+        let mut scope = PlanningScope::new(self.scope.vars.clone());
         let mut trial = StepBuilder {
             tree: &mut tree,
-            frame: &mut frame,
+            scope: &mut scope,
             body: self.body.clone(),
             id: self.id.clone(),
             position: self.position,
@@ -184,9 +196,9 @@ impl StepBuilder<'_> {
 
         self.tree.step_count = tree.step_count;
         self.tree.step_inputs.merge(tree.step_inputs);
-        for name in frame.saved {
-            self.frame.vars.doubt(&name);
-            self.frame.saved.push(name);
+        for name in scope.saved {
+            self.scope.vars.mark_unknown(&name);
+            self.scope.saved.push(name);
         }
         let needs = &mut self.tree.needs;
         needs.uses_stack |= tree.needs.uses_stack;
@@ -219,7 +231,7 @@ impl DeferredStep {
             }
         }
         let mut tree = TreeBuilder::new(inputs.clone(), None);
-        let (resolved, _) = tree.plan(&step.source, step.id.clone(), step.position, &mut Frame::new(vars))?;
+        let (resolved, _) = tree.plan(&step.source, step.id.clone(), step.position, &mut PlanningScope::new(vars))?;
         Ok((resolved, tree.needs))
     }
 }

@@ -13,11 +13,11 @@ use crate::error::UnknownName;
 use crate::spec::{Kubernetes, Provider, Topology};
 
 #[derive(Clone, Default)]
-pub struct ClusterState {
+pub struct PlannedClusters {
     pub faults: Faults,
     /// Every fault that was injected or lifted, in order.
     pub changed_faults: Vec<Fault>,
-    /// Only of the clusters that name a version.
+    /// The Kubernetes version of each cluster that names one.
     versions: HashMap<String, Kubernetes>,
     backups: IndexMap<String, PlannedBackup>,
 }
@@ -30,16 +30,16 @@ struct PlannedBackup {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImpossibleChange {
-    /// Each kind of fault words its own conflicts.
+    /// Each kind of fault provides its own explanation.
     #[error("{explanation}")]
     Fault { explanation: String },
     #[error(transparent)]
     InactiveRule(#[from] InactiveRule),
     #[error(transparent)]
     UnknownBackup(#[from] UnknownName),
-    #[error("`{name}` is a backup of {cluster}; give this one another name")]
+    #[error("`{name}` is a backup of {cluster}; give this backup another name")]
     BackupNameTaken { name: String, cluster: String },
-    #[error("`{name}` is a backup of {cluster}, and fits only that cluster's address")]
+    #[error("`{name}` is a backup of {cluster}, and can be restored only to that cluster")]
     BackupOfOtherCluster { name: String, cluster: String },
     #[error("an upgrade may restart the proxy, which would lose the rule `{0}`; lift it first")]
     UpgradeWithRule(String),
@@ -51,7 +51,7 @@ pub enum ImpossibleChange {
     UpgradeToOtherVersion { cluster: String, from: Kubernetes, next: Kubernetes },
 }
 
-impl ClusterState {
+impl PlannedClusters {
     pub fn new(topology: &Topology, faults: Faults, backups: Backups) -> Self {
         let mut state = Self { faults, ..Self::default() };
         for (cluster, provider) in topology {

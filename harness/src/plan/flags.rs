@@ -1,4 +1,4 @@
-//! Refuses a flag, or an entry of the config, that would have no effect on a run.
+//! Rejects a flag or a config entry that would have no effect on a run.
 
 use indexmap::IndexSet;
 
@@ -79,14 +79,14 @@ pub fn check_images_are_used(plans: &[Plan], options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// A config may hold images that a scenario does not use. But if the steps take only other tags of one, their result
-/// would be taken for one about the config's build.
+/// A config may list images that a scenario does not use. But if the steps use only other tags of such an image, the
+/// user would mistake their result for a test of the config's build.
 pub fn check_config_images_are_used(plans: &[Plan], options: &Options) -> Result<()> {
     for name in options.images.iter().filter(|image| image.is_from_config).map(|image| &image.name) {
         let is_named =
             |key: &String| key == name || ImageKey { cluster: None, ..ImageKey::parse(key) }.to_string() == *name;
         let uses_it = |plan: &Plan| plan.needs.image_keys().chain(&plan.inputs.scenario.file.may_not_run).any(is_named);
-        // Another variant may be the one for the user's build.
+        // The user's build may be tested by another variant.
         let every_variant = Options { variant: None, ..options.clone() };
         let has_a_variant_for_it =
             |plan: &Plan| Plan::of(&plan.inputs.scenario, &every_variant).is_ok_and(|all| all.iter().any(uses_it));

@@ -6,7 +6,7 @@ use crate::params::ImageKey;
 use crate::spec::ImageSpec;
 
 impl PlanInputs {
-    /// `None` if no file declares it.
+    /// The image with this key, or `None` if no file declares it.
     pub fn image(&self, key: &str) -> Option<ImageSpec> {
         let key = ImageKey::parse(key);
         let declared = match (self.images().get(&key.untagged()), key.cluster) {
@@ -17,8 +17,8 @@ impl PlanInputs {
         Some(key.tag.map_or(declared.clone(), |tag| declared.at_tag(tag)))
     }
 
-    /// The `--image`, or the image of the config, that replaces the image under `key`. Flags override the variant, and
-    /// the variant overrides the config. Among equals, one that names the cluster comes first.
+    /// The `--image` flag or config entry that replaces the image under `key`. Flags override the variant, and the
+    /// variant overrides the config. Within flags or config, an entry that names the cluster takes precedence.
     pub fn override_of(&self, key: &str) -> Option<&Assignment> {
         let names = [key.to_owned(), ImageKey { cluster: None, ..ImageKey::parse(key) }.to_string()];
         let find = |is_from_config: bool| {
@@ -39,7 +39,7 @@ impl PlanInputs {
         self.override_of(key).is_some() || self.image_is_varied(key)
     }
 
-    /// Whether it is an `--image FLAG=...` that replaces the image under `key`.
+    /// Whether the override that applies to the image under `key` has the name `flag`.
     pub fn image_is_named(&self, key: &str, flag: &str) -> bool {
         self.override_of(key).is_some_and(|winner| winner.name == flag)
     }

@@ -1,4 +1,5 @@
-//! What steps are planned against: one variant of a scenario, with its stacks and params settled.
+//! Resolves the stacks, params, images and clusters of one variant of a scenario. All its steps are planned against
+//! these.
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use serde_json::{Map, Value};
 use super::scopes::StackScopes;
 use super::stacks::Stacks;
 use super::topology;
-use crate::error::{Result, unknown};
+use crate::error::{Result, UnknownName};
 use crate::options::Options;
 use crate::params::Vars;
 use crate::spec::{Capability, ImageSpec, Scenario, Topology};
@@ -20,7 +21,7 @@ pub struct PlanInputs {
     pub options: Options,
     pub topology: Topology,
     pub stacks: Stacks,
-    /// What the scenario's first step sees.
+    /// The params in scope for the scenario's first step.
     pub(super) vars: Vars,
     pub(super) scopes: StackScopes,
 }
@@ -39,17 +40,17 @@ impl PlanInputs {
         assignments
             .retain(|set| !(set.is_from_config && scenario.file.variants[variant].params.contains_key(&set.name)));
         vars.apply_flags(&assignments, &scenario.source, None)?;
-        let mut scopes = StackScopes::settle(scenario, &stacks.by_precedence(scenario), &assignments)?;
+        let mut scopes = StackScopes::resolve(scenario, &stacks.by_precedence(scenario), &assignments)?;
         vars.declared_images = Arc::new(scopes.images.keys().cloned().collect());
         vars.flagged_images = Arc::new(options.images.iter().map(|flag| flag.name.clone()).collect());
 
         for (name, image) in &scenario.file.variants[variant].images {
             if !scopes.replace_image(image) {
                 let source = scenario.source.at("variants").at(variant).at("images").at(name);
-                return Err(source.error(unknown("image", name, scopes.images.keys())));
+                return Err(source.error(UnknownName::new("image", name, scopes.images.keys())));
             }
         }
-        let topology = topology::settle(scenario, &vars, options)?;
+        let topology = topology::resolve(scenario, &vars, options)?;
         Ok(Self {
             scenario: scenario.clone(),
             variant: variant.into(),
@@ -61,8 +62,8 @@ impl PlanInputs {
         })
     }
 
-    /// The scenario's params, and then the stacks'. Those are by name, or by `CLUSTER/NAME` where an earlier stack has
-    /// that name.
+    /// The scenario's params, and then the stacks' params. The key of a stack's param is its name, or `CLUSTER/NAME` if
+    /// an earlier stack has a param of that name.
     pub fn all_params(&self) -> [Map<String, Value>; 2] {
         [self.vars.values(), self.scopes.params.values()]
     }
@@ -71,12 +72,12 @@ impl PlanInputs {
         self.vars.names().into_iter().chain(self.scopes.params.names())
     }
 
-    /// For reports: a number such as `4.10` is text here, so that it is shown as it was typed.
+    /// The params for reports. A number such as `4.10` is a string here, so that it is shown as it was typed.
     pub fn params_as_written(&self) -> Map<String, Value> {
         self.vars.all().map(|(name, value)| (name.clone(), value.written)).collect()
     }
 
-    /// By key, which is a name as for [params](Self::all_params).
+    /// The images of the scenario and its stacks. Their keys are formed like those of [params](Self::all_params).
     pub fn images(&self) -> &IndexMap<String, ImageSpec> {
         &self.scopes.images
     }

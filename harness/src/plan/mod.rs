@@ -7,6 +7,7 @@
 mod blocks;
 mod builder;
 mod cluster_state;
+mod document;
 mod flags;
 mod images;
 mod inputs;
@@ -28,6 +29,7 @@ mod tree;
 use std::sync::Arc;
 
 pub use blocks::EMPTY_ATTEMPT;
+pub use document::{DocumentStep, ScenarioDocument, StepBody};
 pub use inputs::PlanInputs;
 pub use needs::{Needs, PlannedCheckpoint};
 pub use planner::Planner;
@@ -37,7 +39,7 @@ pub use tree::{Branch, Call, Cleanup, DeferredStep, Join, Repeat, Step, StepKind
 
 use crate::cluster::Backups;
 use crate::cluster::faults::Faults;
-use crate::error::{Error, Result, unknown};
+use crate::error::{Error, Result, UnknownName};
 use crate::options::Options;
 use crate::params::ImageKey;
 use crate::spec::{Scenario, Verdict};
@@ -47,7 +49,7 @@ use flags::{
 };
 use stacks::Stacks;
 
-/// One variant of a scenario, ready to be played.
+/// One variant of a scenario, ready to run.
 pub struct Plan {
     pub inputs: Arc<PlanInputs>,
     pub expect: Option<Verdict>,
@@ -58,7 +60,7 @@ pub struct Plan {
 
 pub struct ListedVariant {
     pub name: String,
-    /// Whether it runs on the chosen stacks.
+    /// Whether the variant supports the chosen stacks.
     pub is_supported: bool,
 }
 
@@ -73,7 +75,7 @@ impl Plan {
         Ok(plans)
     }
 
-    /// Refuses a `--set` or an `--image` that none of `plans` uses.
+    /// Rejects a `--set` or an `--image` that none of `plans` uses.
     pub fn check_flags(plans: &[Self], options: &Options) -> Result<()> {
         check_flags_are_known(plans, options)?;
         check_node_image_is_used(plans, options)?;
@@ -92,7 +94,7 @@ impl Plan {
             }
         }
         match chosen.first() {
-            Some(variant) if plans.is_empty() => Err(stacks.refusal(scenario, variant)),
+            Some(variant) if plans.is_empty() => Err(stacks.unsupported_error(scenario, variant)),
             _ => Ok(plans),
         }
     }
@@ -104,7 +106,7 @@ impl Plan {
         let chosen = chosen_variants(scenario, options)?;
         let is_supported = |variant: &&str| stacks.support(&scenario.file.variants[*variant]);
         if !options.stack_choices().is_empty() && !chosen.iter().any(is_supported) {
-            return Err(stacks.refusal(scenario, chosen[0]));
+            return Err(stacks.unsupported_error(scenario, chosen[0]));
         }
         let mut plans = Vec::new();
         for variant in chosen {
@@ -117,7 +119,7 @@ impl Plan {
         Ok(plans)
     }
 
-    /// The chosen variant, or all. Nothing is planned, so this is quick.
+    /// Lists the chosen variant, or all variants. Nothing is planned, so this is quick.
     pub fn variants_of(scenario: &Scenario, options: &Options) -> Result<Vec<ListedVariant>> {
         let stacks = Stacks::choose(scenario, options)?;
         let listed = |name: &str| ListedVariant {
@@ -127,13 +129,13 @@ impl Plan {
         Ok(chosen_variants(scenario, options)?.into_iter().map(listed).collect())
     }
 
-    /// For steps that come one at a time, from Rust.
+    /// A plan for the Rust API, which adds its steps one at a time.
     pub fn without_steps(scenario: &Scenario, options: &Options) -> Result<Self> {
         let mut plans = Self::of(scenario, options)?;
         check_flags_are_known(&plans, options)?;
         check_node_image_is_used(&plans, options)?;
         let mut plan = plans.remove(0);
-        // The steps are yet to come, and the checks may be the test's own assertions.
+        // The warnings about missing steps and checks do not apply: the test adds steps later, and has its own assertions.
         plan.needs.warnings.clear();
         Ok(plan)
     }
@@ -174,7 +176,11 @@ impl Plan {
         let by_number = self.steps.iter().position(|step| step.id.to_string() == wanted);
         by_name.or(by_number).ok_or_else(|| {
             let names = self.steps.iter().filter_map(|step| step.name.as_ref());
-            Error::input(format!("{}; or give a number from 1 to {}", unknown("step", wanted, names), self.steps.len()))
+            Error::input(format!(
+                "{}; or give a number from 1 to {}",
+                UnknownName::new("step", wanted, names),
+                self.steps.len()
+            ))
         })
     }
 
@@ -192,18 +198,19 @@ fn chosen_variants<'a>(scenario: &'a Scenario, options: &'a Options) -> Result<V
     match &options.variant {
         None => Ok(variants.keys().map(String::as_str).collect()),
         Some(chosen) if variants.contains_key(chosen) => Ok(vec![chosen]),
-        Some(chosen) => {
-            Err(Error::input(format!("{}: {}", scenario.file.name, unknown("variant", chosen, variants.keys()))))
-        }
+        Some(chosen) => Err(Error::input(format!(
+            "{}: {}",
+            scenario.file.name,
+            UnknownName::new("variant", chosen, variants.keys())
+        ))),
     }
 }
 
 fn check_varied_images_are_used(inputs: &PlanInputs, needs: &Needs) -> Result<()> {
     let images = inputs.scenario.source.at("variants").at(&inputs.variant).at("images");
     for name in images.keys() {
-        let is_it = |key: &String| inputs.image_is_varied(key) && ImageKey::parse(key).name == name;
-
-        if !needs.image_keys().chain(&inputs.scenario.file.may_not_run).any(is_it) && !needs.has_unopened_call {
+        let is_this_image = |key: &String| inputs.image_is_varied(key) && ImageKey::parse(key).name == name;
+        if !needs.image_keys().chain(&inputs.scenario.file.may_not_run).any(is_this_image) && !needs.has_unopened_call {
             return Err(images
                 .at(&name)
                 .error(format!("`{name}` is never used: no step of this variant names that image")));

@@ -1,4 +1,4 @@
-//! What a run has to have ready for some steps, or wants to know ahead.
+//! Lists what a run has to provide or know before some steps start, such as images, proxies and memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,20 +23,20 @@ pub struct Needs {
     pub is_timed: bool,
     /// Whether a step calls the stack, or names one of its images.
     pub uses_stack: bool,
-    /// Whether the walk could not look into some call to the stack.
+    /// Whether the steps of some call to a stack were not planned, because the user has not configured that stack.
     pub has_unopened_call: bool,
-    /// Of virtual spokes on kind hubs.
+    /// The memory and the file descriptors that virtual spokes on kind hubs need.
     pub memory_kib: u64,
     pub descriptors: u64,
-    /// What the scenario's checks select: their history is evidence.
+    /// The objects that the scenario's checks select. Their history is recorded as evidence.
     pub checked: Vec<CheckedObjects>,
     pub logs: Vec<LogSince>,
-    /// Everything that is sent or compared, in which secrets are looked for.
+    /// Every value that a step sends or compares. The redactor searches them for secrets.
     pub objects: IndexSet<Value>,
-    /// What the file alone shows to be doubtful.
+    /// Likely mistakes that are visible in the file itself.
     pub warnings: Vec<String>,
     pub checkpoints: Vec<PlannedCheckpoint>,
-    /// By existing cluster. Nothing else there is the run's to read.
+    /// What the steps name in each existing cluster. The run may read nothing else there.
     pub targets: BTreeMap<String, IndexSet<ReadTarget>>,
 }
 
@@ -60,7 +60,7 @@ pub struct LogSince {
 }
 
 impl Needs {
-    /// One that several clusters need comes once for each.
+    /// An image that several clusters need is returned once for each cluster.
     pub fn image_keys(&self) -> impl Iterator<Item = &String> {
         self.images.values().flatten()
     }

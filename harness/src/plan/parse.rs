@@ -56,8 +56,9 @@ impl Body {
 impl ParsedStep {
     /// A saved value has no type yet, so the step only has to be valid with a placeholder of some type.
     pub fn of(step: &Located, vars: &Vars) -> Result<Self> {
-        Self::with(step, vars)
-            .or_else(|error| vars.other_guesses().iter().find_map(|vars| Self::with(step, vars).ok()).ok_or(error))
+        Self::with(step, vars).or_else(|error| {
+            vars.with_other_placeholders().iter().find_map(|vars| Self::with(step, vars).ok()).ok_or(error)
+        })
     }
 
     fn with(step: &Located, vars: &Vars) -> Result<Self> {
@@ -70,7 +71,7 @@ impl ParsedStep {
         let when: Option<Expr> = step.at("when").decode(step.value()["when"].clone())?;
         let when = when.map(|when| validator.condition(&when)).transpose()?;
         let source = step.at(&verb);
-        (validator.is_on, validator.source) = (when.is_none_or(WhenResult::is_taken_as_true), source.clone());
+        (validator.is_enabled, validator.source) = (when.is_none_or(WhenResult::is_taken_as_true), source.clone());
         let subject = match &mut body {
             Body::Action(action) => action.validate(&mut validator).map(|()| action.subject())?,
             Body::Block(block) => block.validate(&validator).map(|()| block.subject())?,

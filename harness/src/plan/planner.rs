@@ -2,38 +2,39 @@
 
 use std::sync::Arc;
 
-use super::builder::{Frame, TreeBuilder};
-use super::cluster_state::ClusterState;
+use super::builder::{PlanningScope, TreeBuilder};
+use super::cluster_state::PlannedClusters;
 use super::state::PlannedState;
 use super::{Needs, PlanInputs, TopLevelStep};
 use crate::cluster::Backups;
 use crate::cluster::faults::Faults;
 use crate::error::{Error, Result};
 use crate::events::StepId;
-use crate::runtime::Position;
+use crate::runtime::StepPosition;
 use crate::spec::Located;
 
 #[derive(Clone)]
 pub struct Planner {
     tree: TreeBuilder,
-    frame: Frame,
+    scope: PlanningScope,
     added: usize,
 }
 
 impl Planner {
-    /// `faults` and `backups` are those that exist before the first step.
+    /// `faults` and `backups` are the ones that exist before the first step.
     pub fn new(inputs: Arc<PlanInputs>, faults: Faults, backups: Backups) -> Self {
-        let clusters = ClusterState::new(&inputs.topology, faults, backups);
+        let clusters = PlannedClusters::new(&inputs.topology, faults, backups);
         let state = PlannedState { clusters, ..PlannedState::default() };
-        Self { frame: Frame::new(inputs.vars.clone()), tree: TreeBuilder::new(inputs, Some(state)), added: 0 }
+        Self { scope: PlanningScope::new(inputs.vars.clone()), tree: TreeBuilder::new(inputs, Some(state)), added: 0 }
     }
 
     pub fn add(&mut self, source: &Located) -> Result<TopLevelStep> {
-        let before = |clusters: &ClusterState| (clusters.faults.clone(), clusters.topology(&self.tree.inputs.topology));
+        let before =
+            |clusters: &PlannedClusters| (clusters.faults.clone(), clusters.topology(&self.tree.inputs.topology));
         let (faults_before, topology_before) =
             self.tree.state.as_ref().map(|state| before(&state.clusters)).unwrap_or_default();
         self.added += 1;
-        let step = self.tree.step(source, StepId::ROOT.child(self.added), Position::default(), &mut self.frame)?;
+        let step = self.tree.step(source, StepId::ROOT.child(self.added), StepPosition::default(), &mut self.scope)?;
         self.tree.manifests.clear();
         Ok(TopLevelStep { step, inputs: std::mem::take(&mut self.tree.step_inputs), faults_before, topology_before })
     }

@@ -31,7 +31,7 @@ impl StepBuilder<'_> {
         cluster_changes.iter().try_for_each(|change| self.record_cluster_change(change))?;
         watch.map_or(Ok(()), |watch| self.define_watch(watch))?;
         if let Some(name) = saves {
-            self.frame.add_saved(&name);
+            self.scope.add_saved(&name);
         }
         self.record_skip(skip);
 
@@ -75,7 +75,7 @@ impl StepBuilder<'_> {
     /// No checkpoint may come after this step. `reason` also tells the user what to do.
     pub(super) fn forbid_checkpoints(&mut self, reason: &str) {
         if let Some(state) = &mut self.tree.state {
-            state.checkpoint_obstacle.get_or_insert_with(|| format!("{}: {reason}", self.body.place()));
+            state.checkpoint_error.get_or_insert_with(|| format!("{}: {reason}", self.body.place()));
         }
     }
 

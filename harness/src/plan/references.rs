@@ -1,39 +1,40 @@
-//! Holds a step to the names that exist at its point: clusters, earlier steps and watches.
+//! Checks that the clusters, steps and watches that a step names exist at that point of the scenario. It also records
+//! which objects and logs the step's checks read.
 
-use super::builder::{Frame, TreeBuilder};
+use super::builder::{PlanningScope, TreeBuilder};
 use super::needs::{CheckedObjects, LogSince};
 use super::parse::ParsedStep;
 use crate::actions::Effects;
 use crate::error::{Result, UnknownName};
 use crate::events::StepId;
 use crate::params::DeferredValue;
-use crate::runtime::{Position, ReadTarget};
+use crate::runtime::{ReadTarget, StepPosition};
 use crate::spec::{Capability, Check, ClusterLog, Located, Selection};
 
-/// Each history is a watch, so a long `repeat` must not have one for every round.
+/// Recording an object's history takes a watch, so a long `repeat` records it only for its first rounds.
 const ROUNDS_WITH_HISTORY: u32 = 2;
 
 impl TreeBuilder {
-    /// This holds for a step that is off too.
+    /// Disabled steps are checked too.
     pub(super) fn check_references(
         &mut self,
         source: &Located,
         ParsedStep { source: body, name, when, .. }: &ParsedStep,
         Effects { checks, clusters, .. }: &Effects,
         id: &StepId,
-        position: Position,
-        frame: &mut Frame,
+        position: StepPosition,
+        scope: &mut PlanningScope,
     ) -> Result<()> {
         if !checks.is_empty() && (when.is_some() || position.is_conditional) {
             return Err(source
                 .at("when")
-                .error("`when` goes on actions only: every variant has to face the same checks"));
+                .error("`when` goes on actions only: every variant has to run the same checks"));
         }
         if let Some(name) = name {
             if self.state.as_mut().is_some_and(|state| !state.steps.define(name, position)) {
                 return Err(source.at("name").error(format!("another step is already named `{name}`")));
             }
-            frame.named.insert(name.clone(), id.clone());
+            scope.named.insert(name.clone(), id.clone());
         }
         let topology = &self.inputs.topology;
         if let Some(cluster) = clusters.iter().find(|name| !topology.contains_key(*name)) {
@@ -41,10 +42,10 @@ impl TreeBuilder {
         }
         for leaf in checks.iter().flat_map(|check| check.leaves()) {
             self.check_leaf(leaf, body)?;
-            self.note_leaf(leaf, position);
+            self.record_leaf(leaf, position);
         }
         if !checks.is_empty() {
-            self.note_logs(body, frame);
+            self.record_logs(body, scope);
         }
         Ok(())
     }
@@ -74,7 +75,7 @@ impl TreeBuilder {
         Ok(())
     }
 
-    fn note_leaf(&mut self, leaf: &Check, position: Position) {
+    fn record_leaf(&mut self, leaf: &Check, position: StepPosition) {
         let Check::On { cluster, form, .. } = leaf else { return };
         if let Some(query) = leaf.log_query() {
             self.record_target(
@@ -96,24 +97,25 @@ impl TreeBuilder {
         }
     }
 
-    /// Each log is noted apart from its step, which may need values that are saved only after the log has begun.
-    fn note_logs(&mut self, source: &Located, frame: &Frame) {
+    /// Records each log check that has a `since`. It is kept separately from its step, because the step may need values
+    /// that are saved only after the log has to be followed.
+    fn record_logs(&mut self, source: &Located, scope: &PlanningScope) {
         if source.value()["log"]["since"].is_null() {
             for part in source.parts() {
-                self.note_logs(&part, frame);
+                self.record_logs(&part, scope);
             }
             return;
         }
-        let log = frame.vars.expander().expand(source).and_then(|expanded| source.decode::<ClusterLog>(expanded));
+        let log = scope.vars.expander().expand(source).and_then(|expanded| source.decode::<ClusterLog>(expanded));
         let since = log.ok().and_then(|log| log.query.since);
-        if let Some(step) = since.and_then(|name| frame.named.get(&name)) {
-            let check = DeferredValue::new(source.clone(), &frame.vars);
+        if let Some(step) = since.and_then(|name| scope.named.get(&name)) {
+            let check = DeferredValue::new(source.clone(), &scope.vars);
             self.needs.logs.push(LogSince { step: step.clone(), check });
         }
     }
 }
 
-/// Where `text` stands under `source`, for a precise line; else `source` itself.
+/// Finds the value `text` under `source`, so that an error has the exact line. Falls back on `source` itself.
 fn place_of(text: &str, source: &Located) -> Located {
     fn search(text: &str, source: &Located) -> Option<Located> {
         if source.value() == text {

@@ -1,4 +1,4 @@
-//! The JSON Schema of scenario files, derived from the types that read them.
+//! Generates the JSON Schema of scenario files from the types that decode them.
 
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -17,7 +17,7 @@ pub fn schema() -> Value {
     generator.into_root_schema_for::<ScenarioFile>().to_value()
 }
 
-/// A verb, beside `name` and `when`.
+/// The schema of a step: exactly one verb, and optionally `name` and `when`.
 fn step(generator: &mut SchemaGenerator) -> Value {
     let mut properties = Map::new();
     let mut one_verb = Vec::new();
@@ -26,12 +26,15 @@ fn step(generator: &mut SchemaGenerator) -> Value {
         properties.insert(name.into(), json!({"description": about, "allOf": [schema(generator)]}));
         one_verb.push(json!({"required": [name]}));
     }
-    properties.insert("name".into(), json!({"type": "string", "description": "Unique in the scenario."}));
-    properties.insert("when".into(), json!({"type": "string", "description": "CEL over `params`. On actions only."}));
+    properties.insert(
+        "name".into(),
+        json!({"type": "string", "description": "The step's name, which has to be unique in the scenario."}),
+    );
+    properties.insert("when".into(), json!({"type": "string", "description": "A CEL condition on `params`. The step runs only if it is true. A check cannot have one."}));
     json!({"type": "object", "properties": properties, "additionalProperties": false, "oneOf": one_verb})
 }
 
-/// A value that is only `${x}` may stand for a number, a boolean or a word.
+/// Also allows `${name}` wherever the schema expects an integer, a boolean or an enum value.
 fn allow_param(schema: &mut Schema) {
     let is_scalar = |name: &Value| name == "integer" || name == "boolean";
     let takes_scalar = match schema.get("type") {
@@ -39,7 +42,7 @@ fn allow_param(schema: &mut Schema) {
         Some(name) => is_scalar(name),
         None => false,
     };
-    // The transform comes to the schema that it has made, too.
+    // The recursive transform also visits the schemas that it has created.
     let is_done = schema.get("x-literal").is_some();
     if is_done || !takes_scalar && schema.get("enum").is_none() {
         return;

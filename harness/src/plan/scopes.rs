@@ -1,6 +1,6 @@
-//! Keeps the params and images of a run's stacks apart, since two stacks may use one name for different things.
+//! Keeps the params and images of a run's stacks apart, because two stacks may use one name for different things.
 //!
-//! The first stack to have a name keeps it. That of a later one goes under `CLUSTER/NAME`.
+//! The first stack that has a name uses it as the key. In a later stack, the key is `CLUSTER/NAME`.
 
 use indexmap::IndexMap;
 
@@ -17,16 +17,16 @@ pub struct ChosenStack<'a> {
 
 #[derive(Clone, Debug, Default)]
 pub struct StackScopes {
-    /// Those of all stacks, by key.
+    /// The params of all stacks, by key.
     pub params: Vars,
-    /// Those of the scenario and of all stacks, by key.
+    /// The images of the scenario and of all stacks, by key.
     pub images: IndexMap<String, ImageSpec>,
-    /// What each stack has itself, by its cluster.
+    /// Each stack's own params and image names, by the cluster that it was chosen for.
     own: IndexMap<Option<String>, Vars>,
 }
 
 impl StackScopes {
-    pub fn settle(scenario: &Scenario, stacks: &[ChosenStack], set: &[Assignment]) -> Result<Self> {
+    pub fn resolve(scenario: &Scenario, stacks: &[ChosenStack], set: &[Assignment]) -> Result<Self> {
         let mut scopes = Self { images: scenario.file.images.clone(), ..Self::default() };
         for &ChosenStack { cluster, stack } in stacks {
             let mut own = Vars { allowed: stack.allowed.clone().into(), ..Vars::default() };
@@ -47,7 +47,7 @@ impl StackScopes {
         Ok(scopes)
     }
 
-    /// Puts a variant's image in place of every one that has its name. False if none has.
+    /// Replaces every image that has the name of `new`, a variant's image. Returns false if there is none.
     pub fn replace_image(&mut self, new: &ImageSpec) -> bool {
         let mut is_known = false;
         for image in self.images.values_mut().filter(|image| image.name == new.name) {
@@ -57,9 +57,9 @@ impl StackScopes {
         is_known
     }
 
-    /// Returns its key.
+    /// Returns the image's key. Stacks with identical images share one key.
     fn add_image(&mut self, image: &ImageSpec, cluster: Option<&str>) -> Option<String> {
-        if let Some((key, _)) = self.images.iter().find(|(_, other)| is_same(image, other)) {
+        if let Some((key, _)) = self.images.iter().find(|(_, other)| is_same_image(image, other)) {
             return Some(key.clone());
         }
         let key = key(&image.name, cluster, self.images.contains_key(&image.name))?;
@@ -67,7 +67,7 @@ impl StackScopes {
         Some(key)
     }
 
-    /// What the steps of `cluster`'s stack see: its own names, and then the other stacks'.
+    /// The params in scope for the steps of `cluster`'s stack: its own, and then those of the other stacks.
     pub fn of(&self, cluster: &str) -> Vars {
         let own = self.own.get(&Some(cluster.to_owned())).or(self.own.get(&None));
         let mut vars = own.cloned().unwrap_or_default();
@@ -81,9 +81,9 @@ fn key(name: &str, cluster: Option<&str>, is_taken: bool) -> Option<String> {
     if is_taken { cluster.map(|cluster| format!("{cluster}/{name}")) } else { Some(name.into()) }
 }
 
-fn is_same(one: &ImageSpec, other: &ImageSpec) -> bool {
-    // A binary that is not beside its stack is looked for in the same places for both.
-    let beside = |image: &ImageSpec| image.dir.join(image.binary.as_ref()?).canonicalize().ok();
-    let elsewhere = ImageSpec { dir: other.dir.clone(), ..one.clone() };
-    elsewhere == *other && beside(one) == beside(other)
+fn is_same_image(one: &ImageSpec, other: &ImageSpec) -> bool {
+    // A binary that is not in its stack's directory is searched for in the same places for both stacks.
+    let local_binary = |image: &ImageSpec| image.dir.join(image.binary.as_ref()?).canonicalize().ok();
+    let in_other_dir = ImageSpec { dir: other.dir.clone(), ..one.clone() };
+    in_other_dir == *other && local_binary(one) == local_binary(other)
 }

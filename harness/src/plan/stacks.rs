@@ -1,4 +1,4 @@
-//! Which stack each cluster runs.
+//! Decides which stack each cluster runs, from `--stack`, the config and the scenario.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 
 use super::scopes::ChosenStack;
-use crate::error::{Error, Result, unknown};
+use crate::error::{Error, Result, UnknownName};
 use crate::options::Options;
 use crate::spec::{BUILT_IN_STACKS, Scenario, Stack, Variant};
 
@@ -17,12 +17,13 @@ pub struct Stacks {
     pub origin: StackOrigin,
 }
 
-/// How the stacks came to be those of a plan.
+/// Who chose the stacks of a plan.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StackOrigin {
-    /// By the user, or by the scenario.
+    /// The user or the scenario.
     Chosen,
-    /// By a variant's `stacks`. The user has not set it up, so a call that needs that is left unopened.
+    /// A variant's `stacks` list. The user has not configured such a stack, so a call that needs `--set` is not
+    /// planned.
     Borrowed,
 }
 
@@ -35,7 +36,10 @@ impl Stacks {
             // A directory may have a `=` in its name.
             match choice.split_once('=').filter(|(cluster, _)| !cluster.contains('/')) {
                 Some((cluster, _)) if !clusters.contains_key(cluster) => {
-                    return Err(Error::input(format!("--stack: {}", unknown("cluster", cluster, clusters.keys()))));
+                    return Err(Error::input(format!(
+                        "--stack: {}",
+                        UnknownName::new("cluster", cluster, clusters.keys())
+                    )));
                 }
                 Some((cluster, stack)) => {
                     by_cluster.insert(cluster.to_owned(), Arc::new(Stack::find(stack, Path::new(""))?));
@@ -55,7 +59,8 @@ impl Stacks {
         Ok(stacks)
     }
 
-    /// A variant whose stack is misspelt would be left out of every run.
+    /// Checks the names in each variant's `stacks`. A variant with a typo there would silently be left out of every
+    /// run.
     fn check_names_in(&self, scenario: &Scenario) -> Result<()> {
         for (variant, spec) in &scenario.file.variants {
             for (index, name) in spec.stacks.iter().flatten().enumerate() {
@@ -72,7 +77,7 @@ impl Stacks {
         self.by_cluster.values().chain([&self.default]).find(|stack| stack.name == name)
     }
 
-    /// Each stack that `variant` runs on.
+    /// One choice of stacks for each name in the `stacks` list of `variant`.
     pub fn named_by(&self, scenario: &Scenario, variant: &str) -> Result<Vec<Self>> {
         let names = scenario.file.variants[variant].stacks.clone().unwrap_or_default();
         if names.is_empty() {
@@ -99,7 +104,8 @@ impl Stacks {
         scenario.file.clusters.keys().any(|cluster| self.of(cluster).name == name)
     }
 
-    /// The default stack is first, unless no cluster runs it.
+    /// The stacks in the order in which they claim param and image names. The default stack is first, unless no cluster
+    /// runs it.
     pub fn by_precedence(&self, scenario: &Scenario) -> Vec<ChosenStack<'_>> {
         let mut stacks: Vec<ChosenStack> =
             self.by_cluster.iter().map(|(cluster, stack)| ChosenStack { cluster: Some(cluster), stack }).collect();
@@ -113,8 +119,8 @@ impl Stacks {
         names.contains(&self.default.name) && self.by_cluster.values().all(|stack| names.contains(&stack.name))
     }
 
-    /// For a variant that they do not support.
-    pub fn refusal(&self, scenario: &Scenario, variant: &str) -> Error {
+    /// The error for a variant that does not support these stacks.
+    pub fn unsupported_error(&self, scenario: &Scenario, variant: &str) -> Error {
         let (name, label) = (&scenario.file.name, self.label());
         let only = scenario.file.variants[variant].stacks.clone().unwrap_or_default().join(", ");
         let cause = format!("variant {variant} of {name} does not support stack {label}; it runs on: {only}");
@@ -131,7 +137,7 @@ impl Stacks {
     }
 }
 
-/// The scenario's own stack, a built-in one, or a directory of that name beside the scenario.
+/// Finds the stack `name`: the scenario's own stack, a built-in stack, or a directory next to the scenario.
 fn find_named(name: &str, scenario: &Scenario) -> Result<Stack> {
     let (own, dir) = (own_stack(scenario)?, scenario.source.dir());
     if own.name == name {
@@ -140,7 +146,7 @@ fn find_named(name: &str, scenario: &Scenario) -> Result<Stack> {
     if !Stack::exists(name, dir) {
         let known: IndexSet<&str> = BUILT_IN_STACKS.into_iter().chain([own.name.as_str()]).collect();
         let advice = "put a stack of your own, or a link to it, into a directory of its name beside the scenario";
-        return Err(Error::input(format!("{} ({advice})", unknown("stack", name, known))));
+        return Err(Error::input(format!("{} ({advice})", UnknownName::new("stack", name, known))));
     }
     match Stack::find(name, dir)? {
         stack if stack.name == name => Ok(stack),

@@ -1,16 +1,16 @@
-//! What the steps planned so far allow the next step: the names that they define, and the state of the clusters.
+//! Tracks the names that the steps planned so far have defined, and the state in which they leave the clusters.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use indexmap::IndexSet;
 
-use super::cluster_state::ClusterState;
-use crate::runtime::Position;
+use super::cluster_state::PlannedClusters;
+use crate::runtime::StepPosition;
 
 #[derive(Clone, Default)]
 pub struct PlannedState {
-    pub clusters: ClusterState,
+    pub clusters: PlannedClusters,
     pub steps: DefinedNames,
     pub watches: DefinedNames,
     /// The scenario's own watches that no `seen` has read so far, each with its place in the file.
@@ -18,7 +18,7 @@ pub struct PlannedState {
     /// The names of the steps before the latest checkpoint. A restored run does not have their logs.
     pub before_checkpoint: HashSet<String>,
     /// The error message for the first step that a checkpoint cannot replace.
-    pub checkpoint_obstacle: Option<String>,
+    pub checkpoint_error: Option<String>,
     /// Every file and directory that a step reads.
     pub paths: IndexSet<PathBuf>,
     pub any_step_runs: bool,
@@ -34,7 +34,7 @@ pub struct DefinedNames {
 
 impl DefinedNames {
     /// Returns false if the name is taken. A stack's steps, and the later rounds of a `repeat`, may use any name.
-    pub fn define(&mut self, name: &str, position: Position) -> bool {
+    pub fn define(&mut self, name: &str, position: StepPosition) -> bool {
         self.visible.insert(name.into());
         !position.is_in_scenario() || position.is_repeating() || self.taken.insert(name.into())
     }

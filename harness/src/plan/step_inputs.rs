@@ -1,4 +1,5 @@
-//! Everything that a top-level step depends on. Checkpoints, `--reuse` and the search all compare these.
+//! Collects everything that a top-level step depends on. Checkpoints, `--reuse` and the search all compare these
+//! inputs.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

@@ -1,16 +1,16 @@
-//! Where each cluster of a scenario comes from, once params and flags are known.
+//! Decides for each cluster of a scenario whether it is a kind cluster or an existing one, and which version it runs.
 
-use crate::error::{Context, Error, Result, unknown};
+use crate::error::{Context, Error, Result, UnknownName};
 use crate::options::Options;
 use crate::params::{ExpectedType, Vars};
 use crate::spec::{Kubernetes, Located, Provider, Scenario, Topology};
 
-pub fn settle(scenario: &Scenario, vars: &Vars, options: &Options) -> Result<Topology> {
+pub fn resolve(scenario: &Scenario, vars: &Vars, options: &Options) -> Result<Topology> {
     let mut topology = Topology::new();
     for name in scenario.file.clusters.keys() {
         topology.insert(name.clone(), provider(&scenario.source.at("clusters").at(name), vars)?);
     }
-    // Those for one cluster last, so that they win.
+    // Flags that name a cluster are applied last, so that they take precedence.
     let (for_one, for_all): (Vec<_>, Vec<_>) = options.kubernetes.iter().partition(|flag| flag.contains('='));
     for flag in for_all.into_iter().chain(for_one) {
         apply_flag(flag, &mut topology).map_err(|error| error.within("--kubernetes"))?;
@@ -28,11 +28,11 @@ fn provider(cluster: &Located, vars: &Vars) -> Result<Provider> {
     if kubernetes.is_some() {
         return Err(version.error("an existing cluster has its own version; give `kubeconfig` or `kubernetes`"));
     }
-    // Absolute, because commands run beside the file and not where we do.
+    // The path is made absolute, because commands run in the scenario's directory and not in ours.
     Ok(Provider::Existing { kubeconfig: std::path::absolute(kubeconfig.dir().join(path)).input(kubeconfig.place())? })
 }
 
-/// Empty means none, so that a param can choose.
+/// An empty string counts as no value, so that a param can leave the key out.
 fn text_of(source: &Located, vars: &Vars) -> Result<Option<String>> {
     let text: Option<String> = source.decode(vars.expander().expand_as(source, ExpectedType::Text)?)?;
     Ok(text.filter(|text| !text.is_empty()))
@@ -52,7 +52,7 @@ fn apply_flag(flag: &str, topology: &mut Topology) -> Result<()> {
         Some(Provider::Existing { .. }) => {
             return Err(Error::input(format!("{cluster} is an existing cluster, with its own version")));
         }
-        None => return Err(Error::input(unknown("cluster", cluster, topology.keys()))),
+        None => return Err(Error::input(UnknownName::new("cluster", cluster, topology.keys()))),
     }
     Ok(())
 }

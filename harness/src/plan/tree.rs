@@ -1,4 +1,4 @@
-//! The tree of steps in a plan. Every step that contains other steps shows them here.
+//! Defines the tree of steps in a plan. Every step that contains other steps exposes them here.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,14 +8,14 @@ use crate::actions::{Action, Changes, Role};
 use crate::cluster::faults::Faults;
 use crate::events::StepId;
 use crate::params::{DeferredValue, RuntimeValue, Vars};
-use crate::runtime::Position;
+use crate::runtime::StepPosition;
 use crate::spec::{Located, Span, Topology};
 
 pub struct Step {
     pub id: StepId,
     /// The step as it is written in its file.
     pub source: Located,
-    pub position: Position,
+    pub position: StepPosition,
     pub name: Option<String>,
     /// The name, or else a description.
     pub title: String,
@@ -24,7 +24,7 @@ pub struct Step {
     /// The keys of the images that it names.
     pub images: BTreeSet<String>,
     pub role: Role,
-    /// Not counting the steps inside it.
+    /// What the step itself changes, without the steps inside it.
     pub changes: Changes,
     pub kind: StepKind,
 }
@@ -88,7 +88,7 @@ pub struct DeferredStep {
 /// A step in the scenario's own list. These are the steps that a run can skip, or start from.
 pub struct TopLevelStep {
     pub step: Step,
-    /// Including those of the steps inside it.
+    /// The inputs of the step and of all steps inside it.
     pub inputs: StepInputs,
     pub faults_before: Faults,
     /// With the Kubernetes versions that earlier upgrades have left.
@@ -104,7 +104,7 @@ impl std::ops::Deref for TopLevelStep {
 }
 
 impl Step {
-    /// The steps directly inside this one, in the order of their ids.
+    /// The steps directly inside this one, in the order of their IDs.
     pub fn children(&self) -> Vec<&Step> {
         match &self.kind {
             StepKind::Disabled | StepKind::Action(_) | StepKind::Checkpoint => Vec::new(),

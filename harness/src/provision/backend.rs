@@ -1,4 +1,4 @@
-//! The executor's [`Backend`] for real clusters.
+//! Implements the executor's [`Backend`] for real clusters.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -90,7 +90,7 @@ impl LiveBackend {
     }
 
     fn report_images(&self) {
-        let mut images = self.images.note_nodes(self.env(), &self.inputs.options);
+        let mut images = self.images.record_nodes(self.env(), &self.inputs.options);
         images.extend(self.images.records());
         self.services.events.emit(Event::Images { images });
     }

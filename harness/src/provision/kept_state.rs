@@ -1,4 +1,5 @@
-//! The files in which a kept run leaves what a later run on its clusters needs. They are private, as they hold secrets.
+//! Reads and writes the files in which a kept run leaves what a later run on its clusters needs. The files are private,
+//! because they hold secrets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,9 +19,9 @@ pub struct KeptState {
     pub counts: BTreeMap<String, usize>,
     /// By key, the image reference that the workloads have now.
     pub images: BTreeMap<String, String>,
-    /// By key, the references that they have had before.
+    /// By key, the references that the workloads had before.
     pub former_images: BTreeMap<String, BTreeSet<String>>,
-    /// In restored clusters, the id of the run that first booted them. Their objects may be named after that run.
+    /// In restored clusters, the ID of the run that first booted them. Their objects may be named after that run.
     pub first_run: Option<String>,
 }
 
@@ -34,8 +35,8 @@ pub trait KeptFile: Default + DeserializeOwned + Serialize {
         if !path.exists() {
             return Ok(Self::default());
         }
-        let cannot = format!("cannot read {}, which another release may have written", path.display());
-        serde_json::from_slice(&std::fs::read(&path).input(&cannot)?).input(&cannot)
+        let context = format!("cannot read {}, which another release may have written", path.display());
+        serde_json::from_slice(&std::fs::read(&path).input(&context)?).input(&context)
     }
 
     fn write(&self, env: &Environment) -> Result<()> {
@@ -52,7 +53,7 @@ impl KeptFile for StepHistory {
     const NAME: &str = "history.json";
 }
 
-/// So that a later run on the same clusters redacts the same values.
+/// Stored so that a later run on the same clusters redacts the same values.
 impl KeptFile for Secrets {
     const NAME: &str = "secrets.json";
 }

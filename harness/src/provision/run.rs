@@ -1,4 +1,4 @@
-//! A whole run on real clusters: provides them, opens the executor, lets a driver run the steps, and finishes.
+//! Performs a whole run on real clusters: provides them, opens the executor, lets a driver run the steps, and finishes.
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -51,7 +51,7 @@ pub async fn open(
     }
 }
 
-/// A run's first event. `command` is what runs it again.
+/// Emits a run's first event. `command` is the command line that repeats the run.
 pub fn announce(plan: &Plan, command: &[String], events: &Emitter) {
     let (inputs, redactor) = (&plan.inputs, &events.redactor);
     learn_secrets(plan, redactor);
@@ -78,7 +78,7 @@ pub fn announce(plan: &Plan, command: &[String], events: &Emitter) {
     }
 }
 
-/// Those that the file, the flags and the environment show before any cluster has booted.
+/// Tells the redactor about the secrets in the file, the flags and the environment, before any cluster boots.
 pub fn learn_secrets(plan: &Plan, redactor: &Redactor) {
     plan.inputs.topology.keys().for_each(|cluster| redactor.keep_readable(cluster));
     for object in &plan.needs.objects {
@@ -90,7 +90,7 @@ pub fn learn_secrets(plan: &Plan, redactor: &Redactor) {
     redactor.learn(&inherited_environment());
 }
 
-/// A `run` step's program gets it, and a CI job keeps its credentials there.
+/// The program of a `run` step inherits these variables, and CI jobs keep their credentials in them.
 fn inherited_environment() -> Value {
     std::env::vars_os().map(|(name, value)| (name.display().to_string(), value.display().to_string())).collect()
 }

@@ -1,4 +1,4 @@
-//! All that a plan needs from this machine, before any cluster exists.
+//! Checks that this machine can run a plan, gets all its images, and creates its environment. No cluster boots here.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,16 +19,16 @@ use crate::options::Options;
 use crate::plan::Plan;
 use crate::spec::{Kubernetes, Provider};
 
-/// Long enough for a weekly job, and for clusters that are kept over a weekend.
+/// How long unused image archives stay cached: long enough for a weekly job, and for clusters kept over a weekend.
 const ARCHIVE_LIFETIME: Duration = Duration::from_hours(8 * 24);
 
 #[derive(Clone)]
 pub struct RunImages {
     engine: Engine,
     pub workloads: WorkloadImages,
-    /// By kind cluster.
+    /// The node image of each kind cluster.
     pub node_images: IndexMap<String, NodeImage>,
-    /// The image of the proxy, by each cluster that needs it.
+    /// The proxy's image, for each cluster that needs the proxy.
     pub proxies: IndexMap<String, Archive>,
 }
 
@@ -52,7 +52,7 @@ impl RunImages {
     pub async fn gather(plan: &Plan, events: &Emitter) -> Result<Self> {
         let options = &plan.inputs.options;
         let engine = connect(plan).await?;
-        Machine::when_idle(&engine).admit(&demand(plan, &engine).await?)?;
+        Machine::when_idle(&engine).admit(&resource_demand(plan, &engine).await?)?;
         let images = WorkloadImages::default();
         images.obtain(&plan.needs, &plan.inputs, &engine, events).await?;
 
@@ -80,7 +80,7 @@ impl RunImages {
         Ok(Self { engine, workloads: images, node_images, proxies })
     }
 
-    /// Whether or not this plan needs the proxy.
+    /// The digest of the proxy's image, even if this plan does not need the proxy.
     pub async fn proxy_digest(&self) -> Result<String> {
         Ok(pack_proxy(&self.engine).await?.digest)
     }
@@ -99,26 +99,26 @@ impl RunImages {
     }
 
     pub(super) async fn create_environment_in(&self, slots: Slots, plan: &Plan) -> Result<Arc<Environment>> {
-        let order = EnvironmentSpec {
+        let spec = EnvironmentSpec {
             topology: &plan.inputs.topology,
             node_images: &self.node_images,
             proxies: &self.proxies,
             pulls_from: &plan.inputs.options.pulls_from,
             is_portable: checkpoints::are_used_by(plan),
         };
-        let env = Environment::new(order, self.engine.clone(), slots).await?;
+        let env = Environment::new(spec, self.engine.clone(), slots).await?;
         if !self.node_images.is_empty() {
-            // Now that it has its slots, this is the company that the run will have.
+            // The machine is checked again, because only now is it known which other runs share it with this one.
             let nodes_of_other_runs =
                 reaper::runs(&self.engine).await?.values().map(|run| run.containers.len() as u64).sum();
             Machine::inspect(&self.engine)
-                .admit(&ResourceDemand { nodes_of_other_runs, ..demand(plan, &self.engine).await? })?;
+                .admit(&ResourceDemand { nodes_of_other_runs, ..resource_demand(plan, &self.engine).await? })?;
         }
         Ok(Arc::new(env))
     }
 }
 
-/// After the run's own images have been marked as used.
+/// Call it after the run's own images have been marked as used, so that they are not pruned.
 async fn prune_cache(engine: &Engine) -> Result<()> {
     CheckpointStore::open()?.prune();
     if archive::prune(ARCHIVE_LIFETIME)? > 0 {
@@ -128,14 +128,14 @@ async fn prune_cache(engine: &Engine) -> Result<()> {
 }
 
 async fn connect(plan: &Plan) -> Result<Engine> {
-    // Both at once, so that mending one does not only bring up the other.
+    // Missing images are reported together with an unreachable Docker, so that the user can fix both at once.
     Engine::connect().await.map_err(|error| match WorkloadImages::check_sources(&plan.needs, &plan.inputs) {
         Ok(()) => error.into(),
         Err(missing) => Error::environment(format!("{error}\n{missing}")),
     })
 }
 
-async fn demand(plan: &Plan, engine: &Engine) -> Result<ResourceDemand> {
+async fn resource_demand(plan: &Plan, engine: &Engine) -> Result<ResourceDemand> {
     let mut node_images_to_build = 0;
     for version in versions(plan) {
         if plan.inputs.options.offline && node_image::present(engine, version).await?.is_none() {
@@ -152,7 +152,7 @@ async fn demand(plan: &Plan, engine: &Engine) -> Result<ResourceDemand> {
     })
 }
 
-/// Each with the version that it names.
+/// The kind clusters, each with the Kubernetes version that it names.
 fn kind_clusters(plan: &Plan) -> Vec<(&String, Option<Kubernetes>)> {
     let mut clusters = Vec::new();
     for (name, provider) in &plan.inputs.topology {
@@ -163,7 +163,7 @@ fn kind_clusters(plan: &Plan) -> Vec<(&String, Option<Kubernetes>)> {
     clusters
 }
 
-/// Those that a cluster boots, or is upgraded to.
+/// The Kubernetes versions that clusters boot with, or are upgraded to.
 fn versions(plan: &Plan) -> BTreeSet<Kubernetes> {
     let mut versions = plan.needs.upgrades.clone();
     for (_, named) in kind_clusters(plan) {
@@ -186,11 +186,7 @@ mod tests {
     #[case("{kubernetes: 1.34}", "", true)]
     #[case("{kubernetes: 1.32}", "", false)]
     #[case("{kubernetes: 1.33}", "upgrade: {cluster: hub, kubernetes: 1.34}", false)]
-    fn a_bare_prepare_can_tell_what_needs_a_second_node_image(
-        #[case] hub: &str,
-        #[case] steps: &str,
-        #[case] one: bool,
-    ) {
+    fn a_plan_knows_whether_it_needs_a_second_node_image(#[case] hub: &str, #[case] steps: &str, #[case] one: bool) {
         let scenario = format!("name: s\nclusters: {{hub: {hub}, spoke: {{}}}}\nsteps: [{steps}]");
         let plan = Files::scenario("").with("s.yaml", &scenario).plan(&Options::new()).unwrap();
         assert_eq!(RunImages::need_one_kubernetes(&plan), one);

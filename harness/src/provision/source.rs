@@ -1,4 +1,4 @@
-//! The one choice of where a run's clusters come from.
+//! Decides where a run's clusters come from, and provides them.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Work that goes on beside the steps until the run ends. An error in any of it ends the run.
+//! Owns the tasks and programs that run in the background until the run ends. An error in any of them ends the run.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::HostProgram;
-use super::program::Lease;
+use super::program::Watchdog;
 use crate::error::{Error, Result};
 use crate::host::lock;
 
@@ -14,8 +14,8 @@ use crate::host::lock;
 pub struct Background {
     tasks: Mutex<JoinSet<Result<()>>>,
     by_purpose: Mutex<HashMap<String, AbortHandle>>,
-    /// Held here and not by their tasks, because an aborted task is dropped only when its runtime next turns.
-    leases: Mutex<Vec<Lease>>,
+    /// The tasks do not own these, because an aborted task is dropped only when its runtime is next polled.
+    watchdogs: Mutex<Vec<Watchdog>>,
 }
 
 impl Background {
@@ -23,7 +23,7 @@ impl Background {
         lock(&self.tasks).spawn(task);
     }
 
-    /// Ends an earlier task with the same `purpose`.
+    /// Spawns `task`, and aborts any earlier task with the same `purpose`.
     pub fn replace(&self, purpose: String, task: impl Future<Output = Result<()>> + Send + 'static) {
         let handle = lock(&self.tasks).spawn(task);
         if let Some(earlier) = lock(&self.by_purpose).insert(purpose, handle) {
@@ -31,14 +31,16 @@ impl Background {
         }
     }
 
-    /// Lets the program of the step `title` live, with all that it starts. It may end by itself, but not fail.
+    /// Keeps the program of the step `title` running, with its child processes. It may exit, but only successfully.
     pub fn supervise(&self, mut program: HostProgram, title: &str) {
-        lock(&self.leases).extend(program.take_lease());
+        lock(&self.watchdogs).extend(program.take_watchdog());
         let context = format!("in the background, step `{title}`");
-        self.spawn(async move { program.live().await.map_err(|error| Error::from(error).within(context)) });
+        self.spawn(
+            async move { program.run_in_background().await.map_err(|error| Error::from(error).within(context)) },
+        );
     }
 
-    /// Gives the error of a task that has ended, once.
+    /// Returns the error of a task that has failed. Each error is returned only once.
     pub fn check(&self) -> Result<()> {
         while let Some(ended) = lock(&self.tasks).try_join_next() {
             match ended {
@@ -52,6 +54,6 @@ impl Background {
 
     pub fn end(&self) {
         lock(&self.tasks).abort_all();
-        lock(&self.leases).clear();
+        lock(&self.watchdogs).clear();
     }
 }

@@ -18,13 +18,13 @@ pub struct StepContext<'a> {
     step: &'a RunningStep<'a>,
 }
 
-// The step itself.
+// Facts about the step.
 impl<'a> StepContext<'a> {
     pub fn new(services: &'a Services, step: &'a RunningStep<'a>) -> Self {
         Self { services, step }
     }
 
-    /// Its events carry the step's id.
+    /// Adds the step's ID to each event.
     pub fn events(&self) -> &Emitter {
         &self.step.events
     }

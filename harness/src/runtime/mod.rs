@@ -1,6 +1,6 @@
-//! What runs beside the steps of one run, and what an action may use while its step runs.
+//! Runs the background work of one run, and gives an action what it may use while its step runs.
 //!
-//! [`Services`] owns the background work of a run. An action reaches it only through a [`StepContext`].
+//! [`Services`] owns the background work. An action reaches it only through a [`StepContext`].
 
 mod background;
 mod context;
@@ -21,7 +21,7 @@ pub use measuring::ActiveMeasurement;
 pub use pod_secrets::PodSecrets;
 pub use program::{HostProgram, ProgramError};
 pub use read_scope::{ReadScope, ReadTarget};
-pub use running_step::{CurrentWait, Position, RunningStep};
+pub use running_step::{CurrentWait, RunningStep, StepPosition};
 pub use scope::Scope;
 pub use services::Services;
 pub use start_gate::BranchStart;

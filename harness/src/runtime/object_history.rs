@@ -1,4 +1,4 @@
-//! The latest versions of the objects that checks select, for the evidence and the timeline.
+//! Records recent versions of the objects that checks select, for the evidence and the timeline.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -14,9 +14,9 @@ use crate::observe::{Feed, RunObserver};
 use crate::spec::{PartialObject, Selection};
 use crate::verdict::Change;
 
-/// A selection larger than this is a fleet's, and `measure` is the way to see those.
+/// A larger selection probably belongs to a fleet, for which `measure` is the better tool.
 const MAX_OBJECTS_FOLLOWED: usize = 20;
-/// For each cluster.
+/// Both limits apply to each cluster.
 const MAX_VERSIONS: usize = 2000;
 const MAX_BYTES: usize = 16 << 20;
 
@@ -29,14 +29,14 @@ pub struct ObjectHistory {
 
 #[derive(Default)]
 struct ClusterHistory {
-    /// The selections that have a feed.
+    /// The selections that are already being watched.
     followed: HashSet<String>,
     versions: RecentVersions,
     /// By UID.
-    objects: HashMap<String, LastSeen>,
+    objects: HashMap<String, LastVersion>,
 }
 
-/// As text, which takes a fraction of the memory.
+/// Versions are stored as JSON text, which takes a fraction of the memory of a parsed value.
 #[derive(Default)]
 struct RecentVersions {
     latest: VecDeque<String>,
@@ -56,9 +56,9 @@ impl RecentVersions {
 }
 
 #[derive(Default)]
-struct LastSeen {
+struct LastVersion {
     version: u64,
-    /// By type, the status of each condition.
+    /// The status of each condition, by the condition's type.
     conditions: HashMap<String, String>,
 }
 
@@ -69,13 +69,13 @@ impl ObjectHistory {
 
     pub fn of(&self, cluster: &str) -> Vec<Value> {
         let history = lock(&self.by_cluster);
-        let versions = history.get(cluster).into_iter().flat_map(|past| &past.versions.latest);
+        let versions = history.get(cluster).into_iter().flat_map(|recorded| &recorded.versions.latest);
         versions.filter_map(|version| serde_json::from_str(version).ok()).collect()
     }
 
-    /// How many of the oldest versions it no longer has.
+    /// How many of the cluster's oldest versions were dropped to stay within the limits.
     pub fn dropped(&self, cluster: &str) -> usize {
-        lock(&self.by_cluster).get(cluster).map_or(0, |past| past.versions.dropped)
+        lock(&self.by_cluster).get(cluster).map_or(0, |recorded| recorded.versions.dropped)
     }
 
     pub fn follow(
@@ -88,16 +88,16 @@ impl ObjectHistory {
         let is_new = lock(&self.by_cluster).entry(cluster.into()).or_default().followed.insert(partial.to_string());
         if is_new {
             let feed = observer.cluster_observer(cluster)?.plain_feed(Selection::of(partial));
-            background.spawn(self.clone().go_on(cluster.into(), feed, observer.seen_object_recorder(cluster)));
+            background.spawn(self.clone().record_changes(cluster.into(), feed, observer.seen_object_recorder(cluster)));
         }
         Ok(())
     }
 
-    async fn go_on(self, cluster: String, mut feed: Feed, record_seen: impl Fn(&Value)) -> Result<()> {
+    async fn record_changes(self, cluster: String, mut feed: Feed, record_seen: impl Fn(&Value)) -> Result<()> {
         let mut names = HashSet::new();
         while names.len() <= MAX_OBJECTS_FOLLOWED {
             let change = feed.next().await;
-            let word = match change {
+            let change_name = match change {
                 Change::Listed(_) => "listed",
                 Change::Changed(_) => "changed",
                 Change::Deleted(_) => "deleted",
@@ -107,7 +107,7 @@ impl ObjectHistory {
             for object in change.objects().iter().take(MAX_OBJECTS_FOLLOWED + 1) {
                 names.insert(key(object));
                 record_seen(object);
-                self.record(&cluster, word, Value::clone(object));
+                self.record(&cluster, change_name, Value::clone(object));
             }
         }
         Ok(())
@@ -115,10 +115,10 @@ impl ObjectHistory {
 
     fn record(&self, cluster: &str, change: &str, mut object: Value) {
         let mut history = lock(&self.by_cluster);
-        let past = history.entry(cluster.into()).or_default();
-        let last = past.objects.entry(text(&object["metadata"]["uid"]).into()).or_default();
+        let recorded = history.entry(cluster.into()).or_default();
+        let last = recorded.objects.entry(text(&object["metadata"]["uid"]).into()).or_default();
         let version = text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(u64::MAX);
-        // Selections overlap.
+        // Selections can overlap, so the same version may arrive twice.
         if last.version >= version {
             return;
         }
@@ -139,7 +139,7 @@ impl ObjectHistory {
         }
         self.events.redactor.learn(&object);
         remove_managed_fields(&mut object);
-        past.versions.push(json!({"time": jiff::Timestamp::now(), "change": change, "object": object}).to_string());
+        recorded.versions.push(json!({"time": jiff::Timestamp::now(), "change": change, "object": object}).to_string());
     }
 }
 

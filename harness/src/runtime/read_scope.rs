@@ -1,4 +1,4 @@
-//! The part of an existing cluster that is the run's business: what its steps name or make.
+//! Tracks which objects of an existing cluster a run may read for evidence: those that its steps name or create.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -10,7 +10,7 @@ use crate::host::lock;
 use crate::json::text;
 use crate::spec::{LabelSelector, Selection};
 
-/// Their pods' names begin with their own.
+/// The kinds whose pods have the owner's name as a prefix of their own.
 const WORKLOADS: [&str; 6] = ["CronJob", "DaemonSet", "Deployment", "Job", "ReplicaSet", "StatefulSet"];
 
 /// Something that a step names or creates.
@@ -25,67 +25,67 @@ pub enum ReadTarget {
     Namespace(String),
 }
 
-/// By cluster. A kind cluster has none, as all of it is the run's.
+/// The scope of each existing cluster. A kind cluster needs none, because the run owns all of it.
 pub type ReadScopes = BTreeMap<String, ReadScope>;
 
-/// It grows as steps become known. Clones share their state.
+/// The scope grows as more steps are planned. Clones share their state.
 #[derive(Clone)]
 pub struct ReadScope {
-    named: Arc<Mutex<IndexSet<ReadTarget>>>,
+    targets: Arc<Mutex<IndexSet<ReadTarget>>>,
     default_namespace: String,
 }
 
 impl ReadScope {
     pub fn new(default_namespace: String) -> Self {
-        Self { named: Arc::default(), default_namespace }
+        Self { targets: Arc::default(), default_namespace }
     }
 
-    /// Returns whether it is new.
-    pub fn add(&self, mut named: ReadTarget) -> bool {
-        if let ReadTarget::Objects(Selection { kind, namespace, .. }) = &mut named
+    /// Returns whether the target is new.
+    pub fn add(&self, mut target: ReadTarget) -> bool {
+        if let ReadTarget::Objects(Selection { kind, namespace, .. }) = &mut target
             && (kind == "Pod" || WORKLOADS.contains(&kind.as_str()))
         {
             namespace.get_or_insert_with(|| self.default_namespace.clone());
         }
-        lock(&self.named).insert(named)
+        lock(&self.targets).insert(target)
     }
 
     pub fn all(&self) -> Vec<ReadTarget> {
-        lock(&self.named).iter().cloned().collect()
+        lock(&self.targets).iter().cloned().collect()
     }
 
     pub fn namespaces(&self) -> BTreeSet<String> {
-        lock(&self.named).iter().filter_map(namespace_of).map(Into::into).collect()
+        lock(&self.targets).iter().filter_map(namespace_of).map(Into::into).collect()
     }
 
-    /// `object` is a whole one, or what an event says of one.
-    pub fn holds(&self, kind: &str, object: &Value) -> bool {
-        lock(&self.named).iter().any(|named| covers(named, kind, object))
+    /// `object` is a complete object, or has just the metadata from an Event's `involvedObject`.
+    pub fn contains(&self, kind: &str, object: &Value) -> bool {
+        lock(&self.targets).iter().any(|target| covers(target, kind, object))
     }
 }
 
-fn namespace_of(named: &ReadTarget) -> Option<&str> {
-    match named {
+fn namespace_of(target: &ReadTarget) -> Option<&str> {
+    match target {
         ReadTarget::Namespace(namespace) | ReadTarget::Pods { namespace, .. } => Some(namespace),
         ReadTarget::Objects(selection) => selection.namespace.as_deref(),
     }
 }
 
-fn covers(named: &ReadTarget, kind: &str, object: &Value) -> bool {
+fn covers(target: &ReadTarget, kind: &str, object: &Value) -> bool {
     let metadata = &object["metadata"];
-    if namespace_of(named) != metadata["namespace"].as_str() {
+    if namespace_of(target) != metadata["namespace"].as_str() {
         return false;
     }
-    match named {
+    match target {
         ReadTarget::Namespace(_) => true,
         ReadTarget::Pods { selector, .. } => {
             kind == "Pod" && LabelSelector::parse(selector).is_ok_and(|selector| selector.selects(&metadata["labels"]))
         }
         ReadTarget::Objects(selection) => {
-            let is_named_after = |name: &String| text(&metadata["name"]).starts_with(&format!("{name}-"));
-            let is_made_by_it =
-                WORKLOADS.contains(&selection.kind.as_str()) && selection.name.as_ref().is_some_and(is_named_after);
-            is_made_by_it || selection.kind == kind && selection.selects(object)
+            let has_name_prefix = |name: &String| text(&metadata["name"]).starts_with(&format!("{name}-"));
+            let is_from_workload =
+                WORKLOADS.contains(&selection.kind.as_str()) && selection.name.as_ref().is_some_and(has_name_prefix);
+            is_from_workload || selection.kind == kind && selection.selects(object)
         }
     }
 }
@@ -104,7 +104,7 @@ mod tests {
     #[case("default", "web-5d9f-x", "other", true)]
     #[case("default", "webhook", "other", false)]
     #[case("elsewhere", "web-5d9f-x", "talker", false)]
-    fn it_holds_a_pod_that_is_named_or_made(
+    fn contains_the_pods_that_steps_name_or_create(
         #[case] namespace: &str,
         #[case] name: &str,
         #[case] app: &str,
@@ -120,6 +120,6 @@ mod tests {
         let settings = Selection { name: Some("settings".into()), ..Selection::all("v1", "ConfigMap") };
         read_scope.add(ReadTarget::Objects(Selection { namespace: Some("shared".into()), ..settings }));
         let pod = json!({"metadata": {"namespace": namespace, "name": name, "labels": {"app": app}}});
-        assert_eq!(read_scope.holds("Pod", &pod), expected);
+        assert_eq!(read_scope.contains("Pod", &pod), expected);
     }
 }

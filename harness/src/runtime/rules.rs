@@ -1,4 +1,5 @@
-//! Follows the rules of `inject`: reports their firings, kills for them, and finds those that never fired.
+//! Follows the rules of `inject` steps. It reports each firing, kills the client for `kill-client`, and fails the run
+//! on a rule that never fired.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -17,8 +18,8 @@ use crate::spec::Capability;
 use crate::spec::{Rule, RuleEffect};
 use crate::verdict::MatchCount;
 
-/// Each reading is a command in the node, and a rule may fire hundreds of times a second.
-const BETWEEN_READINGS: Duration = Duration::from_millis(500);
+/// Reading a report runs a command in the node, and a rule may fire hundreds of times a second.
+const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The rules that a run follows, each with the counter that `seen` reads.
 pub struct ActiveRules {
@@ -30,11 +31,11 @@ struct RuleFollower {
     rule: Rule,
     env: Arc<Environment>,
     events: Emitter,
-    /// The firings that have been dealt with.
+    /// Counts the firings that have been handled.
     tally: watch::Sender<MatchCount>,
-    /// Held while dealing with more.
+    /// Held while new firings are handled, so that none is handled twice.
     processing: tokio::sync::Mutex<()>,
-    is_over: CancellationToken,
+    concluded: CancellationToken,
 }
 
 impl ActiveRules {
@@ -46,7 +47,7 @@ impl ActiveRules {
         lock(&self.followed).iter().find(|(follower, _)| follower.rule == *rule).map(|(_, counter)| counter.clone())
     }
 
-    /// Those that an earlier run has left active. Their firings so far count, and are not reported again.
+    /// Follows the rules that an earlier run has left active. Their earlier firings count, but are not reported again.
     pub async fn take_over(&self, events: &Emitter, background: &Background) -> Result<()> {
         for rule in self.env.active_faults().rules() {
             let report =
@@ -64,17 +65,17 @@ impl ActiveRules {
             events: events.clone(),
             tally,
             processing: Default::default(),
-            is_over: CancellationToken::new(),
+            concluded: CancellationToken::new(),
         });
         lock(&self.followed).push((follower.clone(), counter.clone()));
         background.spawn(async move {
-            let followed = tokio::try_join!(follower.follow(), follower.answer(asks)).map(drop);
+            let followed = tokio::try_join!(follower.follow(), follower.serve_catch_ups(asks)).map(drop);
             followed.inspect_err(|error| follower.tally.send_modify(|tally| tally.error = Some(error.clone())))
         });
         counter
     }
 
-    /// Takes the last firings of the `chosen` rules, and fails if one of them has had none. Returns their count.
+    /// Stops following the `chosen` rules, and returns how often they fired. Fails if one of them never fired.
     pub async fn conclude(&self, chosen: impl Fn(&Rule) -> bool) -> Result<usize> {
         let ended: Vec<_> = lock(&self.followed).extract_if(.., |(follower, _)| chosen(&follower.rule)).collect();
         let (mut firings, mut result) = (0, Ok(()));
@@ -98,24 +99,24 @@ impl RuleFollower {
     async fn follow(&self) -> Result<()> {
         loop {
             let known = self.count();
-            let next = self.is_over.run_until_cancelled(self.node()?.next_report_on(&self.rule, known)).await;
+            let next = self.concluded.run_until_cancelled(self.node()?.next_report_on(&self.rule, known)).await;
             let Some(report) = next.transpose()? else { return Ok(()) };
             let processing = self.processing.lock().await;
-            // A check may have caught up meanwhile.
-            self.take(report.firings.get(self.count() - known..).unwrap_or_default()).await?;
+            // A check may have triggered a catch-up meanwhile, which has handled some of these firings.
+            self.handle_firings(report.firings.get(self.count() - known..).unwrap_or_default()).await?;
             drop(processing);
             if report.is_lifted {
                 return Ok(());
             }
-            tokio::time::sleep(BETWEEN_READINGS).await;
+            tokio::time::sleep(REPORT_INTERVAL).await;
         }
     }
 
-    /// Catches up whenever a check asks.
-    async fn answer(&self, mut asks: mpsc::UnboundedReceiver<CatchUpRequest>) -> Result<()> {
-        while let Some(_ask) = asks.recv().await {
-            let _turn = self.processing.lock().await;
-            if !self.is_over.is_cancelled() {
+    /// Reads the latest firings whenever a check needs a current count. Dropping the request tells the check to go on.
+    async fn serve_catch_ups(&self, mut asks: mpsc::UnboundedReceiver<CatchUpRequest>) -> Result<()> {
+        while let Some(_request) = asks.recv().await {
+            let _guard = self.processing.lock().await;
+            if !self.concluded.is_cancelled() {
                 self.catch_up().await?;
             }
         }
@@ -123,14 +124,14 @@ impl RuleFollower {
     }
 
     async fn conclude(&self) -> Result<()> {
-        let _turn = self.processing.lock().await;
-        self.is_over.cancel();
+        let _guard = self.processing.lock().await;
+        self.concluded.cancel();
         let report = self.catch_up().await?;
         match self.count() {
             0 => Err(Error::inconclusive(format!(
                 "the rule `{}` never fired: {}",
                 self.rule.id,
-                why(&self.rule, &report)
+                why_it_never_fired(&self.rule, &report)
             ))),
             _ => Ok(()),
         }
@@ -138,11 +139,11 @@ impl RuleFollower {
 
     async fn catch_up(&self) -> Result<RuleReport> {
         let report = self.node()?.report_on(&self.rule, self.count()).await?;
-        self.take(&report.firings).await?;
+        self.handle_firings(&report.firings).await?;
         Ok(report)
     }
 
-    async fn take(&self, firings: &[RuleFiring]) -> Result<()> {
+    async fn handle_firings(&self, firings: &[RuleFiring]) -> Result<()> {
         let (began, rule) = (Instant::now(), &self.rule);
         for RuleFiring { seconds_ago, peer, request } in firings {
             self.events.emit(Event::RuleFired {
@@ -152,12 +153,13 @@ impl RuleFollower {
                 request: request.clone(),
             });
             let kills = matches!(rule.effect, RuleEffect::KillClient);
-            let has_missed = kills && !self.env.kill_client(rule, *peer).await?;
+            let found_no_process = kills && !self.env.kill_client(rule, *peer).await?;
             self.tally.send_modify(|tally| tally.add(|| request.to_string()));
-            // A later firing may be of a process that an earlier one has killed.
-            if has_missed && self.count() == 1 {
+            // Only the first firing has to find a process. A later one may come from a process that is already killed.
+            if found_no_process && self.count() == 1 {
                 return Err(Error::inconclusive(format!(
-                    "the rule `{}` found no process to kill after {request}: it has ended, or runs in no kind cluster",
+                    "the rule `{}` found no process to kill after {request}: the client has exited, \
+                     or does not run in a kind cluster",
                     rule.id
                 )));
             }
@@ -166,22 +168,25 @@ impl RuleFollower {
     }
 }
 
-fn why(rule: &Rule, RuleReport { matches, misses, users, .. }: &RuleReport) -> String {
+fn why_it_never_fired(rule: &Rule, RuleReport { matches, misses, users, .. }: &RuleReport) -> String {
     let what = match rule.effect {
         RuleEffect::HoldWatch => "events",
         RuleEffect::ExpireWatch => "watches",
         _ => "requests",
     };
     if *matches >= rule.first() {
-        "what it matched was still unanswered".into()
+        "the requests that it matched had no response yet".into()
     } else if *matches > 0 {
-        format!("`nth` is {}, and its count of {what} came to {matches}", rule.first())
+        format!("`nth` is {}, but its count of {what} reached only {matches}", rule.first())
     } else if !misses.is_empty() {
         format!("its client had only other {what}, such as: {}", misses.join(", "))
     } else if users.is_empty() {
         "only administrators have sent requests, and no rule applies to them".into()
     } else {
         let users = users.join(", ");
-        format!("while it stood, there were no {what} of a user that matches `{}`. Users so far: {users}", rule.client)
+        format!(
+            "while it was active, there were no {what} of a user that matches `{}`. Users so far: {users}",
+            rule.client
+        )
     }
 }

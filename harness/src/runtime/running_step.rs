@@ -1,4 +1,4 @@
-//! The facts about a step that the executor passes on while the step runs.
+//! Describes a running step to the backend and to the step's action.
 
 use std::sync::{Arc, Mutex};
 
@@ -14,9 +14,9 @@ pub struct RunningStep<'a> {
     pub id: &'a StepId,
     pub title: &'a str,
     pub source: &'a Located,
-    pub position: Position,
+    pub position: StepPosition,
     pub scope: &'a Scope,
-    /// Its events carry the step's id.
+    /// Adds the step's ID to each event.
     pub events: Emitter,
     pub wait: CurrentWait,
     /// An earlier run has run the step on these clusters, and this run only restarts the step's background work.
@@ -31,9 +31,9 @@ impl RunningStep<'_> {
     }
 }
 
-/// What a step is nested in.
+/// How a step is nested in other steps.
 #[derive(Clone, Copy, Default)]
-pub struct Position {
+pub struct StepPosition {
     /// The number of calls to a stack around the step.
     pub call_depth: usize,
     /// Whether a step around it has a `when`, within the innermost call.
@@ -42,7 +42,7 @@ pub struct Position {
     pub round: Option<u32>,
 }
 
-impl Position {
+impl StepPosition {
     /// False for a step of a stack. Only the scenario's own checks are examined for likely mistakes.
     pub fn is_in_scenario(self) -> bool {
         self.call_depth == 0

@@ -1,4 +1,4 @@
-//! The saved values and the names that one list of steps shares.
+//! Holds the saved values, and the names of steps and watches, that one list of steps shares.
 
 use std::sync::{Arc, Mutex};
 

@@ -1,4 +1,4 @@
-//! The clusters of one run, with everything that watches them in the background.
+//! Holds the clusters of one run, and everything that watches them in the background.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

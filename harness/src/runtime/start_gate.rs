@@ -8,11 +8,11 @@ use tokio::sync::watch;
 struct StartGate {
     /// How many branches are not ready yet.
     unready: watch::Sender<usize>,
-    /// That of the branch in which this `parallel` is a step.
+    /// Set if this `parallel` is itself in a branch of another `parallel`.
     outer: Option<Arc<BranchStart>>,
 }
 
-/// One branch's part in the gate.
+/// One branch's handle on the gate.
 pub struct BranchStart {
     gate: Arc<StartGate>,
     is_ready: AtomicBool,
@@ -24,7 +24,7 @@ impl BranchStart {
         (0..count).map(|_| Arc::new(Self { gate: gate.clone(), is_ready: AtomicBool::new(false) })).collect()
     }
 
-    /// The branch has no more watches to start before the others act.
+    /// Signals that this branch has started all watches that have to exist before another branch acts.
     pub fn mark_ready(&self) {
         if !self.is_ready.swap(true, Ordering::Relaxed) {
             self.gate.unready.send_modify(|count| *count -= 1);
@@ -34,7 +34,7 @@ impl BranchStart {
         }
     }
 
-    /// Returns when every branch is ready, also of each `parallel` around this one.
+    /// Waits until every branch is ready, in this `parallel` and in each one around it.
     pub async fn wait_for_all(&self) {
         self.mark_ready();
         for branch in std::iter::successors(Some(self), |branch| branch.gate.outer.as_deref()).collect::<Vec<_>>() {

@@ -1,27 +1,28 @@
-//! The objects of an `apply`. Manifests are read as `kubectl apply` reads them.
+//! Reads and validates the objects of an `apply`. It accepts the same manifests as `kubectl apply`.
 
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use crate::actions::PrepareContext;
-use crate::error::{Error, Result, unknown};
+use crate::error::{Error, Result, UnknownName};
 use crate::params::{Expander, ExpectedType};
 use crate::spec::{Located, METADATA_KEYS, PartialObject, reader};
 
-/// A `${...}` in someone else's manifest is often meant for a shell or a template.
+/// The error suggests `expand: false`, because a `${...}` in a third-party manifest is often meant for a shell or a
+/// template.
 pub fn expand(source: &Located, expander: &mut Expander) -> Result<Value> {
     let expanded = expander.expand_as(source, ExpectedType::OBJECT);
     expanded.map_err(|error| Error::input(format!("{error}; to apply this as it is, give the step `expand: false`")))
 }
 
-pub struct Batch<'a> {
-    /// For each object that names none.
+pub struct ManifestObjects<'a> {
+    /// The namespace for objects that have none.
     namespace: Option<&'a str>,
     pub objects: Vec<PartialObject>,
 }
 
-impl<'a> Batch<'a> {
+impl<'a> ManifestObjects<'a> {
     pub fn new(namespace: Option<&'a str>) -> Self {
         Self { namespace, objects: Vec::new() }
     }
@@ -46,12 +47,12 @@ impl<'a> Batch<'a> {
             return Err(source.error("a manifest is a map with `apiVersion`, `kind` and `metadata`"));
         }
         let item_kind = object["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
-        // A custom resource may be named like a list, as in AllowList.
+        // The kind of a custom resource may end in `List` too, as in AllowList.
         if let Some(item_kind) = item_kind.filter(|kind| kind.is_empty() || object.get("items").is_some()) {
             return self.add_items(object, &item_kind, source);
         }
         drop_empty_metadata(&mut object);
-        check(&object, source)?;
+        check_common_fields(&object, source)?;
         let mut object = PartialObject(object);
         if let Some(namespace) = self.namespace {
             if object.namespace().is_some_and(|own| own != namespace) {
@@ -96,8 +97,8 @@ fn drop_empty_metadata(object: &mut Value) {
     }
 }
 
-/// Only what every kind shares. The rest is for the API server to judge.
-fn check(object: &Value, source: &Located) -> Result<()> {
+/// Checks only the fields that every kind has. The API server validates the rest.
+fn check_common_fields(object: &Value, source: &Located) -> Result<()> {
     for key in ["apiVersion", "kind"] {
         if object[key].as_str().is_none_or(str::is_empty) {
             return Err(source.error(format!("an object needs `{key}`")));
@@ -114,13 +115,13 @@ fn check(object: &Value, source: &Located) -> Result<()> {
                 }
             }
             _ if METADATA_KEYS.contains(&key.as_str()) => {}
-            _ => return Err(place.at(key).error(unknown("metadata key", key, METADATA_KEYS))),
+            _ => return Err(place.at(key).error(UnknownName::new("metadata key", key, METADATA_KEYS))),
         }
     }
     if metadata["name"].is_null() && metadata["generateName"].is_null() {
         return Err(source.error(format!("this {} needs `metadata.name`", crate::json::as_text(&object["kind"]))));
     }
-    // Others may have a field of such a name, but the kinds of Kubernetes itself do not.
+    // A custom kind may have a top-level field with one of these names, but no built-in kind does.
     let is_custom =
         object["apiVersion"].as_str().is_some_and(|version| version.contains('.') && !version.contains(".k8s.io/"));
     match ["namespace", "labels"].into_iter().find(|key| !is_custom && object.get(key).is_some()) {

@@ -1,4 +1,4 @@
-//! `apply`.
+//! `apply` creates or updates objects with server-side apply, from an inline manifest or from files.
 
 mod manifest;
 
@@ -15,20 +15,20 @@ use crate::error::Result;
 use crate::params::Expander;
 use crate::runtime::{ReadTarget, StepContext};
 use crate::spec::{Located, PartialObject, Selection, yes};
-use manifest::Batch;
+use manifest::ManifestObjects;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Apply {
     cluster: String,
-    /// A file of objects, or a directory of such files.
+    /// A YAML or JSON file of objects, or a directory of such files.
     file: Option<PathBuf>,
     /// One object, or a List.
     #[schemars(with = "Option<PartialObject>")]
     manifest: Option<Map<String, Value>>,
-    /// For each object that names none. An object that names another is a mistake.
+    /// The namespace for objects that have none. An object with a different namespace is an error.
     namespace: Option<String>,
-    /// False applies the objects as they are, without replacing `${...}`.
+    /// Set it to false to apply the objects unchanged, without replacing `${...}`.
     #[serde(default = "yes")]
     expand: bool,
     refused: Option<Refusal>,
@@ -42,9 +42,9 @@ impl Action for Apply {
     fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
         let mut fields = expander.body(body, Some("manifest"))?;
         if let Some(written) = body.value().get("manifest") {
-            let as_it_is = fields["expand"] == false;
+            let is_verbatim = fields["expand"] == false;
             fields["manifest"] =
-                if as_it_is { written.clone() } else { manifest::expand(&body.at("manifest"), expander)? };
+                if is_verbatim { written.clone() } else { manifest::expand(&body.at("manifest"), expander)? };
         }
         Ok(fields)
     }
@@ -59,24 +59,26 @@ impl Action for Apply {
 
     fn prepare(&mut self, context: &mut PrepareContext) -> Result<()> {
         let body = context.body.clone();
-        // An empty namespace means none, so that a param can choose.
-        let mut batch = Batch::new(self.namespace.as_deref().filter(|namespace| !namespace.is_empty()));
+        // An empty namespace counts as none, so that a param can leave it out.
+        let mut manifests = ManifestObjects::new(self.namespace.as_deref().filter(|namespace| !namespace.is_empty()));
         let source = match (&self.manifest, &self.file) {
             (Some(manifest), None) => {
-                batch.add(manifest.clone().into(), &body.at("manifest"))?;
+                manifests.add(manifest.clone().into(), &body.at("manifest"))?;
                 "`manifest`".into()
             }
             (None, Some(file)) => {
                 let path = body.dir().join(file);
-                batch.add_files(&path, self.expand, context).map_err(|error| error.within(body.at("file").place()))?;
+                manifests
+                    .add_files(&path, self.expand, context)
+                    .map_err(|error| error.within(body.at("file").place()))?;
                 path.display().to_string()
             }
             _ => return Err(body.error("`apply` needs exactly one of `file` and `manifest`")),
         };
-        if batch.objects.is_empty() {
+        if manifests.objects.is_empty() {
             return Err(body.error(format!("{source} holds no objects")));
         }
-        self.objects = batch.objects;
+        self.objects = manifests.objects;
         Ok(())
     }
 
@@ -94,11 +96,11 @@ impl Action for Apply {
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
-        let cluster_observer = step.cluster_observer(&self.cluster)?;
+        let observer = step.cluster_observer(&self.cluster)?;
         let origin = if self.file.is_some() { ManifestOrigin::File } else { ManifestOrigin::Inline };
         Ok(Output::from(match &self.refused {
-            Some(refusal) => writes::apply_refused(&cluster_observer, &self.objects, refusal).await?,
-            None => writes::apply(&cluster_observer, step.events(), &self.objects, origin).await?,
+            Some(refusal) => writes::apply_refused(&observer, &self.objects, refusal).await?,
+            None => writes::apply(&observer, step.events(), &self.objects, origin).await?,
         }))
     }
 }

@@ -1,4 +1,4 @@
-//! `helm`.
+//! `helm` installs or upgrades a Helm release, by running `helm upgrade --install`.
 
 mod revision;
 
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::process::Command;
 
-use super::writes::{self, ManifestOrigin, SETTLE};
+use super::writes::{self, ManifestOrigin, RETRY_TIMEOUT};
 use super::{Action, Changes, Effects, Output, PrepareContext, Role, Skip};
 use crate::error::{Context, Error, Result};
 use crate::host::sha256;
@@ -28,16 +28,18 @@ pub struct Helm {
     cluster: String,
     release: String,
     namespace: String,
-    /// A directory; or with `repo`, a chart's name.
+    /// The chart's directory. With `repo`, the chart's name.
     chart: String,
+    /// The URL of a chart repository.
     repo: Option<String>,
+    /// The chart's version in `repo`.
     pub version: Option<Word>,
-    /// Takes the directory as it is at this git tag or commit.
+    /// Uses the chart's directory as it was at this git tag or commit.
     revision: Option<String>,
     #[serde(default)]
     #[schemars(!default)]
     pub values: Values,
-    /// Applies the chart's `crds` directory first. Helm itself installs those once, and never upgrades them.
+    /// Applies the chart's `crds` directory first. Helm itself installs those CRDs once, and never upgrades them.
     #[serde(default)]
     upgrade_crds: bool,
     /// Set by `prepare`: where relative paths start, and the hash of the chart at `revision`.
@@ -47,7 +49,7 @@ pub struct Helm {
     revision_hash: Option<String>,
 }
 
-/// A map, or a list of maps of which the later ones win.
+/// The chart's values: a map, or a list of maps in which later maps override earlier ones.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
 #[schemars(extend("type" = ["object", "array"]))]
@@ -95,7 +97,7 @@ impl Action for Helm {
     }
 
     fn effects(&self) -> Effects {
-        let has_exact_version = self.version.as_ref().is_some_and(|version| is_one_version(&version.0));
+        let has_exact_version = self.version.as_ref().is_some_and(|version| is_exact_version(&version.0));
         let skip = if self.repo.is_none() || has_exact_version {
             Skip::Allowed
         } else {
@@ -122,13 +124,13 @@ impl Action for Helm {
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
-        let work = tempfile::tempdir_in(&step.env().sandbox.dir).environment("cannot make a directory for helm")?;
+        let work = tempfile::tempdir_in(&step.env().sandbox.dir).environment("cannot create a directory for helm")?;
         let chart = self.chart_arguments(step.dir(), work.path())?;
         if self.upgrade_crds {
-            self.apply_definitions(step, &chart, work.path()).await?;
+            self.apply_crds(step, &chart, work.path()).await?;
         }
         let values = self.write_values(work.path())?;
-        let deadline = Instant::now() + SETTLE.get();
+        let deadline = Instant::now() + RETRY_TIMEOUT.get();
         loop {
             let command = self.command(&chart, &values).await;
             match HostProgram::start(step.env(), command, Some(&self.cluster), step.dir())?
@@ -136,27 +138,27 @@ impl Action for Helm {
                 .await
             {
                 Ok(_) => return Ok(Output::default()),
-                Err(error) if definitions_are_not_served_yet(&error) && Instant::now() < deadline => {}
+                Err(error) if crds_are_not_served_yet(&error) && Instant::now() < deadline => {}
                 Err(error) => return Err(self.classify(error, step, &chart, &values).await),
             }
         }
     }
 }
 
-/// How helm is told which chart is meant.
-struct Chart {
+/// The command-line arguments that select the chart.
+struct ChartArguments {
     flags: Vec<String>,
     name: PathBuf,
 }
 
 impl Helm {
-    /// Empty means none, so that a param can choose.
+    /// An empty revision counts as none, so that a param can leave it out.
     fn revision(&self) -> Option<&str> {
         self.revision.as_deref().filter(|revision| !revision.is_empty())
     }
 
-    fn chart_arguments(&self, step_dir: &Path, work: &Path) -> Result<Chart> {
-        let mut chart = Chart { flags: Vec::new(), name: self.chart.clone().into() };
+    fn chart_arguments(&self, step_dir: &Path, work: &Path) -> Result<ChartArguments> {
+        let mut chart = ChartArguments { flags: Vec::new(), name: self.chart.clone().into() };
         if let Some(repo) = &self.repo {
             chart.flags.extend(["--repo".into(), repo.clone()]);
         }
@@ -171,23 +173,27 @@ impl Helm {
         Ok(chart)
     }
 
-    async fn apply_definitions(&self, step: &StepContext<'_>, chart: &Chart, work: &Path) -> Result<()> {
+    async fn apply_crds(&self, step: &StepContext<'_>, chart: &ChartArguments, work: &Path) -> Result<()> {
         let file = work.join("crds.yaml");
         let mut show = Command::new("sh");
         show.args(["-c", r#"helm show crds "$@" >"$0""#]).arg(&file).args(&chart.flags).arg("--").arg(&chart.name);
         let shown = HostProgram::start(step.env(), show, None, step.dir())?.finish(Span(TIMEOUT.get())).await;
         shown.map_err(|error| Error::inconclusive(error.to_string()))?;
-        let definitions: Vec<PartialObject> = Located::read_manifests(&file)?
-            .iter()
-            .map(|definition| PartialObject(definition.value().clone()))
-            .collect();
-        writes::apply(&step.cluster_observer(&self.cluster)?, step.events(), &definitions, ManifestOrigin::File)
-            .await?;
+        let crds: Vec<PartialObject> =
+            Located::read_manifests(&file)?.iter().map(|crd| PartialObject(crd.value().clone())).collect();
+        writes::apply(&step.cluster_observer(&self.cluster)?, step.events(), &crds, ManifestOrigin::File).await?;
         Ok(())
     }
 
-    /// Every failure of Helm's has the same status. It is a symptom only if the chart renders without the cluster.
-    async fn classify(&self, error: ProgramError, step: &StepContext<'_>, chart: &Chart, values: &[PathBuf]) -> Error {
+    /// Helm exits with the same status for every failure. A failure is a symptom only if the chart renders without a
+    /// cluster.
+    async fn classify(
+        &self,
+        error: ProgramError,
+        step: &StepContext<'_>,
+        chart: &ChartArguments,
+        values: &[PathBuf],
+    ) -> Error {
         let mut render = Command::new("helm");
         render.args(["template", "--namespace", &self.namespace]);
         self.add_release(&mut render, chart, values);
@@ -203,7 +209,7 @@ impl Helm {
         }
     }
 
-    fn add_release(&self, command: &mut Command, chart: &Chart, values: &[PathBuf]) {
+    fn add_release(&self, command: &mut Command, chart: &ChartArguments, values: &[PathBuf]) {
         for file in values {
             command.arg("--values").arg(file);
         }
@@ -221,10 +227,10 @@ impl Helm {
         Ok(files)
     }
 
-    async fn command(&self, chart: &Chart, values: &[PathBuf]) -> Command {
+    async fn command(&self, chart: &ChartArguments, values: &[PathBuf]) -> Command {
         let mut command = Command::new("helm");
         command.args(["upgrade", "--install", "--create-namespace", "--namespace", &self.namespace]);
-        // Helm 4 applies on the server and stops at a field that a scenario has patched since.
+        // Helm 4 uses server-side apply, which fails with a conflict on a field that a scenario has patched.
         if major_version().await >= Some(4) {
             command.arg("--server-side=false");
         }
@@ -233,8 +239,8 @@ impl Helm {
     }
 }
 
-/// As opposed to a range, such as `1.3`, `1.3.x` or `^1.3.0`.
-fn is_one_version(version: &str) -> bool {
+/// False for a range, such as `1.3`, `1.3.x` or `^1.3.0`.
+fn is_exact_version(version: &str) -> bool {
     let release = version.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
     let numbers: Vec<&str> = release.split('.').collect();
     numbers.len() == 3
@@ -242,9 +248,9 @@ fn is_one_version(version: &str) -> bool {
         && !version.contains([' ', ',', '|'])
 }
 
-/// Helm has made the chart's definitions and nothing else, and discovery does not list them yet. Every failure of
-/// Helm's has the same status, so only its words tell.
-fn definitions_are_not_served_yet(error: &ProgramError) -> bool {
+/// Whether Helm has created the chart's CRDs, but discovery did not list them in time. Only Helm's output shows this,
+/// because its exit status is the same for every failure.
+fn crds_are_not_served_yet(error: &ProgramError) -> bool {
     error.printed.contains("ensure CRDs are installed first")
 }
 

@@ -1,49 +1,49 @@
-//! Finds the fields of a write that the server ignored because they went to the wrong endpoint.
+//! Finds the fields of a write that the server ignored because they were sent to the wrong endpoint.
 //!
-//! Where a kind has a status subresource, the object itself takes no status, and the subresource little else. The server
-//! answers 200 either way.
+//! If a kind has a status subresource, the main endpoint ignores `status`, and the subresource ignores almost
+//! everything else. The server responds with 200 in both cases.
 
 use kube::api::PatchParams;
 use serde_json::{Value, json};
 
 use super::exported::is_exported;
-use super::retries::Written;
+use super::retries::AcceptedWrite;
 use crate::cluster::Api;
 use crate::json::text;
 
 pub const APPLY_ADVICE: &str = "`apply` cannot set a status: remove it, or `patch` it with `subresource: status`";
 
-/// What the user may set in `metadata`, beside the object's identity.
+/// The fields that a user may set in `metadata`, apart from the name and the namespace.
 const METADATA_CONTENT: [&str; 4] = ["labels", "annotations", "finalizers", "ownerReferences"];
 
 /// Where a write was sent.
 #[derive(Clone, Copy)]
-pub enum Endpoint {
+pub enum WriteEndpoint {
     Main,
     Status,
 }
 
-/// Where an applied object was written down.
+/// Whether an applied object is written in the step or in a file.
 #[derive(Clone, Copy)]
 pub enum ManifestOrigin {
     Inline,
     File,
 }
 
-/// What follows if the server ignores the status of an applied object.
+/// What the step does if the server ignores the status of an applied object.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DroppedStatus {
-    /// The owner meant to set it.
+    /// The author clearly meant to set the status.
     Fail,
-    /// The owner may have.
+    /// The author may have meant to set the status.
     Warn,
-    /// A tool wrote it, or there is none.
+    /// A tool generated the status, or the object has none.
     Ignore,
 }
 
 impl DroppedStatus {
     pub fn of(object: &Value, origin: ManifestOrigin) -> Self {
-        let values = filled_values(&object["status"]);
+        let values = non_empty_scalars(&object["status"]);
         if values.is_empty() {
             return Self::Ignore;
         }
@@ -51,18 +51,18 @@ impl DroppedStatus {
             ManifestOrigin::Inline => Self::Fail,
             ManifestOrigin::File if is_exported(object) => Self::Ignore,
             ManifestOrigin::File if has_only_status(object) => Self::Fail,
-            // Generators print the counters that a type cannot omit.
+            // Generators print a zero for each counter that has no `omitempty`.
             ManifestOrigin::File if values.iter().all(|value| **value == 0) => Self::Ignore,
             ManifestOrigin::File => Self::Warn,
         }
     }
 }
 
-/// The scalars in `value`, but for nulls and empty strings.
-fn filled_values(value: &Value) -> Vec<&Value> {
+/// The scalars in `value`, except nulls and empty strings.
+fn non_empty_scalars(value: &Value) -> Vec<&Value> {
     match value {
-        Value::Object(fields) => fields.values().flat_map(filled_values).collect(),
-        Value::Array(elements) => elements.iter().flat_map(filled_values).collect(),
+        Value::Object(fields) => fields.values().flat_map(non_empty_scalars).collect(),
+        Value::Array(elements) => elements.iter().flat_map(non_empty_scalars).collect(),
         Value::Null => Vec::new(),
         Value::String(text) if text.is_empty() => Vec::new(),
         scalar => vec![scalar],
@@ -70,17 +70,17 @@ fn filled_values(value: &Value) -> Vec<&Value> {
 }
 
 pub fn has_only_status(object: &Value) -> bool {
-    !filled_values(&object["status"]).is_empty() && misplaced(object, Endpoint::Status).is_empty()
+    !non_empty_scalars(&object["status"]).is_empty() && misplaced_fields(object, WriteEndpoint::Status).is_empty()
 }
 
 /// A field at the top of an object, or in its `metadata`.
 #[derive(Clone, Copy)]
-enum Field<'a> {
+enum ObjectField<'a> {
     Top(&'a str),
     Metadata(&'a str),
 }
 
-impl Field<'_> {
+impl ObjectField<'_> {
     fn of(self, object: &Value) -> &Value {
         match self {
             Self::Top(key) => &object[key],
@@ -104,45 +104,45 @@ impl Field<'_> {
     }
 }
 
-/// The fields of `sent` that belong to the other endpoint, if the kind has two.
-fn misplaced(sent: &Value, endpoint: Endpoint) -> Vec<Field<'_>> {
+/// The fields of `sent` that belong to the other endpoint, if the kind has a status subresource.
+fn misplaced_fields(sent: &Value, endpoint: WriteEndpoint) -> Vec<ObjectField<'_>> {
     let keys = sent.as_object().into_iter().flat_map(|fields| fields.keys()).map(String::as_str);
     match endpoint {
-        Endpoint::Main => keys.filter(|key| *key == "status").map(Field::Top).collect(),
-        Endpoint::Status => {
+        WriteEndpoint::Main => keys.filter(|key| *key == "status").map(ObjectField::Top).collect(),
+        WriteEndpoint::Status => {
             let top = keys.filter(|key| !["apiVersion", "kind", "metadata", "status"].contains(key));
             let metadata = METADATA_CONTENT.into_iter().filter(|key| sent["metadata"].get(key).is_some());
-            top.map(Field::Top).chain(metadata.map(Field::Metadata)).collect()
+            top.map(ObjectField::Top).chain(metadata.map(ObjectField::Metadata)).collect()
         }
     }
 }
 
 /// Whether merging `patch` would leave `stored` as it is.
-fn is_set(patch: &Value, stored: &Value) -> bool {
+fn is_already_set(patch: &Value, stored: &Value) -> bool {
     match patch {
-        Value::Object(fields) => fields.iter().all(|(key, value)| is_set(value, &stored[key])),
+        Value::Object(fields) => fields.iter().all(|(key, value)| is_already_set(value, &stored[key])),
         other => other == stored,
     }
 }
 
 /// The names of the fields of `sent` that had no effect at `endpoint`, and would have had one at the other.
-pub async fn find(api: &Api, written: &Written, sent: &Value, endpoint: Endpoint) -> Vec<String> {
-    let Written { resource, stored } = written;
+pub async fn find(api: &Api, written: &AcceptedWrite, sent: &Value, endpoint: WriteEndpoint) -> Vec<String> {
+    let AcceptedWrite { resource, stored } = written;
     let (objects, name) = (api.objects_beside(resource, stored), text(&stored["metadata"]["name"]));
-    let rehearsal = PatchParams::default().dry_run();
+    let dry_run = PatchParams::default().dry_run();
     let other_endpoint = match endpoint {
-        Endpoint::Main => Some("status"),
-        Endpoint::Status => None,
+        WriteEndpoint::Main => Some("status"),
+        WriteEndpoint::Status => None,
     };
     let mut ignored = Vec::new();
-    for field in misplaced(sent, endpoint) {
-        if is_set(field.of(sent), field.of(stored)) {
+    for field in misplaced_fields(sent, endpoint) {
+        if is_already_set(field.of(sent), field.of(stored)) {
             continue;
         }
-        // The server fills in defaults and rewrites quantities, so only it can tell whether the difference is real.
-        let is_ignored = match objects.merge(name, other_endpoint, &rehearsal, &field.patch(field.of(sent))).await {
-            Ok(rehearsed) => field.of(&rehearsed) != field.of(stored),
-            // A 404 is a kind with no status subresource.
+        // The server fills in defaults and normalizes quantities, so only a dry run can tell whether the values differ.
+        let is_ignored = match objects.merge(name, other_endpoint, &dry_run, &field.patch(field.of(sent))).await {
+            Ok(result) => field.of(&result) != field.of(stored),
+            // A 404 means that the kind has no status subresource.
             Err(error) => !error.is(404),
         };
         if is_ignored {
@@ -172,7 +172,7 @@ mod tests {
         Ignore,
         Ignore
     )]
-    fn a_dropped_status_counts_as_far_as_it_was_meant(
+    fn an_ignored_status_fails_only_if_the_author_meant_to_set_it(
         #[case] object: Value,
         #[case] inline: DroppedStatus,
         #[case] in_a_file: DroppedStatus,
@@ -189,6 +189,6 @@ mod tests {
     #[case(json!({"list": [1, 2]}), true)]
     #[case(json!({"list": [1]}), false)]
     fn a_patch_is_set_if_merging_it_changes_nothing(#[case] patch: Value, #[case] expected: bool) {
-        assert_eq!(is_set(&patch, &json!({"a": 1, "list": [1, 2]})), expected);
+        assert_eq!(is_already_set(&patch, &json!({"a": 1, "list": [1, 2]})), expected);
     }
 }

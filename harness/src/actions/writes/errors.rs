@@ -1,4 +1,4 @@
-//! Sorts the failures of a write by type. Only the refusal of a valid write is a symptom.
+//! Classifies the errors of a write. Only a valid write that the server rejects can be the symptom of a bug.
 
 use std::sync::{Arc, LazyLock};
 
@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::observe::{ClusterObserver, find_close_object};
 use crate::spec::{PartialObject, Selection};
 
-/// The server's words for an object that does not fit its schema. Its status code for that may be 400, 422 or 500.
+/// Phrases in the server's response to an object that does not fit its schema. The status code may be 400, 422 or 500.
 pub const SCHEMA_ERRORS: [&str; 10] = [
     "illegal base64",
     "unknown field",
@@ -22,22 +22,22 @@ pub const SCHEMA_ERRORS: [&str; 10] = [
     "Unsupported value",
     "RFC 1123",
 ];
-/// The server's 422 for one of Kubernetes' own kinds. A custom kind's rules may be the product's, and wrong.
+/// Matches the 422 for a built-in kind. Custom kinds are excluded, because their validation rules may be the bug.
 static INVALID_BUILT_IN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"(?:^| )\w+(?:\.[a-z]+|\.[a-z.]+\.k8s\.io)? "[^"]*" is invalid"#).expect("it is valid")
 });
-/// Such a 422 depends on what is stored, so the same object may be valid on another cluster.
-const CONFLICTS: [&str; 6] = ["immutable", "Forbidden", "may not", "already", "cannot", "can not"];
-/// Starts our own 404 for a kind that discovery does not list.
+/// A 422 with one of these phrases depends on the stored object, so the same request may be valid on another cluster.
+const STATE_CONFLICTS: [&str; 6] = ["immutable", "Forbidden", "may not", "already", "cannot", "can not"];
+/// The start of the 404 that the harness creates for a kind that discovery does not list.
 pub const NOT_SERVED: &str = "the cluster does not serve";
-/// Ends that 404 where no definition will bring the kind.
+/// Appended to that 404 if the kind is probably a typo, so that waiting for a CRD is pointless.
 pub const MISSPELT_KIND: &str = "; check the spelling of `kind` and `apiVersion`";
 
 /// Whether the request itself is malformed. A webhook or a policy may use the same words for a rule of its own.
 pub fn is_malformed(message: &str) -> bool {
     let has_any = |all: &[&str]| all.iter().any(|words| message.contains(words));
     !message.contains("denied")
-        && (has_any(&SCHEMA_ERRORS) || INVALID_BUILT_IN.is_match(message) && !has_any(&CONFLICTS))
+        && (has_any(&SCHEMA_ERRORS) || INVALID_BUILT_IN.is_match(message) && !has_any(&STATE_CONFLICTS))
 }
 
 pub fn write_error(error: &ApiError) -> Error {
@@ -50,10 +50,10 @@ pub fn write_error(error: &ApiError) -> Error {
     kind(error.to_string())
 }
 
-/// An object that is missing because of a typo in the step is no symptom.
-pub async fn unless_typo(error: Error, cluster_observer: &Arc<ClusterObserver>, object: &PartialObject) -> Error {
+/// Makes `error` inconclusive if an object with a similar name exists, because a typo in the step shows no bug.
+pub async fn unless_typo(error: Error, observer: &Arc<ClusterObserver>, object: &PartialObject) -> Error {
     let Error::Failed(message) = &error else { return error };
-    match find_close_object(cluster_observer, &Selection::of(object)).await {
+    match find_close_object(observer, &Selection::of(object)).await {
         Some(close) => Error::inconclusive(format!("{message}\nbut {close}")),
         None => error,
     }

@@ -1,8 +1,8 @@
-//! Objects as `kubectl get -o yaml` prints them.
+//! Recognizes objects that were exported with `kubectl get -o yaml`, and removes their server-set metadata.
 
 use serde_json::Value;
 
-/// These describe the copy on the cluster that the object came from. Another cluster takes them as preconditions.
+/// These fields describe the object on its original cluster. Another cluster would treat them as preconditions.
 const SERVER_METADATA: [&str; 6] =
     ["uid", "resourceVersion", "managedFields", "creationTimestamp", "generation", "selfLink"];
 
@@ -26,7 +26,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_servers_own_metadata_goes() {
+    fn only_server_set_metadata_is_removed() {
         let exported = json!({
             "metadata": {
                 "name": "a", "labels": {"uid": "kept"}, "uid": "1", "resourceVersion": "2", "generation": 3,

@@ -1,4 +1,5 @@
-//! How `apply`, `upload` and `patch` write an object, so that no write is lost or retried in silence.
+//! Writes objects for `apply`, `upload`, `helm` and `patch`. It reports every retry, and every field that the server
+//! ignored.
 
 mod dropped;
 mod errors;
@@ -21,46 +22,46 @@ use crate::observe::ClusterObserver;
 use crate::shape::has_boolean_word;
 use crate::spec::PartialObject;
 pub use dropped::ManifestOrigin;
-use dropped::{DroppedStatus, Endpoint};
+use dropped::{DroppedStatus, WriteEndpoint};
 pub use errors::{is_malformed, unless_typo, write_error};
 pub use refusal::Refusal;
+pub(super) use retries::RETRY_TIMEOUT;
 use retries::Retries;
-pub(super) use retries::SETTLE;
 
-/// Returns what there is to say about retries.
+/// Returns the step's message, which describes any retries.
 pub async fn apply(
-    cluster_observer: &Arc<ClusterObserver>,
+    observer: &Arc<ClusterObserver>,
     events: &Emitter,
     objects: &[PartialObject],
     origin: ManifestOrigin,
 ) -> Result<String> {
     let mut notes = Vec::new();
     for object in objects {
-        notes.extend(apply_one(cluster_observer, events, object, origin).await?);
+        notes.extend(apply_one(observer, events, object, origin).await?);
     }
     Ok(notes.join("\n"))
 }
 
 async fn apply_one(
-    cluster_observer: &Arc<ClusterObserver>,
+    observer: &Arc<ClusterObserver>,
     events: &Emitter,
     object: &PartialObject,
     origin: ManifestOrigin,
 ) -> Result<Option<String>> {
-    let api = &cluster_observer.api;
-    let cannot = format!("cannot apply {object}");
+    let api = &observer.api;
+    let context = format!("cannot apply {object}");
     let send = |resource: Resource| async move {
-        let body = body_to_apply(cluster_observer, &resource, object).await?;
-        create_or_update(cluster_observer, &resource, &body).await
+        let body = body_to_apply(observer, &resource, object).await?;
+        create_or_update(observer, &resource, &body).await
     };
     let mut retries = Retries::default();
     let written = match retries.send(api, object, send).await {
         Ok(written) => written,
-        // Most kinds refuse such an object for lack of a spec, which says nothing of the real mistake.
+        // Most kinds reject an object that has only a status because it lacks a spec, which hides the real mistake.
         Err(error) if error.is(422) && dropped::has_only_status(&object.0) => {
-            return Err(Error::input(format!("{cannot}: {error}\n{}", dropped::APPLY_ADVICE)));
+            return Err(Error::input(format!("{context}: {error}\n{}", dropped::APPLY_ADVICE)));
         }
-        Err(error) => return Err(failure(&retries, &error, cluster_observer, object).await.within(cannot)),
+        Err(error) => return Err(explain_failure(&retries, &error, observer, object).await.within(context)),
     };
     let note = retries.report(api, object, events);
 
@@ -68,69 +69,62 @@ async fn apply_one(
     if consequence == DroppedStatus::Ignore {
         return Ok(note);
     }
-    if dropped::find(api, &written, &object.0, Endpoint::Main).await.is_empty() {
+    if dropped::find(api, &written, &object.0, WriteEndpoint::Main).await.is_empty() {
         return Ok(note);
     }
     let problem = format!("the server ignored `status`; {}", dropped::APPLY_ADVICE);
     if consequence == DroppedStatus::Fail {
-        return Err(Error::input(problem).within(cannot));
+        return Err(Error::input(problem).within(context));
     }
     events.warn(format!("{object} on {}: {problem}", api.cluster));
     Ok(note)
 }
 
-async fn failure(
+async fn explain_failure(
     retries: &Retries,
     error: &ApiError,
-    cluster_observer: &Arc<ClusterObserver>,
+    observer: &Arc<ClusterObserver>,
     object: &PartialObject,
 ) -> Error {
     let explained = retries.explain(error);
     if !error.is(404) {
         return explained;
     }
-    // A 404 for an object names it. This one is for a path.
-    if says(error, "could not find the requested resource") {
+    // A 404 for a missing object names the object. This message means that the URL path does not exist.
+    if message_contains(error, "could not find the requested resource") {
         return Error::input(format!("{explained}; check the spelling of `subresource`"));
     }
     let mut addressed = object.clone();
-    if matches!(cluster_observer.api.resource(object.api_version(), object.kind()).await, Ok(Some(resource)) if resource.namespaced)
+    if matches!(observer.api.resource(object.api_version(), object.kind()).await, Ok(Some(resource)) if resource.namespaced)
     {
-        let namespace = object.namespace().map_or_else(|| cluster_observer.api.default_namespace(), Into::into);
+        let namespace = object.namespace().map_or_else(|| observer.api.default_namespace(), Into::into);
         addressed.0["metadata"] = json!({"name": object.name(), "namespace": namespace});
     }
-    unless_typo(explained, cluster_observer, &addressed).await
+    unless_typo(explained, observer, &addressed).await
 }
 
-/// Each of the `objects` has to be refused.
-pub async fn apply_refused(
-    cluster_observer: &ClusterObserver,
-    objects: &[PartialObject],
-    refusal: &Refusal,
-) -> Result<String> {
+/// Applies `objects`, and fails unless the server rejects each of them as `refusal` says.
+pub async fn apply_refused(observer: &ClusterObserver, objects: &[PartialObject], refusal: &Refusal) -> Result<String> {
     let mut notes = Vec::new();
     for object in objects {
-        let cannot = |error| write_error(&error).within(format!("cannot apply {object}"));
-        let resource = retries::served(&cluster_observer.api, object).await.map_err(cannot)?;
-        let body = body_to_apply(cluster_observer, &resource, object).await.map_err(cannot)?;
-        notes.push(refusal.expect(object, create_or_update(cluster_observer, &resource, &body).await)?);
+        let context = |error| write_error(&error).within(format!("cannot apply {object}"));
+        let resource = retries::served(&observer.api, object).await.map_err(context)?;
+        let body = body_to_apply(observer, &resource, object).await.map_err(context)?;
+        notes.push(refusal.expect(object, create_or_update(observer, &resource, &body).await)?);
     }
     Ok(notes.join("\n"))
 }
 
-async fn body_to_apply(
-    cluster_observer: &ClusterObserver,
-    resource: &Resource,
-    object: &PartialObject,
-) -> ApiResult<Value> {
-    with_booleans(cluster_observer, resource, in_scope(resource, exported::without_server_metadata(&object.0))).await
+async fn body_to_apply(observer: &ClusterObserver, resource: &Resource, object: &PartialObject) -> ApiResult<Value> {
+    with_booleans(observer, resource, without_stray_namespace(resource, exported::without_server_metadata(&object.0)))
+        .await
 }
 
-async fn create_or_update(cluster_observer: &ClusterObserver, resource: &Resource, body: &Value) -> ApiResult<Value> {
+async fn create_or_update(observer: &ClusterObserver, resource: &Resource, body: &Value) -> ApiResult<Value> {
     let identity = format!("{} {} {}", resource.names.group, resource.names.kind, key(body));
-    let earlier = lock(&cluster_observer.applied).get(&identity).cloned().unwrap_or_default();
-    let stored = write(&cluster_observer.api.without_retries(), resource, body, &earlier).await?;
-    lock(&cluster_observer.applied).insert(identity, body.clone());
+    let earlier = lock(&observer.applied).get(&identity).cloned().unwrap_or_default();
+    let stored = write(&observer.api.without_retries(), resource, body, &earlier).await?;
+    lock(&observer.applied).insert(identity, body.clone());
     Ok(stored)
 }
 
@@ -139,7 +133,7 @@ fn with_removals(body: &Value, earlier: &Value) -> Value {
     let mut patch = body.clone();
     if let (Value::Object(fields), Value::Object(earlier)) = (&mut patch, earlier) {
         for (name, old) in earlier {
-            // Others may have their own keys in a map that the body no longer has, such as the labels.
+            // Labels and annotations are removed key by key, because other clients may have added their own.
             let emptied = if old.is_object() && ["labels", "annotations"].contains(&name.as_str()) {
                 json!({})
             } else {
@@ -155,93 +149,99 @@ async fn write(api: &Api, resource: &Resource, body: &Value, earlier: &Value) ->
     let objects = api.objects_beside(resource, body);
     if let Some(name) = body["metadata"]["name"].as_str() {
         match objects.apply(name, body).await {
-            // `kubectl apply` takes some of these, such as a variable that is given twice. So write as it does.
-            Err(error) if is_untypable(&error) && !says(&error, "field not declared") => {}
-            answer => return answer,
+            // `kubectl apply` accepts some objects that server-side apply rejects, such as one with a duplicate
+            // environment variable. Fall back on a merge patch, as kubectl would send.
+            Err(error) if is_typed_patch_error(&error) && !message_contains(&error, "field not declared") => {}
+            response => return response,
         }
         let params = PatchParams::apply(FIELD_MANAGER).validation_strict();
         match objects.merge(name, None, &params, &with_removals(body, earlier)).await {
             Err(error) if error.is(404) => {}
-            answer => return answer,
+            response => return response,
         }
     }
     objects.create_strictly(body).await
 }
 
-/// Whether server-side apply could not fit the object to its schema. That is a 500, so only the words tell it from a
-/// failure that may pass.
-fn is_untypable(error: &ApiError) -> bool {
-    says(error, "failed to create typed patch object") || says(error, "failed to create typed live object")
+/// Whether server-side apply could not fit the object to its schema. That error is a 500, so only its message
+/// distinguishes it from a transient failure.
+fn is_typed_patch_error(error: &ApiError) -> bool {
+    message_contains(error, "failed to create typed patch object")
+        || message_contains(error, "failed to create typed live object")
 }
 
-fn says(error: &ApiError, words: &str) -> bool {
+fn message_contains(error: &ApiError, words: &str) -> bool {
     matches!(error, ApiError::Refused { message, .. } if message.contains(words))
 }
 
-/// Returns what there is to say about retries.
+/// Returns the step's message, which describes any retries.
 pub async fn patch(
-    cluster_observer: &Arc<ClusterObserver>,
+    observer: &Arc<ClusterObserver>,
     events: &Emitter,
     object: &PartialObject,
     subresource: Option<&str>,
 ) -> Result<String> {
-    let api = &cluster_observer.api;
-    let cannot = format!("cannot patch {object}");
+    let api = &observer.api;
+    let context = format!("cannot patch {object}");
     let send = |resource: Resource| async move {
-        let body = with_booleans(cluster_observer, &resource, in_scope(&resource, object.0.clone())).await?;
+        let body = with_booleans(observer, &resource, without_stray_namespace(&resource, object.0.clone())).await?;
         merge(api, &resource, &body, subresource).await
     };
     let mut retries = Retries::default();
     let written = match retries.send(api, object, send).await {
         Ok(written) => written,
-        Err(error) => return Err(failure(&retries, &error, cluster_observer, object).await.within(cannot)),
+        Err(error) => return Err(explain_failure(&retries, &error, observer, object).await.within(context)),
     };
     let note = retries.report(api, object, events).unwrap_or_default();
 
     let (endpoint, advice) = match subresource {
-        None => (Endpoint::Main, "add `subresource: status`, and send any other field in a step of its own"),
-        Some("status") => (Endpoint::Status, "remove `subresource: status`, and send any status in a step of its own"),
-        // What another subresource takes is its own affair.
+        None => (WriteEndpoint::Main, "add `subresource: status`, and send any other field in a step of its own"),
+        Some("status") => {
+            (WriteEndpoint::Status, "remove `subresource: status`, and send any status in a step of its own")
+        }
+        // It is not known which fields any other subresource accepts.
         Some(_) => return Ok(note),
     };
     let ignored = dropped::find(api, &written, &object.0, endpoint).await;
     if ignored.is_empty() {
         return Ok(note);
     }
-    Err(Error::input(format!("{cannot}: the server ignored `{}`; {advice}", ignored.join("`, `"))))
+    Err(Error::input(format!("{context}: the server ignored `{}`; {advice}", ignored.join("`, `"))))
 }
 
 pub async fn patch_refused(
-    cluster_observer: &ClusterObserver,
+    observer: &ClusterObserver,
     object: &PartialObject,
     subresource: Option<&str>,
     refusal: &Refusal,
 ) -> Result<String> {
-    let cannot = |error| write_error(&error).within(format!("cannot patch {object}"));
-    let resource = retries::served(&cluster_observer.api, object).await.map_err(cannot)?;
-    let body =
-        with_booleans(cluster_observer, &resource, in_scope(&resource, object.0.clone())).await.map_err(cannot)?;
-    refusal.expect(object, merge(&cluster_observer.api, &resource, &body, subresource).await)
+    let context = |error| write_error(&error).within(format!("cannot patch {object}"));
+    let resource = retries::served(&observer.api, object).await.map_err(context)?;
+    let body = with_booleans(observer, &resource, without_stray_namespace(&resource, object.0.clone()))
+        .await
+        .map_err(context)?;
+    refusal.expect(object, merge(&observer.api, &resource, &body, subresource).await)
 }
 
 async fn merge(api: &Api, resource: &Resource, body: &Value, subresource: Option<&str>) -> ApiResult<Value> {
-    // A misspelt field would otherwise be dropped, and the step would do nothing in silence.
+    // Without strict validation, a misspelt field would be dropped, and the step would silently do nothing.
     let strict = PatchParams::default().validation_strict();
     let objects = api.without_retries().objects_beside(resource, body);
     objects.merge(text(&body["metadata"]["name"]), subresource, &strict, body).await
 }
 
-/// kubectl reads `yes` and `off` as booleans. Here they are text, unless the field holds a boolean.
-async fn with_booleans(cluster_observer: &ClusterObserver, resource: &Resource, mut body: Value) -> ApiResult<Value> {
+/// kubectl reads `yes` and `off` as booleans. Here they stay strings, unless the schema says that the field is a
+/// boolean.
+async fn with_booleans(observer: &ClusterObserver, resource: &Resource, mut body: Value) -> ApiResult<Value> {
     if has_boolean_word(&body) {
-        let schema = cluster_observer.schema(text(&body["apiVersion"]), text(&body["kind"]), resource).await?;
+        let schema = observer.schema(text(&body["apiVersion"]), text(&body["kind"]), resource).await?;
         schema.root.read_booleans(&mut body);
     }
     Ok(body)
 }
 
-/// Charts put a namespace on every object, and kubectl ignores it where the kind has none.
-fn in_scope(resource: &Resource, mut body: Value) -> Value {
+/// Charts put a namespace on every object. kubectl ignores it for a cluster-scoped kind, and so does this.
+fn without_stray_namespace(resource: &Resource, mut body: Value) -> Value {
     if !resource.namespaced
         && let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut)
     {

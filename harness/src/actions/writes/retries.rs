@@ -1,4 +1,4 @@
-//! Sends a write again while the server answers "not now", and keeps count, so that no retry is silent.
+//! Retries a write while the server's error is transient. It counts the retries, so that each one is reported.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::errors::{MISSPELT_KIND, NOT_SERVED, is_malformed};
-use super::{is_untypable, write_error};
+use super::{is_typed_patch_error, write_error};
 use crate::cluster::Api;
 use crate::cluster::api::{ApiError, ApiResult, Resource};
 use crate::error::Error;
@@ -15,20 +15,20 @@ use crate::spec::PartialObject;
 use crate::time_limits::Limit;
 use crate::typo::is_typo;
 
-/// A definition or a webhook that was installed a moment ago gets this long to be served.
-pub const SETTLE: Limit = Limit::seconds(45);
-const PAUSE: Duration = Duration::from_millis(200);
+/// How long a write is retried, so that a CRD or a webhook that was just installed has time to become ready.
+pub const RETRY_TIMEOUT: Limit = Limit::seconds(45);
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
-/// A write that the server took.
-pub struct Written {
+/// A write that the server accepted.
+pub struct AcceptedWrite {
     pub resource: Resource,
     /// The object as the server has it now.
     pub stored: Value,
 }
 
-enum Attempt<T> {
+enum WriteAttempt<T> {
     Final(ApiResult<T>),
-    NotNow(ApiError),
+    Retry(ApiError),
 }
 
 /// The retries of one write.
@@ -37,7 +37,7 @@ pub struct Retries {
     count: u32,
     /// From the start of the first attempt to the start of the last.
     waited: Duration,
-    /// The last error that was retried. One of the server's own gives way only to another such.
+    /// The last error that was retried. A 5xx error is replaced only by another 5xx error.
     cause: Option<ApiError>,
 }
 
@@ -48,51 +48,56 @@ impl Retries {
         api: &Api,
         object: &PartialObject,
         request: impl Fn(Resource) -> F,
-    ) -> ApiResult<Written>
+    ) -> ApiResult<AcceptedWrite>
     where
         F: Future<Output = ApiResult<Value>>,
     {
         self.repeat(|| attempt(api, object, &request)).await
     }
 
-    async fn repeat<T, F: Future<Output = Attempt<T>>>(&mut self, attempt: impl Fn() -> F) -> ApiResult<T> {
+    async fn repeat<T, F: Future<Output = WriteAttempt<T>>>(&mut self, attempt: impl Fn() -> F) -> ApiResult<T> {
         let began = Instant::now();
         loop {
             let error = match attempt().await {
-                Attempt::Final(answer) => return answer,
-                Attempt::NotNow(error) => error,
+                WriteAttempt::Final(response) => return response,
+                WriteAttempt::Retry(error) => error,
             };
-            if began.elapsed() >= SETTLE.get() {
+            if began.elapsed() >= RETRY_TIMEOUT.get() {
                 return Err(error);
             }
-            if is_server_error(&error) || !self.met_server_error() {
+            if is_server_error(&error) || !self.had_server_error() {
                 self.cause = Some(error);
             }
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(RETRY_INTERVAL).await;
             self.count += 1;
             self.waited = began.elapsed();
         }
     }
 
-    fn met_server_error(&self) -> bool {
+    fn had_server_error(&self) -> bool {
         self.cause.as_ref().is_some_and(is_server_error)
     }
 
-    fn extent(&self) -> String {
+    fn summary(&self) -> String {
         let noun = if self.count == 1 { "retry" } else { "retries" };
         format!("{} {noun} in {:.1}s", self.count, self.waited.as_secs_f64())
     }
 
-    /// For a write that failed in the end.
+    /// The error of a write whose last attempt failed.
     pub fn explain(&self, error: &ApiError) -> Error {
-        if self.count == 0 { write_error(error) } else { write_error(error).within(format!("after {}", self.extent())) }
+        if self.count == 0 {
+            write_error(error)
+        } else {
+            write_error(error).within(format!("after {}", self.summary()))
+        }
     }
 
-    /// For a write that worked in the end: the line for the step's message, if there were retries.
+    /// The line for the step's message, if the write succeeded only after retries.
     pub fn report(&self, api: &Api, object: &PartialObject, events: &Emitter) -> Option<String> {
-        let note = format!("{object} on {} took {}, on: {}", api.cluster, self.extent(), self.cause.as_ref()?);
-        // A new kind always takes a moment. A webhook that is down may be the very bug.
-        if self.met_server_error() {
+        let note = format!("{object} on {} took {}, on: {}", api.cluster, self.summary(), self.cause.as_ref()?);
+        // It is normal to wait for a new CRD. A 5xx error gets a warning, because an unreachable webhook may be the
+        // bug.
+        if self.had_server_error() {
             events.warn(note.clone());
         }
         Some(note)
@@ -105,29 +110,29 @@ pub async fn served(api: &Api, object: &PartialObject) -> ApiResult<Resource> {
     Ok(Retries::default().send(api, object, nothing).await?.resource)
 }
 
-async fn attempt<F>(api: &Api, object: &PartialObject, request: &impl Fn(Resource) -> F) -> Attempt<Written>
+async fn attempt<F>(api: &Api, object: &PartialObject, request: &impl Fn(Resource) -> F) -> WriteAttempt<AcceptedWrite>
 where
     F: Future<Output = ApiResult<Value>>,
 {
     let kinds = match api.discover(object.api_version()).await {
         Ok(kinds) => kinds,
-        Err(error) => return Attempt::Final(Err(error)),
+        Err(error) => return WriteAttempt::Final(Err(error)),
     };
     let Some(resource) = kinds.iter().find(|resource| resource.names.kind == object.kind()).cloned() else {
         let message = format!("{NOT_SERVED} {} in {}", object.kind(), object.api_version());
         if !object.group().contains('.') || kinds.iter().any(|served| is_typo(object.kind(), &served.names.kind)) {
-            return Attempt::Final(Err(ApiError::Refused { code: 404, message: message + MISSPELT_KIND }));
+            return WriteAttempt::Final(Err(ApiError::Refused { code: 404, message: message + MISSPELT_KIND }));
         }
-        return Attempt::NotNow(ApiError::Refused { code: 404, message });
+        return WriteAttempt::Retry(ApiError::Refused { code: 404, message });
     };
     match request(resource.clone()).await {
-        Ok(stored) => Attempt::Final(Ok(Written { resource, stored })),
+        Ok(stored) => WriteAttempt::Final(Ok(AcceptedWrite { resource, stored })),
         Err(error @ ApiError::Refused { .. })
-            if error.is_transient() && !is_untypable(&error) && !is_malformed(&error.to_string()) =>
+            if error.is_transient() && !is_typed_patch_error(&error) && !is_malformed(&error.to_string()) =>
         {
-            Attempt::NotNow(error)
+            WriteAttempt::Retry(error)
         }
-        Err(error) => Attempt::Final(Err(error)),
+        Err(error) => WriteAttempt::Final(Err(error)),
     }
 }
 
@@ -155,18 +160,18 @@ mod tests {
     #[case::busy(&[429, 429], Some("2 retries in 0.4s, on: 429 no"), false)]
     #[case::webhook_down(&[404, 500, 429], Some("3 retries in 0.6s, on: 500 no"), true)]
     #[tokio::test(start_paused = true)]
-    async fn retries_are_told_and_server_errors_warn(
+    async fn retries_are_reported_and_server_errors_warn(
         #[case] codes: &[u16],
-        #[case] told: Option<&str>,
+        #[case] reported: Option<&str>,
         #[case] warns: bool,
     ) {
         let codes = RefCell::new(codes.iter());
-        let answer = || match codes.borrow_mut().next() {
-            Some(code) => Attempt::NotNow(refusal(*code)),
-            None => Attempt::Final(Ok(())),
+        let response = || match codes.borrow_mut().next() {
+            Some(code) => WriteAttempt::Retry(refusal(*code)),
+            None => WriteAttempt::Final(Ok(())),
         };
         let mut retries = Retries::default();
-        retries.repeat(|| std::future::ready(answer())).await.unwrap();
+        retries.repeat(|| std::future::ready(response())).await.unwrap();
 
         let warnings = Arc::new(Mutex::new(Vec::new()));
         let sink = warnings.clone();
@@ -177,14 +182,14 @@ mod tests {
         });
         let object = PartialObject(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}));
         let note = retries.report(&Api::new("hub"), &object, &events);
-        assert_eq!(note, told.map(|told| format!("{object} on hub took {told}")));
+        assert_eq!(note, reported.map(|reported| format!("{object} on hub took {reported}")));
         assert_eq!(warnings.lock().unwrap().first(), note.as_ref().filter(|_| warns));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_write_that_never_works_says_how_long_it_was_tried() {
         let mut retries = Retries::default();
-        let error = retries.repeat(|| async { Attempt::<()>::NotNow(refusal(500)) }).await.unwrap_err();
+        let error = retries.repeat(|| async { WriteAttempt::<()>::Retry(refusal(500)) }).await.unwrap_err();
         assert_eq!(retries.explain(&error).to_string(), "after 225 retries in 45.0s: 500 no");
     }
 }

@@ -1,4 +1,4 @@
-//! What ends a step early: a failed branch, a timeout, a dead node, or a signal.
+//! Tests what ends a step early: a failed branch, a timeout, a dead node, or a signal.
 
 use std::time::Duration;
 

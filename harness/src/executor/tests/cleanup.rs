@@ -1,4 +1,4 @@
-//! What a run removes at its end, and when it keeps its clusters.
+//! Tests what a run removes at its end, and when it keeps its clusters.
 
 use rstest::rstest;
 

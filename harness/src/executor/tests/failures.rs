@@ -1,4 +1,4 @@
-//! Each type of failure keeps its meaning on its way to the outcome.
+//! Tests that each type of failure keeps its meaning on its way to the outcome.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -21,7 +21,7 @@ use crate::spec::{Check, Span};
 pub const FAULT_SECONDS: u64 = 10;
 
 /// `run: {command: [LABEL, SECONDS, ERROR]}` takes that long, and then fails with that kind of error. Both are optional.
-/// A fault takes [`FAULT_SECONDS`], and every other action no time. A step that saves a value saves its own id.
+/// A fault takes [`FAULT_SECONDS`], and every other action no time. A step that saves a value saves its own ID.
 #[derive(Clone)]
 pub struct FakeClusters {
     began: Instant,

@@ -1,4 +1,4 @@
-//! The real planner and executor, against fake clusters in virtual time.
+//! Tests the real planner and executor against fake clusters, in virtual time.
 
 mod cancellation;
 mod cleanup;

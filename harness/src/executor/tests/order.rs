@@ -1,4 +1,4 @@
-//! The order in which steps run, and the values that pass between them.
+//! Tests the order in which steps run, and the values that pass between them.
 
 use super::*;
 

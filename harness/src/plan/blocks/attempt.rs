@@ -1,4 +1,5 @@
-//! `attempt`: a judge whose verdict is whether its steps pass.
+//! `attempt` is a judge that runs steps. The bug is reproduced if one of them fails, and the build is healthy if all
+//! pass.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -39,9 +40,9 @@ impl Block for Attempt {
 
     fn build(&self, step: &mut StepBuilder) -> Result<StepKind> {
         if step.position.is_conditional {
-            return Err(step.body.error("`when` goes on actions only: every variant has to face the same judge"));
+            return Err(step.body.error("`when` goes on actions only: every variant has to run the same judge"));
         }
-        let steps = step.tree.list(&step.body, step.id.clone(), step.position, step.frame)?;
+        let steps = step.tree.list(&step.body, step.id.clone(), step.position, step.scope)?;
         if steps.iter().all(|inner| matches!(inner.kind, StepKind::Disabled)) {
             return Err(step.body.error(EMPTY_ATTEMPT));
         }

@@ -1,53 +1,53 @@
-//! A call to a stack: what `install`, `import`, `detach` and `fleet` stand for.
+//! Plans a call to a stack: the steps that the stack provides for an `install`, `import`, `detach` or `fleet`.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::error::{Result, unknown};
+use crate::error::{Result, UnknownName};
 use crate::params::{DeferredValue, RuntimeValue, Validator, Vars};
-use crate::plan::builder::{Frame, StepBuilder};
+use crate::plan::builder::{PlanningScope, StepBuilder};
 use crate::plan::{StackOrigin, Step};
-use crate::runtime::Position;
+use crate::runtime::StepPosition;
 use crate::spec::Located;
 use crate::spec::spelling::Spelled;
 use crate::spec::stack::Procedure;
 
 const MAX_CALL_DEPTH: usize = 8;
 
-/// The steps that one cluster's stack gives to a call.
+/// The steps that one cluster's stack contributes to a call.
 pub struct StackPart<'a> {
     pub cluster: &'a str,
     pub procedure: &'a Procedure,
-    /// Of the list in the procedure.
+    /// The key of the list of steps in the procedure.
     pub key: &'static str,
 }
 
-/// A call whose parts have been walked.
+/// A call whose steps have been planned.
 pub struct CallBuilder {
     pub steps: Vec<Step>,
-    /// As the first part sees things at the end.
-    frame: Frame,
-    is_open: bool,
+    /// The params of the first part, with the values that all parts have saved.
+    scope: PlanningScope,
+    is_planned: bool,
 }
 
 impl StepBuilder<'_> {
-    /// Walks the parts in step. Each sees its own stack's params, the step's `with`, what the verb has `given`, and
-    /// what the parts before it have saved; never the scenario's params.
+    /// Plans the parts in order. Each sees its own stack's params, the step's `with`, the values that the verb has
+    /// `given`, and the values that earlier parts have saved. No part sees the scenario's params.
     pub fn call(&mut self, parts: &[StackPart], given: &Value) -> Result<CallBuilder> {
         self.tree.needs.uses_stack = true;
         if self.position.call_depth >= MAX_CALL_DEPTH {
-            return Err(self.body.error("components install each other in a circle"));
+            return Err(self.body.error("components install each other in a cycle"));
         }
-        let with = self.frame.vars.expander().about(&self.body).expand_spelled(&self.body)?.at("with");
+        let with = self.scope.vars.expander().for_step(&self.body).expand_spelled(&self.body)?.at("with");
         self.check_keys(&with, parts)?;
         let mut all_vars = Vec::new();
         for part in parts {
-            match self.vars_of(part, &with, given)? {
+            match self.params_of(part, &with, given)? {
                 Some(vars) => all_vars.push(vars),
                 None => {
                     self.tree.needs.has_unopened_call = true;
-                    return Ok(CallBuilder::unopened());
+                    return Ok(CallBuilder::unplanned());
                 }
             }
         }
@@ -58,27 +58,27 @@ impl StepBuilder<'_> {
             }
         }
 
-        let mut call = CallBuilder { steps: Vec::new(), frame: Frame::default(), is_open: true };
+        let mut call = CallBuilder { steps: Vec::new(), scope: PlanningScope::default(), is_planned: true };
         for (part, vars) in parts.iter().zip(&all_vars) {
-            call.look_through(vars.clone());
+            call.switch_params(vars.clone());
             let steps = self.steps_of(&part.procedure.part(part.key), &mut call)?;
             call.steps.extend(steps);
         }
         if let Some(first) = all_vars.into_iter().next() {
-            call.look_through(first);
+            call.switch_params(first);
         }
         Ok(call)
     }
 
-    /// More steps of `call`, which are numbered after those that it has.
+    /// Plans more steps for `call`, and numbers them after its existing steps.
     pub fn steps_of(&mut self, list: &Located, call: &mut CallBuilder) -> Result<Vec<Step>> {
         let mut steps = Vec::new();
-        if !call.is_open {
+        if !call.is_planned {
             return Ok(steps);
         }
-        let position = Position { call_depth: self.position.call_depth + 1, ..Position::default() };
+        let position = StepPosition { call_depth: self.position.call_depth + 1, ..StepPosition::default() };
         for (number, source) in (call.steps.len() + 1..).zip(list.elements()) {
-            let step = self.tree.step(&source, self.id.child(number), position, &mut call.frame);
+            let step = self.tree.step(&source, self.id.child(number), position, &mut call.scope);
             steps.push(step.map_err(|error| error.within(self.body.place()))?);
         }
         Ok(steps)
@@ -88,20 +88,21 @@ impl StepBuilder<'_> {
         let known: Vec<&String> = parts.iter().flat_map(|part| part.procedure.param_names()).collect();
         for key in with.value.as_object().into_iter().flat_map(|fields| fields.keys()) {
             if !known.contains(&key) {
-                return Err(self.body.at("with").at(key).error(unknown("param", key, &known)));
+                return Err(self.body.at("with").at(key).error(UnknownName::new("param", key, &known)));
             }
         }
         Ok(())
     }
 
-    /// `None` if the stack is only borrowed, and needs something that its user would set up.
-    fn vars_of(&self, part: &StackPart, with: &Spelled, given: &Value) -> Result<Option<Vars>> {
+    /// The params for the steps of `part`. `None` if only a variant names the stack, and it needs a `--set` from the
+    /// user.
+    fn params_of(&self, part: &StackPart, with: &Spelled, given: &Value) -> Result<Option<Vars>> {
         let inputs = &self.tree.inputs;
         let procedure = part.procedure;
         let mut vars = Vars {
-            images: self.frame.vars.images.clone(),
-            declared_images: self.frame.vars.declared_images.clone(),
-            flagged_images: self.frame.vars.flagged_images.clone(),
+            images: self.scope.vars.images.clone(),
+            declared_images: self.scope.vars.declared_images.clone(),
+            flagged_images: self.scope.vars.flagged_images.clone(),
             ..inputs.scopes.of(part.cluster)
         };
         for (name, value) in given.as_object().into_iter().flatten() {
@@ -119,8 +120,8 @@ impl StepBuilder<'_> {
             if condition.is_taken_as_true() {
                 continue;
             }
-            let is_callers_affair = procedure.param_names().any(|name| requirement.that.reads_param(name));
-            if inputs.stacks.origin == StackOrigin::Borrowed && !is_callers_affair {
+            let depends_on_caller = procedure.param_names().any(|name| requirement.that.reads_param(name));
+            if inputs.stacks.origin == StackOrigin::Borrowed && !depends_on_caller {
                 return Ok(None);
             }
             return Err(self.body.error(&requirement.otherwise));
@@ -128,7 +129,7 @@ impl StepBuilder<'_> {
         Ok(Some(vars))
     }
 
-    /// Gives a procedure's param the caller's value, or else its default.
+    /// Sets a param of the procedure to the caller's value, or else to its default.
     fn bind(&self, name: &str, procedure: &Procedure, with: &Spelled, vars: &mut Vars) -> Result<()> {
         let is_given = with.value.get(name).is_some();
         let value = if is_given { with.at(name) } else { procedure.default_of(name) };
@@ -142,36 +143,36 @@ impl StepBuilder<'_> {
         }
         vars.insert(name, value);
         if is_pending {
-            vars.doubt(name);
+            vars.mark_unknown(name);
         }
-        // It hides a param of the stack that has its name.
+        // This param shadows any stack param of the same name, so the stack's `allowed` list does not apply to it.
         Arc::make_mut(&mut vars.allowed).shift_remove(name);
         Ok(())
     }
 
     fn needs_saved_value(&self, source: &Located) -> bool {
-        let mut expander = self.frame.vars.expander();
+        let mut expander = self.scope.vars.expander();
         expander.expand(source).is_ok()
-            && expander.runtime_values.iter().any(|runtime_value| matches!(runtime_value, RuntimeValue::Saved(_)))
+            && expander.runtime_values.iter().any(|value| matches!(value, RuntimeValue::Saved(_)))
     }
 }
 
 impl CallBuilder {
-    /// One that `check` cannot look into.
-    fn unopened() -> Self {
-        Self { steps: Vec::new(), frame: Frame::default(), is_open: false }
+    /// A call whose steps `hubspoke check` cannot plan, because the stack is not configured.
+    fn unplanned() -> Self {
+        Self { steps: Vec::new(), scope: PlanningScope::default(), is_planned: false }
     }
 
-    /// Goes on with the params of another part, and with all that was saved so far.
-    fn look_through(&mut self, vars: Vars) {
-        self.frame.vars = vars;
-        for name in &self.frame.saved {
-            self.frame.vars.insert_saved(name);
+    /// Continues with the params of another part, and keeps the values saved so far.
+    fn switch_params(&mut self, vars: Vars) {
+        self.scope.vars = vars;
+        for name in &self.scope.saved {
+            self.scope.vars.insert_saved(name);
         }
     }
 
-    /// A part of the procedure that is read after its steps. `None` if the call is unopened.
+    /// Keeps a part of the procedure for expansion after its steps have run. `None` if the call is not planned.
     pub fn defer(&self, source: Located) -> Option<DeferredValue> {
-        self.is_open.then(|| DeferredValue::new(source, &self.frame.vars))
+        self.is_planned.then(|| DeferredValue::new(source, &self.scope.vars))
     }
 }

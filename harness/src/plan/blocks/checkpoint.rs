@@ -1,4 +1,5 @@
-//! `checkpoint`: checks that a run which starts here could do without running the earlier steps.
+//! `checkpoint` marks a point from which a later run can start. Planning it checks that every earlier step can be
+//! skipped.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -33,8 +34,8 @@ impl Block for Checkpoint {
         let Some(state) = step.tree.state.as_mut().filter(|_| step.runtime_values.is_empty()) else {
             return Err(body.error("a checkpoint cannot depend on a value that only the run will know"));
         };
-        if let Some(obstacle) = &state.checkpoint_obstacle {
-            return Err(Error::input(format!("{obstacle} (checkpoint `{name}`, {})", body.place())));
+        if let Some(message) = &state.checkpoint_error {
+            return Err(Error::input(format!("{message} (checkpoint `{name}`, {})", body.place())));
         }
         if let Some(path) = state.paths.iter().find(|path| !path.exists()) {
             return Err(body.error(format!("a step before it reads {}, which does not exist", path.display())));
@@ -49,7 +50,7 @@ impl Block for Checkpoint {
         checkpoints.push(PlannedCheckpoint { name: name.clone(), step: step.id.clone() });
 
         // A log check can no longer count from an earlier step.
-        let own_name = step.frame.named.iter().find(|(_, id)| **id == step.id).map(|(name, _)| name);
+        let own_name = step.scope.named.iter().find(|(_, id)| **id == step.id).map(|(name, _)| name);
         let earlier = std::mem::replace(&mut state.steps.visible, own_name.into_iter().collect());
         state.before_checkpoint.extend(earlier.into_iter().filter(|name| Some(name) != own_name));
         Ok(StepKind::Checkpoint)

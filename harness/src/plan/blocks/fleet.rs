@@ -1,4 +1,5 @@
-//! `fleet`: the steps with which a stack starts virtual spokes, and those with which it removes them.
+//! `fleet` runs the stack's steps that start virtual spokes. On an existing hub, the stack's clean-up steps remove them
+//! at the end of the run.
 
 use std::num::NonZeroU32;
 
@@ -18,11 +19,13 @@ use crate::spec::Capability;
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Fleet {
     hub: String,
+    /// The number of virtual spokes.
     count: NonZeroU32,
-    /// How many pods share the spokes.
+    /// The number of pods that the spokes are divided among. By default 1.
     shards: Option<NonZeroU32>,
+    /// Values for the params of the stack's `fleet`.
     #[serde(default)]
-    #[expect(dead_code, reason = "read from the source, which has its spellings")]
+    #[expect(dead_code, reason = "it is read from the source, which keeps the spelling of numbers")]
     with: Map<String, Value>,
 }
 

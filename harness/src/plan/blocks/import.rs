@@ -1,4 +1,5 @@
-//! `import` and `detach`: the steps of the hub's stack, and then those of the spoke's stack.
+//! `import` joins a cluster to a hub, and `detach` undoes that. Each runs the steps of the hub's stack, and then those
+//! of the spoke's stack.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -18,13 +19,14 @@ use crate::spec::{Check, Span};
 pub struct Import {
     hub: String,
     cluster: String,
-    /// The name on the hub. By default, the cluster's.
+    /// The cluster's name on the hub. By default, its name in the scenario.
     #[serde(rename = "as")]
     alias: Option<String>,
+    /// Values for the params of the stack's `import` or `detach`.
     #[serde(default)]
-    #[expect(dead_code, reason = "read from the source, which has its spellings")]
+    #[expect(dead_code, reason = "it is read from the source, which keeps the spelling of numbers")]
     with: Map<String, Value>,
-    /// Applies again until joined or out of time, and goes on either way.
+    /// Repeats the import until the cluster has joined or this time is up. The run continues in both cases.
     try_for: Option<Span>,
 }
 

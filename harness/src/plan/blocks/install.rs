@@ -1,4 +1,4 @@
-//! `install`: the steps of one component of a stack.
+//! `install` runs the steps of one component of a stack.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,8 +16,9 @@ use crate::plan::{Call, StepKind};
 pub struct Install {
     cluster: String,
     component: String,
+    /// Values for the component's params.
     #[serde(default)]
-    #[expect(dead_code, reason = "read from the source, which has its spellings")]
+    #[expect(dead_code, reason = "it is read from the source, which keeps the spelling of numbers")]
     with: Map<String, Value>,
 }
 

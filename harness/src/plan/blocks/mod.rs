@@ -31,7 +31,7 @@ pub const BLOCKS: &[Verb<dyn Block>] = &[
     block::<fleet::Fleet>("fleet", "Joins virtual spokes to a hub."),
     block::<repeat::RepeatBlock>("repeat", "Runs steps several times."),
     block::<parallel::Parallel>("parallel", "Runs lists of steps at the same time."),
-    block::<attempt::Attempt>("attempt", "Judges by steps: the bug is there if one of them fails."),
+    block::<attempt::Attempt>("attempt", "Runs steps as a judge. The bug is reproduced if one of them fails."),
     block::<checkpoint::Checkpoint>(
         "checkpoint",
         "With --checkpoints, saves all clusters. A later run with the same inputs up to here starts from them.",
@@ -53,7 +53,7 @@ pub trait Block {
 
     fn subject(&self) -> String;
 
-    /// Not counting the steps inside it.
+    /// The effects of the block itself, without those of the steps inside it.
     fn effects(&self) -> Effects;
 
     /// Plans the steps inside it.

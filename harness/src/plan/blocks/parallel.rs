@@ -1,4 +1,4 @@
-//! `parallel`: plans branches that run at the same time, and rejects those whose outcome would depend on a race.
+//! `parallel` runs lists of steps at the same time. Planning it rejects branches whose outcome would depend on a race.
 
 use imbl::{OrdSet, ordmap, ordset};
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use crate::actions::{Changes, Effects, Role, Skip};
 use crate::cluster::faults::Fault;
 use crate::error::Result;
 use crate::params::Expander;
-use crate::plan::builder::{Frame, StepBuilder};
+use crate::plan::builder::{PlanningScope, StepBuilder};
 use crate::plan::state::PlannedState;
 use crate::plan::{Branch, StepKind};
 use crate::spec::{Located, WrittenStep};
@@ -46,34 +46,34 @@ impl Block for Parallel {
         let mut before = VisibleNames::default();
         before.swap_with(&mut step.tree.state);
         let mut after = before.clone();
-        let start = Frame { vars: step.frame.vars.clone(), named: step.frame.named.clone(), saved: Vec::new() };
+        let start = PlanningScope { vars: step.scope.vars.clone(), named: step.scope.named.clone(), saved: Vec::new() };
         let (mut branches, mut faults, mut saved) = (Vec::new(), Vec::new(), Vec::new());
         for (number, list) in (1..).zip(&step.body.elements()) {
-            let (mut frame, mut visible) = (start.clone(), before.clone());
+            let (mut scope, mut visible) = (start.clone(), before.clone());
             let faults_before = changed_faults(step).len();
             visible.swap_with(&mut step.tree.state);
-            let steps = step.tree.list(list, step.id.child(number), step.position, &mut frame)?;
+            let steps = step.tree.list(list, step.id.child(number), step.position, &mut scope)?;
             visible.swap_with(&mut step.tree.state);
 
             let own_faults = &changed_faults(step)[faults_before..];
-            check_faults_apart(own_faults, &faults, list)?;
-            if let Some(name) = frame.saved.iter().find(|name| saved.contains(*name)) {
+            check_faults_do_not_clash(own_faults, &faults, list)?;
+            if let Some(name) = scope.saved.iter().find(|name| saved.contains(*name)) {
                 return Err(list.error(format!("two branches save `{name}`; give each value its own name")));
             }
             faults.extend_from_slice(own_faults);
-            saved.extend_from_slice(&frame.saved);
-            branches.push(Branch { steps, saves: frame.saved });
+            saved.extend_from_slice(&scope.saved);
+            branches.push(Branch { steps, saves: scope.saved });
             after.steps.extend(added(&before.steps, &visible.steps));
             after.watches.extend(added(&before.watches, &visible.watches));
-            for change in start.named.diff(&frame.named) {
+            for change in start.named.diff(&scope.named) {
                 if let ordmap::DiffItem::Add(name, id) | ordmap::DiffItem::Update { new: (name, id), .. } = change {
-                    step.frame.named.insert(name.clone(), id.clone());
+                    step.scope.named.insert(name.clone(), id.clone());
                 }
             }
         }
         after.swap_with(&mut step.tree.state);
         for name in saved {
-            step.frame.add_saved(&name);
+            step.scope.add_saved(&name);
         }
         Ok(StepKind::Parallel(branches))
     }
@@ -99,7 +99,7 @@ fn changed_faults<'a>(step: &'a StepBuilder) -> &'a [Fault] {
     step.tree.state.as_ref().map_or(&[], |state| &state.clusters.changed_faults)
 }
 
-/// It skips what the two sets share, so a branch costs only its own names.
+/// The names that only `after` has. `diff` skips shared nodes, so the cost depends only on the number of new names.
 fn added(before: &OrdSet<String>, after: &OrdSet<String>) -> Vec<String> {
     before
         .diff(after)
@@ -107,7 +107,7 @@ fn added(before: &OrdSet<String>, after: &OrdSet<String>) -> Vec<String> {
         .collect()
 }
 
-fn check_faults_apart(own: &[Fault], of_others: &[Fault], branch: &Located) -> Result<()> {
+fn check_faults_do_not_clash(own: &[Fault], of_others: &[Fault], branch: &Located) -> Result<()> {
     let Some(clashing) = own.iter().find(|fault| of_others.iter().any(|other| fault.clashes_with(other))) else {
         return Ok(());
     };

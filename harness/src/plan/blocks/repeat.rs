@@ -1,4 +1,5 @@
-//! `repeat`: plans each round separately, because any round may be the first to need something or to be wrong.
+//! `repeat` runs its steps several times. Each round is planned separately, because any round may be the first to need
+//! an image or to have a mistake.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -10,7 +11,7 @@ use crate::error::Result;
 use crate::params::{Expander, Validator};
 use crate::plan::builder::{MAX_STEPS, StepBuilder};
 use crate::plan::{Repeat, StepKind};
-use crate::runtime::Position;
+use crate::runtime::StepPosition;
 use crate::spec::spelling::Spelled;
 use crate::spec::{Located, WrittenStep};
 
@@ -19,7 +20,7 @@ use crate::spec::{Located, WrittenStep};
 #[schemars(rename = "Repeat")]
 pub struct RepeatBlock {
     times: u32,
-    /// A param that counts from 0.
+    /// The name of a param that holds the number of the round, counted from 0.
     #[serde(rename = "as")]
     counter: Option<String>,
     #[schemars(with = "Vec<WrittenStep>")]
@@ -55,23 +56,23 @@ impl Block for RepeatBlock {
         let (list, mut rounds) = (step.body.at("steps"), Vec::new());
         for round in 0..self.times {
             if let Some(counter) = &self.counter {
-                step.frame.vars.insert(counter, Spelled::plain(round.into()));
+                step.scope.vars.insert(counter, Spelled::plain(round.into()));
             }
             let count_before = step.tree.step_count;
-            let position = Position { round: step.position.round.max(Some(round)), ..step.position };
-            rounds.push(step.tree.list(&list, step.id.child(rounds.len() + 1), position, step.frame)?);
+            let position = StepPosition { round: step.position.round.max(Some(round)), ..step.position };
+            rounds.push(step.tree.list(&list, step.id.child(rounds.len() + 1), position, step.scope)?);
 
             // The first round may do more than the others, so the estimate uses the second.
             let count = step.tree.step_count;
             let remaining = (count - count_before).saturating_mul((self.times - round - 1) as usize);
             if round == 1 && count.saturating_add(remaining) > MAX_STEPS {
-                return Err(step.body.error(format!("this repeat passes the limit of {MAX_STEPS} steps")));
+                return Err(step.body.error(format!("this repeat exceeds the limit of {MAX_STEPS} steps")));
             }
         }
         if !step.runtime_values.is_empty() {
             step.forbid_checkpoints("only the run knows how many rounds there are; put the checkpoint before it");
             // For the same reason, only the run knows the counter's last value.
-            self.counter.iter().for_each(|counter| step.frame.vars.doubt(counter));
+            self.counter.iter().for_each(|counter| step.scope.vars.mark_unknown(counter));
         }
         Ok(StepKind::Repeat(Repeat { counter: self.counter.clone(), rounds }))
     }

@@ -1,4 +1,4 @@
-//! Where a checkpoint may stand, and what it depends on.
+//! Tests where a checkpoint is allowed, and what its hash depends on.
 
 use super::*;
 
@@ -18,8 +18,8 @@ fn judge() -> String {
 
 #[rstest]
 #[case::a_judge(&judge(), "a restored run would not have this verdict")]
-#[case::a_watch("watch: {as: w, SEEN}", "nothing watches through a restore")]
-#[case::a_measurement("measure: {as: m, cluster: hub}", "nothing measures through a restore")]
+#[case::a_watch("watch: {as: w, SEEN}", "would not have this watch's count")]
+#[case::a_measurement("measure: {as: m, cluster: hub}", "would not have this measurement")]
 #[case::a_fleet("fleet: {hub: hub, count: 1}", "virtual spokes live in memory")]
 #[case::a_command("run: {command: [make]}", "list the files that this command reads")]
 #[case::a_missing_file("run: {command: [make], reads: [Makefile]}", "Makefile, which does not exist")]
@@ -34,7 +34,7 @@ fn judge() -> String {
 #[case::a_fault("partition: [hub, spoke]", "a fault is active here")]
 #[case::inside_a_step("repeat: {times: 1, steps: [checkpoint: inner]}", "not inside another")]
 #[case::its_own_name("checkpoint: here", "already named `here`")]
-fn what_no_checkpoint_can_stand_for_is_refused(#[case] steps: &str, #[case] message: &str) {
+fn a_checkpoint_after_a_step_that_cannot_be_skipped_is_refused(#[case] steps: &str, #[case] message: &str) {
     before_checkpoint(steps).is_refused(message);
 }
 
@@ -43,13 +43,13 @@ fn what_no_checkpoint_can_stand_for_is_refused(#[case] steps: &str, #[case] mess
 #[case("run: {command: [make], reads: []}")]
 #[case("{when: 'false', run: {command: [make]}}")]
 #[case("checkpoint: earlier")]
-fn other_steps_may_come_before_one(#[case] steps: &str) {
+fn other_steps_may_come_before_a_checkpoint(#[case] steps: &str) {
     let plan = before_checkpoint(steps).plan(&Options::new()).unwrap();
     assert_eq!(plan.needs.checkpoints.last().unwrap().name, "here");
 }
 
 #[test]
-fn a_log_is_not_counted_from_before_one() {
+fn a_log_cannot_be_counted_from_before_a_checkpoint() {
     let scenario = |since: &str| {
         Files::scenario(&format!(
             "steps:
@@ -76,7 +76,7 @@ fn digest(scenario: &str, name_in_file: &str, options: &Options) -> String {
 }
 
 #[test]
-fn only_what_comes_before_it_changes_its_digest() {
+fn only_the_steps_before_a_checkpoint_change_its_hash() {
     let first = digest(KEYED, "${filed}", &Options::new());
     assert_eq!(first, digest(KEYED, "${filed}", &set("late", "b")));
     assert_eq!(first, digest(&KEYED.replace("cluster: spoke", "cluster: hub"), "${filed}", &Options::new()));

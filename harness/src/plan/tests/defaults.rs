@@ -1,4 +1,4 @@
-//! Files that would pass without testing anything, or would do harm, and that are refused before any boot.
+//! Tests that files which would pass without testing anything, or would do harm, are refused before any cluster boots.
 
 use super::*;
 
@@ -12,12 +12,12 @@ const WATCH: &str = "watch: {as: w, cluster: hub, object: {apiVersion: v1, kind:
     "no step of this `attempt` runs"
 )]
 #[case(&format!("steps: [{WATCH}}}]"), "nothing reads the watch `w`")]
-fn it_is_bad_input(#[case] rest: &str, #[case] message: &str) {
+fn a_file_that_would_test_nothing_is_refused(#[case] rest: &str, #[case] message: &str) {
     Files::scenario(rest).is_refused(message);
 }
 
 #[test]
-fn what_is_meant_can_be_said() {
+fn an_unread_watch_and_a_custom_stack_can_be_declared() {
     Files::scenario(&format!("steps: [{WATCH}, asWritten: true}}]")).plan(&Options::new()).unwrap();
     let own_stack = Files::scenario("variants: {a: {}, b: {stacks: [mine]}}\nsteps: []");
     own_stack.with("mine/stack.yaml", "name: mine").plan(&Options::new()).unwrap();

@@ -1,4 +1,4 @@
-//! Which image a step gets: by tag, by cluster, by variant and from a config.
+//! Tests which image a step gets: by tag, by cluster, by variant and from a config.
 
 use super::*;
 
@@ -15,7 +15,7 @@ fn all_plans(files: &Files, options: &Options) -> Result<Vec<Plan>> {
 }
 
 #[track_caller]
-fn refuses(result: Result<impl Sized>, message: &str) {
+fn assert_error_contains(result: Result<impl Sized>, message: &str) {
     let error = result.map(drop).unwrap_err().to_string();
     assert!(error.contains(message), "`{message}` is not in: {error}");
 }
@@ -58,7 +58,7 @@ fn a_check_sees_the_image_of_its_own_cluster() {
 #[case("spoke/ap", "unknown image `ap`")]
 #[case("app:v3", "--image app:v3 is never used")]
 fn a_flag_that_would_do_nothing_is_refused(#[case] name: &str, #[case] message: &str) {
-    refuses(all_plans(&using("app", ""), &Options::new().image(name, "mine")), message);
+    assert_error_contains(all_plans(&using("app", ""), &Options::new().image(name, "mine")), message);
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn an_image_that_may_not_run_needs_no_step() {
     all_plans(&using("app", varied), &Options::new()).unwrap();
     let options = Options::new().image("spoke/tool", "mine");
     all_plans(&using("app", "mayNotRun: [spoke/tool]"), &options).unwrap();
-    refuses(all_plans(&using("app", "mayNotRun: [app]"), &options), "is never used");
+    assert_error_contains(all_plans(&using("app", "mayNotRun: [app]"), &options), "is never used");
 }
 
 #[rstest]
@@ -99,7 +99,7 @@ fn config(files: Files, text: &str, flags: Options) -> Result<(Files, Vec<Plan>)
 }
 
 #[test]
-fn a_config_has_its_paths_beside_it_and_gives_way_to_flags() {
+fn paths_in_a_config_are_relative_to_it_and_flags_override_it() {
     let text = "stack: own\nparams: {v: 1.10, none: ./src}\nimages: {app: bin/app, tool: 'tool:1', 'app:v9': 'app:9'}";
     let (files, plans) = config(using("app", ""), text, Options::new()).unwrap();
     let (inputs, etc) = (&plans[0].inputs, files.0.path().join("etc"));
@@ -128,7 +128,7 @@ fn a_config_has_its_paths_beside_it_and_gives_way_to_flags() {
 #[case("images: {ap: a}", "--config: unknown image `ap`")]
 #[case("images: {spoke/tool: a}", "spoke/tool is never used")]
 fn a_config_with_a_mistake_is_refused(#[case] text: &str, #[case] message: &str) {
-    refuses(config(using("app", ""), text, Options::new()), message);
+    assert_error_contains(config(using("app", ""), text, Options::new()), message);
 }
 
 #[test]
@@ -150,10 +150,10 @@ fn a_variant_overrides_a_config_and_a_flag_overrides_both() {
 }
 
 #[test]
-fn the_build_of_a_config_is_not_passed_over_for_a_released_tag() {
+fn a_config_image_is_refused_if_the_steps_use_only_other_tags() {
     let with_config =
         |more: &str, flags: Options| config(using("app:${v}", more), "images: {app: mine, tool: unused}", flags);
-    refuses(with_config("", Options::new()), "the image app is never used");
+    assert_error_contains(with_config("", Options::new()), "the image app is never used");
     with_config("mayNotRun: [app]", Options::new()).unwrap();
     with_config("variants: {old: {}, mine: {params: {v: ''}}}", Options::new().variant("old")).unwrap();
 }

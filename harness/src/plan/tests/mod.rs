@@ -1,7 +1,8 @@
-//! What the steps of a file come to: the objects that they send and the words that they run.
+//! Tests the planned steps of a file: the objects that they send and the commands that they run.
 
 mod checkpoints;
 mod defaults;
+mod document;
 mod images;
 mod params_on;
 mod rules;
@@ -68,7 +69,7 @@ fn visit_all(plan: &Plan, saved: Value, visit: &mut dyn FnMut(&Step)) {
     plan.steps.iter().for_each(|step| descend(step, plan, &known, visit));
 }
 
-/// What `read` makes of each action of one type.
+/// Calls `read` with each action of type `A`, and joins the results.
 fn gather<A: 'static, T>(plan: &Plan, read: impl Fn(&A) -> Vec<T>) -> Vec<T> {
     let mut all = Vec::new();
     visit_all(plan, json!({}), &mut |step| {
@@ -79,7 +80,7 @@ fn gather<A: 'static, T>(plan: &Plan, read: impl Fn(&A) -> Vec<T>) -> Vec<T> {
     all
 }
 
-/// The id and the title of each step that is on.
+/// The ID and the title of each enabled step.
 fn outline(plan: &Plan, saved: Value) -> Vec<String> {
     let mut lines = Vec::new();
     visit_all(plan, saved, &mut |step| lines.push(format!("{} {}", step.id, step.title)));
@@ -199,7 +200,7 @@ steps: [{when: params.n > 1 && params.v < 4.2, apply: {cluster: hub, file: m.yam
 }
 
 #[test]
-fn checks_and_charts_keep_a_spelling() {
+fn checks_and_charts_keep_the_spelling_of_a_number() {
     let files = Files::scenario(
         "params: {v: 1.10, list: []}
 steps:
@@ -254,7 +255,7 @@ const JSON: &str = "{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"ConfigMap\",\n\t
 #[case::files_joined_by_cat(format!("{HEAD}metadata: {{name: a}}\n---# b\n\u{feff}{HEAD}metadata: {{name: a}}"), 2)]
 #[case::long_comment(format!("kind: List\nitems:\n-\n{}  {}", "# off\n".repeat(100), config_map("{name: a}")), 1)]
 #[case::from_windows(format!("\u{feff}{JSON}\n{JSON}\n").replace('\n', "\r\n"), 2)]
-fn manifests_that_kubectl_takes(#[case] text: impl AsRef<str>, #[case] count: usize) {
+fn manifests_that_kubectl_accepts(#[case] text: impl AsRef<str>, #[case] count: usize) {
     let object: Value = serde_json::from_str(JSON).unwrap();
     assert_eq!(applying(text.as_ref()).objects(), vec![object; count]);
 }
@@ -377,7 +378,7 @@ fn a_scenarios_image_replaces_that_of_every_stack() {
 }
 
 #[test]
-fn a_stack_that_no_cluster_runs_keeps_no_name_from_another() {
+fn a_stack_that_no_cluster_runs_reserves_no_names() {
     let (files, mut options) = two_stacks(IMPORT);
     options.stacks.push(options.stacks[0].replacen("spoke=", "hub=", 1));
     let plan = files.plan(&options).unwrap();

@@ -1,4 +1,4 @@
-//! Defaults that differ by stack.
+//! Tests `paramsOn`, which gives params different defaults on each stack.
 
 use super::*;
 
@@ -15,10 +15,7 @@ steps: []";
 #[case(Options::new().stack("upstream").stack("hub=bundled").stack("spoke=bundled"), "1s")]
 #[case(Options::new().stack("upstream").variant("slow"), "3s")]
 #[case(Options::new().stack("upstream").set("wait", "4s"), "4s")]
-fn they_apply_where_a_cluster_runs_the_stack_and_yield_to_a_variant_and_a_flag(
-    #[case] options: Options,
-    #[case] wait: &str,
-) {
+fn a_default_applies_on_its_stack_unless_a_variant_or_flag_overrides_it(#[case] options: Options, #[case] wait: &str) {
     let plan = Files::scenario(SCENARIO).plan(&options).unwrap();
     assert_eq!(plan.inputs.params_as_written()["wait"], wait);
 }
@@ -27,7 +24,7 @@ fn they_apply_where_a_cluster_runs_the_stack_and_yield_to_a_variant_and_a_flag(
 #[case("{upstrem: {wait: 2s}}", "did you mean `upstream`")]
 #[case("{upstream: {weit: 2s}}", "unknown param `weit`")]
 #[case("{upstream: {wait: 9s}}", "unknown `wait` value")]
-fn a_slip_is_refused(#[case] params_on: &str, #[case] message: &str) {
+fn a_mistake_is_refused(#[case] params_on: &str, #[case] message: &str) {
     let scenario = format!("params: {{wait: 1s}}\nallowed: {{wait: [1s, 2s]}}\nparamsOn: {params_on}\nsteps: []");
     Files::scenario(&scenario).is_refused(message);
 }

@@ -1,4 +1,4 @@
-//! `inject` and `lift`, as far as a file shows them.
+//! Tests the mistakes in `inject` and `lift` that the planner can find.
 
 use super::*;
 

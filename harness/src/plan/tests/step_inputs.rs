@@ -1,4 +1,4 @@
-//! Which edits make a step another one, to `--reuse`.
+//! Tests which edits make `--reuse` treat a step as changed.
 
 use super::*;
 use crate::actions::Changes;

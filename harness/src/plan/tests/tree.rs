@@ -1,4 +1,4 @@
-//! The tree of steps: its ids, its runtime_values, and what may stand inside what.
+//! Tests the tree of steps: its IDs, its deferred steps, and which steps may be nested.
 
 use super::*;
 
@@ -68,7 +68,7 @@ fn a_saved_value_decides_the_rounds_and_where_the_counter_ends() {
 }
 
 #[test]
-fn a_step_that_only_a_saved_value_turns_on_gets_its_images_then() {
+fn a_step_that_a_saved_value_enables_gets_its_images_at_run_time() {
     let files =
         Files::scenario(&format!("images: {{late: {{}}}}\nsteps: [{}, {{when: params.x == 'on', {LOAD}}}]", save("x")));
     let plan = files.plan(&Options::new()).unwrap();
@@ -85,7 +85,7 @@ fn a_step_that_only_a_saved_value_turns_on_gets_its_images_then() {
 }
 
 #[test]
-fn a_save_that_may_be_skipped_leaves_the_param_or_fails_its_reader() {
+fn after_a_disabled_save_a_param_keeps_its_default_or_has_no_value() {
     let steps = |params: &str| {
         let maybe = format!("{{when: params.x == 'on', {}}}", save("y"));
         plan(&format!("params: {params}\nsteps: [{}, {maybe}, run: {{command: ['${{y}}']}}]", save("x")))
@@ -100,7 +100,7 @@ fn a_save_that_may_be_skipped_leaves_the_param_or_fails_its_reader() {
 }
 
 #[test]
-fn a_file_is_read_when_its_step_comes() {
+fn a_file_is_read_again_just_before_its_step_runs() {
     let files = applying(&config_map("{name: planned}"));
     let plan = files.plan(&Options::new()).unwrap();
     let _files = files.with("m.yaml", &config_map("{name: rewritten}"));
@@ -132,7 +132,7 @@ fn a_log_is_followed_from_the_step_of_its_own_round() {
 #[case::same_name("parallel: [[{name: a, stop: hub}], [{name: a, stop: spoke}]]", "already named `a`")]
 #[case::conditional_check("{when: 'true', parallel: [[stop: spoke], [eventually: {NODES}]]}", "`when` goes on actions")]
 #[case::background_timeout("run: {command: [ls], background: true, timeout: 1s}", "takes no `timeout`")]
-fn what_would_be_left_to_chance_is_refused(#[case] step: &str, #[case] message: &str) {
+fn invalid_and_racy_steps_are_refused(#[case] step: &str, #[case] message: &str) {
     Files::scenario(&format!("steps: [{}]", step.replace("SAVE", &save("x")).replace("NODES", NODES)))
         .is_refused(message);
 }

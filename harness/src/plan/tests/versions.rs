@@ -1,4 +1,4 @@
-//! Kubernetes versions, upgrades and backups, as far as a file shows them.
+//! Tests how the planner handles Kubernetes versions, upgrades and backups.
 
 use super::*;
 use crate::spec::Provider;

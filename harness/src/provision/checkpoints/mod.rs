@@ -103,7 +103,7 @@ impl Checkpoints {
         for warning in warnings {
             events.warn(warning.clone());
         }
-        images.workloads.note_earlier(ran.clone());
+        images.workloads.add_earlier_usage(ran.clone());
         let skipped = restored.checkpoint.step.top() - 1;
         (
             StartPoint { skipped, history: history.clone(), ..StartPoint::default() },
@@ -111,7 +111,7 @@ impl Checkpoints {
         )
     }
 
-    /// Runs the `checkpoint` step `id`, and returns its message. `first_run` is the id of the run that booted the clusters.
+    /// Runs the `checkpoint` step `id`, and returns its message. `first_run` is the ID of the run that booted the clusters.
     pub async fn pass(
         &self,
         id: &StepId,
@@ -131,7 +131,7 @@ impl Checkpoints {
         } else if input_hash(inputs, &keyed.steps, images)? != keyed.key {
             "not saved: a file that it depends on has changed during this run".into()
         } else if let Err(doubt) = services.observer.check_doubts() {
-            format!("not saved: a restored run would lose a doubt about an earlier check: {doubt}")
+            format!("not saved: a restored run would forget that an earlier check is doubtful: {doubt}")
         } else {
             services.check_health(HealthCheckDepth::Inside).await?;
             let run_state = || RunState {

@@ -12,7 +12,7 @@ use crate::events::{Emitter, Secrets};
 use crate::executor::StepHistory;
 use crate::host::{self, blocking};
 use crate::plan::PlannedCheckpoint;
-use crate::provision::images::Ran;
+use crate::provision::images::ImageUsage;
 
 /// It is stored beside the archives of the clusters.
 const FILE: &str = "checkpoint.json";
@@ -28,7 +28,7 @@ struct CheckpointFile {
 pub struct RunState {
     pub history: StepHistory,
     pub first_run: String,
-    pub ran: Ran,
+    pub ran: ImageUsage,
     /// The warnings from the steps before the checkpoint.
     pub warnings: Vec<String>,
     /// A secret may be gone from the clusters, and still be in a saved value or a log.
@@ -38,7 +38,7 @@ pub struct RunState {
 /// `run_state` is called after the clusters are saved, so that it has every secret that they hold.
 pub async fn save(key: &str, env: &Environment, run_state: impl FnOnce() -> RunState) -> Result<SaveResult> {
     // In the run's directory, which is removed however the run ends.
-    let staged = tempfile::tempdir_in(&env.sandbox.dir).environment("cannot make room for a checkpoint")?;
+    let staged = tempfile::tempdir_in(&env.sandbox.dir).environment("cannot create a directory for a checkpoint")?;
     let file = CheckpointFile { snapshot: env.save_state(staged.path()).await?, run: run_state() };
     let content = serde_json::to_vec(&file).environment("cannot write a checkpoint")?;
     host::write_private(&staged.path().join(FILE), &content)?;
@@ -77,11 +77,11 @@ impl FetchedCheckpoint {
     }
 
     pub async fn boot(&self, env: &Environment, events: &Emitter) -> Result<()> {
-        let cannot = format!(
-            "cannot restore checkpoint `{}` (run without --checkpoints to play every step)",
+        let context = format!(
+            "cannot restore checkpoint `{}` (run without --checkpoints to run every step)",
             self.checkpoint.name
         );
-        env.boot_from(&self.file.snapshot, &self.dir, events).await.map_err(|error| error.within(cannot))
+        env.boot_from(&self.file.snapshot, &self.dir, events).await.map_err(|error| error.within(context))
     }
 
     pub fn saved_at(&self) -> Timestamp {

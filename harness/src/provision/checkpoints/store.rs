@@ -1,6 +1,6 @@
-//! The checkpoints on this machine: a directory for each key, which appears only when it is whole.
+//! Stores checkpoints on this machine. Each key has a directory, which appears only when it is complete.
 //!
-//! There are no locks. A run works on a copy of its own, and a copy that turns out incomplete is a miss.
+//! There are no locks. A run works on its own copy, and a copy that turns out to be incomplete is a cache miss.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -11,12 +11,12 @@ use std::time::{Duration, SystemTime};
 use crate::error::{Context, Result};
 use crate::host::{self, sha256};
 
-/// Each other file's hash, by its name. It is written last, and touched whenever the checkpoint is used.
+/// Holds the hash of every other file, by name. It is written last, and touched whenever the checkpoint is used.
 const INDEX: &str = "index.json";
 const KEY_DIGITS: usize = 64;
 const CAP_VARIABLE: &str = "HUBSPOKE_CHECKPOINT_MIB";
 const DEFAULT_CAP_MIB: u64 = 2048;
-/// Tokens and certificates in a checkpoint grow old on disk.
+/// Checkpoints expire, because the tokens and certificates in them do.
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone)]
@@ -25,10 +25,10 @@ pub struct CheckpointStore {
     cap_bytes: u64,
 }
 
-struct Stored {
+struct StoredCheckpoint {
     dir: PathBuf,
     bytes: u64,
-    used: SystemTime,
+    last_used: SystemTime,
 }
 
 #[derive(Debug, PartialEq)]
@@ -57,34 +57,35 @@ impl CheckpointStore {
         Ok(Self { dir: host::cache("checkpoints")?, cap_bytes: cap_mib.saturating_mul(1 << 20) })
     }
 
-    /// Takes over `staged`, a directory of files in the same cache.
+    /// Moves the directory `staged` into the store. It has to be on the same file system.
     pub fn add(&self, key: &str, staged: &Path) -> Result<SaveResult> {
-        let cannot = || format!("cannot store a checkpoint in {}", self.dir.display());
-        seal(staged).environment(cannot())?;
-        let bytes = size_of(staged).environment(cannot())?;
+        let context = || format!("cannot store a checkpoint in {}", self.dir.display());
+        write_index(staged).environment(context())?;
+        let bytes = size_of(staged).environment(context())?;
         if bytes > self.cap_bytes {
             return Ok(SaveResult::TooLarge { bytes });
         }
         self.evict_down_to(self.cap_bytes - bytes);
         let target = self.dir.join(key);
         match fs::rename(staged, &target) {
-            // Another run was first, with the same inputs.
+            // Another run with the same inputs has already stored this checkpoint.
             Err(_) if target.join(INDEX).exists() => Ok(SaveResult::Saved { bytes }),
-            renamed => renamed.map(|()| SaveResult::Saved { bytes }).environment(cannot()),
+            renamed => renamed.map(|()| SaveResult::Saved { bytes }).environment(context()),
         }
     }
 
-    /// Fills the new directory `into`, if there is such a checkpoint. One that is too old or damaged is removed.
+    /// Copies the checkpoint into the new directory `into`, and returns whether it exists. An expired or damaged
+    /// checkpoint is removed.
     pub fn copy(&self, key: &str, into: &Path) -> Result<bool> {
         let dir = self.dir.join(key);
-        let Some(files) = inspect(&dir).and_then(|_| read_whole(&dir)) else {
+        let Some(files) = inspect(&dir).and_then(|_| read_verified(&dir)) else {
             self.remove(key);
             return Ok(false);
         };
-        let cannot = || format!("cannot copy a checkpoint to {}", into.display());
-        fs::create_dir(into).environment(cannot())?;
+        let context = || format!("cannot copy a checkpoint to {}", into.display());
+        fs::create_dir(into).environment(context())?;
         for (name, content) in files {
-            fs::write(into.join(name), content).environment(cannot())?;
+            fs::write(into.join(name), content).environment(context())?;
         }
         let _ = File::open(dir.join(INDEX)).and_then(|index| index.set_modified(SystemTime::now()));
         Ok(true)
@@ -94,28 +95,28 @@ impl CheckpointStore {
         let _ = fs::remove_dir_all(self.dir.join(key));
     }
 
-    /// Removes those that are too old or over the cap, and returns their number.
+    /// Removes the checkpoints that have expired or exceed the size limit, and returns their number.
     pub fn prune(&self) -> usize {
         self.evict_down_to(self.cap_bytes)
     }
 
-    /// Returns their number.
+    /// Removes every checkpoint, and returns their number.
     pub fn remove_all(&self) -> usize {
         self.evict_down_to(0)
     }
 
-    /// The one that was used longest ago goes first.
+    /// Removes checkpoints until the rest fit into `bytes`, the least recently used first.
     fn evict_down_to(&self, bytes: u64) -> usize {
-        let (mut good, mut evicted) = (Vec::new(), Vec::new());
+        let (mut usable, mut evicted) = (Vec::new(), Vec::new());
         for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten().filter(is_checkpoint) {
             match inspect(&entry.path()) {
-                Some(stored) => good.push(stored),
+                Some(stored) => usable.push(stored),
                 None => evicted.push(entry.path()),
             }
         }
-        good.sort_by_key(|stored| stored.used);
+        usable.sort_by_key(|stored| stored.last_used);
         let mut total = 0;
-        for stored in good.into_iter().rev() {
+        for stored in usable.into_iter().rev() {
             total += stored.bytes;
             if total > bytes {
                 evicted.push(stored.dir);
@@ -125,24 +126,24 @@ impl CheckpointStore {
     }
 }
 
-/// The cache may be in a directory where the user has files too.
+/// Nothing else may be removed, because the cache may be in a directory that also has the user's files.
 fn is_checkpoint(entry: &fs::DirEntry) -> bool {
     host::is_hex(&entry.file_name().to_string_lossy(), KEY_DIGITS) && entry.path().join(INDEX).is_file()
 }
 
-/// `None` for one that is of no use.
-fn inspect(dir: &Path) -> Option<Stored> {
-    // Nothing is added to the directory after it is sealed.
+/// `None` if the checkpoint has expired or cannot be read.
+fn inspect(dir: &Path) -> Option<StoredCheckpoint> {
+    // The directory's modification time is its age, because nothing is added after the index.
     let age = fs::metadata(dir).ok()?.modified().ok()?.elapsed().ok()?;
-    let used = fs::metadata(dir.join(INDEX)).ok()?.modified().ok()?;
-    (age < LIFETIME).then_some(Stored { dir: dir.into(), bytes: size_of(dir).ok()?, used })
+    let last_used = fs::metadata(dir.join(INDEX)).ok()?.modified().ok()?;
+    (age < LIFETIME).then_some(StoredCheckpoint { dir: dir.into(), bytes: size_of(dir).ok()?, last_used })
 }
 
 fn size_of(dir: &Path) -> io::Result<u64> {
     fs::read_dir(dir)?.map(|entry| Ok(entry?.metadata()?.len())).sum()
 }
 
-fn seal(dir: &Path) -> io::Result<()> {
+fn write_index(dir: &Path) -> io::Result<()> {
     let mut hashes = BTreeMap::new();
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
@@ -151,8 +152,8 @@ fn seal(dir: &Path) -> io::Result<()> {
     fs::write(dir.join(INDEX), serde_json::to_vec(&hashes)?)
 }
 
-/// Contents by name, unless one is not what was sealed.
-fn read_whole(dir: &Path) -> Option<BTreeMap<String, Vec<u8>>> {
+/// The content of each file by name, or `None` if a file does not match the index.
+fn read_verified(dir: &Path) -> Option<BTreeMap<String, Vec<u8>>> {
     let hashes: BTreeMap<String, String> = serde_json::from_slice(&fs::read(dir.join(INDEX)).ok()?).ok()?;
     let mut files = BTreeMap::new();
     for (name, hash) in hashes {

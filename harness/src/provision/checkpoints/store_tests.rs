@@ -1,3 +1,5 @@
+//! Tests the checkpoint store in a temporary directory.
+
 use rstest::rstest;
 use tempfile::TempDir;
 
@@ -5,13 +7,13 @@ use super::*;
 
 const SIZE: usize = 10_000;
 
-/// It has room for two checkpoints.
-struct Bench {
+/// A store with room for two checkpoints.
+struct TestStore {
     store: CheckpointStore,
     root: TempDir,
 }
 
-impl Bench {
+impl TestStore {
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         let store = CheckpointStore { dir: root.path().join("checkpoints"), cap_bytes: SIZE as u64 * 5 / 2 };
@@ -45,26 +47,26 @@ fn backdate(path: &Path, by: Duration) {
 
 #[test]
 fn of_two_runs_that_save_one_key_the_first_wins() {
-    let bench = Bench::new();
-    assert_eq!(bench.read("a"), None);
-    bench.add("a", b"first");
-    bench.add("a", b"second");
-    assert_eq!(bench.read("a").unwrap(), b"first");
+    let fixture = TestStore::new();
+    assert_eq!(fixture.read("a"), None);
+    fixture.add("a", b"first");
+    fixture.add("a", b"second");
+    assert_eq!(fixture.read("a").unwrap(), b"first");
 }
 
 #[test]
-fn the_one_that_was_used_longest_ago_makes_room() {
-    let bench = Bench::new();
+fn the_least_recently_used_checkpoint_is_evicted() {
+    let fixture = TestStore::new();
     for (key, minutes) in [("older", 2), ("newer", 1)] {
-        bench.add(key, &[0; SIZE]);
-        backdate(&bench.store.dir.join(sha256(key)).join(INDEX), Duration::from_secs(minutes * 60));
+        fixture.add(key, &[0; SIZE]);
+        backdate(&fixture.store.dir.join(sha256(key)).join(INDEX), Duration::from_secs(minutes * 60));
     }
-    bench.read("older").unwrap();
-    bench.add("third", &[0; SIZE]);
-    assert_eq!(["older", "newer", "third"].map(|key| bench.keys().contains(&sha256(key))), [true, false, true]);
+    fixture.read("older").unwrap();
+    fixture.add("third", &[0; SIZE]);
+    assert_eq!(["older", "newer", "third"].map(|key| fixture.keys().contains(&sha256(key))), [true, false, true]);
 
-    assert!(bench.add("huge", &[0; SIZE * 3]).to_string().contains(CAP_VARIABLE));
-    assert_eq!((bench.store.prune(), bench.store.remove_all(), bench.keys().len()), (0, 2, 0));
+    assert!(fixture.add("huge", &[0; SIZE * 3]).to_string().contains(CAP_VARIABLE));
+    assert_eq!((fixture.store.prune(), fixture.store.remove_all(), fixture.keys().len()), (0, 2, 0));
 }
 
 #[rstest]
@@ -74,23 +76,23 @@ fn the_one_that_was_used_longest_ago_makes_room() {
 #[case::no_index(|dir: &Path| fs::remove_file(dir.join(INDEX)).unwrap())]
 #[case::empty_index(|dir: &Path| fs::write(dir.join(INDEX), b"").unwrap())]
 #[case::too_old(|dir: &Path| backdate(dir, LIFETIME))]
-fn one_that_is_of_no_use_is_a_miss_and_can_be_saved_again(#[case] harm: fn(&Path)) {
-    let bench = Bench::new();
-    bench.add("a", b"whole");
-    harm(&bench.store.dir.join(sha256("a")));
-    assert_eq!(bench.read("a"), None);
-    bench.add("a", b"again");
-    assert_eq!(bench.read("a").unwrap(), b"again");
+fn an_unusable_checkpoint_is_a_miss_and_can_be_saved_again(#[case] damage: fn(&Path)) {
+    let fixture = TestStore::new();
+    fixture.add("a", b"whole");
+    damage(&fixture.store.dir.join(sha256("a")));
+    assert_eq!(fixture.read("a"), None);
+    fixture.add("a", b"again");
+    assert_eq!(fixture.read("a").unwrap(), b"again");
 }
 
 #[test]
 fn a_directory_of_the_users_is_never_removed() {
-    let bench = Bench::new();
+    let fixture = TestStore::new();
     for name in ["epoch-12", &sha256("weights")] {
-        fs::create_dir(bench.store.dir.join(name)).unwrap();
-        fs::write(bench.store.dir.join(name).join("model.bin"), "weights").unwrap();
+        fs::create_dir(fixture.store.dir.join(name)).unwrap();
+        fs::write(fixture.store.dir.join(name).join("model.bin"), "weights").unwrap();
     }
-    fs::write(bench.store.dir.join("epoch-12").join(INDEX), "{}").unwrap();
-    bench.add("a", b"whole");
-    assert_eq!((bench.store.remove_all(), bench.keys().len()), (1, 2));
+    fs::write(fixture.store.dir.join("epoch-12").join(INDEX), "{}").unwrap();
+    fixture.add("a", b"whole");
+    assert_eq!((fixture.store.remove_all(), fixture.keys().len()), (1, 2));
 }

@@ -1,4 +1,4 @@
-//! From the keys that a plan uses to archives that nodes can load, and a record of which ones ran.
+//! Resolves the image keys of a plan to archives that nodes can load, and records which images have run.
 
 mod nodes;
 mod origin;
@@ -23,82 +23,85 @@ use origin::ImageOrigin;
 pub use origin::pack_proxy;
 
 #[derive(Clone)]
-struct Resolved {
+struct ResolvedImage {
     archive: Archive,
-    /// What `${images.NAME}` gives.
+    /// The value of `${images.NAME}`.
     reference: String,
     source: String,
-    /// The flag, the variant or the config that has chosen it, if any has.
+    /// Describes the flag, variant or config entry that chose the image, if any did.
     chosen_by: Option<String>,
-    /// Where it has to run, if its `--image` names a cluster.
+    /// The cluster on which the image has to run, if its `--image` names one.
     cluster: Option<String>,
 }
 
-/// By reference, where a container has started from it.
-pub type Ran = HashMap<String, BTreeSet<Workload>>;
+/// For each image reference, the workloads in which a container has started from it.
+pub type ImageUsage = HashMap<String, BTreeSet<Workload>>;
 
-/// Clones share their state.
+/// The images that a run's steps name. Clones share their state.
 #[derive(Clone, Default)]
 pub struct WorkloadImages {
-    resolved: Arc<Mutex<BTreeMap<String, Resolved>>>,
-    ran: Arc<Mutex<Ran>>,
+    resolved: Arc<Mutex<BTreeMap<String, ResolvedImage>>>,
+    ran: Arc<Mutex<ImageUsage>>,
     nodes: Arc<Mutex<Vec<ImageRecord>>>,
 }
 
 impl WorkloadImages {
-    /// Gets every image of `needs` that it does not have yet.
+    /// Resolves every image of `needs` that is not resolved yet.
     pub async fn obtain(&self, needs: &Needs, inputs: &PlanInputs, engine: &Engine, events: &Emitter) -> Result<()> {
         let offline = inputs.options.offline;
         let mut missing = Vec::new();
-        for key in self.lacking(needs) {
+        for key in self.unresolved_keys(needs) {
             let origin = match ImageOrigin::of(key, inputs)? {
                 None => {
-                    missing.push(remedy(key, NO_DEFAULT));
+                    missing.push(missing_image_hint(key, NO_DEFAULT));
                     continue;
                 }
                 Some(ImageOrigin::Reference(reference)) if offline && engine.image(&reference).await?.is_none() => {
-                    missing.push(remedy(key, &format!("Docker has no {reference}, and offline it is not pulled")));
+                    missing.push(missing_image_hint(
+                        key,
+                        &format!("Docker has no {reference}, and offline it is not pulled"),
+                    ));
                     continue;
                 }
                 Some(origin) => origin,
             };
             let archive = origin.pack(key, inputs, engine, events).await?;
-            // An existing cluster loads nothing, so it needs the name that its registry knows.
+            // Images cannot be loaded into an existing cluster, so it needs a reference that it can pull.
             let has_existing = !inputs.all_support(Capability::ImageLoading);
             let reference = match &origin {
                 ImageOrigin::Reference(reference) if has_existing => reference.clone(),
                 _ => archive.tag.clone(),
             };
-            let resolved = Resolved {
+            let resolved = ResolvedImage {
                 archive,
                 reference,
                 source: origin.to_string(),
-                chosen_by: chooser(key, inputs),
+                chosen_by: describe_override(key, inputs),
                 cluster: inputs.override_of(key).and_then(|flag| ImageKey::parse(&flag.name).cluster).map(Into::into),
             };
             lock(&self.resolved).insert(key.clone(), resolved);
         }
-        refuse(&missing)
+        fail_if_missing(&missing)
     }
 
-    /// What can be said without Docker: whether each image has somewhere to come from.
+    /// Checks that each image has a source. This works without Docker.
     pub fn check_sources(needs: &Needs, inputs: &PlanInputs) -> Result<()> {
         let mut missing = Vec::new();
-        for key in Self::default().lacking(needs) {
+        for key in Self::default().unresolved_keys(needs) {
             if ImageOrigin::of(key, inputs)?.is_none() {
-                missing.push(remedy(key, NO_DEFAULT));
+                missing.push(missing_image_hint(key, NO_DEFAULT));
             }
         }
-        refuse(&missing)
+        fail_if_missing(&missing)
     }
 
-    fn lacking<'a>(&self, needs: &'a Needs) -> BTreeSet<&'a String> {
+    fn unresolved_keys<'a>(&self, needs: &'a Needs) -> BTreeSet<&'a String> {
         let resolved = lock(&self.resolved);
         needs.image_keys().filter(|key| !resolved.contains_key(*key)).collect()
     }
 
     pub fn has_all(&self, needs: &Needs) -> bool {
-        self.lacking(needs).is_empty()
+        self.unresolved_keys(needs).is_empty()
     }
 
     pub fn any_is_chosen(&self) -> bool {
@@ -114,7 +117,7 @@ impl WorkloadImages {
         names.into_iter().filter_map(|name| Some(resolved.get(name)?.archive.clone())).collect()
     }
 
-    /// Has each cluster's nodes boot with the images that it needs.
+    /// Tells each cluster which images its nodes have to load when they boot.
     pub fn assign(&self, needs: &Needs, env: &Environment) -> Result<()> {
         for (cluster, keys) in &needs.images {
             env.cluster(cluster)?.want(self.archives(keys));
@@ -122,8 +125,8 @@ impl WorkloadImages {
         Ok(())
     }
 
-    /// Notes the images from which containers of `pod` have started.
-    pub fn note_pod(&self, cluster: &str, pod: &Value) {
+    /// Records the images from which containers of `pod` have started.
+    pub fn record_pod(&self, cluster: &str, pod: &Value) {
         for (containers, statuses) in [("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")]
         {
             for container in items(&pod["spec"][containers]) {
@@ -136,28 +139,28 @@ impl WorkloadImages {
         }
     }
 
-    pub fn ran(&self) -> Ran {
+    pub fn ran(&self) -> ImageUsage {
         lock(&self.ran).clone()
     }
 
-    /// For a run that starts from a checkpoint.
-    pub fn note_earlier(&self, ran: Ran) {
+    /// Adds the images that had run before the checkpoint from which this run starts.
+    pub fn add_earlier_usage(&self, ran: ImageUsage) {
         lock(&self.ran).extend(ran);
     }
 
-    fn ran_in(&self, image: &Resolved) -> BTreeSet<Workload> {
+    fn ran_in(&self, image: &ResolvedImage) -> BTreeSet<Workload> {
         let ran = lock(&self.ran);
         let workloads = [&image.reference, &image.source].into_iter().filter_map(|name| ran.get(name)).flatten();
         let counts = |workload: &&Workload| image.cluster.as_ref().is_none_or(|cluster| *cluster == workload.cluster);
         workloads.filter(counts).cloned().collect()
     }
 
-    fn has_run(&self, image: &Resolved) -> bool {
+    fn has_run(&self, image: &ResolvedImage) -> bool {
         !self.ran_in(image).is_empty()
     }
 
     pub fn records(&self) -> Vec<ImageRecord> {
-        let record = |(name, image): (&String, &Resolved)| ImageRecord {
+        let record = |(name, image): (&String, &ResolvedImage)| ImageRecord {
             name: name.clone(),
             source: image.source.clone(),
             digest: image.archive.digest.clone(),
@@ -168,22 +171,23 @@ impl WorkloadImages {
         lock(&self.resolved).iter().map(record).collect()
     }
 
-    pub fn overrides_ran(&self, excused: &[String]) -> bool {
+    pub fn overrides_ran(&self, may_not_run: &[String]) -> bool {
         lock(&self.resolved)
             .iter()
-            .all(|(key, image)| image.chosen_by.is_none() || self.has_run(image) || excused.contains(key))
+            .all(|(key, image)| image.chosen_by.is_none() || self.has_run(image) || may_not_run.contains(key))
     }
 
-    /// A result that is taken for one about the user's build, and is not, would be a false pass.
-    pub fn check_overrides_ran(&self, excused: &[String], events: &Emitter) -> Result<()> {
+    /// Fails if an overridden image never ran. The user would take the result for a test of that build, which is a
+    /// false pass.
+    pub fn check_overrides_ran(&self, may_not_run: &[String], events: &Emitter) -> Result<()> {
         for (key, image) in lock(&self.resolved).iter().filter(|(_, image)| !self.has_run(image)) {
-            let Some(chooser) = &image.chosen_by else { continue };
+            let Some(chosen_by) = &image.chosen_by else { continue };
             let place = image.cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default();
             let unused = format!(
-                "{chooser}={} was never used: no container{place} ran it, so the result says nothing about it",
+                "{chosen_by}={} was never used: no container{place} ran it, so the result says nothing about it",
                 image.source
             );
-            if !excused.contains(key) {
+            if !may_not_run.contains(key) {
                 return Err(Error::inconclusive(unused));
             }
             events.warn(unused);
@@ -191,7 +195,8 @@ impl WorkloadImages {
         Ok(())
     }
 
-    /// For a Rust test, whose steps are not known ahead. A scenario file is refused for this before it boots.
+    /// Fails if no step named an overridden image. Only a Rust test needs this: a scenario file is checked before it
+    /// boots.
     pub fn check_overrides_named(&self, inputs: &PlanInputs) -> Result<()> {
         for flag in inputs.options.demanded_images() {
             if !lock(&self.resolved).keys().any(|key| inputs.image_is_named(key, &flag.name)) {
@@ -204,7 +209,7 @@ impl WorkloadImages {
     }
 }
 
-fn chooser(key: &str, inputs: &PlanInputs) -> Option<String> {
+fn describe_override(key: &str, inputs: &PlanInputs) -> Option<String> {
     if let Some(assignment) = inputs.override_of(key) {
         return Some(format!("{} {key}", if assignment.is_from_config { "the config's image" } else { "--image" }));
     }
@@ -213,11 +218,11 @@ fn chooser(key: &str, inputs: &PlanInputs) -> Option<String> {
 
 const NO_DEFAULT: &str = "it has no default";
 
-fn remedy(key: &str, reason: &str) -> String {
+fn missing_image_hint(key: &str, reason: &str) -> String {
     format!("--image {key}=REF|TAR|BINARY   ({reason})")
 }
 
-fn refuse(missing: &[String]) -> Result<()> {
+fn fail_if_missing(missing: &[String]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
@@ -260,15 +265,15 @@ mod tests {
     #[case(json!({"kind": "ConfigMap", "name": "cart"}), "Pod shop/cart-5d9f-x")]
     fn an_image_has_run_where_a_container_started(#[case] owner: Value, #[case] workload: &str) {
         let images = WorkloadImages::default();
-        images.note_pod("hub", &pod(owner.clone(), json!({"name": "c"})));
+        images.record_pod("hub", &pod(owner.clone(), json!({"name": "c"})));
         let no_program = json!({"terminated": {"reason": "StartError", "startedAt": "1970-01-01T00:00:00Z"}});
-        images.note_pod(
+        images.record_pod(
             "hub",
             &pod(owner.clone(), json!({"name": "c", "containerID": "containerd://1", "state": no_program})),
         );
         let started = pod(owner, json!({"name": "c", "containerID": "containerd://1", "state": {"running": {}}}));
-        images.note_pod("spoke", &started);
-        images.note_pod("spoke", &started);
+        images.record_pod("spoke", &started);
+        images.record_pod("spoke", &started);
         assert_eq!(json!(lock(&images.ran)["cart:1"]), json!([{"cluster": "spoke", "workload": workload}]));
     }
 }

@@ -1,4 +1,4 @@
-//! The record of the node images that a run's clusters have had.
+//! Records the node images that a run's clusters have used, for the reports.
 
 use super::WorkloadImages;
 use crate::cluster::Environment;
@@ -8,8 +8,8 @@ use crate::host::lock;
 use crate::options::Options;
 
 impl WorkloadImages {
-    /// Notes the image that each node has now, and returns all that were ever noted.
-    pub fn note_nodes(&self, env: &Environment, options: &Options) -> Vec<ImageRecord> {
+    /// Records the image that each node has now, and returns all node images recorded so far.
+    pub fn record_nodes(&self, env: &Environment, options: &Options) -> Vec<ImageRecord> {
         let mut records = lock(&self.nodes);
         for (cluster, node) in
             env.clusters().flat_map(|cluster| cluster.nodes().iter().map(move |node| (cluster, node)))

@@ -39,7 +39,7 @@ pub enum ReuseMismatch {
 pub enum CannotSkip {
     #[error("has not passed on them")]
     NeverPassed,
-    #[error("is not the `{0}` that they have had: it, a param or a file differs")]
+    #[error("is not the `{0}` that ran on them: the step, a param or a file differs")]
     Differs(String),
     #[error("cannot be skipped, because its inputs are unknown ({0})")]
     UnknownInputs(String),
@@ -90,9 +90,17 @@ pub fn check_state(env: &Environment, plan: &Plan, skipped: usize) -> Result<(),
     let fitting = plan.steps.iter().filter(|step| step.topology_before == topology && step.faults_before == faults);
     let nearest = fitting.map(|step| step.id.top()).min_by_key(|number| number.abs_diff(first.id.top()));
     if first.topology_before != topology {
-        Err(ReuseMismatch::Topology { kept: describe(&topology), expected: describe(&first.topology_before), nearest })
+        Err(ReuseMismatch::Topology {
+            kept: describe_topology(&topology),
+            expected: describe_topology(&first.topology_before),
+            nearest,
+        })
     } else if first.faults_before != faults {
-        Err(ReuseMismatch::Faults { kept: list(&faults), expected: list(&first.faults_before), nearest })
+        Err(ReuseMismatch::Faults {
+            kept: describe_faults(&faults),
+            expected: describe_faults(&first.faults_before),
+            nearest,
+        })
     } else {
         check_flags(env, plan)
     }
@@ -113,7 +121,7 @@ fn check_flags(env: &Environment, plan: &Plan) -> Result<(), ReuseMismatch> {
     Ok(())
 }
 
-fn describe(topology: &Topology) -> String {
+fn describe_topology(topology: &Topology) -> String {
     let one = |(name, provider): (&String, &Provider)| match provider {
         Provider::Kind { kubernetes: None } => name.clone(),
         Provider::Kind { kubernetes: Some(version) } => format!("{name} on {version}"),
@@ -122,6 +130,6 @@ fn describe(topology: &Topology) -> String {
     format!("[{}]", topology.iter().map(one).collect::<Vec<_>>().join(", "))
 }
 
-fn list(faults: &Faults) -> String {
+fn describe_faults(faults: &Faults) -> String {
     if *faults == Faults::default() { "no fault".into() } else { json!(faults).to_string().replace('"', "") }
 }

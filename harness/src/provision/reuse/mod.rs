@@ -1,4 +1,4 @@
-//! `--reuse`: runs the rest of a file on clusters that an earlier run has kept.
+//! Implements `--reuse`, which runs the rest of a file on clusters that an earlier run has kept.
 
 mod fit;
 mod rollout;
@@ -30,17 +30,17 @@ pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<Prov
 
     events.emit(Event::Reused { run: run.clone(), from: plan.steps[skipped].id.clone() });
     history.checks.renumber(&Vec::from_iter(plan.steps.iter().map(|step| StepIdentity::of(step))));
-    let doubt = doubt_about(&history, plan, skipped);
+    let doubt = why_a_pass_proves_nothing(&history, plan, skipped);
     if let Some(doubt) = &doubt {
         events.progress(format!("this run cannot pass: {doubt}"));
     }
     for step in &plan.steps[..skipped] {
         let place = step.source.place();
         if step.has_judge() {
-            events.warn(format!("{place}: this judge is not played again, and has no part in the verdict"));
+            events.warn(format!("{place}: this judge does not run again, and has no part in the verdict"));
         }
-        if step.has_check() && !history.checks.has_played(&StepIdentity::of(step)) {
-            events.warn(format!("{place}: this check is skipped, and has never been played on these clusters"));
+        if step.has_check() && !history.checks.has_run(&StepIdentity::of(step)) {
+            events.warn(format!("{place}: this check is skipped, and has never run on these clusters"));
         }
     }
     let start = StartPoint { skipped, history, doubt, ..StartPoint::default() };
@@ -57,7 +57,7 @@ fn find_step(plan: &Plan, from: &str) -> Result<usize> {
 }
 
 /// Why a pass of the steps after the first `skipped` would prove nothing.
-fn doubt_about(history: &StepHistory, plan: &Plan, skipped: usize) -> Option<String> {
+fn why_a_pass_proves_nothing(history: &StepHistory, plan: &Plan, skipped: usize) -> Option<String> {
     if let Some(title) = history.checks.failed_among(skipped, plan.expect) {
         return Some(format!("--from skips `{title}`, which has not passed on these clusters"));
     }

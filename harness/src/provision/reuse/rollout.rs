@@ -1,4 +1,4 @@
-//! Whether the pods of a cluster have taken a swapped image.
+//! Waits until the pods of a cluster run a swapped image, and no pod runs the old one.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -23,42 +23,44 @@ const TIMEOUT: Limit = Limit::seconds(180);
 pub struct Rollout<'a> {
     swaps: &'a Swaps,
     pub old_pods: BTreeSet<String>,
-    /// The workloads that ran an old image, and have yet to start the new one. Some stop the old pod first, and a check
-    /// in that gap would see only what the old image has left.
+    /// The workloads that ran an old image, and have not started the new one yet. Some stop the old pod first, and a
+    /// check in that gap would see only the results of the old image.
     awaited: BTreeSet<String>,
 }
 
 impl<'a> Rollout<'a> {
-    pub async fn survey(api: &Api, swaps: &'a Swaps) -> Result<Self> {
+    pub async fn list_pods(api: &Api, swaps: &'a Swaps) -> Result<Self> {
         let mut rollout = Self { swaps, old_pods: BTreeSet::new(), awaited: BTreeSet::new() };
         let pods = api.objects(&Resource::built_in::<Pod>(true), None);
-        pods.each(&ListParams::default(), |pod| rollout.note_first(&pod)).await.environment("cannot list pods")?;
+        pods.each(&ListParams::default(), |pod| rollout.record_initial_pod(&pod))
+            .await
+            .environment("cannot list pods")?;
         Ok(rollout)
     }
 
-    pub async fn wait(mut self, cluster_observer: &Arc<ClusterObserver>) -> Result<()> {
-        if let Ok(followed) = tokio::time::timeout(TIMEOUT.get(), self.follow(cluster_observer)).await {
+    pub async fn wait(mut self, observer: &Arc<ClusterObserver>) -> Result<()> {
+        if let Ok(followed) = tokio::time::timeout(TIMEOUT.get(), self.follow(observer)).await {
             return followed;
         }
-        let left: Vec<String> =
+        let remaining: Vec<String> =
             self.awaited.into_iter().chain(self.old_pods.iter().map(|pod| format!("pod {pod}"))).collect();
-        let (cluster, left) = (&cluster_observer.cluster.name, left.join(", "));
+        let (cluster, remaining) = (&observer.cluster.name, remaining.join(", "));
         Err(Error::inconclusive(format!(
-            "the new image has not replaced the old on {cluster} within {TIMEOUT}: {left}"
+            "the new image has not replaced the old one on {cluster} within {TIMEOUT}: {remaining}"
         )))
     }
 
-    async fn follow(&mut self, cluster_observer: &Arc<ClusterObserver>) -> Result<()> {
-        let mut feed = cluster_observer.plain_feed(Selection::all("v1", "Pod"));
+    async fn follow(&mut self, observer: &Arc<ClusterObserver>) -> Result<()> {
+        let mut feed = observer.plain_feed(Selection::all("v1", "Pod"));
         while !self.old_pods.is_empty() || !self.awaited.is_empty() {
             match feed.next().await {
                 Change::Listed(pods) => {
                     self.old_pods.clear();
                     for pod in pods {
-                        self.note(&pod);
+                        self.update_pod(&pod);
                     }
                 }
-                Change::Changed(pod) => self.note(&pod),
+                Change::Changed(pod) => self.update_pod(&pod),
                 Change::Deleted(pod) => {
                     self.old_pods.remove(&key(&pod));
                 }
@@ -69,19 +71,19 @@ impl<'a> Rollout<'a> {
         Ok(())
     }
 
-    fn note_first(&mut self, pod: &Value) {
+    fn record_initial_pod(&mut self, pod: &Value) {
         if !self.has_an_old_image(pod) || has_finished(pod) {
             return;
         }
         self.old_pods.insert(key(pod));
         let workload = workload_of(pod);
-        // A Job's pod has no successor, and one that is being deleted may have none.
+        // A Job's pod is not replaced, and a pod that is being deleted may not be.
         if !workload.starts_with("Job ") && pod["metadata"]["deletionTimestamp"].is_null() {
             self.awaited.insert(workload);
         }
     }
 
-    fn note(&mut self, pod: &Value) {
+    fn update_pod(&mut self, pod: &Value) {
         let is_old = self.has_an_old_image(pod);
         if is_old && !has_finished(pod) {
             self.old_pods.insert(key(pod));

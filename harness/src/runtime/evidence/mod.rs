@@ -1,4 +1,5 @@
-//! Saves what explains a run before its clusters go. What cannot be had is noted, and never fails the run.
+//! Saves the logs and objects that explain a run, before its clusters are removed. Whatever cannot be collected is
+//! listed in `incomplete.txt`, and never fails the run.
 
 mod logs;
 mod objects;
@@ -24,40 +25,40 @@ use crate::host::lock;
 use crate::json::remove_managed_fields;
 use crate::spec::Capability;
 use crate::time_limits::Limit;
-use objects::{Sample, Survey};
+use objects::{ObjectLister, TruncatedList};
 
-const API_TIME: Limit = Limit::seconds(30);
-const GAPS: &str = "incomplete.txt";
+const LIST_TIMEOUT: Limit = Limit::seconds(30);
+const INCOMPLETE_FILE: &str = "incomplete.txt";
 
-/// A file of evidence, or a part of one.
-struct Exhibit {
+/// Content that is appended to the evidence file `name`.
+struct EvidenceFile {
     name: String,
-    content: Content,
+    content: EvidenceContent,
 }
 
-enum Content {
+enum EvidenceContent {
     Text(String),
-    /// Written one to a line.
+    /// Written as JSON, one object per line.
     Objects(Vec<Value>),
 }
 
-impl Exhibit {
+impl EvidenceFile {
     fn text(name: impl Into<String>, text: String) -> Self {
-        Self { name: name.into(), content: Content::Text(text) }
+        Self { name: name.into(), content: EvidenceContent::Text(text) }
     }
 
-    /// Says what the evidence lacks.
-    fn gap(what: impl std::fmt::Display) -> Self {
-        Self::text(GAPS, format!("{what}\n"))
+    /// A line for `incomplete.txt` that says what is missing from the evidence.
+    fn missing(what: impl std::fmt::Display) -> Self {
+        Self::text(INCOMPLETE_FILE, format!("{what}\n"))
     }
 
     fn objects(name: &str, objects: Vec<Value>) -> Self {
-        Self { name: name.into(), content: Content::Objects(objects) }
+        Self { name: name.into(), content: EvidenceContent::Objects(objects) }
     }
 }
 
 pub struct Evidence {
-    /// The run's.
+    /// The run's output directory.
     pub dir: PathBuf,
     pub history: ObjectHistory,
     pub read_scopes: ReadScopes,
@@ -74,12 +75,12 @@ impl Evidence {
         Self { dir, history: ObjectHistory::new(events.clone()), read_scopes, events, destroyed: Mutex::default() }
     }
 
-    /// What runs out of time is left as far as it got.
+    /// Collects from all clusters at the end of a run. After `limit`, the files that were written so far are kept.
     pub async fn collect_final(&self, env: &Environment, limit: Duration) {
         let collect = async |cluster: &Cluster| {
             if timeout(limit, self.collect(cluster, "final")).await.is_err() {
-                let gap = Exhibit::gap(format!("the collection was cut short after {limit:?}"));
-                self.write(&folder_of(cluster, "final"), Ok(vec![gap]));
+                let missing = EvidenceFile::missing(format!("the collection timed out after {limit:?}"));
+                self.write(&folder_of(cluster, "final"), Ok(vec![missing]));
             }
         };
         let collections: Vec<_> = env.clusters().map(|cluster| collect(cluster)).collect();
@@ -97,50 +98,52 @@ impl Evidence {
         if cluster.nodes().iter().any(|node| node.power() == Power::Absent) {
             return;
         }
-        let survey = Survey { api: &cluster.api, read_scope: self.read_scopes.get(&cluster.name) };
+        let lister = ObjectLister { api: &cluster.api, read_scope: self.read_scopes.get(&cluster.name) };
         let node_logs = async {
             for node in cluster.nodes() {
                 self.write(folder, logs::from_node(node).await);
             }
         };
-        tokio::join!(node_logs, self.collect_pods(&survey, folder), self.collect_stuck(&survey, folder));
+        tokio::join!(node_logs, self.collect_pods(&lister, folder), self.collect_stuck(&lister, folder));
     }
 
-    fn history_of(&self, cluster: &Cluster) -> Vec<Exhibit> {
-        let mut exhibits = vec![Exhibit::objects("history.jsonl", self.history.of(&cluster.name))];
+    fn history_of(&self, cluster: &Cluster) -> Vec<EvidenceFile> {
+        let mut evidence = vec![EvidenceFile::objects("history.jsonl", self.history.of(&cluster.name))];
         match self.history.dropped(&cluster.name) {
             0 => {}
-            dropped => exhibits.push(Exhibit::gap(format!("history.jsonl: without the {dropped} oldest versions"))),
+            dropped => {
+                evidence.push(EvidenceFile::missing(format!("history.jsonl: without the {dropped} oldest versions")))
+            }
         }
-        exhibits
+        evidence
     }
 
-    async fn collect_pods(&self, survey: &Survey<'_>, folder: &str) {
-        let pods = match in_time("pods.jsonl and events.txt", survey.pods()).await {
+    async fn collect_pods(&self, lister: &ObjectLister<'_>, folder: &str) {
+        let pods = match with_timeout("pods.jsonl and events.txt", lister.pods()).await {
             Ok(pods) => pods,
             Err(error) => return self.write(folder, Err(error)),
         };
-        if survey.read_scope.is_some() {
-            let mut secrets = PodSecrets::new(survey.api, &self.events.redactor);
+        if lister.read_scope.is_some() {
+            let mut secrets = PodSecrets::new(lister.api, &self.events.redactor);
             for pod in &pods.objects {
                 secrets.learn(pod).await;
             }
-            self.write(folder, Ok(logs::from_api(survey.api, &pods.objects).await));
+            self.write(folder, Ok(logs::from_api(lister.api, &pods.objects).await));
         }
-        self.write(folder, in_time("events.txt", survey.events(&pods.objects)).await);
-        self.write(folder, Ok(pods.exhibits("pods.jsonl")));
+        self.write(folder, with_timeout("events.txt", lister.events(&pods.objects)).await);
+        self.write(folder, Ok(pods.into_files("pods.jsonl")));
     }
 
-    async fn collect_stuck(&self, survey: &Survey<'_>, folder: &str) {
-        let stuck = Mutex::new(Sample::default());
-        self.write(folder, in_time("stuck.jsonl", survey.find_stuck(&stuck)).await);
+    async fn collect_stuck(&self, lister: &ObjectLister<'_>, folder: &str) {
+        let stuck = Mutex::new(TruncatedList::default());
+        self.write(folder, with_timeout("stuck.jsonl", lister.find_stuck(&stuck)).await);
         let stuck = std::mem::take(&mut *lock(&stuck));
-        self.write(folder, Ok(stuck.exhibits("stuck.jsonl")));
+        self.write(folder, Ok(stuck.into_files("stuck.jsonl")));
     }
 
-    fn write(&self, folder: &str, exhibits: Result<Vec<Exhibit>>) {
+    fn write(&self, folder: &str, evidence: Result<Vec<EvidenceFile>>) {
         let mut files = Vec::new();
-        for Exhibit { name, content } in exhibits.unwrap_or_else(|cause| vec![Exhibit::gap(cause)]) {
+        for EvidenceFile { name, content } in evidence.unwrap_or_else(|cause| vec![EvidenceFile::missing(cause)]) {
             let (relative, text) = (format!("{folder}/{name}"), self.redacted(content));
             if text.is_empty() {
                 continue;
@@ -158,17 +161,17 @@ impl Evidence {
 
     fn append(&self, relative: &str, text: &str) -> Result<()> {
         let path = self.dir.join(relative);
-        let cannot = format!("cannot write {}", path.display());
-        std::fs::create_dir_all(path.parent().unwrap_or(&self.dir)).environment(&cannot)?;
-        let mut file = File::options().create(true).append(true).open(&path).environment(&cannot)?;
-        file.write_all(text.as_bytes()).environment(&cannot)
+        let context = format!("cannot write {}", path.display());
+        std::fs::create_dir_all(path.parent().unwrap_or(&self.dir)).environment(&context)?;
+        let mut file = File::options().create(true).append(true).open(&path).environment(&context)?;
+        file.write_all(text.as_bytes()).environment(&context)
     }
 
-    fn redacted(&self, content: Content) -> String {
+    fn redacted(&self, content: EvidenceContent) -> String {
         let redactor = &self.events.redactor;
         let objects = match content {
-            Content::Text(text) => return redactor.text(&text),
-            Content::Objects(objects) => objects,
+            EvidenceContent::Text(text) => return redactor.text(&text),
+            EvidenceContent::Objects(objects) => objects,
         };
         let mut lines = String::new();
         for mut object in objects {
@@ -185,7 +188,7 @@ fn folder_of(cluster: &Cluster, moment: &str) -> String {
     format!("evidence/{moment}/{}", cluster.name)
 }
 
-async fn in_time<T>(files: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = || Error::environment(format!("the API server's lists did not end within {API_TIME}"));
-    timeout(API_TIME.get(), work).await.unwrap_or_else(|_| Err(late())).map_err(|error| error.within(files))
+async fn with_timeout<T>(files: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let timed_out = || Error::environment(format!("the list requests did not finish within {LIST_TIMEOUT}"));
+    timeout(LIST_TIMEOUT.get(), work).await.unwrap_or_else(|_| Err(timed_out())).map_err(|error| error.within(files))
 }

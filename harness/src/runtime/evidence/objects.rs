@@ -1,4 +1,4 @@
-//! A cluster's pods and events, and the objects that wait for a finalizer.
+//! Lists a cluster's pods, its events, and the objects that are stuck on a finalizer, for the evidence.
 
 use std::sync::Mutex;
 
@@ -7,33 +7,32 @@ use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::Exhibit;
+use super::EvidenceFile;
 use crate::cluster::Api;
 use crate::cluster::api::Resource;
 use crate::error::{Context, Result, with_causes};
 use crate::host::lock;
 use crate::json::{key, text};
-use crate::runtime::ReadScope;
-use crate::runtime::ReadTarget;
+use crate::runtime::{ReadScope, ReadTarget};
 
-/// In one file: a fleet's hub has tens of thousands.
+/// The limit for each file. The hub of a fleet has tens of thousands of objects.
 const MAX_OBJECTS: usize = 2000;
 const PARALLEL_LISTS: usize = 4;
 
-/// Reads all of a kind cluster, and the read_scope on an existing one.
-pub struct Survey<'a> {
+/// Lists objects in a whole kind cluster, or in the [`ReadScope`] of an existing cluster.
+pub struct ObjectLister<'a> {
     pub api: &'a Api,
     pub read_scope: Option<&'a ReadScope>,
 }
 
-/// The first objects of some, and the number of all.
+/// The first [`MAX_OBJECTS`] objects of a list, and the length of the whole list.
 #[derive(Default)]
-pub struct Sample {
+pub struct TruncatedList {
     pub objects: Vec<Value>,
     count: usize,
 }
 
-impl Sample {
+impl TruncatedList {
     fn add(&mut self, object: Value) {
         self.count += 1;
         if self.objects.len() < MAX_OBJECTS {
@@ -41,28 +40,27 @@ impl Sample {
         }
     }
 
-    pub fn exhibits(self, file: &str) -> Vec<Exhibit> {
-        let mut exhibits = vec![Exhibit::objects(file, self.objects)];
+    pub fn into_files(self, file: &str) -> Vec<EvidenceFile> {
+        let mut evidence = vec![EvidenceFile::objects(file, self.objects)];
         if self.count > MAX_OBJECTS {
-            exhibits.push(Exhibit::gap(format!("{file}: only the first {MAX_OBJECTS} of {}", self.count)));
+            evidence.push(EvidenceFile::missing(format!("{file}: only the first {MAX_OBJECTS} of {}", self.count)));
         }
-        exhibits
+        evidence
     }
 }
 
-/// One list to make.
-struct Area {
+struct ListRequest {
     resource: Resource,
     namespace: Option<String>,
     params: ListParams,
 }
 
-impl Survey<'_> {
-    fn holds(&self, kind: &str, object: &Value) -> bool {
-        self.read_scope.is_none_or(|read_scope| read_scope.holds(kind, object))
+impl ObjectLister<'_> {
+    fn is_in_scope(&self, kind: &str, object: &Value) -> bool {
+        self.read_scope.is_none_or(|read_scope| read_scope.contains(kind, object))
     }
 
-    async fn each(&self, resource: &Resource, mut each: impl FnMut(Value)) -> Result<()> {
+    async fn for_each_object(&self, resource: &Resource, mut each: impl FnMut(Value)) -> Result<()> {
         let namespaces = match self.read_scope {
             Some(read_scope) => read_scope.namespaces().into_iter().map(Some).collect(),
             None => vec![None],
@@ -75,79 +73,87 @@ impl Survey<'_> {
         Ok(())
     }
 
-    pub async fn pods(&self) -> Result<Sample> {
-        let mut pods = Sample::default();
+    pub async fn pods(&self) -> Result<TruncatedList> {
+        let mut pods = TruncatedList::default();
         let keep = |pod: Value| {
-            if self.holds("Pod", &pod) {
+            if self.is_in_scope("Pod", &pod) {
                 pods.add(pod);
             }
         };
-        self.each(&Resource::built_in::<Pod>(true), keep).await?;
+        self.for_each_object(&Resource::built_in::<Pod>(true), keep).await?;
         Ok(pods)
     }
 
-    /// An event does not have its pod's labels, so `pods` are those that count.
-    pub async fn events(&self, pods: &[Value]) -> Result<Vec<Exhibit>> {
+    /// An Event does not carry its pod's labels, so the caller passes the `pods` that are in scope.
+    pub async fn events(&self, pods: &[Value]) -> Result<Vec<EvidenceFile>> {
         let mut lines = Vec::new();
         let keep = |event: Value| {
             let about = &event["involvedObject"];
             let is_about_a_pod = || pods.iter().any(|pod| pod["metadata"]["uid"] == about["uid"]);
-            if self.holds(text(&about["kind"]), &json!({"metadata": about})) || is_about_a_pod() {
+            if self.is_in_scope(text(&about["kind"]), &json!({"metadata": about})) || is_about_a_pod() {
                 lines.push(event_line(&event));
             }
         };
-        self.each(&Resource::built_in::<Event>(true), keep).await?;
+        self.for_each_object(&Resource::built_in::<Event>(true), keep).await?;
         lines.sort();
-        let mut exhibits = vec![Exhibit::text("events.txt", lines[lines.len().saturating_sub(MAX_OBJECTS)..].concat())];
+        let mut evidence =
+            vec![EvidenceFile::text("events.txt", lines[lines.len().saturating_sub(MAX_OBJECTS)..].concat())];
         if lines.len() > MAX_OBJECTS {
-            exhibits.push(Exhibit::gap(format!("events.txt: only the last {MAX_OBJECTS} of {}", lines.len())));
+            evidence.push(EvidenceFile::missing(format!("events.txt: only the last {MAX_OBJECTS} of {}", lines.len())));
         }
-        Ok(exhibits)
+        Ok(evidence)
     }
 
-    /// `stuck` keeps what was found if this is cut short.
-    pub async fn find_stuck(&self, stuck: &Mutex<Sample>) -> Result<Vec<Exhibit>> {
-        let mut searches = Vec::new();
-        for area in self.areas().await? {
-            searches.push(self.search(area, stuck));
+    /// Adds the objects that are stuck in deletion to `stuck`, which keeps them even if this call times out.
+    pub async fn find_stuck(&self, stuck: &Mutex<TruncatedList>) -> Result<Vec<EvidenceFile>> {
+        let mut lists = Vec::new();
+        for request in self.list_requests().await? {
+            lists.push(self.list_stuck(request, stuck));
         }
-        let gaps: Vec<Option<Exhibit>> =
-            futures::stream::iter(searches).buffer_unordered(PARALLEL_LISTS).collect().await;
-        Ok(gaps.into_iter().flatten().collect())
+        let failures: Vec<Option<EvidenceFile>> =
+            futures::stream::iter(lists).buffer_unordered(PARALLEL_LISTS).collect().await;
+        Ok(failures.into_iter().flatten().collect())
     }
 
-    /// Returns a gap if it could not be listed.
-    async fn search(&self, Area { resource, namespace, params }: Area, stuck: &Mutex<Sample>) -> Option<Exhibit> {
+    /// Returns a note for `incomplete.txt` if the list request fails.
+    async fn list_stuck(
+        &self,
+        ListRequest { resource, namespace, params }: ListRequest,
+        stuck: &Mutex<TruncatedList>,
+    ) -> Option<EvidenceFile> {
         let kind = &resource.names.kind;
         let keep = |mut object: Value| {
-            let is_held = kind == "Namespace" || object["metadata"]["finalizers"].is_array();
-            if is_held && object["metadata"]["deletionTimestamp"].is_string() {
+            let can_be_stuck = kind == "Namespace" || object["metadata"]["finalizers"].is_array();
+            if can_be_stuck && object["metadata"]["deletionTimestamp"].is_string() {
                 object["kind"] = kind.as_str().into();
                 let mut stuck = lock(stuck);
-                // Areas overlap.
+                // The lists can overlap.
                 if !stuck.objects.contains(&object) {
                     stuck.add(object);
                 }
             }
         };
         let error = self.api.objects(&resource, namespace.as_deref()).each(&params, keep).await.err()?;
-        (!error.is(404)).then(|| Exhibit::gap(format!("stuck.jsonl: cannot list {kind}: {}", with_causes(&error))))
+        (!error.is(404))
+            .then(|| EvidenceFile::missing(format!("stuck.jsonl: cannot list {kind}: {}", with_causes(&error))))
     }
 
-    async fn areas(&self) -> Result<Vec<Area>> {
+    async fn list_requests(&self) -> Result<Vec<ListRequest>> {
         let kinds = self.api.stored_kinds().await.environment("cannot list API groups")?;
-        let whole = |resource: &Resource, namespace: Option<String>| Area {
+        let list_all = |resource: &Resource, namespace: Option<String>| ListRequest {
             resource: resource.clone(),
             namespace,
             params: ListParams::default(),
         };
-        let Some(read_scope) = self.read_scope else { return Ok(kinds.iter().map(|kind| whole(kind, None)).collect()) };
-        let mut areas = Vec::new();
-        for named in read_scope.all() {
-            match named {
+        let Some(read_scope) = self.read_scope else {
+            return Ok(kinds.iter().map(|kind| list_all(kind, None)).collect());
+        };
+        let mut list_requests = Vec::new();
+        for target in read_scope.all() {
+            match target {
                 ReadTarget::Namespace(name) => {
-                    areas.extend(
-                        kinds.iter().filter(|kind| kind.namespaced).map(|kind| whole(kind, Some(name.clone()))),
+                    list_requests.extend(
+                        kinds.iter().filter(|kind| kind.namespaced).map(|kind| list_all(kind, Some(name.clone()))),
                     );
                 }
                 ReadTarget::Objects(selection) => {
@@ -160,12 +166,12 @@ impl Survey<'_> {
                         ..Default::default()
                     };
                     let namespace = selection.namespace.or(selection.name.map(|_| self.api.default_namespace()));
-                    areas.push(Area { resource, namespace, params });
+                    list_requests.push(ListRequest { resource, namespace, params });
                 }
                 ReadTarget::Pods { .. } => {}
             }
         }
-        Ok(areas)
+        Ok(list_requests)
     }
 }
 

@@ -1,4 +1,5 @@
-//! A measurement that is under way: when each subject reached each stage, and who asked for what meanwhile.
+//! Collects the data of a running `measure` step: when each subject reached each stage, and which requests the API
+//! server received meanwhile.
 
 mod summary;
 
@@ -15,16 +16,16 @@ use crate::events::{Measurement, RequestRate};
 use crate::host::lock;
 use crate::spec::Capability;
 
-const REQUEST_ROWS: usize = 100;
+const MAX_REQUEST_ROWS: usize = 100;
 
 pub struct ActiveMeasurement {
     name: String,
     pub cluster: String,
     stages: Vec<String>,
     began: Instant,
-    /// For the audit log's times.
+    /// The start as wall-clock time, for comparison with the audit log.
     began_at: Timestamp,
-    /// For each stage, by subject: seconds from the start.
+    /// For each stage, the arrival time of each subject in seconds from the start.
     arrivals: Mutex<Vec<HashMap<String, f64>>>,
     notes: Mutex<BTreeSet<String>>,
     pub ended: CancellationToken,
@@ -49,7 +50,7 @@ impl ActiveMeasurement {
     }
 
     /// Only a subject's first arrival counts.
-    pub fn arrive(&self, stage: usize, subject: String, at: f64) {
+    pub fn record_arrival(&self, stage: usize, subject: String, at: f64) {
         lock(&self.arrivals)[stage].entry(subject).or_insert(at);
     }
 
@@ -57,7 +58,7 @@ impl ActiveMeasurement {
         lock(&self.notes).insert(note);
     }
 
-    /// The measurement, without its requests.
+    /// Ends the measurement and summarizes it. [`Self::count_requests`] adds the requests afterwards.
     pub(super) fn end(&self) -> Measurement {
         self.ended.cancel();
         let names: Vec<&str> = self.stages.iter().map(String::as_str).collect();
@@ -71,22 +72,22 @@ impl ActiveMeasurement {
 
     pub(super) async fn count_requests(&self, cluster: &Cluster, measurement: &mut Measurement) -> Result<()> {
         let Ok(node) = cluster.control_plane_for(Capability::NodeLogs) else {
-            measurement.notes.push("requests are not counted: an existing cluster's audit log is out of reach".into());
+            measurement.notes.push("requests are not counted: an existing cluster's audit log cannot be read".into());
             return Ok(());
         };
         let (seconds, interval) = (measurement.seconds, measurement.interval_seconds);
-        let empty = RequestTally { began: self.began_at, seconds, interval, rates: BTreeMap::new() };
+        let empty = RequestCounts { began: self.began_at, seconds, interval, rates: BTreeMap::new() };
         let mut requests: Vec<RequestRate> =
-            audit::fold(node, "", empty, RequestTally::add).await?.rates.into_values().collect();
+            audit::fold(node, "", empty, RequestCounts::add).await?.rates.into_values().collect();
         measurement.throttled = requests.iter().map(|rate| rate.throttled).sum();
         requests.sort_by_key(|rate| std::cmp::Reverse(rate.total));
-        requests.truncate(REQUEST_ROWS);
+        requests.truncate(MAX_REQUEST_ROWS);
         measurement.requests = requests;
         Ok(())
     }
 }
 
-struct RequestTally {
+struct RequestCounts {
     began: Timestamp,
     seconds: f64,
     interval: f64,
@@ -94,7 +95,7 @@ struct RequestTally {
     rates: BTreeMap<[String; 3], RequestRate>,
 }
 
-impl RequestTally {
+impl RequestCounts {
     fn add(&mut self, request: audit::Request) {
         let at = request.request_received_timestamp.duration_since(self.began).as_secs_f64();
         if !(0.0..self.seconds).contains(&at) {

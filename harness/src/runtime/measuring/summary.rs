@@ -1,4 +1,4 @@
-//! From the times at which subjects reached stages to the figures of a measurement.
+//! Computes the percentiles, rates and curves of a measurement from the times at which subjects reached its stages.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -6,18 +6,18 @@ use crate::events::{Measurement, StageTimes, Straggler};
 
 const CURVE_POINTS: f64 = 120.0;
 const SHORTEST_INTERVAL: f64 = 2.0;
-const STRAGGLERS: usize = 10;
+const MAX_STRAGGLERS: usize = 10;
 
-/// The time in which one subject had passed every stage before this one, and not this one.
+/// The period in which one subject had passed all earlier stages, but had not reached this one.
 #[derive(Clone, Copy)]
-struct Wait {
+struct StageWait {
     from: f64,
-    /// The measurement's end, if it has not reached the stage.
+    /// The end of the measurement, if the subject never reached the stage.
     to: f64,
     has_reached: bool,
 }
 
-/// `arrivals` has, for each stage and by subject, the seconds from the start.
+/// `arrivals` has a map for each stage: from a subject to its arrival time, in seconds from the start.
 pub fn summarize(names: &[&str], arrivals: &[HashMap<String, f64>], seconds: f64) -> Measurement {
     let subjects: BTreeSet<&String> = arrivals.iter().flat_map(HashMap::keys).collect();
     let mut waits_by_stage = vec![Vec::new(); names.len()];
@@ -32,7 +32,7 @@ pub fn summarize(names: &[&str], arrivals: &[HashMap<String, f64>], seconds: f64
     stragglers.sort_by(|one, other| {
         other.waiting_for.is_some().cmp(&one.waiting_for.is_some()).then(other.seconds.total_cmp(&one.seconds))
     });
-    stragglers.truncate(STRAGGLERS);
+    stragglers.truncate(MAX_STRAGGLERS);
 
     let interval_seconds = (seconds / CURVE_POINTS).max(SHORTEST_INTERVAL).ceil();
     let mut stages = Vec::new();
@@ -52,23 +52,23 @@ pub fn summarize(names: &[&str], arrivals: &[HashMap<String, f64>], seconds: f64
     }
 }
 
-/// One for each stage, up to the first that it has not reached.
-fn waits_of(subject: &str, arrivals: &[HashMap<String, f64>], end: f64) -> Vec<Wait> {
+/// The subject's wait for each stage, up to the first stage that it has not reached.
+fn waits_of(subject: &str, arrivals: &[HashMap<String, f64>], end: f64) -> Vec<StageWait> {
     let mut waits = Vec::new();
-    // Stages may overlap, so each is timed from the latest of those before it.
+    // Stages may be reached out of order, so each is timed from the latest arrival at an earlier stage.
     let mut latest = 0.0_f64;
     for stage in arrivals {
         let Some(reached) = stage.get(subject) else {
-            waits.push(Wait { from: latest, to: end, has_reached: false });
+            waits.push(StageWait { from: latest, to: end, has_reached: false });
             break;
         };
-        waits.push(Wait { from: latest, to: reached.max(latest), has_reached: true });
+        waits.push(StageWait { from: latest, to: reached.max(latest), has_reached: true });
         latest = reached.max(latest);
     }
     waits
 }
 
-fn straggler(subject: &str, waits: &[Wait], names: &[&str]) -> Option<Straggler> {
+fn straggler(subject: &str, waits: &[StageWait], names: &[&str]) -> Option<Straggler> {
     let last = waits.last()?;
     Some(if last.has_reached {
         Straggler { subject: subject.into(), waiting_for: None, seconds: last.to }
@@ -81,10 +81,10 @@ fn straggler(subject: &str, waits: &[Wait], names: &[&str]) -> Option<Straggler>
     })
 }
 
-fn stage_times(name: &str, reached: usize, waits: &[Wait]) -> StageTimes {
+fn stage_times(name: &str, reached: usize, waits: &[StageWait]) -> StageTimes {
     let mut lengths: Vec<f64> = waits.iter().filter(|wait| wait.has_reached).map(|wait| wait.to - wait.from).collect();
     lengths.sort_by(f64::total_cmp);
-    let busy_seconds = covered(waits);
+    let busy_seconds = total_busy_seconds(waits);
     StageTimes {
         name: name.into(),
         reached,
@@ -102,8 +102,8 @@ fn percentile(sorted: &[f64], percent: usize) -> Option<f64> {
     sorted.get(rank.checked_sub(1)?).copied()
 }
 
-/// For how long at least one of them went on.
-fn covered(waits: &[Wait]) -> f64 {
+/// The total time during which at least one subject was waiting.
+fn total_busy_seconds(waits: &[StageWait]) -> f64 {
     let mut waits = waits.to_vec();
     waits.sort_by(|one, other| one.from.total_cmp(&other.from));
     let (mut length, mut covered_to) = (0.0, 0.0_f64);
