@@ -12,7 +12,7 @@ const IDENTITY_KEYS: [&str; 3] = ["type", "kind", "name"];
 const NO_ELEMENT: &str = "no such element";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct FieldDifference {
+pub struct UnmatchedField {
     pub path: String,
     pub expected: String,
     pub found: String,
@@ -32,14 +32,14 @@ pub enum DifferenceKind {
     Unencoded,
 }
 
-impl fmt::Display for FieldDifference {
+impl fmt::Display for UnmatchedField {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}: expected {}, found {}", self.path, self.expected, self.found)
     }
 }
 
 /// The fields of `expected` that `actual` does not have. An empty list means that the object matches.
-pub fn differences(expected: &Value, actual: &Value, shape: &Shape) -> Vec<FieldDifference> {
+pub fn differences(expected: &Value, actual: &Value, shape: &Shape) -> Vec<UnmatchedField> {
     compare(expected, actual, &FieldContext { path: String::new(), shape, secret: false, has_parent: true })
 }
 
@@ -53,10 +53,10 @@ struct FieldContext<'a> {
 }
 
 impl FieldContext<'_> {
-    fn difference(&self, expected: &Value, actual: &Value, kind: DifferenceKind) -> Vec<FieldDifference> {
+    fn difference(&self, expected: &Value, actual: &Value, kind: DifferenceKind) -> Vec<UnmatchedField> {
         let hidden = self.secret && !self.path.contains("metadata.");
         let show = |value: &Value| describe(value, kind == DifferenceKind::Mistake, hidden);
-        vec![FieldDifference { path: self.path.clone(), expected: show(expected), found: show(actual), kind }]
+        vec![UnmatchedField { path: self.path.clone(), expected: show(expected), found: show(actual), kind }]
     }
 
     fn holds_base64(&self) -> bool {
@@ -68,7 +68,7 @@ impl FieldContext<'_> {
     }
 }
 
-fn compare(expected: &Value, actual: &Value, context: &FieldContext) -> Vec<FieldDifference> {
+fn compare(expected: &Value, actual: &Value, context: &FieldContext) -> Vec<UnmatchedField> {
     match (expected, actual) {
         (Value::Object(fields), Value::Null) if fields.is_empty() => {
             context.difference(expected, actual, DifferenceKind::Ordinary)
@@ -147,7 +147,7 @@ fn is_generated_from(owner: &str, name: &str) -> bool {
     matches!(suffix.split('-').collect::<Vec<_>>()[..], [hash, random] if hash.len() > 7 && random.len() == 5)
 }
 
-fn compare_fields(expected: &Value, actual: &Value, context: &FieldContext) -> Vec<FieldDifference> {
+fn compare_fields(expected: &Value, actual: &Value, context: &FieldContext) -> Vec<UnmatchedField> {
     let secret = context.secret || actual["kind"] == "Secret" || expected["kind"] == "Secret";
     // A missing map has no fields, not even zero values: a running container does not have exit code 0.
     let shape = if actual.is_null() { &Shape::Any } else { context.shape };
@@ -182,7 +182,7 @@ fn describe(value: &Value, with_type: bool, hidden: bool) -> String {
 }
 
 /// Each wanted element needs an element of its own, so this is a bipartite matching and not a greedy search.
-fn compare_lists(wanted: &[Value], present: &[Value], list: &FieldContext) -> Vec<FieldDifference> {
+fn compare_lists(wanted: &[Value], present: &[Value], list: &FieldContext) -> Vec<UnmatchedField> {
     let shape = list.shape.element();
     let context = |index: usize| FieldContext { path: format!("{}[{index}]", list.path), shape: &shape, ..*list };
     let mut fits: Vec<Vec<bool>> = Vec::new();
@@ -235,7 +235,7 @@ impl<'a> ElementKey<'a> {
 }
 
 /// How the nearest unassigned element differs from `wanted`. The result is never empty.
-fn explain_element(wanted: &Value, unassigned: &[&Value], context: &FieldContext) -> Vec<FieldDifference> {
+fn explain_element(wanted: &Value, unassigned: &[&Value], context: &FieldContext) -> Vec<UnmatchedField> {
     let identity = ElementKey::of(wanted);
     let candidates =
         unassigned.iter().filter(|item| identity.is_none_or(|identity| item[identity.key] == identity.value));
@@ -248,7 +248,7 @@ fn explain_element(wanted: &Value, unassigned: &[&Value], context: &FieldContext
     }
     let difference = match identity {
         Some(identity) => missing_identity(identity, unassigned, context),
-        None => FieldDifference {
+        None => UnmatchedField {
             path: context.path.clone(),
             expected: describe(wanted, false, context.secret),
             found: NO_ELEMENT.into(),
@@ -267,7 +267,7 @@ struct Distance {
 }
 
 impl Distance {
-    fn of(found: &[FieldDifference]) -> Self {
+    fn of(found: &[UnmatchedField]) -> Self {
         Self {
             has_mistake: has_kind(found, DifferenceKind::Mistake),
             differences: found.len(),
@@ -276,7 +276,7 @@ impl Distance {
     }
 }
 
-fn has_kind(found: &[FieldDifference], kind: DifferenceKind) -> bool {
+fn has_kind(found: &[UnmatchedField], kind: DifferenceKind) -> bool {
     found.iter().any(|difference| difference.kind == kind)
 }
 
@@ -284,13 +284,13 @@ fn missing_identity(
     ElementKey { key, value }: ElementKey,
     unassigned: &[&Value],
     context: &FieldContext,
-) -> FieldDifference {
+) -> UnmatchedField {
     let (found, kind) =
         match unassigned.iter().filter_map(|item| item[key].as_str()).find(|other| is_typo(value, other)) {
             Some(other) => (format!("one with {key} {other:?}"), DifferenceKind::NearMiss),
             None => (NO_ELEMENT.into(), DifferenceKind::Ordinary),
         };
-    FieldDifference { path: context.path.clone(), expected: format!("one with {key} {value:?}"), found, kind }
+    UnmatchedField { path: context.path.clone(), expected: format!("one with {key} {value:?}"), found, kind }
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Lists the mistakes that can make a partial object or its `where` impossible to match.
 
-use super::diff::FieldDifference;
+use super::diff::UnmatchedField;
 use crate::expr::{CompileError, EvalError};
 use crate::shape::TypeMismatch;
 use crate::spec::names::InvalidName;
@@ -41,7 +41,7 @@ impl InvalidMatcher {
 #[derive(Debug, thiserror::Error)]
 pub enum MatchError {
     #[error("wrong type or spelling in {kind} {object}: {difference}")]
-    WrongType { kind: String, object: String, difference: Box<FieldDifference> },
+    WrongType { kind: String, object: String, difference: Box<UnmatchedField> },
     #[error("{path} holds base64, and is given the plain text; for a Secret, write plain text under `stringData`")]
     NotBase64 { path: String },
     #[error("{object}: {}", reasons.join("\n"))]

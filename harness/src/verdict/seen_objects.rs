@@ -27,13 +27,13 @@ struct KindInCluster {
 struct SeenKind {
     /// Every combination of name, namespace and labels seen so far, keyed by its JSON text.
     identities: HashMap<String, Value>,
-    fields: FieldTree,
+    fields: SeenFields,
     condition_types: BTreeSet<String>,
 }
 
 /// The fields seen so far. The elements of a list are merged into one.
 #[derive(Default)]
-struct FieldTree(HashMap<String, FieldTree>);
+struct SeenFields(HashMap<String, SeenFields>);
 
 impl SeenObjects {
     pub fn note(&mut self, cluster: &str, object: &Value) {
@@ -80,7 +80,7 @@ impl SeenObjects {
 
 /// Describes a field among `reaches` that `object` has in another spelling.
 pub fn misspelt_field(reaches: &[Reach], object: &Value) -> Option<String> {
-    let mut fields = FieldTree::default();
+    let mut fields = SeenFields::default();
     fields.add(object);
     reaches
         .iter()
@@ -120,7 +120,7 @@ impl SeenKind {
     }
 }
 
-impl FieldTree {
+impl SeenFields {
     fn add(&mut self, value: &Value) {
         match value {
             Value::Array(items) => {
