@@ -1,4 +1,4 @@
-//! Makes pieces of CEL's syntax tree.
+//! Builds nodes of CEL's syntax tree, from which the type checker assembles a rewritten expression.
 
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, Expr as Node, ListExpr, LiteralValue, MapExpr, SelectExpr, operators};
@@ -8,7 +8,7 @@ pub fn node(expr: Node) -> IdedExpr {
     IdedExpr { id: 0, expr }
 }
 
-pub fn name(name: &str) -> IdedExpr {
+pub fn ident(name: &str) -> IdedExpr {
     node(Node::Ident(name.into()))
 }
 
@@ -35,7 +35,7 @@ pub fn select_or(operand: IdedExpr, field: &str, otherwise: &Value) -> IdedExpr 
     method(call(operators::OPT_SELECT, vec![operand, literal(&field.into())]), "orValue", vec![literal(otherwise)])
 }
 
-/// A list or a map comes out empty.
+/// Builds a literal. A list or a map becomes an empty one, because its contents are ignored.
 pub fn literal(value: &Value) -> IdedExpr {
     node(match value {
         Value::Null => Node::Literal(LiteralValue::Null),
@@ -47,10 +47,10 @@ pub fn literal(value: &Value) -> IdedExpr {
     })
 }
 
-/// `attempt`, or `otherwise` where that is an error.
+/// Evaluates to `attempt`, or to `otherwise` if `attempt` fails.
 pub fn or_on_error(attempt: IdedExpr, otherwise: IdedExpr) -> IdedExpr {
     let size = call("size", vec![node(Node::List(ListExpr::new(vec![attempt.clone()])))]);
-    // A list of one is never empty, and this operator turns an error into true.
+    // `size([attempt]) == 0` is either false or an error, and this operator turns an error into true.
     let failed = call(operators::NOT_STRICTLY_FALSE, vec![call(operators::EQUALS, vec![size, literal(&0.into())])]);
     call(operators::CONDITIONAL, vec![failed, otherwise, attempt])
 }

@@ -1,17 +1,17 @@
-//! Between JSON and CEL's values.
+//! Converts between JSON values and CEL values.
 
 use std::collections::HashMap;
 
 use cel::objects::Key;
 use serde_json::Value;
 
-/// Whole numbers become `int`; the crate's own conversion makes them `uint`, which does not mix with literals.
+/// Integers become `int`. The `cel` crate's own conversion makes them `uint`, which does not mix with `int` literals.
 pub fn to_cel(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,
         Value::Bool(flag) => cel::Value::Bool(*flag),
         Value::Number(number) => match number.as_i64() {
-            Some(whole) => cel::Value::Int(whole),
+            Some(integer) => cel::Value::Int(integer),
             None => cel::Value::Float(number.as_f64().unwrap_or(f64::NAN)),
         },
         Value::String(text) => text.as_str().into(),
@@ -22,6 +22,7 @@ pub fn to_cel(value: &Value) -> cel::Value {
     }
 }
 
+/// Returns `None` for a value that JSON cannot represent.
 pub fn from_cel(value: &cel::Value) -> Option<Value> {
     Some(match value {
         cel::Value::Null => Value::Null,

@@ -1,14 +1,15 @@
-//! CEL expressions over an object and the params.
+//! Parses, type-checks and evaluates CEL expressions over a Kubernetes object and the params. This module does no I/O.
 
 mod build;
 mod convert;
+mod errors;
 mod functions;
+mod interpretation;
 mod operands;
-mod reading;
 #[cfg(test)]
 mod tests;
 mod tree;
-mod typing;
+mod type_checker;
 
 use std::sync::Arc;
 
@@ -16,22 +17,25 @@ use cel::{ExecutionError, IdedExpr};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-pub use reading::SecondReading;
-pub use typing::{Known, Literal, Reach};
+pub use errors::{CompileError, EvalError};
+pub use interpretation::SecondReading;
+pub use type_checker::{Known, Literal, Reach};
 
-use crate::shape::{Shape, TypeMismatch};
+use crate::shape::Shape;
 use convert::{from_cel, to_cel};
+use errors::{ExprParseError, TypeError};
 use functions::{ENV, ROOT};
+use interpretation::{ALTERNATIVES, Interpretation};
 use operands::expect_boolean;
-use reading::{Reading, SECOND_READINGS};
 use tree::{depth, fields_of, paths};
-use typing::Typing;
+use type_checker::TypeChecker;
 
-/// The parser recurses, so an expression's size is bounded before it sees it.
+/// The parser is recursive, so the length of an expression is limited before it is parsed.
 const MAX_LENGTH: usize = 2000;
 const MAX_DEPTH: usize = 100;
 const PARSER_STACK: usize = 64 << 20;
 
+/// A CEL expression.
 #[derive(Clone, Debug, schemars::JsonSchema)]
 #[schemars(with = "String")]
 pub struct Expr {
@@ -40,71 +44,71 @@ pub struct Expr {
     params: Params,
 }
 
-/// What `params` stands for.
+/// The value and the type of the CEL variable `params`.
 #[derive(Clone, Debug, Default)]
 pub struct Params {
     pub values: Arc<Value>,
     pub shape: Arc<Shape>,
 }
 
-/// An expression that has been checked against a shape.
+/// An expression that has been type-checked against a shape, and can be evaluated.
 #[derive(Clone, Debug)]
 pub struct Program {
     expr: Expr,
     code: IdedExpr,
-    /// The same, passing over elements of lists that lack a field.
+    /// The same code, except that it skips the list elements that lack a field.
     skipping: IdedExpr,
-    second_readings: Vec<Alternative>,
+    alternatives: Vec<AlternativeProgram>,
     pub reaches: Vec<Reach>,
     pub literals: Vec<Literal>,
 }
 
-/// The expression under a second reading.
+/// The code of the expression under an alternative interpretation.
 #[derive(Clone, Debug)]
-struct Alternative {
+struct AlternativeProgram {
     code: IdedExpr,
-    reading: SecondReading,
+    alternative: SecondReading,
 }
 
-struct Compiled {
+struct TypedProgram {
     program: Program,
-    /// Of the value that it gives.
+    /// The type of the expression's result.
     shape: Arc<Shape>,
 }
 
+/// The result of evaluating a condition.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Answer {
     Yes,
     No,
-    /// It reads a field that is not there.
+    /// The condition reads a field that is missing.
     Missing,
-    /// It is true if the elements of a list that lack a field do not count, and has no value if they do.
+    /// The condition is true if the list elements that lack a field are skipped, and has no value otherwise.
     Ambiguous,
 }
 
-/// A part of the object or of the params that an expression names.
+/// A part of the object or of the params that an expression reads.
 pub struct Input {
     pub path: String,
-    /// `None` if it is not there.
+    /// `None` if the field is missing.
     pub value: Option<Value>,
 }
 
 impl Expr {
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, ExprParseError> {
         if text.len() > MAX_LENGTH {
-            return Err(format!("a CEL expression may have at most {MAX_LENGTH} characters"));
+            return Err(ExprParseError::TooLong);
         }
-        match on_a_large_stack(|| syntax_tree(text)) {
-            Ok(code) => Ok(Self { text: text.to_owned(), code: Arc::new(code), params: Params::default() }),
-            Err(cause) => Err(format!("`{text}` is not valid CEL: {cause}")),
-        }
+        let code = on_large_stack(|| syntax_tree(text))
+            .ok_or_else(|| ExprParseError::ParserFailed { expression: text.into() })??;
+        Ok(Self { text: text.to_owned(), code: Arc::new(code), params: Params::default() })
     }
 
     pub fn bind(&mut self, params: Params) {
         self.params = params;
     }
 
-    /// The names of the params that it reads. `None` if it reads `params` as a whole.
+    /// The names of the params that the expression reads, or `None` if it reads `params` as a whole.
     pub fn param_names(&self) -> Option<Vec<String>> {
         fields_of(&self.code, "params")
     }
@@ -113,46 +117,56 @@ impl Expr {
         self.param_names().is_none_or(|names| names.iter().any(|read| read == name))
     }
 
-    /// For a `where`, or without an object for a `when`. An omitted field is empty where its schema says so.
-    pub fn as_condition(&self, object: Option<&Arc<Shape>>) -> Result<Program, TypeMismatch> {
-        let Compiled { program, shape } = self.compile(object, Reading::BySchema)?;
-        expect_boolean(&shape).map_err(|type_mismatch| self.type_mismatch(type_mismatch))?;
+    /// Compiles a `where`, or a `when` if there is no object. An omitted field is empty if its schema says so.
+    pub fn as_condition(&self, object: Option<&Arc<Shape>>) -> Result<Program, CompileError> {
+        let TypedProgram { program, shape } = self.compile(object, Interpretation::BySchema)?;
+        expect_boolean(&shape).map_err(|source| self.compile_error(source))?;
         Ok(program)
     }
 
-    /// For a value to keep. An omitted field gives none, so that a step can wait for it.
-    pub fn as_value(&self, object: &Arc<Shape>) -> Result<Program, TypeMismatch> {
-        Ok(self.compile(Some(object), Reading::Literal)?.program)
+    /// Compiles an expression whose value a step saves. An omitted field gives no value, so the step can wait for it.
+    pub fn as_value(&self, object: &Arc<Shape>) -> Result<Program, CompileError> {
+        Ok(self.compile(Some(object), Interpretation::Strict)?.program)
     }
 
-    fn compile(&self, object: Option<&Arc<Shape>>, reading: Reading) -> Result<Compiled, TypeMismatch> {
-        on_a_large_stack(|| self.check_readings(object, reading))
-            .map_err(|type_mismatch| self.type_mismatch(type_mismatch))
+    fn compile(
+        &self,
+        object: Option<&Arc<Shape>>,
+        interpretation: Interpretation,
+    ) -> Result<TypedProgram, CompileError> {
+        on_large_stack(|| self.type_check(object, interpretation))
+            .unwrap_or(Err(TypeError::CheckerFailed))
+            .map_err(|source| self.compile_error(source))
     }
 
-    fn check_readings(&self, object: Option<&Arc<Shape>>, reading: Reading) -> Result<Compiled, TypeMismatch> {
-        let mut typing = Typing::new(object, &self.params.shape, reading);
-        let typed = typing.check(&self.code)?;
-        let read = |reading| Typing::new(object, &self.params.shape, reading).check(&self.code);
-        let skipping = read(Reading::SkippingElements)?.code;
-        let mut second_readings = Vec::new();
-        for reading in SECOND_READINGS {
-            let code = read(reading.reading)?.code;
+    fn type_check(
+        &self,
+        object: Option<&Arc<Shape>>,
+        interpretation: Interpretation,
+    ) -> Result<TypedProgram, TypeError> {
+        let mut checker = TypeChecker::new(object, &self.params.shape, interpretation);
+        let typed = checker.check(&self.code)?;
+        let interpret = |other| TypeChecker::new(object, &self.params.shape, other).check(&self.code);
+        let skipping = interpret(Interpretation::SkippingElements)?.code;
+        let mut alternatives = Vec::new();
+        for alternative in ALTERNATIVES {
+            let code = interpret(alternative.interpretation)?.code;
             if code != typed.code {
-                second_readings.push(Alternative { code, reading });
+                alternatives.push(AlternativeProgram { code, alternative });
             }
         }
-        let Typing { reaches, literals, .. } = typing;
-        let program = Program { expr: self.clone(), code: typed.code, skipping, second_readings, reaches, literals };
-        Ok(Compiled { program, shape: typed.shape })
+        let TypeChecker { reaches, literals, .. } = checker;
+        let program = Program { expr: self.clone(), code: typed.code, skipping, alternatives, reaches, literals };
+        Ok(TypedProgram { program, shape: typed.shape })
     }
 
-    /// Whether it is true with stand-ins for params that only the run will know, whatever their types.
+    /// Whether the expression is true with placeholders for the params that are only known at run time. Types are not
+    /// checked, because a placeholder may not have the type of the real value.
     pub fn is_true_of_stand_ins(&self) -> bool {
-        self.gives(true, &self.code, &Value::Null)
+        self.evaluates_to(true, &self.code, &Value::Null)
     }
 
-    /// The parts of `object` and of the params that it names, each with its value.
+    /// The parts of `object` and of the params that the expression reads, each with its value.
     pub fn inputs(&self, object: &Value) -> Vec<Input> {
         let mut inputs: Vec<Input> = Vec::new();
         for path in paths(&self.code, "object").into_iter().chain(paths(&self.code, "params")) {
@@ -168,33 +182,28 @@ impl Expr {
         inputs
     }
 
-    /// An error or a missing field gives neither true nor false.
-    fn gives(&self, answer: bool, code: &IdedExpr, object: &Value) -> bool {
-        self.run(code, object) == Ok(Some(cel::Value::Bool(answer)))
+    /// Whether `code` evaluates to `expected`. An error or a missing field is neither true nor false.
+    fn evaluates_to(&self, expected: bool, code: &IdedExpr, object: &Value) -> bool {
+        self.run(code, object) == Ok(Some(cel::Value::Bool(expected)))
     }
 
-    /// `None` if it reads a field that is not there.
-    fn run(&self, code: &IdedExpr, object: &Value) -> Result<Option<cel::Value>, String> {
+    /// Returns `None` if the expression reads a field that is missing.
+    fn run(&self, code: &IdedExpr, object: &Value) -> Result<Option<cel::Value>, EvalError> {
         let mut scope = ROOT.new_inner_scope();
         scope.add_variable_from_value("object", to_cel(object));
         scope.add_variable_from_value("params", to_cel(&self.params.values));
         match scope.resolve(code) {
             Ok(result) => Ok(Some(result)),
             Err(ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_)) => Ok(None),
-            // The user never wrote the stand-ins for `==` and `in`, so their names are left out.
             Err(ExecutionError::FunctionError { function, message }) if function.starts_with('@') => {
-                Err(self.error(message))
+                Err(EvalError::Comparison { expression: self.text.clone(), message })
             }
-            Err(error) => Err(self.error(error)),
+            Err(error) => Err(EvalError::Execution { expression: self.text.clone(), source: Box::new(error) }),
         }
     }
 
-    fn type_mismatch(&self, type_mismatch: TypeMismatch) -> TypeMismatch {
-        TypeMismatch { cause: self.error(&type_mismatch.cause), ..type_mismatch }
-    }
-
-    fn error(&self, cause: impl std::fmt::Display) -> String {
-        format!("CEL error in `{}`: {cause}", self.text)
+    fn compile_error(&self, source: TypeError) -> CompileError {
+        CompileError { expression: self.text.clone(), source }
     }
 }
 
@@ -203,37 +212,37 @@ impl Program {
         &self.expr
     }
 
-    /// `None` if it reads a field that is not there.
-    pub fn value(&self, object: &Value) -> Result<Option<Value>, String> {
+    /// Returns `None` if the expression reads a field that is missing.
+    pub fn value(&self, object: &Value) -> Result<Option<Value>, EvalError> {
         let Some(result) = self.expr.run(&self.code, object)? else { return Ok(None) };
         match from_cel(&result) {
             Some(value) => Ok(Some(value)),
-            None => Err(self.expr.error("it gives a value that is not JSON")),
+            None => Err(EvalError::NotJson { expression: self.expr.text.clone() }),
         }
     }
 
-    pub fn test(&self, object: &Value) -> Result<Answer, String> {
+    pub fn test(&self, object: &Value) -> Result<Answer, EvalError> {
         let result = match self.expr.run(&self.code, object) {
-            // An omitted text is empty, and `int('')` is an error; but the field may be set a moment later.
+            // An omitted string is empty, and `int('')` is an error. Treat the field as missing: it may be set later.
             Err(_) if self.expr.run(&self.expr.code, object) == Ok(None) => None,
             other => other?,
         };
         match result {
             Some(cel::Value::Bool(true)) => Ok(Answer::Yes),
             Some(cel::Value::Bool(false)) => Ok(Answer::No),
-            Some(_) => Err(self.expr.error("it must give true or false")),
-            None if self.expr.gives(true, &self.skipping, object) => Ok(Answer::Ambiguous),
+            Some(_) => Err(EvalError::NotBoolean { expression: self.expr.text.clone() }),
+            None if self.expr.evaluates_to(true, &self.skipping, object) => Ok(Answer::Ambiguous),
             None => Ok(Answer::Missing),
         }
     }
 
-    /// Another reading, which its owner may have had in mind, and which gives the opposite for `object`.
+    /// Finds an interpretation that the author may have meant, and that gives the opposite result for `object`.
     pub fn second_opinion(&self, object: &Value) -> Option<SecondReading> {
         let opposite = self.test(object) != Ok(Answer::Yes);
-        self.second_readings
+        self.alternatives
             .iter()
-            .find(|other| self.expr.gives(opposite, &other.code, object))
-            .map(|other| other.reading)
+            .find(|other| self.expr.evaluates_to(opposite, &other.code, object))
+            .map(|other| other.alternative)
     }
 }
 
@@ -243,18 +252,21 @@ impl<'de> Deserialize<'de> for Expr {
     }
 }
 
-fn syntax_tree(text: &str) -> Result<IdedExpr, String> {
+fn syntax_tree(text: &str) -> Result<IdedExpr, ExprParseError> {
     match ENV.compile(text) {
         Ok(program) if depth(program.expression()) <= MAX_DEPTH => Ok(program.expression().clone()),
-        Ok(_) => Err(format!("it passes the limit of {MAX_DEPTH} levels")),
-        Err(errors) => Err(errors.errors.first().map(|error| error.msg.clone()).unwrap_or_default()),
+        Ok(_) => Err(ExprParseError::TooDeep { expression: text.into() }),
+        Err(errors) => {
+            let message = errors.errors.first().map(|error| error.msg.clone()).unwrap_or_default();
+            Err(ExprParseError::Syntax { expression: text.into(), message })
+        }
     }
 }
 
-fn on_a_large_stack<T: Send, E: Send + From<&'static str>>(work: impl FnOnce() -> Result<T, E> + Send) -> Result<T, E> {
-    let done = std::thread::scope(|scope| {
+/// Runs deeply recursive `work` on its own thread. Returns `None` if the thread cannot be started, or panics.
+fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
+    std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, work).ok()?;
         thread.join().ok()
-    });
-    done.unwrap_or_else(|| Err("it cannot be read".into()))
+    })
 }

@@ -1,4 +1,4 @@
-//! Whether the operands of a comparison or a function have types that it takes.
+//! Checks that the operands of a comparison or a function have types that it accepts.
 
 use std::sync::Arc;
 
@@ -6,23 +6,25 @@ use cel::common::ast::{Expr as Node, operators};
 use cel::{ExecutionError, IdedExpr};
 use serde_json::{Value, json};
 
-use super::build::{literal, name};
+use super::build::{ident, literal};
 use super::convert::from_cel;
+use super::errors::TypeError;
 use super::functions::{COMMON_NAMES, ROOT};
-use crate::error::unknown;
-use crate::shape::{Shape, TypeMismatch};
+use crate::error::UnknownName;
+use crate::shape::Shape;
 
+/// A rewritten part of an expression, with what the type checker knows about it.
 #[derive(Clone)]
-pub struct Typed {
+pub struct TypedExpr {
     pub code: IdedExpr,
     pub shape: Arc<Shape>,
-    /// From `object`, if it is a part of that.
+    /// The path from `object`, if the value is a part of `object`.
     pub path: Option<Vec<String>>,
-    /// If it is a literal, or a list of them.
+    /// The value, if the code is a literal or a list of literals.
     pub constant: Option<Value>,
 }
 
-impl Typed {
+impl TypedExpr {
     pub fn new(code: IdedExpr, shape: Shape) -> Self {
         Self { code, shape: Arc::new(shape), path: None, constant: None }
     }
@@ -32,7 +34,7 @@ impl Typed {
     }
 }
 
-/// After `.?`, every further field is optional too, and stays so.
+/// Whether `code` gives a CEL optional. After a `.?`, every further field selection gives an optional too.
 pub fn is_optional(code: &IdedExpr) -> bool {
     match &code.expr {
         Node::Select(selection) => is_optional(&selection.operand),
@@ -42,10 +44,10 @@ pub fn is_optional(code: &IdedExpr) -> bool {
     }
 }
 
-pub fn expect_boolean(shape: &Shape) -> Result<(), TypeMismatch> {
+pub fn expect_boolean(shape: &Shape) -> Result<(), TypeError> {
     match shape {
         Shape::Any | Shape::Boolean => Ok(()),
-        other => Err(format!("it must give true or false, and gives {}", other.name()).into()),
+        other => Err(TypeError::NotBoolean(other.name())),
     }
 }
 
@@ -59,13 +61,13 @@ pub fn comparable(one: &Shape, other: &Shape) -> bool {
         || is_number_or_text(other) && is_scalar(one)
 }
 
-pub fn can_be_equal(one: &Typed, other: &Typed) -> Result<(), TypeMismatch> {
+pub fn check_equality(one: &TypedExpr, other: &TypedExpr) -> Result<(), TypeError> {
     if !comparable(&one.shape, &other.shape) {
-        return Err(format!("it compares {} with {}", one.shape.name(), other.shape.name()).into());
+        return Err(TypeError::Incomparable(one.shape.name(), other.shape.name()));
     }
     for (side, opposite) in [(one, other), (other, one)] {
-        // Arithmetic may take a number out of its field's range.
-        // Any text field, and a quantity too, may be compared with empty text.
+        // Only strings are validated, because arithmetic may take a number out of its field's range.
+        // Any string or quantity field may be compared with the empty string.
         if let Some(text @ Value::String(_)) = &opposite.constant
             && *text != ""
         {
@@ -75,62 +77,65 @@ pub fn can_be_equal(one: &Typed, other: &Typed) -> Result<(), TypeMismatch> {
     Ok(())
 }
 
-pub fn membership(wanted: &Typed, collection: &Typed) -> Result<(), TypeMismatch> {
+pub fn check_membership(wanted: &TypedExpr, collection: &TypedExpr) -> Result<(), TypeError> {
     match (&*collection.shape, &collection.constant) {
         (_, Some(Value::Array(choices))) => {
-            let alike: Vec<&Value> = choices.iter().filter(|one| comparable(&wanted.shape, &Shape::of(one))).collect();
-            if alike.is_empty()
+            let comparable_choices: Vec<&Value> =
+                choices.iter().filter(|one| comparable(&wanted.shape, &Shape::of(one))).collect();
+            if comparable_choices.is_empty()
                 && let Some(first) = choices.first()
             {
-                return Err(format!("it compares {} with {}", wanted.shape.name(), Shape::of(first).name()).into());
+                return Err(TypeError::Incomparable(wanted.shape.name(), Shape::of(first).name()));
             }
-            for choice in alike {
+            for choice in comparable_choices {
                 if choice.is_string() && *choice != "" {
                     wanted.shape.admit(choice)?;
                 }
             }
             Ok(())
         }
-        (Shape::List(element), _) => can_be_equal(wanted, &Typed::new(name("element"), (**element).clone())),
+        (Shape::List(element), _) => check_equality(wanted, &TypedExpr::new(ident("element"), (**element).clone())),
         (Shape::Any | Shape::Map(_) | Shape::Record(_), _) => Ok(()),
-        (other, _) => Err(format!("`in` needs a list or a map, and is given {}", other.name()).into()),
+        (other, _) => Err(TypeError::NotACollection(other.name())),
     }
 }
 
-/// Calls a function on examples of its arguments, which shows whether it exists, takes them, and what it gives.
-pub fn try_out(
+/// Calls a function with example arguments, to learn whether it exists, whether it accepts their types, and what type
+/// it returns.
+pub fn infer_call(
     function: &str,
-    given: &[Typed],
+    given: &[TypedExpr],
     call_on: impl Fn(Vec<IdedExpr>) -> IdedExpr,
-) -> Result<Shape, TypeMismatch> {
+) -> Result<Shape, TypeError> {
     let examples: Vec<Option<IdedExpr>> = given.iter().map(example).collect();
     let all_known = examples.iter().all(Option::is_some);
     let all_constant = given.iter().all(|argument| argument.constant.is_some());
     let code = call_on(examples.into_iter().map(|example| example.unwrap_or_else(|| literal(&Value::Null))).collect());
     match ROOT.resolve(&code) {
         Err(ExecutionError::UndeclaredReference(_)) => {
-            Err(unknown("function", function, COMMON_NAMES.split_whitespace()).into())
+            Err(TypeError::UnknownFunction(UnknownName::new("function", function, COMMON_NAMES.split_whitespace())))
         }
         _ if !all_known => Ok(if function == "size" { Shape::of(&0.into()) } else { Shape::Any }),
         Err(error @ (ExecutionError::NoSuchOverload(_) | ExecutionError::UnsupportedBinaryOperator(..))) => {
-            Err(error.to_string().into())
+            Err(TypeError::Call(Box::new(error)))
         }
-        Err(error) if all_constant || function == "matches" => Err(error.to_string().into()),
+        Err(error) if all_constant || function == "matches" => Err(TypeError::Call(Box::new(error))),
         Ok(cel::Value::Timestamp(_)) | Err(_) => Ok(Shape::Any),
-        // What comes out of a list or a text depends on what is in it.
+        // The result type of these functions depends on the contents of their argument.
         Ok(_) if ["yaml", "sum", "dyn"].contains(&function) => Ok(Shape::Any),
         Ok(result) => Ok(from_cel(&result).as_ref().map(Shape::of).unwrap_or_default()),
     }
 }
 
-fn example(argument: &Typed) -> Option<IdedExpr> {
+/// The argument itself if it is constant, and otherwise some value of its type, if that type is known.
+fn example(argument: &TypedExpr) -> Option<IdedExpr> {
     if argument.constant.is_some() {
         return Some(argument.code.clone());
     }
     let value = match &*argument.shape {
         _ if is_optional(&argument.code) => return None,
         Shape::Boolean => json!(true),
-        Shape::Number(range) if range.whole => json!(1),
+        Shape::Number(rules) if rules.is_integer => json!(1),
         Shape::Text(_) => json!("1"),
         Shape::List(_) => json!([]),
         Shape::Map(_) | Shape::Record(_) => json!({}),

@@ -1,3 +1,5 @@
+//! Tests expressions from parsing to evaluation, against one schema and one object.
+
 use std::sync::Arc;
 
 use rstest::rstest;
@@ -32,10 +34,10 @@ fn object() -> Value {
     })
 }
 
-fn answer(text: &str) -> Result<Answer, String> {
+fn evaluate(text: &str) -> Result<Answer, Box<dyn std::error::Error>> {
     let mut expr = Expr::parse(text)?;
     expr.bind(Params { values: Arc::new(json!({"want": 2})), shape: Arc::default() });
-    expr.as_condition(Some(&shape())).map_err(|type_mismatch| type_mismatch.cause)?.test(&object())
+    Ok(expr.as_condition(Some(&shape()))?.test(&object())?)
 }
 
 #[rstest]
@@ -54,8 +56,8 @@ fn answer(text: &str) -> Result<Answer, String> {
 #[case("sha256('').startsWith('e3b0c442') && object.?phase.orValue('unset') != 'unset'")]
 #[case("yaml(unbase64(object.data.k)).a == 1")]
 #[case("(object.n > 1 ? 'many' : 'few') == 'many' && type(object.n) == int && string(object.n) == '2'")]
-fn true_as_a_kubernetes_user_would_expect(#[case] text: &str) {
-    assert_eq!(answer(text), Ok(Answer::Yes));
+fn kubernetes_style_expressions_are_true(#[case] text: &str) {
+    assert_eq!(evaluate(text).unwrap(), Answer::Yes);
 }
 
 #[rstest]
@@ -67,8 +69,8 @@ fn true_as_a_kubernetes_user_would_expect(#[case] text: &str) {
 #[case("int(object.note) > 1", Answer::Missing)]
 #[case("object.parts.filter(part, part.on).size() > 0", Answer::Ambiguous)]
 #[case("object.parts.filter(part, part.on).size() > 1", Answer::Missing)]
-fn a_missing_field_is_not_yet(#[case] text: &str, #[case] expected: Answer) {
-    assert_eq!(answer(text), Ok(expected));
+fn a_missing_field_is_not_an_error(#[case] text: &str, #[case] expected: Answer) {
+    assert_eq!(evaluate(text).unwrap(), expected);
 }
 
 #[rstest]
@@ -89,7 +91,7 @@ fn a_missing_field_is_not_yet(#[case] text: &str, #[case] expected: Answer) {
 #[case("duration('1 day') > duration('1h')", "CEL error")]
 #[case("timestamp(object.metadata.creationTimestamp) == '2026-01-01T00:00:00Z'", "compares")]
 fn a_mistake_is_an_error(#[case] text: &str, #[case] cause: &str) {
-    let message = answer(text).unwrap_err();
+    let message = evaluate(text).unwrap_err().to_string();
     assert!(message.contains(cause), "{message}");
 }
 
@@ -106,14 +108,14 @@ fn a_mistake_is_an_error(#[case] text: &str, #[case] cause: &str) {
 #[case("!object.status.parts.exists(part, part.on) && object.none.all(word, word == 'a')", None)]
 #[case("object.data.missing == 'x' || object.free.status == 'True' || object.parts[0].on", None)]
 #[case("has(object.data.missing) && object.data.missing != 'x'", None)]
-fn a_second_reading_that_differs_is_told(#[case] text: &str, #[case] told: Option<&str>) {
-    let opinion = Expr::parse(text).unwrap().as_condition(Some(&shape())).unwrap().second_opinion(&object());
-    assert_eq!(opinion.is_some(), told.is_some(), "{opinion:?}");
-    assert!(opinion.map_or("", |reading| reading.condition).contains(told.unwrap_or_default()));
+fn a_conflicting_interpretation_is_reported(#[case] text: &str, #[case] hint: Option<&str>) {
+    let conflict = Expr::parse(text).unwrap().as_condition(Some(&shape())).unwrap().second_opinion(&object());
+    assert_eq!(conflict.is_some(), hint.is_some(), "{conflict:?}");
+    assert!(conflict.map_or("", |other| other.condition).contains(hint.unwrap_or_default()));
 }
 
 #[test]
-fn a_value_to_keep_waits_for_an_omitted_field() {
+fn an_omitted_field_gives_no_value_to_save() {
     let value = |text: &str| Expr::parse(text).unwrap().as_value(&shape()).unwrap().value(&object());
     assert_eq!((value("object.note"), value("object.words")), (Ok(None), Ok(Some(json!(["a", "b"])))));
 }
@@ -136,11 +138,11 @@ fn a_param_is_found_wherever_it_is_read(#[case] text: &str) {
 #[case("(".repeat(900))]
 #[case("1+".repeat(5000))]
 #[case("1+".repeat(500) + "1")]
-fn bad_text_is_an_error(#[case] text: String) {
+fn invalid_or_oversized_expressions_are_rejected(#[case] text: String) {
     assert!(Expr::parse(&text).is_err());
 }
 
 #[test]
 fn the_deepest_expression_runs_on_an_ordinary_stack() {
-    assert_eq!(answer(&format!("{}object.omitted == 0", "object.omitted + ".repeat(90))), Ok(Answer::Yes));
+    assert_eq!(evaluate(&format!("{}object.omitted == 0", "object.omitted + ".repeat(90))).unwrap(), Answer::Yes);
 }

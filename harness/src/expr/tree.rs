@@ -1,14 +1,14 @@
-//! Walks CEL's syntax tree.
+//! Walks CEL's syntax tree to find how deep an expression is, and which fields it reads.
 
 use cel::IdedExpr;
 use cel::common::ast::{EntryExpr, Expr as Node, IdedEntryExpr, LiteralValue, operators};
 
 use super::build;
 
-/// A chain of fields and fixed indexes from a variable, such as `object.spec.ports[0]`.
-pub struct Path {
+/// A chain of fields and constant indexes from a variable, such as `object.spec.ports[0]`.
+pub struct AccessPath {
     pub text: String,
-    /// Gives the value at its end.
+    /// Evaluates to the value at the end of the path.
     pub code: IdedExpr,
 }
 
@@ -35,7 +35,7 @@ pub fn depth(code: &IdedExpr) -> usize {
     1 + children(code).into_iter().map(depth).max().unwrap_or(0)
 }
 
-/// The fields that `code` reads of the variable `root`. `None` if it uses the variable in any other way.
+/// The fields that `code` reads from the variable `root`, or `None` if it uses the variable in any other way.
 pub fn fields_of(code: &IdedExpr, root: &str) -> Option<Vec<String>> {
     let is_root = |code: &IdedExpr| matches!(&code.expr, Node::Ident(name) if name == root);
     match &code.expr {
@@ -52,31 +52,34 @@ pub fn fields_of(code: &IdedExpr, root: &str) -> Option<Vec<String>> {
     }
 }
 
-/// The longest chains of fields and fixed indexes from `root`.
-pub fn paths(code: &IdedExpr, root: &str) -> Vec<Path> {
+/// The longest chains of fields and constant indexes that start at the variable `root`.
+pub fn paths(code: &IdedExpr, root: &str) -> Vec<AccessPath> {
     match path(code, root) {
         Some(path) => vec![path],
         None => children(code).into_iter().flat_map(|child| paths(child, root)).collect(),
     }
 }
 
-fn path(code: &IdedExpr, root: &str) -> Option<Path> {
+fn path(code: &IdedExpr, root: &str) -> Option<AccessPath> {
     match &code.expr {
-        Node::Ident(name) if name == root => Some(Path { text: name.clone(), code: code.clone() }),
+        Node::Ident(name) if name == root => Some(AccessPath { text: name.clone(), code: code.clone() }),
         Node::Select(selection) => {
-            let Path { text, code: operand } = path(&selection.operand, root)?;
-            Some(Path { text: format!("{text}.{}", selection.field), code: build::select(operand, &selection.field) })
+            let AccessPath { text, code: operand } = path(&selection.operand, root)?;
+            Some(AccessPath {
+                text: format!("{text}.{}", selection.field),
+                code: build::select(operand, &selection.field),
+            })
         }
         Node::Call(call)
             if [operators::INDEX, operators::OPT_INDEX, operators::OPT_SELECT].contains(&&*call.func_name) =>
         {
-            let Path { text, code: operand } = path(&call.args[0], root)?;
+            let AccessPath { text, code: operand } = path(&call.args[0], root)?;
             let text = match &call.args[1].expr {
                 Node::Literal(LiteralValue::String(key)) => format!("{text}.{}", key.inner()),
                 Node::Literal(LiteralValue::Int(index)) => format!("{text}[{}]", index.inner()),
                 _ => return None,
             };
-            Some(Path { text, code: build::call(operators::INDEX, vec![operand, call.args[1].clone()]) })
+            Some(AccessPath { text, code: build::call(operators::INDEX, vec![operand, call.args[1].clone()]) })
         }
         _ => None,
     }

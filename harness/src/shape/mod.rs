@@ -1,5 +1,7 @@
-//! What a kind's schema says about its fields: their types, their values, and what it means that one is left out.
+//! Models what a kind's schema says about its fields: their types, their allowed values, and what an omitted field
+//! means. Checks are validated against this model, so that a typo is an error instead of a check that never matches.
 
+mod mismatch;
 mod openapi;
 mod quantity;
 
@@ -10,37 +12,38 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Regex;
 use serde_json::Value;
 
+pub use mismatch::TypeMismatch;
 pub use quantity::Quantity;
 
-use crate::error::{nearest, unknown};
-
+/// The type of a value, with the constraints that the schema puts on it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Shape {
-    /// The schema does not say.
+    /// The schema does not specify a type.
     #[default]
     Any,
     Boolean,
-    Number(Range),
+    Number(NumberRules),
     Text(TextRules),
-    /// A port's number or its name, for example.
+    /// An `IntOrString`, such as a port that is given by number or by name.
     NumberOrText,
     Quantity,
     List(Arc<Shape>),
-    /// Any keys, as in labels.
+    /// A map with arbitrary keys, such as `labels`.
     Map(Arc<Shape>),
+    /// An object with named fields.
     Record(Record),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Range {
-    pub whole: bool,
+pub struct NumberRules {
+    pub is_integer: bool,
     pub min: Option<f64>,
     pub max: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TextRules {
-    /// Empty allows any.
+    /// The schema's `enum`. If it is empty, any value is allowed.
     pub choices: Vec<String>,
     pub pattern: Option<String>,
     pub format: Format,
@@ -57,16 +60,16 @@ pub enum Format {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub fields: BTreeMap<String, Field>,
-    /// It keeps fields that the schema does not name.
-    pub open: bool,
-    /// Some field is required, so a record that is left out is not the same as an empty one.
-    pub never_empty: bool,
+    /// Whether the API server preserves fields that the schema does not declare.
+    pub preserves_unknown_fields: bool,
+    /// If a field is required, an omitted record is not the same as an empty one.
+    pub has_required_fields: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Field {
     pub shape: Arc<Shape>,
-    /// What it stands for when an object leaves it out. `None` where that means "not set", and no value.
+    /// The value that the field implies when an object omits it. `None` if omitting it means "not set".
     pub omitted: Option<Value>,
 }
 
@@ -74,60 +77,33 @@ pub struct Field {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Schema {
     pub root: Arc<Shape>,
-    /// A definition can be upgraded, so a field that it lacks now may be there later.
+    /// Whether the schema comes from a CRD. A CRD can be upgraded, so a field that it lacks now may exist later.
     pub custom: bool,
 }
 
-/// Why a check does not fit a schema.
-#[derive(Clone, Debug, PartialEq)]
-pub struct TypeMismatch {
-    pub cause: String,
-    /// It names a field or a value that is like none in the schema. That is no slip, and an upgrade may bring it.
-    pub is_new_name: bool,
-}
-
-impl TypeMismatch {
-    fn unknown<'a>(what: &str, given: &str, known: impl Iterator<Item = &'a String> + Clone) -> Self {
-        Self { is_new_name: nearest(given, known.clone()).is_none(), cause: unknown(what, given, known) }
-    }
-
-    pub fn within(self, context: impl std::fmt::Display) -> Self {
-        Self { cause: format!("{context}: {}", self.cause), ..self }
-    }
-}
-
-impl From<String> for TypeMismatch {
-    fn from(cause: String) -> Self {
-        Self { cause, is_new_name: false }
-    }
-}
-
-impl From<&str> for TypeMismatch {
-    fn from(cause: &str) -> Self {
-        cause.to_owned().into()
-    }
-}
-
 impl Shape {
-    /// The field or key `name` of a value of this shape. An error if there can be none.
+    /// Looks up the field or map key `name`. Fails if no value of this shape can have it.
     pub fn field(&self, name: &str) -> Result<Field, TypeMismatch> {
         match self {
             Self::Any => Ok(Field::default()),
             Self::Map(values) => Ok(Field { shape: values.clone(), omitted: None }),
             Self::Record(record) => match record.fields.get(name) {
                 Some(field) => Ok(field.clone()),
-                None if record.open => Ok(Field::default()),
-                None => Err(TypeMismatch::unknown("field", name, record.fields.keys())),
+                None if record.preserves_unknown_fields => Ok(Field::default()),
+                None => Err(TypeMismatch::UnknownField {
+                    name: name.into(),
+                    known: record.fields.keys().cloned().collect(),
+                }),
             },
-            _ => Err(format!("{} has no field `{name}`", self.name()).into()),
+            _ => Err(TypeMismatch::NotAnObject { parent: self.name(), name: name.into() }),
         }
     }
 
-    /// Whether the schema leaves it open if there is a field `name`.
+    /// Whether the schema allows a field `name` without declaring it.
     pub fn is_silent_on(&self, name: &str) -> bool {
         match self {
             Self::Any => true,
-            Self::Record(record) => record.open && !record.fields.contains_key(name),
+            Self::Record(record) => record.preserves_unknown_fields && !record.fields.contains_key(name),
             _ => false,
         }
     }
@@ -139,6 +115,7 @@ impl Shape {
         }
     }
 
+    /// The name of the type in error messages.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Any => "anything",
@@ -152,24 +129,23 @@ impl Shape {
         }
     }
 
-    /// Why no object can hold `value` here. It does not look inside lists and maps.
+    /// Fails if no field of this shape can hold `value`. The contents of lists and maps are not checked.
     pub fn admit(&self, value: &Value) -> Result<(), TypeMismatch> {
         match (self, value) {
             (Self::Any, _) | (_, Value::Null) => Ok(()),
             (Self::Boolean, Value::Bool(_)) | (Self::List(_), Value::Array(_)) => Ok(()),
             (Self::Map(_) | Self::Record(_), Value::Object(_)) => Ok(()),
             (Self::NumberOrText, Value::Number(_) | Value::String(_)) => Ok(()),
-            (Self::Number(range), Value::Number(number)) => range.admit(number.as_f64().unwrap_or_default()),
-            (Self::Text(rules), Value::String(text)) => rules.admit(text),
+            (Self::Number(rules), Value::Number(number)) => rules.validate(number.as_f64().unwrap_or_default()),
+            (Self::Text(rules), Value::String(text)) => rules.validate(text),
             (Self::Quantity, Value::Number(_) | Value::String(_)) => match Quantity::of(value) {
                 Some(_) => Ok(()),
-                None => Err(format!("{value} is not a quantity; write it like 500m, 2 or 1Gi").into()),
+                None => Err(TypeMismatch::NotAQuantity(Box::new(value.clone()))),
             },
             (Self::Text(_), Value::Bool(_) | Value::Number(_)) => {
-                Err(format!("wrong type: it holds text, and is given {}; put it in quotes", Self::of(value).name())
-                    .into())
+                Err(TypeMismatch::Unquoted { found: Self::of(value).name() })
             }
-            _ => Err(format!("wrong type: it holds {}, and is given {}", self.name(), Self::of(value).name()).into()),
+            _ => Err(TypeMismatch::WrongType { expected: self.name(), found: Self::of(value).name() }),
         }
     }
 
@@ -178,14 +154,14 @@ impl Shape {
         match value {
             Value::Null => Self::Any,
             Value::Bool(_) => Self::Boolean,
-            Value::Number(_) => Self::Number(Range::default()),
+            Value::Number(_) => Self::Number(NumberRules::default()),
             Value::String(_) => Self::Text(TextRules::default()),
             Value::Array(_) => Self::List(Arc::default()),
             Value::Object(_) => Self::Map(Arc::default()),
         }
     }
 
-    /// The empty value of a boolean, a number or a text.
+    /// Go's zero value for a boolean, a number or a string.
     pub fn zero(&self) -> Option<Value> {
         match self {
             Self::Boolean => Some(false.into()),
@@ -195,7 +171,7 @@ impl Shape {
         }
     }
 
-    /// The shape of `field.orValue(default)`. `default` is `None` unless it is a literal text.
+    /// The shape of `field.orValue(default)`. `default` is `None` unless it is a string literal.
     pub fn or_default(&self, default: Option<&str>) -> Self {
         match self {
             Self::Text(TextRules { choices, .. })
@@ -212,11 +188,11 @@ impl Shape {
         }
     }
 
-    /// Turns `yes`, `off` and the like into booleans where a boolean belongs. kubectl reads them so.
+    /// Converts words such as `yes` and `off` to booleans wherever the schema expects a boolean, as kubectl does.
     pub fn read_booleans(&self, value: &mut Value) {
         match value {
             Value::String(word) if *self == Self::Boolean => {
-                if let Some(flag) = boolean_word(word) {
+                if let Some(flag) = parse_yaml_boolean(word) {
                     *value = flag.into();
                 }
             }
@@ -235,22 +211,22 @@ impl Shape {
     }
 }
 
-/// Whether one is the other in base64, as when a check gives a Secret's data in plain text.
+/// Whether either string is the base64 encoding of the other, as when a check gives a Secret's data in plain text.
 pub fn is_encoding_of(one: &str, other: &str) -> bool {
     !one.is_empty() && (BASE64_STANDARD.encode(one) == other || BASE64_STANDARD.encode(other) == one)
 }
 
 pub fn has_boolean_word(value: &Value) -> bool {
     match value {
-        Value::String(word) => boolean_word(word).is_some(),
+        Value::String(word) => parse_yaml_boolean(word).is_some(),
         Value::Array(items) => items.iter().any(has_boolean_word),
         Value::Object(fields) => fields.values().any(has_boolean_word),
         _ => false,
     }
 }
 
-/// The booleans that YAML 1.1 has beside `true` and `false`.
-fn boolean_word(word: &str) -> Option<bool> {
+/// Parses the booleans that YAML 1.1 has in addition to `true` and `false`.
+fn parse_yaml_boolean(word: &str) -> Option<bool> {
     match word {
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true),
         "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Some(false),
@@ -258,50 +234,45 @@ fn boolean_word(word: &str) -> Option<bool> {
     }
 }
 
-impl Range {
-    fn admit(&self, number: f64) -> Result<(), TypeMismatch> {
-        if self.whole && number.fract() != 0.0 {
-            return Err(format!("it holds a whole number, and is given {number}").into());
+impl NumberRules {
+    fn validate(&self, number: f64) -> Result<(), TypeMismatch> {
+        if self.is_integer && number.fract() != 0.0 {
+            return Err(TypeMismatch::NotAnInteger(number));
         }
-        // Zero is how an omitted field is asked for.
+        // A check uses zero to match an omitted field, so zero is allowed even if it is out of range.
         if number == 0.0 {
             return Ok(());
         }
         if let Some(min) = self.min
             && number < min
         {
-            return Err(format!("it is never below {min}").into());
+            return Err(TypeMismatch::BelowMinimum(min));
         }
         if let Some(max) = self.max
             && number > max
         {
-            return Err(format!("it is never above {max}").into());
+            return Err(TypeMismatch::AboveMaximum(max));
         }
         Ok(())
     }
 }
 
 impl TextRules {
-    fn admit(&self, text: &str) -> Result<(), TypeMismatch> {
+    fn validate(&self, text: &str) -> Result<(), TypeMismatch> {
         if text.is_empty() {
             return Ok(());
         }
         if !self.choices.is_empty() && !self.choices.iter().any(|choice| choice == text) {
-            return Err(TypeMismatch::unknown("value", text, self.choices.iter()));
+            return Err(TypeMismatch::UnknownValue { value: text.into(), known: self.choices.clone() });
         }
         if let Some(pattern) = &self.pattern
             && Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text))
         {
-            return Err(format!("it always matches /{pattern}/, and `{text}` does not").into());
+            return Err(TypeMismatch::Pattern { value: text.into(), pattern: pattern.clone() });
         }
         match self.format {
-            // The value is not shown: it may be a secret.
-            Format::Base64 if BASE64_STANDARD.decode(text).is_err() => {
-                Err("it holds base64, which this is not; a Secret's `stringData` takes plain text".into())
-            }
-            Format::Time if text.parse::<jiff::Timestamp>().is_err() => {
-                Err(format!("`{text}` is not a time; write it like 2026-01-31T12:00:00Z").into())
-            }
+            Format::Base64 if BASE64_STANDARD.decode(text).is_err() => Err(TypeMismatch::NotBase64),
+            Format::Time if text.parse::<jiff::Timestamp>().is_err() => Err(TypeMismatch::NotATime(text.into())),
             _ => Ok(()),
         }
     }

@@ -6,22 +6,22 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::{Field, Format, Range, Record, Schema, Shape, TextRules};
+use super::{Field, Format, NumberRules, Record, Schema, Shape, TextRules};
 
-/// OpenAPI does not say whether an omitted number or boolean is zero or "not set", as `runAsUser` is. Its
-/// description does.
+/// OpenAPI does not say whether an omitted number or boolean means zero, or means "not set" as it does for `runAsUser`.
+/// Only the description of the field says so.
 static MENTIONS_UNSET: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i)default|unset|unspecified|not (specified|set|present)|only set|\b(nil|null)\b")
-        .expect("it is valid")
+        .expect("the pattern is valid")
 });
 static DEFAULTS_TO_ZERO: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?i)default(s| value)?( to| is|:) "?(0|zero|false)("|\.?\s|\.?$|,)"#).expect("it is valid")
+    Regex::new(r#"(?i)default(s| value)?( to| is|:) "?(0|zero|false)("|\.?\s|\.?$|,)"#).expect("the pattern is valid")
 });
-/// Built-in booleans that are left out when false, and whose description does not say so.
-const PLAIN_BOOLEANS: [&str; 4] = ["paused", "unschedulable", "readOnly", "publishNotReadyAddresses"];
+/// Built-in booleans that are omitted when they are false, and whose description does not say so.
+const FALSE_WHEN_OMITTED: [&str; 4] = ["paused", "unschedulable", "readOnly", "publishNotReadyAddresses"];
 
 impl Schema {
-    /// For a kind whose schema cannot be had. It knows what every object has.
+    /// The fallback for a kind whose schema is unavailable. It declares only `apiVersion`, `kind` and `metadata`.
     pub fn unknown() -> Self {
         static ROOT: LazyLock<Arc<Shape>> = LazyLock::new(|| {
             Schema::of_definition(&json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})).root
@@ -29,51 +29,52 @@ impl Schema {
         Self { root: ROOT.clone(), custom: false }
     }
 
-    /// From a definition's `openAPIV3Schema`.
+    /// Converts the `openAPIV3Schema` of a CRD.
     pub fn of_definition(schema: &Value) -> Self {
         let mut schema = schema.clone();
         if !schema.is_object() {
             return Self { custom: true, ..Self::unknown() };
         }
         schema["x-kubernetes-embedded-resource"] = true.into();
-        let root = Reader { named: &Value::Null, read: HashMap::new(), custom: true }.shape(&schema);
+        let root = SchemaConverter { components: &Value::Null, resolved: HashMap::new(), custom: true }.shape(&schema);
         Self { root, custom: true }
     }
 
-    /// From the document of one group and version. `None` if it lacks the kind.
+    /// Finds a kind in the OpenAPI document of its group and version. Returns `None` if the document lacks the kind.
     pub fn in_document(document: &Value, api_version: &str, kind: &str, custom: bool) -> Option<Self> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let wanted = json!({"group": group, "version": version, "kind": kind});
-        let named = &document["components"]["schemas"];
-        let describes_it = |schema: &&Value| {
+        let components = &document["components"]["schemas"];
+        let describes_kind = |schema: &&Value| {
             schema["x-kubernetes-group-version-kind"].as_array().is_some_and(|all| all.contains(&wanted))
         };
-        let schema = named.as_object()?.values().find(describes_it)?;
-        Some(Self { root: Reader { named, read: HashMap::new(), custom }.shape(schema), custom })
+        let schema = components.as_object()?.values().find(describes_kind)?;
+        Some(Self { root: SchemaConverter { components, resolved: HashMap::new(), custom }.shape(schema), custom })
     }
 }
 
-struct Reader<'a> {
-    /// What a `$ref` can name.
-    named: &'a Value,
-    read: HashMap<String, Arc<Shape>>,
+struct SchemaConverter<'a> {
+    /// The schemas that a `$ref` can point to.
+    components: &'a Value,
+    /// The shapes of the references that have been resolved so far.
+    resolved: HashMap<String, Arc<Shape>>,
     custom: bool,
 }
 
-impl Reader<'_> {
+impl SchemaConverter<'_> {
     fn shape(&mut self, schema: &Value) -> Arc<Shape> {
         if let Some(reference) = schema["$ref"].as_str().or(schema["allOf"][0]["$ref"].as_str()) {
             return self.reference(reference.trim_start_matches("#/components/schemas/"));
         }
         if schema["x-kubernetes-int-or-string"] == true || schema["format"] == "int-or-string" {
-            // This is all that marks a quantity in a definition.
+            // In a CRD, only the pattern distinguishes a quantity from any other int-or-string.
             let is_quantity = schema["pattern"].as_str().is_some_and(|pattern| pattern.contains("[KMGTPE]i"));
             return Arc::new(if is_quantity { Shape::Quantity } else { Shape::NumberOrText });
         }
         Arc::new(match schema["type"].as_str() {
             Some("boolean") => Shape::Boolean,
-            Some(name @ ("integer" | "number")) => Shape::Number(Range {
-                whole: name == "integer",
+            Some(name @ ("integer" | "number")) => Shape::Number(NumberRules {
+                is_integer: name == "integer",
                 min: schema["minimum"].as_f64(),
                 max: schema["maximum"].as_f64(),
             }),
@@ -91,24 +92,24 @@ impl Reader<'_> {
         if name.ends_with(".resource.Quantity") {
             return Arc::new(Shape::Quantity);
         }
-        if let Some(shape) = self.read.get(name) {
+        if let Some(shape) = self.resolved.get(name) {
             return shape.clone();
         }
-        // A type that contains itself is unknown from there on.
-        self.read.insert(name.into(), Arc::default());
-        let mut schema = self.named[name].clone();
+        // This placeholder ends the recursion: where a type contains itself, the inner value has the shape `Any`.
+        self.resolved.insert(name.into(), Arc::default());
+        let mut schema = self.components[name].clone();
         if name.starts_with("io.k8s.") && name.ends_with("Condition") && schema["properties"]["status"].is_object() {
             schema["properties"]["status"]["enum"] = json!(["True", "False", "Unknown"]);
         }
         let shape = self.shape(&schema);
-        self.read.insert(name.into(), shape.clone());
+        self.resolved.insert(name.into(), shape.clone());
         shape
     }
 
     fn record(&mut self, schema: &Value) -> Record {
         let mut properties = schema["properties"].as_object().cloned().unwrap_or_default();
-        // A built-in type without properties is raw JSON. In a definition, it is an object that loses every field.
-        let open = schema["x-kubernetes-preserve-unknown-fields"] == true
+        // A built-in type without properties is raw JSON. In a CRD, it is an object whose fields are all pruned.
+        let preserves_unknown_fields = schema["x-kubernetes-preserve-unknown-fields"] == true
             || schema["additionalProperties"] == true
             || (properties.is_empty() && !self.custom);
         if schema["x-kubernetes-embedded-resource"] == true {
@@ -117,7 +118,8 @@ impl Reader<'_> {
             properties.insert("metadata".into(), metadata());
         }
         let required = schema["required"].as_array().cloned().unwrap_or_default();
-        let mut record = Record { open, never_empty: !required.is_empty(), ..Default::default() };
+        let mut record =
+            Record { preserves_unknown_fields, has_required_fields: !required.is_empty(), ..Default::default() };
         for (name, property) in properties {
             let shape = self.shape(&property);
             let is_required = required.contains(&name.as_str().into());
@@ -127,17 +129,18 @@ impl Reader<'_> {
         record
     }
 
+    /// The value that an optional field implies when it is omitted. See [`Field::omitted`].
     fn omitted(&self, name: &str, property: &Value, shape: &Shape) -> Option<Value> {
         let description = property["description"].as_str().unwrap_or_default();
         let said_to_be_zero = DEFAULTS_TO_ZERO.is_match(description);
         let zero = match shape {
             Shape::Boolean if said_to_be_zero || property["default"] == false => json!(false),
-            Shape::Boolean if !self.custom && PLAIN_BOOLEANS.contains(&name) => json!(false),
+            Shape::Boolean if !self.custom && FALSE_WHEN_OMITTED.contains(&name) => json!(false),
             Shape::Number(_) if said_to_be_zero || !MENTIONS_UNSET.is_match(description) => json!(0),
             Shape::Text(rules) if rules.format != Format::Time => json!(""),
             Shape::List(_) => json!([]),
             Shape::Map(_) => json!({}),
-            Shape::Record(record) if !record.never_empty => return Some(json!({})),
+            Shape::Record(record) if !record.has_required_fields => return Some(json!({})),
             _ => return None,
         };
         let has_other_default = !property["default"].is_null() && property["default"] != zero;
@@ -155,7 +158,7 @@ fn text_rules(schema: &Value) -> TextRules {
     TextRules { choices, pattern: schema["pattern"].as_str().map(Into::into), format }
 }
 
-/// A definition does not describe `metadata`.
+/// The schema of `metadata`, which a CRD does not include.
 fn metadata() -> Value {
     let text = json!({"type": "string"});
     let time = json!({"type": "string", "format": "date-time"});

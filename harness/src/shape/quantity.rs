@@ -1,11 +1,11 @@
-//! Kubernetes' quantities, which the API server stores in a spelling of its own: `0.5` as `500m`.
+//! Parses Kubernetes quantities. They must be compared by amount, because the API server normalizes `0.5` to `500m`.
 
 use serde_json::Value;
 
 const NANO_DIGITS: i64 = 9;
 const NANO: i128 = 10_i128.pow(NANO_DIGITS as u32);
 
-/// In billionths, the finest that the API server keeps.
+/// An amount in billionths, which is the finest precision that the API server stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Quantity(pub i128);
 
@@ -23,7 +23,7 @@ impl Quantity {
         let (number, suffix) = text.split_at(end);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
-        let Scale { factor, exponent } = Scale::of_suffix(suffix)?;
+        let SuffixScale { factor, exponent } = SuffixScale::parse(suffix)?;
         let scaled = digits.checked_mul(factor)?;
         let shift = exponent + NANO_DIGITS - fraction.len() as i64;
         let power = 10_i128.checked_pow(shift.unsigned_abs().try_into().ok()?)?;
@@ -34,27 +34,27 @@ impl Quantity {
         Some(Self(scaled / power + (scaled % power).signum()))
     }
 
-    pub fn from_whole(number: i64) -> Self {
+    pub fn from_integer(number: i64) -> Self {
         Self(i128::from(number) * NANO)
     }
 
-    pub fn as_whole(self) -> Option<i64> {
+    pub fn as_integer(self) -> Option<i64> {
         if self.0 % NANO == 0 { (self.0 / NANO).try_into().ok() } else { None }
     }
 
-    pub fn approximately(self) -> f64 {
+    pub fn as_approximate_float(self) -> f64 {
         self.0 as f64 / NANO as f64
     }
 }
 
-/// What a suffix multiplies by: `factor`, and ten to the power of `exponent`.
-struct Scale {
+/// The multiplier of a suffix: `factor` times ten to the power of `exponent`.
+struct SuffixScale {
     factor: i128,
     exponent: i64,
 }
 
-impl Scale {
-    fn of_suffix(suffix: &str) -> Option<Self> {
+impl SuffixScale {
+    fn parse(suffix: &str) -> Option<Self> {
         let binary = |power: u32| Self { factor: 1024_i128.pow(power), exponent: 0 };
         let decimal = |exponent: i32| Self { factor: 1, exponent: exponent.into() };
         Some(match suffix {
@@ -92,17 +92,19 @@ mod tests {
     #[case("1e3", "1k")]
     #[case("1E", "1e18")]
     #[case("-0.1n", "-1n")]
-    fn spellings_of_one_amount(#[case] one: &str, #[case] other: &str) {
+    fn different_spellings_of_one_amount_are_equal(#[case] one: &str, #[case] other: &str) {
         assert_eq!(Quantity::parse(one).unwrap(), Quantity::parse(other).unwrap());
     }
 
     #[rstest]
-    fn what_is_no_quantity(#[values("", "Gi", "1GB", "1K", "1 Gi", "1.2.3", "1e999999999", "1-")] text: &str) {
+    fn invalid_quantities_are_rejected(
+        #[values("", "Gi", "1GB", "1K", "1 Gi", "1.2.3", "1e999999999", "1-")] text: &str,
+    ) {
         assert_eq!(Quantity::parse(text), None);
     }
 
     #[test]
-    fn decimal_and_binary_differ() {
+    fn decimal_and_binary_suffixes_differ() {
         assert!(Quantity::parse("1G") < Quantity::parse("1Gi"));
     }
 }

@@ -1,6 +1,7 @@
-//! Checks an expression against the shapes of its variables, and rewrites it to what its owner means.
+//! Checks an expression against the shapes of its variables, and rewrites it to follow one [`Interpretation`].
 //!
-//! The interpreter knows no types: there, a misspelt field is only missing, and `"False" == false` is only false.
+//! The CEL interpreter has no static types. To it, a misspelt field is just missing, and `"False" == false` is just
+//! false, so both mistakes would go unnoticed.
 
 use std::sync::Arc;
 
@@ -8,31 +9,35 @@ use cel::IdedExpr;
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr as Node, ListExpr, LiteralValue, operators};
 use serde_json::Value;
 
-use super::build::{call, has, literal, method, name, node, or_on_error, select, select_or};
+use super::build::{call, has, ident, literal, method, node, or_on_error, select, select_or};
 use super::convert::from_cel;
+use super::errors::TypeError;
 use super::functions::{AS_NUMBER, EQUALS, LOOSE_MEMBER, LOOSELY_EQUALS, LOOSELY_MATCHES, MEMBER, ROOT, SAME_QUANTITY};
-use super::operands::{Typed, can_be_equal, comparable, expect_boolean, is_optional, membership, try_out};
-use super::reading::Reading;
-use crate::error::unknown;
+use super::interpretation::Interpretation;
+use super::operands::{
+    TypedExpr, check_equality, check_membership, comparable, expect_boolean, infer_call, is_optional,
+};
+use crate::error::UnknownName;
 use crate::json::items;
 use crate::shape::{Shape, TypeMismatch};
 
 const NAMESPACES: [&str; 6] = ["math", "sets", "lists", "strings", "base64", "optional"];
 
-/// A field that an expression reads from `object`. Lists are left out of the path.
+/// A field that an expression reads from `object`. The path has no list indexes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reach {
     pub path: Vec<String>,
     pub known: Known,
 }
 
+/// What the schema says about a field.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Known {
-    /// The schema has it.
+    /// The schema declares the field.
     Declared,
-    /// The schema says nothing of it.
+    /// The schema allows the field without declaring it.
     Undeclared,
-    /// It is a key of a map.
+    /// The field is a key of a map.
     Key,
 }
 
@@ -46,42 +51,42 @@ impl Known {
     }
 }
 
-/// A text that a check compares a field of `object` with. Lists are left out of the path.
+/// A string literal that a check compares a field of `object` with. The path has no list indexes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Literal {
     pub path: Vec<String>,
     pub text: String,
 }
 
-struct Variable {
+struct ScopedVariable {
     name: String,
-    value: Typed,
+    value: TypedExpr,
 }
 
-pub struct Typing {
-    reading: Reading,
-    /// Innermost last.
-    variables: Vec<Variable>,
-    /// Params that a `has` has asked about, and that need not exist therefore.
+pub struct TypeChecker {
+    interpretation: Interpretation,
+    /// The variables in scope, with the innermost one last.
+    variables: Vec<ScopedVariable>,
+    /// The params whose presence the expression tests, for example with `has`. They do not have to exist.
     guarded: Vec<String>,
-    /// The defaults of `orValue`, which the field itself need never hold.
+    /// The defaults given to `orValue`. The field itself does not have to be able to hold them.
     defaults: Vec<String>,
     pub reaches: Vec<Reach>,
     pub literals: Vec<Literal>,
 }
 
-impl Typing {
-    pub fn new(object: Option<&Arc<Shape>>, params: &Arc<Shape>, reading: Reading) -> Self {
-        let variable = |called: &str, shape: &Arc<Shape>, path| Variable {
-            name: called.to_owned(),
-            value: Typed { code: name(called), shape: shape.clone(), path, constant: None },
+impl TypeChecker {
+    pub fn new(object: Option<&Arc<Shape>>, params: &Arc<Shape>, interpretation: Interpretation) -> Self {
+        let variable = |name: &str, shape: &Arc<Shape>, path| ScopedVariable {
+            name: name.into(),
+            value: TypedExpr { code: ident(name), shape: shape.clone(), path, constant: None },
         };
         let mut variables = vec![variable("params", params, None)];
         if let Some(shape) = object {
             variables.push(variable("object", shape, Some(Vec::new())));
         }
         Self {
-            reading,
+            interpretation,
             variables,
             guarded: Vec::new(),
             defaults: Vec::new(),
@@ -90,19 +95,19 @@ impl Typing {
         }
     }
 
-    pub fn check(&mut self, code: &IdedExpr) -> Result<Typed, TypeMismatch> {
+    pub fn check(&mut self, code: &IdedExpr) -> Result<TypedExpr, TypeError> {
         match &code.expr {
             Node::Literal(value) => {
                 let constant = ROOT.resolve(code).ok().as_ref().and_then(from_cel);
                 let shape = constant.as_ref().map(Shape::of).unwrap_or_default();
-                Ok(Typed { constant, ..Typed::new(node(Node::Literal(value.clone())), shape) })
+                Ok(TypedExpr { constant, ..TypedExpr::new(node(Node::Literal(value.clone())), shape) })
             }
-            Node::Ident(called) => self.variable(called),
+            Node::Ident(name) => self.variable(name),
             Node::Select(selection) if selection.test => {
                 let operand = self.check(&selection.operand)?;
-                self.guard(&operand, &selection.field);
+                self.mark_guarded(&operand, &selection.field);
                 self.field(operand.clone(), &selection.field)?;
-                Ok(Typed::new(has(operand.code, &selection.field), Shape::Boolean))
+                Ok(TypedExpr::new(has(operand.code, &selection.field), Shape::Boolean))
             }
             Node::Select(selection) => {
                 let operand = self.check(&selection.operand)?;
@@ -114,63 +119,65 @@ impl Typing {
             Node::Map(map) => {
                 let mut map = map.clone();
                 for entry in &mut map.entries {
-                    let EntryExpr::MapEntry(entry) = &mut entry.expr else { return Err("this is no map".into()) };
+                    let EntryExpr::MapEntry(entry) = &mut entry.expr else { return Err(TypeError::MessageLiteral) };
                     entry.key = self.check(&entry.key)?.code;
                     entry.value = self.check(&entry.value)?.code;
                 }
-                Ok(Typed::new(node(Node::Map(map)), Shape::Map(Arc::default())))
+                Ok(TypedExpr::new(node(Node::Map(map)), Shape::Map(Arc::default())))
             }
-            Node::Struct(_) | Node::Unspecified => Err("there are no message types to construct".into()),
+            Node::Struct(_) | Node::Unspecified => Err(TypeError::MessageLiteral),
         }
     }
 
-    fn variable(&self, called: &str) -> Result<Typed, TypeMismatch> {
-        if let Some(variable) = self.variables.iter().rfind(|variable| variable.name == called) {
+    fn variable(&self, name: &str) -> Result<TypedExpr, TypeError> {
+        if let Some(variable) = self.variables.iter().rfind(|variable| variable.name == name) {
             return Ok(variable.value.clone());
         }
         // The name of a type, as in `type(x) == int`.
-        if ROOT.resolve(&name(called)).is_ok() {
-            return Ok(Typed::new(name(called), Shape::Any));
+        if ROOT.resolve(&ident(name)).is_ok() {
+            return Ok(TypedExpr::new(ident(name), Shape::Any));
         }
-        // The variables that macros add are not the user's to name.
+        // Do not suggest the internal variables that macros add.
         let known = self.variables.iter().map(|variable| &variable.name).filter(|known| !known.starts_with(['@', '#']));
-        Err((unknown("name", called, known) + " (text goes in quotes)").into())
+        Err(TypeError::UnknownVariable(UnknownName::new("name", name, known)))
     }
 
-    fn guard(&mut self, operand: &Typed, field: &str) {
-        if operand.code == name("params") {
+    fn mark_guarded(&mut self, operand: &TypedExpr, field: &str) {
+        if operand.code == ident("params") {
             self.guarded.push(field.into());
         }
     }
 
-    fn field(&mut self, operand: Typed, called: &str) -> Result<Typed, TypeMismatch> {
-        let is_param = operand.code == name("params");
-        let field = match operand.shape.field(called) {
+    fn field(&mut self, operand: TypedExpr, name: &str) -> Result<TypedExpr, TypeError> {
+        let is_param = operand.code == ident("params");
+        let field = match operand.shape.field(name) {
             Ok(field) => field,
-            Err(_) if is_param && self.guarded.iter().any(|guarded| guarded == called) => Default::default(),
-            Err(type_mismatch) if is_param => return Err(type_mismatch.cause.replacen("field", "param", 1).into()),
-            Err(cause) => return Err(cause),
+            Err(_) if is_param && self.guarded.iter().any(|guarded| guarded == name) => Default::default(),
+            Err(TypeMismatch::UnknownField { known, .. }) if is_param => {
+                return Err(TypeError::UnknownParam(UnknownName::new("param", name, known)));
+            }
+            Err(mismatch) => return Err(mismatch.into()),
         };
-        let path = operand.path.map(|path| [path, vec![called.to_owned()]].concat());
-        let known = Known::of(&operand.shape, called);
+        let path = operand.path.map(|path| [path, vec![name.to_owned()]].concat());
+        let known = Known::of(&operand.shape, name);
         if let Some(path) = &path {
             self.reaches.push(Reach { path: path.clone(), known });
         }
-        let omitted = match self.reading {
-            Reading::Literal => None,
-            Reading::UnsetAsEmpty => field.omitted.or(field.shape.zero()),
+        let omitted = match self.interpretation {
+            Interpretation::Strict => None,
+            Interpretation::UnsetAsEmpty => field.omitted.or(field.shape.zero()),
             _ => field.omitted,
         };
         let code = match omitted {
-            Some(empty) if !is_optional(&operand.code) => select_or(operand.code, called, &empty),
-            // The brackets say the same of a name that is no identifier.
-            _ if called.contains('.') => call(operators::INDEX, vec![operand.code, literal(&called.into())]),
-            _ => select(operand.code, called),
+            Some(empty) if !is_optional(&operand.code) => select_or(operand.code, name, &empty),
+            // A name that is not an identifier needs the index syntax.
+            _ if name.contains('.') => call(operators::INDEX, vec![operand.code, literal(&name.into())]),
+            _ => select(operand.code, name),
         };
-        Ok(Typed { code, shape: field.shape, path, constant: None })
+        Ok(TypedExpr { code, shape: field.shape, path, constant: None })
     }
 
-    fn list(&mut self, list: &ListExpr) -> Result<Typed, TypeMismatch> {
+    fn list(&mut self, list: &ListExpr) -> Result<TypedExpr, TypeError> {
         let items = self.check_all(&list.elements)?;
         let shape = match &items[..] {
             [only] => Shape::List(only.shape.clone()),
@@ -179,14 +186,14 @@ impl Typing {
         let constant = items.iter().map(|item| item.constant.clone()).collect();
         let elements = items.into_iter().map(|item| item.code).collect();
         let code = node(Node::List(ListExpr::new_with_optionals(elements, list.optional_indices.clone())));
-        Ok(Typed { constant, ..Typed::new(code, shape) })
+        Ok(TypedExpr { constant, ..TypedExpr::new(code, shape) })
     }
 
-    fn check_all(&mut self, all: &[IdedExpr]) -> Result<Vec<Typed>, TypeMismatch> {
+    fn check_all(&mut self, all: &[IdedExpr]) -> Result<Vec<TypedExpr>, TypeError> {
         all.iter().map(|one| self.check(one)).collect()
     }
 
-    fn call(&mut self, written: &CallExpr) -> Result<Typed, TypeMismatch> {
+    fn call(&mut self, written: &CallExpr) -> Result<TypedExpr, TypeError> {
         let function = written.func_name.as_str();
         if let Some(target) = &written.target {
             return self.method(target, written);
@@ -194,7 +201,7 @@ impl Typing {
         if let (operators::EQUALS | operators::NOT_EQUALS, [one, other]) = (function, &written.args[..]) {
             let equal = self.equality(one, other)?;
             let code = if function == operators::EQUALS { equal } else { call(operators::LOGICAL_NOT, vec![equal]) };
-            return Ok(Typed::new(code, Shape::Boolean));
+            return Ok(TypedExpr::new(code, Shape::Boolean));
         }
         let arguments = self.check_all(&written.args)?;
         let codes = || arguments.iter().map(|argument| argument.code.clone()).collect();
@@ -204,66 +211,66 @@ impl Typing {
             }
             (operators::IN, [wanted, collection]) => {
                 if let Some(key) = wanted.constant_text() {
-                    self.guard(collection, key);
+                    self.mark_guarded(collection, key);
                     if let (Shape::Map(_), Some(path)) = (&*collection.shape, &collection.path) {
                         self.reaches.push(Reach { path: [&path[..], &[key.into()]].concat(), known: Known::Key });
                     }
                 }
-                membership(wanted, collection)?;
-                self.note_literals(wanted, collection);
-                let member = if self.reading == Reading::LooseText { LOOSE_MEMBER } else { MEMBER };
-                Ok(Typed::new(call(member, codes()), Shape::Boolean))
+                check_membership(wanted, collection)?;
+                self.record_literals(wanted, collection);
+                let member = if self.interpretation == Interpretation::LooseText { LOOSE_MEMBER } else { MEMBER };
+                Ok(TypedExpr::new(call(member, codes()), Shape::Boolean))
             }
             (operators::LOGICAL_AND | operators::LOGICAL_OR | operators::LOGICAL_NOT, _) => {
                 for argument in &arguments {
                     expect_boolean(&argument.shape)?;
                 }
-                Ok(Typed::new(call(function, codes()), Shape::Boolean))
+                Ok(TypedExpr::new(call(function, codes()), Shape::Boolean))
             }
             (operators::CONDITIONAL, [condition, one, other]) => {
                 expect_boolean(&condition.shape)?;
                 let shape = if one.shape == other.shape { (*one.shape).clone() } else { Shape::Any };
-                Ok(Typed::new(call(function, codes()), shape))
+                Ok(TypedExpr::new(call(function, codes()), shape))
             }
             (
                 operators::LESS | operators::LESS_EQUALS | operators::GREATER | operators::GREATER_EQUALS,
                 [one, other],
             ) if *one.shape == Shape::Quantity || *other.shape == Shape::Quantity => {
                 let order = method(one.code.clone(), "compareTo", vec![other.code.clone()]);
-                Ok(Typed::new(call(function, vec![order, literal(&0.into())]), Shape::Boolean))
+                Ok(TypedExpr::new(call(function, vec![order, literal(&0.into())]), Shape::Boolean))
             }
             (operators::LESS | operators::LESS_EQUALS | operators::GREATER | operators::GREATER_EQUALS, _)
-                if self.reading == Reading::TextAsNumber =>
+                if self.interpretation == Interpretation::TextAsNumber =>
             {
-                Ok(Typed::new(call(function, arguments.iter().map(as_number).collect()), Shape::Boolean))
+                Ok(TypedExpr::new(call(function, arguments.iter().map(as_number).collect()), Shape::Boolean))
             }
             _ => {
-                let shape = try_out(function, &arguments, |examples| call(function, examples))?;
-                Ok(Typed::new(call(function, codes()), shape))
+                let shape = infer_call(function, &arguments, |examples| call(function, examples))?;
+                Ok(TypedExpr::new(call(function, codes()), shape))
             }
         }
     }
 
     /// `operand[index]`, `operand[?index]` or `operand.?index`.
-    fn index(&mut self, operator: &str, operand: &Typed, index: &Typed) -> Result<Typed, TypeMismatch> {
+    fn index(&mut self, operator: &str, operand: &TypedExpr, index: &TypedExpr) -> Result<TypedExpr, TypeError> {
         let as_written = call(operator, vec![operand.code.clone(), index.code.clone()]);
         if let Some(field) = index.constant_text() {
             if operator == operators::INDEX {
                 return self.field(operand.clone(), field);
             }
-            self.guard(operand, field);
-            return Ok(Typed { code: as_written, ..self.field(operand.clone(), field)? });
+            self.mark_guarded(operand, field);
+            return Ok(TypedExpr { code: as_written, ..self.field(operand.clone(), field)? });
         }
         Ok(match &*operand.shape {
-            Shape::Map(values) => Typed::new(as_written, (**values).clone()),
-            Shape::Record(_) => Typed::new(as_written, Shape::Any),
-            shape => Typed { code: as_written, shape: shape.element(), path: operand.path.clone(), constant: None },
+            Shape::Map(values) => TypedExpr::new(as_written, (**values).clone()),
+            Shape::Record(_) => TypedExpr::new(as_written, Shape::Any),
+            shape => TypedExpr { code: as_written, shape: shape.element(), path: operand.path.clone(), constant: None },
         })
     }
 
-    fn method(&mut self, target: &IdedExpr, written: &CallExpr) -> Result<Typed, TypeMismatch> {
+    fn method(&mut self, target: &IdedExpr, written: &CallExpr) -> Result<TypedExpr, TypeError> {
         let function = written.func_name.as_str();
-        // `math.abs(x)` is a function in a namespace, and no method.
+        // `math.abs(x)` is a function in a namespace, not a method.
         if let Node::Ident(namespace) = &target.expr
             && NAMESPACES.contains(&namespace.as_str())
             && self.variable(namespace).is_err()
@@ -275,29 +282,29 @@ impl Typing {
         let arguments = self.check_all(&written.args)?;
         let code = method(target.code.clone(), function, arguments.iter().map(|one| one.code.clone()).collect());
         if matches!(function, "orValue" | "value" | "or") {
-            let default = arguments.first().and_then(Typed::constant_text);
+            let default = arguments.first().and_then(TypedExpr::constant_text);
             self.defaults.extend(default.map(Into::into));
             let shape = if arguments.iter().all(|one| comparable(&one.shape, &target.shape)) {
                 if arguments.is_empty() { (*target.shape).clone() } else { target.shape.or_default(default) }
             } else {
                 Shape::Any
             };
-            return Ok(Typed { path: target.path, ..Typed::new(code, shape) });
+            return Ok(TypedExpr { path: target.path, ..TypedExpr::new(code, shape) });
         }
-        if let (Reading::LooseText, "matches" | "contains" | "startsWith" | "endsWith", [argument]) =
-            (self.reading, function, &arguments[..])
+        if let (Interpretation::LooseText, "matches" | "contains" | "startsWith" | "endsWith", [argument]) =
+            (self.interpretation, function, &arguments[..])
         {
             let arguments = vec![literal(&function.into()), target.code, argument.code.clone()];
-            return Ok(Typed::new(call(LOOSELY_MATCHES, arguments), Shape::Boolean));
+            return Ok(TypedExpr::new(call(LOOSELY_MATCHES, arguments), Shape::Boolean));
         }
         let given = [vec![target], arguments].concat();
-        let shape = try_out(function, &given, |mut examples| method(examples.remove(0), function, examples))?;
-        Ok(Typed::new(code, shape))
+        let shape = infer_call(function, &given, |mut examples| method(examples.remove(0), function, examples))?;
+        Ok(TypedExpr::new(code, shape))
     }
 
-    fn equality(&mut self, one: &IdedExpr, other: &IdedExpr) -> Result<IdedExpr, TypeMismatch> {
+    fn equality(&mut self, one: &IdedExpr, other: &IdedExpr) -> Result<IdedExpr, TypeError> {
         for (side, opposite) in [(one, other), (other, one)] {
-            // As in a partial object, null means that the field is not there.
+            // As in a partial object, null means that the field is absent.
             if let (Node::Select(selection), Node::Literal(LiteralValue::Null)) = (&side.expr, &opposite.expr) {
                 let operand = self.check(&selection.operand)?;
                 self.field(operand.clone(), &selection.field)?;
@@ -306,25 +313,25 @@ impl Typing {
             }
         }
         let (one, other) = (self.check(one)?, self.check(other)?);
-        can_be_equal(&one, &other)?;
-        self.note_literals(&one, &other);
-        self.note_literals(&other, &one);
+        check_equality(&one, &other)?;
+        self.record_literals(&one, &other);
+        self.record_literals(&other, &one);
         let either_is = |shape: Shape| *one.shape == shape || *other.shape == shape;
         Ok(if either_is(Shape::Quantity) {
             call(SAME_QUANTITY, vec![one.code, other.code])
-        } else if either_is(Shape::NumberOrText) && self.reading == Reading::TextAsNumber {
+        } else if either_is(Shape::NumberOrText) && self.interpretation == Interpretation::TextAsNumber {
             call(operators::EQUALS, vec![as_number(&one), as_number(&other)])
         } else if either_is(Shape::NumberOrText) {
             call(operators::EQUALS, vec![one.code, other.code])
-        } else if self.reading == Reading::LooseText {
+        } else if self.interpretation == Interpretation::LooseText {
             call(LOOSELY_EQUALS, vec![one.code, other.code])
         } else {
             call(EQUALS, vec![one.code, other.code])
         })
     }
 
-    /// Notes the text, or the list of texts, that `field` is compared with.
-    fn note_literals(&mut self, field: &Typed, other: &Typed) {
+    /// Records the string, or the list of strings, that `field` is compared with.
+    fn record_literals(&mut self, field: &TypedExpr, other: &TypedExpr) {
         let (Some(path), Some(constant)) = (&field.path, &other.constant) else { return };
         for text in items(constant).iter().chain([constant]).filter_map(Value::as_str) {
             if !self.defaults.iter().any(|default| default == text) {
@@ -333,21 +340,24 @@ impl Typing {
         }
     }
 
-    /// What `all`, `exists`, `filter`, `map` and `sortBy` stand for.
-    fn comprehension(&mut self, written: &ComprehensionExpr) -> Result<Typed, TypeMismatch> {
+    /// Checks a loop. The macros `all`, `exists`, `filter`, `map` and `sortBy` expand to comprehensions.
+    fn comprehension(&mut self, written: &ComprehensionExpr) -> Result<TypedExpr, TypeError> {
         let range = self.check(&written.iter_range)?;
         let start = self.check(&written.accu_init)?;
         let element = match &*range.shape {
-            Shape::Any | Shape::List(_) => {
-                Typed { code: name(&written.iter_var), shape: range.shape.element(), constant: None, ..range.clone() }
-            }
-            Shape::Map(_) | Shape::Record(_) => Typed::new(name(&written.iter_var), Shape::Any),
-            other => return Err(format!("{} has no elements to go through", other.name()).into()),
+            Shape::Any | Shape::List(_) => TypedExpr {
+                code: ident(&written.iter_var),
+                shape: range.shape.element(),
+                constant: None,
+                ..range.clone()
+            },
+            Shape::Map(_) | Shape::Record(_) => TypedExpr::new(ident(&written.iter_var), Shape::Any),
+            other => return Err(TypeError::NotIterable(other.name())),
         };
-        let so_far = Typed { code: name(&written.accu_var), constant: None, ..start.clone() };
+        let accumulator = TypedExpr { code: ident(&written.accu_var), constant: None, ..start.clone() };
         let outer_variables = self.variables.len();
-        self.variables.push(Variable { name: written.accu_var.clone(), value: so_far });
-        self.variables.push(Variable { name: written.iter_var.clone(), value: element });
+        self.variables.push(ScopedVariable { name: written.accu_var.clone(), value: accumulator });
+        self.variables.push(ScopedVariable { name: written.iter_var.clone(), value: element });
         let mut loop_step = self.check(&written.loop_step)?.code;
         let mut result = self.check(&written.result)?;
         self.variables.truncate(outer_variables);
@@ -355,13 +365,13 @@ impl Typing {
         let is_all = start.constant == Some(Value::Bool(true));
         let is_in_status = range.path.as_ref().is_some_and(|path| path.first().is_some_and(|top| top == "status"));
         let mut accu_init = start.code;
-        // What `filter` has emptied was there.
+        // A list that `filter` has emptied is not evidence of a status that is still unset.
         let is_filtered = matches!(range.code.expr, Node::Comprehension(_));
-        if self.reading == Reading::NoEmptyAll && is_all && is_in_status && !is_filtered {
+        if self.interpretation == Interpretation::NoEmptyAll && is_all && is_in_status && !is_filtered {
             accu_init = call(operators::GREATER, vec![call("size", vec![range.code.clone()]), literal(&0.into())]);
         }
-        if self.reading == Reading::SkippingElements {
-            let when_skipped = if is_all { literal(&false.into()) } else { name(&written.accu_var) };
+        if self.interpretation == Interpretation::SkippingElements {
+            let when_skipped = if is_all { literal(&false.into()) } else { ident(&written.accu_var) };
             loop_step = or_on_error(loop_step, when_skipped);
         }
         if is_filter(written) && matches!(*range.shape, Shape::List(_) | Shape::Any) {
@@ -375,15 +385,15 @@ impl Typing {
             result: result.code.clone(),
             ..written.clone()
         };
-        Ok(Typed { code: node(Node::Comprehension(Box::new(rewritten))), ..result })
+        Ok(TypedExpr { code: node(Node::Comprehension(Box::new(rewritten))), ..result })
     }
 }
 
-fn as_number(operand: &Typed) -> IdedExpr {
+fn as_number(operand: &TypedExpr) -> IdedExpr {
     call(AS_NUMBER, vec![operand.code.clone()])
 }
 
-/// Its step is `condition ? result + [element] : result`.
+/// Recognizes the `filter` macro by its loop step, which is `condition ? result + [element] : result`.
 fn is_filter(comprehension: &ComprehensionExpr) -> bool {
     let Node::Call(choice) = &comprehension.loop_step.expr else { return false };
     let Some(Node::Call(append)) = choice.args.get(1).map(|argument| &argument.expr) else { return false };
