@@ -1,4 +1,4 @@
-//! A CHECK as it is written.
+//! Parses checks: the statements about clusters that steps such as `eventually` and `judge` evaluate.
 
 use regex::Regex;
 use schemars::JsonSchema;
@@ -7,6 +7,25 @@ use serde::Deserialize;
 use super::{PartialObject, Span};
 use crate::expr::Expr;
 
+#[derive(Debug, thiserror::Error)]
+pub enum CheckSyntaxError {
+    #[error("a check needs exactly one of `object`, `absent`, `every`, `log`, `seen`, or a non-empty `any` or `all`")]
+    NotExactlyOneForm,
+    #[error("missing key `cluster`")]
+    MissingCluster,
+    #[error("`count` can be used only with `object`, `log` or `seen`")]
+    UnexpectedCount,
+    #[error("`where` can be used only with `object`, `absent` or `every`")]
+    UnexpectedWhere,
+    #[error("`recent` can be used only with `object`")]
+    UnexpectedRecent,
+    #[error("`cluster` can be used only with `object`, `absent`, `every` or `log`")]
+    UnexpectedCluster,
+    #[error("this `count` is always true or never true; give a `min` above 0, or a `max` that is at least `min`")]
+    TrivialCount,
+}
+
+/// How many matches a check accepts. Both bounds are inclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Count {
     pub min: usize,
@@ -47,15 +66,15 @@ pub struct LogQuery {
     pub namespace: String,
     /// A label selector for the pods.
     pub selector: String,
-    /// A regular expression.
-    #[serde(deserialize_with = "regex")]
+    /// A regular expression that a log line must match.
+    #[serde(deserialize_with = "deserialize_regex")]
     #[schemars(with = "String")]
     pub matches: Regex,
-    /// The name of the step from whose start lines count. By default, this one.
+    /// The name of a step. Only lines logged since that step started are counted. Defaults to the current step.
     pub since: Option<String>,
 }
 
-/// The part of a `log` check that says what to read.
+/// The part of a `log` check that says which logs to read.
 #[derive(Clone, Debug, Deserialize)]
 pub struct ClusterLog {
     pub cluster: String,
@@ -63,14 +82,14 @@ pub struct ClusterLog {
     pub query: LogQuery,
 }
 
-fn regex<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Regex, D::Error> {
+fn deserialize_regex<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Regex, D::Error> {
     Regex::new(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "WrittenCheck")]
 pub enum Check {
-    /// `as_written` says that the owner means it, however close it comes to something else.
+    /// A check on one cluster. `as_written` means that the check is intended, even if it looks like a typo.
     On {
         cluster: String,
         form: Box<Form>,
@@ -84,9 +103,10 @@ pub enum Check {
     All(Vec<Check>),
 }
 
+/// What a check on one cluster looks at.
 #[derive(Clone, Debug)]
 pub enum Form {
-    /// `absent` is this with a count of none.
+    /// An `object` check, or an `absent` check if the count is [`Count::NONE`].
     Objects {
         partial: PartialObject,
         filter: Option<Expr>,
@@ -108,25 +128,25 @@ pub enum Form {
 #[serde(deny_unknown_fields)]
 struct WrittenCheck {
     cluster: Option<String>,
-    /// Some object matches.
+    /// At least one object matches.
     object: Option<PartialObject>,
     /// No object matches.
     absent: Option<PartialObject>,
-    /// At least one object is selected, and all that are selected match.
+    /// At least one object is selected, and every selected object matches.
     every: Option<PartialObject>,
-    /// A line of a selected pod matches.
+    /// A log line of a selected pod matches.
     log: Option<LogQuery>,
-    /// The `watch` of this name has fired.
+    /// The `watch` step with this name has fired.
     seen: Option<String>,
     any: Option<Vec<Check>>,
     all: Option<Vec<Check>>,
     count: Option<WrittenCount>,
-    /// CEL over `object`.
+    /// A CEL expression that must be true for the object, which it refers to as `object`.
     #[serde(rename = "where")]
     filter: Option<Expr>,
-    /// Only objects that began to match within this long count.
+    /// Counts only the objects that started to match at most this long ago.
     recent: Option<Span>,
-    /// Says that the check is meant as it is written, although it looks like a mistake.
+    /// Confirms that the check is intended as written, even though it looks like a mistake.
     #[serde(default, rename = "asWritten")]
     as_written: bool,
 }
@@ -142,63 +162,58 @@ impl JsonSchema for Check {
 }
 
 impl WrittenCheck {
-    /// Refuses a key that the check's form has no use for.
-    fn check_companions(&self) -> Result<(), String> {
+    /// Rejects a key that does not apply to this form of check.
+    fn reject_unused_keys(&self) -> Result<(), CheckSyntaxError> {
         let is_countable = self.object.is_some() || self.log.is_some() || self.seen.is_some();
         let selects_objects = self.object.is_some() || self.absent.is_some() || self.every.is_some();
         let spans_clusters = self.seen.is_some() || self.any.is_some() || self.all.is_some();
-        let rule = if self.count.is_some() && !is_countable {
-            "`count` goes only with `object`, `log` or `seen`"
+        if self.count.is_some() && !is_countable {
+            Err(CheckSyntaxError::UnexpectedCount)
         } else if self.filter.is_some() && !selects_objects {
-            "`where` goes only with `object`, `absent` or `every`"
+            Err(CheckSyntaxError::UnexpectedWhere)
         } else if self.recent.is_some() && self.object.is_none() {
-            "`recent` goes only with `object`"
+            Err(CheckSyntaxError::UnexpectedRecent)
         } else if self.cluster.is_some() && spans_clusters {
-            "`cluster` goes only with `object`, `absent`, `every` or `log`"
+            Err(CheckSyntaxError::UnexpectedCluster)
         } else {
-            return Ok(());
-        };
-        Err(rule.into())
+            Ok(())
+        }
     }
 
-    fn count(&self) -> Result<Count, String> {
+    fn count(&self) -> Result<Count, CheckSyntaxError> {
         let count = match self.count {
             None => Count::SOME,
             Some(WrittenCount::Exactly(count)) => Count { min: count, max: Some(count) },
             Some(WrittenCount::Between { min, max }) => Count { min: min.unwrap_or(0), max },
         };
-        let decides_something = match count.max {
+        let is_meaningful = match count.max {
             Some(max) => max >= count.min,
             None => count.min > 0,
         };
-        if !decides_something {
-            return Err(
-                "this `count` is always true or never true; give a `min` above 0, or a `max` not below it".into()
-            );
+        if !is_meaningful {
+            return Err(CheckSyntaxError::TrivialCount);
         }
         Ok(count)
     }
 }
 
 impl TryFrom<WrittenCheck> for Check {
-    type Error = String;
+    type Error = CheckSyntaxError;
 
-    fn try_from(written: WrittenCheck) -> Result<Self, String> {
-        const ONE_FORM: &str =
-            "a check needs exactly one of `object`, `absent`, `every`, `log`, `seen`, or a non-empty `any` or `all`";
-        written.check_companions()?;
+    fn try_from(written: WrittenCheck) -> Result<Self, Self::Error> {
+        written.reject_unused_keys()?;
         let count = written.count()?;
         let WrittenCheck { cluster, object, absent, every, log, seen, any, all, filter, recent, as_written, count: _ } =
             written;
         let on_cluster = |form: Form| match &cluster {
             Some(cluster) => Ok(Self::On { cluster: cluster.clone(), form: Box::new(form), as_written }),
-            None => Err("missing key `cluster`"),
+            None => Err(CheckSyntaxError::MissingCluster),
         };
-        let of_several = |mut checks: Vec<Self>| {
+        let nested = |mut checks: Vec<Self>| {
             if as_written {
-                checks.iter_mut().for_each(Self::take_as_written);
+                checks.iter_mut().for_each(Self::mark_as_written);
             }
-            if checks.is_empty() { Err(ONE_FORM) } else { Ok(checks) }
+            if checks.is_empty() { Err(CheckSyntaxError::NotExactlyOneForm) } else { Ok(checks) }
         };
         let forms = [
             object.map(|partial| on_cluster(Form::Objects { partial, filter: filter.clone(), count, recent })),
@@ -208,27 +223,27 @@ impl TryFrom<WrittenCheck> for Check {
             every.map(|partial| on_cluster(Form::Every { partial, filter: filter.clone() })),
             log.map(|query| on_cluster(Form::Log { query, count })),
             seen.map(|watch| Ok(Self::Seen { watch, count })),
-            any.map(|checks| of_several(checks).map(Self::Any)),
-            all.map(|checks| of_several(checks).map(Self::All)),
+            any.map(|checks| nested(checks).map(Self::Any)),
+            all.map(|checks| nested(checks).map(Self::All)),
         ];
         let mut given = forms.into_iter().flatten();
         match (given.next(), given.next()) {
-            (Some(only), None) => Ok(only?),
-            _ => Err(ONE_FORM.into()),
+            (Some(only), None) => only,
+            _ => Err(CheckSyntaxError::NotExactlyOneForm),
         }
     }
 }
 
 impl Check {
-    fn take_as_written(&mut self) {
+    fn mark_as_written(&mut self) {
         match self {
             Self::On { as_written, .. } => *as_written = true,
             Self::Seen { .. } => {}
-            Self::Any(checks) | Self::All(checks) => checks.iter_mut().for_each(Self::take_as_written),
+            Self::Any(checks) | Self::All(checks) => checks.iter_mut().for_each(Self::mark_as_written),
         }
     }
 
-    /// Whether it has `asWritten`, itself or on each check inside it.
+    /// Whether `asWritten` is set on this check, or on every check inside it.
     pub fn is_as_written(&self) -> bool {
         self.leaves().iter().all(|leaf| !matches!(leaf, Self::On { as_written: false, .. }))
     }
@@ -241,7 +256,7 @@ impl Check {
         }
     }
 
-    /// The clusters that its leaves look at.
+    /// The clusters that the check looks at.
     pub fn clusters(&self) -> Vec<&str> {
         match self {
             Self::On { cluster, .. } => vec![cluster],

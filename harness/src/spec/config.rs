@@ -1,4 +1,4 @@
-//! The file of `--config`: the stack, params and images that would otherwise be flags on every command.
+//! Parses the `--config` file, which holds the stack, params and images that would otherwise be flags on every command.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ struct ConfigFile {
     images: Option<IndexMap<String, String>>,
 }
 
-/// Each value is as its flag would have it, with paths made absolute.
+/// Each value has the syntax of the corresponding flag, with paths made absolute.
 #[derive(Default)]
 pub struct Config {
     pub stacks: Vec<String>,
@@ -40,19 +40,19 @@ impl Config {
         let stack = source.at("stack");
         for choice in if stack.value().is_array() { stack.elements() } else { vec![stack] } {
             let written: Option<String> = choice.decode(choice.value().clone())?;
-            config.stacks.extend(written.map(|written| stack_from(&dir, &written)));
+            config.stacks.extend(written.map(|written| resolve_stack(&dir, &written)));
         }
         for name in file.params.unwrap_or_default().keys() {
             let value = source.at("params").at(name);
             if value.value().is_null() {
-                return Err(value.error(format!("`{name}` has no value; write \"\" for an empty one")));
+                return Err(value.error(format!("`{name}` has no value; write \"\" for an empty string")));
             }
             let text = value.spelled().text();
-            config.params.insert(name.clone(), if is_relative_path(&text) { under(&dir, &text) } else { text });
+            config.params.insert(name.clone(), if is_relative_path(&text) { resolve_path(&dir, &text) } else { text });
         }
         for (name, written) in file.images.unwrap_or_default() {
             let is_file = is_relative_path(&written) || dir.join(&written).is_file();
-            config.images.insert(name, if is_file { under(&dir, &written) } else { written });
+            config.images.insert(name, if is_file { resolve_path(&dir, &written) } else { written });
         }
         Ok(config)
     }
@@ -62,15 +62,16 @@ fn is_relative_path(text: &str) -> bool {
     text.starts_with("./") || text.starts_with("../")
 }
 
-fn under(dir: &Path, path: &str) -> String {
+fn resolve_path(dir: &Path, path: &str) -> String {
     dir.join(path.trim_start_matches("./")).display().to_string()
 }
 
-/// `written` is `STACK` or `CLUSTER=STACK`.
-fn stack_from(dir: &Path, written: &str) -> String {
-    let located = |stack: &str| if BUILT_IN_STACKS.contains(&stack) { stack.to_owned() } else { under(dir, stack) };
+/// Makes the stack directory in `written` absolute. `written` is `STACK` or `CLUSTER=STACK`.
+fn resolve_stack(dir: &Path, written: &str) -> String {
+    let resolve =
+        |stack: &str| if BUILT_IN_STACKS.contains(&stack) { stack.to_owned() } else { resolve_path(dir, stack) };
     match written.split_once('=').filter(|(cluster, _)| !cluster.contains('/')) {
-        Some((cluster, stack)) => format!("{cluster}={}", located(stack)),
-        None => located(written),
+        Some((cluster, stack)) => format!("{cluster}={}", resolve(stack)),
+        None => resolve(written),
     }
 }

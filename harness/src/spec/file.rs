@@ -1,4 +1,4 @@
-//! A scenario file.
+//! Finds and parses scenario files, and validates everything in them except the steps.
 
 use std::path::{Path, PathBuf};
 
@@ -10,22 +10,22 @@ use serde_json::{Map, Value};
 use super::allowed::{self, Allowed};
 use super::{BUILT_IN_STACKS, Kubernetes, Located, borrowed};
 use crate::embedded;
-use crate::error::{Context, Error, Result, unknown};
+use crate::error::{Context, Error, Result, UnknownName};
 
-/// A node's name must fit 63 characters, with the run's id before it and `-control-plane` after.
+/// A node's name must fit 63 characters, including the run ID before the cluster name and `-control-plane` after.
 const MAX_CLUSTER_NAME: usize = 30;
 const MAX_CLUSTERS: usize = 100;
 const BUILT_IN_DIRS: [&str; 3] = ["scenarios", "scenarios/examples", "scenarios/examples/upstream"];
 
-/// What a judge found.
+/// The result of a `judge` step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
-    /// The symptom held through the end of the wait.
+    /// The symptom held until the end of the wait.
     Reproduced,
     /// The healthy state held.
     Healthy,
-    /// Neither, both, or the run ended early. It never passes.
+    /// Neither state held, both held, or the run ended early. This verdict never passes.
     Inconclusive,
 }
 
@@ -44,32 +44,32 @@ impl std::fmt::Display for Verdict {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ScenarioFile {
     pub name: String,
-    /// One line.
+    /// A one-line summary of the scenario.
     #[serde(default)]
     pub about: String,
-    /// The bug report.
+    /// The bug report that the scenario reproduces, such as the URL of an issue.
     pub source: Option<String>,
-    /// Another scenario, as a file or a built-in name. Relative paths start where that one is.
+    /// Another scenario, given as a file or a built-in name. Relative paths start in that scenario's directory.
     #[expect(dead_code, reason = "read from the source, before the rest is decoded")]
     pub beside: Option<String>,
-    /// The stack to use without `--stack`: a name, or a directory. By default `bundled`.
+    /// The stack to use if `--stack` is not given: a built-in name or a directory. Defaults to `bundled`.
     pub stack: Option<String>,
-    /// Used as `${name}`; `--set` overrides.
+    /// Params and their default values. Steps refer to a param as `${name}`, and `--set` overrides it.
     #[serde(default)]
-    #[expect(dead_code, reason = "read from the source, which has their spellings")]
+    #[expect(dead_code, reason = "read from the source, which keeps how each number is spelled")]
     pub params: Map<String, Value>,
-    /// By stack: other defaults for `params`, where a cluster runs that stack.
+    /// Different defaults for `params`, keyed by stack name. They apply if a cluster runs that stack.
     #[serde(default)]
     #[schemars(!default)]
     pub params_on: IndexMap<String, Map<String, Value>>,
-    /// The values that a param may take. Any other is bad input.
+    /// The allowed values of each param. Any other value is rejected.
     #[serde(default)]
     pub allowed: Allowed,
-    /// Used as `${images.name}`; `--image` overrides.
+    /// Container images by name. Steps refer to an image as `${images.name}`, and `--image` overrides it.
     #[serde(default)]
     #[schemars(!default)]
     pub images: IndexMap<String, ImageSpec>,
-    /// Replaced images that the steps may end without running. Any other has to run.
+    /// Overridden images that do not have to run. Every other overridden image must have run when the steps end.
     #[serde(default)]
     pub may_not_run: Vec<String>,
     pub clusters: IndexMap<String, Option<ClusterSpec>>,
@@ -77,11 +77,11 @@ pub struct ScenarioFile {
     #[schemars(!default)]
     pub variants: IndexMap<String, Variant>,
     #[schemars(with = "Vec<WrittenStep>")]
-    #[expect(dead_code, reason = "read from the source, which has their lines")]
+    #[expect(dead_code, reason = "read from the source, which keeps the line numbers")]
     pub steps: Vec<Value>,
 }
 
-/// In the JSON Schema, stands for a step. The verbs say what that is.
+/// The placeholder for a step in the JSON Schema. `plan::schema` replaces it with the schemas of the verbs.
 pub struct WrittenStep;
 
 impl JsonSchema for WrittenStep {
@@ -97,10 +97,11 @@ impl JsonSchema for WrittenStep {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ClusterSpec {
-    /// An existing cluster: no faults, no destroy, no image loading. Empty means a kind cluster.
+    /// The kubeconfig of an existing cluster, which supports no faults, `destroy` or image loading. If it is empty, a
+    /// kind cluster is created.
     #[expect(dead_code, reason = "read from the source, once params are known")]
     pub kubeconfig: Option<String>,
-    /// From "1.29" to "1.34". Empty means the newest.
+    /// The Kubernetes version, from "1.29" to "1.34". If it is empty, the newest version is used.
     #[schemars(with = "Option<Kubernetes>")]
     #[expect(dead_code, reason = "read from the source, once params are known")]
     pub kubernetes: Option<Value>,
@@ -109,46 +110,47 @@ pub struct ClusterSpec {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Variant {
-    /// Required where there is a judge.
+    /// The expected verdict. Required if the scenario has a `judge` step.
     #[schemars(with = "Option<String>", extend("enum" = ["reproduced", "healthy"]))]
     pub expect: Option<Verdict>,
     #[serde(default)]
     pub params: Map<String, Value>,
-    /// Replaces images of the scenario or the stack. `path` and `entrypoint` stay unless they are given.
+    /// Overrides images of the scenario or the stack. An image keeps its `path` and `entrypoint` unless set here.
     #[serde(default)]
     #[schemars(!default)]
     pub images: IndexMap<String, ImageSpec>,
-    /// The stacks that it runs on. By default, all.
+    /// The stacks that this variant runs on. Defaults to all stacks.
     pub stacks: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ImageSpec {
-    /// An image in Docker or in a registry.
+    /// The reference of an image in the local Docker daemon or in a registry.
     #[serde(rename = "ref")]
     pub reference: Option<String>,
-    /// A Linux binary: beside this file, beside hubspoke, or on PATH.
+    /// A Linux binary to build the image from. It may be next to this file, next to hubspoke, or on PATH.
     pub binary: Option<PathBuf>,
-    /// Where a bare binary goes in the image. By default `/` and the image's name.
+    /// The path of `binary` inside the image. Defaults to `/` followed by the image's name.
     pub path: Option<String>,
-    /// Of an image made from a bare binary. By default, the binary.
+    /// The entrypoint of an image that is built from `binary`. Defaults to that binary.
     pub entrypoint: Option<Vec<String>>,
+    /// The directory that a relative `binary` is resolved from.
     #[serde(skip)]
     pub dir: PathBuf,
-    /// The name in its file. Its key in a plan differs if another stack has that name too.
+    /// The image's name in the file that declares it. Its key in a plan differs if another stack uses the same name.
     #[serde(skip)]
     pub name: String,
 }
 
 impl ImageSpec {
-    /// With the source of `other`, which is a variant's.
+    /// Applies a variant's override. `path` and `entrypoint` are kept unless `other` sets them.
     pub fn replaced_by(&self, other: &Self) -> Self {
         let path = other.path.clone().or(self.path.clone());
         Self { path, entrypoint: other.entrypoint.clone().or(self.entrypoint.clone()), ..other.clone() }
     }
 
-    /// Another release, from the same repository. A binary has none, and so no default.
+    /// The image with `tag` in the same repository. A binary has no repository, so the result then has no source.
     pub fn at_tag(&self, tag: &str) -> Self {
         let reference = self.reference.as_deref().map(|reference| format!("{}:{tag}", repository(reference)));
         Self { reference, binary: None, ..self.clone() }
@@ -158,7 +160,7 @@ impl ImageSpec {
 fn repository(reference: &str) -> &str {
     let name = reference.split_once('@').map_or(reference, |(name, _digest)| name);
     match name.rsplit_once(':') {
-        // A colon before a slash is that of a registry's port.
+        // A colon before a slash introduces the registry's port, not a tag.
         Some((repository, tag)) if !tag.contains('/') => repository,
         _ => name,
     }
@@ -170,21 +172,22 @@ pub struct Scenario {
     pub source: Located,
 }
 
-/// These names end up in container names, image tags and file names.
+/// Rejects a name that cannot be used in container names, image tags and file names.
 pub fn check_name(name: &str, what: &str, source: &Located) -> Result<()> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    if name.len() <= 100 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(plain) {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if name.len() <= 100 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed) {
         return Ok(());
     }
     Err(source.error(format!("`{name}` is not a valid {what} name: use up to 100 letters, digits, `-`, `_` and `.`")))
 }
 
+/// Validates the `images` of `source`, and fills in the `dir` and the `name` of each image.
 pub fn check_images(images: &mut IndexMap<String, ImageSpec>, source: &Located) -> Result<()> {
     for (name, image) in images {
         let source = source.at("images").at(name);
         check_name(name, "image", &source)?;
         if name.contains(char::is_uppercase) || image.reference.is_some() && image.binary.is_some() {
-            return Err(source.error("an image has a lower-case name, and `ref` or `binary` but not both"));
+            return Err(source.error("an image must have a lower-case name, and cannot have both `ref` and `binary`"));
         }
         image.dir = source.dir().into();
         image.name = name.clone();
@@ -193,19 +196,19 @@ pub fn check_images(images: &mut IndexMap<String, ImageSpec>, source: &Located) 
 }
 
 impl Scenario {
-    /// A file, or a built-in scenario by name.
+    /// Loads a scenario file, or a built-in scenario by name.
     pub fn find(name_or_path: &Path) -> Result<Self> {
         let name = name_or_path.to_string_lossy();
-        if name_or_path.is_file() || is_meant_as_file(&name) {
+        if name_or_path.is_file() || looks_like_path(&name) {
             return Self::from_source(Located::read_one(name_or_path)?);
         }
         let built_in = Self::built_in()?;
         let names = built_in.iter().map(|scenario| &scenario.file.name);
         let found = built_in.iter().find(|scenario| scenario.file.name == name).cloned();
-        found.ok_or_else(|| Error::input(unknown("scenario", &name, names)))
+        found.ok_or_else(|| Error::input(UnknownName::new("scenario", &name, names)))
     }
 
-    /// What finds it again: the name of a built-in one, or else the path.
+    /// The command-line argument that selects this scenario: its name if it is built in, and otherwise its path.
     pub fn argument(&self) -> String {
         let path = self.source.file();
         let is_built_in = embedded::root().is_ok_and(|root| path.starts_with(root));
@@ -220,11 +223,11 @@ impl Scenario {
         Ok(scenarios)
     }
 
-    /// The `.yaml` files directly in `dir`.
+    /// Loads the `.yaml` files directly in `dir`.
     pub fn all_in(dir: &Path) -> Result<Vec<Self>> {
         let entries = std::fs::read_dir(dir).input(format!("cannot read {}", dir.display()))?;
         let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
-        files.retain(|file| file.extension().is_some_and(|end| end == "yaml"));
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "yaml"));
         files.sort();
         files.iter().map(|file| Self::from_source(Located::read_one(file)?)).collect()
     }
@@ -254,62 +257,67 @@ impl Scenario {
     }
 }
 
-fn is_meant_as_file(name: &str) -> bool {
+fn looks_like_path(name: &str) -> bool {
     name.contains('/') || name.ends_with(".yaml") || name.ends_with(".yml")
 }
 
-/// The file of the scenario that `source` names.
+/// Returns the file of the scenario that the `beside` of `source` names.
 fn locate(name: &str, source: &Located) -> Result<PathBuf> {
-    if !is_meant_as_file(name) {
+    if !looks_like_path(name) {
         let root = embedded::root()?;
         let found =
             BUILT_IN_DIRS.iter().map(|dir| root.join(dir).join(format!("{name}.yaml"))).find(|file| file.exists());
         return found
-            .ok_or_else(|| Error::input(format!("no scenario `{name}` is built in; `hubspoke list` shows all")));
+            .ok_or_else(|| Error::input(format!("no scenario `{name}` is built in; `hubspoke list` shows them all")));
     }
     let path = source.dir().join(name);
     if path.is_dir() {
-        return Err(Error::input(format!("{} is a directory; name a scenario's file in it", path.display())));
+        return Err(Error::input(format!("{} is a directory; name a scenario file in it", path.display())));
     }
     path.canonicalize().input(format!("cannot find {}", path.display()))
 }
 
 fn check_clusters(clusters: &Located) -> Result<()> {
     if !(1..=MAX_CLUSTERS).contains(&clusters.keys().len()) {
-        return Err(clusters.error(format!("a scenario has 1 to {MAX_CLUSTERS} clusters")));
+        return Err(clusters.error(format!("a scenario must have 1 to {MAX_CLUSTERS} clusters")));
     }
     for name in clusters.keys() {
-        let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-        if !is_plain || !(1..=MAX_CLUSTER_NAME).contains(&name.len()) || name.starts_with('-') || name.ends_with('-') {
-            let rule = format!("use up to {MAX_CLUSTER_NAME} lower-case letters, digits and inner `-`");
+        let has_valid_chars = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+        if !has_valid_chars
+            || !(1..=MAX_CLUSTER_NAME).contains(&name.len())
+            || name.starts_with('-')
+            || name.ends_with('-')
+        {
+            let rule =
+                format!("use up to {MAX_CLUSTER_NAME} lower-case letters, digits and `-`, with no `-` at either end");
             return Err(clusters.at(&name).error(format!("`{name}` is not a valid cluster name: {rule}")));
         }
     }
     Ok(())
 }
 
-/// A stack has to be known by name, so that a misspelt one is not passed over in silence.
+/// Each key of `paramsOn` must be a known stack name, so that a typo is not silently ignored.
 fn check_params_on(file: &ScenarioFile, scenario: &Located) -> Result<()> {
     let mut known: IndexSet<&str> = BUILT_IN_STACKS.into_iter().collect();
     known.extend(file.variants.values().flat_map(|variant| variant.stacks.iter().flatten()).map(String::as_str));
     for (stack, params) in &file.params_on {
         let source = scenario.at("paramsOn").at(stack);
         if !known.contains(stack.as_str()) {
-            let cause = unknown("stack", stack, known);
-            return Err(source.error(format!("{cause} (name one of your own in a variant's `stacks`)")));
+            let cause = UnknownName::new("stack", stack, known);
+            return Err(source.error(format!("{cause} (a custom stack must be listed in a variant's `stacks`)")));
         }
         check_overrides(params, &source, scenario)?;
     }
     Ok(())
 }
 
-/// `params` stand at `source`, and replace some of the scenario's.
+/// Validates `params`, which are written at `source` and override params of `scenario`.
 fn check_overrides(params: &Map<String, Value>, source: &Located, scenario: &Located) -> Result<()> {
     let declared = scenario.at("params").keys();
     for param in params.keys() {
         let given = source.at(param);
         if !declared.contains(param) {
-            return Err(given.error(unknown("param", param, &declared)));
+            return Err(given.error(UnknownName::new("param", param, &declared)));
         }
         allowed::check_value(scenario, param, &given.spelled()).map_err(|cause| given.error(cause))?;
     }

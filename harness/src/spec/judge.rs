@@ -1,4 +1,4 @@
-//! A judge as it is written.
+//! Parses the body of a `judge` step.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,15 +8,17 @@ use super::{Check, Span, Verdict, limit, seconds};
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Judge {
+    /// The deadline for a verdict.
     #[serde(default = "limit::<60>")]
     #[schemars(!default)]
     pub within: Span,
+    /// How long the symptom or the healthy state must hold.
     #[serde(rename = "for", default = "seconds::<5>")]
     #[schemars(!default)]
     pub span: Span,
-    /// `healthy` is not given before this has passed.
+    /// The minimum time before the verdict can be `healthy`.
     pub after: Option<Span>,
-    /// Makes it a plain check, which passes on this verdict and has no part in the run's.
+    /// Turns the step into an ordinary check that passes on this verdict, and does not affect the verdict of the run.
     #[schemars(with = "Option<String>", extend("enum" = ["reproduced", "healthy"]))]
     pub expect: Option<Verdict>,
     pub symptom: Vec<Check>,

@@ -1,7 +1,15 @@
-//! The versions of Kubernetes that a cluster can run.
+//! Lists and parses the Kubernetes versions that a cluster can run.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+#[derive(Debug, thiserror::Error)]
+#[error("unknown Kubernetes version `{0}`; choose from: {choices}", choices = supported_versions())]
+pub struct UnsupportedVersion(String);
+
+fn supported_versions() -> String {
+    Kubernetes::all().map(String::from).collect::<Vec<_>>().join(", ")
+}
 
 /// A minor version of Kubernetes, from "1.29" to "1.34".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
@@ -13,7 +21,7 @@ pub struct Kubernetes {
 
 impl Kubernetes {
     pub const OLDEST: Self = Self { minor: 29 };
-    /// And the default. From 1.35 the kubelet refuses cgroup v1.
+    /// This is also the default version. From 1.35 on, the kubelet refuses to start on cgroup v1.
     pub const NEWEST: Self = Self { minor: 34 };
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -24,7 +32,7 @@ impl Kubernetes {
         self.minor
     }
 
-    /// The one that it can be upgraded to.
+    /// The version that this one can be upgraded to.
     pub fn next(self) -> Option<Self> {
         Self::all().find(|other| *other > self)
     }
@@ -37,21 +45,18 @@ impl std::fmt::Display for Kubernetes {
 }
 
 impl std::str::FromStr for Kubernetes {
-    type Err = String;
+    type Err = UnsupportedVersion;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let wanted = text.trim().trim_start_matches('v');
-        Self::all().find(|version| version.to_string() == wanted).ok_or_else(|| {
-            let choices: Vec<String> = Self::all().map(String::from).collect();
-            format!("unknown Kubernetes version `{text}`; choose from: {}", choices.join(", "))
-        })
+        Self::all().find(|version| version.to_string() == wanted).ok_or_else(|| UnsupportedVersion(text.into()))
     }
 }
 
 impl TryFrom<String> for Kubernetes {
-    type Error = String;
+    type Error = UnsupportedVersion;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
     }
 }

@@ -1,81 +1,90 @@
-//! A label selector as `kubectl -l` takes it.
+//! Parses and evaluates label selectors, in the syntax of `kubectl -l`.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
 
-use super::names;
+use super::names::{self, InvalidName};
 
-/// One term, with the comma after it.
-static TERM: LazyLock<Regex> = LazyLock::new(|| {
+/// Matches one requirement of a selector, and the comma after it.
+static REQUIREMENT: LazyLock<Regex> = LazyLock::new(|| {
     let one = r"(?<operator>==|!=|=|<|>)\s*(?<value>[^\s,]*)";
     let several = r"(?<set>in|notin)\s*\((?<values>[^)]*)\)";
-    Regex::new(&format!(r"^\s*(?<not>!)?\s*(?<key>[^\s,=!<>(]+)(\s*{one}|\s+{several})?\s*(,|$)")).expect("it is valid")
+    Regex::new(&format!(r"^\s*(?<not>!)?\s*(?<key>[^\s,=!<>(]+)(\s*{one}|\s+{several})?\s*(,|$)"))
+        .expect("the pattern is valid")
 });
 
-pub struct LabelSelector(Vec<Term>);
-
-struct Term {
-    key: String,
-    demand: Demand,
+#[derive(Debug, thiserror::Error)]
+pub enum LabelSelectorError {
+    #[error("`{0}` is not a label selector; write it like `app=web,tier in (a,b)`")]
+    Syntax(String),
+    #[error(transparent)]
+    Label(#[from] InvalidName),
 }
 
-enum Demand {
-    Present,
-    Absent,
-    OneOf(Vec<String>),
-    NoneOf(Vec<String>),
-    Above(i64),
-    Below(i64),
+pub struct LabelSelector(Vec<LabelRequirement>);
+
+struct LabelRequirement {
+    key: String,
+    operator: LabelOperator,
+}
+
+enum LabelOperator {
+    Exists,
+    DoesNotExist,
+    In(Vec<String>),
+    NotIn(Vec<String>),
+    GreaterThan(i64),
+    LessThan(i64),
 }
 
 impl LabelSelector {
-    pub fn parse(selector: &str) -> Result<Self, String> {
-        let invalid = || format!("`{selector}` is not a label selector; write it like `app=web,tier in (a,b)`");
-        let mut terms = Vec::new();
+    pub fn parse(selector: &str) -> Result<Self, LabelSelectorError> {
+        let invalid = || LabelSelectorError::Syntax(selector.into());
+        let mut requirements = Vec::new();
         let mut rest = selector.trim();
         while !rest.is_empty() {
-            let found = TERM.captures(rest).ok_or_else(invalid)?;
+            let found = REQUIREMENT.captures(rest).ok_or_else(invalid)?;
             let part = |name: &str| found.name(name).map(|part| part.as_str());
             let written = part("value").or(part("values")).unwrap_or_default();
             let values: Vec<String> = written.split(',').map(|value| value.trim().to_owned()).collect();
-            names::label_key(&found["key"])?;
+            names::check_label_key(&found["key"])?;
             for value in &values {
-                names::label_value(value)?;
+                names::check_label_value(value)?;
             }
-            let demand = match (part("not"), part("operator").or(part("set"))) {
-                (None, None) => Demand::Present,
-                (Some(_), None) => Demand::Absent,
-                (None, Some("!=" | "notin")) => Demand::NoneOf(values),
-                (None, Some(">")) => Demand::Above(written.parse().map_err(|_| invalid())?),
-                (None, Some("<")) => Demand::Below(written.parse().map_err(|_| invalid())?),
-                (None, Some(_)) => Demand::OneOf(values),
+            let operator = match (part("not"), part("operator").or(part("set"))) {
+                (None, None) => LabelOperator::Exists,
+                (Some(_), None) => LabelOperator::DoesNotExist,
+                (None, Some("!=" | "notin")) => LabelOperator::NotIn(values),
+                (None, Some(">")) => LabelOperator::GreaterThan(written.parse().map_err(|_| invalid())?),
+                (None, Some("<")) => LabelOperator::LessThan(written.parse().map_err(|_| invalid())?),
+                (None, Some(_)) => LabelOperator::In(values),
                 (Some(_), Some(_)) => return Err(invalid()),
             };
-            terms.push(Term { key: found["key"].to_owned(), demand });
+            requirements.push(LabelRequirement { key: found["key"].to_owned(), operator });
             rest = &rest[found[0].len()..];
         }
-        Ok(Self(terms))
+        Ok(Self(requirements))
     }
 
     pub fn selects(&self, labels: &Value) -> bool {
-        self.0.iter().all(|term| term.demand.is_met_by(labels[&term.key].as_str()))
+        self.0.iter().all(|requirement| requirement.operator.matches(labels[&requirement.key].as_str()))
     }
 }
 
-impl Demand {
-    /// `value` is `None` if the label is not there.
-    fn is_met_by(&self, value: Option<&str>) -> bool {
+impl LabelOperator {
+    /// `value` is `None` if the label is absent.
+    fn matches(&self, value: Option<&str>) -> bool {
         let number = value.and_then(|value| value.parse::<i64>().ok());
         let is_among = |values: &[String]| values.iter().any(|one| Some(one.as_str()) == value);
         match self {
-            Self::Present => value.is_some(),
-            Self::Absent => value.is_none(),
-            Self::OneOf(values) => is_among(values),
-            Self::NoneOf(values) => !is_among(values),
-            Self::Above(bound) => number.is_some_and(|number| number > *bound),
-            Self::Below(bound) => number.is_some_and(|number| number < *bound),
+            Self::Exists => value.is_some(),
+            Self::DoesNotExist => value.is_none(),
+            Self::In(values) => is_among(values),
+            Self::NotIn(values) => !is_among(values),
+            Self::GreaterThan(bound) => number.is_some_and(|number| number > *bound),
+            Self::LessThan(bound) => number.is_some_and(|number| number < *bound),
         }
     }
 }
@@ -101,7 +110,9 @@ mod tests {
     }
 
     #[rstest]
-    fn a_slip_is_refused(#[values("app: web", "app=web-*", "app web", "!app=web", "app in (a", ",")] selector: &str) {
+    fn an_invalid_selector_is_rejected(
+        #[values("app: web", "app=web-*", "app web", "!app=web", "app in (a", ",")] selector: &str,
+    ) {
         assert!(LabelSelector::parse(selector).is_err());
     }
 }

@@ -1,4 +1,4 @@
-//! How large a file may be: far above real manifests, and below what would exhaust the machine.
+//! Limits the size of YAML files. The limits are far above real manifests, and below what would exhaust the machine.
 
 use std::collections::HashMap;
 
@@ -9,12 +9,28 @@ use serde_saphyr::{Budget, Error, ExternalMessageSource, Options};
 pub const MAX_BYTES: usize = 64 << 20;
 pub const MAX_DOCUMENTS: usize = 100_000;
 const MAX_DEPTH: usize = 100;
-/// Keys and values in a file, with aliases expanded.
+/// The most keys and values that a file may have, with aliases expanded.
 const MAX_VALUES: usize = 5_000_000;
-/// Keys and values that the aliases of a file expand to.
+/// The most keys and values that the aliases of a file may expand to.
 const MAX_ALIASED_VALUES: usize = 1_000_000;
 
-pub fn set(options: &mut Options) {
+#[derive(Debug, thiserror::Error)]
+pub enum LimitExceeded {
+    #[error("larger than the limit of {} MiB; split the file", MAX_BYTES >> 20)]
+    Bytes,
+    #[error("with aliases expanded, larger than the limit of {} MiB; split the file", MAX_BYTES >> 20)]
+    ExpandedBytes,
+    #[error("more than the limit of {MAX_DOCUMENTS} documents; split the file")]
+    Documents,
+    #[error("nested deeper than the depth limit of {MAX_DEPTH} levels")]
+    Depth,
+    #[error("more than the limit of {MAX_VALUES} keys and values, with aliases expanded; split the file")]
+    Values,
+    #[error("aliases expand to more than the limit of {MAX_ALIASED_VALUES} keys and values; split the file")]
+    AliasedValues,
+}
+
+pub fn apply(options: &mut Options) {
     let mut budget = Budget::default();
     budget.max_documents = MAX_DOCUMENTS;
     budget.max_depth = MAX_DEPTH;
@@ -22,7 +38,7 @@ pub fn set(options: &mut Options) {
     budget.max_total_scalar_bytes = MAX_BYTES;
     budget.max_recorded_anchor_events = MAX_VALUES;
     budget.max_recorded_anchor_bytes = MAX_BYTES;
-    // The limits above bound these too, and the parser's own figures are below real files.
+    // The limits above bound these too, and the parser's defaults are too low for real files.
     budget.max_events = usize::MAX;
     budget.max_aliases = usize::MAX;
     budget.max_anchors = usize::MAX;
@@ -31,13 +47,14 @@ pub fn set(options: &mut Options) {
     options.budget = Some(budget);
     // A list or a map is two events.
     options.alias_limits.max_total_replayed_events = 2 * MAX_ALIASED_VALUES;
-    // Otherwise 33 comment lines in a row can be too many.
+    // If comments are emitted, 33 consecutive comment lines can exceed a limit of the parser.
     options.emit_comments = false;
 }
 
-/// The line at which aliases pass their limit. Adding sizes up finds a bomb at once, where expanding it takes long.
-pub fn alias_bomb(text: &str) -> Option<u64> {
-    struct Open {
+/// Returns the line at which aliases exceed their limit. Adding up sizes finds an alias bomb much faster than
+/// expanding it does.
+pub fn find_alias_bomb(text: &str) -> Option<u64> {
+    struct OpenCollection {
         anchor: usize,
         values_before: usize,
     }
@@ -49,7 +66,7 @@ pub fn alias_bomb(text: &str) -> Option<u64> {
     let mut values = 0;
     let mut aliased = 0;
     let parser = Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false });
-    // A mistake in the syntax is reported when the text is parsed in earnest.
+    // A syntax error is reported later, when the text is deserialized.
     for (event, span) in parser.map_while(Result::ok) {
         match event {
             Event::Scalar { anchor_id, .. } => {
@@ -57,7 +74,7 @@ pub fn alias_bomb(text: &str) -> Option<u64> {
                 values += 1;
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
-                open.push(Open { anchor: anchor_id, values_before: values });
+                open.push(OpenCollection { anchor: anchor_id, values_before: values });
                 values += 1;
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
@@ -78,37 +95,22 @@ pub fn alias_bomb(text: &str) -> Option<u64> {
     None
 }
 
-pub fn too_much_aliased() -> String {
-    format!("aliases expand to more than the limit of {MAX_ALIASED_VALUES} keys and values; split the file")
-}
-
-pub fn too_large() -> String {
-    format!("larger than the limit of {} MiB; split it", MAX_BYTES >> 20)
-}
-
-pub fn too_many_documents() -> String {
-    format!("more than the limit of {MAX_DOCUMENTS} documents; split it")
-}
-
-/// Names the limit, if `error` is about one.
-pub fn explain(error: &Error) -> Option<String> {
-    let too_deep = || format!("nested deeper than the depth limit of {MAX_DEPTH} levels");
+/// Returns the limit that `error` is about, if there is one.
+pub fn exceeded(error: &Error) -> Option<LimitExceeded> {
     match error {
-        Error::AliasError { error, .. } => explain(error),
-        Error::AliasReplayLimitExceeded { .. } => Some(too_much_aliased()),
+        Error::AliasError { error, .. } => exceeded(error),
+        Error::AliasReplayLimitExceeded { .. } => Some(LimitExceeded::AliasedValues),
         Error::Budget { breach, .. } => match breach {
-            BudgetBreach::Documents { .. } => Some(too_many_documents()),
-            BudgetBreach::Depth { .. } => Some(too_deep()),
-            BudgetBreach::Nodes { .. } | BudgetBreach::RecordedAnchorEvents { .. } => {
-                Some(format!("more than the limit of {MAX_VALUES} keys and values, with aliases expanded; split it"))
-            }
+            BudgetBreach::Documents { .. } => Some(LimitExceeded::Documents),
+            BudgetBreach::Depth { .. } => Some(LimitExceeded::Depth),
+            BudgetBreach::Nodes { .. } | BudgetBreach::RecordedAnchorEvents { .. } => Some(LimitExceeded::Values),
             BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => {
-                Some(format!("with aliases expanded, {}", too_large()))
+                Some(LimitExceeded::ExpandedBytes)
             }
             _ => None,
         },
-        // The scanner reads ahead of the depth that is counted, and has a higher limit of its own.
-        Error::ExternalMessage { source, .. } if is_recursion_limit(source) => Some(too_deep()),
+        // The scanner reads ahead of the depth counter, so it can reach its own, higher limit first.
+        Error::ExternalMessage { source, .. } if is_recursion_limit(source) => Some(LimitExceeded::Depth),
         _ => None,
     }
 }

@@ -1,4 +1,5 @@
-//! Scenario and stack files, as typed values. It reads files, and touches neither Docker nor a cluster.
+//! Parses scenario, stack and config files into typed values. This module reads files, and touches neither Docker nor
+//! a cluster.
 
 pub mod allowed;
 mod borrowed;
@@ -21,6 +22,7 @@ pub mod stack;
 mod topology;
 mod values;
 mod yaml;
+mod yaml_value;
 
 pub use borrowed::FROM_BESIDE;
 pub use check::{Check, ClusterLog, Count, Form, LogQuery};
@@ -36,3 +38,4 @@ pub use stack::{BUILT_IN as BUILT_IN_STACKS, Stack};
 pub use topology::{Capability, Provider, Topology};
 pub use values::{Span, Word, limit, seconds, yes};
 pub use yaml::Located;
+pub use yaml_value::YamlValue;

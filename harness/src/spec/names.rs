@@ -1,4 +1,4 @@
-//! Names that no object can have. A check on one would find nothing, for ever.
+//! Rejects names, namespaces and labels that no object can have. A check that selects by one would never find anything.
 
 use std::sync::LazyLock;
 
@@ -6,22 +6,41 @@ use regex::Regex;
 
 use super::{PartialObject, Selection};
 
-const LONGEST_NAME: usize = 253;
-const LONGEST_LABEL: usize = 63;
+const MAX_NAME_LENGTH: usize = 253;
+const MAX_LABEL_LENGTH: usize = 63;
 
-static DNS_LABEL: LazyLock<Regex> = LazyLock::new(|| pattern("[a-z0-9]([-a-z0-9]*[a-z0-9])?"));
-static LABEL_PART: LazyLock<Regex> = LazyLock::new(|| pattern("[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?"));
+static DNS_LABEL: LazyLock<Regex> = LazyLock::new(|| anchored("[a-z0-9]([-a-z0-9]*[a-z0-9])?"));
+static LABEL_PART: LazyLock<Regex> = LazyLock::new(|| anchored("[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?"));
 
-fn pattern(whole: &str) -> Regex {
-    Regex::new(&format!("^{whole}$")).expect("it is valid")
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum InvalidName {
+    #[error("the name is empty; set the param that provides it, or omit `name` to select all objects")]
+    EmptyName,
+    #[error("no object can be named `{0}`; give exactly one name, and put the namespace under `namespace`")]
+    NotASingleName(String),
+    #[error("no object of this kind can be named `{0}`: use lower-case letters, digits, `-` and `.`")]
+    NotASubdomain(String),
+    #[error("the namespace is empty; set the param that provides it")]
+    EmptyNamespace,
+    #[error("no namespace can be named `{0}`: use up to 63 lower-case letters, digits and `-`")]
+    Namespace(String),
+    #[error("no label can have the key `{0}`; write it like `app` or `example.com/app`")]
+    LabelKey(String),
+    #[error("no label can have the value `{0}`: use up to 63 letters, digits, `-`, `_` and `.`")]
+    LabelValue(String),
+}
+
+fn anchored(pattern: &str) -> Regex {
+    Regex::new(&format!("^{pattern}$")).expect("the pattern is valid")
 }
 
 /// Checks the name, the namespace and the labels that `partial` selects by.
-pub fn selection(partial: &PartialObject) -> Result<(), String> {
+pub fn selection(partial: &PartialObject) -> Result<(), InvalidName> {
     let selection = Selection::of(partial);
     if let Some(name) = &selection.name {
-        any_name(name)?;
-        // RBAC and some other groups take nearly any name, and a custom kind is only known to be one at run time.
+        check_single_name(name)?;
+        // RBAC and some other API groups accept almost any name. Whether a kind is a custom resource is only known at
+        // run time.
         match (partial.group(), partial.kind()) {
             ("", "Event") => {}
             ("", "Namespace") => namespace(name)?,
@@ -33,55 +52,55 @@ pub fn selection(partial: &PartialObject) -> Result<(), String> {
         namespace(name)?;
     }
     for (key, value) in &selection.labels {
-        label_key(key)?;
-        label_value(value.as_deref().unwrap_or_default())?;
+        check_label_key(key)?;
+        check_label_value(value.as_deref().unwrap_or_default())?;
     }
     Ok(())
 }
 
-fn any_name(name: &str) -> Result<(), String> {
+fn check_single_name(name: &str) -> Result<(), InvalidName> {
     if name.trim().is_empty() {
-        return Err("the name is empty; set the param that gives it, or leave `name` out to select all".into());
+        return Err(InvalidName::EmptyName);
     }
     if name.contains(['/', '%', '*']) {
-        return Err(format!("no object can be named `{name}`; give one name, with any namespace under `namespace`"));
+        return Err(InvalidName::NotASingleName(name.into()));
     }
     Ok(())
 }
 
-pub fn subdomain(name: &str) -> Result<(), String> {
-    if name.len() <= LONGEST_NAME && name.split('.').all(|part| DNS_LABEL.is_match(part)) {
+pub fn subdomain(name: &str) -> Result<(), InvalidName> {
+    if name.len() <= MAX_NAME_LENGTH && name.split('.').all(|part| DNS_LABEL.is_match(part)) {
         return Ok(());
     }
-    Err(format!("no object of this kind can be named `{name}`: a name has lower-case letters, digits, `-` and `.`"))
+    Err(InvalidName::NotASubdomain(name.into()))
 }
 
-pub fn namespace(name: &str) -> Result<(), String> {
+pub fn namespace(name: &str) -> Result<(), InvalidName> {
     if name.is_empty() {
-        return Err("the namespace is empty; set the param that gives it".into());
+        return Err(InvalidName::EmptyNamespace);
     }
-    if name.len() <= LONGEST_LABEL && DNS_LABEL.is_match(name) {
+    if name.len() <= MAX_LABEL_LENGTH && DNS_LABEL.is_match(name) {
         return Ok(());
     }
-    Err(format!("no namespace can be named `{name}`: its name has up to 63 lower-case letters, digits and `-`"))
+    Err(InvalidName::Namespace(name.into()))
 }
 
-pub fn label_key(key: &str) -> Result<(), String> {
+pub fn check_label_key(key: &str) -> Result<(), InvalidName> {
     let (has_valid_prefix, name) = match key.split_once('/') {
         Some((prefix, name)) => (subdomain(prefix).is_ok(), name),
         None => (true, key),
     };
-    if has_valid_prefix && name.len() <= LONGEST_LABEL && LABEL_PART.is_match(name) {
+    if has_valid_prefix && name.len() <= MAX_LABEL_LENGTH && LABEL_PART.is_match(name) {
         return Ok(());
     }
-    Err(format!("no label can have the key `{key}`; write it like `app` or `example.com/app`"))
+    Err(InvalidName::LabelKey(key.into()))
 }
 
-pub fn label_value(value: &str) -> Result<(), String> {
-    if value.is_empty() || (value.len() <= LONGEST_LABEL && LABEL_PART.is_match(value)) {
+pub fn check_label_value(value: &str) -> Result<(), InvalidName> {
+    if value.is_empty() || (value.len() <= MAX_LABEL_LENGTH && LABEL_PART.is_match(value)) {
         return Ok(());
     }
-    Err(format!("no label can have the value `{value}`: a value has up to 63 letters, digits, `-`, `_` and `.`"))
+    Err(InvalidName::LabelValue(value.into()))
 }
 
 #[cfg(test)]
@@ -91,7 +110,7 @@ mod tests {
 
     use super::*;
 
-    fn check(api_version: &str, metadata: Value) -> Result<(), String> {
+    fn check(api_version: &str, metadata: Value) -> Result<(), InvalidName> {
         selection(&PartialObject(json!({"apiVersion": api_version, "kind": "Thing", "metadata": metadata})))
     }
 
@@ -106,13 +125,13 @@ mod tests {
     #[case(json!({"namespace": "kube_system"}), "no namespace")]
     #[case(json!({"labels": {"app=web": ""}}), "the key")]
     #[case(json!({"labels": {"app": "web,db"}}), "the value")]
-    fn an_impossible_name_is_refused(#[case] metadata: Value, #[case] cause: &str) {
-        let message = check("v1", metadata).unwrap_err();
+    fn an_impossible_name_is_rejected(#[case] metadata: Value, #[case] cause: &str) {
+        let message = check("v1", metadata).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
     }
 
     #[test]
-    fn unusual_names_that_exist_are_taken() {
+    fn unusual_but_valid_names_are_accepted() {
         check("rbac.authorization.k8s.io/v1", json!({"name": "system:Node Reader"})).unwrap();
         check("v1", json!({"name": "kube-root-ca.crt", "labels": {"example.com/A_b": "", "gone": null}})).unwrap();
     }

@@ -1,54 +1,78 @@
-//! A PARTIAL as it is written.
+//! Parses partial objects, with which checks and steps select Kubernetes objects and match their fields.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Selection;
-use crate::error::unknown;
+use crate::error::UnknownName;
 
-/// Part of an object. `apiVersion`, `kind`, and any name, namespace or labels select; the rest must match.
+#[derive(Debug, thiserror::Error)]
+pub enum PartialObjectError {
+    #[error("an object needs `{0}`")]
+    MissingKey(&'static str),
+    #[error(transparent)]
+    MisplacedKey(#[from] MisplacedKey),
+    #[error("`metadata` and its `labels` must be maps")]
+    MetadataNotAMap,
+    #[error(transparent)]
+    UnknownMetadataKey(UnknownName),
+    #[error("`{key}` must be text, but is {value}; put it in quotes")]
+    NotAString { key: String, value: Value },
+}
+
+/// A key at the top level of a partial object that belongs somewhere else.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum MisplacedKey {
+    #[error("`{0}` belongs under `metadata`")]
+    OfMetadata(&'static str),
+    #[error("`{0}` belongs beside the object, not inside it")]
+    OfCheck(&'static str),
+}
+
+/// A partial Kubernetes object. `apiVersion`, `kind` and any name, namespace or labels select the objects. All other
+/// fields must match.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Map<String, Value>")]
 #[schemars(extend("required" = ["apiVersion", "kind"]))]
 pub struct PartialObject(pub Value);
 
 impl TryFrom<Map<String, Value>> for PartialObject {
-    type Error = String;
+    type Error = PartialObjectError;
 
-    fn try_from(fields: Map<String, Value>) -> Result<Self, String> {
+    fn try_from(fields: Map<String, Value>) -> Result<Self, Self::Error> {
         let partial = Self(Value::Object(fields));
         for key in ["apiVersion", "kind"] {
             if partial.0[key].as_str().is_none_or(str::is_empty) {
-                return Err(format!("an object needs `{key}`"));
+                return Err(PartialObjectError::MissingKey(key));
             }
         }
-        // Only its schema can tell whether a custom kind has such a field of its own.
+        // A custom resource may have a top-level field such as `name`, and only its schema can tell.
         let is_certain = partial.is_built_in() || partial.0.get("metadata").is_none();
         let is_event = partial.kind() == "Event";
-        if let Some(cause) = partial.misplaced_key(|key| is_certain && !(is_event && key == "count")) {
-            return Err(cause);
+        if let Some(misplaced) = partial.misplaced_key(|key| is_certain && !(is_event && key == "count")) {
+            return Err(misplaced.into());
         }
         check_metadata(&partial.0["metadata"])?;
         Ok(partial)
     }
 }
 
-fn check_metadata(metadata: &Value) -> Result<(), String> {
+fn check_metadata(metadata: &Value) -> Result<(), PartialObjectError> {
     let is_map = |value: &Value| value.is_null() || value.is_object();
     if !is_map(metadata) || !is_map(&metadata["labels"]) {
-        return Err("`metadata` and its `labels` must be maps".into());
+        return Err(PartialObjectError::MetadataNotAMap);
     }
     for (key, value) in metadata.as_object().into_iter().flatten() {
         if !METADATA_KEYS.contains(&key.as_str()) {
-            return Err(unknown("metadata key", key, METADATA_KEYS));
+            return Err(PartialObjectError::UnknownMetadataKey(UnknownName::new("metadata key", key, METADATA_KEYS)));
         }
         if key == "name" || key == "namespace" {
             check_text(key, value)?;
         }
     }
     for (key, value) in metadata["labels"].as_object().into_iter().flatten() {
-        // A null label is how a patch removes one.
+        // A patch removes a label by setting it to null.
         if !value.is_null() {
             check_text(key, value)?;
         }
@@ -56,11 +80,15 @@ fn check_metadata(metadata: &Value) -> Result<(), String> {
     Ok(())
 }
 
-fn check_text(key: &str, value: &Value) -> Result<(), String> {
-    if value.is_string() { Ok(()) } else { Err(format!("`{key}` must be text, and is {value}; put it in quotes")) }
+fn check_text(key: &str, value: &Value) -> Result<(), PartialObjectError> {
+    if value.is_string() {
+        Ok(())
+    } else {
+        Err(PartialObjectError::NotAString { key: key.into(), value: value.clone() })
+    }
 }
 
-/// The common ones. For any other kind, only the cluster can tell.
+/// The common namespaced kinds. The scope of any other kind is only known from API discovery.
 const NAMESPACED_KINDS: [&str; 25] = [
     "ConfigMap",
     "ControllerRevision",
@@ -128,7 +156,7 @@ impl PartialObject {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
-    /// As far as that is known without a cluster.
+    /// Whether the kind is known to be namespaced without asking a cluster.
     pub fn is_namespaced(&self) -> bool {
         self.is_built_in() && NAMESPACED_KINDS.contains(&self.kind())
     }
@@ -137,14 +165,14 @@ impl PartialObject {
         !self.group().contains('.') || self.group().ends_with(".k8s.io")
     }
 
-    /// A key that belongs elsewhere. It would be a field that no object has, and `absent` would hold for ever.
-    pub fn misplaced_key(&self, is_no_field: impl Fn(&str) -> bool) -> Option<String> {
-        let is_misplaced = |key: &&str| self.0.get(key).is_some() && is_no_field(key);
+    /// Finds a top-level key that belongs elsewhere. No object has such a field, so `absent` would always pass.
+    pub fn misplaced_key(&self, is_not_a_field: impl Fn(&str) -> bool) -> Option<MisplacedKey> {
+        let is_misplaced = |key: &&str| self.0.get(key).is_some() && is_not_a_field(key);
         if let Some(key) = ["name", "namespace", "labels"].into_iter().find(is_misplaced) {
-            return Some(format!("`{key}` belongs under `metadata`"));
+            return Some(MisplacedKey::OfMetadata(key));
         }
         let key = ["where", "count", "within", "for"].into_iter().find(is_misplaced)?;
-        Some(format!("`{key}` belongs beside the object, not inside it"))
+        Some(MisplacedKey::OfCheck(key))
     }
 }
 

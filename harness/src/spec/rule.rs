@@ -1,4 +1,4 @@
-//! What `inject` takes: which requests of which client fail, and how.
+//! Parses the body of an `inject` step: a rule that says which API requests of which client fail, and how.
 
 use std::num::NonZeroU32;
 
@@ -8,36 +8,52 @@ use serde_json::Value;
 
 use super::Span;
 
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidRule {
+    #[error("`client` is not a valid regex: {0}")]
+    ClientRegex(#[source] regex::Error),
+    #[error("`resource` must be a lower-case plural without an API group, such as `configmaps` or `pods/status`")]
+    Resource,
+    #[error("`for` and `expire` require `effect: hold-watch`")]
+    NeedsHoldWatch,
+    #[error("`freeLeases` requires `effect: kill-client`")]
+    NeedsKillClient,
+    #[error("status {0} is not an error; give a status from 400 to 599")]
+    NotAnErrorStatus(u16),
+    #[error("this effect applies only to watches; remove `verb`")]
+    NotAWatch,
+}
+
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rule {
-    /// Its name, for `lift`.
+    /// The name of the rule, by which `lift` removes it.
     #[serde(rename = "as")]
     pub id: String,
     pub cluster: String,
-    /// A regex that is looked for in the user's name.
+    /// A regular expression that must match part of the client's username.
     pub client: String,
-    /// The client's User-Agent up to its first `/`, where several programs have one user.
+    /// The client's User-Agent up to its first `/`. Use it if several programs share one username.
     pub program: Option<String>,
     pub verb: Option<RequestVerb>,
-    /// As RBAC has it, such as `configmaps` or `pods/status`.
+    /// The resource as it is written in RBAC rules, such as `configmaps` or `pods/status`.
     pub resource: Option<String>,
     pub namespace: Option<String>,
-    /// The object's.
+    /// The name of the requested object.
     pub name: Option<String>,
-    /// The match that it first fires on, from 1.
+    /// The first matching request that the rule fires on, counted from 1.
     pub nth: Option<NonZeroU32>,
-    /// How often it fires. By default once with `nth`, and else until it is lifted.
+    /// How many times the rule fires. By default it fires once if `nth` is set, and otherwise until it is lifted.
     pub times: Option<NonZeroU32>,
-    #[serde(deserialize_with = "read_effect")]
+    #[serde(deserialize_with = "deserialize_effect")]
     pub effect: RuleEffect,
-    /// With `hold-watch`: each hold ends by itself after this long.
+    /// With `hold-watch`: how long each watch is held before it is released automatically.
     #[serde(rename = "for")]
     pub hold_for: Option<Span>,
-    /// With `hold-watch`: a hold ends with status 410, and what was held is lost.
+    /// With `hold-watch`: end the held watch with status 410 Gone, and drop the held events.
     #[serde(default)]
     pub expire: bool,
-    /// With `kill-client`: its successor does not have to wait for the leader's Leases that its pod held.
+    /// With `kill-client`: free the leader election Leases of the killed pod, so that its successor does not wait.
     #[serde(default)]
     pub free_leases: bool,
 }
@@ -58,60 +74,54 @@ pub enum RequestVerb {
 #[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum RuleEffect {
-    /// The request is answered with this error, and not carried out.
+    /// The client gets a response with this error status, and the request is not executed.
     Status(u16),
-    /// The request waits, and is then carried out.
+    /// The request is delayed by this duration, and then executed.
     Delay(Span),
-    /// The request is carried out, and the client gets no answer.
+    /// The request is executed, but the client gets no response.
     LoseAnswer,
-    /// The request is carried out, and the client's process is killed before it gets the answer.
+    /// The request is executed, and the client's process is killed before it gets the response.
     KillClient,
-    /// A watch's events wait until the rule is lifted.
+    /// The events of a watch are held back until the rule is lifted.
     HoldWatch,
-    /// A watch ends with status 410, and what was held of it is lost.
+    /// The watch ends with status 410 Gone, and any events that were held back are dropped.
     ExpireWatch,
 }
 
-/// serde's own words for a wrong form name no right one.
-fn read_effect<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RuleEffect, D::Error> {
+/// Adds the valid forms to serde's error message, which does not list them.
+fn deserialize_effect<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RuleEffect, D::Error> {
     let forms = "{status: 500}, {delay: 5s}, lose-answer, kill-client, hold-watch or expire-watch";
     serde_json::from_value(Value::deserialize(deserializer)?)
         .map_err(|cause| serde::de::Error::custom(format!("write one of {forms} ({cause})")))
 }
 
 impl Rule {
-    pub fn check(&self) -> Result<(), String> {
-        regex::Regex::new(&self.client).map_err(|error| format!("`client` is not a valid regex: {error}"))?;
-        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-/".contains(c);
-        if self.resource.as_ref().is_some_and(|resource| resource.is_empty() || !resource.chars().all(is_plain)) {
-            return Err(
-                "`resource` is a plural in lower case with no group, such as `configmaps` or `pods/status`".into()
-            );
+    pub fn check(&self) -> Result<(), InvalidRule> {
+        regex::Regex::new(&self.client).map_err(InvalidRule::ClientRegex)?;
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-/".contains(c);
+        if self.resource.as_ref().is_some_and(|resource| resource.is_empty() || !resource.chars().all(is_allowed)) {
+            return Err(InvalidRule::Resource);
         }
         if (self.hold_for.is_some() || self.expire) && !matches!(self.effect, RuleEffect::HoldWatch) {
-            return Err("`for` and `expire` go with `effect: hold-watch`".into());
+            return Err(InvalidRule::NeedsHoldWatch);
         }
         if self.free_leases && !matches!(self.effect, RuleEffect::KillClient) {
-            return Err("`freeLeases` goes with `effect: kill-client`".into());
+            return Err(InvalidRule::NeedsKillClient);
         }
         let names_other_verb = self.verb.is_some_and(|verb| verb != RequestVerb::Watch);
         match self.effect {
-            RuleEffect::Status(code) if !(400..600).contains(&code) => {
-                Err(format!("status {code} is no error; give one from 400 to 599"))
-            }
-            RuleEffect::HoldWatch | RuleEffect::ExpireWatch if names_other_verb => {
-                Err("this effect is for watches; leave `verb` out".into())
-            }
+            RuleEffect::Status(code) if !(400..600).contains(&code) => Err(InvalidRule::NotAnErrorStatus(code)),
+            RuleEffect::HoldWatch | RuleEffect::ExpireWatch if names_other_verb => Err(InvalidRule::NotAWatch),
             _ => Ok(()),
         }
     }
 
-    /// The number of the first match that it fires on.
+    /// The number of the first matching request that the rule fires on.
     pub fn first(&self) -> u64 {
         self.nth.map_or(1, |nth| nth.get().into())
     }
 
-    /// `None` if it fires until it is lifted.
+    /// The number of the last matching request that the rule fires on, or `None` if it fires until it is lifted.
     pub fn last(&self) -> Option<u64> {
         match (self.nth, self.times) {
             (_, Some(times)) => Some(self.first() + u64::from(times.get()) - 1),

@@ -1,4 +1,4 @@
-//! Finds the scenarios and stacks in a directory, among the manifests and charts that live beside them.
+//! Finds the scenarios and stacks in a directory, and skips the manifests and charts that are stored next to them.
 
 use std::path::{Path, PathBuf};
 
@@ -8,17 +8,17 @@ use super::Located;
 use crate::error::{Context, Result};
 
 #[derive(Default)]
-pub struct Found {
+pub struct DiscoveredFiles {
     pub scenarios: Vec<PathBuf>,
-    /// Their directories.
+    /// The directories that contain a `stack.yaml`.
     pub stacks: Vec<PathBuf>,
 }
 
-/// At any depth, by name.
-pub fn search(dir: &Path) -> Result<Found> {
-    let mut found = Found::default();
+/// Searches `dir` recursively, in the order of the file names.
+pub fn search(dir: &Path) -> Result<DiscoveredFiles> {
+    let mut found = DiscoveredFiles::default();
     let walk = WalkDir::new(dir).follow_links(true).sort_by_file_name().into_iter();
-    for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_left_out(entry)) {
+    for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_ignored(entry)) {
         let entry = entry.input(format!("cannot read {}", dir.display()))?;
         let path = entry.path();
         let is_yaml =
@@ -28,23 +28,23 @@ pub fn search(dir: &Path) -> Result<Found> {
         }
         if path.ends_with("stack.yaml") {
             found.stacks.extend(path.parent().map(Path::to_owned));
-        } else if !is_something_else(path) {
+        } else if may_be_scenario(path) {
             found.scenarios.push(path.into());
         }
     }
     Ok(found)
 }
 
-/// What is hidden, a Helm chart, whose templates are no YAML, and a build's output.
-fn is_left_out(entry: &DirEntry) -> bool {
+/// True for hidden files, for Helm charts, whose templates are not valid YAML, and for build output.
+fn is_ignored(entry: &DirEntry) -> bool {
     let has = |name: &str| entry.path().join(name).is_file();
     entry.file_name().as_encoded_bytes().starts_with(b".") || has("Chart.yaml") || has("CACHEDIR.TAG")
 }
 
-/// Only a file that shows it. One that cannot be read may be a broken scenario, which must not pass unseen.
-fn is_something_else(path: &Path) -> bool {
-    let Ok(documents) = Located::read_manifests(path) else { return false };
-    !documents.iter().any(|document| {
+/// A file that cannot be parsed counts as a scenario, so that a broken scenario is reported instead of skipped.
+fn may_be_scenario(path: &Path) -> bool {
+    let Ok(documents) = Located::read_manifests(path) else { return true };
+    documents.iter().any(|document| {
         let has = |key: &str| document.value().get(key).is_some();
         !has("apiVersion") && (has("steps") || has("clusters"))
     })

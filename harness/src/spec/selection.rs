@@ -1,4 +1,4 @@
-//! Which objects a check looks at.
+//! Selects Kubernetes objects by kind, namespace, name and labels.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ pub struct Selection {
     pub kind: String,
     pub namespace: Option<String>,
     pub name: Option<String>,
-    /// `None` is a label that must not be there.
+    /// A value of `None` means that the label must be absent.
     pub labels: BTreeMap<String, Option<String>>,
 }
 
@@ -35,7 +35,7 @@ impl Selection {
         self.namespace.is_none() && self.name.is_none() && self.labels.is_empty()
     }
 
-    /// Gives up what the two do not share, so that it selects all that either does.
+    /// Drops the criteria that `other` does not share, so that the result includes the objects of both selections.
     pub fn widen(&mut self, other: &Self) {
         if self.namespace != other.namespace {
             self.namespace = None;

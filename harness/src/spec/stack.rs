@@ -1,4 +1,4 @@
-//! A stack: the system under test, as data.
+//! Parses `stack.yaml`, which describes the system under test: its images, its components, and how clusters join it.
 
 use std::path::{Path, PathBuf};
 
@@ -6,15 +6,24 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::allowed::{self, Allowed};
+use super::allowed::{self, Allowed, DisallowedValue};
 use super::file::{check_images, check_name};
 use super::spelling::Spelled;
 use super::{ImageSpec, Located};
 use crate::embedded;
-use crate::error::{Error, Result, unknown};
+use crate::error::{Error, Result, UnknownName};
 use crate::expr::Expr;
 
 pub const BUILT_IN: [&str; 2] = ["bundled", "upstream"];
+
+/// A step needs a procedure that the stack does not define.
+#[derive(Debug, thiserror::Error)]
+pub enum UndefinedProcedure {
+    #[error("stack {stack}: {source}")]
+    Component { stack: String, source: UnknownName },
+    #[error("stack {stack} does not define `{verb}`")]
+    Verb { stack: String, verb: String },
+}
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,24 +32,24 @@ struct StackFile {
     #[serde(default)]
     about: String,
     #[serde(default)]
-    #[expect(dead_code, reason = "read from the source, which has their spellings")]
+    #[expect(dead_code, reason = "read from the source, which keeps how each number is spelled")]
     params: Map<String, Value>,
     #[serde(default)]
     allowed: Allowed,
     #[serde(default)]
     images: IndexMap<String, ImageSpec>,
     #[serde(default)]
-    components: IndexMap<String, Definition>,
-    import: Option<Definition>,
-    detach: Option<Definition>,
-    fleet: Option<Definition>,
+    components: IndexMap<String, ProcedureSpec>,
+    import: Option<ProcedureSpec>,
+    detach: Option<ProcedureSpec>,
+    fleet: Option<ProcedureSpec>,
 }
 
-/// A component, or the stack's `import`, `detach` or `fleet`. Steps stay unparsed until their values are known.
+/// A [`Procedure`] as it is written. Its steps stay unparsed until the values of their params are known.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Definition {
-    /// Another stack's directory, whose definition of the same name is used.
+struct ProcedureSpec {
+    /// The directory of another stack, whose procedure of the same name is used instead.
     from: Option<PathBuf>,
     #[serde(default)]
     params: Map<String, Value>,
@@ -54,9 +63,10 @@ struct Definition {
     joined: Option<Value>,
     cleanup: Option<Vec<Value>>,
     #[serde(default, rename = "perSpoke")]
-    per_spoke: Cost,
+    per_spoke: SpokeCost,
 }
 
+/// A condition on the params of a procedure, and the error message to show if it is false.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Requirement {
@@ -64,10 +74,10 @@ pub struct Requirement {
     pub otherwise: String,
 }
 
-/// What one virtual spoke takes from the machine, the hub's share included.
+/// The host resources that one virtual spoke uses, including what the hub uses to serve it.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub struct Cost {
+pub struct SpokeCost {
     #[serde(rename = "memoryKiB")]
     pub memory_kib: u64,
     pub descriptors: u64,
@@ -84,22 +94,23 @@ pub struct Stack {
     verbs: IndexMap<&'static str, Procedure>,
 }
 
+/// The steps that install a component, or that implement the stack's `import`, `detach` or `fleet`.
 #[derive(Clone, Debug)]
 pub struct Procedure {
-    definition: Definition,
+    definition: ProcedureSpec,
     source: Located,
 }
 
 impl Stack {
-    /// A built-in stack by name, or a directory relative to `base`.
+    /// Loads a built-in stack by name, or the stack in a directory relative to `base`.
     pub fn find(name_or_dir: &str, base: &Path) -> Result<Self> {
         if BUILT_IN.contains(&name_or_dir) {
             return Self::read(&embedded::root()?.join("fixtures/stacks").join(name_or_dir));
         }
         let dir = base.join(name_or_dir);
         if !Self::exists(name_or_dir, base) {
-            let unknown = unknown("stack", name_or_dir, BUILT_IN);
-            return Err(Error::input(format!("{unknown} (or pass a directory that holds a stack.yaml)")));
+            let unknown = UnknownName::new("stack", name_or_dir, BUILT_IN);
+            return Err(Error::input(format!("{unknown} (or pass a directory that contains a stack.yaml)")));
         }
         Self::read(&dir)
     }
@@ -120,7 +131,7 @@ impl Stack {
             components.insert(name, procedure);
         }
         let mut verbs = IndexMap::new();
-        let mut define = |verb: &'static str, definition: Option<Definition>, keys: &[&str]| -> Result<()> {
+        let mut define = |verb: &'static str, definition: Option<ProcedureSpec>, keys: &[&str]| -> Result<()> {
             if let Some(definition) = definition {
                 verbs.insert(verb, Procedure::new(definition, &source, &[verb], keys)?);
             }
@@ -133,46 +144,51 @@ impl Stack {
         Ok(Self { name, about, allowed, images, source, components, verbs })
     }
 
-    pub fn component(&self, name: &str) -> Result<&Procedure, String> {
-        let unknown = || format!("stack {}: {}", self.name, unknown("component", name, self.components.keys()));
-        self.components.get(name).ok_or_else(unknown)
+    pub fn component(&self, name: &str) -> Result<&Procedure, UndefinedProcedure> {
+        self.components.get(name).ok_or_else(|| UndefinedProcedure::Component {
+            stack: self.name.clone(),
+            source: UnknownName::new("component", name, self.components.keys()),
+        })
     }
 
-    pub fn verb(&self, verb: &str) -> Result<&Procedure, String> {
-        self.verbs.get(verb).ok_or_else(|| format!("stack {} does not say how to `{verb}`", self.name))
+    pub fn verb(&self, verb: &str) -> Result<&Procedure, UndefinedProcedure> {
+        self.verbs.get(verb).ok_or_else(|| UndefinedProcedure::Verb { stack: self.name.clone(), verb: verb.into() })
     }
 }
 
 impl Procedure {
-    /// `keys` are the lists that this kind of definition has.
-    fn new(mut definition: Definition, file: &Located, path: &[&str], keys: &[&str]) -> Result<Self> {
+    /// `path` leads to the procedure in `file`. `keys` are the parts that this kind of procedure must have.
+    fn new(mut definition: ProcedureSpec, file: &Located, path: &[&str], keys: &[&str]) -> Result<Self> {
         let descend = |file: &Located| path.iter().fold(file.clone(), |place, key| place.at(key));
         let mut source = descend(file);
         if let Some(other) = &definition.from {
-            let lender = descend(&Located::read_one(&source.dir().join(other).join("stack.yaml"))?);
-            if source.value().as_object().is_some_and(|keys| keys.len() > 1) || !lender.value().is_object() {
-                return Err(source.error("`from` stands alone, and names a stack that defines this itself"));
+            let original = descend(&Located::read_one(&source.dir().join(other).join("stack.yaml"))?);
+            if source.value().as_object().is_some_and(|keys| keys.len() > 1) || !original.value().is_object() {
+                return Err(source.error(
+                    "`from` must be the only key here, and must name a stack that has its own definition of this entry",
+                ));
             }
-            definition = lender.decode(lender.value().clone())?;
-            source = lender;
+            definition = original.decode(original.value().clone())?;
+            source = original;
         }
-        let Definition { steps, hub, cluster, joined, cleanup, .. } = &definition;
+        let ProcedureSpec { steps, hub, cluster, joined, cleanup, .. } = &definition;
         let given = [steps.is_some(), hub.is_some(), cluster.is_some(), joined.is_some(), cleanup.is_some()];
         for (key, given) in ["steps", "hub", "cluster", "joined", "cleanup"].into_iter().zip(given) {
             if given != keys.contains(&key) {
                 let problem = if given { "unknown" } else { "missing" };
-                return Err(source.at(key).error(format!("{problem} key `{key}`; this takes {}", keys.join(", "))));
+                return Err(source.at(key).error(format!("{problem} key `{key}`; expected {}", keys.join(", "))));
             }
         }
         allowed::check_declaration(&source)?;
         Ok(Self { definition, source })
     }
 
+    /// The unparsed value of a key such as `steps`, `hub` or `joined`.
     pub fn part(&self, key: &str) -> Located {
         self.source.at(key)
     }
 
-    pub fn cost(&self) -> Cost {
+    pub fn cost(&self) -> SpokeCost {
         self.definition.per_spoke
     }
 
@@ -180,7 +196,7 @@ impl Procedure {
         self.definition.params.keys()
     }
 
-    pub fn check_allowed(&self, name: &str, value: &Spelled) -> Result<(), String> {
+    pub fn check_allowed(&self, name: &str, value: &Spelled) -> Result<(), DisallowedValue> {
         allowed::check_value(&self.source, name, value)
     }
 

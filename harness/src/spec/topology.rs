@@ -1,4 +1,4 @@
-//! Which clusters there are.
+//! Describes the clusters of a run: where each one comes from, and what it supports.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::Kubernetes;
 
-/// By name, in the order in which they were declared.
+/// The clusters by name, in the order in which they were declared.
 pub type Topology = IndexMap<String, Provider>;
 
 /// Something that hubspoke can do with some clusters and not with others. Every cluster has an API server.
@@ -14,7 +14,7 @@ pub type Topology = IndexMap<String, Provider>;
 pub enum Capability {
     /// The cluster belongs to the run alone, so the run may read every object and need not clean up after itself.
     Exclusive,
-    /// Its nodes can be stopped, cut off, upgraded and recreated, and their processes can be killed.
+    /// Its nodes can be stopped, made unreachable, upgraded and recreated, and their processes can be killed.
     Faults,
     /// Images can be loaded into its nodes.
     ImageLoading,
@@ -22,13 +22,22 @@ pub enum Capability {
     NodeLogs,
     /// Requests to its API server can be sent through the proxy.
     Proxy,
-    /// Its data can be saved, and another cluster can be booted from that.
+    /// Its data can be saved, and another cluster can be booted from the snapshot.
     Snapshots,
 }
 
 impl Capability {
     pub const OF_KIND_CLUSTERS: [Self; 6] =
         [Self::Exclusive, Self::Faults, Self::ImageLoading, Self::NodeLogs, Self::Proxy, Self::Snapshots];
+}
+
+/// Where a cluster comes from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Provider {
+    /// A kind cluster that the run creates. Without a version, it boots `--node-image`, or else the default version.
+    Kind { kubernetes: Option<Kubernetes> },
+    /// A cluster that the user provides.
+    Existing { kubeconfig: PathBuf },
 }
 
 impl Provider {
@@ -38,16 +47,4 @@ impl Provider {
             Self::Existing { .. } => false,
         }
     }
-}
-
-/// Where a cluster comes from.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Provider {
-    /// With no version, it boots `--node-image` or else the default version.
-    Kind {
-        kubernetes: Option<Kubernetes>,
-    },
-    Existing {
-        kubeconfig: PathBuf,
-    },
 }

@@ -1,4 +1,4 @@
-//! Small values that many verbs take.
+//! Defines the small value types and the defaults that many verbs share.
 
 use std::time::Duration;
 
@@ -9,7 +9,19 @@ use serde_json::Value;
 use crate::json::as_text;
 use crate::time_limits::Limit;
 
-const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Debug, thiserror::Error)]
+pub enum DurationError {
+    #[error("`{0}` is longer than the limit of a week")]
+    TooLong(String),
+    #[error("`{text}` is not a duration; write it like 500ms, 90s or 1h30m")]
+    Malformed { text: String, source: humantime::DurationError },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected text, found {0}")]
+pub struct NotAScalar(Value);
 
 /// A duration such as `500ms`, `90s` or `1h30m`.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
@@ -18,21 +30,21 @@ const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 pub struct Span(pub Duration);
 
 impl std::str::FromStr for Span {
-    type Err = String;
+    type Err = DurationError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         match humantime::parse_duration(text) {
-            Ok(duration) if duration <= LONGEST => Ok(Self(duration)),
-            Ok(_) => Err(format!("`{text}` is longer than the limit of a week")),
-            Err(_) => Err(format!("`{text}` is not a duration; write it like 500ms, 90s or 1h30m")),
+            Ok(duration) if duration <= MAX_DURATION => Ok(Self(duration)),
+            Ok(_) => Err(DurationError::TooLong(text.into())),
+            Err(source) => Err(DurationError::Malformed { text: text.into(), source }),
         }
     }
 }
 
 impl TryFrom<Value> for Span {
-    type Error = String;
+    type Error = DurationError;
 
-    fn try_from(value: Value) -> Result<Self, String> {
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
         as_text(&value).parse()
     }
 }
@@ -49,32 +61,33 @@ impl Serialize for Span {
     }
 }
 
-/// For serde's `default`, as is [`yes`].
+/// A fixed duration, for `#[serde(default)]`.
 pub fn seconds<const N: u64>() -> Span {
     Span(Duration::from_secs(N))
 }
 
-/// The same for a time limit, which is longer on a slow machine.
+/// A time limit, for `#[serde(default)]`. Unlike [`seconds`], it is scaled up on a slow machine.
 pub fn limit<const N: u64>() -> Span {
     Span(Limit::seconds(N).get())
 }
 
+/// `true`, for `#[serde(default)]`.
 pub fn yes() -> bool {
     true
 }
 
-/// Text. A number or a boolean is taken as written.
+/// A string. A number or a boolean is accepted too, and is used exactly as written.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
 #[schemars(extend("type" = ["string", "number", "boolean"]))]
 pub struct Word(pub String);
 
 impl TryFrom<Value> for Word {
-    type Error = String;
+    type Error = NotAScalar;
 
-    fn try_from(value: Value) -> Result<Self, String> {
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
         match value {
-            Value::Null | Value::Array(_) | Value::Object(_) => Err(format!("expected text, found {value}")),
+            Value::Null | Value::Array(_) | Value::Object(_) => Err(NotAScalar(value)),
             scalar => Ok(Self(as_text(&scalar))),
         }
     }
