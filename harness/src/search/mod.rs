@@ -1,55 +1,53 @@
-//! `hubspoke search`: plays a scenario that passes again and again, each time with one fault, and keeps what breaks it.
+//! Implements `hubspoke search`, which runs a passing scenario many times, each time with one fault, and saves the
+//! faults that break it.
 //!
-//! Every run is a scenario file that is made from the user's. So a finding is confirmed by the very file that it gives.
+//! - `schedule` finds the points in the clean runs, and orders the trials.
+//! - `generate` edits the user's scenario for each run. The result is planned directly, without YAML.
+//! - `trial` drives the executor through each run.
+//! - `oracles` compares a trial's final state with that of the clean runs.
+//! - `export` writes scenarios as YAML. A finding is confirmed by running the same YAML that the user gets.
 
-mod derived;
-mod learning;
-mod points;
+mod export;
+mod generate;
+mod oracles;
+mod output_dir;
 mod record;
-mod script;
-mod secrets;
-mod steps;
-mod subject;
+mod schedule;
 mod summary;
+mod target;
 #[cfg(test)]
 mod tests;
-mod tree;
 mod trial;
-mod trying;
-mod witness;
-mod world;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-pub use points::Clients;
-pub use trial::Shard;
+pub use schedule::Shard;
+pub use schedule::points::Clients;
 
 use crate::error::{Error, Result};
-use crate::events::Status;
-use crate::executor::{RunContext, Stop};
+use crate::executor::Stop;
 use crate::options::Options;
-use crate::plan::Plan;
-use crate::provision::{self, ClusterSource, Driver, Prefetch};
-use crate::report::{self, Reporter, Style, Terminal};
+use crate::provision::Prefetch;
 use crate::spec::Scenario;
-use derived::Derived;
-use record::{Entry, Folder, Record, Tried};
-use subject::{SCENARIO, Subject};
-use witness::{Baseline, Notes, Onlooker};
+use output_dir::SearchOutputDir;
+use record::{SearchRecord, TrialRecord, TrialResult};
+use target::SearchTarget;
+use trial::Baseline;
 
 pub struct Settings {
     pub out: PathBuf,
-    /// A step's name or number.
+    /// The name or number of the first step that gets faults.
     pub from: Option<String>,
     pub clients: Clients,
     pub shard: Option<Shard>,
     pub times: Times,
-    /// No trial starts after this long, or after this many.
+    /// No trial starts after this much time.
     pub budget: Option<Duration>,
+    /// At most this many trials run.
     pub limit: Option<usize>,
     /// Whether an earlier search in `out` is replaced.
     pub anew: bool,
@@ -59,11 +57,11 @@ pub struct Settings {
 pub struct Times {
     /// How long a watch is held.
     pub hold: Duration,
-    /// How long a difference may take to go.
+    /// How long a difference may take to disappear.
     pub heal: Duration,
 }
 
-/// What a search has come to, with its earlier sittings.
+/// The overall result of a search, including the trials from before it was resumed.
 #[derive(Debug, PartialEq)]
 pub enum Coverage {
     HasFindings,
@@ -73,18 +71,18 @@ pub enum Coverage {
     Incomplete,
 }
 
-struct Search<'a> {
-    subject: Subject,
+struct Searcher<'a> {
+    target: SearchTarget,
     settings: &'a Settings,
-    folder: Folder,
-    record: Record,
+    output: SearchOutputDir,
+    record: SearchRecord,
     prefetch: Prefetch,
     last_saved: Instant,
     stop: &'a Stop,
     say: &'a dyn Fn(String),
 }
 
-/// Progress goes to `say`.
+/// Starts or resumes the search in `settings.out`, and calls `say` with each line of progress.
 pub async fn search(
     scenario: &Scenario,
     options: &Options,
@@ -93,36 +91,37 @@ pub async fn search(
     say: &dyn Fn(String),
 ) -> Result<Coverage> {
     let began = Instant::now();
-    let subject = Subject::new(scenario, options, settings.from.as_deref(), settings.times)?;
-    let inputs = stop.unless_requested(subject.inputs(settings)).await?;
-    let folder = Folder::open(&settings.out)?;
-    let new = Record::new(inputs, scenario.file.name.clone(), subject.variant().into(), settings.shard);
-    let record = folder.resume_or(new, settings.anew)?;
-    if let (Some(advice), Some(_)) = (subject.step_inputs().unknown, record.points) {
+    let target = SearchTarget::new(scenario, options, settings.from.as_deref(), settings.times)?;
+    let inputs = stop.unless_requested(target.input_hash(settings)).await?;
+    let output = SearchOutputDir::open(&settings.out)?;
+    let new = SearchRecord::new(inputs, scenario.file.name.clone(), target.variant().into(), settings.shard);
+    let record = output.resume_or(new, settings.anew)?;
+    if let (Some(advice), Some(_)) = (target.step_inputs().unknown, record.points) {
         return Err(Error::input(format!(
-            "--out: the earlier search cannot go on, because the inputs of a step are unknown ({advice}); replace it with --anew"
+            "--out: the earlier search cannot be resumed, because the inputs of a step are unknown ({advice}); replace it with --anew"
         )));
     }
-    say(format!("searching {}/{} from step {}", record.scenario, record.variant, subject.script.from + 1));
+    say(format!("searching {}/{} from step {}", record.scenario, record.variant, target.generator.from + 1));
     let mut search =
-        Search { subject, settings, folder, record, prefetch: Prefetch::default(), last_saved: began, stop, say };
+        Searcher { target, settings, output, record, prefetch: Prefetch::default(), last_saved: began, stop, say };
     search.save()?;
     let searched = search.run(began).await;
     if search.record.points.is_some() {
-        say(format!("{}\nreport: {}", summary::counts(&search.record), search.folder.summary().display()));
+        say(format!("{}\nreport: {}", summary::counts(&search.record), search.output.summary().display()));
     }
     searched.map(|()| search.record.coverage())
 }
 
-impl Search<'_> {
+impl Searcher<'_> {
     async fn run(&mut self, began: Instant) -> Result<()> {
         if self.record.points.is_none() {
-            self.learn().await?;
+            self.do_clean_runs().await?;
         }
-        let standard = Baseline { clean: Arc::new(self.folder.clean()?), heal: self.settings.times.heal };
+        let baseline = Baseline { clean: Arc::new(self.output.clean()?), heal: self.settings.times.heal };
         let all = self.record.trials.len();
-        let with = |result: Tried| Vec::from_iter((0..all).filter(|index| self.record.trials[*index].result == result));
-        for index in [with(Tried::Untried), with(Tried::Inconclusive)]
+        let with_result =
+            |result: TrialResult| Vec::from_iter((0..all).filter(|index| self.record.trials[*index].result == result));
+        for index in [with_result(TrialResult::Untried), with_result(TrialResult::Inconclusive)]
             .concat()
             .into_iter()
             .take(self.settings.limit.unwrap_or(all))
@@ -132,14 +131,14 @@ impl Search<'_> {
             }
             let trial = self.record.trials[index].trial.clone();
             (self.say)(format!("[{}/{all}] {trial}", index + 1));
-            let (result, note) = self.try_one(&trial, &standard).await?;
+            let (result, note) = self.run_trial(&trial, &baseline).await?;
             let first_line = note.lines().next().unwrap_or_default();
             (self.say)(format!(
                 "  {} in {:.0?} {first_line}",
                 format!("{result:?}").to_lowercase(),
                 self.last_saved.elapsed()
             ));
-            self.record.trials[index] = Entry { trial, result, note };
+            self.record.trials[index] = TrialRecord { trial, result, note };
             self.save()?;
         }
 
@@ -148,56 +147,6 @@ impl Search<'_> {
 
     fn save(&mut self) -> Result<()> {
         self.record.seconds += std::mem::replace(&mut self.last_saved, Instant::now()).elapsed().as_secs_f64();
-        self.folder.save(&self.record)
+        self.output.save(&self.record)
     }
-
-    async fn play_watched(
-        &mut self,
-        name: &str,
-        derived: Derived,
-        fresh: bool,
-        standard: Option<Baseline>,
-    ) -> Result<(report::RunRecord, Notes)> {
-        let dir = self.folder.run(name);
-        let plan = self.subject.plan(&derived, &dir, fresh)?;
-        let onlooker = Onlooker::new(derived.origins.clone(), self.subject.script.from, standard);
-        let played = self.play(&plan, &dir, &onlooker, true).await;
-        // After the run, which may have shown more of the file to be secret.
-        self.subject.write(&derived, &dir.join(SCENARIO), "")?;
-        Ok((played?, onlooker.take_notes()))
-    }
-
-    /// A failed step is in the record. Any other trouble ends the search.
-    async fn play(
-        &mut self,
-        plan: &Plan,
-        dir: &Path,
-        driver: &dyn Driver,
-        prefetches: bool,
-    ) -> Result<report::RunRecord> {
-        let mut reporter = Reporter::new(dir, Terminal::new(Style::Mute))?.with_redactor(self.subject.redactor.clone());
-        let recording = reporter.begin(&plan.inputs.scenario.file.name, &plan.inputs.variant)?;
-        let context =
-            RunContext { events: recording.events.clone(), out: recording.dir.clone(), stop: self.stop.clone() };
-        // A run that confirms a finding has other inputs, so it leaves the prefetched clusters to the next trial.
-        let outcome = if prefetches {
-            self.prefetch.run(plan, driver, &context, true).await
-        } else {
-            provision::run(plan, ClusterSource::of(plan), driver, &context).await
-        };
-        reporter.end(&recording)?;
-        let record = reporter.record_of(&recording).clone();
-        match outcome.error {
-            None | Some(Error::Failed(_) | Error::Inconclusive(_)) => Ok(record),
-            Some(Error::Input(_)) if record.steps.iter().any(|step| step.status == Status::Failed) => Ok(record),
-            Some(Error::Interrupted) => Err(Error::Interrupted),
-            Some(trouble) => {
-                Err(trouble.within(format!("the search can go on once this is mended (see {})", dir.display())))
-            }
-        }
-    }
-}
-
-fn plan_of(file: &Path, options: &Options) -> Result<Plan> {
-    Ok(Plan::of(&Scenario::find(file)?, options)?.remove(0))
 }

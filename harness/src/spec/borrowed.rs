@@ -1,6 +1,6 @@
-//! `{fromBeside: POINTER}`: a value that a file takes from the scenario that its `beside` names.
+//! Resolves `{fromBeside: POINTER}`, a reference to a string in the scenario that the file's `beside` names.
 //!
-//! A search writes these in place of secret values, so that a finding can be shared and still runs.
+//! A search writes these references in place of secrets, so that a finding is safe to share and can still be run.
 
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use crate::error::Result;
 
 pub const FROM_BESIDE: &str = "fromBeside";
 
-/// `source`, with the values that it takes from the file `original`.
+/// Returns `source` with each reference replaced by its value in the file `original`.
 pub fn resolve(source: Located, original: &Path) -> Result<Located> {
     let mut references = Vec::new();
     find_references(&source, &mut references);
@@ -24,8 +24,9 @@ pub fn resolve(source: Located, original: &Path) -> Result<Located> {
         let pointer = reference.value()[FROM_BESIDE].as_str().unwrap_or_default();
         let Some(value @ Value::String(_)) = original.value().pointer(pointer) else {
             let file = original.file().display();
-            return Err(reference
-                .error(format!("{file} has no text at `{pointer}`; if it has moved, write its new place here")));
+            return Err(
+                reference.error(format!("{file} has no text at `{pointer}`; if it has moved, update this pointer"))
+            );
         };
         replacements.push((reference.pointer().to_owned(), value.clone()));
     }

@@ -1,4 +1,5 @@
-//! What the YAML parser gives, split into a JSON value and what JSON has no room for.
+//! Splits the YAML parser's output into a JSON value and the details that JSON cannot hold: line numbers, and the
+//! spelling of numbers.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -8,18 +9,18 @@ use serde::{Deserialize, de};
 use serde_json::{Map, Value};
 use serde_saphyr::{Location, Spanned};
 
-/// Lines and spellings, in the shape of the value that they belong to.
+/// The line numbers and spellings of a value, as a tree with the same shape as that value.
 #[derive(Clone, Debug, Default)]
 pub struct Marks {
     pub line: Option<u64>,
-    /// Of a number that would be printed otherwise, such as `1.10`.
-    spelling: Option<Box<str>>,
-    /// By key, or by index.
+    /// Set for a number that was typed differently from how JSON prints it, such as `1.10`.
+    pub spelling: Option<Box<str>>,
+    /// The entries for a map's fields by key, or for a list's elements by index.
     pub inner: HashMap<String, Marks>,
 }
 
 impl Marks {
-    /// `value`, with each number that has a spelling of its own as that text.
+    /// Returns `value` with text in place of each number that has its own spelling.
     pub fn as_written(&self, value: &Value) -> Value {
         let inner = |key: &str, value: &Value| match self.inner.get(key) {
             Some(marks) => marks.as_written(value),
@@ -51,7 +52,7 @@ pub enum Node {
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     pub text: &'a str,
-    /// How many lines of the file come before it.
+    /// The number of lines in the file before this text.
     pub lines_before: u64,
 }
 
@@ -85,7 +86,7 @@ impl Source<'_> {
                 marks.spelling = self.word_at(node.defined).filter(|word| *word != printed).map(Into::into);
                 number.into()
             }
-            // A word such as the commit 123e4567 is too large for a number, so it is text.
+            // The parser reads a commit hash such as 123e4567 as infinity. Restore the text that was typed.
             Node::Scalar(Value::String(text)) if text.ends_with(".inf") => match self.word_at(node.defined) {
                 Some(word) => word.into(),
                 None => text.into(),
@@ -107,11 +108,11 @@ impl Source<'_> {
 
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(NodeVisitor)
+        deserializer.deserialize_any(YamlNodeVisitor)
     }
 }
 
-struct NodeVisitor;
+struct YamlNodeVisitor;
 
 macro_rules! visit_scalars {
     ($($method:ident: $type:ty),*) => {$(
@@ -121,7 +122,7 @@ macro_rules! visit_scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for NodeVisitor {
+impl<'de> Visitor<'de> for YamlNodeVisitor {
     type Value = Node;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -130,7 +131,7 @@ impl<'de> Visitor<'de> for NodeVisitor {
 
     visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
 
-    // JSON has no integer this large, but its spelling is kept.
+    // JSON has no integer this large. The value becomes a float, and its spelling keeps the exact digits.
     fn visit_i128<E: de::Error>(self, value: i128) -> Result<Node, E> {
         self.visit_f64(value as f64)
     }

@@ -1,4 +1,5 @@
-//! A value that remembers where in its file it stands, and how it was spelled.
+//! Defines [`Located`], a value that knows its file, its line and the spelling of its numbers, so that errors can
+//! point to it.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -10,26 +11,26 @@ use serde_json::Value;
 use super::node::Marks;
 use super::reader::{self, Dialect};
 use super::spelling::Spelled;
-use crate::error::{Error, Result, unknown};
+use crate::error::{Error, Result, UnknownName};
 
 #[derive(Debug)]
-struct Document {
+struct YamlDocument {
     path: PathBuf,
     value: Value,
     marks: Marks,
 }
 
-/// A value in a file.
+/// A value in a file. Cloning it does not copy the value.
 #[derive(Clone, Debug)]
 pub struct Located {
-    document: Arc<Document>,
+    document: Arc<YamlDocument>,
     pointer: String,
-    /// The file from whose directory its relative paths start, if that is not its own.
+    /// Set if relative paths start from the directory of another file.
     beside: Option<Arc<Path>>,
 }
 
 impl Located {
-    /// The documents of a file of objects, without the empty ones.
+    /// Reads each non-empty document in a file of Kubernetes objects.
     pub fn read_manifests(path: &Path) -> Result<Vec<Self>> {
         Self::read_all(path, Dialect::Kubectl)
     }
@@ -47,13 +48,6 @@ impl Located {
         }
     }
 
-    /// For the text that a program is about to write to `path`.
-    pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let document = reader::documents_in(text, path)?.pop();
-        let document = document.ok_or_else(|| Error::input(format!("{}:1: the file is empty", path.display())))?;
-        Ok(Self::new(path, document.value, document.marks))
-    }
-
     /// The whole file, with each of `replacements` in place of the value at its JSON pointer.
     pub fn with_replacements(&self, replacements: Vec<(String, Value)>) -> Self {
         let mut value = self.document.value.clone();
@@ -65,7 +59,7 @@ impl Located {
         Self { beside: self.beside.clone(), ..Self::new(self.file(), value, self.document.marks.clone()) }
     }
 
-    /// The JSON pointer from its file to it.
+    /// The JSON pointer from the root of the file to this value.
     pub fn pointer(&self) -> &str {
         &self.pointer
     }
@@ -78,13 +72,17 @@ impl Located {
         }
     }
 
-    /// A value that a program made. `path` names it in errors, and anchors relative paths.
+    /// Wraps a value that was not read from a file. Errors name `path`, and relative paths start from its directory.
     pub fn unlocated(path: &Path, value: Value) -> Self {
         Self::new(path, value, Marks::default())
     }
 
-    fn new(path: &Path, value: Value, marks: Marks) -> Self {
-        Self { document: Arc::new(Document { path: path.into(), value, marks }), pointer: String::new(), beside: None }
+    pub(super) fn new(path: &Path, value: Value, marks: Marks) -> Self {
+        Self {
+            document: Arc::new(YamlDocument { path: path.into(), value, marks }),
+            pointer: String::new(),
+            beside: None,
+        }
     }
 
     pub fn beside(self, file: &Path) -> Self {
@@ -104,15 +102,15 @@ impl Located {
     }
 
     /// The keys and indexes that lead from the document to this value.
-    fn steps(&self) -> impl Iterator<Item = String> {
-        self.pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
+    fn path_segments(&self) -> impl Iterator<Item = String> {
+        self.pointer.split('/').skip(1).map(|segment| segment.replace("~1", "/").replace("~0", "~"))
     }
 
-    /// `None` if the file has no such value.
+    /// Returns `None` if the file has no such value.
     fn marks(&self) -> Option<&Marks> {
         let mut marks = &self.document.marks;
-        for step in self.steps() {
-            marks = marks.inner.get(&step)?;
+        for segment in self.path_segments() {
+            marks = marks.inner.get(&segment)?;
         }
         Some(marks)
     }
@@ -120,8 +118,8 @@ impl Located {
     fn nearest_line(&self) -> Option<u64> {
         let mut marks = &self.document.marks;
         let mut line = marks.line?;
-        for step in self.steps() {
-            let Some(inner) = marks.inner.get(&step) else { break };
+        for segment in self.path_segments() {
+            let Some(inner) = marks.inner.get(&segment) else { break };
             let Some(inner_line) = inner.line else { break };
             marks = inner;
             line = inner_line;
@@ -131,7 +129,7 @@ impl Located {
 
     pub fn at(&self, key: impl Display) -> Self {
         Self {
-            pointer: child(&self.pointer, &key.to_string()),
+            pointer: child_pointer(&self.pointer, &key.to_string()),
             document: self.document.clone(),
             beside: self.beside.clone(),
         }
@@ -149,7 +147,7 @@ impl Located {
         &self.document.path
     }
 
-    /// The file that relative paths in this one go by: mostly itself.
+    /// The file whose directory relative paths start from. It is this value's own file, unless `beside` names another.
     pub fn anchor(&self) -> &Path {
         self.beside.as_deref().unwrap_or(self.file())
     }
@@ -159,7 +157,7 @@ impl Located {
         self.anchor().parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
-    /// `file:line`, of this value or else of the nearest one around it.
+    /// The `file:line` of this value, or of its nearest parent if the value is missing.
     pub fn place(&self) -> String {
         match self.nearest_line() {
             Some(line) => format!("{}:{line}", self.file().display()),
@@ -171,7 +169,7 @@ impl Located {
         Error::input(format!("{}: {cause}", self.place()))
     }
 
-    /// Decodes `value`, which was derived from this one, and reports a mistake at its line.
+    /// Decodes `value`, which was derived from this one, and reports an error at the line of the wrong field.
     pub fn decode<T: DeserializeOwned>(&self, value: Value) -> Result<T> {
         serde_path_to_error::deserialize(value).map_err(|error| self.decoding_error(&error))
     }
@@ -181,8 +179,8 @@ impl Located {
         let mut key_prefix = String::new();
         for segment in error.path() {
             let name = segment.to_string().trim_matches(['[', ']']).to_owned();
-            // A segment that is not in the file is one that the decoder added.
-            if place.document.value.pointer(&child(&place.pointer, &name)).is_none() {
+            // The decoder adds segments that are not in the file.
+            if place.document.value.pointer(&child_pointer(&place.pointer, &name)).is_none() {
                 continue;
             }
             place = place.at(&name);
@@ -199,18 +197,18 @@ impl Located {
     }
 }
 
-/// Rewords serde's "unknown field `a`, expected one of `b`, `c`".
-fn suggest(cause: &str) -> Option<String> {
-    // serde_json gives this error no type, so its message is all there is to read.
+/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into an error that suggests the closest name.
+fn suggest(cause: &str) -> Option<UnknownName> {
+    // serde_json gives this error no type, so its message has to be parsed.
     let (what, rest) = match cause.strip_prefix("unknown field ") {
         Some(rest) => ("key", rest),
         None => ("word", cause.strip_prefix("unknown variant ")?),
     };
     let mut quoted = rest.split('`').skip(1).step_by(2);
     let given = quoted.next()?;
-    Some(unknown(what, given, quoted))
+    Some(UnknownName::new(what, given, quoted))
 }
 
-fn child(pointer: &str, key: &str) -> String {
+fn child_pointer(pointer: &str, key: &str) -> String {
     format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
 }

@@ -1,35 +1,32 @@
-//! What a search is of: one variant of a scenario, from one step on.
+//! Chooses what a search tests, which is one variant of a scenario from one step on, and plans and writes the
+//! scenarios that are generated from it.
 
 use std::path::Path;
 
 use serde_json::json;
 
-use super::derived::Derived;
-use super::script::Script;
-use super::{Settings, Times};
-use crate::error::{Context, Error, Result};
+use super::generate::ScenarioGenerator;
+use super::{Settings, Times, export};
+use crate::error::{Error, Result};
 use crate::events::{Emitter, Redactor};
 use crate::host::sha256;
 use crate::options::Options;
-use crate::plan::{Plan, StepInputs};
+use crate::plan::{Plan, ScenarioDocument, StepInputs};
 use crate::provision::{RunImages, input_hash, learn_secrets};
 use crate::spec::{Capability, Located, Scenario, Verdict};
 
-/// The file of each run, in its directory.
-pub const SCENARIO: &str = "scenario.yaml";
-
-pub struct Subject {
+pub struct SearchTarget {
     original: Plan,
-    pub script: Script,
-    /// The user's, without the variant.
+    pub generator: ScenarioGenerator,
+    /// The user's options, without `--variant`.
     pub options: Options,
-    /// All runs share it, so that each hides what any has shown to be secret.
+    /// All runs share one redactor, so that a secret that one run discovers is redacted in every later run.
     pub redactor: Redactor,
 }
 
-impl Subject {
-    /// Without a chosen variant it takes the first that does not expect a bug, and without `from` the step after the
-    /// last checkpoint.
+impl SearchTarget {
+    /// The default variant is the first that does not expect a bug. The default for `from` is the step after the last
+    /// checkpoint.
     pub fn new(scenario: &Scenario, options: &Options, from: Option<&str>, times: Times) -> Result<Self> {
         let mut plans = Plan::of(scenario, options)?;
         let original =
@@ -45,51 +42,53 @@ impl Subject {
         if original.inputs.clusters_with(Capability::Proxy).next().is_none() {
             return Err(Error::input("a search needs a kind cluster, and this scenario has only existing ones"));
         }
-        let (script, options) = (Script::new(&original, from, times), Options { variant: None, ..options.clone() });
+        let (generator, options) =
+            (ScenarioGenerator::new(&original, from, times), Options { variant: None, ..options.clone() });
         let redactor = Redactor::default();
         learn_secrets(&original, &redactor);
-        let mut subject = Self { original, script, options, redactor };
+        let mut target = Self { original, generator, options, redactor };
 
-        let dir = tempfile::tempdir().environment("cannot make a temporary directory")?;
-        // The steps before may be such that no checkpoint can stand for them.
-        subject.script.adds_checkpoint &= subject.plan(&subject.script.clean(), dir.path(), false).is_ok();
-        subject
-            .plan(&subject.script.clean(), dir.path(), false)
-            .map_err(|error| error.within("cannot search this scenario"))?;
-        Ok(subject)
+        let plan_clean_run =
+            |target: &Self| target.plan(&target.generator.clean().document, scenario.source.file(), false);
+        // The earlier steps may include one that a checkpoint cannot replace.
+        target.generator.adds_checkpoint &= plan_clean_run(&target).is_ok();
+        plan_clean_run(&target).map_err(|error| error.within("cannot search this scenario"))?;
+        Ok(target)
     }
 
     pub fn variant(&self) -> &str {
         &self.original.inputs.variant
     }
 
-    /// For a run in `dir`. Every kind cluster has the proxy, for its journal.
-    pub fn plan(&self, derived: &Derived, dir: &Path, fresh: bool) -> Result<Plan> {
-        let (inputs, scenario) = (&self.original.inputs, derived.read_as(&dir.join(SCENARIO))?);
+    /// Plans `document` as if it were the file at `path`. With `fresh`, the run uses no checkpoint.
+    ///
+    /// Every kind cluster gets the proxy, because the search reads the proxy's journal of requests.
+    pub fn plan(&self, document: &ScenarioDocument, path: &Path, fresh: bool) -> Result<Plan> {
+        let (inputs, scenario) = (&self.original.inputs, document.to_scenario(path)?);
         let proxied = inputs.clusters_with(Capability::Proxy).cloned().collect();
         Ok(Plan::of(&scenario, &Options { proxied, checkpoints: !fresh, ..self.options.clone() })?.remove(0))
     }
 
-    pub fn write(&self, derived: &Derived, path: &Path, comment: &str) -> Result<()> {
+    pub fn write(&self, document: &ScenarioDocument, path: &Path, comment: &str) -> Result<()> {
         let original = &self.original.inputs.scenario.source;
-        // A scenario that is itself a finding has its secrets from the one beside it.
+        // A scenario that is itself a finding takes its secrets from the scenario that its `beside` names.
         let original =
             if original.anchor() == original.file() { original.clone() } else { Located::read_one(original.anchor())? };
-        derived.write(path, comment, &original, &self.redactor)
+        export::write(document, path, comment, &original, &self.redactor)
     }
 
     pub fn step_inputs(&self) -> StepInputs {
         self.original.inputs_of_steps(self.original.steps.len())
     }
 
-    /// A hash of everything that could change the points or their results. It has to get the images for that.
-    pub async fn inputs(&self, Settings { clients, shard, times, .. }: &Settings) -> Result<String> {
+    /// A hash of everything that could change the points or their results. Computing it pulls or builds the images.
+    pub async fn input_hash(&self, Settings { clients, shard, times, .. }: &Settings) -> Result<String> {
         let images = RunImages::gather(&self.original, &Emitter::new(Redactor::default(), |_| {})).await?;
         let inputs = &self.original.inputs;
         let plan = [input_hash(inputs, &self.step_inputs(), &images)?, images.proxy_digest().await?];
         let scenario = json!([inputs.scenario.source.value(), inputs.variant, inputs.all_params()]);
         let clients = [&clients.user, &clients.program].map(|regex| regex.as_ref().map(ToString::to_string));
-        let flags = json!([self.options.flags(), self.script.from, clients, shard, times]);
+        let flags = json!([self.options.flags(), self.generator.from, clients, shard, times]);
         Ok(sha256(json!([plan, scenario, flags]).to_string()))
     }
 

@@ -1,0 +1,82 @@
+//! Decides whether a trial has a symptom, by comparing the objects in its clusters with those of the clean runs.
+//! Every function here is pure.
+
+mod fields;
+mod secret_hashes;
+mod state;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use state::{ObjectsOfKind, ObservedState, StateDifference};
+
+use crate::events::Redactor;
+use crate::json::items;
+use secret_hashes::hashed_data;
+
+/// A clean run has settled once nothing has changed for this long. So a fault may fire this long after the last step.
+pub const QUIET_PERIOD: Duration = Duration::from_secs(10);
+
+/// What went wrong in a trial: a failed step, differences from the clean runs, or both.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Symptom {
+    pub failed_step: Option<FailedStep>,
+    /// The differences at the time when the step failed, or else at the end of the run.
+    pub differences: Vec<StateDifference>,
+    /// The clusters could not be read, so there may be unknown differences.
+    #[serde(default)]
+    pub is_uncompared: bool,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct FailedStep {
+    pub number: usize,
+    pub title: String,
+    pub message: String,
+}
+
+impl Symptom {
+    pub fn headline(&self) -> String {
+        match (&self.failed_step, self.differences.first()) {
+            (Some(FailedStep { number, title, .. }), _) => format!("step {number}, `{title}`, fails"),
+            (None, first) => first.map(|first| format!("{} differs", first.subject)).unwrap_or_default(),
+        }
+    }
+
+    /// Whether both symptoms probably come from the same bug. Many bugs can fail the same step, so the status
+    /// conditions have to match too.
+    pub fn is_like(&self, other: &Self) -> bool {
+        if self.is_uncompared || other.is_uncompared {
+            return false;
+        }
+        self.headline() == other.headline() && (self.failed_step.is_none() || self.conditions() == other.conditions())
+    }
+
+    fn conditions(&self) -> Vec<(&str, &str)> {
+        let in_conditions = self.differences.iter().filter(|difference| difference.is_in_a_condition());
+        in_conditions.map(|difference| (difference.subject.as_str(), difference.seen.as_str())).collect()
+    }
+}
+
+/// Reduces an object to the fields that a search compares. The result has no secrets, so it may be written to a file.
+pub fn comparable(mut object: Value, kind: &str, redactor: &Redactor) -> Value {
+    // The redactor needs the kind, which the items of a list response may lack.
+    object["kind"] = kind.into();
+    let hashes = (kind == "Secret").then(|| hashed_data(&object));
+
+    redactor.value(&mut object);
+    let is_complete = |condition: &Value| condition["type"] == "Complete" && condition["status"] == "True";
+    match (kind, hashes) {
+        ("CustomResourceDefinition", _) => object["spec"] = Value::Null,
+        // A Job is meant to retry failed pods, so its retries are not a symptom.
+        ("Job", _) if items(&object["status"]["conditions"]).iter().any(is_complete) => {
+            object["status"]["failed"] = Value::Null
+        }
+        (_, Some(hashes)) => object["data"] = hashes,
+        _ => {}
+    }
+    object
+}
