@@ -17,7 +17,7 @@ use super::{ClusterObserver, Monitor, NameOwner, NameScope, Recovery, SharedChec
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::host::lock;
-use crate::spec::{Check, ClusterLog, Count, Form, LogQuery, Selection};
+use crate::spec::{Check, ClusterLog, Count, ClusterQuery, LogQuery, Selection};
 use crate::verdict::{Change, CheckState, Claim, LikelyMistake, SeenObjects, Tracking, UnknownReason};
 
 #[derive(Default)]
@@ -148,8 +148,8 @@ impl RunObserver {
             match leaf {
                 Check::Seen { count, .. } => group.counts.push(*count),
                 Check::On { form, .. } => match &**form {
-                    Form::Log { count, .. } => group.counts.push(*count),
-                    Form::Objects { partial, .. } | Form::Every { partial, .. } => {
+                    ClusterQuery::Log { count, .. } => group.counts.push(*count),
+                    ClusterQuery::Objects { partial, .. } | ClusterQuery::Every { partial, .. } => {
                         group.selections.push(Selection::of(partial));
                     }
                 },
@@ -347,8 +347,8 @@ fn not_found(name: &str) -> Error {
 fn source_key(leaf: &Check) -> String {
     match leaf {
         Check::On { cluster, form, .. } => match &**form {
-            Form::Log { query, .. } => logs::source_key(cluster, query),
-            Form::Objects { partial, .. } | Form::Every { partial, .. } => {
+            ClusterQuery::Log { query, .. } => logs::source_key(cluster, query),
+            ClusterQuery::Objects { partial, .. } | ClusterQuery::Every { partial, .. } => {
                 format!("objects {cluster} {} {}", partial.api_version(), partial.kind())
             }
         },

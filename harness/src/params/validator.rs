@@ -11,7 +11,7 @@ use super::vars::{RuntimeValue, Vars};
 use crate::error::{Error, Result};
 use crate::expr::{Answer, Expr, Params};
 use crate::shape::{Field, Record, Schema, Shape, TextRules};
-use crate::spec::{Check, Form, LabelSelector, Located, PartialObject, names};
+use crate::spec::{Check, ClusterQuery, LabelSelector, Located, PartialObject, names};
 
 /// The result of a `when` or a `requires`.
 #[derive(Clone, Copy, PartialEq)]
@@ -73,10 +73,10 @@ impl<'a> Validator<'a> {
             Check::Any(checks) | Check::All(checks) => checks.iter_mut().try_for_each(|check| self.check(check)),
             Check::Seen { .. } => Ok(()),
             Check::On { form, .. } => match &mut **form {
-                Form::Objects { partial, filter, .. } | Form::Every { partial, filter } => {
+                ClusterQuery::Objects { partial, filter, .. } | ClusterQuery::Every { partial, filter } => {
                     self.selection(partial, filter.as_mut())
                 }
-                Form::Log { query, .. } => {
+                ClusterQuery::Log { query, .. } => {
                     names::namespace(&query.namespace).map_err(|cause| self.error(cause))?;
                     LabelSelector::parse(&query.selector).map_err(|cause| self.error(cause))?;
                     Ok(())

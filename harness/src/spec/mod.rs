@@ -25,7 +25,7 @@ mod yaml;
 mod yaml_value;
 
 pub use borrowed::FROM_BESIDE;
-pub use check::{Check, ClusterLog, Count, Form, LogQuery};
+pub use check::{Check, ClusterLog, Count, ClusterQuery, LogQuery};
 pub use config::Config;
 pub use file::{ImageSpec, Scenario, ScenarioFile, Variant, Verdict, WrittenStep, check_name};
 pub use judge::Judge;

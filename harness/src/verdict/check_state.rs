@@ -11,7 +11,7 @@ use super::{
     UnknownReason,
 };
 use crate::error::{Error, Result};
-use crate::spec::{Check, Count, Form, Selection};
+use crate::spec::{Check, Count, ClusterQuery, Selection};
 
 enum CheckNode {
     Leaf(usize),
@@ -145,15 +145,15 @@ impl CheckState {
             Check::All(checks) => return CheckNode::All(checks.iter().map(|check| self.add(check, root)).collect()),
             Check::Seen { count, .. } => new_count(count),
             Check::On { form, .. } => match &**form {
-                Form::Log { count, .. } => new_count(count),
-                Form::Objects { partial, filter, count, recent } => {
+                ClusterQuery::Log { count, .. } => new_count(count),
+                ClusterQuery::Objects { partial, filter, count, recent } => {
                     let required = match recent {
                         Some(recent) => RequiredMatches::Recent(*count, *recent),
                         None => RequiredMatches::Count(*count),
                     };
                     LeafState::Objects(Box::new(ObjectCheck::new(partial, filter.as_ref(), required)))
                 }
-                Form::Every { partial, filter } => {
+                ClusterQuery::Every { partial, filter } => {
                     LeafState::Objects(Box::new(ObjectCheck::new(partial, filter.as_ref(), RequiredMatches::Every)))
                 }
             },
