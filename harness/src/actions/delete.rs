@@ -146,7 +146,7 @@ impl Delete {
         };
         let mut notes = Vec::new();
         for object in &found.objects {
-            let objects = observer.api.without_retries().objects_beside(&found.resource, object);
+            let objects = observer.api.without_retries().objects_in_namespace_of(&found.resource, object);
             let response = objects.delete(text(&object["metadata"]["name"]), &self.params()).await;
             notes.push(refusal.expect(&PartialObject(identity(object)), response)?);
         }
@@ -202,7 +202,7 @@ impl Delete {
         let mut requests = Vec::new();
         for object in selected {
             let name = text(&object["metadata"]["name"]);
-            requests.push(async move { api.objects_beside(resource, object).delete(name, params).await });
+            requests.push(async move { api.objects_in_namespace_of(resource, object).delete(name, params).await });
         }
         let mut responses = futures::stream::iter(requests).buffer_unordered(PARALLEL_DELETES);
         while let Some(response) = responses.next().await {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::cluster::faults::Fault;
 use crate::host_inputs::HostInputs;
 use crate::runtime::ReadTarget;
-use crate::spec::{Capability, Check, Kubernetes};
+use crate::spec::{Capability, Check, KubernetesVersion};
 
 /// [`Effects::new`] takes the three answers that have no safe default. The other fields start empty.
 pub struct Effects {
@@ -92,7 +92,7 @@ pub enum ClusterChange {
     },
     Upgrade {
         cluster: String,
-        to: Kubernetes,
+        to: KubernetesVersion,
     },
 }
 

@@ -9,7 +9,7 @@ use crate::observe::Recovery;
 use crate::params::Validator;
 use crate::runtime::StepContext;
 use crate::spec::{Judge, Verdict};
-use crate::verdict::{Judging, Tracking};
+use crate::verdict::{JudgeWindow, NearMissTracking};
 
 #[async_trait]
 impl Action for Judge {
@@ -43,19 +43,19 @@ impl Action for Judge {
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
-        let mut monitor = step.monitor(&Judging::sides(self), Recovery::Relist)?;
-        step.track_near_misses(&mut monitor, Tracking::Typos).await?;
-        let (verdict, explanation) = step.wait(&mut monitor, Judging::new(self), Judging::explain).await?;
+        let mut monitor = step.monitor(&JudgeWindow::sides(self), Recovery::Relist)?;
+        step.track_near_misses(&mut monitor, NearMissTracking::Typos).await?;
+        let (verdict, explanation) = step.wait(&mut monitor, JudgeWindow::new(self), JudgeWindow::explain).await?;
         step.check_health().await?;
         step.fail_on_likely_mistakes(&monitor, |state, seen| {
-            Judging::likely_mistakes(verdict, step.symptom_claim(), state, seen)
+            JudgeWindow::likely_mistakes(verdict, step.symptom_claim(), state, seen)
         })
         .map_err(|doubt| Error::inconclusive(format!("{doubt}\nwithout that doubt, the verdict is {explanation}")))?;
         match self.expect {
             _ if verdict == Verdict::Inconclusive => Err(Error::inconclusive(explanation)),
             Some(expected) if expected != verdict => {
                 // If an earlier check is still doubtful, the unexpected verdict is not a symptom.
-                step.observer().check_doubts()?;
+                step.observer().fail_on_likely_mistake()?;
                 Err(Error::failed(format!("expected {expected}, and the verdict is {explanation}")))
             }
             Some(_) => Ok(explanation.into()),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::writes::{unless_typo, write_error};
 use super::{Action, Changes, Effects, Output, Role, Skip};
 use crate::cluster::api::ApiResult;
-use crate::cluster::{Api, Cluster, Endpoint};
+use crate::cluster::{Api, Cluster, ClusterEndpoint};
 use crate::error::{Context, Result};
 use crate::json::text;
 use crate::runtime::StepContext;
@@ -77,15 +77,15 @@ impl Kubeconfig {
             accounts(client).create_subresource("token", name, &PostParams::default(), lifetime).await
         };
         let response: Value = cluster.api.call(request_token).await?;
-        Ok(cluster.lasting_token(account.metadata.uid.unwrap_or_default(), text(&response["status"]["token"]).into()))
+        Ok(cluster.stable_token(account.metadata.uid.unwrap_or_default(), text(&response["status"]["token"]).into()))
     }
 }
 
 /// The address and the CA with which the cluster's own pods reach its API server.
-async fn in_cluster_endpoint(api: &Api, namespace: &str) -> Result<Endpoint> {
+async fn in_cluster_endpoint(api: &Api, namespace: &str) -> Result<ClusterEndpoint> {
     let read =
         |client| async move { kube::Api::<ConfigMap>::namespaced(client, namespace).get("kube-root-ca.crt").await };
     let root = api.call(read).await.inconclusive("cannot read the cluster's CA")?;
-    let authority = root.data.unwrap_or_default().remove("ca.crt").unwrap_or_default();
-    Ok(Endpoint { server: "https://kubernetes.default.svc".into(), authority })
+    let ca_certificate = root.data.unwrap_or_default().remove("ca.crt").unwrap_or_default();
+    Ok(ClusterEndpoint { server: "https://kubernetes.default.svc".into(), ca_certificate })
 }

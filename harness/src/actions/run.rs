@@ -15,7 +15,7 @@ use crate::host_inputs::{HostCommand, HostInputs};
 use crate::json::text;
 use crate::params::{Expander, ExpectedType, Validator};
 use crate::runtime::{HostProgram, StepContext};
-use crate::spec::{Located, Span, Word};
+use crate::spec::{Located, ScalarText, Span};
 use crate::time_limits::Limit;
 
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "ash"];
@@ -27,11 +27,11 @@ pub struct RunCommand {
     /// The cluster that `KUBECONFIG` points to. Without it, `KUBECONFIG` points to an empty file.
     cluster: Option<String>,
     /// The program and its arguments. No shell interprets them.
-    pub command: Vec<Word>,
+    pub command: Vec<ScalarText>,
     /// Additional environment variables.
     #[serde(default)]
     #[schemars(!default)]
-    pub env: IndexMap<String, Word>,
+    pub env: IndexMap<String, ScalarText>,
     /// How long the command may take. By default 60s.
     timeout: Option<Span>,
     /// Leaves the command running until the run ends, and does not wait for it.

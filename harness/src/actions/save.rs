@@ -99,7 +99,7 @@ impl Save {
             for object in objects {
                 values.extend(watch.value(&object)?);
                 let missing = || format!("`{}` reads a field that is not there", self.value.text);
-                let cause = format!("{}: {}", key(&object), watch.objection(&object).unwrap_or_else(missing));
+                let cause = format!("{}: {}", key(&object), watch.mismatch_reason(&object).unwrap_or_else(missing));
                 *why_no_value = match watch.typo(&object) {
                     Some(typo) => Error::inconclusive(format!("{cause}\n{typo}")),
                     None => Error::failed(cause),

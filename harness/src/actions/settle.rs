@@ -78,7 +78,7 @@ impl Settle {
         let mut versions = ResourceVersions::new();
         for cluster in &self.clusters {
             let api = &step.env().cluster(cluster)?.api;
-            let kinds = api.stored_kinds().await.inconclusive(format!("cannot list the kinds of {cluster}"))?;
+            let kinds = api.watchable_kinds().await.inconclusive(format!("cannot list the kinds of {cluster}"))?;
             for kind in kinds.iter().filter(|kind| kind.names.kind != "Lease") {
                 let record = |object: Value| {
                     let name = format!("{} {} on {cluster}", kind.names.kind, key(&object));

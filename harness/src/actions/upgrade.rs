@@ -8,14 +8,14 @@ use super::{Action, ClusterChange, Effects, Output};
 use crate::cluster::node_image;
 use crate::error::Result;
 use crate::runtime::StepContext;
-use crate::spec::Kubernetes;
+use crate::spec::KubernetesVersion;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Upgrade {
     cluster: String,
     /// The version to upgrade to. It has to be the next minor version.
-    kubernetes: Kubernetes,
+    kubernetes: KubernetesVersion,
 }
 
 #[async_trait]

@@ -13,7 +13,7 @@ use crate::observe::{Monitor, Recovery};
 use crate::params::{Expander, Validator};
 use crate::runtime::StepContext;
 use crate::spec::{Check, Located, Span, limit};
-use crate::verdict::{self, CheckState, Claim, Tracking};
+use crate::verdict::{self, CheckState, Claim, NearMissTracking};
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -52,9 +52,9 @@ impl Action for EventuallyAction {
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let mut monitor = step.monitor(std::slice::from_ref(&self.check), Recovery::Relist)?;
-        let outcome = step.wait(&mut monitor, verdict::Eventually::new(self.within), explain_only_check).await?;
+        let outcome = step.wait(&mut monitor, verdict::EventuallyWindow::new(self.within), explain_only_check).await?;
         // Near misses are looked up only after the wait, because most waits start before their object exists.
-        step.track_near_misses(&mut monitor, Tracking::Nothing).await?;
+        step.track_near_misses(&mut monitor, NearMissTracking::Nothing).await?;
         conclude(step, &monitor, outcome, Claim::AtEnd)
     }
 }
@@ -97,9 +97,9 @@ impl<const EXPECTED: bool> Action for Stays<EXPECTED> {
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let mut monitor = step.monitor(std::slice::from_ref(&self.0.check), Recovery::Relist)?;
-        step.track_near_misses(&mut monitor, Tracking::All).await?;
+        step.track_near_misses(&mut monitor, NearMissTracking::All).await?;
         let outcome =
-            step.wait(&mut monitor, verdict::Throughout::new(self.0.span, EXPECTED), explain_only_check).await?;
+            step.wait(&mut monitor, verdict::ThroughoutWindow::new(self.0.span, EXPECTED), explain_only_check).await?;
         conclude(step, &monitor, outcome, Claim::Throughout)
     }
 }
@@ -140,7 +140,7 @@ impl Action for WatchAction {
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let mut monitor = step.monitor(std::slice::from_ref(&self.check), Recovery::Resume)?;
-        step.track_near_misses(&mut monitor, Tracking::All).await?;
+        step.track_near_misses(&mut monitor, NearMissTracking::All).await?;
         step.start_watch(&self.name, monitor, self.check.is_as_written()).await?;
         Ok(Output::default())
     }
@@ -156,7 +156,7 @@ pub struct UnmetCheck {
 /// Waits for a check that is not a step of its own, such as a stack's `joined`. Returns `None` once it is true.
 pub async fn wait_for(step: &StepContext<'_>, check: Check, within: Span) -> Result<Option<UnmetCheck>> {
     let mut monitor = step.monitor(&[check], Recovery::Relist)?;
-    let outcome = step.wait(&mut monitor, verdict::Eventually::new(within), explain_only_check).await?;
+    let outcome = step.wait(&mut monitor, verdict::EventuallyWindow::new(within), explain_only_check).await?;
     Ok(outcome.err().map(|error| UnmetCheck { error, last_state: explain_only_check(&lock(&monitor.check_state)) }))
 }
 

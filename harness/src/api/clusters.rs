@@ -159,7 +159,7 @@ impl Clusters {
         executor.backend().provide(&needs).await?;
         self.planner = planner;
 
-        let result = executor.supervise(executor.step(&step)).await.and(executor.backend().take_doubts());
+        let result = executor.supervise(executor.step(&step)).await.and(executor.backend().take_likely_mistakes());
         let depth = if result.is_err() { HealthCheckDepth::Inside } else { HealthCheckDepth::InsideIfDue };
         // If a node is broken, report that instead of the step's result.
         let result =
@@ -186,7 +186,7 @@ impl Clusters {
     /// Returns the name of the run's Docker network. Pods can reach its containers by IP address, and nothing outside
     /// it.
     pub fn network(&self) -> Result<&str> {
-        Ok(&self.executor.backend().env().site()?.network.name)
+        Ok(&self.executor.backend().env().run_network()?.network.name)
     }
 
     /// Returns the run's Docker labels. Any container that has them is removed with the run.

@@ -43,7 +43,7 @@ pub async fn run_all(
         }
         let Some((index, plan, recording, outcome, next)) = running.next().await else { break };
         reporter.end(&recording)?;
-        may_start_more &= outcome.lets_others_start();
+        may_start_more &= outcome.allows_further_runs();
         if matches!(outcome.error, Some(Error::Input(_))) {
             invalid_plan = Some(plan);
         }

@@ -105,9 +105,9 @@ fn label(plan: &Plan) -> String {
     let (variant, stacks) = (&plan.inputs.variant, &plan.inputs.stacks);
     match &stacks.origin {
         StackOrigin::Chosen => variant.clone(),
-        StackOrigin::Borrowed if plan.needs.has_unopened_call => {
+        StackOrigin::NamedByVariant if plan.needs.has_unplanned_call => {
             format!("{variant} on {} without the stack's steps that need --set", stacks.label())
         }
-        StackOrigin::Borrowed => format!("{variant} on {}", stacks.label()),
+        StackOrigin::NamedByVariant => format!("{variant} on {}", stacks.label()),
     }
 }

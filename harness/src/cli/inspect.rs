@@ -9,7 +9,7 @@ use crate::docker::Engine;
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::report::{Reporter, Style, Terminal, compare, headline, replay};
-use crate::spec::{BUILT_IN_STACKS, Kubernetes, Scenario, Stack};
+use crate::spec::{BUILT_IN_STACKS, KubernetesVersion, Scenario, Stack};
 
 pub fn list() -> Result<()> {
     for Scenario { file, .. } in Scenario::built_in()? {
@@ -32,15 +32,15 @@ pub fn list() -> Result<()> {
 pub async fn doctor(options: &Options) -> Result<()> {
     let engine = Engine::connect().await?;
     let machine = Machine::inspect(&engine);
-    let has_to_build = options.offline && node_image::present(&engine, Kubernetes::NEWEST).await?.is_none();
+    let has_to_build = options.offline && node_image::present(&engine, KubernetesVersion::NEWEST).await?.is_none();
     let hub_and_spoke = ResourceDemand { nodes: 2, node_images_to_build: has_to_build.into(), ..Default::default() };
-    for finding in machine.findings(&hub_and_spoke) {
+    for finding in machine.checks(&hub_and_spoke) {
         print_line(format!("{} {finding}", if finding.ok { "ok  " } else { "FAIL" }));
     }
     if crate::host::find_program("helm").is_none() {
         print_line("note helm: not on PATH; only the upstream stack needs it");
     }
-    machine.admit(&hub_and_spoke)
+    machine.require(&hub_and_spoke)
 }
 
 pub fn report(path: &Path) -> Result<()> {

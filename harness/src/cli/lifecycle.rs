@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::print_line;
 use crate::docker::Engine;
-use crate::docker::reaper::{self, State};
+use crate::docker::reaper::{self, SandboxState};
 use crate::error::{Error, Result, UnknownName};
 use crate::events::{Emitter, Event, Redactor};
 use crate::options::Options;
@@ -33,7 +33,7 @@ pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
     let mut ready = BTreeSet::new();
     for plan in Plan::of_all(&scenarios, options)? {
         // Each additional Kubernetes version needs a 1 GB image, so get those only for scenarios that the user named.
-        if names.is_empty() && !RunImages::need_one_kubernetes(&plan) {
+        if names.is_empty() && !RunImages::uses_one_kubernetes_version(&plan) {
             continue;
         }
         let wanted = (plan.needs.images.clone(), plan.needs.upgrades.clone(), plan.inputs.topology.clone());
@@ -55,10 +55,10 @@ pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
 
 pub async fn down(mut ids: Vec<String>, all: bool) -> Result<()> {
     let engine = Engine::connect().await?;
-    let mut kept = reaper::run_dirs(State::Kept)?;
+    let mut kept = reaper::run_dirs(SandboxState::Kept)?;
     // A run that was kept with a different cache directory may belong to another job, so remove it only if it is named.
     for (id, run) in reaper::runs(&engine).await? {
-        if let Some(dir) = run.dir().filter(|_| run.state() == State::Kept && ids.contains(&id)) {
+        if let Some(dir) = run.dir().filter(|_| run.state() == SandboxState::Kept && ids.contains(&id)) {
             kept.insert(id, dir);
         }
     }
@@ -87,16 +87,16 @@ pub async fn down(mut ids: Vec<String>, all: bool) -> Result<()> {
 
 pub async fn clean(all_checkpoints: bool) -> Result<()> {
     let engine = Engine::connect().await?;
-    for id in reaper::sweep(&engine, &[State::Dead]).await? {
+    for id in reaper::sweep(&engine, &[SandboxState::Dead]).await? {
         print_line(format!("removed run {id}"));
     }
-    for (id, dir) in reaper::run_dirs(State::Dead)? {
+    for (id, dir) in reaper::run_dirs(SandboxState::Dead)? {
         reaper::remove_run(&engine, &id, Some(&dir)).await?;
     }
     for (id, run) in reaper::runs(&engine).await? {
         print_line(match run.state() {
-            State::Kept => format!("left run {id}: it is kept; remove it with `hubspoke down {id}`"),
-            State::Foreign => format!("left run {id}: it belongs to another user or machine"),
+            SandboxState::Kept => format!("left run {id}: it is kept; remove it with `hubspoke down {id}`"),
+            SandboxState::Foreign => format!("left run {id}: it belongs to another user or machine"),
             _ => format!("left run {id}: it is live"),
         });
     }

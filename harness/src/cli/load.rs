@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::print_line;
 use crate::cluster::{Cluster, Environment, Power};
 use crate::docker::Engine;
-use crate::docker::archive::{self, Archive};
+use crate::docker::archive::{self, ImageArchive};
 use crate::error::{Error, Result};
 use crate::host::blocking;
 use crate::spec::Capability;
@@ -26,7 +26,7 @@ pub async fn load(run: &str, images: &[String], names: &[String], offline: bool)
     }
     for cluster in clusters {
         cluster.load(&archives).await?;
-        cluster.want(archives.clone());
+        cluster.require_images(archives.clone());
         env.save()?;
         print_line(format!("loaded into {}: {}", cluster.name, images.join(", ")));
     }
@@ -36,7 +36,7 @@ pub async fn load(run: &str, images: &[String], names: &[String], offline: bool)
 fn select_clusters<'a>(env: &'a Environment, names: &[String]) -> Result<Vec<&'a Arc<Cluster>>> {
     let mut clusters = names.iter().map(|name| env.cluster(name)).collect::<Result<Vec<_>>>()?;
     if names.is_empty() {
-        env.site()?;
+        env.run_network()?;
         clusters.extend(env.clusters().filter(|cluster| cluster.has(Capability::ImageLoading)));
     }
     for cluster in &clusters {
@@ -50,8 +50,8 @@ fn select_clusters<'a>(env: &'a Environment, names: &[String]) -> Result<Vec<&'a
     Ok(clusters)
 }
 
-async fn to_archive(image: &str, engine: &Engine, offline: bool) -> Result<Archive> {
-    if archive::is_meant_as_file(image) {
+async fn to_archive(image: &str, engine: &Engine, offline: bool) -> Result<ImageArchive> {
+    if archive::looks_like_file(image) {
         let path = PathBuf::from(image);
         return blocking(move || {
             let names = archive::names_in(&path)?;
@@ -67,5 +67,5 @@ async fn to_archive(image: &str, engine: &Engine, offline: bool) -> Result<Archi
         .await;
     }
     let image = engine.obtain(image, offline, &print_line).await?;
-    archive::of_image(engine, PLACEHOLDER_KEY, image).await
+    archive::export_image(engine, PLACEHOLDER_KEY, image).await
 }

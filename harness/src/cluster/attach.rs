@@ -13,7 +13,7 @@ use super::health::NodeComponent;
 use super::naming::NodeNaming;
 use super::saved::SavedCluster;
 use super::{Backups, Cluster, Environment, Node, Power, RunNetwork};
-use crate::docker::archive::Archive;
+use crate::docker::archive::ImageArchive;
 use crate::docker::{Engine, Network, Sandbox};
 use crate::error::{Context, Error, Result};
 use crate::host::{self, lock};
@@ -44,10 +44,10 @@ enum KeptCluster {
 struct KeptKindCluster {
     address: Ipv4Addr,
     port: u16,
-    proxy: Option<Archive>,
+    proxy: Option<ImageArchive>,
     /// `None` before the cluster's first boot.
     saved: Option<SavedCluster>,
-    images: Vec<Archive>,
+    images: Vec<ImageArchive>,
     /// The paths of the archives that the node has imported.
     loaded: HashSet<PathBuf>,
     /// The processes that may still restart because of a fault in the scenario.
@@ -62,8 +62,8 @@ impl Environment {
         let faults = lock(&self.faults);
         let record = KeptEnvironment {
             format: FORMAT,
-            network: self.site.as_ref().map(|site| site.network.clone()),
-            naming: self.site.as_ref().map(|site| site.naming).unwrap_or_default(),
+            network: self.run_network.as_ref().map(|run_network| run_network.network.clone()),
+            naming: self.run_network.as_ref().map(|run_network| run_network.naming).unwrap_or_default(),
             clusters: self.clusters().map(|cluster| (cluster.name.clone(), record_of(cluster))).collect(),
             faults: faults.clone(),
             backups: self.backups(),
@@ -77,10 +77,11 @@ impl Environment {
         let sandbox = Arc::new(Sandbox::attach(engine, id)?);
         let record = read(&sandbox)?;
         let naming = record.naming;
-        let site = record.network.map(|network| Arc::new(RunNetwork { sandbox: sandbox.clone(), network, naming }));
+        let run_network =
+            record.network.map(|network| Arc::new(RunNetwork { sandbox: sandbox.clone(), network, naming }));
         let mut env = Self {
             sandbox,
-            site,
+            run_network,
             clusters: IndexMap::new(),
             faults: Mutex::new(record.faults),
             backups: Mutex::new(record.backups),
@@ -100,7 +101,7 @@ impl Environment {
         let Some(saved) = record.saved else {
             return Err(Error::environment(format!("cluster {name} of run {} never booted", self.id())));
         };
-        let mut node = Node::at(name, self.site()?.clone(), record.address, record.port, saved.image.clone())?;
+        let mut node = Node::at(name, self.run_network()?.clone(), record.address, record.port, saved.image.clone())?;
         node.proxy = record.proxy;
         match self.active_faults().power_of(name) {
             Power::Running => node.resume_health_checks(&record.unsettled).await?,
@@ -110,7 +111,7 @@ impl Environment {
         saved.restore(&cluster)?;
         *cluster.loaded.lock().await = record.loaded;
         // `hubspoke clean` removes archives that have not been used for a day.
-        cluster.want(record.images.into_iter().filter(|image| image.path.exists()).collect());
+        cluster.require_images(record.images.into_iter().filter(|image| image.path.exists()).collect());
         cluster.connect().await?;
         Ok(cluster)
     }

@@ -13,7 +13,7 @@ use crate::host::blocking;
 /// One line of the audit log.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Request {
+pub struct AuditEvent {
     pub request_received_timestamp: Timestamp,
     #[serde(skip_serializing)]
     stage: String,
@@ -50,7 +50,7 @@ pub struct AuditResponseStatus {
     message: Option<String>,
 }
 
-impl Request {
+impl AuditEvent {
     /// The client's name: the ServiceAccount's name, or else the program in the user agent, so that thousands of agents
     /// are counted as one client.
     pub fn client(&self) -> &str {
@@ -98,7 +98,7 @@ pub async fn fold<S: Send + 'static>(
     node: &Node,
     wanted: &str,
     state: S,
-    each: impl Fn(&mut S, Request) + Send + 'static,
+    each: impl Fn(&mut S, AuditEvent) + Send + 'static,
 ) -> Result<S> {
     let wanted = regex::Regex::new(wanted).environment("audit filter")?;
     fold_files(node, AUDIT_LOG, state, move |state, _, log| {
@@ -108,7 +108,7 @@ pub async fn fold<S: Send + 'static>(
                 continue;
             }
             // The last line may be half written.
-            let Ok(request) = serde_json::from_str::<Request>(&line) else { continue };
+            let Ok(request) = serde_json::from_str::<AuditEvent>(&line) else { continue };
             // An accepted watch is logged twice: when it starts, and when it ends.
             let is_open_watch = request.verb == "watch" && request.response_status.code == 200;
             let counted_stage = if is_open_watch { "ResponseStarted" } else { "ResponseComplete" };

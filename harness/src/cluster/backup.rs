@@ -71,14 +71,6 @@ impl Environment {
 /// The backups of an environment, keyed by name.
 pub type Backups = std::collections::BTreeMap<String, ClusterBackup>;
 
-impl std::ops::Deref for ClusterBackup {
-    type Target = SavedCluster;
-
-    fn deref(&self) -> &SavedCluster {
-        &self.saved
-    }
-}
-
 impl ClusterBackup {
     /// The same backup, with the path of its archive in `dir`.
     pub(super) fn moved_to(&self, dir: &Path) -> Self {

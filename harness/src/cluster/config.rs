@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::pki::{self, CertificateAndKey, CertificateAuthority};
 use super::proxy::PROXY;
-use super::{Endpoint, Node};
+use super::{ClusterEndpoint, Node};
 use crate::docker::ContainerFile;
 use crate::error::{Context, Error, Result};
 
@@ -25,10 +25,10 @@ macro_rules! template {
 }
 
 /// Builds a kubeconfig. `user` has the kubeconfig's format, such as `{"token": ...}`.
-pub fn kubeconfig(name: &str, endpoint: &Endpoint, user: Option<Value>) -> String {
+pub fn kubeconfig(name: &str, endpoint: &ClusterEndpoint, user: Option<Value>) -> String {
     let mut cluster = json!({"server": endpoint.server});
-    if !endpoint.authority.is_empty() {
-        cluster["certificate-authority-data"] = BASE64_STANDARD.encode(&endpoint.authority).into();
+    if !endpoint.ca_certificate.is_empty() {
+        cluster["certificate-authority-data"] = BASE64_STANDARD.encode(&endpoint.ca_certificate).into();
     }
     let mut config = json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": name, "cluster": cluster}]});
     if let Some(user) = user {
@@ -49,7 +49,11 @@ pub(super) fn certificate_kubeconfig(
         "client-certificate-data": BASE64_STANDARD.encode(&client.certificate),
         "client-key-data": BASE64_STANDARD.encode(&client.key),
     });
-    kubeconfig(name, &Endpoint { server: server.into(), authority: ca.pair.certificate.clone() }, Some(user))
+    kubeconfig(
+        name,
+        &ClusterEndpoint { server: server.into(), ca_certificate: ca.pair.certificate.clone() },
+        Some(user),
+    )
 }
 
 fn pki_file(name: &str, content: String) -> ContainerFile {
@@ -141,11 +145,11 @@ pub(super) fn kubelet_file(images: &PreloadedImages) -> Result<ContainerFile> {
 }
 
 fn render(template: &str, node: &Node) -> String {
-    let network = &node.site.network;
+    let network = &node.run_network.network;
     let pulls_from: Vec<String> = network.pulls_from.iter().map(ToString::to_string).collect();
     template
         .replace("@address@", &node.alias.to_string())
-        .replace("@aliases@", &node.site.naming.aliases(network).join(" "))
+        .replace("@aliases@", &node.run_network.naming.aliases(network).join(" "))
         .replace("@subnet@", &network.subnet())
         .replace("@pulls_from@", &pulls_from.join(" "))
 }
@@ -275,7 +279,7 @@ pub(super) fn addons(node: &Node, images: &PreloadedImages) -> Result<Vec<Value>
     serde_saphyr::from_str_multiple(&text).environment("cluster addons")
 }
 
-pub(super) fn cluster_info(endpoint: &Endpoint) -> Value {
+pub(super) fn cluster_info(endpoint: &ClusterEndpoint) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",

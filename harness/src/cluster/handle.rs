@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pki::CertificateAuthority;
 use super::{Api, Node, Power, pki};
-use crate::docker::archive::Archive;
+use crate::docker::archive::ImageArchive;
 use crate::error::{Context, Error, Result};
 use crate::host::{self, lock};
 use crate::spec::{Capability, Provider};
@@ -23,9 +23,9 @@ pub struct Cluster {
     /// The control plane comes first.
     nodes: Vec<Node>,
     capabilities: Vec<Capability>,
-    pub(super) endpoint: Mutex<Endpoint>,
+    pub(super) endpoint: Mutex<ClusterEndpoint>,
     /// The images to load whenever the cluster is created, keyed by archive path.
-    required_images: Mutex<IndexMap<PathBuf, Archive>>,
+    required_images: Mutex<IndexMap<PathBuf, ImageArchive>>,
     /// The paths of the archives that the current nodes have imported.
     pub(super) loaded: tokio::sync::Mutex<HashSet<PathBuf>>,
     /// The tokens issued so far, keyed by the UID of their ServiceAccount.
@@ -34,30 +34,30 @@ pub struct Cluster {
 
 /// What a client outside the cluster needs to reach it.
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub struct Endpoint {
+pub struct ClusterEndpoint {
     pub server: String,
     /// The CA certificate, in PEM.
-    pub authority: String,
+    pub ca_certificate: String,
 }
 
 impl Cluster {
     pub(super) fn with_node(name: &str, node: Node) -> Self {
-        let kubeconfig = node.site.sandbox.dir.join(format!("{name}.kubeconfig"));
+        let kubeconfig = node.run_network.sandbox.dir.join(format!("{name}.kubeconfig"));
         let proxy = node.proxy.iter().cloned().collect();
         let mut capabilities = Capability::OF_KIND_CLUSTERS.to_vec();
         // The proxy can be added only before the first boot.
         capabilities.retain(|capability| *capability != Capability::Proxy || node.proxy.is_some());
         let cluster = Self::new(name, kubeconfig, vec![node], capabilities);
-        cluster.want(proxy);
+        cluster.require_images(proxy);
         cluster
     }
 
     pub(super) async fn existing(name: &str, kubeconfig: &Path) -> Result<Self> {
         let cluster = Self::new(name, kubeconfig.to_owned(), Vec::new(), Vec::new());
         let config = client_config(Kubeconfig::read_from(kubeconfig), kubeconfig).await?;
-        let authority = config.root_cert.iter().flatten().map(|der| pki::pem("CERTIFICATE", der)).collect();
+        let ca_certificate = config.root_cert.iter().flatten().map(|der| pki::pem("CERTIFICATE", der)).collect();
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        *lock(&cluster.endpoint) = Endpoint { server, authority };
+        *lock(&cluster.endpoint) = ClusterEndpoint { server, ca_certificate };
         cluster.api.connect(config)?;
         let unreachable = format!("cannot reach cluster {name} through {}", kubeconfig.display());
         cluster.api.ping().await.environment(unreachable)?;
@@ -127,28 +127,28 @@ impl Cluster {
         }
     }
 
-    pub fn endpoint(&self) -> Endpoint {
+    pub fn endpoint(&self) -> ClusterEndpoint {
         lock(&self.endpoint).clone()
     }
 
     /// Returns the first token that was issued for a ServiceAccount, so that applying an import again does not restart
     /// its agent.
-    pub fn lasting_token(&self, account_uid: String, new: String) -> String {
+    pub fn stable_token(&self, account_uid: String, new: String) -> String {
         lock(&self.tokens).entry(account_uid).or_insert(new).clone()
     }
 
     /// Adds `images` to those that are loaded into every future node of this cluster.
-    pub fn want(&self, images: Vec<Archive>) {
+    pub fn require_images(&self, images: Vec<ImageArchive>) {
         lock(&self.required_images).extend(images.into_iter().map(|image| (image.path.clone(), image)));
     }
 
-    pub(super) fn required_images(&self) -> Vec<Archive> {
+    pub(super) fn required_images(&self) -> Vec<ImageArchive> {
         lock(&self.required_images).values().cloned().collect()
     }
 
     /// Loads the images that the nodes do not have yet. This does nothing for an existing cluster, which pulls its
     /// images.
-    pub async fn load(&self, images: &[Archive]) -> Result<()> {
+    pub async fn load(&self, images: &[ImageArchive]) -> Result<()> {
         if !self.has(Capability::ImageLoading) {
             return Ok(());
         }

@@ -2,7 +2,7 @@
 //! nodes link to those layers.
 
 use super::Node;
-use crate::docker::archive::Archive;
+use crate::docker::archive::ImageArchive;
 use crate::docker::layers::LayerlessImage;
 use crate::error::{Context, Result, with_causes};
 use crate::host::{Lock, blocking};
@@ -17,7 +17,7 @@ enum LinkOutcome {
 }
 
 impl Node {
-    pub(super) async fn load(&self, image: &Archive) -> Result<()> {
+    pub(super) async fn load(&self, image: &ImageArchive) -> Result<()> {
         let archive = image.clone();
         let layerless = blocking(move || archive.without_layers()).await?;
         let mut outcome = self.link(image, &layerless).await;
@@ -38,14 +38,14 @@ impl Node {
         Ok(())
     }
 
-    async fn unpack(&self, image: &Archive) -> Result<()> {
+    async fn unpack(&self, image: &ImageArchive) -> Result<()> {
         let archive = tokio::fs::File::open(&image.path).await.environment(image.path.display())?;
         let import = self.container.shell_with_input("ctr --namespace k8s.io images import -", &[], Some(archive));
         import.await.environment(format!("cannot load image {}", image.tag))?;
         Ok(())
     }
 
-    async fn link(&self, image: &Archive, layerless: &LayerlessImage) -> LinkOutcome {
+    async fn link(&self, image: &ImageArchive, layerless: &LayerlessImage) -> LinkOutcome {
         match self.run_layer_script(include_str!("scripts/link-layers.sh"), image, layerless).await.as_deref() {
             Some("linked") => LinkOutcome::Linked,
             Some("empty") => LinkOutcome::VolumeEmpty,
@@ -55,7 +55,7 @@ impl Node {
 
     /// Returns the script's output, or `None` if it fails. A failure only costs time, and is expected for a custom
     /// `--node-image` that stores its layers differently.
-    async fn run_layer_script(&self, script: &str, image: &Archive, layerless: &LayerlessImage) -> Option<String> {
+    async fn run_layer_script(&self, script: &str, image: &ImageArchive, layerless: &LayerlessImage) -> Option<String> {
         let volume = image.mount_point();
         let arguments: Vec<&str> = [&volume].into_iter().chain(&layerless.chain_ids).map(String::as_str).collect();
         match self.container.shell_with_input(script, &arguments, Some(layerless.archive.as_slice())).await {

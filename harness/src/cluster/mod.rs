@@ -37,13 +37,13 @@ use ipnet::Ipv4Net;
 pub use api::Api;
 pub use backup::Backups;
 pub use config::{AUDIT_LOG, kubeconfig};
-pub use handle::{Cluster, Endpoint};
+pub use handle::{Cluster, ClusterEndpoint};
 pub use health::HealthCheckDepth;
 pub use node::{Node, Power, RunNetwork};
 pub use slots::Slots;
 pub use snapshot::Snapshot;
 
-use crate::docker::archive::Archive;
+use crate::docker::archive::ImageArchive;
 use crate::docker::reaper;
 use crate::docker::{Engine, Sandbox};
 use crate::error::{Context, Error, Result, UnknownName};
@@ -60,7 +60,7 @@ pub struct EnvironmentSpec<'a> {
     /// The node image of each kind cluster.
     pub node_images: &'a IndexMap<String, NodeImage>,
     /// The proxy's image, for each kind cluster that gets one.
-    pub proxies: &'a IndexMap<String, Archive>,
+    pub proxies: &'a IndexMap<String, ImageArchive>,
     pub pulls_from: &'a [Ipv4Net],
     /// Whether the clusters can be saved as a snapshot, and booted from another environment's snapshot.
     pub is_portable: bool,
@@ -70,7 +70,7 @@ pub struct EnvironmentSpec<'a> {
 pub struct Environment {
     pub sandbox: Arc<Sandbox>,
     /// `None` if the run uses only existing clusters.
-    site: Option<Arc<RunNetwork>>,
+    run_network: Option<Arc<RunNetwork>>,
     clusters: IndexMap<String, Arc<Cluster>>,
     faults: Mutex<Faults>,
     backups: Mutex<Backups>,
@@ -82,12 +82,12 @@ impl Environment {
     pub async fn new(spec: EnvironmentSpec<'_>, engine: Engine, slots: Slots) -> Result<Self> {
         let EnvironmentSpec { topology, node_images, proxies, pulls_from, is_portable } = spec;
         // Remove what a reaper left behind because the machine shut down.
-        let _ = reaper::sweep(&engine, &[reaper::State::Dead]).await;
+        let _ = reaper::sweep(&engine, &[reaper::SandboxState::Dead]).await;
         let _ = engine.prune_image_volumes().await;
         let sandbox = Arc::new(Sandbox::new(engine)?);
         let nodes = u8::try_from(topology.len()).input("too many clusters")?;
         let naming = if is_portable { NodeNaming::Portable { nodes } } else { NodeNaming::PerRun };
-        let site = if node_images.is_empty() {
+        let run_network = if node_images.is_empty() {
             None
         } else {
             let network = sandbox.create_network(pulls_from).await?;
@@ -95,7 +95,7 @@ impl Environment {
         };
         let mut env = Self {
             sandbox,
-            site,
+            run_network,
             clusters: IndexMap::new(),
             faults: Mutex::default(),
             backups: Mutex::default(),
@@ -104,7 +104,7 @@ impl Environment {
         for (index, (name, provider)) in (0..).zip(topology) {
             let cluster = match provider {
                 Provider::Kind { .. } => {
-                    let mut node = Node::new(name, env.site()?.clone(), index, node_images[name].clone())?;
+                    let mut node = Node::new(name, env.run_network()?.clone(), index, node_images[name].clone())?;
                     node.proxy = proxies.get(name).cloned();
                     Cluster::with_node(name, node)
                 }
@@ -134,8 +134,8 @@ impl Environment {
         &self.sandbox.id
     }
 
-    pub fn site(&self) -> Result<&Arc<RunNetwork>> {
-        self.site.as_ref().ok_or_else(|| Error::input("this run has no kind cluster, and so no network"))
+    pub fn run_network(&self) -> Result<&Arc<RunNetwork>> {
+        self.run_network.as_ref().ok_or_else(|| Error::input("this run has no kind cluster, and so no network"))
     }
 
     pub fn cluster(&self, name: &str) -> Result<&Arc<Cluster>> {

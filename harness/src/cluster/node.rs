@@ -7,7 +7,7 @@ use super::health::NodeHealth;
 use super::naming::NodeNaming;
 use super::node_image::NodeImage;
 use super::pki::CertificateAuthority;
-use crate::docker::archive::Archive;
+use crate::docker::archive::ImageArchive;
 use crate::docker::{Container, ContainerFile, Network, NodeSpec, Sandbox};
 use crate::error::{Error, Result};
 use crate::host::{Lock, lock};
@@ -32,7 +32,7 @@ pub enum Power {
 }
 
 pub struct Node {
-    pub site: Arc<RunNetwork>,
+    pub run_network: Arc<RunNetwork>,
     /// The cluster's name in `kind get clusters`.
     pub kind_name: String,
     pub container: Container,
@@ -49,7 +49,7 @@ pub struct Node {
     /// The image for the node's next container.
     pub(super) image: Mutex<NodeImage>,
     /// The image of the proxy in front of the API server, if the node has one.
-    pub proxy: Option<Archive>,
+    pub proxy: Option<ImageArchive>,
     /// The state that the scenario has asked for. If this is `Running` and the container is not, the node has died.
     pub(super) power: Mutex<Power>,
     pub(super) health: Mutex<NodeHealth>,
@@ -61,10 +61,11 @@ pub struct Node {
 
 impl Node {
     /// Describes the node with the given index on the run's network, and reserves a free port for it.
-    pub(super) fn new(cluster: &str, site: Arc<RunNetwork>, index: u8, image: NodeImage) -> Result<Self> {
+    pub(super) fn new(cluster: &str, run_network: Arc<RunNetwork>, index: u8, image: NodeImage) -> Result<Self> {
         for _ in 0..PORT_TRIES {
             let port = rand::random_range(API_PORTS);
-            let node = Self::at(cluster, site.clone(), site.network.node_address(index), port, image.clone())?;
+            let node =
+                Self::at(cluster, run_network.clone(), run_network.network.node_address(index), port, image.clone())?;
             if node.port_lock.is_some() && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() {
                 return Ok(node);
             }
@@ -74,16 +75,17 @@ impl Node {
 
     pub(super) fn at(
         cluster: &str,
-        site: Arc<RunNetwork>,
+        run_network: Arc<RunNetwork>,
         address: Ipv4Addr,
         port: u16,
         image: NodeImage,
     ) -> Result<Self> {
-        let kind_name = format!("hubspoke-{}-{cluster}", site.sandbox.id);
-        let container = Container { engine: site.sandbox.engine.clone(), name: format!("{kind_name}-control-plane") };
+        let kind_name = format!("hubspoke-{}-{cluster}", run_network.sandbox.id);
+        let container =
+            Container { engine: run_network.sandbox.engine.clone(), name: format!("{kind_name}-control-plane") };
         Ok(Self {
-            hostname: site.naming.hostname(cluster, &container.name),
-            alias: site.naming.alias(address),
+            hostname: run_network.naming.hostname(cluster, &container.name),
+            alias: run_network.naming.alias(address),
             container,
             port_lock: Lock::try_named(&format!("port-{port}"))?,
             image: Mutex::new(image),
@@ -92,7 +94,7 @@ impl Node {
             health: Mutex::default(),
             inspecting: Default::default(),
             root: Mutex::default(),
-            site,
+            run_network,
             kind_name,
             address,
             port,
@@ -121,10 +123,10 @@ impl Node {
         *lock(&self.power)
     }
 
-    pub(super) async fn launch(&self, files: &[ContainerFile], shared_images: &[Archive]) -> Result<()> {
+    pub(super) async fn launch(&self, files: &[ContainerFile], shared_images: &[ImageArchive]) -> Result<()> {
         let spec = NodeSpec {
-            sandbox: &self.site.sandbox,
-            network: &self.site.network,
+            sandbox: &self.run_network.sandbox,
+            network: &self.run_network.network,
             image: &self.image().image,
             kind_name: &self.kind_name,
             hostname: &self.hostname,

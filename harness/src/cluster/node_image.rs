@@ -4,11 +4,11 @@ use std::process::Stdio;
 
 use serde::{Deserialize, Serialize};
 
-use crate::docker::{Container, Engine, Image, Sandbox, stream_of};
+use crate::docker::{Container, Engine, Image, Sandbox, stream_file};
 use crate::embedded;
 use crate::error::{Context, Error, Result};
 use crate::host::{self, Lock};
-use crate::spec::Kubernetes;
+use crate::spec::KubernetesVersion;
 
 const REPOSITORY: &str = "hubspoke/node";
 
@@ -17,7 +17,7 @@ const REPOSITORY: &str = "hubspoke/node";
 pub struct NodeImage {
     pub image: Image,
     /// The version that the cluster names, if it names one.
-    pub kubernetes: Option<Kubernetes>,
+    pub kubernetes: Option<KubernetesVersion>,
 }
 
 /// Where one minor version comes from.
@@ -56,19 +56,24 @@ const RELEASES: [Release; 6] = [
     },
 ];
 
-fn release(version: Kubernetes) -> &'static Release {
-    &RELEASES[usize::from(version.minor() - Kubernetes::OLDEST.minor())]
+fn release(version: KubernetesVersion) -> &'static Release {
+    &RELEASES[usize::from(version.minor() - KubernetesVersion::OLDEST.minor())]
 }
 
 /// The built or the official image, if the engine has one.
-pub async fn present(engine: &Engine, version: Kubernetes) -> Result<Option<Image>> {
+pub async fn present(engine: &Engine, version: KubernetesVersion) -> Result<Option<Image>> {
     match engine.image(&built_name(version)).await? {
         Some(built) => Ok(Some(built)),
         None => Ok(engine.image(release(version).official).await?),
     }
 }
 
-pub async fn obtain(engine: &Engine, version: Kubernetes, offline: bool, progress: &impl Fn(String)) -> Result<Image> {
+pub async fn obtain(
+    engine: &Engine,
+    version: KubernetesVersion,
+    offline: bool,
+    progress: &impl Fn(String),
+) -> Result<Image> {
     if let Some(image) = present(engine, version).await? {
         return Ok(image);
     }
@@ -96,13 +101,13 @@ pub fn build_tools() -> Vec<&'static str> {
     tools
 }
 
-fn built_name(version: Kubernetes) -> String {
+fn built_name(version: KubernetesVersion) -> String {
     let recipe = |name: &str| name.starts_with("fixtures/node/") && !name.starts_with("fixtures/node/boot/");
     format!("{REPOSITORY}:v{}-{}", release(version).packaged, embedded::fingerprint(recipe))
 }
 
 /// The final tag appears only with the last step, so a killed build leaves nothing that a later run would use.
-async fn build(engine: &Engine, version: Kubernetes) -> Result<()> {
+async fn build(engine: &Engine, version: KubernetesVersion) -> Result<()> {
     if let Some(tool) = build_tools().into_iter().find(|tool| host::find_program(tool).is_none()) {
         return Err(Error::environment(format!(
             "{tool} is not on PATH. Install it, or pass --node-image, or drop --offline to pull the official image"
@@ -125,10 +130,10 @@ async fn build(engine: &Engine, version: Kubernetes) -> Result<()> {
     }
 
     let unfinished = format!("{REPOSITORY}:unfinished");
-    engine.import(stream_of(work.path().join("base.tar")).await?, &unfinished, &[]).await?;
+    engine.import(stream_file(work.path().join("base.tar")).await?, &unfinished, &[]).await?;
     let builder = Container { engine: engine.clone(), name: format!("hubspoke-{}-builder", sandbox.id) };
     builder.create_builder(&sandbox, &unfinished, "/scratch").await?;
-    builder.upload_archive(stream_of(work.path().join("extra.tar")).await?).await?;
+    builder.upload_archive(stream_file(work.path().join("extra.tar")).await?).await?;
     builder.start().await?;
     builder.shell("bash /opt/staged/finish.sh", &[]).await?;
     // Not a commit, which would hand the run's labels to the image and so to every container made from it.
@@ -144,7 +149,7 @@ mod tests {
 
     #[test]
     fn each_version_has_its_own_release() {
-        for version in Kubernetes::all() {
+        for version in KubernetesVersion::all() {
             let Release { official, packaged } = release(version);
             assert!(official.starts_with(&format!("kindest/node:v{version}.")), "{official}");
             assert!(packaged.starts_with(&format!("{version}.")), "{packaged}");

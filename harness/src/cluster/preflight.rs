@@ -49,19 +49,19 @@ pub struct Machine {
 
 impl Machine {
     pub fn inspect(engine: &Engine) -> Self {
-        let facts = &engine.facts;
+        let info = &engine.info;
         let mut machine = Self {
-            api_version: facts.api_version,
-            engine: facts.description.clone(),
-            remote: facts.is_remote.then(|| facts.host.clone()),
-            linux: facts.runs_linux,
-            controllers: facts.has_controllers,
-            memory_mib: facts.memory_bytes.map(|bytes| bytes >> 20),
+            api_version: info.api_version,
+            engine: info.description.clone(),
+            remote: info.is_remote.then(|| info.host.clone()),
+            linux: info.runs_linux,
+            controllers: info.has_controllers,
+            memory_mib: info.memory_bytes.map(|bytes| bytes >> 20),
             ..Self::default()
         };
-        if facts.shares_our_kernel {
+        if info.shares_our_kernel {
             machine.memory_mib = available_memory_mib().or(machine.memory_mib);
-            machine.disk_mib = facts.root_dir.as_deref().and_then(free_disk_mib);
+            machine.disk_mib = info.root_dir.as_deref().and_then(free_disk_mib);
             machine.inotify_instances = number_in("/proc/sys/fs/inotify/max_user_instances");
             machine.inotify_watches = number_in("/proc/sys/fs/inotify/max_user_watches");
             machine.descriptors = getrlimit(Resource::Nofile).maximum;
@@ -72,10 +72,10 @@ impl Machine {
     /// Like [`Self::inspect`], but counts all memory as free. Use it before the run has its slots, because other runs
     /// will have released their memory by then.
     pub fn when_idle(engine: &Engine) -> Self {
-        Self { memory_mib: engine.facts.memory_bytes.map(|bytes| bytes >> 20), ..Self::inspect(engine) }
+        Self { memory_mib: engine.info.memory_bytes.map(|bytes| bytes >> 20), ..Self::inspect(engine) }
     }
 
-    pub fn findings(&self, demand: &ResourceDemand) -> Vec<PreflightCheck> {
+    pub fn checks(&self, demand: &ResourceDemand) -> Vec<PreflightCheck> {
         let mut checks = vec![
             PreflightCheck {
                 topic: "engine",
@@ -152,9 +152,9 @@ impl Machine {
         ]
     }
 
-    pub fn admit(&self, demand: &ResourceDemand) -> Result<()> {
+    pub fn require(&self, demand: &ResourceDemand) -> Result<()> {
         let problems: Vec<String> =
-            self.findings(demand).iter().filter(|check| !check.ok).map(ToString::to_string).collect();
+            self.checks(demand).iter().filter(|check| !check.ok).map(ToString::to_string).collect();
         if problems.is_empty() {
             return Ok(());
         }
@@ -236,9 +236,9 @@ mod tests {
     fn each_shortage_is_refused_with_its_fix(#[case] degrade: fn(&mut Machine), #[case] expected: &str) {
         let mut machine = Machine { api_version: (1, 41), linux: true, controllers: true, ..Default::default() };
         let demand = ResourceDemand { nodes: 2, nodes_of_other_runs: 3, ..Default::default() };
-        assert_eq!(machine.admit(&demand), Ok(()));
+        assert_eq!(machine.require(&demand), Ok(()));
         degrade(&mut machine);
-        let refusal = machine.admit(&demand).unwrap_err().to_string();
+        let refusal = machine.require(&demand).unwrap_err().to_string();
         assert!(refusal.contains(expected), "{refusal}");
     }
 }

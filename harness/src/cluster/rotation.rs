@@ -17,10 +17,10 @@ impl Cluster {
         let serving = CertificateAuthority::new("serving", Some(&root))?;
         node.rewrite(config::serving_files(node, &serving)?).await?;
         self.wait_for_access(&serving, &root.client("hubspoke-probe", None)?).await?;
-        lock(&self.endpoint).authority = serving.pair.certificate;
+        lock(&self.endpoint).ca_certificate = serving.pair.certificate;
         boot::apply(&self.api, &config::cluster_info(&self.endpoint())).await?;
         // A real rotation restarts the server. Reset the open connections likewise, because they would hide the change.
-        let network = &node.site.network;
+        let network = &node.run_network.network;
         node.container
             .shell(
                 include_str!("scripts/reset-node-connections.sh"),

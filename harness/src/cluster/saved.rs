@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::node_image::NodeImage;
 use super::pki::{CertificateAndKey, CertificateAuthority};
-use super::{Cluster, Endpoint};
+use super::{Cluster, ClusterEndpoint};
 use crate::error::Result;
 use crate::host::lock;
 
@@ -16,7 +16,7 @@ use crate::host::lock;
 pub struct SavedCluster {
     pub image: NodeImage,
     root: CertificateAndKey,
-    endpoint: Endpoint,
+    endpoint: ClusterEndpoint,
     /// The tokens issued so far, keyed by the UID of their ServiceAccount.
     tokens: HashMap<String, String>,
 }

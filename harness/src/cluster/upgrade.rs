@@ -19,7 +19,7 @@ use crate::docker::{Container, Image};
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
 use crate::json::{items, text};
-use crate::spec::Kubernetes;
+use crate::spec::KubernetesVersion;
 
 const API_SERVER: &str = "kube-apiserver";
 const COMPONENTS: [&str; 4] = [API_SERVER, "kube-controller-manager", "kube-scheduler", "kube-proxy"];
@@ -28,7 +28,7 @@ const STAGING_DIR: &str = "/var/hubspoke-upgrade";
 
 impl Environment {
     /// Returns the API server's downtime: from stopping the old one until the new one was ready.
-    pub async fn upgrade(&self, cluster: &str, version: Kubernetes, image: Image) -> Result<Duration> {
+    pub async fn upgrade(&self, cluster: &str, version: KubernetesVersion, image: Image) -> Result<Duration> {
         let cluster = self.cluster(cluster)?;
         let node = cluster.control_plane()?;
         let images = stage(node, &image).await.map_err(|error| error.within("cannot get the new programs"))?;
@@ -59,7 +59,7 @@ impl Environment {
 /// images.
 async fn stage(node: &Node, image: &Image) -> Result<PreloadedImages> {
     let source = Container { engine: node.container.engine.clone(), name: format!("{}-upgrade", node.kind_name) };
-    source.create_builder(&node.site.sandbox, &image.id, "/var").await?;
+    source.create_builder(&node.run_network.sandbox, &image.id, "/var").await?;
     source.start().await?;
     let names =
         source.shell(include_str!("scripts/export-components.sh"), &[&[STAGING_DIR][..], &COMPONENTS].concat()).await?;
@@ -79,7 +79,7 @@ async fn stage(node: &Node, image: &Image) -> Result<PreloadedImages> {
     Ok(images)
 }
 
-async fn replace(cluster: &Cluster, version: Kubernetes, images: &PreloadedImages) -> Result<Duration> {
+async fn replace(cluster: &Cluster, version: KubernetesVersion, images: &PreloadedImages) -> Result<Duration> {
     let node = cluster.control_plane()?;
     let began = Instant::now();
     node.container.shell(r#"mv "$1/$2.yaml" /etc/kubernetes/manifests"#, &[LATE_PODS, API_SERVER]).await?;
@@ -105,13 +105,13 @@ async fn replace(cluster: &Cluster, version: Kubernetes, images: &PreloadedImage
     Ok(outage)
 }
 
-async fn check_api_server_version(cluster: &Cluster, version: Kubernetes) -> Result<()> {
+async fn check_api_server_version(cluster: &Cluster, version: KubernetesVersion) -> Result<()> {
     let response = cluster.api.get_text("/version").await.environment("/version")?;
     let response: Value = serde_json::from_str(&response).environment("/version")?;
     expect_version(&response["gitVersion"], version)
 }
 
-async fn check_kubelet_version(cluster: &Cluster, version: Kubernetes) -> Result<()> {
+async fn check_kubelet_version(cluster: &Cluster, version: KubernetesVersion) -> Result<()> {
     let nodes = cluster.api.objects(&Resource::built_in::<v1::Node>(false), None);
     let node = nodes.get(&cluster.control_plane()?.hostname).await.environment("node")?;
     expect_version(&node["status"]["nodeInfo"]["kubeletVersion"], version)?;
@@ -151,7 +151,7 @@ async fn check_pod_upgraded(cluster: &Cluster, component: &str, images: &Preload
     expect_ready(&pod)
 }
 
-fn expect_version(seen: &Value, version: Kubernetes) -> Result<()> {
+fn expect_version(seen: &Value, version: KubernetesVersion) -> Result<()> {
     if text(seen).starts_with(&format!("v{version}.")) {
         return Ok(());
     }

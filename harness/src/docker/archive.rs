@@ -25,7 +25,7 @@ const FILE_NAME_DIGITS: usize = 32;
 
 /// An image archive in the cache.
 #[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
-pub struct Archive {
+pub struct ImageArchive {
     pub path: PathBuf,
     /// The image name that pods use. It contains the digest, so it never refers to two different images.
     pub tag: String,
@@ -51,7 +51,7 @@ pub fn wrap_binary(
     destination: &str,
     entrypoint: &[String],
     architecture: &str,
-) -> Result<Archive> {
+) -> Result<ImageArchive> {
     let cannot = || format!("cannot make an image of {}", binary.display());
     let content = fs::read(binary).environment(cannot())?;
     let needed = needed_files(binary, &content, architecture).environment(cannot())?;
@@ -90,17 +90,17 @@ fn build_layer(files: BTreeMap<String, Vec<u8>>) -> io::Result<Vec<u8>> {
 }
 
 /// Exports an image from the engine. The archive has both a `hubspoke.local` tag and the image's original name.
-pub async fn of_image(engine: &Engine, name: &str, image: Image) -> Result<Archive> {
+pub async fn export_image(engine: &Engine, name: &str, image: Image) -> Result<ImageArchive> {
     let saved = tempfile::NamedTempFile::with_prefix_in(UNFINISHED, host::cache("images")?)
         .environment("cannot save an image")?;
     engine.save(&image, saved.path()).await?;
     let (name, reference) = (name.to_owned(), image.reference);
     let archive = host::blocking(move || retag(&name, saved.path(), &[reference])).await?;
-    Ok(Archive { digest: image.id, ..archive })
+    Ok(ImageArchive { digest: image.id, ..archive })
 }
 
 /// Whether the user meant `given` as a file path, and not as an image reference.
-pub fn is_meant_as_file(given: &str) -> bool {
+pub fn looks_like_file(given: &str) -> bool {
     let has_archive_extension = [".tar", ".tgz", ".tar.gz"].iter().any(|end| given.ends_with(end));
     given.is_empty() || given.starts_with(['/', '.', '~']) || has_archive_extension || Path::new(given).is_file()
 }
@@ -117,7 +117,7 @@ pub fn names_in(source: &Path) -> Result<Vec<String>> {
 
 /// Copies a Docker or OCI archive of one image, which may be gzipped. The copy has a `hubspoke.local` tag and the names
 /// in `also_as`.
-pub fn retag(name: &str, source: &Path, also_as: &[String]) -> Result<Archive> {
+pub fn retag(name: &str, source: &Path, also_as: &[String]) -> Result<ImageArchive> {
     let not_an_image = |cause: &dyn std::fmt::Display| {
         Error::input(format!("{} is neither a Linux binary nor an archive of one image: {cause}", source.display()))
     };
@@ -182,7 +182,7 @@ fn store(
     config: &[u8],
     also_as: &[String],
     fill: impl FnOnce(&mut tar::Builder<&File>) -> io::Result<Value>,
-) -> Result<Archive> {
+) -> Result<ImageArchive> {
     let hash = sha256(config);
     // A name may have a tag already, such as `work:v1.0.0`.
     let separator = if name.contains(':') { '-' } else { ':' };
@@ -207,7 +207,7 @@ fn store(
     }
     // The modification time tells `prune` that the archive is still in use.
     let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
-    Ok(Archive { path, tag, digest: format!("sha256:{hash}") })
+    Ok(ImageArchive { path, tag, digest: format!("sha256:{hash}") })
 }
 
 /// Removes the archives that no run has used within `age`, and returns how many it removed. Every rebuild of a binary

@@ -9,7 +9,7 @@ use bollard::models::{
     Mount, MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
 };
 
-use super::archive::Archive;
+use super::archive::ImageArchive;
 use super::{Container, ContainerFile, EngineResult, Image, Network, Sandbox};
 use crate::error::Result;
 use crate::host;
@@ -29,7 +29,7 @@ pub struct NodeSpec<'a> {
     /// The port on 127.0.0.1 at which the API server is published.
     pub port: u16,
     /// The images that will be loaded into the node. The node mounts the volumes that hold their layers.
-    pub shared_images: &'a [Archive],
+    pub shared_images: &'a [ImageArchive],
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +46,7 @@ impl Container {
         for image in spec.shared_images {
             self.engine.create_image_volume(image).await?;
         }
-        let engine = host::sha256(&self.engine.facts.id);
+        let engine = host::sha256(&self.engine.info.id);
         let refused = host::cache("engines")?.join(format!("{}-unprivileged", &engine[..12]));
         if !refused.exists() {
             match self.launch(spec, Privileges::All, files).await {
@@ -84,7 +84,7 @@ impl Container {
             mounts: Some(mounts),
             binds: Some(self.kernel_modules().into_iter().collect()),
             // An engine that remaps users allows privileges only in the host's user namespace.
-            userns_mode: self.engine.facts.remaps_users.then(|| "host".into()),
+            userns_mode: self.engine.info.remaps_users.then(|| "host".into()),
             network_mode: Some(network.name.clone()),
             // Docker would pass unknown names on to the host's resolver; this address has no listener.
             dns: network.is_closed().then(|| vec!["127.0.0.1".into()]),
@@ -119,7 +119,7 @@ impl Container {
     /// The bind mount of the kernel modules. iptables loads modules that the host has not needed so far, such as the
     /// legacy tables on a host that uses nftables.
     fn kernel_modules(&self) -> Option<String> {
-        let is_missing = self.engine.facts.shares_our_kernel && !Path::new(MODULES).exists();
+        let is_missing = self.engine.info.shares_our_kernel && !Path::new(MODULES).exists();
         (!is_missing).then(|| format!("{MODULES}:{MODULES}:ro"))
     }
 
@@ -154,7 +154,7 @@ fn labelled_volume(sandbox: &Sandbox, target: &str) -> Mount {
     }
 }
 
-fn image_volume(image: &Archive) -> Mount {
+fn image_volume(image: &ImageArchive) -> Mount {
     Mount {
         typ: Some(MountType::VOLUME),
         source: Some(image.volume()),

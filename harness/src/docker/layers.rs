@@ -7,7 +7,7 @@ use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
 use serde_json::{Value, json};
 
-use super::archive::{self, Archive};
+use super::archive::{self, ImageArchive};
 use super::error::RequestContext;
 use super::{Engine, EngineResult, reaper};
 use crate::error::{Context, Result};
@@ -26,7 +26,7 @@ pub struct LayerlessImage {
     pub archive: Vec<u8>,
 }
 
-impl Archive {
+impl ImageArchive {
     pub fn volume(&self) -> String {
         format!("{PREFIX}{}", self.path.file_stem().unwrap_or_default().display())
     }
@@ -73,7 +73,7 @@ fn chain_ids(diff_ids: &[Value]) -> Vec<String> {
 
 impl Engine {
     /// Creates the volume for an image's layers. An existing volume is left unchanged.
-    pub(super) async fn create_image_volume(&self, image: &Archive) -> EngineResult<()> {
+    pub(super) async fn create_image_volume(&self, image: &ImageArchive) -> EngineResult<()> {
         let labels = HashMap::from([
             (reaper::OWNER_LABEL.into(), reaper::owner()),
             (ARCHIVE_LABEL.into(), image.path.display().to_string()),

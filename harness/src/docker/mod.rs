@@ -41,7 +41,7 @@ const CONNECT_TIMEOUT: Limit = Limit::seconds(20);
 #[derive(Clone)]
 pub struct Engine {
     api: Docker,
-    pub facts: Arc<EngineInfo>,
+    pub info: Arc<EngineInfo>,
     /// The create requests that are in flight.
     creating: TaskTracker,
 }
@@ -63,8 +63,8 @@ impl Engine {
         let _ = rustls::crypto::ring::default_provider().install_default();
         let connect = async {
             let api = Docker::connect_with_host(host)?.with_timeout(CONNECT_TIMEOUT.get()).negotiate_version().await?;
-            let facts = Arc::new(EngineInfo::query(&api, host).await?);
-            Ok(Self { api: api.with_timeout(REQUEST_TIMEOUT.get()), facts, creating: TaskTracker::new() })
+            let info = Arc::new(EngineInfo::query(&api, host).await?);
+            Ok(Self { api: api.with_timeout(REQUEST_TIMEOUT.get()), info, creating: TaskTracker::new() })
         };
         connect.await.map_err(|error: bollard::errors::Error| EngineError::Unreachable {
             host: host.into(),
@@ -85,7 +85,7 @@ impl Engine {
 pub trait ByteStream: futures::Stream<Item = std::io::Result<bytes::Bytes>> + Send + 'static {}
 impl<S: futures::Stream<Item = std::io::Result<bytes::Bytes>> + Send + 'static> ByteStream for S {}
 
-pub async fn stream_of(file: std::path::PathBuf) -> Result<impl ByteStream> {
+pub async fn stream_file(file: std::path::PathBuf) -> Result<impl ByteStream> {
     let content = tokio::fs::File::open(&file).await.environment(format!("cannot read {}", file.display()))?;
     Ok(tokio_util::io::ReaderStream::with_capacity(content, 1 << 20))
 }

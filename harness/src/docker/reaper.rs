@@ -39,8 +39,8 @@ impl Reaper {
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         // The user may switch contexts while the run lasts.
         command
-            .env("DOCKER_HOST", &engine.facts.host)
-            .env("CONTAINER_HOST", &engine.facts.host)
+            .env("DOCKER_HOST", &engine.info.host)
+            .env("CONTAINER_HOST", &engine.info.host)
             .env_remove("DOCKER_CONTEXT");
         command.spawn().map(Self).environment("cannot start the reaper")
     }
@@ -66,7 +66,7 @@ pub fn owner() -> String {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum SandboxState {
     /// The owning process is running.
     Live,
     /// The run was left running on purpose.
@@ -91,27 +91,27 @@ impl RunResources {
         self.labels.get(DIR_LABEL).map(PathBuf::from)
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> SandboxState {
         if self.labels.get(OWNER_LABEL).is_some_and(|label| *label != owner()) {
-            return State::Foreign;
+            return SandboxState::Foreign;
         }
-        self.dir().map_or(State::Dead, |dir| state_of(&dir))
+        self.dir().map_or(SandboxState::Dead, |dir| state_of(&dir))
     }
 }
 
-fn state_of(dir: &Path) -> State {
+fn state_of(dir: &Path) -> SandboxState {
     if dir.join(KEPT).exists() {
-        State::Kept
+        SandboxState::Kept
     } else if dir.exists() && !matches!(Lock::try_at(&dir.join(ALIVE)), Ok(Some(_))) {
-        State::Live
+        SandboxState::Live
     } else {
-        State::Dead
+        SandboxState::Dead
     }
 }
 
 /// The directories of this user's runs that are in `state`, keyed by run ID. This includes runs that have no Docker
 /// resources.
-pub fn run_dirs(state: State) -> Result<BTreeMap<String, PathBuf>> {
+pub fn run_dirs(state: SandboxState) -> Result<BTreeMap<String, PathBuf>> {
     let mut dirs = BTreeMap::new();
     for entry in std::fs::read_dir(host::cache("runs")?).into_iter().flatten().flatten() {
         let dir = entry.path();
@@ -191,7 +191,7 @@ async fn remove_resources(engine: &Engine, run: RunResources) -> Vec<EngineError
 }
 
 /// Removes this user's runs that are in one of `states`, and returns their IDs.
-pub async fn sweep(engine: &Engine, states: &[State]) -> Result<Vec<String>> {
+pub async fn sweep(engine: &Engine, states: &[SandboxState]) -> Result<Vec<String>> {
     let mut removed = Vec::new();
     for (id, run) in runs(engine).await? {
         if states.contains(&run.state()) {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use super::reaper::{self, Reaper, State};
+use super::reaper::{self, Reaper, SandboxState};
 use super::{Engine, RUN_LABEL};
 use crate::error::{Context, Error, Result, UnknownName};
 use crate::host::{self, Lock, lock};
@@ -32,7 +32,7 @@ impl Sandbox {
 
     /// Takes over a kept run. The run stays kept, whatever happens to this process.
     pub fn attach(engine: Engine, id: &str) -> Result<Self> {
-        let mut kept = reaper::run_dirs(State::Kept)?;
+        let mut kept = reaper::run_dirs(SandboxState::Kept)?;
         let Some(dir) = kept.remove(id) else {
             return Err(Error::input(UnknownName::new("kept run", id, kept.keys())));
         };
@@ -86,7 +86,7 @@ impl Sandbox {
                 .enable_all()
                 .build()
                 .environment("cannot start a runtime")?;
-            let engine = runtime.block_on(Engine::connect_to(&self.engine.facts.host))?;
+            let engine = runtime.block_on(Engine::connect_to(&self.engine.info.host))?;
             runtime.block_on(reaper::remove_run(&engine, &self.id, Some(&self.dir)))
         };
         let no_request_in_flight = self.engine.creating.is_empty();

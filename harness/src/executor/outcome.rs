@@ -65,7 +65,7 @@ impl Outcome {
     }
 
     /// False after an error that would make the following runs fail in the same way.
-    pub(crate) fn lets_others_start(&self) -> bool {
+    pub(crate) fn allows_further_runs(&self) -> bool {
         !matches!(self.error, Some(Error::Environment(_) | Error::Interrupted))
     }
 

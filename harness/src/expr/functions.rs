@@ -16,7 +16,7 @@ use cel::{Context, DeclarationError, Env, ExecutionError, Value, extensions};
 use regex::Regex;
 
 use super::convert::to_cel;
-use crate::shape::{Quantity, is_encoding_of};
+use crate::shape::{Quantity, is_base64_of};
 use crate::typo::{NearRegex, is_typo};
 
 /// Replaces `==`. CEL's own operator is false for operands of different types, which would hide a mistake.
@@ -190,7 +190,7 @@ fn equals(one: &Value, other: &Value) -> CelResult<bool> {
 fn loosely_equals(one: &Value, other: &Value) -> CelResult<bool> {
     match (one, other) {
         (Value::String(one), Value::String(other)) => {
-            Ok(one == other || is_typo(one, other) || is_encoding_of(one, other))
+            Ok(one == other || is_typo(one, other) || is_base64_of(one, other))
         }
         _ => equals(one, other),
     }

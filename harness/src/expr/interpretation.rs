@@ -21,7 +21,7 @@ pub enum Interpretation {
 
 /// An interpretation that the author may have meant instead of [`Interpretation::BySchema`].
 #[derive(Clone, Copy, Debug)]
-pub struct SecondReading {
+pub struct AlternativeInterpretation {
     pub interpretation: Interpretation,
     /// The end of the sentence "the expression would be true ...", with advice on how to fix the expression.
     pub condition: &'static str,
@@ -29,23 +29,23 @@ pub struct SecondReading {
     pub is_typo: bool,
 }
 
-pub const ALTERNATIVES: [SecondReading; 4] = [
-    SecondReading {
+pub const ALTERNATIVES: [AlternativeInterpretation; 4] = [
+    AlternativeInterpretation {
         interpretation: Interpretation::LooseText,
         condition: "if case, a typo or base64 made no difference",
         is_typo: true,
     },
-    SecondReading {
+    AlternativeInterpretation {
         interpretation: Interpretation::TextAsNumber,
         condition: "if text were compared as a number; convert it with int() or quantity(), or remove the quotes",
         is_typo: true,
     },
-    SecondReading {
+    AlternativeInterpretation {
         interpretation: Interpretation::UnsetAsEmpty,
         condition: "if what is not set were empty; handle the unset field explicitly with has() or .?",
         is_typo: false,
     },
-    SecondReading {
+    AlternativeInterpretation {
         interpretation: Interpretation::NoEmptyAll,
         condition: "if `all` needed an element; handle the empty list explicitly with size() or !exists()",
         is_typo: false,

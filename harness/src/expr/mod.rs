@@ -18,8 +18,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 pub use errors::{CompileError, EvalError};
-pub use interpretation::SecondReading;
-pub use type_checker::{Known, Literal, Reach};
+pub use interpretation::AlternativeInterpretation;
+pub use type_checker::{ComparedLiteral, FieldAccess, FieldDeclaration};
 
 use crate::shape::Shape;
 use convert::{from_cel, to_cel};
@@ -59,15 +59,15 @@ pub struct Program {
     /// The same code, except that it skips the list elements that lack a field.
     skipping: IdedExpr,
     alternatives: Vec<AlternativeProgram>,
-    pub reaches: Vec<Reach>,
-    pub literals: Vec<Literal>,
+    pub accesses: Vec<FieldAccess>,
+    pub literals: Vec<ComparedLiteral>,
 }
 
 /// The code of the expression under an alternative interpretation.
 #[derive(Clone, Debug)]
 struct AlternativeProgram {
     code: IdedExpr,
-    alternative: SecondReading,
+    alternative: AlternativeInterpretation,
 }
 
 struct TypedProgram {
@@ -78,7 +78,7 @@ struct TypedProgram {
 
 /// The result of evaluating a condition.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Answer {
+pub enum ConditionResult {
     Yes,
     No,
     /// The condition reads a field that is missing.
@@ -88,7 +88,7 @@ pub enum Answer {
 }
 
 /// A part of the object or of the params that an expression reads.
-pub struct Input {
+pub struct ExprInput {
     pub path: String,
     /// `None` if the field is missing.
     pub value: Option<Value>,
@@ -155,20 +155,20 @@ impl Expr {
                 alternatives.push(AlternativeProgram { code, alternative });
             }
         }
-        let TypeChecker { reaches, literals, .. } = checker;
-        let program = Program { expr: self.clone(), code: typed.code, skipping, alternatives, reaches, literals };
+        let TypeChecker { accesses, literals, .. } = checker;
+        let program = Program { expr: self.clone(), code: typed.code, skipping, alternatives, accesses, literals };
         Ok(TypedProgram { program, shape: typed.shape })
     }
 
     /// Whether the expression is true with placeholders for the params that are only known at run time. Types are not
     /// checked, because a placeholder may not have the type of the real value.
-    pub fn is_true_of_stand_ins(&self) -> bool {
+    pub fn is_true_with_placeholders(&self) -> bool {
         self.evaluates_to(true, &self.code, &Value::Null)
     }
 
     /// The parts of `object` and of the params that the expression reads, each with its value.
-    pub fn inputs(&self, object: &Value) -> Vec<Input> {
-        let mut inputs: Vec<Input> = Vec::new();
+    pub fn inputs(&self, object: &Value) -> Vec<ExprInput> {
+        let mut inputs: Vec<ExprInput> = Vec::new();
         for path in paths(&self.code, "object").into_iter().chain(paths(&self.code, "params")) {
             if inputs.iter().any(|input| input.path == path.text) {
                 continue;
@@ -177,7 +177,7 @@ impl Expr {
                 Ok(Some(value)) => from_cel(&value),
                 Ok(None) | Err(_) => None,
             };
-            inputs.push(Input { path: path.text, value });
+            inputs.push(ExprInput { path: path.text, value });
         }
         inputs
     }
@@ -221,24 +221,24 @@ impl Program {
         }
     }
 
-    pub fn test(&self, object: &Value) -> Result<Answer, EvalError> {
+    pub fn test(&self, object: &Value) -> Result<ConditionResult, EvalError> {
         let result = match self.expr.run(&self.code, object) {
             // An omitted string is empty, and `int('')` is an error. Treat the field as missing: it may be set later.
             Err(_) if self.expr.run(&self.expr.code, object) == Ok(None) => None,
             other => other?,
         };
         match result {
-            Some(cel::Value::Bool(true)) => Ok(Answer::Yes),
-            Some(cel::Value::Bool(false)) => Ok(Answer::No),
+            Some(cel::Value::Bool(true)) => Ok(ConditionResult::Yes),
+            Some(cel::Value::Bool(false)) => Ok(ConditionResult::No),
             Some(_) => Err(EvalError::NotBoolean { expression: self.expr.text.clone() }),
-            None if self.expr.evaluates_to(true, &self.skipping, object) => Ok(Answer::Ambiguous),
-            None => Ok(Answer::Missing),
+            None if self.expr.evaluates_to(true, &self.skipping, object) => Ok(ConditionResult::Ambiguous),
+            None => Ok(ConditionResult::Missing),
         }
     }
 
     /// Finds an interpretation that the author may have meant, and that gives the opposite result for `object`.
-    pub fn second_opinion(&self, object: &Value) -> Option<SecondReading> {
-        let opposite = self.test(object) != Ok(Answer::Yes);
+    pub fn conflicting_interpretation(&self, object: &Value) -> Option<AlternativeInterpretation> {
+        let opposite = self.test(object) != Ok(ConditionResult::Yes);
         self.alternatives
             .iter()
             .find(|other| self.expr.evaluates_to(opposite, &other.code, object))

@@ -71,7 +71,7 @@ pub fn check_equality(one: &TypedExpr, other: &TypedExpr) -> Result<(), TypeErro
         if let Some(text @ Value::String(_)) = &opposite.constant
             && *text != ""
         {
-            side.shape.admit(text)?;
+            side.shape.validate(text)?;
         }
     }
     Ok(())
@@ -89,7 +89,7 @@ pub fn check_membership(wanted: &TypedExpr, collection: &TypedExpr) -> Result<()
             }
             for choice in comparable_choices {
                 if choice.is_string() && *choice != "" {
-                    wanted.shape.admit(choice)?;
+                    wanted.shape.validate(choice)?;
                 }
             }
             Ok(())

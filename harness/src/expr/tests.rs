@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use super::{Answer, Expr, Params};
+use super::{ConditionResult, Expr, Params};
 use crate::shape::{Schema, Shape};
 
 fn shape() -> Arc<Shape> {
@@ -22,7 +22,7 @@ fn shape() -> Arc<Shape> {
         "free": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
         "status": {"type": "object", "properties": {"parts": {"type": "array", "items": part}}},
     });
-    Schema::of_definition(&json!({"type": "object", "properties": properties})).root
+    Schema::from_crd(&json!({"type": "object", "properties": properties})).root
 }
 
 fn object() -> Value {
@@ -34,7 +34,7 @@ fn object() -> Value {
     })
 }
 
-fn evaluate(text: &str) -> Result<Answer, Box<dyn std::error::Error>> {
+fn evaluate(text: &str) -> Result<ConditionResult, Box<dyn std::error::Error>> {
     let mut expr = Expr::parse(text)?;
     expr.bind(Params { values: Arc::new(json!({"want": 2})), shape: Arc::default() });
     Ok(expr.as_condition(Some(&shape()))?.test(&object())?)
@@ -57,19 +57,19 @@ fn evaluate(text: &str) -> Result<Answer, Box<dyn std::error::Error>> {
 #[case("yaml(unbase64(object.data.k)).a == 1")]
 #[case("(object.n > 1 ? 'many' : 'few') == 'many' && type(object.n) == int && string(object.n) == '2'")]
 fn kubernetes_style_expressions_are_true(#[case] text: &str) {
-    assert_eq!(evaluate(text).unwrap(), Answer::Yes);
+    assert_eq!(evaluate(text).unwrap(), ConditionResult::Yes);
 }
 
 #[rstest]
-#[case("object.words.exists(word, word.startsWith('c'))", Answer::No)]
-#[case("has(object.free.missing)", Answer::No)]
-#[case("object.free.missing.field == 1", Answer::Missing)]
-#[case("object.data['missing'] == 'x'", Answer::Missing)]
-#[case("object.none[0] == 'x'", Answer::Missing)]
-#[case("int(object.note) > 1", Answer::Missing)]
-#[case("object.parts.filter(part, part.on).size() > 0", Answer::Ambiguous)]
-#[case("object.parts.filter(part, part.on).size() > 1", Answer::Missing)]
-fn a_missing_field_is_not_an_error(#[case] text: &str, #[case] expected: Answer) {
+#[case("object.words.exists(word, word.startsWith('c'))", ConditionResult::No)]
+#[case("has(object.free.missing)", ConditionResult::No)]
+#[case("object.free.missing.field == 1", ConditionResult::Missing)]
+#[case("object.data['missing'] == 'x'", ConditionResult::Missing)]
+#[case("object.none[0] == 'x'", ConditionResult::Missing)]
+#[case("int(object.note) > 1", ConditionResult::Missing)]
+#[case("object.parts.filter(part, part.on).size() > 0", ConditionResult::Ambiguous)]
+#[case("object.parts.filter(part, part.on).size() > 1", ConditionResult::Missing)]
+fn a_missing_field_is_not_an_error(#[case] text: &str, #[case] expected: ConditionResult) {
     assert_eq!(evaluate(text).unwrap(), expected);
 }
 
@@ -109,7 +109,8 @@ fn a_mistake_is_an_error(#[case] text: &str, #[case] cause: &str) {
 #[case("object.data.missing == 'x' || object.free.status == 'True' || object.parts[0].on", None)]
 #[case("has(object.data.missing) && object.data.missing != 'x'", None)]
 fn a_conflicting_interpretation_is_reported(#[case] text: &str, #[case] hint: Option<&str>) {
-    let conflict = Expr::parse(text).unwrap().as_condition(Some(&shape())).unwrap().second_opinion(&object());
+    let conflict =
+        Expr::parse(text).unwrap().as_condition(Some(&shape())).unwrap().conflicting_interpretation(&object());
     assert_eq!(conflict.is_some(), hint.is_some(), "{conflict:?}");
     assert!(conflict.map_or("", |other| other.condition).contains(hint.unwrap_or_default()));
 }
@@ -144,5 +145,8 @@ fn invalid_or_oversized_expressions_are_rejected(#[case] text: String) {
 
 #[test]
 fn the_deepest_expression_runs_on_an_ordinary_stack() {
-    assert_eq!(evaluate(&format!("{}object.omitted == 0", "object.omitted + ".repeat(90))).unwrap(), Answer::Yes);
+    assert_eq!(
+        evaluate(&format!("{}object.omitted == 0", "object.omitted + ".repeat(90))).unwrap(),
+        ConditionResult::Yes
+    );
 }

@@ -25,14 +25,14 @@ const NAMESPACES: [&str; 6] = ["math", "sets", "lists", "strings", "base64", "op
 
 /// A field that an expression reads from `object`. The path has no list indexes.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Reach {
+pub struct FieldAccess {
     pub path: Vec<String>,
-    pub known: Known,
+    pub known: FieldDeclaration,
 }
 
 /// What the schema says about a field.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Known {
+pub enum FieldDeclaration {
     /// The schema declares the field.
     Declared,
     /// The schema allows the field without declaring it.
@@ -41,11 +41,11 @@ pub enum Known {
     Key,
 }
 
-impl Known {
+impl FieldDeclaration {
     pub fn of(parent: &Shape, field: &str) -> Self {
         match parent {
             Shape::Map(_) => Self::Key,
-            _ if parent.is_silent_on(field) => Self::Undeclared,
+            _ if parent.allows_undeclared(field) => Self::Undeclared,
             _ => Self::Declared,
         }
     }
@@ -53,7 +53,7 @@ impl Known {
 
 /// A string literal that a check compares a field of `object` with. The path has no list indexes.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Literal {
+pub struct ComparedLiteral {
     pub path: Vec<String>,
     pub text: String,
 }
@@ -71,8 +71,8 @@ pub struct TypeChecker {
     guarded: Vec<String>,
     /// The defaults given to `orValue`. The field itself does not have to be able to hold them.
     defaults: Vec<String>,
-    pub reaches: Vec<Reach>,
-    pub literals: Vec<Literal>,
+    pub accesses: Vec<FieldAccess>,
+    pub literals: Vec<ComparedLiteral>,
 }
 
 impl TypeChecker {
@@ -90,7 +90,7 @@ impl TypeChecker {
             variables,
             guarded: Vec::new(),
             defaults: Vec::new(),
-            reaches: Vec::new(),
+            accesses: Vec::new(),
             literals: Vec::new(),
         }
     }
@@ -159,9 +159,9 @@ impl TypeChecker {
             Err(mismatch) => return Err(mismatch.into()),
         };
         let path = operand.path.map(|path| [path, vec![name.to_owned()]].concat());
-        let known = Known::of(&operand.shape, name);
+        let known = FieldDeclaration::of(&operand.shape, name);
         if let Some(path) = &path {
-            self.reaches.push(Reach { path: path.clone(), known });
+            self.accesses.push(FieldAccess { path: path.clone(), known });
         }
         let omitted = match self.interpretation {
             Interpretation::Strict => None,
@@ -213,7 +213,10 @@ impl TypeChecker {
                 if let Some(key) = wanted.constant_text() {
                     self.mark_guarded(collection, key);
                     if let (Shape::Map(_), Some(path)) = (&*collection.shape, &collection.path) {
-                        self.reaches.push(Reach { path: [&path[..], &[key.into()]].concat(), known: Known::Key });
+                        self.accesses.push(FieldAccess {
+                            path: [&path[..], &[key.into()]].concat(),
+                            known: FieldDeclaration::Key,
+                        });
                     }
                 }
                 check_membership(wanted, collection)?;
@@ -335,7 +338,7 @@ impl TypeChecker {
         let (Some(path), Some(constant)) = (&field.path, &other.constant) else { return };
         for text in items(constant).iter().chain([constant]).filter_map(Value::as_str) {
             if !self.defaults.iter().any(|default| default == text) {
-                self.literals.push(Literal { path: path.clone(), text: text.into() });
+                self.literals.push(ComparedLiteral { path: path.clone(), text: text.into() });
             }
         }
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::collection::ApiCollection;
-use super::watcher::{Collection, Feed, Recovery};
+use super::watcher::{Collection, Recovery, Watcher};
 use super::{ClusterObserver, SharedCheckState};
 use crate::host::lock;
 use crate::json::text;
@@ -64,7 +64,7 @@ pub async fn watch(
     }))
 }
 
-async fn first_search(observer: &Arc<ClusterObserver>, selection: &Selection) -> (SelectionMatch, Feed) {
+async fn first_search(observer: &Arc<ClusterObserver>, selection: &Selection) -> (SelectionMatch, Watcher) {
     let whole_kind = Selection::all(&selection.api_version, &selection.kind);
     let (mut change, mut watcher) = first_response(observer, whole_kind.clone()).await;
     // The user may have RBAC rights in that one namespace only.
@@ -81,8 +81,8 @@ async fn first_search(observer: &Arc<ClusterObserver>, selection: &Selection) ->
     }
 }
 
-async fn first_response(observer: &Arc<ClusterObserver>, selection: Selection) -> (Change, Feed) {
-    let mut watcher = Feed::start(metadata_of(observer, selection), Recovery::Relist);
+async fn first_response(observer: &Arc<ClusterObserver>, selection: Selection) -> (Change, Watcher) {
+    let mut watcher = Watcher::start(metadata_of(observer, selection), Recovery::Relist);
     loop {
         match watcher.next().await {
             Change::Served(_) => {}

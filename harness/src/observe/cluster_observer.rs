@@ -9,7 +9,7 @@ use super::clock::ClusterClock;
 use super::collection::ApiCollection;
 use super::pods::PodHistory;
 use super::schemas::SchemaCache;
-use super::watcher::{Feed, Recovery};
+use super::watcher::{Recovery, Watcher};
 use crate::cluster::api::{ApiResult, Resource};
 use crate::cluster::{Api, Cluster};
 use crate::shape::Schema;
@@ -43,13 +43,13 @@ impl ClusterObserver {
     }
 
     /// Watches the selected objects, and reports the schema of their kind.
-    pub fn watcher(self: &Arc<Self>, selection: Selection, recovery: Recovery) -> Feed {
-        Feed::start(ApiCollection { with_schema: true, ..self.collection(selection) }, recovery)
+    pub fn watcher(self: &Arc<Self>, selection: Selection, recovery: Recovery) -> Watcher {
+        Watcher::start(ApiCollection { with_schema: true, ..self.collection(selection) }, recovery)
     }
 
     /// Watches the selected objects without fetching a schema, for a caller that compares no fields.
-    pub fn plain_feed(self: &Arc<Self>, selection: Selection) -> Feed {
-        Feed::start(self.collection(selection), Recovery::Relist)
+    pub fn watcher_without_schema(self: &Arc<Self>, selection: Selection) -> Watcher {
+        Watcher::start(self.collection(selection), Recovery::Relist)
     }
 
     pub(super) fn collection(self: &Arc<Self>, selection: Selection) -> ApiCollection {

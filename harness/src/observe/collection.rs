@@ -101,7 +101,7 @@ impl ApiCollection {
     fn event(&self, line: ApiResult<String>) -> Result<WatchEvent, WatchError> {
         let line = line.map_err(|error| self.watch_error(error))?;
         let mut event: Value =
-            serde_json::from_str(&line).map_err(|error| self.watch_error(Unreachable::Garbled(error).into()))?;
+            serde_json::from_str(&line).map_err(|error| self.watch_error(Unreachable::InvalidJson(error).into()))?;
         let object = event.get_mut("object").map(Value::take).unwrap_or_default();
         match text(&event["type"]) {
             "ERROR" if object["code"] == 429 => Ok(WatchEvent::Throttled),
@@ -180,7 +180,7 @@ impl ApiCollection {
         let Some((group, _)) = self.selection.api_version.split_once('/') else { return Ok(None) };
         let versions: Value = match api.get_text(&format!("/apis/{}", escape(group))).await {
             Err(error) if error.is(404) => return Ok(None),
-            other => serde_json::from_str(&other?).map_err(Unreachable::Garbled)?,
+            other => serde_json::from_str(&other?).map_err(Unreachable::InvalidJson)?,
         };
         for other in items(&versions["versions"]).iter().map(|version| text(&version["groupVersion"])) {
             if other == self.selection.api_version {

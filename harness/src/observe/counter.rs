@@ -26,13 +26,13 @@ pub struct CatchUpRequest {
 
 /// The counting task's ends of the channels.
 pub struct CounterSender {
-    pub tally: watch::Sender<MatchCount>,
-    pub asks: mpsc::UnboundedReceiver<CatchUpRequest>,
+    pub match_count: watch::Sender<MatchCount>,
+    pub requests: mpsc::UnboundedReceiver<CatchUpRequest>,
 }
 
 pub struct Counter {
-    pub tally: watch::Receiver<MatchCount>,
-    asks: mpsc::UnboundedSender<CatchUpRequest>,
+    pub match_count: watch::Receiver<MatchCount>,
+    requests: mpsc::UnboundedSender<CatchUpRequest>,
     _task: Option<AbortOnDropHandle<()>>,
 }
 
@@ -40,40 +40,43 @@ impl Counter {
     pub fn start<F: Future<Output = ()> + Send + 'static>(count: impl FnOnce(CounterSender) -> F) -> Arc<Self> {
         let initial =
             MatchCount { unknown_reason: Some(UnknownReason::NotYet("no answer yet".into())), ..Default::default() };
-        let (publish, tally) = watch::channel(initial);
-        let (asks, receiver) = mpsc::unbounded_channel();
-        let task = tokio::spawn(count(CounterSender { tally: publish, asks: receiver }));
-        Arc::new(Self { tally, asks, _task: Some(AbortOnDropHandle::new(task)) })
+        let (publish, match_count) = watch::channel(initial);
+        let (requests, receiver) = mpsc::unbounded_channel();
+        let task = tokio::spawn(count(CounterSender { match_count: publish, requests: receiver }));
+        Arc::new(Self { match_count, requests, _task: Some(AbortOnDropHandle::new(task)) })
     }
 
     /// Creates a counter for a task that the caller runs. If there is no such task, the counter stays at `count`.
     pub fn at(count: usize) -> (Arc<Self>, CounterSender) {
-        let (publish, tally) = watch::channel(MatchCount { count, ..Default::default() });
-        let (asks, receiver) = mpsc::unbounded_channel();
-        (Arc::new(Self { tally, asks, _task: None }), CounterSender { tally: publish, asks: receiver })
+        let (publish, match_count) = watch::channel(MatchCount { count, ..Default::default() });
+        let (requests, receiver) = mpsc::unbounded_channel();
+        (
+            Arc::new(Self { match_count, requests, _task: None }),
+            CounterSender { match_count: publish, requests: receiver },
+        )
     }
 
     pub async fn catch_up(&self, reason: CatchUpReason) {
         let (done, dropped) = oneshot::channel();
         // If the task has ended, it has already published its error.
-        let _ = self.asks.send(CatchUpRequest { reason, _done: done });
+        let _ = self.requests.send(CatchUpRequest { reason, _done: done });
         let _ = dropped.await;
     }
 
     /// A source of updates for `leaves`, which compare this counter with `counts`.
     pub fn source(self: &Arc<Self>, leaves: Vec<usize>, counts: &[Count]) -> UpdateSource {
-        let (asks, receiver) = mpsc::unbounded_channel();
+        let (requests, receiver) = mpsc::unbounded_channel();
         let thresholds = thresholds(counts);
         let messages = CounterMessages {
-            tally: self.tally.clone(),
+            match_count: self.match_count.clone(),
             counter: self.clone(),
-            asks: receiver,
+            requests: receiver,
             thresholds,
             last: None,
         };
         let batches =
             futures::stream::unfold(messages, |mut messages| async move { Some((messages.next().await, messages)) });
-        UpdateSource::new(leaves, asks, batches.flat_map(futures::stream::iter).boxed())
+        UpdateSource::new(leaves, requests, batches.flat_map(futures::stream::iter).boxed())
     }
 }
 
@@ -93,8 +96,8 @@ fn thresholds(wanted: &[Count]) -> Vec<usize> {
 /// Turns the values of a counter into messages for a monitor.
 struct CounterMessages {
     counter: Arc<Counter>,
-    tally: watch::Receiver<MatchCount>,
-    asks: mpsc::UnboundedReceiver<()>,
+    match_count: watch::Receiver<MatchCount>,
+    requests: mpsc::UnboundedReceiver<()>,
     /// The counts at which some leaf changes its truth.
     thresholds: Vec<usize>,
     /// The value that was sent last. `None` before the first message.
@@ -109,12 +112,12 @@ impl CounterMessages {
         };
         let is_requested = tokio::select! {
             biased;
-            Some(()) = self.asks.recv() => true,
-            Ok(()) = self.tally.changed() => false,
+            Some(()) = self.requests.recv() => true,
+            Ok(()) = self.match_count.changed() => false,
             else => std::future::pending().await,
         };
         // Matches from the time when the count was unknown may not have been counted yet.
-        let became_known = last.unknown_reason.is_some() && self.tally.borrow().unknown_reason.is_none();
+        let became_known = last.unknown_reason.is_some() && self.match_count.borrow().unknown_reason.is_none();
         if is_requested || became_known {
             self.counter.catch_up(CatchUpReason::Check).await;
         }
@@ -136,12 +139,12 @@ impl CounterMessages {
     }
 
     fn read_matches(&mut self) -> MatchCount {
-        let tally = self.tally.borrow_and_update().clone();
-        self.last = Some(tally.clone());
-        tally
+        let match_count = self.match_count.borrow_and_update().clone();
+        self.last = Some(match_count.clone());
+        match_count
     }
 }
 
-fn update(tally: MatchCount) -> SourceMessage {
-    SourceMessage::Update(CheckUpdate::Count(tally))
+fn update(match_count: MatchCount) -> SourceMessage {
+    SourceMessage::Update(CheckUpdate::Count(match_count))
 }

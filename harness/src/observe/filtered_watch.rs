@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::expr::{Expr, Program};
-use crate::observe::{ClusterObserver, Feed, Recovery};
+use crate::observe::{ClusterObserver, Recovery, Watcher};
 use crate::spec::{PartialObject, Selection};
 use crate::verdict::{Change, InvalidMatcher, ObjectMatcher, ServedKind, misspelt_field};
 
 pub struct FilteredWatch {
-    watcher: Feed,
+    watcher: Watcher,
     partial: PartialObject,
     filter: Option<Expr>,
     value: Option<Expr>,
@@ -68,12 +68,12 @@ impl FilteredWatch {
     pub fn typo(&self, object: &Value) -> Option<String> {
         let ValidatedFilter { matcher, value } = self.validated.as_ref()?;
         let near_miss = matcher.near_miss(object, matcher.evaluate(object).ok()?).filter(|hint| hint.is_typo);
-        let reaches = [&matcher.reaches[..], value.as_ref().map_or(&[], |value| &value.reaches)].concat();
-        near_miss.map(|hint| hint.text).or_else(|| misspelt_field(&reaches, object))
+        let accesses = [&matcher.accesses[..], value.as_ref().map_or(&[], |value| &value.accesses)].concat();
+        near_miss.map(|hint| hint.text).or_else(|| misspelt_field(&accesses, object))
     }
 
     /// The first reason why the object does not match.
-    pub fn objection(&self, object: &Value) -> Option<String> {
+    pub fn mismatch_reason(&self, object: &Value) -> Option<String> {
         self.validated.as_ref()?.matcher.mismatch_reasons(object).into_iter().next()
     }
 }

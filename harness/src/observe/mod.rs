@@ -27,4 +27,4 @@ pub use monitor::{Monitor, SharedCheckState};
 pub use pods::{has_finished, has_started};
 pub use run_observer::{CheckOrigin, RunObserver};
 pub use scope::{NameOwner, NameScope};
-pub use watcher::{Feed, Recovery};
+pub use watcher::{Recovery, Watcher};

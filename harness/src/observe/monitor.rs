@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Feed;
+use super::Watcher;
 use crate::error::Result;
 use crate::host::lock;
 use crate::verdict::{Change, CheckState, CheckUpdate, Window, WindowAction};
@@ -28,7 +28,7 @@ pub enum SourceMessage {
 /// One ordered stream of updates, for all the leaves that have to receive them together.
 pub struct UpdateSource {
     leaves: Vec<usize>,
-    asks: mpsc::UnboundedSender<()>,
+    requests: mpsc::UnboundedSender<()>,
     messages: BoxStream<'static, SourceMessage>,
     /// The source has not reached the pending barrier.
     is_behind: bool,
@@ -39,28 +39,28 @@ pub struct UpdateSource {
 impl UpdateSource {
     pub fn new(
         leaves: Vec<usize>,
-        asks: mpsc::UnboundedSender<()>,
+        requests: mpsc::UnboundedSender<()>,
         messages: BoxStream<'static, SourceMessage>,
     ) -> Self {
-        Self { leaves, asks, messages, is_behind: false, narrower: None }
+        Self { leaves, requests, messages, is_behind: false, narrower: None }
     }
 
     /// `inspect` is called with each change before the leaves receive it.
-    pub fn from_watcher(leaves: Vec<usize>, watcher: Feed, inspect: impl Fn(&Change) + Send + 'static) -> Self {
-        let asks = watcher.asks.clone();
+    pub fn from_watcher(leaves: Vec<usize>, watcher: Watcher, inspect: impl Fn(&Change) + Send + 'static) -> Self {
+        let requests = watcher.requests.clone();
         let changes =
             futures::stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) });
         let messages = changes.inspect(inspect).map(|change| match change {
             Change::CaughtUp => SourceMessage::CaughtUp,
             change => SourceMessage::Update(CheckUpdate::Objects(change)),
         });
-        Self::new(leaves, asks, messages.boxed())
+        Self::new(leaves, requests, messages.boxed())
     }
 
     fn request_catch_up(&mut self) {
         self.is_behind = true;
         // If the source has ended, its error is already queued.
-        let _ = self.asks.send(());
+        let _ = self.requests.send(());
     }
 }
 

@@ -19,7 +19,7 @@ pub struct PodHistory {
     /// On an existing cluster, the watched namespaces and when each watch began. `None` if all are always watched.
     watched: Option<HashMap<String, Instant>>,
     /// When this run began to reuse the cluster of an earlier run.
-    pub taken_over: Option<Instant>,
+    pub reused_at: Option<Instant>,
 }
 
 struct PodSummary {
@@ -61,17 +61,17 @@ pub fn uid(object: &Value) -> &str {
 
 impl PodHistory {
     /// Records that `namespace` is watched from now on. After the first call, other namespaces count as unwatched.
-    pub fn cover(&mut self, namespace: &str) {
+    pub fn note_watched_namespace(&mut self, namespace: &str) {
         self.watched.get_or_insert_default().insert(namespace.into(), Instant::now());
     }
 
     pub fn was_watched_since(&self, namespace: &str, since: Instant) -> bool {
-        self.taken_over.is_none_or(|taken_over| taken_over <= since)
+        self.reused_at.is_none_or(|reused_at| reused_at <= since)
             && self.watched.as_ref().is_none_or(|watched| watched.get(namespace).is_some_and(|began| *began <= since))
     }
 
     /// `change` comes from a watcher of `namespace`, or of all namespaces if that is `None`.
-    pub fn take(&mut self, namespace: Option<&str>, change: &Change) {
+    pub fn apply(&mut self, namespace: Option<&str>, change: &Change) {
         match change {
             Change::Listed(pods) => {
                 let present: HashSet<&str> = pods.iter().map(|pod| uid(pod)).collect();
@@ -118,7 +118,7 @@ impl PodHistory {
     }
 
     /// One line for each pod that cannot pull its image or start.
-    pub fn obstacles(&self) -> Vec<String> {
+    pub fn startup_problems(&self) -> Vec<String> {
         let line = |pod: &PodSummary| Some(format!("{}: {}", pod.key, pod.startup_problem.as_ref()?));
         let mut lines: Vec<String> = self.pods.values().filter_map(line).collect();
         lines.sort();

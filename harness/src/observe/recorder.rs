@@ -20,16 +20,16 @@ pub async fn record(mut monitor: Monitor, earlier_count: Option<usize>) -> Resul
 async fn keep_recording(
     mut monitor: Monitor,
     earlier_count: Option<usize>,
-    CounterSender { tally, mut asks }: CounterSender,
+    CounterSender { match_count, mut requests }: CounterSender,
 ) {
     let mut tracker = FiringTracker::default();
     let mut pending: Option<CatchUpRequest> = None;
     loop {
         tracker.evaluate(&lock(&monitor.check_state));
-        let now =
-            earlier_count.map_or_else(|| tracker.tally.clone(), |count| merge_with_earlier_run(&tracker.tally, count));
-        if *tally.borrow() != now {
-            tally.send_replace(now);
+        let now = earlier_count
+            .map_or_else(|| tracker.match_count.clone(), |count| merge_with_earlier_run(&tracker.match_count, count));
+        if *match_count.borrow() != now {
+            match_count.send_replace(now);
         }
         if monitor.is_caught_up() {
             // Dropping the request answers it.
@@ -37,13 +37,13 @@ async fn keep_recording(
         }
         tokio::select! {
             biased;
-            Some(request) = asks.recv(), if pending.is_none() => {
+            Some(request) = requests.recv(), if pending.is_none() => {
                 monitor.raise_barrier();
                 pending = Some(request);
             }
             advanced = monitor.advance() => {
                 if let Err(error) = advanced {
-                    tally.send_replace(MatchCount { error: Some(error), ..tracker.tally });
+                    match_count.send_replace(MatchCount { error: Some(error), ..tracker.match_count });
                     return;
                 }
             }
@@ -52,7 +52,7 @@ async fn keep_recording(
 }
 
 /// Takes the larger count and not the sum, because a check that stayed true between the runs would count twice.
-fn merge_with_earlier_run(tally: &MatchCount, earlier_count: usize) -> MatchCount {
+fn merge_with_earlier_run(match_count: &MatchCount, earlier_count: usize) -> MatchCount {
     let unknown_reason = Some(UnknownReason::Gap("nothing watched between the runs".into()));
-    MatchCount { count: tally.count.max(earlier_count), unknown_reason, ..tally.clone() }
+    MatchCount { count: match_count.count.max(earlier_count), unknown_reason, ..match_count.clone() }
 }

@@ -17,8 +17,8 @@ use super::{ClusterObserver, Monitor, NameOwner, NameScope, Recovery, SharedChec
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::host::lock;
-use crate::spec::{Check, ClusterLog, Count, ClusterQuery, LogQuery, Selection};
-use crate::verdict::{Change, CheckState, Claim, LikelyMistake, SeenObjects, Tracking, UnknownReason};
+use crate::spec::{Check, ClusterLog, ClusterQuery, Count, LogQuery, Selection};
+use crate::verdict::{Change, CheckState, Claim, LikelyMistake, NearMissTracking, SeenObjects, UnknownReason};
 
 #[derive(Default)]
 pub struct RunObserver {
@@ -94,7 +94,7 @@ impl RunObserver {
     }
 
     /// Records that the step `name` starts now, and follows the logs that later checks count from this step.
-    pub async fn mark(&self, name: &str, logs: Vec<ClusterLog>, owner: NameOwner<'_>) {
+    pub async fn record_step_start(&self, name: &str, logs: Vec<ClusterLog>, owner: NameOwner<'_>) {
         let now = Instant::now();
         lock(&self.step_starts).insert(name, owner, now);
         let mut started = Vec::new();
@@ -108,7 +108,7 @@ impl RunObserver {
     }
 
     /// Records the start of a step that an earlier run executed.
-    pub fn mark_past(&self, name: &str, start: Instant, owner: NameOwner<'_>) {
+    pub fn restore_step_start(&self, name: &str, start: Instant, owner: NameOwner<'_>) {
         lock(&self.step_starts).insert(name, owner, start);
     }
 
@@ -200,7 +200,7 @@ impl RunObserver {
     }
 
     /// Makes `monitor` record, from now on, the objects and values that its checks narrowly miss.
-    pub async fn track_near_misses(&self, monitor: &mut Monitor, tracking: Tracking) -> Result<()> {
+    pub async fn track_near_misses(&self, monitor: &mut Monitor, tracking: NearMissTracking) -> Result<()> {
         let selections = {
             let mut check_state = lock(&monitor.check_state);
             check_state.track_near_misses(tracking);
@@ -226,11 +226,13 @@ impl RunObserver {
     ) -> Result<impl Future<Output = Result<()>> + use<>> {
         let check_state = Some(monitor.check_state.clone());
         let counter = recorder::record(monitor, earlier_count).await?;
-        let (mut tally, name) = (counter.tally.clone(), name.to_owned());
+        let (mut match_count, name) = (counter.match_count.clone(), name.to_owned());
         lock(&self.watches).insert(&name, owner, NamedWatch { name: name.clone(), counter, check_state, origin });
         Ok(async move {
             // A watch that another has replaced ends without an error.
-            let Ok(ended) = tally.wait_for(|tally| tally.error.is_some()).await else { return Ok(()) };
+            let Ok(ended) = match_count.wait_for(|match_count| match_count.error.is_some()).await else {
+                return Ok(());
+            };
             ended.error.clone().map_or(Ok(()), |error| Err(error.within(format!("watch `{name}`"))))
         })
     }
@@ -248,7 +250,7 @@ impl RunObserver {
     pub fn watch_counts(&self) -> BTreeMap<String, usize> {
         let mut counts = BTreeMap::new();
         for watch in lock(&self.watches).values() {
-            let count = watch.counter.tally.borrow().count;
+            let count = watch.counter.match_count.borrow().count;
             let lowest = counts.entry(watch.name.clone()).or_insert(count);
             *lowest = count.min(*lowest);
         }
@@ -263,7 +265,7 @@ impl RunObserver {
 
     /// Fails if `find` returns a likely mistake that nothing can rule out. The others are kept until the end of the
     /// run, because a later step may rule them out.
-    pub fn suspect(
+    pub fn check_for_mistakes(
         &self,
         origin: &CheckOrigin,
         check_state: &SharedCheckState,
@@ -295,42 +297,44 @@ impl RunObserver {
         for watch in watches {
             self.conclude_watch(&watch).map_err(|error| error.within(format!("watch `{}`", watch.name)))?;
         }
-        self.check_doubts()
+        self.fail_on_likely_mistake()
     }
 
     fn conclude_watch(&self, NamedWatch { counter, check_state, origin, .. }: &NamedWatch) -> Result<()> {
-        let (tally, Some(check_state)) = (counter.tally.borrow().clone(), check_state) else { return Ok(()) };
-        if let Some(error) = tally.error.or(lock(check_state).type_mismatch().map(Error::input)) {
+        let (match_count, Some(check_state)) = (counter.match_count.borrow().clone(), check_state) else {
+            return Ok(());
+        };
+        if let Some(error) = match_count.error.or(lock(check_state).type_mismatch().map(Error::input)) {
             return Err(error);
         }
-        match (origin, tally.unknown_reason) {
+        match (origin, match_count.unknown_reason) {
             (None, _) => Ok(()),
-            (Some(_), Some(UnknownReason::NotYet(cause))) if tally.count == 0 => Err(Error::inconclusive(format!(
-                "it could never fire: {cause}\nIf the watch is meant as it is, add `asWritten: true` to it"
-            ))),
-            (Some(origin), _) => self.suspect(origin, check_state, |check_state, seen_objects| {
+            (Some(_), Some(UnknownReason::NotYet(cause))) if match_count.count == 0 => Err(Error::inconclusive(
+                format!("it could never fire: {cause}\nIf the watch is meant as it is, add `asWritten: true` to it"),
+            )),
+            (Some(origin), _) => self.check_for_mistakes(origin, check_state, |check_state, seen_objects| {
                 check_state.likely_mistakes(0, seen_objects, Claim::Throughout)
             }),
         }
     }
 
     /// Fails on the first likely mistake that has not been ruled out so far.
-    pub fn check_doubts(&self) -> Result<()> {
-        match self.doubts().into_iter().next() {
+    pub fn fail_on_likely_mistake(&self) -> Result<()> {
+        match self.likely_mistakes().into_iter().next() {
             Some((origin, message)) => Err(Error::inconclusive(format!("{}: {message}", origin.place))),
             None => Ok(()),
         }
     }
 
-    /// Like [`Self::check_doubts`], but also forgets all likely mistakes.
-    pub fn take_doubts(&self) -> Result<()> {
-        let result = self.check_doubts();
+    /// Like [`Self::fail_on_likely_mistake`], but also forgets all likely mistakes.
+    pub fn take_likely_mistakes(&self) -> Result<()> {
+        let result = self.fail_on_likely_mistake();
         lock(&self.likely_mistakes).clear();
         result
     }
 
     /// The message for each likely mistake that has not been ruled out so far.
-    pub fn doubts(&self) -> Vec<(CheckOrigin, String)> {
+    pub fn likely_mistakes(&self) -> Vec<(CheckOrigin, String)> {
         let seen_objects = lock(&self.seen_objects);
         lock(&self.likely_mistakes)
             .iter()

@@ -30,11 +30,11 @@ impl SchemaCache {
         if let Some(definition) = definition(api, api_version, resource).await? {
             let name = api_version.rsplit('/').next().unwrap_or_default();
             let version = items(&definition["spec"]["versions"]).iter().find(|version| version["name"] == name);
-            return Ok(Schema::of_definition(&version.unwrap_or(&Value::Null)["schema"]["openAPIV3Schema"]));
+            return Ok(Schema::from_crd(&version.unwrap_or(&Value::Null)["schema"]["openAPIV3Schema"]));
         }
         let group = group(api_version);
         if group.contains('.') && !group.ends_with(".k8s.io") {
-            let schema = Schema::in_document(&document(api, api_version).await?, api_version, kind, true);
+            let schema = Schema::from_openapi(&document(api, api_version).await?, api_version, kind, true);
             return Ok(schema.unwrap_or_else(Schema::unknown));
         }
         let mut built_in = self.0.lock().await;
@@ -48,7 +48,7 @@ impl SchemaCache {
         if built_in.documents.get(api_version).is_none_or(Value::is_null) {
             built_in.documents.insert(api_version.into(), document(api, api_version).await?);
         }
-        let Some(schema) = Schema::in_document(&built_in.documents[api_version], api_version, kind, false) else {
+        let Some(schema) = Schema::from_openapi(&built_in.documents[api_version], api_version, kind, false) else {
             return Ok(Schema::unknown());
         };
         built_in.kinds.insert(key, schema.clone());

@@ -95,27 +95,27 @@ pub enum Recovery {
     Resume,
 }
 
-pub struct Feed {
+pub struct Watcher {
     changes: mpsc::Receiver<Change>,
     /// Each request to catch up is answered with one [`Change::CaughtUp`].
-    pub asks: mpsc::UnboundedSender<()>,
+    pub requests: mpsc::UnboundedSender<()>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Feed {
+impl Watcher {
     pub(super) fn start(collection: impl Collection, recovery: Recovery) -> Self {
         let (out, changes) = mpsc::channel(QUEUE_LENGTH);
-        let (asks, receiver) = mpsc::unbounded_channel();
+        let (requests, receiver) = mpsc::unbounded_channel();
         let task = WatchTask {
             collection,
             recovery,
             out,
-            asks: receiver,
+            requests: receiver,
             has_pending_request: false,
             kind: None,
             position: None,
         };
-        Self { changes, asks, _task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
+        Self { changes, requests, _task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
     }
 
     pub async fn next(&mut self) -> Change {
@@ -137,7 +137,7 @@ struct WatchTask<C> {
     collection: C,
     recovery: Recovery,
     out: mpsc::Sender<Change>,
-    asks: mpsc::UnboundedReceiver<()>,
+    requests: mpsc::UnboundedReceiver<()>,
     /// A request to catch up has been received, and its `CaughtUp` has not been sent yet.
     has_pending_request: bool,
     kind: Option<ServedKind>,
@@ -162,7 +162,7 @@ impl<C: Collection> WatchTask<C> {
                 WatchError::Forbidden(cause) => return self.send(Change::Forbidden(cause)).await,
             }
             self.confirm_catch_up().await;
-            self.has_pending_request = matches!(timeout(RETRY, self.asks.recv()).await, Ok(Some(())));
+            self.has_pending_request = matches!(timeout(RETRY, self.requests.recv()).await, Ok(Some(())));
         }
     }
 
@@ -225,7 +225,7 @@ impl<C: Collection> WatchTask<C> {
         loop {
             let event = tokio::select! {
                 biased;
-                Some(()) = self.asks.recv() => return Ok(WatchEnd::CatchUpRequested),
+                Some(()) = self.requests.recv() => return Ok(WatchEnd::CatchUpRequested),
                 event = next_event(&mut events, WATCH_TIMEOUT) => event?,
             };
             match event {

@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 
 use super::vars::{RuntimeValue, Vars};
 use crate::error::{Error, Result};
-use crate::expr::{Answer, Expr, Params};
-use crate::shape::{Field, Record, Schema, Shape, TextRules};
+use crate::expr::{ConditionResult, Expr, Params};
+use crate::shape::{FieldShape, RecordShape, Schema, Shape, TextRules};
 use crate::spec::{Check, ClusterQuery, LabelSelector, Located, PartialObject, names};
 
 /// The result of a `when` or a `requires`.
@@ -56,12 +56,16 @@ impl<'a> Validator<'a> {
         let reads_runtime_value = self.bind(&mut condition);
         let program = condition.as_condition(None).map_err(|cause| self.error(cause))?;
         if reads_runtime_value {
-            return Ok(if condition.is_true_of_stand_ins() { WhenResult::LikelyTrue } else { WhenResult::LikelyFalse });
+            return Ok(if condition.is_true_with_placeholders() {
+                WhenResult::LikelyTrue
+            } else {
+                WhenResult::LikelyFalse
+            });
         }
         match program.test(&Value::Null).map_err(|cause| self.error(cause))? {
-            Answer::Yes => Ok(WhenResult::True),
-            Answer::No => Ok(WhenResult::False),
-            Answer::Missing | Answer::Ambiguous => {
+            ConditionResult::Yes => Ok(WhenResult::True),
+            ConditionResult::No => Ok(WhenResult::False),
+            ConditionResult::Missing | ConditionResult::Ambiguous => {
                 let text = &condition.text;
                 Err(self.error(format!("`{text}` reads a part of a param that does not exist; guard it with has()")))
             }
@@ -122,12 +126,12 @@ impl<'a> Validator<'a> {
 }
 
 fn params(vars: &Vars, names: &[String]) -> Params {
-    let (mut record, mut values) = (Record::default(), Map::new());
+    let (mut record, mut values) = (RecordShape::default(), Map::new());
     for name in names {
         let Some(value) = vars.get(name).map(|param| param.value) else { continue };
         let shape =
             if vars.runtime_value(name).is_some() { Shape::Any } else { shape_of(&value, vars.allowed.get(name)) };
-        record.fields.insert(name.clone(), Field { shape: Arc::new(shape), omitted: None });
+        record.fields.insert(name.clone(), FieldShape { shape: Arc::new(shape), omitted: None });
         values.insert(name.clone(), value);
     }
     Params { values: Arc::new(Value::Object(values)), shape: Arc::new(Shape::Record(record)) }

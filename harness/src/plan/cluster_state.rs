@@ -10,7 +10,7 @@ use crate::actions::ClusterChange;
 use crate::cluster::Backups;
 use crate::cluster::faults::{Fault, FaultEffect, Faults, InactiveRule, Outage, Stopped};
 use crate::error::UnknownName;
-use crate::spec::{Kubernetes, Provider, Topology};
+use crate::spec::{KubernetesVersion, Provider, Topology};
 
 #[derive(Clone, Default)]
 pub struct PlannedClusters {
@@ -18,14 +18,14 @@ pub struct PlannedClusters {
     /// Every fault that was injected or lifted, in order.
     pub changed_faults: Vec<Fault>,
     /// The Kubernetes version of each cluster that names one.
-    versions: HashMap<String, Kubernetes>,
+    versions: HashMap<String, KubernetesVersion>,
     backups: IndexMap<String, PlannedBackup>,
 }
 
 #[derive(Clone)]
 struct PlannedBackup {
     cluster: String,
-    version: Option<Kubernetes>,
+    version: Option<KubernetesVersion>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,9 +46,9 @@ pub enum ImpossibleChange {
     #[error("cluster {0} names no version to upgrade from; give it `kubernetes` under `clusters`")]
     UpgradeWithoutVersion(String),
     #[error("at this point, cluster {cluster} runs Kubernetes {from}, which is the newest")]
-    UpgradeOfNewest { cluster: String, from: Kubernetes },
+    UpgradeOfNewest { cluster: String, from: KubernetesVersion },
     #[error("at this point, cluster {cluster} runs Kubernetes {from}, and can be upgraded only to {next}")]
-    UpgradeToOtherVersion { cluster: String, from: Kubernetes, next: Kubernetes },
+    UpgradeToOtherVersion { cluster: String, from: KubernetesVersion, next: KubernetesVersion },
 }
 
 impl PlannedClusters {
@@ -60,7 +60,9 @@ impl PlannedClusters {
             }
         }
         for (name, backup) in backups {
-            state.backups.insert(name, PlannedBackup { version: backup.image.kubernetes, cluster: backup.cluster });
+            state
+                .backups
+                .insert(name, PlannedBackup { version: backup.saved.image.kubernetes, cluster: backup.cluster });
         }
         state
     }
@@ -94,7 +96,7 @@ impl PlannedClusters {
 
     fn lift(&mut self, fault: &Fault) -> Result<(), ImpossibleChange> {
         if !self.faults.has(fault.clone()) {
-            return Err(ImpossibleChange::Fault { explanation: fault.effect().absence() });
+            return Err(ImpossibleChange::Fault { explanation: fault.effect().inactive_message() });
         }
         self.faults.remove(fault);
         self.changed_faults.push(fault.clone());
@@ -121,7 +123,7 @@ impl PlannedClusters {
         Ok(())
     }
 
-    fn upgrade(&mut self, cluster: &str, to: Kubernetes) -> Result<(), ImpossibleChange> {
+    fn upgrade(&mut self, cluster: &str, to: KubernetesVersion) -> Result<(), ImpossibleChange> {
         self.check_could_begin(&Outage(cluster.into()))?;
         if let Some(rule) = self.faults.rules().find(|rule| rule.cluster == cluster) {
             return Err(ImpossibleChange::UpgradeWithRule(rule.id.clone()));
@@ -138,7 +140,7 @@ impl PlannedClusters {
     }
 
     fn check_could_begin(&self, fault: &dyn FaultEffect) -> Result<(), ImpossibleChange> {
-        fault.obstacle(&self.faults).map_or(Ok(()), |explanation| Err(ImpossibleChange::Fault { explanation }))
+        fault.conflict(&self.faults).map_or(Ok(()), |explanation| Err(ImpossibleChange::Fault { explanation }))
     }
 
     /// No fault in another branch of a `parallel` may overlap this step, just as none may overlap a `stop`.

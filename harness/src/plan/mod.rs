@@ -210,7 +210,8 @@ fn check_varied_images_are_used(inputs: &PlanInputs, needs: &Needs) -> Result<()
     let images = inputs.scenario.source.at("variants").at(&inputs.variant).at("images");
     for name in images.keys() {
         let is_this_image = |key: &String| inputs.image_is_varied(key) && ImageKey::parse(key).name == name;
-        if !needs.image_keys().chain(&inputs.scenario.file.may_not_run).any(is_this_image) && !needs.has_unopened_call {
+        if !needs.image_keys().chain(&inputs.scenario.file.may_not_run).any(is_this_image) && !needs.has_unplanned_call
+        {
             return Err(images
                 .at(&name)
                 .error(format!("`{name}` is never used: no step of this variant names that image")));

@@ -8,14 +8,14 @@ use serde_json::Value;
 use crate::events::StepId;
 use crate::params::DeferredValue;
 use crate::runtime::ReadTarget;
-use crate::spec::{Kubernetes, PartialObject};
+use crate::spec::{KubernetesVersion, PartialObject};
 
 #[derive(Clone, Default)]
 pub struct Needs {
     /// The keys of images, by cluster.
     pub images: BTreeMap<String, BTreeSet<String>>,
     /// The versions that clusters are upgraded to.
-    pub upgrades: BTreeSet<Kubernetes>,
+    pub upgrades: BTreeSet<KubernetesVersion>,
     /// The clusters that need the proxy.
     pub proxied: BTreeSet<String>,
     pub programs: BTreeSet<&'static str>,
@@ -24,7 +24,7 @@ pub struct Needs {
     /// Whether a step calls the stack, or names one of its images.
     pub uses_stack: bool,
     /// Whether the steps of some call to a stack were not planned, because the user has not configured that stack.
-    pub has_unopened_call: bool,
+    pub has_unplanned_call: bool,
     /// The memory and the file descriptors that virtual spokes on kind hubs need.
     pub memory_kib: u64,
     pub descriptors: u64,

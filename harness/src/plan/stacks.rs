@@ -24,7 +24,7 @@ pub enum StackOrigin {
     Chosen,
     /// A variant's `stacks` list. The user has not configured such a stack, so a call that needs `--set` is not
     /// planned.
-    Borrowed,
+    NamedByVariant,
 }
 
 impl Stacks {
@@ -90,7 +90,7 @@ impl Stacks {
                 Some(chosen) => chosen.clone(),
                 None => Arc::new(find_named(&name, scenario)?),
             };
-            all.push(Self { default: stack, by_cluster: IndexMap::new(), origin: StackOrigin::Borrowed });
+            all.push(Self { default: stack, by_cluster: IndexMap::new(), origin: StackOrigin::NamedByVariant });
         }
         Ok(all)
     }

@@ -3,7 +3,7 @@
 use crate::error::{Context, Error, Result, UnknownName};
 use crate::options::Options;
 use crate::params::{ExpectedType, Vars};
-use crate::spec::{Kubernetes, Located, Provider, Scenario, Topology};
+use crate::spec::{KubernetesVersion, Located, Provider, Scenario, Topology};
 
 pub fn resolve(scenario: &Scenario, vars: &Vars, options: &Options) -> Result<Topology> {
     let mut topology = Topology::new();
@@ -21,7 +21,7 @@ pub fn resolve(scenario: &Scenario, vars: &Vars, options: &Options) -> Result<To
 fn provider(cluster: &Located, vars: &Vars) -> Result<Provider> {
     let (kubeconfig, version) = (cluster.at("kubeconfig"), cluster.at("kubernetes"));
     let kubernetes = match text_of(&version, vars)? {
-        Some(text) => Some(text.parse::<Kubernetes>().map_err(|cause| version.error(cause))?),
+        Some(text) => Some(text.parse::<KubernetesVersion>().map_err(|cause| version.error(cause))?),
         None => None,
     };
     let Some(path) = text_of(&kubeconfig, vars)? else { return Ok(Provider::Kind { kubernetes }) };

@@ -63,8 +63,8 @@ impl LiveBackend {
     }
 
     /// For a Rust test, which may never finish its run: fails on a check that is doubtful so far.
-    pub fn take_doubts(&self) -> Result<()> {
-        self.services.observer.take_doubts()
+    pub fn take_likely_mistakes(&self) -> Result<()> {
+        self.services.observer.take_likely_mistakes()
     }
 
     /// For a Rust test, whose steps are not known in advance: fails on an image override that no step has named.
@@ -127,7 +127,7 @@ impl Backend for LiveBackend {
         for cluster in env.clusters() {
             events.redactor.keep_readable(&cluster.endpoint().server);
             let cluster_observer = observer.add(cluster);
-            lock(&cluster_observer.pods).taken_over = self.inputs.options.reuse.as_ref().map(|_| Instant::now());
+            lock(&cluster_observer.pods).reused_at = self.inputs.options.reuse.as_ref().map(|_| Instant::now());
             self.watches().start(&cluster_observer, has_overrides);
         }
         rules.take_over(events, background).await?;
@@ -168,7 +168,7 @@ impl Backend for LiveBackend {
             let checks = lock(&self.logs_since).get(&step.id).cloned().unwrap_or_default();
             let known = self.known_values(running.scope);
             let logs = checks.iter().filter_map(|check| check.read(&known).ok()).collect();
-            self.services.observer.mark(name, logs, running.name_owner()).await;
+            self.services.observer.record_step_start(name, logs, running.name_owner()).await;
         }
         match step.clusters.first().filter(|_| !matches!(step.kind, StepKind::Disabled)) {
             Some(cluster) if self.env().cluster(cluster)?.is_running() => {
@@ -179,7 +179,7 @@ impl Backend for LiveBackend {
     }
 
     fn restore_step_start(&self, name: &str, start: Instant, running: &RunningStep<'_>) {
-        self.services.observer.mark_past(name, start, running.name_owner());
+        self.services.observer.restore_step_start(name, start, running.name_owner());
     }
 
     async fn run_action(&self, action: &dyn Action, running: &RunningStep<'_>) -> Result<Output> {
@@ -222,7 +222,7 @@ impl Backend for LiveBackend {
     fn describe_problems(&self) -> String {
         let mut text = String::new();
         for observer in self.services.observer.cluster_observers() {
-            let problems = lock(&observer.pods).obstacles();
+            let problems = lock(&observer.pods).startup_problems();
             if !problems.is_empty() {
                 text += &format!("\npods on {} that cannot pull or start ({}):", observer.cluster.name, problems.len());
             }
@@ -234,7 +234,7 @@ impl Backend for LiveBackend {
     }
 
     fn doubtful_steps(&self) -> Vec<usize> {
-        self.services.observer.doubts().iter().map(|(origin, _)| origin.step).collect()
+        self.services.observer.likely_mistakes().iter().map(|(origin, _)| origin.step).collect()
     }
 
     async fn conclude(&self, steps: Result<()>, stop: &Stop) -> Result<()> {

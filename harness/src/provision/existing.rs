@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::cluster::{Endpoint, Environment};
+use crate::cluster::{ClusterEndpoint, Environment};
 use crate::error::Result;
 use crate::events::Emitter;
 use crate::host::{Lock, sha256};
@@ -13,9 +13,9 @@ pub async fn lock_existing_clusters(env: &Environment, events: &Emitter) -> Resu
     let mut identities = BTreeMap::new();
     for cluster in env.clusters().filter(|cluster| !cluster.has(Capability::Exclusive)) {
         // Two kubeconfigs may reach one cluster at different addresses, or with different CAs.
-        let Endpoint { server, authority } = cluster.endpoint();
+        let ClusterEndpoint { server, ca_certificate } = cluster.endpoint();
         identities.extend(
-            [server, authority].iter().filter(|part| !part.is_empty()).map(|part| (sha256(part), &cluster.name)),
+            [server, ca_certificate].iter().filter(|part| !part.is_empty()).map(|part| (sha256(part), &cluster.name)),
         );
     }
     let mut locks = Vec::new();

@@ -11,13 +11,13 @@ use super::{CheckpointStore, checkpoints};
 use crate::cluster::node_image::{self, NodeImage};
 use crate::cluster::preflight::{Machine, ResourceDemand};
 use crate::cluster::{Environment, EnvironmentSpec, Slots};
-use crate::docker::archive::{self, Archive};
+use crate::docker::archive::{self, ImageArchive};
 use crate::docker::{Engine, reaper};
 use crate::error::{Context, Error, Result};
 use crate::events::Emitter;
 use crate::options::Options;
 use crate::plan::Plan;
-use crate::spec::{Kubernetes, Provider};
+use crate::spec::{KubernetesVersion, Provider};
 
 /// How long unused image archives stay cached: long enough for a weekly job, and for clusters kept over a weekend.
 const ARCHIVE_LIFETIME: Duration = Duration::from_hours(8 * 24);
@@ -29,20 +29,20 @@ pub struct RunImages {
     /// The node image of each kind cluster.
     pub node_images: IndexMap<String, NodeImage>,
     /// The proxy's image, for each cluster that needs the proxy.
-    pub proxies: IndexMap<String, Archive>,
+    pub proxies: IndexMap<String, ImageArchive>,
 }
 
 /// Where a node's image comes from.
 enum NodeImageSource<'a> {
-    Version(Kubernetes),
+    Version(KubernetesVersion),
     Flag(&'a str),
 }
 
 impl<'a> NodeImageSource<'a> {
-    fn of(named: Option<Kubernetes>, options: &'a Options) -> Self {
+    fn of(named: Option<KubernetesVersion>, options: &'a Options) -> Self {
         match (named, &options.node_image) {
             (None, Some(reference)) => Self::Flag(reference),
-            _ => Self::Version(named.unwrap_or(Kubernetes::NEWEST)),
+            _ => Self::Version(named.unwrap_or(KubernetesVersion::NEWEST)),
         }
     }
 }
@@ -52,7 +52,7 @@ impl RunImages {
     pub async fn gather(plan: &Plan, events: &Emitter) -> Result<Self> {
         let options = &plan.inputs.options;
         let engine = connect(plan).await?;
-        Machine::when_idle(&engine).admit(&resource_demand(plan, &engine).await?)?;
+        Machine::when_idle(&engine).require(&resource_demand(plan, &engine).await?)?;
         let images = WorkloadImages::default();
         images.obtain(&plan.needs, &plan.inputs, &engine, events).await?;
 
@@ -85,7 +85,7 @@ impl RunImages {
         Ok(pack_proxy(&self.engine).await?.digest)
     }
 
-    pub fn need_one_kubernetes(plan: &Plan) -> bool {
+    pub fn uses_one_kubernetes_version(plan: &Plan) -> bool {
         versions(plan).len() <= 1
     }
 
@@ -112,7 +112,7 @@ impl RunImages {
             let nodes_of_other_runs =
                 reaper::runs(&self.engine).await?.values().map(|run| run.containers.len() as u64).sum();
             Machine::inspect(&self.engine)
-                .admit(&ResourceDemand { nodes_of_other_runs, ..resource_demand(plan, &self.engine).await? })?;
+                .require(&ResourceDemand { nodes_of_other_runs, ..resource_demand(plan, &self.engine).await? })?;
         }
         Ok(Arc::new(env))
     }
@@ -153,7 +153,7 @@ async fn resource_demand(plan: &Plan, engine: &Engine) -> Result<ResourceDemand>
 }
 
 /// The kind clusters, each with the Kubernetes version that it names.
-fn kind_clusters(plan: &Plan) -> Vec<(&String, Option<Kubernetes>)> {
+fn kind_clusters(plan: &Plan) -> Vec<(&String, Option<KubernetesVersion>)> {
     let mut clusters = Vec::new();
     for (name, provider) in &plan.inputs.topology {
         if let Provider::Kind { kubernetes } = provider {
@@ -164,7 +164,7 @@ fn kind_clusters(plan: &Plan) -> Vec<(&String, Option<Kubernetes>)> {
 }
 
 /// The Kubernetes versions that clusters boot with, or are upgraded to.
-fn versions(plan: &Plan) -> BTreeSet<Kubernetes> {
+fn versions(plan: &Plan) -> BTreeSet<KubernetesVersion> {
     let mut versions = plan.needs.upgrades.clone();
     for (_, named) in kind_clusters(plan) {
         if let NodeImageSource::Version(version) = NodeImageSource::of(named, &plan.inputs.options) {
@@ -189,6 +189,6 @@ mod tests {
     fn a_plan_knows_whether_it_needs_a_second_node_image(#[case] hub: &str, #[case] steps: &str, #[case] one: bool) {
         let scenario = format!("name: s\nclusters: {{hub: {hub}, spoke: {{}}}}\nsteps: [{steps}]");
         let plan = Files::scenario("").with("s.yaml", &scenario).plan(&Options::new()).unwrap();
-        assert_eq!(RunImages::need_one_kubernetes(&plan), one);
+        assert_eq!(RunImages::uses_one_kubernetes_version(&plan), one);
     }
 }

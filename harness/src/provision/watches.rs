@@ -89,7 +89,7 @@ impl BackgroundWatches<'_> {
         let (images, redactor, watched) =
             (self.images.clone(), self.services.events.redactor.clone(), observer.clone());
         self.services.background.spawn(for_each_change(observer, Selection::all("v1", "Pod"), move |change| {
-            lock(&watched.pods).take(None, change);
+            lock(&watched.pods).apply(None, change);
             for pod in change.objects() {
                 redactor.learn(&pod["spec"]);
                 images.record_pod(&watched.cluster.name, pod);
@@ -110,19 +110,19 @@ impl BackgroundWatches<'_> {
     }
 
     fn watch_pods_in_scope(&self, observer: &Arc<ClusterObserver>, namespace: &str, read_scope: ReadScope) {
-        lock(&observer.pods).cover(namespace);
+        lock(&observer.pods).note_watched_namespace(namespace);
         let (images, observer, namespace) = (self.images.clone(), observer.clone(), namespace.to_owned());
         let mut secrets = PodSecrets::new(&observer.api, &self.services.events.redactor);
         let preexisting = PreexistingPods::default();
-        let mut feed =
-            observer.plain_feed(Selection { namespace: Some(namespace.clone()), ..Selection::all("v1", "Pod") });
+        let mut watcher = observer
+            .watcher_without_schema(Selection { namespace: Some(namespace.clone()), ..Selection::all("v1", "Pod") });
         self.services.background.spawn(async move {
             loop {
-                let change = feed.next().await;
+                let change = watcher.next().await;
                 if matches!(change, Change::Refused(_) | Change::Forbidden(_)) {
                     return Ok(());
                 }
-                lock(&observer.pods).take(Some(&namespace), &change);
+                lock(&observer.pods).apply(Some(&namespace), &change);
                 for pod in change.objects() {
                     if !preexisting.contains(pod, &change) || read_scope.contains("Pod", pod) {
                         images.record_pod(&observer.cluster.name, pod);
@@ -156,10 +156,10 @@ fn for_each_change<F: Fn(&Change) + Send + 'static>(
     selection: Selection,
     each: F,
 ) -> impl Future<Output = Result<()>> + use<F> {
-    let mut feed = observer.plain_feed(selection);
+    let mut watcher = observer.watcher_without_schema(selection);
     async move {
         loop {
-            match feed.next().await {
+            match watcher.next().await {
                 Change::Refused(_) | Change::Forbidden(_) => return Ok(()),
                 change => each(&change),
             }

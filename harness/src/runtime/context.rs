@@ -11,7 +11,7 @@ use crate::events::{Emitter, Event};
 use crate::host::lock;
 use crate::observe::{CheckOrigin, ClusterObserver, Counter, Monitor, Recovery, RunObserver};
 use crate::spec::{Check, Rule};
-use crate::verdict::{CheckState, Claim, LikelyMistake, SeenObjects, Tracking, Window};
+use crate::verdict::{CheckState, Claim, LikelyMistake, NearMissTracking, SeenObjects, Window};
 
 pub struct StepContext<'a> {
     services: &'a Services,
@@ -102,7 +102,7 @@ impl StepContext<'_> {
         self.observer().monitor(checks, &self.step.scope.names, recovery)
     }
 
-    pub async fn track_near_misses(&self, monitor: &mut Monitor, tracking: Tracking) -> Result<()> {
+    pub async fn track_near_misses(&self, monitor: &mut Monitor, tracking: NearMissTracking) -> Result<()> {
         if self.is_in_scenario() { self.observer().track_near_misses(monitor, tracking).await } else { Ok(()) }
     }
 
@@ -145,7 +145,7 @@ impl StepContext<'_> {
         monitor: &Monitor,
         find: impl FnOnce(&CheckState, &SeenObjects) -> Vec<LikelyMistake>,
     ) -> Result<()> {
-        self.origin().map_or(Ok(()), |origin| self.observer().suspect(&origin, &monitor.check_state, find))
+        self.origin().map_or(Ok(()), |origin| self.observer().check_for_mistakes(&origin, &monitor.check_state, find))
     }
 
     fn origin(&self) -> Option<CheckOrigin> {

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::events::{Emitter, Event};
 use crate::host::lock;
 use crate::json::{items, key, remove_managed_fields, text};
-use crate::observe::{Feed, RunObserver};
+use crate::observe::{RunObserver, Watcher};
 use crate::spec::{PartialObject, Selection};
 use crate::verdict::Change;
 
@@ -87,16 +87,20 @@ impl ObjectHistory {
     ) -> Result<()> {
         let is_new = lock(&self.by_cluster).entry(cluster.into()).or_default().followed.insert(partial.to_string());
         if is_new {
-            let feed = observer.cluster_observer(cluster)?.plain_feed(Selection::of(partial));
-            background.spawn(self.clone().record_changes(cluster.into(), feed, observer.seen_object_recorder(cluster)));
+            let watcher = observer.cluster_observer(cluster)?.watcher_without_schema(Selection::of(partial));
+            background.spawn(self.clone().record_changes(
+                cluster.into(),
+                watcher,
+                observer.seen_object_recorder(cluster),
+            ));
         }
         Ok(())
     }
 
-    async fn record_changes(self, cluster: String, mut feed: Feed, record_seen: impl Fn(&Value)) -> Result<()> {
+    async fn record_changes(self, cluster: String, mut watcher: Watcher, record_seen: impl Fn(&Value)) -> Result<()> {
         let mut names = HashSet::new();
         while names.len() <= MAX_OBJECTS_FOLLOWED {
-            let change = feed.next().await;
+            let change = watcher.next().await;
             let change_name = match change {
                 Change::Listed(_) => "listed",
                 Change::Changed(_) => "changed",

@@ -32,7 +32,7 @@ struct RuleFollower {
     env: Arc<Environment>,
     events: Emitter,
     /// Counts the firings that have been handled.
-    tally: watch::Sender<MatchCount>,
+    match_count: watch::Sender<MatchCount>,
     /// Held while new firings are handled, so that none is handled twice.
     processing: tokio::sync::Mutex<()>,
     concluded: CancellationToken,
@@ -58,19 +58,21 @@ impl ActiveRules {
     }
 
     pub(super) fn follow(&self, rule: &Rule, count: usize, events: &Emitter, background: &Background) -> Arc<Counter> {
-        let (counter, CounterSender { tally, asks }) = Counter::at(count);
+        let (counter, CounterSender { match_count, requests }) = Counter::at(count);
         let follower = Arc::new(RuleFollower {
             rule: rule.clone(),
             env: self.env.clone(),
             events: events.clone(),
-            tally,
+            match_count,
             processing: Default::default(),
             concluded: CancellationToken::new(),
         });
         lock(&self.followed).push((follower.clone(), counter.clone()));
         background.spawn(async move {
-            let followed = tokio::try_join!(follower.follow(), follower.serve_catch_ups(asks)).map(drop);
-            followed.inspect_err(|error| follower.tally.send_modify(|tally| tally.error = Some(error.clone())))
+            let followed = tokio::try_join!(follower.follow(), follower.serve_catch_ups(requests)).map(drop);
+            followed.inspect_err(|error| {
+                follower.match_count.send_modify(|match_count| match_count.error = Some(error.clone()))
+            })
         });
         counter
     }
@@ -93,7 +95,7 @@ impl RuleFollower {
     }
 
     fn count(&self) -> usize {
-        self.tally.borrow().count
+        self.match_count.borrow().count
     }
 
     async fn follow(&self) -> Result<()> {
@@ -113,8 +115,8 @@ impl RuleFollower {
     }
 
     /// Reads the latest firings whenever a check needs a current count. Dropping the request tells the check to go on.
-    async fn serve_catch_ups(&self, mut asks: mpsc::UnboundedReceiver<CatchUpRequest>) -> Result<()> {
-        while let Some(_request) = asks.recv().await {
+    async fn serve_catch_ups(&self, mut requests: mpsc::UnboundedReceiver<CatchUpRequest>) -> Result<()> {
+        while let Some(_request) = requests.recv().await {
             let _guard = self.processing.lock().await;
             if !self.concluded.is_cancelled() {
                 self.catch_up().await?;
@@ -154,7 +156,7 @@ impl RuleFollower {
             });
             let kills = matches!(rule.effect, RuleEffect::KillClient);
             let found_no_process = kills && !self.env.kill_client(rule, *peer).await?;
-            self.tally.send_modify(|tally| tally.add(|| request.to_string()));
+            self.match_count.send_modify(|match_count| match_count.add(|| request.to_string()));
             // Only the first firing has to find a process. A later one may come from a process that is already killed.
             if found_no_process && self.count() == 1 {
                 return Err(Error::inconclusive(format!(

@@ -11,7 +11,7 @@ use super::output_dir::SCENARIO;
 use super::schedule::Trial;
 use super::schedule::points::FaultPoint;
 use super::*;
-use crate::expr::{Answer, Expr};
+use crate::expr::{ConditionResult, Expr};
 use crate::plan::Plan;
 
 const TIMES: Times = Times { hold: Duration::from_secs(5), heal: Duration::from_secs(30) };
@@ -274,7 +274,10 @@ fn secrets_are_compared_by_a_hash_that_a_check_can_compare_too() {
         .unwrap()
         .as_condition(Some(&Default::default()))
         .unwrap();
-    assert_eq!(["ZZnew", "ZZold"].map(|value| is_healthy.test(&secret(value)).unwrap()), [Answer::Yes, Answer::No]);
+    assert_eq!(
+        ["ZZnew", "ZZold"].map(|value| is_healthy.test(&secret(value)).unwrap()),
+        [ConditionResult::Yes, ConditionResult::No]
+    );
 }
 
 #[test]

@@ -31,7 +31,7 @@ pub enum Shape {
     /// A map with arbitrary keys, such as `labels`.
     Map(Arc<Shape>),
     /// An object with named fields.
-    Record(Record),
+    Record(RecordShape),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -46,11 +46,11 @@ pub struct TextRules {
     /// The schema's `enum`. If it is empty, any value is allowed.
     pub choices: Vec<String>,
     pub pattern: Option<String>,
-    pub format: Format,
+    pub format: TextFormat,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Format {
+pub enum TextFormat {
     #[default]
     Plain,
     Base64,
@@ -58,8 +58,8 @@ pub enum Format {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Record {
-    pub fields: BTreeMap<String, Field>,
+pub struct RecordShape {
+    pub fields: BTreeMap<String, FieldShape>,
     /// Whether the API server preserves fields that the schema does not declare.
     pub preserves_unknown_fields: bool,
     /// If a field is required, an omitted record is not the same as an empty one.
@@ -67,7 +67,7 @@ pub struct Record {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Field {
+pub struct FieldShape {
     pub shape: Arc<Shape>,
     /// The value that the field implies when an object omits it. `None` if omitting it means "not set".
     pub omitted: Option<Value>,
@@ -83,13 +83,13 @@ pub struct Schema {
 
 impl Shape {
     /// Looks up the field or map key `name`. Fails if no value of this shape can have it.
-    pub fn field(&self, name: &str) -> Result<Field, TypeMismatch> {
+    pub fn field(&self, name: &str) -> Result<FieldShape, TypeMismatch> {
         match self {
-            Self::Any => Ok(Field::default()),
-            Self::Map(values) => Ok(Field { shape: values.clone(), omitted: None }),
+            Self::Any => Ok(FieldShape::default()),
+            Self::Map(values) => Ok(FieldShape { shape: values.clone(), omitted: None }),
             Self::Record(record) => match record.fields.get(name) {
                 Some(field) => Ok(field.clone()),
-                None if record.preserves_unknown_fields => Ok(Field::default()),
+                None if record.preserves_unknown_fields => Ok(FieldShape::default()),
                 None => Err(TypeMismatch::UnknownField {
                     name: name.into(),
                     known: record.fields.keys().cloned().collect(),
@@ -100,7 +100,7 @@ impl Shape {
     }
 
     /// Whether the schema allows a field `name` without declaring it.
-    pub fn is_silent_on(&self, name: &str) -> bool {
+    pub fn allows_undeclared(&self, name: &str) -> bool {
         match self {
             Self::Any => true,
             Self::Record(record) => record.preserves_unknown_fields && !record.fields.contains_key(name),
@@ -130,7 +130,7 @@ impl Shape {
     }
 
     /// Fails if no field of this shape can hold `value`. The contents of lists and maps are not checked.
-    pub fn admit(&self, value: &Value) -> Result<(), TypeMismatch> {
+    pub fn validate(&self, value: &Value) -> Result<(), TypeMismatch> {
         match (self, value) {
             (Self::Any, _) | (_, Value::Null) => Ok(()),
             (Self::Boolean, Value::Bool(_)) | (Self::List(_), Value::Array(_)) => Ok(()),
@@ -166,7 +166,7 @@ impl Shape {
         match self {
             Self::Boolean => Some(false.into()),
             Self::Number(_) => Some(0.into()),
-            Self::Text(rules) if rules.format != Format::Time => Some("".into()),
+            Self::Text(rules) if rules.format != TextFormat::Time => Some("".into()),
             _ => None,
         }
     }
@@ -189,7 +189,7 @@ impl Shape {
     }
 
     /// Converts words such as `yes` and `off` to booleans wherever the schema expects a boolean, as kubectl does.
-    pub fn read_booleans(&self, value: &mut Value) {
+    pub fn convert_yaml_booleans(&self, value: &mut Value) {
         match value {
             Value::String(word) if *self == Self::Boolean => {
                 if let Some(flag) = parse_yaml_boolean(word) {
@@ -198,12 +198,12 @@ impl Shape {
             }
             Value::Array(items) => {
                 for item in items {
-                    self.element().read_booleans(item);
+                    self.element().convert_yaml_booleans(item);
                 }
             }
             Value::Object(fields) => {
                 for (name, field) in fields {
-                    self.field(name).unwrap_or_default().shape.read_booleans(field);
+                    self.field(name).unwrap_or_default().shape.convert_yaml_booleans(field);
                 }
             }
             _ => {}
@@ -212,15 +212,15 @@ impl Shape {
 }
 
 /// Whether either string is the base64 encoding of the other, as when a check gives a Secret's data in plain text.
-pub fn is_encoding_of(one: &str, other: &str) -> bool {
+pub fn is_base64_of(one: &str, other: &str) -> bool {
     !one.is_empty() && (BASE64_STANDARD.encode(one) == other || BASE64_STANDARD.encode(other) == one)
 }
 
-pub fn has_boolean_word(value: &Value) -> bool {
+pub fn has_yaml_boolean(value: &Value) -> bool {
     match value {
         Value::String(word) => parse_yaml_boolean(word).is_some(),
-        Value::Array(items) => items.iter().any(has_boolean_word),
-        Value::Object(fields) => fields.values().any(has_boolean_word),
+        Value::Array(items) => items.iter().any(has_yaml_boolean),
+        Value::Object(fields) => fields.values().any(has_yaml_boolean),
         _ => false,
     }
 }
@@ -271,8 +271,8 @@ impl TextRules {
             return Err(TypeMismatch::Pattern { value: text.into(), pattern: pattern.clone() });
         }
         match self.format {
-            Format::Base64 if BASE64_STANDARD.decode(text).is_err() => Err(TypeMismatch::NotBase64),
-            Format::Time if text.parse::<jiff::Timestamp>().is_err() => Err(TypeMismatch::NotATime(text.into())),
+            TextFormat::Base64 if BASE64_STANDARD.decode(text).is_err() => Err(TypeMismatch::NotBase64),
+            TextFormat::Time if text.parse::<jiff::Timestamp>().is_err() => Err(TypeMismatch::NotATime(text.into())),
             _ => Ok(()),
         }
     }

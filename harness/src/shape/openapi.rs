@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::{Field, Format, NumberRules, Record, Schema, Shape, TextRules};
+use super::{FieldShape, NumberRules, RecordShape, Schema, Shape, TextFormat, TextRules};
 
 /// OpenAPI does not say whether an omitted number or boolean means zero, or means "not set" as it does for `runAsUser`.
 /// Only the description of the field says so.
@@ -24,13 +24,13 @@ impl Schema {
     /// The fallback for a kind whose schema is unavailable. It declares only `apiVersion`, `kind` and `metadata`.
     pub fn unknown() -> Self {
         static ROOT: LazyLock<Arc<Shape>> = LazyLock::new(|| {
-            Schema::of_definition(&json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})).root
+            Schema::from_crd(&json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})).root
         });
         Self { root: ROOT.clone(), custom: false }
     }
 
     /// Converts the `openAPIV3Schema` of a CRD.
-    pub fn of_definition(schema: &Value) -> Self {
+    pub fn from_crd(schema: &Value) -> Self {
         let mut schema = schema.clone();
         if !schema.is_object() {
             return Self { custom: true, ..Self::unknown() };
@@ -41,7 +41,7 @@ impl Schema {
     }
 
     /// Finds a kind in the OpenAPI document of its group and version. Returns `None` if the document lacks the kind.
-    pub fn in_document(document: &Value, api_version: &str, kind: &str, custom: bool) -> Option<Self> {
+    pub fn from_openapi(document: &Value, api_version: &str, kind: &str, custom: bool) -> Option<Self> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let wanted = json!({"group": group, "version": version, "kind": kind});
         let components = &document["components"]["schemas"];
@@ -106,7 +106,7 @@ impl SchemaConverter<'_> {
         shape
     }
 
-    fn record(&mut self, schema: &Value) -> Record {
+    fn record(&mut self, schema: &Value) -> RecordShape {
         let mut properties = schema["properties"].as_object().cloned().unwrap_or_default();
         // A built-in type without properties is raw JSON. In a CRD, it is an object whose fields are all pruned.
         let preserves_unknown_fields = schema["x-kubernetes-preserve-unknown-fields"] == true
@@ -119,17 +119,17 @@ impl SchemaConverter<'_> {
         }
         let required = schema["required"].as_array().cloned().unwrap_or_default();
         let mut record =
-            Record { preserves_unknown_fields, has_required_fields: !required.is_empty(), ..Default::default() };
+            RecordShape { preserves_unknown_fields, has_required_fields: !required.is_empty(), ..Default::default() };
         for (name, property) in properties {
             let shape = self.shape(&property);
             let is_required = required.contains(&name.as_str().into());
             let omitted = if is_required { None } else { self.omitted(&name, &property, &shape) };
-            record.fields.insert(name, Field { shape, omitted });
+            record.fields.insert(name, FieldShape { shape, omitted });
         }
         record
     }
 
-    /// The value that an optional field implies when it is omitted. See [`Field::omitted`].
+    /// The value that an optional field implies when it is omitted. See [`FieldShape::omitted`].
     fn omitted(&self, name: &str, property: &Value, shape: &Shape) -> Option<Value> {
         let description = property["description"].as_str().unwrap_or_default();
         let said_to_be_zero = DEFAULTS_TO_ZERO.is_match(description);
@@ -137,7 +137,7 @@ impl SchemaConverter<'_> {
             Shape::Boolean if said_to_be_zero || property["default"] == false => json!(false),
             Shape::Boolean if !self.custom && FALSE_WHEN_OMITTED.contains(&name) => json!(false),
             Shape::Number(_) if said_to_be_zero || !MENTIONS_UNSET.is_match(description) => json!(0),
-            Shape::Text(rules) if rules.format != Format::Time => json!(""),
+            Shape::Text(rules) if rules.format != TextFormat::Time => json!(""),
             Shape::List(_) => json!([]),
             Shape::Map(_) => json!({}),
             Shape::Record(record) if !record.has_required_fields => return Some(json!({})),
@@ -151,9 +151,9 @@ impl SchemaConverter<'_> {
 fn text_rules(schema: &Value) -> TextRules {
     let choices = schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str).map(Into::into).collect();
     let format = match schema["format"].as_str() {
-        Some("byte") => Format::Base64,
-        Some("date-time") => Format::Time,
-        _ => Format::Plain,
+        Some("byte") => TextFormat::Base64,
+        Some("date-time") => TextFormat::Time,
+        _ => TextFormat::Plain,
     };
     TextRules { choices, pattern: schema["pattern"].as_str().map(Into::into), format }
 }

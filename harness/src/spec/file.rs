@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::allowed::{self, Allowed};
-use super::{BUILT_IN_STACKS, Kubernetes, Located, borrowed};
+use super::{BUILT_IN_STACKS, KubernetesVersion, Located, from_beside};
 use crate::embedded;
 use crate::error::{Context, Error, Result, UnknownName};
 
@@ -102,7 +102,7 @@ pub struct ClusterSpec {
     #[expect(dead_code, reason = "read from the source, once params are known")]
     pub kubeconfig: Option<String>,
     /// The Kubernetes version, from "1.29" to "1.34". If it is empty, the newest version is used.
-    #[schemars(with = "Option<Kubernetes>")]
+    #[schemars(with = "Option<KubernetesVersion>")]
     #[expect(dead_code, reason = "read from the source, once params are known")]
     pub kubernetes: Option<Value>,
 }
@@ -238,7 +238,7 @@ impl Scenario {
         }
         if let Some(other) = source.value()["beside"].as_str() {
             let other = locate(other, &source).map_err(|cause| source.at("beside").error(cause))?;
-            source = borrowed::resolve(source.beside(&other), &other)?;
+            source = from_beside::resolve(source.beside(&other), &other)?;
         }
         let mut file: ScenarioFile = source.decode(source.value().clone())?;
         check_name(&file.name, "scenario", &source.at("name"))?;

@@ -8,18 +8,18 @@ use serde::{Deserialize, Serialize};
 pub struct UnsupportedVersion(String);
 
 fn supported_versions() -> String {
-    Kubernetes::all().map(String::from).collect::<Vec<_>>().join(", ")
+    KubernetesVersion::all().map(String::from).collect::<Vec<_>>().join(", ")
 }
 
 /// A minor version of Kubernetes, from "1.29" to "1.34".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String", extend("type" = ["string", "number"]))]
-pub struct Kubernetes {
+pub struct KubernetesVersion {
     minor: u8,
 }
 
-impl Kubernetes {
+impl KubernetesVersion {
     pub const OLDEST: Self = Self { minor: 29 };
     /// This is also the default version. From 1.35 on, the kubelet refuses to start on cgroup v1.
     pub const NEWEST: Self = Self { minor: 34 };
@@ -38,13 +38,13 @@ impl Kubernetes {
     }
 }
 
-impl std::fmt::Display for Kubernetes {
+impl std::fmt::Display for KubernetesVersion {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "1.{}", self.minor)
     }
 }
 
-impl std::str::FromStr for Kubernetes {
+impl std::str::FromStr for KubernetesVersion {
     type Err = UnsupportedVersion;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -53,7 +53,7 @@ impl std::str::FromStr for Kubernetes {
     }
 }
 
-impl TryFrom<String> for Kubernetes {
+impl TryFrom<String> for KubernetesVersion {
     type Error = UnsupportedVersion;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -61,8 +61,8 @@ impl TryFrom<String> for Kubernetes {
     }
 }
 
-impl From<Kubernetes> for String {
-    fn from(version: Kubernetes) -> Self {
+impl From<KubernetesVersion> for String {
+    fn from(version: KubernetesVersion) -> Self {
         version.to_string()
     }
 }

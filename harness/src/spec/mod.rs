@@ -2,10 +2,10 @@
 //! a cluster.
 
 pub mod allowed;
-mod borrowed;
 mod check;
 mod config;
 mod file;
+mod from_beside;
 mod judge;
 mod kubernetes;
 mod labels;
@@ -24,18 +24,18 @@ mod values;
 mod yaml;
 mod yaml_value;
 
-pub use borrowed::FROM_BESIDE;
-pub use check::{Check, ClusterLog, Count, ClusterQuery, LogQuery};
+pub use check::{Check, ClusterLog, ClusterQuery, Count, LogQuery};
 pub use config::Config;
 pub use file::{ImageSpec, Scenario, ScenarioFile, Variant, Verdict, WrittenStep, check_name};
+pub use from_beside::FROM_BESIDE;
 pub use judge::Judge;
-pub use kubernetes::Kubernetes;
+pub use kubernetes::KubernetesVersion;
 pub use labels::LabelSelector;
-pub use partial::{METADATA_KEYS, PartialObject};
+pub use partial::{METADATA_KEYS, MisplacedKey, PartialObject};
 pub use rule::{Rule, RuleEffect};
 pub use selection::Selection;
 pub use stack::{BUILT_IN as BUILT_IN_STACKS, Stack};
 pub use topology::{Capability, Provider, Topology};
-pub use values::{Span, Word, limit, seconds, yes};
+pub use values::{ScalarText, Span, limit, seconds, yes};
 pub use yaml::Located;
 pub use yaml_value::YamlValue;

@@ -10,7 +10,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::limits::{self, LimitExceeded, MAX_BYTES, MAX_DOCUMENTS};
-use super::node::{Marked, Marks, Node, Source};
+use super::node::{ParsedValue, SourceMap, YamlNode, YamlText};
 use crate::error::{Context, Error, Result};
 
 /// The parser's stack frames are large in a debug build.
@@ -25,7 +25,7 @@ pub enum Dialect {
 }
 
 /// Parses the non-empty documents of a file.
-pub fn documents(path: &Path, dialect: Dialect) -> Result<Vec<Marked>> {
+pub fn documents(path: &Path, dialect: Dialect) -> Result<Vec<ParsedValue>> {
     let mut text = read_text(path)?;
     if dialect == Dialect::Kubectl {
         // kubectl splits a file at each `---` before parsing it. So it accepts a comment directly after the `---`, and
@@ -36,9 +36,9 @@ pub fn documents(path: &Path, dialect: Dialect) -> Result<Vec<Marked>> {
 }
 
 /// Parses on a thread whose stack is large enough for the deepest nesting that is allowed.
-fn parse_on_large_stack(path: &Path, text: &str, dialect: Dialect) -> Result<Vec<Marked>> {
+fn parse_on_large_stack(path: &Path, text: &str, dialect: Dialect) -> Result<Vec<ParsedValue>> {
     let parse_all = || {
-        let whole = Source { text, lines_before: 0 };
+        let whole = YamlText { text, lines_before: 0 };
         let json = if dialect == Dialect::Kubectl { split_json_stream(path, text)? } else { None };
         let mut documents = Vec::new();
         for source in json.unwrap_or(vec![whole]) {
@@ -53,7 +53,7 @@ fn parse_on_large_stack(path: &Path, text: &str, dialect: Dialect) -> Result<Vec
 }
 
 /// Splits concatenated JSON objects, so that each can be parsed as a YAML document. Returns `None` for any other text.
-fn split_json_stream<'a>(path: &Path, text: &'a str) -> Result<Option<Vec<Source<'a>>>> {
+fn split_json_stream<'a>(path: &Path, text: &'a str) -> Result<Option<Vec<YamlText<'a>>>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut values, mut start, mut lines_before) = (Vec::new(), 0, 0);
     while text[start..].trim_start().starts_with('{') {
@@ -68,12 +68,12 @@ fn split_json_stream<'a>(path: &Path, text: &'a str) -> Result<Option<Vec<Source
             _ => return Ok(None),
         }
         let value = &text[start..stream.byte_offset()];
-        values.push(Source { text: value, lines_before });
+        values.push(YamlText { text: value, lines_before });
         lines_before += value.matches('\n').count() as u64;
         start = stream.byte_offset();
     }
     // The remaining text may be YAML, such as a comment or a `---`.
-    values.push(Source { text: &text[start..], lines_before });
+    values.push(YamlText { text: &text[start..], lines_before });
     Ok((values.len() > 2).then_some(values))
 }
 
@@ -113,7 +113,7 @@ pub fn number(text: &str) -> Option<Value> {
 /// Parses `text`, and keeps a number such as `1.10` as a string, so that its spelling is not lost.
 pub fn as_written(text: &str) -> Option<Value> {
     let document = parse_on_large_stack(Path::new(""), text, Dialect::Kubectl).ok()?.pop()?;
-    Some(document.marks.as_written(&document.value))
+    Some(document.source_map.as_written(&document.value))
 }
 
 fn options(dialect: Dialect) -> serde_saphyr::Options {
@@ -131,11 +131,11 @@ fn options(dialect: Dialect) -> serde_saphyr::Options {
     options
 }
 
-fn parse(path: &Path, source: Source, dialect: Dialect) -> Result<Vec<Marked>> {
+fn parse(path: &Path, source: YamlText, dialect: Dialect) -> Result<Vec<ParsedValue>> {
     if let Some(line) = limits::find_alias_bomb(source.text) {
         return Err(error_at(path, source.lines_before + line, LimitExceeded::AliasedValues));
     }
-    let documents: Vec<Spanned<Node>> =
+    let documents: Vec<Spanned<YamlNode>> =
         match serde_saphyr::from_str_multiple_with_options(source.text, options(dialect)) {
             Ok(documents) => documents,
             Err(error) => {
@@ -146,16 +146,18 @@ fn parse(path: &Path, source: Source, dialect: Dialect) -> Result<Vec<Marked>> {
                 // JSON allows a few things that YAML does not, such as a DEL character in a string. Parsing the text
                 // as JSON loses only the line numbers.
                 return match serde_json::from_str(source.text) {
-                    Ok(value) if dialect == Dialect::Kubectl => Ok(vec![Marked { value, marks: Marks::default() }]),
+                    Ok(value) if dialect == Dialect::Kubectl => {
+                        Ok(vec![ParsedValue { value, source_map: SourceMap::default() }])
+                    }
                     _ => Err(error_at(path, source.lines_before + line, explain(&error, source.text, line as usize))),
                 };
             }
         };
-    let mark = |document: Spanned<Node>| {
+    let split = |document: Spanned<YamlNode>| {
         let place = document.referenced;
-        source.mark(document, place)
+        source.split(document, place)
     };
-    Ok(documents.into_iter().map(mark).filter(|document| !document.value.is_null()).collect())
+    Ok(documents.into_iter().map(split).filter(|document| !document.value.is_null()).collect())
 }
 
 fn error_at(path: &Path, line: u64, cause: impl Display) -> Error {

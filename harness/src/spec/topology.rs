@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
-use super::Kubernetes;
+use super::KubernetesVersion;
 
 /// The clusters by name, in the order in which they were declared.
 pub type Topology = IndexMap<String, Provider>;
@@ -35,7 +35,7 @@ impl Capability {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Provider {
     /// A kind cluster that the run creates. Without a version, it boots `--node-image`, or else the default version.
-    Kind { kubernetes: Option<Kubernetes> },
+    Kind { kubernetes: Option<KubernetesVersion> },
     /// A cluster that the user provides.
     Existing { kubeconfig: PathBuf },
 }

@@ -80,9 +80,9 @@ pub fn yes() -> bool {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
 #[schemars(extend("type" = ["string", "number", "boolean"]))]
-pub struct Word(pub String);
+pub struct ScalarText(pub String);
 
-impl TryFrom<Value> for Word {
+impl TryFrom<Value> for ScalarText {
     type Error = NotAScalar;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {

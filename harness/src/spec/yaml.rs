@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::node::Marks;
+use super::node::SourceMap;
 use super::reader::{self, Dialect};
 use super::spelling::Spelled;
 use crate::error::{Error, Result, UnknownName};
@@ -17,7 +17,7 @@ use crate::error::{Error, Result, UnknownName};
 struct YamlDocument {
     path: PathBuf,
     value: Value,
-    marks: Marks,
+    source_map: SourceMap,
 }
 
 /// A value in a file. Cloning it does not copy the value.
@@ -37,7 +37,7 @@ impl Located {
 
     fn read_all(path: &Path, dialect: Dialect) -> Result<Vec<Self>> {
         let documents = reader::documents(path, dialect)?;
-        Ok(documents.into_iter().map(|document| Self::new(path, document.value, document.marks)).collect())
+        Ok(documents.into_iter().map(|document| Self::new(path, document.value, document.source_map)).collect())
     }
 
     pub fn read_one(path: &Path) -> Result<Self> {
@@ -56,7 +56,7 @@ impl Located {
                 *place = replacement;
             }
         }
-        Self { beside: self.beside.clone(), ..Self::new(self.file(), value, self.document.marks.clone()) }
+        Self { beside: self.beside.clone(), ..Self::new(self.file(), value, self.document.source_map.clone()) }
     }
 
     /// The JSON pointer from the root of the file to this value.
@@ -74,12 +74,12 @@ impl Located {
 
     /// Wraps a value that was not read from a file. Errors name `path`, and relative paths start from its directory.
     pub fn unlocated(path: &Path, value: Value) -> Self {
-        Self::new(path, value, Marks::default())
+        Self::new(path, value, SourceMap::default())
     }
 
-    pub(super) fn new(path: &Path, value: Value, marks: Marks) -> Self {
+    pub(super) fn new(path: &Path, value: Value, source_map: SourceMap) -> Self {
         Self {
-            document: Arc::new(YamlDocument { path: path.into(), value, marks }),
+            document: Arc::new(YamlDocument { path: path.into(), value, source_map }),
             pointer: String::new(),
             beside: None,
         }
@@ -95,8 +95,8 @@ impl Located {
 
     pub fn spelled(&self) -> Spelled {
         let value = self.value().clone();
-        match self.marks() {
-            Some(marks) => Spelled { written: marks.as_written(&value), value },
+        match self.source_map() {
+            Some(source_map) => Spelled { written: source_map.as_written(&value), value },
             None => Spelled::plain(value),
         }
     }
@@ -107,21 +107,21 @@ impl Located {
     }
 
     /// Returns `None` if the file has no such value.
-    fn marks(&self) -> Option<&Marks> {
-        let mut marks = &self.document.marks;
+    fn source_map(&self) -> Option<&SourceMap> {
+        let mut source_map = &self.document.source_map;
         for segment in self.path_segments() {
-            marks = marks.inner.get(&segment)?;
+            source_map = source_map.inner.get(&segment)?;
         }
-        Some(marks)
+        Some(source_map)
     }
 
     fn nearest_line(&self) -> Option<u64> {
-        let mut marks = &self.document.marks;
-        let mut line = marks.line?;
+        let mut source_map = &self.document.source_map;
+        let mut line = source_map.line?;
         for segment in self.path_segments() {
-            let Some(inner) = marks.inner.get(&segment) else { break };
+            let Some(inner) = source_map.inner.get(&segment) else { break };
             let Some(inner_line) = inner.line else { break };
-            marks = inner;
+            source_map = inner;
             line = inner_line;
         }
         Some(line)

@@ -8,7 +8,7 @@ use serde_json::{Number, Value};
 use serde_saphyr::SerializeError;
 
 use super::Located;
-use super::node::Marks;
+use super::node::SourceMap;
 use super::spelling::Spelled;
 
 /// Like a JSON value, except that `1.10` and `007` do not turn into `1.1` and `7`.
@@ -78,7 +78,7 @@ impl YamlValue {
 
     /// The value as if it had been read from a file at `path`, but without line numbers.
     pub fn to_located(&self, path: &Path) -> Located {
-        Located::new(path, self.to_json(&mut |value, _| value.clone().into()), self.marks())
+        Located::new(path, self.to_json(&mut |value, _| value.clone().into()), self.source_map())
     }
 
     pub fn to_yaml(&self) -> Result<String, SerializeError> {
@@ -113,17 +113,19 @@ impl YamlValue {
         }
     }
 
-    fn marks(&self) -> Marks {
-        let mut marks = Marks::default();
+    fn source_map(&self) -> SourceMap {
+        let mut source_map = SourceMap::default();
         match self {
-            Self::Number { spelling, .. } => marks.spelling = spelling.as_deref().map(Into::into),
+            Self::Number { spelling, .. } => source_map.spelling = spelling.as_deref().map(Into::into),
             Self::List(items) => {
-                marks.inner.extend(items.iter().enumerate().map(|(at, item)| (at.to_string(), item.marks())));
+                source_map.inner.extend(items.iter().enumerate().map(|(at, item)| (at.to_string(), item.source_map())));
             }
-            Self::Map(fields) => marks.inner.extend(fields.iter().map(|(key, field)| (key.clone(), field.marks()))),
+            Self::Map(fields) => {
+                source_map.inner.extend(fields.iter().map(|(key, field)| (key.clone(), field.source_map())))
+            }
             Self::Null | Self::Bool(_) | Self::Text(_) => {}
         }
-        marks
+        source_map
     }
 }
 

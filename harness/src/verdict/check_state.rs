@@ -7,11 +7,11 @@ use indexmap::IndexSet;
 use super::likely_mistakes::{Hint, MistakeReason};
 use super::objects::{ObjectCheck, RequiredMatches};
 use super::{
-    Change, CheckUpdate, Claim, CloseObject, LikelyMistake, MatchCount, MatchResult, SeenObjects, Tracking, Truth,
-    UnknownReason,
+    Change, CheckUpdate, Claim, CloseObject, LikelyMistake, MatchCount, MatchResult, NearMissTracking, SeenObjects,
+    Truth, UnknownReason,
 };
 use crate::error::{Error, Result};
-use crate::spec::{Check, Count, ClusterQuery, Selection};
+use crate::spec::{Check, ClusterQuery, Count, Selection};
 
 enum CheckNode {
     Leaf(usize),
@@ -38,15 +38,15 @@ impl Leaf {
     fn truth_at(&self, now: Duration) -> Truth {
         match &self.state {
             LeafState::Objects(objects) => objects.truth(now),
-            LeafState::Counted(wanted, tally) => tally.truth(*wanted),
+            LeafState::Counted(wanted, match_count) => match_count.truth(*wanted),
         }
     }
 
     fn apply(&mut self, update: &CheckUpdate, now: Duration) -> Result<()> {
         match (&mut self.state, update) {
             (LeafState::Objects(objects), CheckUpdate::Objects(change)) => objects.apply(change, now),
-            (LeafState::Counted(_, tally), CheckUpdate::Count(new)) => {
-                tally.clone_from(new);
+            (LeafState::Counted(_, match_count), CheckUpdate::Count(new)) => {
+                match_count.clone_from(new);
                 match &new.error {
                     Some(error) => Err(error.clone()),
                     None => Ok(()),
@@ -61,8 +61,8 @@ impl Leaf {
         let Check::On { cluster, as_written: false, .. } = &self.check else { return Vec::new() };
         let (selection, reasons) = match &self.state {
             LeafState::Objects(objects) => (objects.selection.clone(), objects.mistake_reasons()),
-            LeafState::Counted(_, tally) => {
-                let near_miss = tally.near_miss.clone().filter(|_| tally.count == 0);
+            LeafState::Counted(_, match_count) => {
+                let near_miss = match_count.near_miss.clone().filter(|_| match_count.count == 0);
                 (Selection::default(), Vec::from_iter(near_miss.map(Hint::typo).map(MistakeReason::NearMiss)))
             }
         };
@@ -82,7 +82,7 @@ impl Leaf {
     fn describe_match(&self) -> String {
         let found = match &self.state {
             LeafState::Objects(objects) => objects.names(MatchResult::Matches),
-            LeafState::Counted(_, tally) => tally.samples.last().cloned().unwrap_or_default(),
+            LeafState::Counted(_, match_count) => match_count.samples.last().cloned().unwrap_or_default(),
         };
         if found.is_empty() { self.check.to_string() } else { format!("{} ({found})", self.check) }
     }
@@ -235,8 +235,8 @@ impl CheckState {
     pub fn replayed_truth(&self) -> Option<Truth> {
         match &self.leaves[..] {
             [Leaf { state: LeafState::Objects(objects), .. }] => objects.replayed_truth(self.now),
-            [Leaf { state: LeafState::Counted(Count { min, max: None }, tally), .. }] => {
-                Some((tally.count >= *min).into())
+            [Leaf { state: LeafState::Counted(Count { min, max: None }, match_count), .. }] => {
+                Some((match_count.count >= *min).into())
             }
             _ => None,
         }
@@ -294,7 +294,7 @@ impl CheckState {
         })
     }
 
-    pub fn track_near_misses(&mut self, tracking: Tracking) {
+    pub fn track_near_misses(&mut self, tracking: NearMissTracking) {
         for leaf in &mut self.leaves {
             if let (Check::On { as_written: false, .. }, LeafState::Objects(objects)) = (&leaf.check, &mut leaf.state) {
                 objects.near_misses.tracking = tracking;
@@ -355,8 +355,8 @@ impl CheckState {
     pub fn matched_lines(&self) -> Vec<(String, String)> {
         let mut lines = Vec::new();
         for leaf in &self.leaves {
-            if let (Check::On { cluster, .. }, LeafState::Counted(_, tally)) = (&leaf.check, &leaf.state) {
-                lines.extend(tally.samples.iter().map(|line| (cluster.clone(), line.clone())));
+            if let (Check::On { cluster, .. }, LeafState::Counted(_, match_count)) = (&leaf.check, &leaf.state) {
+                lines.extend(match_count.samples.iter().map(|line| (cluster.clone(), line.clone())));
             }
         }
         lines
@@ -381,12 +381,12 @@ impl CheckState {
         let lines = match (&leaf.truth, &leaf.state) {
             (Truth::Unknown(reason), _) => vec![reason.cause().to_owned()],
             (_, LeafState::Objects(objects)) => objects.explain(self.now),
-            (_, LeafState::Counted(wanted, tally)) => {
+            (_, LeafState::Counted(wanted, match_count)) => {
                 let counted = match leaf.check.log_query() {
-                    Some(query) => format!("{} lines match /{}/", tally.count, query.matches),
-                    None => format!("it fired {} times", tally.count),
+                    Some(query) => format!("{} lines match /{}/", match_count.count, query.matches),
+                    None => format!("it fired {} times", match_count.count),
                 };
-                [vec![format!("{counted}; wanted {wanted}")], tally.samples.clone()].concat()
+                [vec![format!("{counted}; wanted {wanted}")], match_count.samples.clone()].concat()
             }
         };
         format!("{}: {}: {}", leaf.truth.word(), leaf.check, lines.join("\n    "))

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::shape::{Format, Quantity, Shape, is_encoding_of};
+use crate::shape::{Quantity, Shape, TextFormat, is_base64_of};
 use crate::typo::is_typo;
 
 /// The keys that identify an element of a list.
@@ -60,7 +60,7 @@ impl FieldContext<'_> {
     }
 
     fn holds_base64(&self) -> bool {
-        matches!(self.shape, Shape::Text(rules) if rules.format == Format::Base64)
+        matches!(self.shape, Shape::Text(rules) if rules.format == TextFormat::Base64)
     }
 
     fn is_condition(&self) -> bool {
@@ -95,7 +95,7 @@ fn classify(expected: &Value, actual: &Value, context: &FieldContext) -> Differe
         (_, Value::Null) if context.has_parent && (*expected == false || *expected == 0) => DifferenceKind::Unset,
         (_, Value::Null) => DifferenceKind::Ordinary,
         (Value::String(one), Value::String(other))
-            if context.holds_base64() && one.len() < other.len() && is_encoding_of(one, other) =>
+            if context.holds_base64() && one.len() < other.len() && is_base64_of(one, other) =>
         {
             DifferenceKind::Unencoded
         }

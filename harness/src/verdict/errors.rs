@@ -13,7 +13,7 @@ pub enum InvalidMatcher {
     #[error(transparent)]
     Name(#[from] InvalidName),
     #[error(transparent)]
-    MisplacedKey(Box<dyn std::error::Error + Send + Sync>),
+    MisplacedKey(crate::spec::MisplacedKey),
     #[error(transparent)]
     Schema(#[from] TypeMismatch),
     #[error(transparent)]

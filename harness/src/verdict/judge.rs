@@ -17,7 +17,7 @@ enum JudgeState {
     Unknown,
 }
 
-pub struct Judging {
+pub struct JudgeWindow {
     within: Span,
     span: Span,
     after: Duration,
@@ -29,7 +29,7 @@ pub struct Judging {
     barrier: Option<Duration>,
 }
 
-impl Judging {
+impl JudgeWindow {
     pub fn new(judge: &Judge) -> Self {
         Self {
             within: judge.within,
@@ -97,7 +97,7 @@ impl Judging {
     }
 }
 
-impl Window for Judging {
+impl Window for JudgeWindow {
     /// The verdict and its explanation.
     type Outcome = (Verdict, String);
 

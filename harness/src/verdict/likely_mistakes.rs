@@ -1,7 +1,7 @@
 //! Defines the signs that a check does not say what its author meant, and when each sign matters.
 
 use super::{CloseObject, SeenObjects};
-use crate::expr::Reach;
+use crate::expr::FieldAccess;
 use crate::spec::Selection;
 
 const ADVICE: &str = "If the check is meant as it is, add `asWritten: true` to it";
@@ -29,7 +29,7 @@ pub enum MistakeReason {
     /// The check selected nothing, and this object is close. Ruled out if the run ever sees an object that it selects.
     CloseObject(CloseObject),
     /// The check reads this field. Ruled out if an object of the kind ever has the field.
-    FieldNeverSeen { reach: Reach, decides_result: bool },
+    FieldNeverSeen { access: FieldAccess, decides_result: bool },
     /// The check names this condition type. Ruled out if an object of the kind ever has such a condition.
     ConditionType { name: String, expects_not_true: bool },
     /// A value nearly matched. Nothing later in the run rules this out.
@@ -62,7 +62,7 @@ impl Claim {
 
 /// Which near misses a check remembers from earlier in its window.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Tracking {
+pub enum NearMissTracking {
     #[default]
     Nothing,
     Typos,

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::likely_mistakes::Hint;
-use crate::expr::Literal;
+use crate::expr::ComparedLiteral;
 use crate::json::{items, key, text};
 
 /// People confuse these fields, because kubectl shows them all in one column.
@@ -12,7 +12,7 @@ const DESCRIPTIVE_FIELDS: [&str; 3] = ["type", "reason", "message"];
 /// A field with one of these words in its name holds a past or future state, so any value in it is plausible.
 const PAST_OR_FUTURE_WORDS: [&str; 7] = ["last", "prev", "old", "next", "desired", "target", "expected"];
 
-impl Literal {
+impl ComparedLiteral {
     /// Whether the literal is compared with the field `name` of the object's conditions.
     pub(super) fn is_condition_field(&self, name: &str) -> bool {
         self.path == ["status", "conditions", name]

@@ -10,7 +10,10 @@ use super::diff::{DifferenceKind, differences};
 use super::errors::{InvalidMatcher, MatchError};
 use super::likely_mistakes::Hint;
 use super::literals::untrue_condition;
-use crate::expr::{Answer, Expr, Input, Known, Literal, Program, Reach, SecondReading};
+use crate::expr::{
+    AlternativeInterpretation, ComparedLiteral, ConditionResult, Expr, ExprInput, FieldAccess, FieldDeclaration,
+    Program,
+};
 use crate::json::{items, key, text};
 use crate::shape::{Shape, TypeMismatch};
 use crate::spec::{PartialObject, names};
@@ -24,11 +27,11 @@ pub struct ObjectMatcher {
     shape: Arc<Shape>,
     filter: Option<Program>,
     /// The fields that the check reads.
-    pub reaches: Vec<Reach>,
+    pub accesses: Vec<FieldAccess>,
     /// The fields that the check requires to be absent.
-    pub absent_fields: Vec<Reach>,
+    pub absent_fields: Vec<FieldAccess>,
     /// The strings that the check compares fields with.
-    pub literals: Vec<Literal>,
+    pub literals: Vec<ComparedLiteral>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,22 +53,29 @@ impl ObjectMatcher {
             names::subdomain(name)?;
         }
         let shape = kind.schema.root.clone();
-        if let Some(misplaced) = partial.misplaced_key(|key| shape.field(key).is_err() || shape.is_silent_on(key)) {
-            return Err(InvalidMatcher::MisplacedKey(misplaced.into()));
+        if let Some(misplaced) = partial.misplaced_key(|key| shape.field(key).is_err() || shape.allows_undeclared(key))
+        {
+            return Err(InvalidMatcher::MisplacedKey(misplaced));
         }
         let mut object = partial.0.clone();
-        shape.read_booleans(&mut object);
+        shape.convert_yaml_booleans(&mut object);
         if is_secret(&object) {
             encode_string_data(&mut object)?;
         }
         let filter = filter.map(|filter| filter.as_condition(Some(&shape))).transpose()?;
-        let reaches = filter.as_ref().map(|filter| filter.reaches.clone()).unwrap_or_default();
-        if is_secret(&object) && reaches.iter().any(|reach| reach.path == ["stringData"]) {
+        let accesses = filter.as_ref().map(|filter| filter.accesses.clone()).unwrap_or_default();
+        if is_secret(&object) && accesses.iter().any(|access| access.path == ["stringData"]) {
             return Err(InvalidMatcher::ReadsStringData);
         }
         let literals = filter.as_ref().map(|filter| filter.literals.clone()).unwrap_or_default();
-        let mut matcher =
-            Self { object: object.clone(), shape: shape.clone(), filter, reaches, absent_fields: Vec::new(), literals };
+        let mut matcher = Self {
+            object: object.clone(),
+            shape: shape.clone(),
+            filter,
+            accesses,
+            absent_fields: Vec::new(),
+            literals,
+        };
         matcher.validate(&object, &shape, &[])?;
         Ok(matcher)
     }
@@ -75,21 +85,24 @@ impl ObjectMatcher {
         let with_path = |mismatch: TypeMismatch| {
             if path.is_empty() { mismatch } else { mismatch.within(path.join(".")) }
         };
-        shape.admit(value).map_err(with_path)?;
+        shape.validate(value).map_err(with_path)?;
         if let Value::String(text) = value {
-            self.literals.push(Literal { path: path.into(), text: text.clone() });
+            self.literals.push(ComparedLiteral { path: path.into(), text: text.clone() });
         }
         for item in items(value) {
             self.validate(item, &shape.element(), path)?;
         }
         for (name, inner) in value.as_object().into_iter().flatten() {
             let field = shape.field(name).map_err(with_path)?;
-            let reach = Reach { path: [path, std::slice::from_ref(name)].concat(), known: Known::of(shape, name) };
+            let access = FieldAccess {
+                path: [path, std::slice::from_ref(name)].concat(),
+                known: FieldDeclaration::of(shape, name),
+            };
             if inner.is_null() {
-                self.absent_fields.push(reach.clone());
+                self.absent_fields.push(access.clone());
             }
-            self.reaches.push(reach.clone());
-            self.validate(inner, &field.shape, &reach.path)?;
+            self.accesses.push(access.clone());
+            self.validate(inner, &field.shape, &access.path)?;
         }
         Ok(())
     }
@@ -112,9 +125,9 @@ impl ObjectMatcher {
         }
         let Some(filter) = &self.filter else { return Ok(MatchResult::Matches) };
         Ok(match filter.test(object)? {
-            Answer::Yes => MatchResult::Matches,
-            Answer::No | Answer::Missing => MatchResult::Differs,
-            Answer::Ambiguous => MatchResult::Ambiguous,
+            ConditionResult::Yes => MatchResult::Matches,
+            ConditionResult::No | ConditionResult::Missing => MatchResult::Differs,
+            ConditionResult::Ambiguous => MatchResult::Ambiguous,
         })
     }
 
@@ -145,7 +158,8 @@ impl ObjectMatcher {
             return Some(Hint { text: format!("it only just missed {}: {first}", key(object)), is_typo });
         }
         if let (Some(filter), true) = (&self.filter, found.is_empty())
-            && let Some(SecondReading { condition, is_typo, .. }) = filter.second_opinion(object)
+            && let Some(AlternativeInterpretation { condition, is_typo, .. }) =
+                filter.conflicting_interpretation(object)
         {
             let (expression, opposite) = (&filter.expr().text, result != MatchResult::Matches);
             return Some(Hint {
@@ -167,9 +181,8 @@ impl ObjectMatcher {
         let has_only_a_type = |condition: &&Value| condition.as_object().is_some_and(|fields| fields.len() == 1);
         let conditions = items(&self.object["status"]["conditions"]).iter().filter(has_only_a_type);
         let mut types: Vec<&str> = conditions.map(|condition| text(&condition["type"])).collect();
-        let is_another_field =
-            |reach: &Reach| matches!(&reach.path[..], [_, list, field] if list == "conditions" && field != "type");
-        if !self.reaches.iter().any(is_another_field) {
+        let is_another_field = |access: &FieldAccess| matches!(&access.path[..], [_, list, field] if list == "conditions" && field != "type");
+        if !self.accesses.iter().any(is_another_field) {
             types.extend(self.condition_types());
         }
         types
@@ -187,13 +200,15 @@ impl ObjectMatcher {
         }
         let Some(filter) = &self.filter else { return Vec::new() };
         let problem = match filter.test(object) {
-            Ok(Answer::Yes) | Err(_) => return Vec::new(),
-            Ok(Answer::No) => "is false",
-            Ok(Answer::Missing) => "reads a field that is not there",
-            Ok(Answer::Ambiguous) => "reads a field that some elements of a list lack; guard it with has() or .?",
+            Ok(ConditionResult::Yes) | Err(_) => return Vec::new(),
+            Ok(ConditionResult::No) => "is false",
+            Ok(ConditionResult::Missing) => "reads a field that is not there",
+            Ok(ConditionResult::Ambiguous) => {
+                "reads a field that some elements of a list lack; guard it with has() or .?"
+            }
         };
         let mut lines = vec![format!("`{}` {problem}", filter.expr().text)];
-        for Input { path, value } in filter.expr().inputs(object) {
+        for ExprInput { path, value } in filter.expr().inputs(object) {
             let hidden = is_secret(&self.object) && (path == "object" || path.starts_with("object.data"));
             lines.push(format!("  {path} is {}", if hidden { "[redacted]".into() } else { show(value) }));
         }

@@ -35,7 +35,7 @@ fn kind() -> ServedKind {
             },
         },
     });
-    let schema = Schema::in_document(&json!({"components": {"schemas": schemas}}), "v1", "Secret", false).unwrap();
+    let schema = Schema::from_openapi(&json!({"components": {"schemas": schemas}}), "v1", "Secret", false).unwrap();
     ServedKind { schema, namespaced: true }
 }
 

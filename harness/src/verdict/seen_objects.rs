@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::likely_mistakes::{Hint, LikelyMistake, MistakeReason};
 use super::well_known;
 use crate::error::UnknownName;
-use crate::expr::{Known, Reach};
+use crate::expr::{FieldAccess, FieldDeclaration};
 use crate::json::{items, text};
 use crate::spec::Selection;
 use crate::typo::is_typo;
@@ -66,9 +66,9 @@ impl SeenObjects {
             MistakeReason::CloseObject(close) => {
                 Some(Hint::typo(format!("it never selected any object, but {}", close.description)))
             }
-            MistakeReason::FieldNeverSeen { reach, decides_result } => seen
+            MistakeReason::FieldNeverSeen { access, decides_result } => seen
                 .fields
-                .hint(reach, &selection.kind)
+                .hint(access, &selection.kind)
                 .filter(|hint| hint.is_typo || *decides_result && self.has_selected(cluster, selection)),
             MistakeReason::ConditionType { name, expects_not_true } => {
                 seen.condition_hint(selection, name, *expects_not_true)
@@ -79,12 +79,12 @@ impl SeenObjects {
 }
 
 /// Describes a field among `reaches` that `object` has in another spelling.
-pub fn misspelt_field(reaches: &[Reach], object: &Value) -> Option<String> {
+pub fn misspelt_field(accesses: &[FieldAccess], object: &Value) -> Option<String> {
     let mut fields = SeenFields::default();
     fields.add(object);
-    reaches
+    accesses
         .iter()
-        .filter_map(|reach| fields.hint(reach, text(&object["kind"])))
+        .filter_map(|access| fields.hint(access, text(&object["kind"])))
         .find(|hint| hint.is_typo)
         .map(|hint| hint.text)
 }
@@ -137,17 +137,18 @@ impl SeenFields {
         }
     }
 
-    fn hint(&self, reach: &Reach, kind: &str) -> Option<Hint> {
-        let (name, parents) = reach.path.split_last()?;
+    fn hint(&self, access: &FieldAccess, kind: &str) -> Option<Hint> {
+        let (name, parents) = access.path.split_last()?;
         let siblings = parents.iter().try_fold(self, |fields, parent| fields.0.get(parent));
-        if reach.known == Known::Declared || siblings.is_some_and(|siblings| siblings.0.contains_key(name)) {
+        if access.known == FieldDeclaration::Declared || siblings.is_some_and(|siblings| siblings.0.contains_key(name))
+        {
             return None;
         }
-        let never_had = format!("no {kind} ever had `{}`", reach.path.join("."));
+        let never_had = format!("no {kind} ever had `{}`", access.path.join("."));
         let is_close = |key: &&String| is_typo(name, key) || key.rsplit_once('/').is_some_and(|(_, end)| end == name);
         match siblings.and_then(|siblings| siblings.0.keys().filter(is_close).min()) {
             Some(close) => Some(Hint::typo(format!("{never_had}; did you mean `{close}`?"))),
-            None if reach.known == Known::Undeclared => {
+            None if access.known == FieldDeclaration::Undeclared => {
                 Some(Hint::missing(format!("{never_had}, and its schema does not name it")))
             }
             None => None,

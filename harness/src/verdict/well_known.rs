@@ -1,7 +1,7 @@
 //! Lists the values that Kubernetes uses in some fields whose schema allows any string.
 
 use super::likely_mistakes::Hint;
-use crate::expr::Literal;
+use crate::expr::ComparedLiteral;
 use crate::spec::Selection;
 use crate::typo::is_typo;
 
@@ -115,7 +115,7 @@ pub fn condition_types(selection: &Selection) -> Option<&'static [&'static str]>
 }
 
 /// Returns a hint if Kubernetes never sets the field to that value.
-pub fn unknown_value(selection: &Selection, Literal { path, text }: &Literal) -> Option<Hint> {
+pub fn unknown_value(selection: &Selection, ComparedLiteral { path, text }: &ComparedLiteral) -> Option<Hint> {
     let is_built_in = !selection.api_version.contains('.') || selection.api_version == "events.k8s.io/v1";
     let kind = if is_built_in { selection.kind.as_str() } else { "" };
     let never = format!("`{}` is never `{text}`", path.join("."));

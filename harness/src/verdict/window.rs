@@ -27,7 +27,7 @@ pub trait Window {
     fn evaluate(&mut self, check_state: &CheckState, caught_up: bool) -> WindowAction<Self::Outcome>;
 }
 
-pub struct Eventually {
+pub struct EventuallyWindow {
     within: Span,
     phase: EventuallyPhase,
     /// The cause of a gap in which the check may have been true.
@@ -42,7 +42,7 @@ enum EventuallyPhase {
     Closing,
 }
 
-impl Eventually {
+impl EventuallyWindow {
     pub fn new(within: Span) -> Self {
         Self { within, phase: EventuallyPhase::Waiting, gap: None }
     }
@@ -57,7 +57,7 @@ impl Eventually {
     }
 }
 
-impl Window for Eventually {
+impl Window for EventuallyWindow {
     type Outcome = Result<()>;
 
     fn evaluate(&mut self, check_state: &CheckState, caught_up: bool) -> WindowAction<Self::Outcome> {
@@ -96,20 +96,20 @@ impl Window for Eventually {
 }
 
 /// The window of `holds` and `never`. Its time starts at the first response.
-pub struct Throughout {
+pub struct ThroughoutWindow {
     span: Span,
     expected: Truth,
     began: Option<Duration>,
     closing: bool,
 }
 
-impl Throughout {
+impl ThroughoutWindow {
     pub fn new(span: Span, expected: bool) -> Self {
         Self { span, expected: expected.into(), began: None, closing: false }
     }
 }
 
-impl Window for Throughout {
+impl Window for ThroughoutWindow {
     type Outcome = Result<()>;
 
     fn evaluate(&mut self, check_state: &CheckState, caught_up: bool) -> WindowAction<Self::Outcome> {
@@ -146,7 +146,7 @@ impl Window for Throughout {
 /// barrier first.
 #[derive(Default)]
 pub struct FiringTracker {
-    pub tally: MatchCount,
+    pub match_count: MatchCount,
     was_true: bool,
     /// The cause of the current gap, and the value of [`CheckState::changes`] when it began.
     open_gap: Option<(String, u64)>,
@@ -164,14 +164,14 @@ impl FiringTracker {
         let truth = check_state.replayed_truth().filter(|_| self.open_gap.is_some()).unwrap_or(current.clone());
         if truth == Truth::True && !self.was_true {
             let at = check_state.now().as_secs_f64();
-            self.tally
+            self.match_count
                 .add(|| format!("fired {at:.1}s after the watch began, on {}", check_state.describe_true_leaves()));
         }
         if truth.is_known() {
             self.was_true = truth == Truth::True;
         }
         let gap = self.lossy_gap.as_ref().or(self.open_gap.as_ref().map(|(cause, _)| cause));
-        self.tally.unknown_reason = match gap {
+        self.match_count.unknown_reason = match gap {
             Some(cause) => Some(UnknownReason::Gap(format!("the watch has a gap: {cause}"))),
             None if current.is_known() => None,
             None => Some(UnknownReason::NotYet(check_state.explain(ROOT))),

@@ -50,7 +50,7 @@ async fn an_upgrade_keeps_the_data_and_a_backup_brings_back_what_was() {
 
     let last_revision = revision(&first_client).await;
     main.destroy("main").await.unwrap();
-    main.create_from("main", "old").await.unwrap();
+    main.step(json!({"create": {"cluster": "main", "from": "old"}})).await.unwrap();
     runs(&mut main, "33").await;
     main.holds(BRIEF, Check::all([has("before"), Check::absent("main", config_map("after", Value::Null))]))
         .await

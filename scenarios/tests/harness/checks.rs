@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hubspoke::{Check, Clusters, Verdict};
+use hubspoke::{Check, Clusters, Judge, Verdict};
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -127,17 +127,40 @@ async fn each_judge_outcome_and_its_exit_status(#[future(awt)] mut one_cluster: 
     let main = &mut one_cluster;
     let within = Duration::from_secs(3);
     main.apply("main", config_map("there", json!({}))).await.unwrap();
-    assert_eq!(main.judge(within, BRIEF, [has("there")], [has("missing")]).await, Ok(Verdict::Reproduced));
-    assert_eq!(main.judge(LONG, BRIEF, [has("missing")], [has("there")]).await, Ok(Verdict::Healthy));
-    fails(main.judge(within, BRIEF, [has("missing")], [has("missing")]).await, &["inconclusive: neither"]);
-    fails(main.judge(within, BRIEF, [has("there")], [has("there")]).await, &["both true"]);
+    assert_eq!(
+        main.decide(Judge::within(within).hold(BRIEF).symptom(has("there")).healthy(has("missing"))).await,
+        Ok(Verdict::Reproduced)
+    );
+    assert_eq!(
+        main.decide(Judge::within(LONG).hold(BRIEF).symptom(has("missing")).healthy(has("there"))).await,
+        Ok(Verdict::Healthy)
+    );
+    fails(
+        main.decide(Judge::within(within).hold(BRIEF).symptom(has("missing")).healthy(has("missing"))).await,
+        &["inconclusive: neither"],
+    );
+    fails(
+        main.decide(Judge::within(within).hold(BRIEF).symptom(has("there")).healthy(has("there"))).await,
+        &["both true"],
+    );
     // A state that only flickers is no verdict, on either side.
     let client = main.client("main").unwrap();
     fails(
-        blip_during(client.clone(), main.judge(within, BRIEF * 3, [has("blip")], [has("missing")])).await,
+        blip_during(
+            client.clone(),
+            main.decide(Judge::within(within).hold(BRIEF * 3).symptom(has("blip")).healthy(has("missing"))),
+        )
+        .await,
         &["neither"],
     );
-    fails(blip_during(client, main.judge(within, BRIEF * 3, [has("missing")], [has("blip")])).await, &["neither"]);
+    fails(
+        blip_during(
+            client,
+            main.decide(Judge::within(within).hold(BRIEF * 3).symptom(has("missing")).healthy(has("blip"))),
+        )
+        .await,
+        &["neither"],
+    );
 
     // A symptom that has held for a while, and then passes, is not the bug.
     let maps = kube::Api::<k8s_openapi::api::core::v1::ConfigMap>::default_namespaced(main.client("main").unwrap());
@@ -148,7 +171,10 @@ async fn each_judge_outcome_and_its_exit_status(#[future(awt)] mut one_cluster: 
             .unwrap();
     };
     let not_yet = Check::absent("main", config_map("late", Value::Null));
-    assert_eq!(tokio::join!(main.judge(LONG, BRIEF, [not_yet], [has("late")]), recover).0, Ok(Verdict::Healthy));
+    assert_eq!(
+        tokio::join!(main.decide(Judge::within(LONG).hold(BRIEF).symptom(not_yet).healthy(has("late"))), recover).0,
+        Ok(Verdict::Healthy)
+    );
 
     let kubeconfig = main.kubeconfig("main").unwrap();
     let judge = |[symptom, healthy]: [&str; 2]| {

@@ -175,11 +175,11 @@ async fn a_rule_that_never_fired_says_why(main: &mut Clusters, victim: &Account)
         (
             "^hubspoke$",
             json!({}),
-            "while it stood, there were no requests of a user that matches `^hubspoke$`. Users so far: system:",
+            "while it was active, there were no requests of a user that matches `^hubspoke$`. Users so far: system:",
         ),
         ("victim", json!({"resource": "configmap"}), "only other requests, such as: create configmaps"),
         ("victim", json!({"name": "b"}), "only other requests, such as: create configmaps default/a"),
-        ("victim", json!({"nth": 2}), "`nth` is 2, and its count of requests came to 1"),
+        ("victim", json!({"nth": 2}), "`nth` is 2, but its count of requests reached only 1"),
     ];
     for (number, (client, mut rule, cause)) in cases.into_iter().enumerate() {
         let name = format!("idle-{number}");

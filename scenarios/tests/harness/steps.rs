@@ -211,7 +211,7 @@ async fn rust_has_the_verbs(main: &mut Clusters) {
         .await
         .unwrap();
     assert_has(&main.account_kubeconfig("main", "default", "default").await.unwrap(), &["\"token\""]);
-    main.run_in_background("main", &["sleep", "3600"]).await.unwrap();
+    main.step(json!({"run": {"cluster": "main", "command": ["sleep", "3600"], "background": true}})).await.unwrap();
 
     main.named("start").apply("main", shell_pod("talker", "echo hello; read -r")).await.unwrap();
     let said = Check::log("main", "default", "app=talker", "hello").since("start");
@@ -220,10 +220,9 @@ async fn rust_has_the_verbs(main: &mut Clusters) {
 
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "talker"}});
     pod["status"] = json!({"nominatedNodeName": ""});
-    main.patch_status("main", pod).await.unwrap();
-    main.delete_all("main", json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default"}}))
-        .await
-        .unwrap();
+    main.step(json!({"patch": {"cluster": "main", "object": pod, "subresource": "status"}})).await.unwrap();
+    let config_maps = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default"}});
+    main.step(json!({"delete": {"cluster": "main", "object": config_maps, "all": true}})).await.unwrap();
     main.never(BRIEF, has("files")).await.unwrap();
 }
 

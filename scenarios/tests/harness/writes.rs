@@ -172,7 +172,7 @@ async fn only_the_expected_refusal_passes(main: &mut Clusters) {
     refused("patch", frozen(), "immutable").await.unwrap();
     refused("delete", named("v1", "Namespace", "default"), "403").await.unwrap();
 
-    fails(refused("patch", frozen(), "403").await, &["the refusal is another: 422"]);
+    fails(refused("patch", frozen(), "403").await, &["the server refused it for another reason: 422"]);
     for verb in ["apply", "patch", "delete"] {
         fails(refused(verb, config_map("welcome", Value::Null), ".").await, &["the server accepted the request"]);
     }

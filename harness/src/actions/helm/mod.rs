@@ -17,7 +17,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::sha256;
 use crate::host_inputs::{HostCommand, HostInputs};
 use crate::runtime::{HostProgram, ProgramError, ReadTarget, StepContext};
-use crate::spec::{Located, PartialObject, Span, Word};
+use crate::spec::{Located, PartialObject, ScalarText, Span};
 use crate::time_limits::Limit;
 
 const TIMEOUT: Limit = Limit::seconds(300);
@@ -33,7 +33,7 @@ pub struct Helm {
     /// The URL of a chart repository.
     repo: Option<String>,
     /// The chart's version in `repo`.
-    pub version: Option<Word>,
+    pub version: Option<ScalarText>,
     /// Uses the chart's directory as it was at this git tag or commit.
     revision: Option<String>,
     #[serde(default)]

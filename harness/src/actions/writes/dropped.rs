@@ -128,7 +128,7 @@ fn is_already_set(patch: &Value, stored: &Value) -> bool {
 /// The names of the fields of `sent` that had no effect at `endpoint`, and would have had one at the other.
 pub async fn find(api: &Api, written: &AcceptedWrite, sent: &Value, endpoint: WriteEndpoint) -> Vec<String> {
     let AcceptedWrite { resource, stored } = written;
-    let (objects, name) = (api.objects_beside(resource, stored), text(&stored["metadata"]["name"]));
+    let (objects, name) = (api.objects_in_namespace_of(resource, stored), text(&stored["metadata"]["name"]));
     let dry_run = PatchParams::default().dry_run();
     let other_endpoint = match endpoint {
         WriteEndpoint::Main => Some("status"),

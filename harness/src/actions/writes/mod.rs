@@ -19,7 +19,7 @@ use crate::events::Emitter;
 use crate::host::lock;
 use crate::json::{key, text};
 use crate::observe::ClusterObserver;
-use crate::shape::has_boolean_word;
+use crate::shape::has_yaml_boolean;
 use crate::spec::PartialObject;
 pub use dropped::ManifestOrigin;
 use dropped::{DroppedStatus, WriteEndpoint};
@@ -146,7 +146,7 @@ fn with_removals(body: &Value, earlier: &Value) -> Value {
 }
 
 async fn write(api: &Api, resource: &Resource, body: &Value, earlier: &Value) -> ApiResult<Value> {
-    let objects = api.objects_beside(resource, body);
+    let objects = api.objects_in_namespace_of(resource, body);
     if let Some(name) = body["metadata"]["name"].as_str() {
         match objects.apply(name, body).await {
             // `kubectl apply` accepts some objects that server-side apply rejects, such as one with a duplicate
@@ -226,16 +226,16 @@ pub async fn patch_refused(
 async fn merge(api: &Api, resource: &Resource, body: &Value, subresource: Option<&str>) -> ApiResult<Value> {
     // Without strict validation, a misspelt field would be dropped, and the step would silently do nothing.
     let strict = PatchParams::default().validation_strict();
-    let objects = api.without_retries().objects_beside(resource, body);
+    let objects = api.without_retries().objects_in_namespace_of(resource, body);
     objects.merge(text(&body["metadata"]["name"]), subresource, &strict, body).await
 }
 
 /// kubectl reads `yes` and `off` as booleans. Here they stay strings, unless the schema says that the field is a
 /// boolean.
 async fn with_booleans(observer: &ClusterObserver, resource: &Resource, mut body: Value) -> ApiResult<Value> {
-    if has_boolean_word(&body) {
+    if has_yaml_boolean(&body) {
         let schema = observer.schema(text(&body["apiVersion"]), text(&body["kind"]), resource).await?;
-        schema.root.read_booleans(&mut body);
+        schema.root.convert_yaml_booleans(&mut body);
     }
     Ok(body)
 }

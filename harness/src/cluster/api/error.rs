@@ -20,13 +20,13 @@ pub enum Unreachable {
     #[error("it has not booted yet")]
     NotBooted,
     #[error("no answer in {0:?}")]
-    Silent(Duration),
+    TimedOut(Duration),
     #[error("{}", with_causes(.0))]
     Transport(#[source] Box<kube::Error>),
     #[error("{}", with_causes(.0))]
     BrokenStream(#[source] std::io::Error),
     #[error("its response is not JSON: {0}")]
-    Garbled(#[source] serde_json::Error),
+    InvalidJson(#[source] serde_json::Error),
     #[error("its responses have no Date header")]
     NoDateHeader(#[source] jiff::Error),
 }

@@ -66,7 +66,7 @@ impl Api {
     /// so many.
     ///
     /// kube's `Discovery` is not used, because it fails as a whole if one aggregated API is unavailable.
-    pub async fn stored_kinds(&self) -> ApiResult<Vec<Resource>> {
+    pub async fn watchable_kinds(&self) -> ApiResult<Vec<Resource>> {
         let groups = self.call(|client| async move { client.list_api_groups().await }).await?;
         let mut kinds = self.discover("v1").await?;
         // The server lists a group's versions in the order of its preference.

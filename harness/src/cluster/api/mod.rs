@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub use error::{ApiError, ApiResult, Unreachable};
 pub use kinds::Resource;
-pub use objects::{FIELD_MANAGER, Objects};
+pub use objects::{FIELD_MANAGER, ObjectClient};
 
 use crate::error::{Context, Result};
 use crate::host::lock;
@@ -104,7 +104,7 @@ impl Api {
     pub async fn ping(&self) -> ApiResult<()> {
         timeout(PING_TIMEOUT.get(), self.get_text("/version"))
             .await
-            .map_err(|_| Unreachable::Silent(PING_TIMEOUT.get()))??;
+            .map_err(|_| Unreachable::TimedOut(PING_TIMEOUT.get()))??;
         Ok(())
     }
 
@@ -128,7 +128,7 @@ async fn retry_throttled<T, F: Future<Output = ApiResult<T>>>(
 ) -> ApiResult<T> {
     let deadline = Instant::now() + retry_for;
     loop {
-        match timeout(REQUEST_TIMEOUT.get(), send()).await.map_err(|_| Unreachable::Silent(REQUEST_TIMEOUT.get()))? {
+        match timeout(REQUEST_TIMEOUT.get(), send()).await.map_err(|_| Unreachable::TimedOut(REQUEST_TIMEOUT.get()))? {
             Err(error) if error.is(429) && Instant::now() < deadline => sleep(THROTTLED_PAUSE).await,
             response => return response,
         }

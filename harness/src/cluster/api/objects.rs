@@ -23,7 +23,7 @@ const PAGE_SIZE: u32 = 500;
 type BuiltRequest = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 /// A client for the objects of one kind, in one namespace or in all of them.
-pub struct Objects {
+pub struct ObjectClient {
     api: Api,
     requests: Request,
     /// Whether lists and watches return only `metadata`.
@@ -32,9 +32,9 @@ pub struct Objects {
 
 impl Api {
     /// A client for one namespace, or for all if `namespace` is `None`. A cluster-scoped kind ignores `namespace`.
-    pub fn objects(&self, resource: &Resource, namespace: Option<&str>) -> Objects {
+    pub fn objects(&self, resource: &Resource, namespace: Option<&str>) -> ObjectClient {
         let namespace = namespace.filter(|_| resource.namespaced);
-        Objects {
+        ObjectClient {
             api: self.clone(),
             requests: Request::new(DynamicObject::url_path(&resource.names, namespace)),
             metadata_only: false,
@@ -42,12 +42,12 @@ impl Api {
     }
 
     /// A client for the namespace of `object`, or for the [default namespace](Self::default_namespace) if it has none.
-    pub fn objects_beside(&self, resource: &Resource, object: &Value) -> Objects {
+    pub fn objects_in_namespace_of(&self, resource: &Resource, object: &Value) -> ObjectClient {
         self.objects(resource, Some(object["metadata"]["namespace"].as_str().unwrap_or(&self.default_namespace())))
     }
 }
 
-impl Objects {
+impl ObjectClient {
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
     }
@@ -138,7 +138,7 @@ impl Objects {
         let request = &request;
         let send = |client: kube::Client| async move { client.request_text(logged(request())?).await };
         let text = self.api.call(send).await?;
-        Ok(serde_json::from_str(&text).map_err(Unreachable::Garbled)?)
+        Ok(serde_json::from_str(&text).map_err(Unreachable::InvalidJson)?)
     }
 
     async fn lines(

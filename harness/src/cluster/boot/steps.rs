@@ -16,7 +16,7 @@ use crate::cluster::config::{self, PreloadedImages};
 use crate::cluster::pki::CertificateAuthority;
 use crate::cluster::saved::SavedCluster;
 use crate::cluster::waiting::until;
-use crate::cluster::{Api, Cluster, Endpoint, Environment, Node};
+use crate::cluster::{Api, Cluster, ClusterEndpoint, Environment, Node};
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
 use crate::json::text;
@@ -31,7 +31,8 @@ pub(super) async fn launch_new(cluster: &Cluster) -> Result<()> {
     let node = cluster.control_plane()?;
     let root = CertificateAuthority::new("root", None)?;
     let serving = CertificateAuthority::new("serving", Some(&root))?;
-    *lock(&cluster.endpoint) = Endpoint { server: node.server(), authority: serving.pair.certificate.clone() };
+    *lock(&cluster.endpoint) =
+        ClusterEndpoint { server: node.server(), ca_certificate: serving.pair.certificate.clone() };
     launch(cluster, &root, &serving).await?;
     *lock(&node.root) = Some(Arc::new(root));
     Ok(())
@@ -160,7 +161,10 @@ pub async fn apply(api: &Api, object: &Value) -> Result<()> {
     let kind = text(&object["kind"]);
     let resource = api.resource(text(&object["apiVersion"]), kind).await.environment(kind)?;
     let resource = resource.ok_or_else(|| Error::environment(format!("{kind} is not served")))?;
-    api.objects_beside(&resource, object).apply(text(&object["metadata"]["name"]), object).await.environment(kind)?;
+    api.objects_in_namespace_of(&resource, object)
+        .apply(text(&object["metadata"]["name"]), object)
+        .await
+        .environment(kind)?;
     Ok(())
 }
 

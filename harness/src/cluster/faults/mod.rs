@@ -52,10 +52,10 @@ pub trait FaultEffect: Send + Sync {
     fn clusters(&self) -> Vec<&str>;
 
     /// Why the fault cannot be injected while the faults in `active` are, or `None` if it can.
-    fn obstacle(&self, active: &Faults) -> Option<String>;
+    fn conflict(&self, active: &Faults) -> Option<String>;
 
     /// The error message for lifting the fault while it is not active.
-    fn absence(&self) -> String;
+    fn inactive_message(&self) -> String;
 
     /// The power state of its clusters' nodes while the fault is active.
     fn power(&self) -> Power {

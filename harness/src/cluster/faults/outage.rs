@@ -20,12 +20,12 @@ impl FaultEffect for Outage {
         vec![&self.0]
     }
 
-    fn obstacle(&self, active: &Faults) -> Option<String> {
+    fn conflict(&self, active: &Faults) -> Option<String> {
         let is_down = active.power_of(&self.0) != Power::Running || active.has(self.clone());
         is_down.then(|| format!("at this point, cluster {} is not up", self.0))
     }
 
-    fn absence(&self) -> String {
+    fn inactive_message(&self) -> String {
         format!("at this point, cluster {} has no outage", self.0)
     }
 

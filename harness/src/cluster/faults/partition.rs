@@ -68,11 +68,11 @@ impl FaultEffect for Partition {
         self.0.iter().map(String::as_str).collect()
     }
 
-    fn obstacle(&self, active: &Faults) -> Option<String> {
+    fn conflict(&self, active: &Faults) -> Option<String> {
         active.has(self.clone()).then(|| "these clusters are already partitioned".into())
     }
 
-    fn absence(&self) -> String {
+    fn inactive_message(&self) -> String {
         "these clusters are not partitioned".into()
     }
 

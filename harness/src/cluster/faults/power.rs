@@ -20,11 +20,11 @@ impl FaultEffect for Destroyed {
         vec![&self.0]
     }
 
-    fn obstacle(&self, active: &Faults) -> Option<String> {
+    fn conflict(&self, active: &Faults) -> Option<String> {
         active.has(self.clone()).then(|| format!("at this point, cluster {} is already destroyed", self.0))
     }
 
-    fn absence(&self) -> String {
+    fn inactive_message(&self) -> String {
         format!("at this point, cluster {} exists; `destroy` it first", self.0)
     }
 
@@ -55,12 +55,12 @@ impl FaultEffect for Stopped {
         vec![&self.0]
     }
 
-    fn obstacle(&self, active: &Faults) -> Option<String> {
+    fn conflict(&self, active: &Faults) -> Option<String> {
         let is_down = active.power_of(&self.0) != Power::Running;
         is_down.then(|| format!("at this point, cluster {} is not running", self.0))
     }
 
-    fn absence(&self) -> String {
+    fn inactive_message(&self) -> String {
         format!("at this point, cluster {} is not stopped", self.0)
     }
 

@@ -50,7 +50,7 @@ impl FaultEffect for Rule {
         vec![&self.cluster]
     }
 
-    fn obstacle(&self, active: &Faults) -> Option<String> {
+    fn conflict(&self, active: &Faults) -> Option<String> {
         if active.power_of(&self.cluster) != Power::Running {
             return Some(format!("at this point, cluster {} is not running", self.cluster));
         }
@@ -59,7 +59,7 @@ impl FaultEffect for Rule {
             .then(|| format!("a rule `{}` is active already; lift it, or use another name", self.id))
     }
 
-    fn absence(&self) -> String {
+    fn inactive_message(&self) -> String {
         InactiveRule(self.id.clone()).to_string()
     }
 

@@ -53,7 +53,7 @@ fn archive_in(dir: &Path, cluster: &str) -> PathBuf {
 impl Environment {
     /// Writes a snapshot's archives into `dir`. The clusters keep running. The environment must be portable, and have
     /// no active fault.
-    pub async fn save_state(&self, dir: &Path) -> Result<Snapshot> {
+    pub async fn save_snapshot(&self, dir: &Path) -> Result<Snapshot> {
         let nodes: Vec<&Node> = self.clusters().map(|cluster| cluster.control_plane()).collect::<Result<_>>()?;
         let saved_at = Timestamp::now();
         archive_while_frozen(&nodes).await?;

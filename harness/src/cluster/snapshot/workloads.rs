@@ -119,7 +119,7 @@ pub(super) async fn patch<K: kube::Resource<DynamicType = ()>>(
     subresource: Option<&str>,
     patch: Value,
 ) -> Result<()> {
-    let objects = api.objects_beside(&Resource::built_in::<K>(true), object);
+    let objects = api.objects_in_namespace_of(&Resource::built_in::<K>(true), object);
     match objects.merge(text(&object["metadata"]["name"]), subresource, &PatchParams::default(), &patch).await {
         Err(error) if !error.is(404) => {
             Err(error).environment(format!("cannot reset {} {}", K::kind(&()), key(object)))

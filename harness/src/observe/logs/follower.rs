@@ -20,7 +20,7 @@ use crate::observe::ClusterObserver;
 use crate::observe::collection::ApiCollection;
 use crate::observe::counter::{CatchUpReason, CatchUpRequest, Counter, CounterSender};
 use crate::observe::pods::uid;
-use crate::observe::watcher::{Feed, Recovery};
+use crate::observe::watcher::{Recovery, Watcher};
 use crate::spec::{LabelSelector, LogQuery, Selection};
 use crate::typo::NearRegex;
 use crate::verdict::{Change, UnknownReason};
@@ -30,12 +30,12 @@ const RETRY: Duration = Duration::from_secs(1);
 const BARRIER_ROUNDS: usize = 2;
 
 pub fn follow(observer: Arc<ClusterObserver>, query: LogQuery, start: LogStart) -> Arc<Counter> {
-    Counter::start(async move |CounterSender { tally, mut asks }| {
-        let mut state = LogState::new(tally);
-        let since = window_start(&observer, start, &mut state, &mut asks).await;
+    Counter::start(async move |CounterSender { match_count, mut requests }| {
+        let mut state = LogState::new(match_count);
+        let since = window_start(&observer, start, &mut state, &mut requests).await;
         let pods = Selection { namespace: Some(query.namespace.clone()), ..Selection::all("v1", "Pod") };
         let collection = ApiCollection { labels: query.selector.clone(), ..observer.collection(pods) };
-        let watcher = Feed::start(collection, Recovery::Resume);
+        let watcher = Watcher::start(collection, Recovery::Resume);
         let context = Arc::new(LogContext {
             near_regex: NearRegex::new(&query.matches),
             observer,
@@ -44,10 +44,10 @@ pub fn follow(observer: Arc<ClusterObserver>, query: LogQuery, start: LogStart) 
             state: Mutex::new(state),
         });
         let follower = LogFollower { context, start, readers: Mutex::default(), pods_responded: Notify::new() };
-        let pod_requests = watcher.asks.clone();
+        let pod_requests = watcher.requests.clone();
         tokio::select! {
             () = follower.track_pods(watcher) => {}
-            () = follower.serve_barriers(asks, pod_requests) => {}
+            () = follower.serve_barriers(requests, pod_requests) => {}
         }
     })
 }
@@ -57,7 +57,7 @@ async fn window_start(
     observer: &ClusterObserver,
     start: LogStart,
     state: &mut LogState,
-    asks: &mut mpsc::UnboundedReceiver<CatchUpRequest>,
+    requests: &mut mpsc::UnboundedReceiver<CatchUpRequest>,
 ) -> Timestamp {
     loop {
         if let Err(error) = observer.clock.set(&observer.api).await {
@@ -69,7 +69,7 @@ async fn window_start(
             return since;
         }
         // A request to catch up is answered at once, because the count is already published as unknown.
-        let _ = timeout(RETRY, asks.recv()).await;
+        let _ = timeout(RETRY, requests.recv()).await;
     }
 }
 
@@ -89,7 +89,7 @@ struct ReaderTask {
 
 impl LogFollower {
     /// Returns only if the server refuses the watch.
-    async fn track_pods(&self, mut watcher: Feed) {
+    async fn track_pods(&self, mut watcher: Watcher) {
         let mut has_responded = false;
         let mut has_listed = false;
         loop {
@@ -221,12 +221,12 @@ impl LogFollower {
 
     async fn serve_barriers(
         &self,
-        mut asks: mpsc::UnboundedReceiver<CatchUpRequest>,
+        mut requests: mpsc::UnboundedReceiver<CatchUpRequest>,
         pod_requests: mpsc::UnboundedSender<()>,
     ) {
         // The first list serves as the barrier for the requests that have already arrived.
         let mut early = Vec::new();
-        while let Ok(request) = asks.try_recv() {
+        while let Ok(request) = requests.try_recv() {
             early.push(request);
         }
         self.pods_responded.notified().await;
@@ -236,7 +236,7 @@ impl LogFollower {
         loop {
             let is_behind = lock(&self.context.state).behind.is_some();
             let request = tokio::select! {
-                Some(request) = asks.recv() => Some(request),
+                Some(request) = requests.recv() => Some(request),
                 () = sleep(RETRY), if is_behind => None,
                 else => return,
             };

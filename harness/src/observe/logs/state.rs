@@ -11,7 +11,7 @@ use crate::verdict::{MatchCount, UnknownReason};
 
 pub struct LogState {
     out: watch::Sender<MatchCount>,
-    tally: MatchCount,
+    match_count: MatchCount,
     /// The hashes of the lines counted so far, because a line may be read twice.
     counted: HashSet<u64>,
     /// Why some lines can never be read.
@@ -34,7 +34,7 @@ impl LogState {
     pub fn new(out: watch::Sender<MatchCount>) -> Self {
         Self {
             out,
-            tally: MatchCount::default(),
+            match_count: MatchCount::default(),
             counted: HashSet::new(),
             lost: None,
             unreachable: Some(UnknownReason::NotYet("no answer yet".into())),
@@ -51,7 +51,7 @@ impl LogState {
         let hash = self.counted.hasher().hash_one(identity);
         let is_new = self.counted.insert(hash);
         if is_new {
-            self.tally.add(sample);
+            self.match_count.add(sample);
         }
     }
 
@@ -60,16 +60,16 @@ impl LogState {
     }
 
     pub fn fail(&mut self, cause: String) {
-        self.tally.error.get_or_insert(Error::inconclusive(cause));
+        self.match_count.error.get_or_insert(Error::inconclusive(cause));
     }
 
     /// Once a line has matched, the regex is known to be right.
     pub fn wants_near_miss(&self) -> bool {
-        self.tally.count == 0 && self.tally.near_miss.is_none()
+        self.match_count.count == 0 && self.match_count.near_miss.is_none()
     }
 
     pub fn note_near_miss(&mut self, description: String) {
-        self.tally.near_miss.get_or_insert(description);
+        self.match_count.near_miss.get_or_insert(description);
     }
 
     /// Called when the pods are known again. The logs may now have lines that were not read before a shutdown.
@@ -79,9 +79,9 @@ impl LogState {
     }
 
     pub fn publish(&mut self) {
-        self.tally.unknown_reason = self.unknown_reason();
-        if *self.out.borrow() != self.tally {
-            self.out.send_replace(self.tally.clone());
+        self.match_count.unknown_reason = self.unknown_reason();
+        if *self.out.borrow() != self.match_count {
+            self.out.send_replace(self.match_count.clone());
         }
     }
 

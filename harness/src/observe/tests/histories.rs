@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::observe::counter::CatchUpReason;
 use crate::observe::recorder;
 use crate::spec::{Judge, Verdict};
-use crate::verdict::{Eventually, Judging, Throughout};
+use crate::verdict::{EventuallyWindow, JudgeWindow, ThroughoutWindow};
 
 const HORIZON: u64 = 12_000;
 
@@ -113,7 +113,7 @@ proptest! {
     fn holds_and_never(history in histories(), apples in formulas(), pears in formulas(), expected: bool, length in 1..HORIZON) {
         let both = json!({if expected { "all" } else { "any" }: [apples.written(0), pears.written(1)]});
         let (outcome, took) = in_virtual_time(async || {
-            history.monitor(&[check(both)]).run(Throughout::new(span(length), expected)).await.unwrap()
+            history.monitor(&[check(both)]).run(ThroughoutWindow::new(span(length), expected)).await.unwrap()
         });
         let held = |until| ![apples.truths(&history, 0, 0, until), pears.truths(&history, 1, 0, until)].concat().contains(&!expected);
         match outcome {
@@ -125,7 +125,7 @@ proptest! {
     #[test]
     fn eventually(history in histories(), formula in formulas(), within in 1..HORIZON) {
         let (outcome, took) = in_virtual_time(async || {
-            history.monitor(&[check(formula.written(0))]).run(Eventually::new(span(within))).await.unwrap()
+            history.monitor(&[check(formula.written(0))]).run(EventuallyWindow::new(span(within))).await.unwrap()
         });
         let was_true = |until| formula.truths(&history, 0, 0, until).contains(&true);
         match outcome {
@@ -137,16 +137,16 @@ proptest! {
 
     #[test]
     fn a_watch(history in histories(), formula in formulas(), read_at in 1..HORIZON) {
-        let (tally, took) = in_virtual_time(async || {
+        let (match_count, took) = in_virtual_time(async || {
             let watch = recorder::record(history.resuming_monitor(&[check(formula.written(0))]), None).await.unwrap();
             sleep(span(read_at).0).await;
             watch.catch_up(CatchUpReason::Check).await;
-            watch.tally.borrow().clone()
+            watch.match_count.borrow().clone()
         });
         let firings = |until| [vec![false], formula.truths(&history, 0, 0, until)].concat().windows(2).filter(|pair| !pair[0] && pair[1]).count();
-        prop_assert!(tally.count <= firings(took));
-        prop_assert!(tally.count >= firings(read_at) || tally.unknown_reason.is_some());
-        prop_assert!(tally.unknown_reason.is_none() || !loses_nothing(&history));
+        prop_assert!(match_count.count <= firings(took));
+        prop_assert!(match_count.count >= firings(read_at) || match_count.unknown_reason.is_some());
+        prop_assert!(match_count.unknown_reason.is_none() || !loses_nothing(&history));
     }
 
     #[test]
@@ -155,7 +155,7 @@ proptest! {
         let rules = json!({"within": format!("{within}ms"), "for": format!("{length}ms"), "symptom": [symptom.written(0)], "healthy": [healthy.written(kind)]});
         let rules: Judge = serde_json::from_value(rules).unwrap();
         let ((verdict, explanation), took) = in_virtual_time(async || {
-            history.monitor(&Judging::sides(&rules)).run(Judging::new(&rules)).await.unwrap()
+            history.monitor(&JudgeWindow::sides(&rules)).run(JudgeWindow::new(&rules)).await.unwrap()
         });
         let shows = |is_healthy: bool, from: u64, to: u64| {
             !symptom.truths(&history, 0, from, to).contains(&is_healthy) && !healthy.truths(&history, kind, from, to).contains(&!is_healthy)

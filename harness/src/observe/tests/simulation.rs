@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::observe::Monitor;
 use crate::observe::monitor::UpdateSource;
-use crate::observe::watcher::{Collection, Feed, Listing, Recovery, WatchError, WatchEvent, WatchEvents};
+use crate::observe::watcher::{Collection, Listing, Recovery, WatchError, WatchEvent, WatchEvents, Watcher};
 use crate::shape::Schema;
 use crate::spec::{Check, Span};
 use crate::verdict::{CheckState, ServedKind};
@@ -104,8 +104,8 @@ impl ServerHistory {
         Monitor::new(check_state, sources)
     }
 
-    pub fn watcher(&self, kind: usize, recovery: Recovery) -> Feed {
-        Feed::start(SimulatedServer { history: self.clone(), kind, origin: Instant::now() }, recovery)
+    pub fn watcher(&self, kind: usize, recovery: Recovery) -> Watcher {
+        Watcher::start(SimulatedServer { history: self.clone(), kind, origin: Instant::now() }, recovery)
     }
 
     /// The value of an object after the first `version` writes.

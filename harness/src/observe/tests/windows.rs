@@ -12,12 +12,12 @@ use crate::observe::counter::{CatchUpReason, Counter};
 use crate::observe::watcher::Recovery;
 use crate::observe::{Monitor, recorder};
 use crate::spec::{Count, Judge, Verdict};
-use crate::verdict::{Change, CheckState, Eventually, Judging, MatchCount, Throughout};
+use crate::verdict::{Change, CheckState, EventuallyWindow, JudgeWindow, MatchCount, ThroughoutWindow};
 
 async fn never(history: &ServerHistory, written: Value, millis: u64) -> Result<(), String> {
     history
         .monitor(&[check(written)])
-        .run(Throughout::new(span(millis), false))
+        .run(ThroughoutWindow::new(span(millis), false))
         .await
         .unwrap()
         .map_err(|error| error.to_string())
@@ -26,7 +26,7 @@ async fn never(history: &ServerHistory, written: Value, millis: u64) -> Result<(
 async fn eventually(history: &ServerHistory, written: Value, millis: u64) -> Result<(), String> {
     history
         .monitor(&[check(written)])
-        .run(Eventually::new(span(millis)))
+        .run(EventuallyWindow::new(span(millis)))
         .await
         .unwrap()
         .map_err(|error| error.to_string())
@@ -37,7 +37,7 @@ async fn judge(history: &ServerHistory, changes: Value) -> (Verdict, String) {
     let mut rules = json!({"within": "20s", "for": "5s", "symptom": [is(0)], "healthy": [is(1)]});
     rules.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     let rules: Judge = serde_json::from_value(rules).unwrap();
-    history.monitor(&Judging::sides(&rules)).run(Judging::new(&rules)).await.unwrap()
+    history.monitor(&JudgeWindow::sides(&rules)).run(JudgeWindow::new(&rules)).await.unwrap()
 }
 
 fn slow(writes: &[SimulatedWrite]) -> ServerHistory {
@@ -158,7 +158,7 @@ async fn seen_counts_a_firing_that_has_not_arrived_yet() {
     let watch =
         recorder::record(slow(&[set(0, 0), set(100, 1), set(101, 0)]).monitor(&[check(is(1))]), None).await.unwrap();
     sleep(Duration::from_millis(200)).await;
-    let message = seen_monitor(&watch, 0).run(Eventually::new(span(100))).await.unwrap().unwrap_err().to_string();
+    let message = seen_monitor(&watch, 0).run(EventuallyWindow::new(span(100))).await.unwrap().unwrap_err().to_string();
     assert!(message.contains("fired 1 times") && message.contains("on Apple a"), "{message}");
 }
 
@@ -177,8 +177,8 @@ async fn a_watch_stays_known_only_if_it_has_missed_nothing(
     let history = with_fault(&[set(0, 0), set(2000, 1), set(2001, 0)], 1000..3000, fault);
     let watch = recorder::record(history.resuming_monitor(&[check(written)]), None).await.unwrap();
     sleep(Duration::from_secs(60)).await;
-    let tally = watch.tally.borrow().clone();
-    assert_eq!(tally.unknown_reason.is_none().then_some(tally.count), count, "{tally:?}");
+    let match_count = watch.match_count.borrow().clone();
+    assert_eq!(match_count.unknown_reason.is_none().then_some(match_count.count), count, "{match_count:?}");
 }
 
 #[rstest]
@@ -191,8 +191,8 @@ async fn only_a_check_that_is_known_to_be_false_is_a_symptom(
     #[case] kind: ErrorKind,
 ) {
     let history = with_fault(&[set(0, 0), set(2000, 2)], outage, ServerFault::Outage);
-    let eventually = history.monitor(&[check(is(1))]).run(Eventually::new(span(4000))).await.unwrap();
-    let holds = history.monitor(&[check(is(0))]).run(Throughout::new(span(4000), true)).await.unwrap();
+    let eventually = history.monitor(&[check(is(1))]).run(EventuallyWindow::new(span(4000))).await.unwrap();
+    let holds = history.monitor(&[check(is(0))]).run(ThroughoutWindow::new(span(4000), true)).await.unwrap();
     assert_eq!([eventually.unwrap_err().kind(), holds.unwrap_err().kind()], [kind; 2]);
 }
 
@@ -205,7 +205,7 @@ async fn a_watch_keeps_its_error_for_the_end_of_the_run() {
     watch.catch_up(CatchUpReason::Check).await;
     assert!(
         watch
-            .tally
+            .match_count
             .borrow()
             .error
             .as_ref()
@@ -216,13 +216,13 @@ async fn a_watch_keeps_its_error_for_the_end_of_the_run() {
 #[tokio::test(start_paused = true)]
 async fn a_burst_passes_through_every_count() {
     let counter = Counter::start(async |mut sender| {
-        sender.tally.send_replace(MatchCount::default());
-        sender.asks.recv().await;
+        sender.match_count.send_replace(MatchCount::default());
+        sender.requests.recv().await;
         sleep(Duration::from_millis(100)).await;
-        sender.tally.send_replace(MatchCount { count: 9, ..Default::default() });
-        while sender.asks.recv().await.is_some() {}
+        sender.match_count.send_replace(MatchCount { count: 9, ..Default::default() });
+        while sender.requests.recv().await.is_some() {}
     });
-    seen_monitor(&counter, 3).run(Throughout::new(span(1000), false)).await.unwrap().unwrap_err();
+    seen_monitor(&counter, 3).run(ThroughoutWindow::new(span(1000), false)).await.unwrap().unwrap_err();
 }
 
 #[tokio::test(start_paused = true)]

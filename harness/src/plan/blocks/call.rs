@@ -46,7 +46,7 @@ impl StepBuilder<'_> {
             match self.params_of(part, &with, given)? {
                 Some(vars) => all_vars.push(vars),
                 None => {
-                    self.tree.needs.has_unopened_call = true;
+                    self.tree.needs.has_unplanned_call = true;
                     return Ok(CallBuilder::unplanned());
                 }
             }
@@ -121,7 +121,7 @@ impl StepBuilder<'_> {
                 continue;
             }
             let depends_on_caller = procedure.param_names().any(|name| requirement.that.reads_param(name));
-            if inputs.stacks.origin == StackOrigin::Borrowed && !depends_on_caller {
+            if inputs.stacks.origin == StackOrigin::NamedByVariant && !depends_on_caller {
                 return Ok(None);
             }
             return Err(self.body.error(&requirement.otherwise));

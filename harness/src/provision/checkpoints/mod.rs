@@ -130,7 +130,7 @@ impl Checkpoints {
             format!("restored{when} as it was at {:.0}", restored.saved_at())
         } else if input_hash(inputs, &keyed.steps, images)? != keyed.key {
             "not saved: a file that it depends on has changed during this run".into()
-        } else if let Err(doubt) = services.observer.check_doubts() {
+        } else if let Err(doubt) = services.observer.fail_on_likely_mistake() {
             format!("not saved: a restored run would forget that an earlier check is doubtful: {doubt}")
         } else {
             services.check_health(HealthCheckDepth::Inside).await?;

@@ -39,7 +39,7 @@ impl Prefetch {
         let abandoned = CancellationToken::new();
         let this_run = async {
             let outcome = run(plan, source, driver, context).await;
-            if !passed.is_cancelled() || !outcome.lets_others_start() {
+            if !passed.is_cancelled() || !outcome.allows_further_runs() {
                 abandoned.cancel();
             }
             outcome

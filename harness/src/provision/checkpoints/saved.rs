@@ -39,7 +39,7 @@ pub struct RunState {
 pub async fn save(key: &str, env: &Environment, run_state: impl FnOnce() -> RunState) -> Result<SaveResult> {
     // In the run's directory, which is removed however the run ends.
     let staged = tempfile::tempdir_in(&env.sandbox.dir).environment("cannot create a directory for a checkpoint")?;
-    let file = CheckpointFile { snapshot: env.save_state(staged.path()).await?, run: run_state() };
+    let file = CheckpointFile { snapshot: env.save_snapshot(staged.path()).await?, run: run_state() };
     let content = serde_json::to_vec(&file).environment("cannot write a checkpoint")?;
     host::write_private(&staged.path().join(FILE), &content)?;
     let (store, key) = (CheckpointStore::open()?, key.to_owned());

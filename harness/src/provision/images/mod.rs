@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::cluster::Environment;
 use crate::docker::Engine;
-use crate::docker::archive::Archive;
+use crate::docker::archive::ImageArchive;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, ImageRecord, Workload};
 use crate::host::lock;
@@ -24,7 +24,7 @@ pub use origin::pack_proxy;
 
 #[derive(Clone)]
 struct ResolvedImage {
-    archive: Archive,
+    archive: ImageArchive,
     /// The value of `${images.NAME}`.
     reference: String,
     source: String,
@@ -112,7 +112,7 @@ impl WorkloadImages {
         lock(&self.resolved).iter().map(|(name, image)| (name.clone(), image.reference.clone())).collect()
     }
 
-    pub fn archives<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<Archive> {
+    pub fn archives<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<ImageArchive> {
         let resolved = lock(&self.resolved);
         names.into_iter().filter_map(|name| Some(resolved.get(name)?.archive.clone())).collect()
     }
@@ -120,7 +120,7 @@ impl WorkloadImages {
     /// Tells each cluster which images its nodes have to load when they boot.
     pub fn assign(&self, needs: &Needs, env: &Environment) -> Result<()> {
         for (cluster, keys) in &needs.images {
-            env.cluster(cluster)?.want(self.archives(keys));
+            env.cluster(cluster)?.require_images(self.archives(keys));
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::cluster::proxy::PROXY;
-use crate::docker::archive::{self, Archive};
+use crate::docker::archive::{self, ImageArchive};
 use crate::docker::{Engine, binary};
 use crate::error::{Context, Error, Result};
 use crate::events::Emitter;
@@ -13,7 +13,7 @@ use crate::plan::PlanInputs;
 pub enum ImageOrigin {
     Reference(String),
     Binary(PathBuf),
-    Archive(PathBuf),
+    ImageArchive(PathBuf),
 }
 
 impl ImageOrigin {
@@ -32,32 +32,42 @@ impl ImageOrigin {
     fn of_flag(key: &str, given: &str) -> Result<Self> {
         let path = Path::new(given);
         if path.is_file() {
-            return Ok(if binary::is_program(path) { Self::Binary(path.into()) } else { Self::Archive(path.into()) });
+            return Ok(if binary::is_program(path) {
+                Self::Binary(path.into())
+            } else {
+                Self::ImageArchive(path.into())
+            });
         }
-        if archive::is_meant_as_file(given) {
+        if archive::looks_like_file(given) {
             return Err(Error::input(format!("--image {key}: there is no file `{given}`")));
         }
         Ok(Self::Reference(given.into()))
     }
 
-    pub async fn pack(&self, key: &str, inputs: &PlanInputs, engine: &Engine, events: &Emitter) -> Result<Archive> {
+    pub async fn pack(
+        &self,
+        key: &str,
+        inputs: &PlanInputs,
+        engine: &Engine,
+        events: &Emitter,
+    ) -> Result<ImageArchive> {
         let name = key.to_owned();
         match self {
             Self::Binary(binary) => {
                 let spec = inputs.image(key).unwrap_or_default();
                 let destination = spec.path.clone().unwrap_or_else(|| format!("/{}", spec.name));
                 let entrypoint = spec.entrypoint.clone().unwrap_or_else(|| vec![destination.clone()]);
-                let (binary, architecture) = (binary.clone(), engine.facts.architecture.clone());
+                let (binary, architecture) = (binary.clone(), engine.info.architecture.clone());
                 blocking(move || archive::wrap_binary(&name, &binary, &destination, &entrypoint, &architecture)).await
             }
-            Self::Archive(path) => {
+            Self::ImageArchive(path) => {
                 let path = path.clone();
                 blocking(move || archive::retag(&name, &path, &[])).await
             }
             Self::Reference(reference) => {
                 let progress = |message| events.progress(message);
                 let image = engine.obtain(reference, inputs.options.offline, &progress).await;
-                archive::of_image(engine, &name, image.environment(format!("--image {key}"))?).await
+                archive::export_image(engine, &name, image.environment(format!("--image {key}"))?).await
             }
         }
     }
@@ -67,20 +77,20 @@ impl std::fmt::Display for ImageOrigin {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Reference(reference) => reference.fmt(out),
-            Self::Binary(path) | Self::Archive(path) => path.display().fmt(out),
+            Self::Binary(path) | Self::ImageArchive(path) => path.display().fmt(out),
         }
     }
 }
 
 /// The proxy is the harness's own, so no `--image` replaces it.
-pub async fn pack_proxy(engine: &Engine) -> Result<Archive> {
+pub async fn pack_proxy(engine: &Engine) -> Result<ImageArchive> {
     let binary = find_installed(Path::new("hubspoke-controllers")).ok_or_else(|| {
         Error::environment(
             "the proxy is in the program hubspoke-controllers, which is neither beside this one nor on PATH. \
              Install the one of this release",
         )
     })?;
-    let (entrypoint, architecture) = ([format!("/{PROXY}")], engine.facts.architecture.clone());
+    let (entrypoint, architecture) = ([format!("/{PROXY}")], engine.info.architecture.clone());
     blocking(move || archive::wrap_binary(PROXY, &binary, &entrypoint[0], &entrypoint, &architecture)).await
 }
 

@@ -114,7 +114,7 @@ fn check_flags(env: &Environment, plan: &Plan) -> Result<(), ReuseMismatch> {
         {
             return Err(ReuseMismatch::NodeImage(image.image.reference));
         }
-        if !options.pulls_from.is_empty() && options.pulls_from != node.site.network.pulls_from {
+        if !options.pulls_from.is_empty() && options.pulls_from != node.run_network.network.pulls_from {
             return Err(ReuseMismatch::AllowPulls);
         }
     }

@@ -51,9 +51,9 @@ impl<'a> Rollout<'a> {
     }
 
     async fn follow(&mut self, observer: &Arc<ClusterObserver>) -> Result<()> {
-        let mut feed = observer.plain_feed(Selection::all("v1", "Pod"));
+        let mut watcher = observer.watcher_without_schema(Selection::all("v1", "Pod"));
         while !self.old_pods.is_empty() || !self.awaited.is_empty() {
-            match feed.next().await {
+            match watcher.next().await {
                 Change::Listed(pods) => {
                     self.old_pods.clear();
                     for pod in pods {

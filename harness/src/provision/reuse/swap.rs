@@ -124,7 +124,7 @@ impl ImageSwap<'_> {
 
 async fn replace_everywhere(api: &Api, swaps: &Swaps) -> Result<()> {
     let context = || format!("cannot swap images on {}", api.cluster);
-    let mut kinds = api.stored_kinds().await.environment(context())?;
+    let mut kinds = api.watchable_kinds().await.environment(context())?;
     kinds.retain(|kind| !IMMUTABLE.contains(&kind.names.kind.as_str()));
     // Workloads are patched last, so that an operator which sees its workload change already has the new reference.
     kinds.sort_by_key(|kind| kind.names.group == "apps");
@@ -134,7 +134,7 @@ async fn replace_everywhere(api: &Api, swaps: &Swaps) -> Result<()> {
             |object: Value| changes.extend(patch_for(&kind.names.kind, &object, swaps).map(|patch| (object, patch)));
         api.objects(kind, None).each(&ListParams::default(), collect_patch).await.environment(context())?;
         for (object, patch) in changes {
-            let objects = api.objects_beside(kind, &object);
+            let objects = api.objects_in_namespace_of(kind, &object);
             match objects.merge(text(&object["metadata"]["name"]), None, &PatchParams::default(), &patch).await {
                 Err(error) if error.is(404) => {}
                 other => drop(other.inconclusive(format!("{}: {} {}", context(), kind.names.kind, key(&object)))?),

@@ -139,7 +139,7 @@ impl ObjectLister<'_> {
     }
 
     async fn list_requests(&self) -> Result<Vec<ListRequest>> {
-        let kinds = self.api.stored_kinds().await.environment("cannot list API groups")?;
+        let kinds = self.api.watchable_kinds().await.environment("cannot list API groups")?;
         let list_all = |resource: &Resource, namespace: Option<String>| ListRequest {
             resource: resource.clone(),
             namespace,

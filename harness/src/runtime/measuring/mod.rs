@@ -96,7 +96,7 @@ struct RequestCounts {
 }
 
 impl RequestCounts {
-    fn add(&mut self, request: audit::Request) {
+    fn add(&mut self, request: audit::AuditEvent) {
         let at = request.request_received_timestamp.duration_since(self.began).as_secs_f64();
         if !(0.0..self.seconds).contains(&at) {
             return;

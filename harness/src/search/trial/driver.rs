@@ -223,7 +223,8 @@ async fn wait_for_fault_to_end(env: &Environment) -> Result<bool> {
 }
 
 async fn list_all_kinds(cluster: &Cluster, redactor: &Redactor) -> Result<Vec<ObjectsOfKind>> {
-    let kinds = cluster.api.stored_kinds().await.inconclusive(format!("cannot list the kinds of {}", cluster.name))?;
+    let kinds =
+        cluster.api.watchable_kinds().await.inconclusive(format!("cannot list the kinds of {}", cluster.name))?;
     let mut lists = Vec::new();
     for kind in kinds.iter().filter(|kind| !IGNORED_KINDS.contains(&kind.names.kind.as_str())) {
         lists.push(list_kind(cluster, kind, redactor));

@@ -16,6 +16,6 @@ impl CheckForm for AbsentForm {
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
         let filter = options.filter.clone();
-options.on_cluster(ClusterQuery::Objects { partial: self.0, filter, count: Count::NONE, recent: None })
+        options.on_cluster(ClusterQuery::Objects { partial: self.0, filter, count: Count::NONE, recent: None })
     }
 }

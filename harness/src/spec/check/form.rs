@@ -110,7 +110,8 @@ fn build<F: CheckForm>(form: F, given: &[&'static str], options: &CheckOptions) 
 
 /// The keys of the forms whose options pass `include`, as in "`a`, `b` or `c`".
 fn list_forms(include: impl Fn(&[&str]) -> bool) -> String {
-    let keys: Vec<String> = FORMS.iter().filter(|(_, options)| include(options)).map(|(key, _)| format!("`{key}`")).collect();
+    let keys: Vec<String> =
+        FORMS.iter().filter(|(_, options)| include(options)).map(|(key, _)| format!("`{key}`")).collect();
     match keys.split_last() {
         Some((last, others)) if !others.is_empty() => format!("{} or {last}", others.join(", ")),
         _ => keys.concat(),

@@ -16,6 +16,6 @@ impl CheckForm for ObjectForm {
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
         let CheckOptions { count, recent, .. } = *options;
-options.on_cluster(ClusterQuery::Objects { partial: self.0, filter: options.filter.clone(), count, recent })
+        options.on_cluster(ClusterQuery::Objects { partial: self.0, filter: options.filter.clone(), count, recent })
     }
 }

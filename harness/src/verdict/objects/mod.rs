@@ -293,7 +293,7 @@ impl ObjectCheck {
     }
 
     fn asks_for_conditions(&self) -> bool {
-        self.matcher.iter().flat_map(|matcher| &matcher.reaches).any(|reach| reach.path == ["status", "conditions"])
+        self.matcher.iter().flat_map(|matcher| &matcher.accesses).any(|access| access.path == ["status", "conditions"])
     }
 }
 

@@ -1,14 +1,14 @@
 //! Finds the near misses that may have decided an object check, regardless of what the system under test did.
 
 use super::{ObjectCheck, SelectedObject};
-use crate::expr::{Literal, Reach};
-use crate::verdict::likely_mistakes::{Hint, MistakeReason, Tracking};
+use crate::expr::{ComparedLiteral, FieldAccess};
+use crate::verdict::likely_mistakes::{Hint, MistakeReason, NearMissTracking};
 use crate::verdict::{CloseObject, MatchResult, ObjectMatcher, well_known};
 
 /// The near misses that a check remembers from earlier in its window.
 #[derive(Default)]
 pub struct NearMisses {
-    pub tracking: Tracking,
+    pub tracking: NearMissTracking,
     pub close_object: Option<CloseObject>,
     /// A near miss from when no object matched. A later match shows that the check is spelled correctly.
     without_match: Option<Hint>,
@@ -21,10 +21,11 @@ impl ObjectCheck {
     pub(super) fn track_near_misses(&mut self) {
         self.near_misses.has_matched |= self.matching > 0;
         let NearMisses { tracking, has_matched, .. } = self.near_misses;
-        if tracking == Tracking::Nothing || self.matching == 0 && has_matched {
+        if tracking == NearMissTracking::Nothing || self.matching == 0 && has_matched {
             return;
         }
-        let Some(hint) = self.current_near_miss().filter(|hint| hint.is_typo || tracking == Tracking::All) else {
+        let Some(hint) = self.current_near_miss().filter(|hint| hint.is_typo || tracking == NearMissTracking::All)
+        else {
             return;
         };
         let NearMisses { without_match, of_match, .. } = &mut self.near_misses;
@@ -61,11 +62,11 @@ impl ObjectCheck {
         let earlier = without_match.iter().filter(|_| !has_matched).chain(of_match).cloned();
         reasons.extend(self.current_near_miss().into_iter().chain(earlier).map(MistakeReason::NearMiss));
         reasons.extend(self.unknown_values(matcher).map(MistakeReason::NearMiss));
-        for reach in &matcher.reaches {
-            let decides_result = self.matching == 0 || matcher.absent_fields.contains(reach);
-            reasons.push(MistakeReason::FieldNeverSeen { reach: Reach::clone(reach), decides_result });
+        for access in &matcher.accesses {
+            let decides_result = self.matching == 0 || matcher.absent_fields.contains(access);
+            reasons.push(MistakeReason::FieldNeverSeen { access: FieldAccess::clone(access), decides_result });
         }
-        let is_untrue = |literal: &Literal| literal.is_condition_field("status") && literal.text != "True";
+        let is_untrue = |literal: &ComparedLiteral| literal.is_condition_field("status") && literal.text != "True";
         let expects_not_true = self.matching == 0 && matcher.literals.iter().any(is_untrue);
         reasons.extend(
             matcher.condition_types().map(|name| MistakeReason::ConditionType { name: name.into(), expects_not_true }),
