@@ -1,7 +1,7 @@
-//! Turns a multi-cluster Kubernetes bug report into a test: boots kind clusters through Docker, plays steps in them,
+//! Turns a multi-cluster Kubernetes bug report into a test: boots kind clusters through Docker, runs steps in them,
 //! and says whether the bug is there.
 //!
-//! [`run`] plays a scenario file, `test_directory` makes tests of a directory of them, and [`Clusters`] offers the same
+//! [`run`] runs a scenario file, `test_directory` makes tests of a directory of them, and [`Clusters`] offers the same
 //! verbs to a test written in Rust.
 //!
 //! ```no_run
@@ -12,7 +12,7 @@
 #![warn(missing_docs)]
 #![cfg_attr(
     not(all(feature = "cli", feature = "trials")),
-    allow(dead_code, unused_imports, reason = "some of the inside serves only those two front ends")
+    allow(dead_code, unused_imports, reason = "some internal code is used only by these two features")
 )]
 
 mod actions;

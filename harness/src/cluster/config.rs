@@ -20,7 +20,7 @@ const LOOPBACK: &str = "https://127.0.0.1:6443";
 
 macro_rules! template {
     ($name:literal) => {
-        include_str!(concat!("../../embedded/fixtures/node/boot/", $name))
+        include_str!(concat!("../../node/boot/", $name))
     };
 }
 
@@ -200,7 +200,7 @@ fn parts(node: &Node) -> Result<Vec<Part>> {
 
 /// It takes the API server's port on the node's other addresses, so URLs and faults stay as they are.
 fn proxy_part(node: &Node, image: &str) -> Part {
-    let mut command = vec![format!("/{PROXY}"), "proxy".into(), node.address.to_string(), node.alias.to_string()];
+    let mut command = vec![format!("/{PROXY}"), node.address.to_string(), node.alias.to_string()];
     command.dedup();
     let mounts = vec!["/etc/kubernetes/pki".into()];
     Part { name: PROXY.into(), image: Some(image.into()), command, mounts, ..Part::default() }

@@ -1,4 +1,4 @@
-//! Chooses the node image, and builds one from packages where no registry is to be had.
+//! Chooses the node image, and builds one from packages when no registry is reachable.
 
 use std::process::Stdio;
 
@@ -16,19 +16,19 @@ const REPOSITORY: &str = "hubspoke/node";
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct NodeImage {
     pub image: Image,
-    /// The version that the cluster names, if it names one.
+    /// The Kubernetes version that the cluster asks for, if any.
     pub kubernetes: Option<Kubernetes>,
 }
 
-/// Where one minor version comes from.
+/// The sources of the node image for one minor version of Kubernetes.
 struct Release {
-    /// kind's, by tag and digest.
+    /// kind's published image, by tag and digest.
     official: &'static str,
-    /// The newest that conda-forge has.
+    /// The newest patch version that conda-forge has.
     packaged: &'static str,
 }
 
-/// One for each of [`Kubernetes::all`].
+/// One release for each version in [`Kubernetes::all`].
 const RELEASES: [Release; 6] = [
     Release {
         official: "kindest/node:v1.29.14@sha256:8703bd94ee24e51b778d5556ae310c6c0fa67d761fae6379c8e0bb480e6fea29",
@@ -60,7 +60,7 @@ fn release(version: Kubernetes) -> &'static Release {
     &RELEASES[usize::from(version.minor() - Kubernetes::OLDEST.minor())]
 }
 
-/// The built or the official image, if the engine has one.
+/// The image built from packages, or else the official image, if the engine already has either.
 pub async fn present(engine: &Engine, version: Kubernetes) -> Result<Option<Image>> {
     match engine.image(&built_name(version)).await? {
         Some(built) => Ok(Some(built)),
@@ -68,6 +68,7 @@ pub async fn present(engine: &Engine, version: Kubernetes) -> Result<Option<Imag
     }
 }
 
+/// Returns the node image, after pulling or building it if the engine does not have it.
 pub async fn obtain(engine: &Engine, version: Kubernetes, offline: bool, progress: &impl Fn(String)) -> Result<Image> {
     if let Some(image) = present(engine, version).await? {
         return Ok(image);
@@ -77,7 +78,7 @@ pub async fn obtain(engine: &Engine, version: Kubernetes, offline: bool, progres
         return engine.obtain(release(version).official, false, progress).await.environment(remedy);
     }
     let waiting = || progress("waiting for another process to build a node image".into());
-    let _turn = Lock::wait_for("node-image", waiting).await?;
+    let _lock = Lock::wait_for("node-image", waiting).await?;
     if present(engine, version).await?.is_none() {
         progress(format!(
             "building the node image of {version} from packages; this happens once and takes a few minutes"
@@ -87,18 +88,20 @@ pub async fn obtain(engine: &Engine, version: Kubernetes, offline: bool, progres
     present(engine, version).await?.ok_or_else(|| Error::environment("the node image was removed as it was built"))
 }
 
+/// The programs that building a node image needs on PATH.
 pub fn build_tools() -> Vec<&'static str> {
     let mut tools = vec!["mmdebstrap", "micromamba"];
     if !rustix::process::geteuid().is_root() {
-        // Debian has it in `uidmap`. mmdebstrap needs it to own files as several users.
+        // mmdebstrap needs this to create files for several users. It is in Debian's package `uidmap`.
         tools.push("newuidmap");
     }
     tools
 }
 
 fn built_name(version: Kubernetes) -> String {
-    let recipe = |name: &str| name.starts_with("fixtures/node/") && !name.starts_with("fixtures/node/boot/");
-    format!("{REPOSITORY}:v{}-{}", release(version).packaged, embedded::fingerprint(recipe))
+    // The files in `boot` are written into a node when it starts, and are not part of the image.
+    let recipe = embedded::hash_of_node_files(|name| !name.starts_with("boot/"));
+    format!("{REPOSITORY}:v{}-{recipe}", release(version).packaged)
 }
 
 /// The final tag appears only with the last step, so a killed build leaves nothing that a later run would use.
@@ -109,12 +112,13 @@ async fn build(engine: &Engine, version: Kubernetes) -> Result<()> {
         )));
     }
     let sandbox = Sandbox::new(engine.clone())?;
-    // Not in the private cache: apt and an unprivileged mmdebstrap work as other users.
+    // The cache directory is private, and apt and an unprivileged mmdebstrap run as other users.
     let work = tempfile::Builder::new().prefix("hubspoke-node-").tempdir().environment("no temporary directory")?;
     let open = std::os::unix::fs::PermissionsExt::from_mode(0o755);
-    std::fs::set_permissions(work.path(), open).environment("cannot open up the build directory")?;
+    std::fs::set_permissions(work.path(), open).environment("cannot make the build directory readable")?;
     let mut assemble = tokio::process::Command::new("bash");
-    assemble.arg(embedded::root()?.join("fixtures/node/rootfs.sh")).arg(work.path()).arg(release(version).packaged);
+    let script = embedded::root()?.join(embedded::NODE_DIR).join("rootfs.sh");
+    assemble.arg(script).arg(work.path()).arg(release(version).packaged);
     let output = assemble.stdin(Stdio::null()).kill_on_drop(true).output().await.environment("cannot run bash")?;
     if !output.status.success() {
         let printed = [output.stdout, output.stderr].concat();
@@ -131,7 +135,7 @@ async fn build(engine: &Engine, version: Kubernetes) -> Result<()> {
     builder.upload_archive(stream_of(work.path().join("extra.tar")).await?).await?;
     builder.start().await?;
     builder.shell("bash /opt/staged/finish.sh", &[]).await?;
-    // Not a commit, which would hand the run's labels to the image and so to every container made from it.
+    // `docker commit` would copy the run's labels to the image, and from there to every container made from it.
     let entrypoint = r#"ENTRYPOINT ["env", "container=docker", "/usr/local/bin/entrypoint", "/lib/systemd/systemd"]"#;
     engine.import(builder.export(), &built_name(version), &[entrypoint]).await?;
     sandbox.remove().await?;
@@ -141,6 +145,13 @@ async fn build(engine: &Engine, version: Kubernetes) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// A new tag makes every offline user build the image again. Update this one only when the node's files change.
+    #[test]
+    fn the_built_image_keeps_its_tag() {
+        let tags: Vec<String> = Kubernetes::all().map(built_name).collect();
+        assert!(tags.contains(&"hubspoke/node:v1.34.3-64f5467bc623".to_owned()), "{tags:?}");
+    }
 
     #[test]
     fn each_version_has_its_own_release() {

@@ -1,105 +1,83 @@
-//! The proxy before a node's API server, as the harness commands it. The program is `hubspoke-controllers proxy`.
+//! Sends commands to the proxy in front of a node's API server. The crate `hubspoke-proxy` has the proxy and its protocol.
 
-use std::net::SocketAddr;
-
-use serde::Deserialize;
+use hubspoke_proxy::protocol::{CONTROL_PORT, Command, HoldEnd, MatchedRequest, ProxyEffect, Reply, RuleDefinition};
+pub use hubspoke_proxy::protocol::{ProxiedRequest, RuleFiring, RuleReport};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Node;
 use crate::error::{Context, Error, Result};
 use crate::events::Firing;
 use crate::spec::{Rule, RuleEffect};
 
-/// Its name in a node: that of its image, its pod and its process.
+/// The name of the proxy's program, and of its image, pod and process in a node.
 pub const PROXY: &str = "hubspoke-proxy";
 
-/// What a rule has met.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RuleReport {
-    pub matches: u64,
-    /// Without those that were known.
-    pub firings: Vec<RuleFiring>,
-    /// Some of what its client has sent, and the other selectors did not match.
-    pub misses: Vec<String>,
-    /// Some of those that have sent a request.
-    pub users: Vec<String>,
-    pub is_lifted: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RuleFiring {
-    pub seconds_ago: f64,
-    /// Where the connection came from.
-    pub peer: SocketAddr,
-    #[serde(flatten)]
-    pub request: Firing,
-}
-
-/// A request that was answered, or with the verb `watch` an event.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ProxiedRequest {
-    pub user: String,
-    pub program: String,
-    pub verb: String,
-    pub resource: String,
-    pub namespace: String,
-    pub name: String,
-    pub status: u16,
-    pub has_changed: bool,
-}
-
 impl Node {
-    /// What has passed the proxy since the last call. The first after a boot starts the journal, and gives `None`.
+    /// The requests that have passed the proxy since the previous call. The first call after a boot starts the journal,
+    /// and returns `None`.
     pub async fn take_journal(&self) -> Result<Option<Vec<ProxiedRequest>>> {
-        self.command_proxy("takeJournal".into()).await
+        self.command_proxy(Command::TakeJournal).await
     }
 
     pub(super) async fn inject_rule(&self, rule: &Rule) -> Result<()> {
-        let Rule { client, program, verb, resource, namespace, name, .. } = rule;
-        let effect = match rule.effect {
-            RuleEffect::Delay(span) => json!({"delay": span.0}),
-            other => json!(other),
-        };
-        let terms = json!({
-            "client": client,
-            "program": program,
-            "verb": verb,
-            "resource": resource,
-            "namespace": namespace,
-            "name": name,
-            "first": rule.first(),
-            "last": rule.last(),
-            "effect": effect,
-            "hold": {"time": rule.hold_for.map(|span| span.0), "expires": rule.expire},
-        });
-        self.command_proxy(json!({"inject": {"rule": rule.id, "terms": terms}})).await
+        self.command_proxy(Command::Inject { rule: rule.id.clone(), definition: definition_of(rule).into() }).await
     }
 
     pub(super) async fn lift_rule(&self, rule: &Rule) -> Result<()> {
-        self.command_proxy(json!({"lift": {"rule": rule.id}})).await
+        self.command_proxy(Command::Lift { rule: rule.id.clone() }).await
     }
 
-    /// Also of a rule that has been lifted. `known` is how many firings to leave out.
+    /// What the rule has matched, without its first `known` firings. The rule may have been lifted.
     pub async fn report_on(&self, rule: &Rule, known: usize) -> Result<RuleReport> {
-        self.command_proxy(json!({"read": {"rule": rule.id, "known": known}})).await
+        self.command_proxy(Command::Read { rule: rule.id.clone(), known }).await
     }
 
-    /// The same, once there is a new firing or the rule is lifted.
+    /// Like [`Self::report_on`], but first waits until the rule fires again or is lifted.
     pub async fn next_report_on(&self, rule: &Rule, known: usize) -> Result<RuleReport> {
-        self.command_proxy(json!({"await": {"rule": rule.id, "known": known}})).await
+        self.command_proxy(Command::Await { rule: rule.id.clone(), known }).await
     }
 
-    /// From inside the node, so that it works in an outage too.
-    async fn command_proxy<T: DeserializeOwned>(&self, command: Value) -> Result<T> {
+    /// Sends the command from inside the node, so that it also arrives during an outage.
+    async fn command_proxy<T: DeserializeOwned>(&self, command: Command) -> Result<T> {
         let proxy = format!("the proxy on node {}", self.container.name);
-        let script = r#"bash -ec 'exec 3<>/dev/tcp/127.0.0.1/6444; printf "%s\n" "$0" >&3; cat <&3' "$1""#;
-        let answer = self.container.shell(script, &[&command.to_string()]).await;
-        let answer = answer.environment(format!("cannot reach {proxy}"))?;
-        let answer: Result<T, String> = serde_json::from_str(&answer).environment(format!("{proxy} gave no answer"))?;
-        answer.map_err(|cause| Error::environment(format!("{proxy} refused a command: {cause}")))
+        let script = r#"bash -ec 'exec 3<>"/dev/tcp/127.0.0.1/$0"; printf "%s\n" "$1" >&3; cat <&3' "$1" "$2""#;
+        let reply = self.container.shell(script, &[&CONTROL_PORT.to_string(), &json!(command).to_string()]).await;
+        let reply = reply.environment(format!("cannot reach {proxy}"))?;
+        match serde_json::from_str(&reply).environment(format!("{proxy} gave no answer"))? {
+            Reply::Done(value) => Ok(value),
+            Reply::Refused(reason) => Err(Error::environment(format!("{proxy} refused a command: {reason}"))),
+        }
+    }
+}
+
+fn definition_of(rule: &Rule) -> RuleDefinition {
+    RuleDefinition {
+        client: rule.client.clone(),
+        program: rule.program.clone(),
+        // A scenario spells a verb as RBAC does, and so does the proxy.
+        verb: json!(rule.verb).as_str().map(Into::into),
+        resource: rule.resource.clone(),
+        namespace: rule.namespace.clone(),
+        name: rule.name.clone(),
+        first: rule.first(),
+        last: rule.last(),
+        effect: match rule.effect {
+            RuleEffect::Status(code) => ProxyEffect::Status(code),
+            RuleEffect::Delay(span) => ProxyEffect::Delay(span.0),
+            RuleEffect::LoseAnswer => ProxyEffect::LoseAnswer,
+            RuleEffect::KillClient => ProxyEffect::KillClient,
+            RuleEffect::HoldWatch => ProxyEffect::HoldWatch,
+            RuleEffect::ExpireWatch => ProxyEffect::ExpireWatch,
+        },
+        hold: HoldEnd { time: rule.hold_for.map(|span| span.0), expires: rule.expire },
+    }
+}
+
+/// Events are stored and must stay readable, so they have their own type, which does not change with the protocol.
+impl From<&MatchedRequest> for Firing {
+    fn from(request: &MatchedRequest) -> Self {
+        let MatchedRequest { user, agent, verb, resource, namespace, name } = request.clone();
+        Self { user, agent, verb, resource, namespace, name }
     }
 }

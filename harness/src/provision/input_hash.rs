@@ -1,4 +1,4 @@
-//! The one hash of a plan's inputs. It names a checkpoint, and tells a search whether it may resume.
+//! Computes the hash of a plan's inputs, which names a checkpoint, and tells a search whether it may resume.
 
 use serde_json::{Value, json};
 
@@ -12,8 +12,7 @@ use crate::plan::{PlanInputs, StepInputs};
 /// Covers everything that could make the clusters differ after `steps`: the harness, the nodes, the steps with their params
 /// and images, and the present state of the files, programs and environment variables that the steps read.
 pub fn input_hash(inputs: &PlanInputs, steps: &StepInputs, images: &RunImages) -> Result<String> {
-    let harness =
-        json!([env!("HUBSPOKE_SOURCE_HASH"), embedded::fingerprint(|name| name.starts_with("fixtures/node/"))]);
+    let harness = json!([env!("HUBSPOKE_SOURCE_HASH"), embedded::hash_of_node_files(|_| true)]);
     let proxy_of = |cluster: &String| images.proxies.get(cluster).map(|proxy| &proxy.digest);
     let nodes: Vec<Value> = images
         .node_images
@@ -25,6 +24,6 @@ pub fn input_hash(inputs: &PlanInputs, steps: &StepInputs, images: &RunImages) -
     let workloads: Vec<Value> = archives.iter().map(|archive| json!([archive.volume(), archive.digest])).collect();
     let mut host = steps.host.clone();
     host.paths.extend(steps.planned_files.iter().cloned());
-    let of_steps = json!([steps.definition_hash(), workloads, Fingerprint::of(&host)?]);
-    Ok(sha256(json!([harness, nodes, inputs.options.pulls_from, of_steps]).to_string()))
+    let step_inputs = json!([steps.definition_hash(), workloads, Fingerprint::of(&host)?]);
+    Ok(sha256(json!([harness, nodes, inputs.options.pulls_from, step_inputs]).to_string()))
 }

@@ -145,6 +145,7 @@ impl RuleFollower {
     async fn take(&self, firings: &[RuleFiring]) -> Result<()> {
         let (began, rule) = (Instant::now(), &self.rule);
         for RuleFiring { seconds_ago, peer, request } in firings {
+            let request = crate::events::Firing::from(request);
             self.events.emit(Event::RuleFired {
                 rule: rule.id.clone(),
                 cluster: rule.cluster.clone(),

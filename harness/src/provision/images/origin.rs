@@ -1,4 +1,4 @@
-//! Where an image comes from, and its way into an archive.
+//! Finds out where an image comes from, and packs it into an archive that nodes can load.
 
 use std::path::{Path, PathBuf};
 
@@ -72,19 +72,19 @@ impl std::fmt::Display for ImageOrigin {
     }
 }
 
-/// The proxy is the harness's own, so no `--image` replaces it.
+/// Packs the proxy's image. The proxy is part of the harness, so `--image` cannot replace it.
 pub async fn pack_proxy(engine: &Engine) -> Result<Archive> {
-    let binary = find_installed(Path::new("hubspoke-controllers")).ok_or_else(|| {
+    let binary = find_installed(Path::new(PROXY)).ok_or_else(|| {
         Error::environment(
-            "the proxy is in the program hubspoke-controllers, which is neither beside this one nor on PATH. \
-             Install the one of this release",
+            "cannot find the program hubspoke-proxy next to this program or on PATH. \
+             Install the package hubspoke-cli, in the same version as this program",
         )
     })?;
     let (entrypoint, architecture) = ([format!("/{PROXY}")], engine.facts.architecture.clone());
     blocking(move || archive::wrap_binary(PROXY, &binary, &entrypoint[0], &entrypoint, &architecture)).await
 }
 
-/// Beside this program, or on PATH.
+/// Looks for a program next to the running one, and then on PATH.
 fn find_installed(binary: &Path) -> Option<PathBuf> {
     let program = std::env::current_exe().unwrap_or_default();
     // A test's executable is one level further down, in `deps`.

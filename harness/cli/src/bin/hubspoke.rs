@@ -1,0 +1,5 @@
+//! The `hubspoke` command line.
+
+fn main() -> std::process::ExitCode {
+    hubspoke::cli::main()
+}

@@ -1,0 +1,61 @@
+//! What was written or stored with a release still works. These need no Docker.
+
+use std::path::PathBuf;
+
+use hubspoke_test_support::repository;
+use serde_json::Value;
+
+use crate::support::*;
+
+fn frozen(name: &str) -> PathBuf {
+    repository().join("harness/cli/tests/frozen/fd87698").join(name)
+}
+
+#[test]
+fn its_scenario_and_stack_open() {
+    assert_eq!(
+        hubspoke::variants(frozen("scenario.yaml"), &hubspoke::Options::new()).unwrap(),
+        ["plain", "faults", "charts"]
+    );
+}
+
+#[test]
+fn its_report_is_compared_with_a_later_one() {
+    let (desk, stored) = (Desk::new(), frozen("report.json"));
+    let text = std::fs::read_to_string(&stored).unwrap();
+    desk.write("same.json", &text);
+    desk.exits(0, &["compare", stored.to_str().unwrap(), "same.json"]);
+    desk.write("worse.json", text.replace(r#""reached": 2"#, r#""reached": 1"#));
+    assert_has(&desk.exits(1, &["compare", stored.to_str().unwrap(), "worse.json"]), &["rounds/made was reached by 1"]);
+}
+
+/// Whether `later` has all that `stored` has. Times were rounded once more on their way into the events.
+#[track_caller]
+fn assert_keeps(stored: &Value, later: &Value, path: &str) {
+    match stored {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, field)| assert_keeps(field, &later[key], &format!("{path}.{key}")));
+        }
+        Value::Array(items) => {
+            assert_eq!(later.as_array().map(Vec::len), Some(items.len()), "{path}");
+            (0..items.len()).for_each(|index| assert_keeps(&items[index], &later[index], &format!("{path}[{index}]")));
+        }
+        Value::Number(number) => {
+            let difference = later.as_f64().expect(path) - number.as_f64().unwrap();
+            assert!(difference.abs() < 0.05, "{path}: {later} for {stored}");
+        }
+        _ => assert_eq!(later, stored, "{path}"),
+    }
+}
+
+#[test]
+fn its_events_give_all_of_its_report() {
+    let mut stored: Value = serde_json::from_slice(&std::fs::read(frozen("report.json")).unwrap()).unwrap();
+    let (desk, run) = (Desk::new(), &mut stored["runs"][0]);
+    let events = std::fs::read(frozen("events.jsonl")).unwrap();
+    desk.write(&format!("hubspoke-out/{}/events.jsonl", run["directory"].as_str().unwrap()), events);
+    assert_has(&desk.exits(0, &["report"]), &["PASS frozen/plain: healthy"]);
+    // That release did not put it into the events.
+    run["command"] = "".into();
+    assert_keeps(run, &desk.report(), "run");
+}

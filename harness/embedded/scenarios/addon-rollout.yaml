@@ -1,1 +1,0 @@
-../../../scenarios/addon-rollout.yaml

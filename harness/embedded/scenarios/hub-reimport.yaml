@@ -1,1 +1,0 @@
-../../../scenarios/hub-reimport.yaml

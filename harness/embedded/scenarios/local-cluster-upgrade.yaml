@@ -1,1 +1,0 @@
-../../../scenarios/local-cluster-upgrade.yaml

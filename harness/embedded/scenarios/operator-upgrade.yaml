@@ -1,1 +1,0 @@
-../../../scenarios/operator-upgrade.yaml

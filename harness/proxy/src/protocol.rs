@@ -1,0 +1,144 @@
+//! Defines the messages between the harness and the proxy. Both sides use these types.
+//!
+//! The harness connects to [`CONTROL_PORT`], sends one [`Command`] as a line of JSON, and reads one [`Reply`].
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// The proxy takes commands on this port of the node's loopback address, which no network fault affects.
+pub const CONTROL_PORT: u16 = 6444;
+
+/// What the harness asks of the proxy. `rule` is always a rule's ID.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Command {
+    /// Returns each [`ProxiedRequest`] since the previous such command. The first one starts the journal and returns `None`.
+    TakeJournal,
+    /// Adds a rule, which replaces any earlier rule with the same ID. Returns nothing.
+    Inject {
+        rule: String,
+        #[serde(rename = "terms")]
+        definition: Box<RuleDefinition>,
+    },
+    /// Ends a rule, and releases whatever it holds back. Returns nothing.
+    Lift { rule: String },
+    /// Returns a [`RuleReport`] without the first `known` firings.
+    Read { rule: String, known: usize },
+    /// Like `Read`, but first waits until the rule has more than `known` firings or is lifted.
+    Await { rule: String, known: usize },
+}
+
+/// The proxy's response. Each [`Command`] says what `T` is.
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Reply<T> {
+    #[serde(rename = "Ok")]
+    Done(T),
+    /// The command was not carried out, for this reason.
+    #[serde(rename = "Err")]
+    Refused(String),
+}
+
+/// Which requests a rule matches, and what it does to them. A selector that is `None` matches anything.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct RuleDefinition {
+    /// A regex that is searched for in the user's name.
+    pub client: String,
+    /// The User-Agent, up to its first `/`.
+    pub program: Option<String>,
+    pub verb: Option<String>,
+    pub resource: Option<String>,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    /// The first match that the rule fires on, counted from 1.
+    pub first: u64,
+    /// The last match that the rule fires on. With `None`, it fires until it is lifted.
+    pub last: Option<u64>,
+    pub effect: ProxyEffect,
+    #[serde(default)]
+    pub hold: HoldEnd,
+}
+
+/// What the proxy does when a rule fires.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProxyEffect {
+    /// Responds with this HTTP status, and does not forward the request.
+    Status(u16),
+    /// Waits before it forwards the request.
+    Delay(Duration),
+    /// Forwards the request, and drops the response.
+    LoseAnswer,
+    /// Forwards the request, and keeps the client waiting so that the harness can kill it.
+    KillClient,
+    /// Holds back a watch's events.
+    HoldWatch,
+    /// Ends a watch with status 410.
+    ExpireWatch,
+}
+
+/// How a hold by [`ProxyEffect::HoldWatch`] ends.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct HoldEnd {
+    /// The hold ends after this time, even if the rule has not been lifted.
+    pub time: Option<Duration>,
+    /// The watch expires when the hold ends, and the held events are dropped.
+    pub expires: bool,
+}
+
+/// What a rule has matched so far.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RuleReport {
+    pub matches: u64,
+    /// The firings that the harness did not know yet.
+    pub firings: Vec<RuleFiring>,
+    /// A sample of the requests that came from the rule's client but did not match its other selectors.
+    pub misses: Vec<String>,
+    /// A sample of the users that have sent requests.
+    pub users: Vec<String>,
+    pub is_lifted: bool,
+}
+
+/// One occasion on which a rule fired.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RuleFiring {
+    /// An age rather than a timestamp, because the node's clock may differ from the harness's.
+    pub seconds_ago: f64,
+    /// The address that the client connected from.
+    pub peer: SocketAddr,
+    #[serde(flatten)]
+    pub request: MatchedRequest,
+}
+
+/// The request or watch event that a rule fired on. A field that does not apply is empty.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct MatchedRequest {
+    pub user: String,
+    /// The whole User-Agent.
+    pub agent: String,
+    pub verb: String,
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+/// A journal entry: a request that got a response or, with the verb `watch`, one event of a watch.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxiedRequest {
+    pub user: String,
+    /// The User-Agent, up to its first `/`.
+    pub program: String,
+    pub verb: String,
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+    /// The HTTP status of the response.
+    pub status: u16,
+    /// Whether the request was a write that changed an object.
+    pub has_changed: bool,
+}

@@ -1,0 +1,215 @@
+//! Keeps the rules that the harness has injected, matches requests against them, and counts what each rule has matched.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use regex::Regex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::journal::Journal;
+use super::request::{RequestInfo, Target};
+use crate::protocol::{HoldEnd, ProxyEffect, RuleDefinition};
+
+/// How many users, and how many unmatched requests, are kept to explain why a rule has not fired.
+const MAX_HINTS: usize = 20;
+
+pub struct InjectedRule {
+    id: String,
+    /// Numbers the rules in the order of their injection, from 1.
+    pub serial: usize,
+    definition: RuleDefinition,
+    client: Regex,
+    pub lifted: CancellationToken,
+    pub stats: watch::Sender<RuleStats>,
+}
+
+#[derive(Default)]
+pub struct RuleStats {
+    pub matches: u64,
+    pub firings: Vec<RecordedFiring>,
+    /// A sample of the requests that came from the rule's client but did not match its other selectors.
+    pub misses: BTreeSet<String>,
+}
+
+pub struct RecordedFiring {
+    pub time: Instant,
+    pub info: RequestInfo,
+}
+
+impl InjectedRule {
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn effect(&self) -> ProxyEffect {
+        self.definition.effect
+    }
+
+    pub fn hold(&self) -> HoldEnd {
+        self.definition.hold
+    }
+
+    pub fn record_firing(&self, info: &RequestInfo) {
+        self.stats.send_modify(|stats| stats.firings.push(RecordedFiring { time: Instant::now(), info: info.clone() }));
+    }
+
+    /// Counts the request if it matches, and returns whether the rule fires on this match.
+    fn fires(&self, info: &RequestInfo) -> bool {
+        if !self.client.is_match(&info.user.name) {
+            return false;
+        }
+        let mut fires = false;
+        // Returning false keeps the subscribers asleep. Only a firing wakes them.
+        self.stats.send_if_modified(|stats| {
+            match self.miss(info) {
+                Some(miss) => add_hint(&mut stats.misses, &miss),
+                None => {
+                    stats.matches += 1;
+                    fires = (self.definition.first..=self.definition.last.unwrap_or(u64::MAX)).contains(&stats.matches);
+                }
+            }
+            false
+        });
+        fires
+    }
+
+    /// Describes the request in enough detail to show why it does not match. Returns `None` if it matches.
+    fn miss(&self, info: &RequestInfo) -> Option<String> {
+        let Target { verb, resource, namespace, name, .. } = &info.target;
+        let differs = |selector: &Option<String>, value: &str| selector.as_ref().is_some_and(|own| own != value);
+        if differs(&self.definition.program, info.program()) {
+            Some(format!("requests of the program `{}`", info.program()))
+        } else if differs(&self.definition.verb, verb) || differs(&self.definition.resource, resource) {
+            Some(format!("{verb} {}", if resource.is_empty() { "(discovery)" } else { resource }))
+        } else if differs(&self.definition.namespace, namespace) || differs(&self.definition.name, name) {
+            Some(format!("{verb} {resource} {}", format!("{namespace}/{name}").trim_start_matches('/')))
+        } else {
+            None
+        }
+    }
+}
+
+fn add_hint(hints: &mut BTreeSet<String>, hint: &str) {
+    if hints.len() < MAX_HINTS && !hints.contains(hint) {
+        hints.insert(hint.into());
+    }
+}
+
+#[derive(Default)]
+pub struct Rules {
+    state: Mutex<RulesState>,
+    /// The serial of the newest rule.
+    pub newest: watch::Sender<usize>,
+    pub journal: Journal,
+}
+
+#[derive(Default)]
+struct RulesState {
+    /// Ordered from oldest to newest. A lifted rule stays, so that its counts can be read, until its ID is reused.
+    rules: Vec<Arc<InjectedRule>>,
+    users: BTreeSet<String>,
+}
+
+impl Rules {
+    fn state(&self) -> MutexGuard<'_, RulesState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn inject(&self, id: &str, definition: RuleDefinition) -> Result<(), regex::Error> {
+        let client = Regex::new(&definition.client)?;
+        let mut state = self.state();
+        for earlier in state.rules.extract_if(.., |rule| rule.id == id) {
+            earlier.lifted.cancel();
+        }
+        let serial = *self.newest.borrow() + 1;
+        let (lifted, stats) = Default::default();
+        state.rules.push(Arc::new(InjectedRule { id: id.into(), serial, definition, client, lifted, stats }));
+        self.newest.send_replace(serial);
+        Ok(())
+    }
+
+    pub fn named(&self, id: &str) -> Option<Arc<InjectedRule>> {
+        self.state().rules.iter().find(|rule| rule.id == id).cloned()
+    }
+
+    pub fn any_is_active(&self) -> bool {
+        self.state().rules.iter().any(|rule| !rule.lifted.is_cancelled())
+    }
+
+    /// Matches the request against each active rule that `applies` accepts, and stops at the first rule that fires.
+    pub fn first_to_fire(
+        &self,
+        info: &RequestInfo,
+        applies: impl Fn(&InjectedRule) -> bool,
+    ) -> Option<Arc<InjectedRule>> {
+        let mut state = self.state();
+        add_hint(&mut state.users, &info.user.name);
+        state.rules.iter().find(|rule| !rule.lifted.is_cancelled() && applies(rule) && rule.fires(info)).cloned()
+    }
+
+    /// The first few users that have sent a request.
+    pub fn users(&self) -> BTreeSet<String> {
+        self.state().users.clone()
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::server::user::User;
+
+    pub fn request_info(user: &str, request: &str) -> RequestInfo {
+        let (method, uri) = request.split_once(' ').unwrap();
+        let (user, peer) = (User { name: user.into(), is_master: false }, "10.0.0.1:1".parse().unwrap());
+        RequestInfo {
+            user,
+            agent: String::new(),
+            peer,
+            target: Target::of(&method.parse().unwrap(), &uri.parse().unwrap()),
+        }
+    }
+
+    pub fn inject(rules: &Rules, id: &str, definition: Value) -> Arc<InjectedRule> {
+        rules.inject(id, serde_json::from_value(definition).unwrap()).unwrap();
+        rules.named(id).unwrap()
+    }
+
+    #[test]
+    fn program_tells_apart_clients_with_the_same_user() {
+        let rules = Rules::default();
+        let rule = inject(&rules, "r", json!({"client": "a", "program": "one", "first": 1, "effect": "lose-answer"}));
+        let fires = |agent: &str| {
+            rules
+                .first_to_fire(&RequestInfo { agent: agent.into(), ..request_info("a", "GET /api/v1/pods") }, |_| true)
+                .is_some()
+        };
+        assert_eq!(["one/v1 (linux/amd64)", "one", "ones/v1"].map(fires), [true, true, false]);
+        assert_eq!(json!(rule.stats.borrow().misses), json!(["requests of the program `ones`"]));
+    }
+
+    #[test]
+    fn a_rule_counts_what_it_matches_and_no_earlier_rule_has_fired_on() {
+        let rules = Rules::default();
+        let definition = json!({"client": "^a", "resource": "pods", "first": 2, "last": 3, "effect": "lose-answer"});
+        let some = inject(&rules, "some", definition);
+        let all = inject(&rules, "all", json!({"client": "^a", "name": "x", "first": 1, "effect": {"status": 500}}));
+        let fired =
+            |user, request| rules.first_to_fire(&request_info(user, request), |_| true).map(|rule| rule.id.clone());
+
+        assert_eq!(fired("ba", "GET /api/v1/pods/x"), None);
+        assert_eq!(fired("a", "PUT /api/v1/pods/y/status"), None);
+        let four = [(); 4].map(|()| fired("a", "GET /api/v1/pods/x").unwrap());
+        assert_eq!(four, ["all", "some", "some", "all"]);
+        all.lifted.cancel();
+        assert_eq!(fired("a", "GET /api/v1/pods/x"), None);
+
+        assert_eq!((some.stats.borrow().matches, all.stats.borrow().matches), (5, 2));
+        assert_eq!(json!(some.stats.borrow().misses), json!(["update pods/status"]));
+        assert_eq!(json!(all.stats.borrow().misses), json!(["update pods/status y"]));
+        assert_eq!(json!(rules.users()), json!(["a", "ba"]));
+    }
+}
