@@ -69,6 +69,7 @@ impl Keys {
     }
 
     pub async fn accept(self, socket: TcpStream) -> Result<(TlsStream<TcpStream>, TlsClient)> {
+        #[allow(deprecated, reason = "kube is built on ring, so the workspace has no other provider")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let mut server = ServerConfig::builder_with_provider(provider.clone())
