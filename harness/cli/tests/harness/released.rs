@@ -1,5 +1,9 @@
 //! What was written or stored with a release still works. These need no Docker.
 
+#[rustfmt::skip]
+#[path = "../frozen/cebbcb7/examples.rs"]
+mod examples_of_cebbcb7;
+
 use std::path::PathBuf;
 
 use hubspoke_test_support::repository;
@@ -58,4 +62,33 @@ fn its_events_give_all_of_its_report() {
     // That release did not put it into the events.
     run["command"] = "".into();
     assert_keeps(run, &desk.report(), "run");
+}
+
+fn of_cebbcb7(name: &str) -> String {
+    repository().join("harness/cli/tests/frozen/cebbcb7").join(name).display().to_string()
+}
+
+#[test]
+fn the_tutorial_scenario_of_cebbcb7_opens() {
+    let printed = Desk::new().exits(0, &["check", &of_cebbcb7("my-bug.yaml"), "--strict"]);
+    assert_has(&printed, &["ok (reported, bootstrap-updated)"]);
+}
+
+#[test]
+fn a_config_of_cebbcb7_finds_its_stack() {
+    let (scenario, config) = (of_cebbcb7("greeting.yaml"), of_cebbcb7("greeter-config.yaml"));
+    assert_has(&Desk::new().exits(0, &["check", &scenario, "--config", &config, "--strict"]), &["ok (default)"]);
+}
+
+#[test]
+fn the_upstream_config_of_cebbcb7_opens() {
+    let desk = Desk::new();
+    desk.write("config/ocm.yaml", std::fs::read(of_cebbcb7("ocm.yaml")).unwrap());
+    for program in ["registration-operator", "registration", "work", "placement", "addon"] {
+        desk.write(&format!("config/bin/{program}"), patched_bash());
+    }
+    for chart in ["cluster-manager", "klusterlet"] {
+        desk.write(&format!("ocm/deploy/{chart}/chart/{chart}/Chart.yaml"), format!("name: {chart}"));
+    }
+    assert_has(&desk.exits(0, &["check", "work-and-addon", "--config", "config/ocm.yaml"]), &["ok (default)"]);
 }

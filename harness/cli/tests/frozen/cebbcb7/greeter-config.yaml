@@ -1,0 +1,4 @@
+stack: greeter
+params: {reload: true}
+images:
+  shell: quay.io/example/shell:patched
