@@ -25,7 +25,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup update stable
-      - if: startsWith(matrix.part, 'vm-')
+      - if: startsWith(matrix.part, 'vm-') || matrix.part == 'tests'
         uses: mamba-org/setup-micromamba@v2
       # A cache is saved only when the job passes, so the comparison is with the last five good nights.
       - uses: actions/cache@v4

@@ -9,6 +9,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup update stable
+      - uses: mamba-org/setup-micromamba@v2
       - run: ci/test
       - if: failure()
         uses: actions/upload-artifact@v4

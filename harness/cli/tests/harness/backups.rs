@@ -61,3 +61,16 @@ async fn an_upgrade_keeps_the_data_and_a_backup_brings_back_what_was() {
     let outcome = main.into_outcome().await.unwrap();
     assert!(outcome.passed() && outcome.directory.join("evidence/final/main").is_dir(), "{outcome:?}");
 }
+
+/// Needs only the default node image, unlike the test above.
+#[tokio::test]
+async fn a_cluster_is_recreated_from_its_backup() {
+    let mut main = one_cluster().await;
+    main.apply("main", config_map("before", json!({}))).await.unwrap();
+    main.backup("main", "old").await.unwrap();
+    main.apply("main", config_map("after", json!({}))).await.unwrap();
+    main.destroy("main").await.unwrap();
+    main.create_from("main", "old").await.unwrap();
+    let restored = Check::all([has("before"), Check::absent("main", config_map("after", Value::Null))]);
+    main.holds(BRIEF, restored).await.unwrap();
+}

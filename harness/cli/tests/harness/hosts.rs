@@ -48,7 +48,7 @@ fn a_dev_container_is_told_the_cause() {
     assert_eq!(holdings(&desk.run_id()), [""; 0]);
 }
 
-/// On cgroup v2, such a command would stay in the root cgroup and stop the kubelet. `ci/vm` has that kernel.
+/// On cgroup v2, such a command would stay in the root cgroup and stop the kubelet. `ci/vm/run` has that kernel.
 #[test]
 fn no_command_runs_in_a_node_before_its_systemd() {
     let source = docker(&["create", &node_image()]);
