@@ -18,11 +18,11 @@ steps:
 
 #[tokio::test]
 async fn a_kept_run_is_taken_over_with_its_faults_and_authorities() {
-    let desk = Desk::with(FAULTY);
-    let said = desk.exits(0, &["run", "s.yaml", "--keep"]);
-    let Kept(run) = &Kept(desk.run_id());
+    let workdir = Workdir::with(FAULTY);
+    let said = workdir.exits(0, &["run", "s.yaml", "--keep"]);
+    let Kept(run) = &Kept(workdir.run_id());
     assert_has(&said, &["2.1.2 stop other"]);
-    assert_has(&desk.read("hubspoke-out/report.html"), &["<title>2.1.1. partition"]);
+    assert_has(&workdir.read("hubspoke-out/report.html"), &["<title>2.1.1. partition"]);
 
     let mut clusters = Clusters::attach(run, &options()).await.unwrap();
     fails(Clusters::attach(run, &options()).await.map(drop), &["is in use"]);
@@ -55,7 +55,7 @@ async fn a_kept_run_is_taken_over_with_its_faults_and_authorities() {
 
     docker(&["kill", &node(run, "other")]);
     fails(Clusters::attach(run, &options()).await.map(drop), &["exited with status 137"]);
-    desk.exits(0, &["down", run]);
+    workdir.exits(0, &["down", run]);
     assert_eq!(holdings(run), [""; 0]);
     fails(Clusters::attach(run, &options()).await.map(drop), &["unknown kept run"]);
 }

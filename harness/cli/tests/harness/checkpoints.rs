@@ -28,19 +28,19 @@ docker exec "hubspoke-$HUBSPOKE_RUN-main-control-plane" sh -c '
         leader "[$(lease leader holderIdentity)]", heartbeat $beat, \
         shared $(find /var/lib/containerd -maxdepth 4 -name fs -type l -lname "/opt/hubspoke-image-*" | wc -l | sed s/^[1-9].*/yes/)' >>found"#;
 
-fn runs(desk: &Desk) -> Vec<Value> {
-    let report: Value = serde_json::from_str(&desk.read("hubspoke-out/report.json")).unwrap();
+fn runs(workdir: &Workdir) -> Vec<Value> {
+    let report: Value = serde_json::from_str(&workdir.read("hubspoke-out/report.json")).unwrap();
     report["runs"].as_array().unwrap().clone()
 }
 
 #[test]
 fn a_restored_run_has_all_of_the_state_and_nothing_of_the_run_before() {
-    let desk = Desk::with(include_str!("checkpoints.yaml"));
-    desk.write("call.sh", CALL);
-    desk.write("look.sh", LOOK);
+    let workdir = Workdir::with(include_str!("checkpoints.yaml"));
+    workdir.write("call.sh", CALL);
+    workdir.write("look.sh", LOOK);
     let (stack, unique) = (greeter_stack(), unique());
     let run = |more: &[&str]| {
-        let mut command = desk.command(&["run", "s.yaml", "--checkpoints", "--stack", &stack, &unique]);
+        let mut command = workdir.command(&["run", "s.yaml", "--checkpoints", "--stack", &stack, &unique]);
         // Other tests hold the usual slots, and no copy is made ready without a free one.
         exits(0, command.args(more).env("HUBSPOKE_SLOTS", "8"))
     };
@@ -49,17 +49,17 @@ fn a_restored_run_has_all_of_the_state_and_nothing_of_the_run_before() {
         &run(&["--repeat=2"]),
         &["saved, in", "restored during the run before", "partial: restored from checkpoint full"],
     );
-    let restored: Vec<Value> = runs(&desk).iter().map(|run| run["restored"]["checkpoint"].clone()).collect();
+    let restored: Vec<Value> = runs(&workdir).iter().map(|run| run["restored"]["checkpoint"].clone()).collect();
     assert_eq!(restored, [Value::Null, "full".into()]);
-    assert_eq!(Vec::from_iter(runs(&desk).iter().map(|run| run["partial"].clone())), [false, true]);
+    assert_eq!(Vec::from_iter(runs(&workdir).iter().map(|run| run["partial"].clone())), [false, true]);
     for file in ["junit.xml", "report.html", "summary.md"] {
-        assert_has(&desk.read(&format!("hubspoke-out/{file}")), &["partial", "restored from checkpoint full"]);
+        assert_has(&workdir.read(&format!("hubspoke-out/{file}")), &["partial", "restored from checkpoint full"]);
     }
 
     let said = run(&["--repeat=2", "--jobs=2"]);
     assert_eq!(said.matches("restored as it was").count(), 2, "{said}");
-    assert_eq!(desk.read("played").lines().count(), 1);
-    let found = desk.read("found");
+    assert_eq!(workdir.read("played").lines().count(), 1);
+    let found = workdir.read("found");
     let found: Vec<&str> = found.lines().collect();
     assert!(found[0].starts_with("starts 1 1, leader [gone], heartbeat old"), "{found:?}");
     assert_eq!(found[1..], ["starts 2 2, leader [], heartbeat moved, shared yes"; 3]);
@@ -86,26 +86,26 @@ fn a_changed_file_param_or_image_misses_the_checkpoint() {
     let (stack, unique) = (greeter_stack(), unique());
     let run = ["run", "s.yaml", "--stack", &stack, &unique, "--checkpoints"];
     let original = || {
-        let desk = Desk::with(KEYED);
-        desk.write("m.yaml", config_map("a", Value::Null).to_string());
-        desk.write("data/one", "1");
-        desk.write("install", "#!/bin/sh");
-        std::fs::set_permissions(desk.path("install"), PermissionsExt::from_mode(0o755)).unwrap();
-        desk
+        let workdir = Workdir::with(KEYED);
+        workdir.write("m.yaml", config_map("a", Value::Null).to_string());
+        workdir.write("data/one", "1");
+        workdir.write("install", "#!/bin/sh");
+        std::fs::set_permissions(workdir.path("install"), PermissionsExt::from_mode(0o755)).unwrap();
+        workdir
     };
     assert_has(&original().exits(0, &run), &["saved, in"]);
 
     // That is settled before the boot. Each run is in another directory.
     let is_restored = |file: Option<(&str, &[u8])>, flags: &[&str]| {
-        let desk = original();
+        let workdir = original();
         if let Some((name, content)) = file {
-            desk.write(name, content);
+            workdir.write(name, content);
         }
-        let mut running = desk.start(&[&run, flags].concat());
+        let mut running = workdir.start(&[&run, flags].concat());
         running.reach("booting");
         running.signal(Signal::INT);
         running.exits(130);
-        desk.events().iter().any(|event| event["event"] == "restored")
+        workdir.events().iter().any(|event| event["event"] == "restored")
     };
     assert!(is_restored(None, &["--set=late=b"]));
     assert!(!is_restored(None, &["--set=early=b"]));
@@ -145,30 +145,30 @@ fi"#;
 
 #[test]
 fn a_ready_copy_is_removed_if_an_input_has_changed_since() {
-    let desk = Desk::with(SPOILED);
-    desk.write("data", "old");
-    desk.write("spoil.sh", SPOIL);
-    exits(0, desk.command(&["run", "s.yaml", "--checkpoints", "--repeat=2", &unique()]).env("HUBSPOKE_SLOTS", "8"));
-    assert_eq!(runs(&desk)[1]["restored"], Value::Null);
-    assert_eq!(desk.read("nodes").lines().count(), 1);
+    let workdir = Workdir::with(SPOILED);
+    workdir.write("data", "old");
+    workdir.write("spoil.sh", SPOIL);
+    exits(0, workdir.command(&["run", "s.yaml", "--checkpoints", "--repeat=2", &unique()]).env("HUBSPOKE_SLOTS", "8"));
+    assert_eq!(runs(&workdir)[1]["restored"], Value::Null);
+    assert_eq!(workdir.read("nodes").lines().count(), 1);
 }
 
 #[test]
 fn what_has_expired_goes_without_a_clean_and_the_users_files_stay() {
-    let desk = Desk::with(WAITING);
+    let workdir = Workdir::with(WAITING);
     let (new, old) = (format!("checkpoints/{}", "a".repeat(64)), format!("checkpoints/{}", "b".repeat(64)));
     let old_files = [format!("images/{}.tar", "c".repeat(32)), "images/mine.tar".into()];
     for file in [&new, &old, "checkpoints/mine"].map(|dir| format!("{dir}/index.json")).iter().chain(&old_files) {
-        desk.write(file, "{}");
+        workdir.write(file, "{}");
     }
     let all = [&new, &old, "checkpoints/mine", &old_files[0], &old_files[1]];
     for name in &all[1..] {
         let month_ago = SystemTime::now() - Duration::from_hours(30 * 24);
-        std::fs::File::open(desk.path(name)).unwrap().set_modified(month_ago).unwrap();
+        std::fs::File::open(workdir.path(name)).unwrap().set_modified(month_ago).unwrap();
     }
     let left_after = |arguments: &[&str]| {
-        exits(0, desk.command(arguments).env("HUBSPOKE_CACHE", desk.path("")));
-        all.map(|name| desk.path(name).exists())
+        exits(0, workdir.command(arguments).env("HUBSPOKE_CACHE", workdir.path("")));
+        all.map(|name| workdir.path(name).exists())
     };
     assert_eq!(left_after(&["prepare", "s.yaml"]), [true, false, true, false, true]);
     assert_eq!(left_after(&["clean"]), [true, false, true, false, true]);

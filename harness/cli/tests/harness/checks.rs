@@ -165,19 +165,19 @@ async fn each_judge_outcome_and_its_exit_status(#[future(awt)] mut one_cluster: 
         (json!([healthy(), failing]), "inconclusive", 1, 1),
     ] {
         let variants = json!({"only": {"expect": "healthy"}});
-        let desk = Desk::with(&json!({"name": "s", "clusters": {"main": {"kubeconfig": kubeconfig}}, "variants": variants, "steps": steps}).to_string());
-        desk.exits(status, &["run", "s.yaml"]);
-        assert_eq!((&desk.report()["verdict"], &desk.report()["passed"]), (&json!(verdict), &json!(status == 0)));
-        let junit = desk.read("hubspoke-out/junit.xml");
+        let workdir = Workdir::with(&json!({"name": "s", "clusters": {"main": {"kubeconfig": kubeconfig}}, "variants": variants, "steps": steps}).to_string());
+        workdir.exits(status, &["run", "s.yaml"]);
+        assert_eq!((&workdir.report()["verdict"], &workdir.report()["passed"]), (&json!(verdict), &json!(status == 0)));
+        let junit = workdir.read("hubspoke-out/junit.xml");
         assert_eq!(
             [junit.contains("<failure"), junit.contains("<error")],
             [for_bisect == 1, for_bisect == 125],
             "{junit}"
         );
-        desk.exits(for_bisect, &["run", "s.yaml", "--bisect"]);
+        workdir.exits(for_bisect, &["run", "s.yaml", "--bisect"]);
         if verdict == "reproduced" {
-            assert_has(&desk.exits(1, &["run", "s.yaml", "--repeat", "2"]), &["reproduced 2 of 2 (100%)"]);
-            assert_has(&desk.exits(1, &["run", "s.yaml", "--timeout", "500ms"]), &["timeout", "inconclusive"]);
+            assert_has(&workdir.exits(1, &["run", "s.yaml", "--repeat", "2"]), &["reproduced 2 of 2 (100%)"]);
+            assert_has(&workdir.exits(1, &["run", "s.yaml", "--timeout", "500ms"]), &["timeout", "inconclusive"]);
         }
     }
 }
@@ -195,9 +195,9 @@ async fn a_forbidden_watch_is_not_an_absence(#[future(awt)] mut one_cluster: Clu
     let mut kubeconfig: Value =
         serde_json::from_slice(&std::fs::read(one_cluster.kubeconfig("main").unwrap()).unwrap()).unwrap();
     kubeconfig["users"][0]["user"] = token;
-    let desk = Desk::with(
+    let workdir = Workdir::with(
         "{name: s, clusters: {main: {kubeconfig: weak}}, steps: [eventually: {cluster: main, absent: {apiVersion: v1, kind: Pod}}]}",
     );
-    desk.write("weak", kubeconfig.to_string());
-    assert_has(&desk.exits(1, &["run", "s.yaml"]), &["403", "pods is forbidden"]);
+    workdir.write("weak", kubeconfig.to_string());
+    assert_has(&workdir.exits(1, &["run", "s.yaml"]), &["403", "pods is forbidden"]);
 }

@@ -13,8 +13,8 @@ use crate::support::*;
 #[case::as_the_node_is_made("booting", 2)]
 #[case::in_a_step("stepStarted", 3)]
 fn sigkill_leaves_nothing_but_its_record(#[case] event: &str, #[case] holds: usize) {
-    let desk = Desk::with(WAITING);
-    let mut running = desk.start(&["run", "s.yaml"]);
+    let workdir = Workdir::with(WAITING);
+    let mut running = workdir.start(&["run", "s.yaml"]);
     let run = running.reach(event);
     wait_until("Docker to have the run", LONG, || holds == 0 || holdings(&run).len() >= holds);
     let dir = run_dir(&run);
@@ -36,21 +36,21 @@ fn run_dir(run: &str) -> std::path::PathBuf {
 #[case::ctrl_c(Signal::INT, "booting", false)]
 #[case::sigterm(Signal::TERM, "stepStarted", true)]
 fn a_signal_ends_the_run_in_good_order(#[case] signal: Signal, #[case] event: &str, #[case] has_evidence: bool) {
-    let desk = Desk::with(WAITING);
-    let mut running = desk.start(&["run", "s.yaml"]);
+    let workdir = Workdir::with(WAITING);
+    let mut running = workdir.start(&["run", "s.yaml"]);
     let run = running.reach(event);
     wait_until("the node", LONG, || holdings(&run).len() == 3);
     running.signal(signal);
     running.exits(130);
     assert_eq!(holdings(&run), [""; 0]);
-    assert_eq!(desk.report()["verdict"], "inconclusive");
-    assert_eq!(desk.report()["evidence"].to_string().contains("kube-apiserver"), has_evidence);
+    assert_eq!(workdir.report()["verdict"], "inconclusive");
+    assert_eq!(workdir.report()["evidence"].to_string().contains("kube-apiserver"), has_evidence);
 }
 
 #[test]
 fn clean_removes_only_what_is_dead() {
-    let desk = Desk::with(WAITING);
-    let mut running = desk.start(&["run", "s.yaml"]);
+    let workdir = Workdir::with(WAITING);
+    let mut running = workdir.start(&["run", "s.yaml"]);
     let live = running.reach("stepStarted");
     let owner = docker(&["inspect", r#"--format={{index .Config.Labels "hubspoke.owner"}}"#, &node(&live, "main")]);
     let (dead, foreign) = (format!("dead-{live}"), format!("foreign-{live}"));
@@ -68,7 +68,7 @@ fn clean_removes_only_what_is_dead() {
     // As a reboot leaves a run: without its owner and without its reaper.
     let _dead = create(&[format!("hubspoke.run={dead}"), format!("hubspoke.owner={owner}")]);
 
-    assert_has(&desk.exits(0, &["clean"]), &[&format!("left run {live}: it is live")]);
+    assert_has(&workdir.exits(0, &["clean"]), &[&format!("left run {live}: it is live")]);
     assert_eq!([&dead, &foreign, &live].map(|run| holdings(run).len()), [0, 1, 3]);
     docker(&["inspect", &unlabelled]);
     running.signal(Signal::INT);

@@ -21,22 +21,22 @@ struct Store {
 
 impl Store {
     fn new() -> Self {
-        let desk = Desk::with(include_str!("doubts/set-up.yaml"));
-        let set_up = desk.command(&["run", "s.yaml", "--keep"]).output().unwrap();
-        let run = Kept(desk.run_id());
+        let workdir = Workdir::with(include_str!("doubts/set-up.yaml"));
+        let set_up = workdir.command(&["run", "s.yaml", "--keep"]).output().unwrap();
+        let run = Kept(workdir.run_id());
         assert!(set_up.status.success(), "{}", String::from_utf8_lossy(&set_up.stdout));
-        let kept = desk.events().into_iter().find(|event| event["event"] == "kept").unwrap();
+        let kept = workdir.events().into_iter().find(|event| event["event"] == "kept").unwrap();
         Self { kubeconfig: json!({"kubeconfig": kept["clusters"][0][1]}).to_string(), _run: run }
     }
 
-    fn desk(&self, steps: &[&str]) -> Desk {
+    fn workdir(&self, steps: &[&str]) -> Workdir {
         let steps = OBJECTS.iter().fold(steps.join("\n  - "), |steps, (name, object)| steps.replace(name, object));
-        Desk::with(&format!("name: s\nclusters: {{main: {}}}\nsteps:\n  - {steps}\n", self.kubeconfig))
+        Workdir::with(&format!("name: s\nclusters: {{main: {}}}\nsteps:\n  - {steps}\n", self.kubeconfig))
     }
 
     #[track_caller]
     fn exits(&self, status: i32, steps: &[&str]) -> String {
-        self.desk(steps).exits(status, &["run", "s.yaml"])
+        self.workdir(steps).exits(status, &["run", "s.yaml"])
     }
 }
 
@@ -60,7 +60,7 @@ fn step(line: &str, more: &str) -> String {
 fn a_doubtful_check_fails_and_a_right_one_passes() {
     let store = Store::new();
     let right: Vec<String> = lines(include_str!("doubts/right.txt")).map(|line| step(line, "")).collect();
-    store.desk(&Vec::from_iter(right.iter().map(String::as_str))).exits(0, &["run", "s.yaml", "--strict"]);
+    store.workdir(&Vec::from_iter(right.iter().map(String::as_str))).exits(0, &["run", "s.yaml", "--strict"]);
     each_mistake_fails_unless_it_is_meant(&store);
     a_near_miss_counts_at_any_moment(&store);
     a_later_step_can_show_that_a_selection_is_right(&store);
@@ -71,9 +71,9 @@ fn a_doubtful_check_fails_and_a_right_one_passes() {
 fn each_mistake_fails_unless_it_is_meant(store: &Store) {
     let mut meant = Vec::new();
     for (cause, line) in lines(include_str!("doubts/mistakes.txt")).map(|line| line.split_once(" | ").unwrap()) {
-        let desk = store.desk(&[&step(line, "")]);
-        let status = desk.command(&["run", "s.yaml"]).output().unwrap().status;
-        let report = desk.report();
+        let workdir = store.workdir(&[&step(line, "")]);
+        let status = workdir.command(&["run", "s.yaml"]).output().unwrap().status;
+        let report = workdir.report();
         assert!(!status.success(), "it passes: {line}");
         assert_has(report["message"].as_str().unwrap(), &[cause]);
         // A value outside the schema's own enum is never meant.
@@ -123,16 +123,18 @@ fn every_branch_watches_before_any_acts(store: &Store) {
 }
 
 fn other_objects_are_read_by_their_metadata_alone(store: &Store) {
-    let desk = store.desk(&[
+    let workdir = store.workdir(&[
         "never: {for: 1s, cluster: main, object: {apiVersion: v1, kind: ConfigMap, metadata: {name: absent}}}",
     ]);
-    let requests =
-        exits(0, desk.command(&["run", "s.yaml", "--evidence=always"]).env("HUBSPOKE_LOG", "hubspoke::env::api=trace"));
+    let requests = exits(
+        0,
+        workdir.command(&["run", "s.yaml", "--evidence=always"]).env("HUBSPOKE_LOG", "hubspoke::env::api=trace"),
+    );
     assert_has(&requests, &["/v1/configmaps?&labelSelector="]);
     for request in requests.lines().filter(|line| line.contains("/configmaps") && !line.contains("fieldSelector")) {
         assert_has(request, &["as=PartialObjectMetadata"]);
     }
-    for file in files_under(&desk.path("hubspoke-out")).iter().filter(|file| !file.ends_with("ticket.tar.gz")) {
+    for file in files_under(&workdir.path("hubspoke-out")).iter().filter(|file| !file.ends_with("ticket.tar.gz")) {
         assert!(!std::fs::read_to_string(file).unwrap().contains("sync-state"), "{}", file.display());
     }
 }

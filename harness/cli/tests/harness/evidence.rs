@@ -53,10 +53,10 @@ steps:
 
 #[test]
 fn a_failure_leaves_its_causes_and_no_secret() {
-    let desk = Desk::with(SCENARIO);
-    let terminal = desk.exits(1, &["run", "s.yaml", "--set", &format!("password={PLANTED}")]);
-    assert_eq!(holdings(&desk.run_id()), [""; 0]);
-    let out = desk.path("hubspoke-out");
+    let workdir = Workdir::with(SCENARIO);
+    let terminal = workdir.exits(1, &["run", "s.yaml", "--set", &format!("password={PLANTED}")]);
+    assert_eq!(holdings(&workdir.run_id()), [""; 0]);
+    let out = workdir.path("hubspoke-out");
     printed(Command::new("tar").args(["-xzf", "ticket.tar.gz"]).current_dir(&out));
     std::fs::remove_file(out.join("ticket.tar.gz")).unwrap();
 
@@ -115,13 +115,13 @@ steps:
 
 #[test]
 fn environments_and_arguments_give_no_secret_away_and_causes_stay() {
-    let desk = Desk::with(ENVIRONMENTS);
-    let mut command = desk.command(&["run", "s.yaml", "--set", "clientSecret=ZZparam"]);
+    let workdir = Workdir::with(ENVIRONMENTS);
+    let mut command = workdir.command(&["run", "s.yaml", "--set", "clientSecret=ZZparam"]);
     let terminal = exits(1, command.env("CI_JOB_TOKEN", "ZZinherited"));
     assert_has(&terminal, &["+ false [redacted] [redacted] [redacted]"]);
-    std::fs::remove_file(desk.path("hubspoke-out/ticket.tar.gz")).unwrap();
+    std::fs::remove_file(workdir.path("hubspoke-out/ticket.tar.gz")).unwrap();
     let read = |file: &std::path::PathBuf| std::fs::read_to_string(file).unwrap();
-    let all = files_under(&desk.path("hubspoke-out")).iter().map(read).collect::<String>() + &terminal;
+    let all = files_under(&workdir.path("hubspoke-out")).iter().map(read).collect::<String>() + &terminal;
     for planted in ["ZZfile", "ZZargument", "ZZpodenv", "ZZinurl", "ZZcommand", "ZZinherited", "ZZparam"] {
         assert!(!all.contains(planted), "{planted} is shown");
     }
@@ -130,8 +130,8 @@ fn environments_and_arguments_give_no_secret_away_and_causes_stay() {
 
 #[test]
 fn a_destroyed_cluster_leaves_its_evidence() {
-    let desk = Desk::with("{name: s, clusters: {main: {}}, steps: [destroy: main]}");
-    desk.exits(0, &["run", "s.yaml"]);
-    assert_has(&desk.report()["evidence"].to_string(), &["before-destroy-1/main/logs/kube-system_kube-apiserver"]);
-    assert_eq!(holdings(&desk.run_id()), [""; 0]);
+    let workdir = Workdir::with("{name: s, clusters: {main: {}}, steps: [destroy: main]}");
+    workdir.exits(0, &["run", "s.yaml"]);
+    assert_has(&workdir.report()["evidence"].to_string(), &["before-destroy-1/main/logs/kube-system_kube-apiserver"]);
+    assert_eq!(holdings(&workdir.run_id()), [""; 0]);
 }

@@ -14,18 +14,18 @@ use crate::support::*;
 async fn a_run_keeps_to_its_own(#[future(awt)] mut one_cluster: Clusters) {
     settle_others(&mut one_cluster).await;
     let kubeconfig = one_cluster.kubeconfig("main").unwrap();
-    let desk = |steps: &str| {
+    let workdir = |steps: &str| {
         let clusters = json!({"main": {"kubeconfig": kubeconfig}});
-        Desk::with(&format!("name: s\nclusters: {clusters}\nsteps:\n{steps}"))
+        Workdir::with(&format!("name: s\nclusters: {clusters}\nsteps:\n{steps}"))
     };
-    the_evidence_has_only_what_is_named(&desk);
-    a_delete_in_every_namespace_is_refused(&desk);
+    the_evidence_has_only_what_is_named(&workdir);
+    a_delete_in_every_namespace_is_refused(&workdir);
     the_contexts_namespace_is_the_default(&kubeconfig);
-    two_runs_take_turns(&desk);
-    a_pod_of_someone_else_is_no_test_of_the_build(&desk, &kubeconfig);
-    every_served_version_is_discovered(&desk);
+    two_runs_take_turns(&workdir);
+    a_pod_of_someone_else_is_no_test_of_the_build(&workdir, &kubeconfig);
+    every_served_version_is_discovered(&workdir);
     one_cluster.holds(BRIEF, has("bystander")).await.unwrap();
-    a_stuck_object_is_found_among_many(&desk);
+    a_stuck_object_is_found_among_many(&workdir);
     it_is_reached_through_a_proxy(&kubeconfig);
 }
 
@@ -43,20 +43,21 @@ async fn settle_others(cluster: &mut Clusters) {
     }
 }
 
-fn evidence(desk: &Desk) -> String {
-    let files = files_under(&desk.path("hubspoke-out")).into_iter().filter(|file| !file.ends_with("ticket.tar.gz"));
+fn evidence(workdir: &Workdir) -> String {
+    let files = files_under(&workdir.path("hubspoke-out")).into_iter().filter(|file| !file.ends_with("ticket.tar.gz"));
     files.map(|file| format!("{}\n{}", file.display(), std::fs::read_to_string(&file).unwrap())).collect()
 }
 
-fn the_evidence_has_only_what_is_named(desk: &dyn Fn(&str) -> Desk) {
-    let desk = desk("  - eventually: {cluster: main, log: {namespace: default, selector: app=named, matches: has}}");
-    let mut run = desk.command(&["run", "s.yaml", "--evidence=always"]);
+fn the_evidence_has_only_what_is_named(workdir: &dyn Fn(&str) -> Workdir) {
+    let workdir =
+        workdir("  - eventually: {cluster: main, log: {namespace: default, selector: app=named, matches: has}}");
+    let mut run = workdir.command(&["run", "s.yaml", "--evidence=always"]);
     let requests = exits(0, run.env("HUBSPOKE_LOG", "kube_client=debug"));
     assert_has(&requests, &["/namespaces/default/secrets/given"]);
     for forbidden in ["/v1/secrets", "/secrets?", "/v1/pods", "/v1/events", "kube-system"] {
         assert!(!requests.contains(forbidden), "it asked for {forbidden}");
     }
-    let evidence = evidence(&desk);
+    let evidence = evidence(&workdir);
     assert_has(&evidence, &["named has [redacted]", "Pod default/named", "pods.jsonl"]);
     for forbidden in ["bystander", "coredns", "ZZgiven"] {
         assert!(!evidence.contains(forbidden), "the evidence has {forbidden}");
@@ -73,58 +74,58 @@ fn definition(kind: &str, version: &str) -> Value {
     })
 }
 
-fn a_delete_in_every_namespace_is_refused(desk: &dyn Fn(&str) -> Desk) {
+fn a_delete_in_every_namespace_is_refused(workdir: &dyn Fn(&str) -> Workdir) {
     let definition = definition("Dial", "v1");
-    let desk = desk(&format!(
+    let workdir = workdir(&format!(
         "  - apply: {{cluster: main, manifest: {definition}}}
   - apply: {{cluster: main, manifest: {{apiVersion: example.test/v1, kind: Dial, metadata: {{name: a}}}}}}
   - delete: {{cluster: main, all: true, object: {{apiVersion: example.test/v1, kind: Dial}}}}"
     ));
-    assert_has(&desk.exits(2, &["run", "s.yaml"]), &["`allNamespaces: true`"]);
+    assert_has(&workdir.exits(2, &["run", "s.yaml"]), &["`allNamespaces: true`"]);
 }
 
 /// The group prefers v1 by now, which lacks this kind.
-fn every_served_version_is_discovered(desk: &dyn Fn(&str) -> Desk) {
+fn every_served_version_is_discovered(workdir: &dyn Fn(&str) -> Workdir) {
     let (definition, object) =
         (definition("Draft", "v1alpha1"), "{apiVersion: example.test/v1alpha1, kind: Draft, metadata: {name: late}}");
-    let desk = desk(&format!(
+    let workdir = workdir(&format!(
         "  - apply: {{cluster: main, manifest: {definition}}}
   - eventually: {{cluster: main, absent: {object}}}
   - parallel: [[settle: {{clusters: [main], for: 3s, atMost: 1s}}], [apply: {{cluster: main, manifest: {object}}}]]"
     ));
-    desk.exits(0, &["run", "s.yaml"]);
-    assert_has(&desk.report().to_string(), &["such as Draft default/late"]);
+    workdir.exits(0, &["run", "s.yaml"]);
+    assert_has(&workdir.report().to_string(), &["such as Draft default/late"]);
 }
 
 fn the_contexts_namespace_is_the_default(kubeconfig: &Path) {
     let mut config: Value = serde_json::from_slice(&std::fs::read(kubeconfig).unwrap()).unwrap();
     config["contexts"][0]["context"]["namespace"] = "kube-public".into();
-    let desk = Desk::with(
+    let workdir = Workdir::with(
         "{name: s, clusters: {main: {kubeconfig: k}}, steps: [
   apply: {cluster: main, manifest: &map {apiVersion: v1, kind: ConfigMap, metadata: {name: bystander}}},
   run: {cluster: main, command: [kubectl, get, configmap, bystander]},
   delete: {cluster: main, object: *map}]}",
     );
-    desk.write("k", config.to_string());
-    desk.exits(0, &["run", "s.yaml"]);
+    workdir.write("k", config.to_string());
+    workdir.exits(0, &["run", "s.yaml"]);
 }
 
-fn a_pod_of_someone_else_is_no_test_of_the_build(desk: &dyn Fn(&str) -> Desk, kubeconfig: &Path) {
+fn a_pod_of_someone_else_is_no_test_of_the_build(workdir: &dyn Fn(&str) -> Workdir, kubeconfig: &Path) {
     let get_image = ["get", "pod", "bystander", "-o=jsonpath={.spec.containers[0].image}"];
     let image = printed(tool("kubectl").arg("--kubeconfig").arg(kubeconfig).args(get_image));
-    let desk = desk("  - load: {cluster: main, images: ['${images.app}']}\nimages: {app: {}}");
-    import_shell(&desk, &image);
+    let workdir = workdir("  - load: {cluster: main, images: ['${images.app}']}\nimages: {app: {}}");
+    import_shell(&workdir, &image);
     let _image = Undo::docker(&["rmi", &image]);
-    assert_has(&desk.exits(1, &["run", "s.yaml", &format!("--image=app={image}")]), &["was never used"]);
+    assert_has(&workdir.exits(1, &["run", "s.yaml", &format!("--image=app={image}")]), &["was never used"]);
 }
 
-fn two_runs_take_turns(desk: &dyn Fn(&str) -> Desk) {
-    let desk = desk("  - run: {command: [sh, -c, 'mkdir in-use && sleep 1 && rmdir in-use']}");
-    assert_has(&desk.exits(0, &["run", "s.yaml", "--repeat=2", "--jobs=2"]), &["waiting for another run"]);
+fn two_runs_take_turns(workdir: &dyn Fn(&str) -> Workdir) {
+    let workdir = workdir("  - run: {command: [sh, -c, 'mkdir in-use && sleep 1 && rmdir in-use']}");
+    assert_has(&workdir.exits(0, &["run", "s.yaml", "--repeat=2", "--jobs=2"]), &["waiting for another run"]);
 }
 
-fn a_stuck_object_is_found_among_many(desk: &dyn Fn(&str) -> Desk) {
-    let desk = desk(
+fn a_stuck_object_is_found_among_many(workdir: &dyn Fn(&str) -> Workdir) {
+    let workdir = workdir(
         "  - apply: {cluster: main, manifest: {apiVersion: v1, kind: Namespace, metadata: {name: many}}}
   - apply: {cluster: main, namespace: many, file: many.json}
   - delete: {cluster: main, wait: false, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: many, name: z}}}
@@ -133,13 +134,13 @@ fn a_stuck_object_is_found_among_many(desk: &dyn Fn(&str) -> Desk) {
     let object = |metadata| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}).to_string();
     let many: String = (0..1000).map(|index| object(json!({"name": format!("c{index}")}))).collect();
     let stuck = |name| object(json!({"name": name, "finalizers": ["example.test/stuck"]}));
-    desk.write("many.json", many + &stuck("y") + &stuck("z"));
-    desk.exits(1, &["run", "s.yaml"]);
+    workdir.write("many.json", many + &stuck("y") + &stuck("z"));
+    workdir.exits(1, &["run", "s.yaml"]);
     // Now only the search through the namespace can find it.
-    let first_step: String = desk.read("s.yaml").split_inclusive('\n').take(4).collect();
-    desk.write("s.yaml", first_step);
-    desk.exits(0, &["run", "s.yaml", "--evidence=always", "--out=again"]);
-    let stuck = files_under(&desk.path("again")).into_iter().find(|file| file.ends_with("stuck.jsonl")).unwrap();
+    let first_step: String = workdir.read("s.yaml").split_inclusive('\n').take(4).collect();
+    workdir.write("s.yaml", first_step);
+    workdir.exits(0, &["run", "s.yaml", "--evidence=always", "--out=again"]);
+    let stuck = files_under(&workdir.path("again")).into_iter().find(|file| file.ends_with("stuck.jsonl")).unwrap();
     let stuck = std::fs::read_to_string(stuck).unwrap();
     assert!(stuck.contains(r#""name":"z""#) && stuck.lines().count() == 1, "{stuck}");
 }
@@ -151,12 +152,12 @@ fn it_is_reached_through_a_proxy(kubeconfig: &Path) {
     // Nothing listens there, so only the proxy leads to the cluster.
     cluster["server"] = format!("https://127.0.0.2:{port}").into();
     cluster["tls-server-name"] = "localhost".into();
-    let desk = Desk::with(
+    let workdir = Workdir::with(
         "{name: s, clusters: {main: {kubeconfig: k}}, steps: [eventually: {cluster: main, object: {apiVersion: v1, kind: Node}}]}",
     );
-    desk.write("k", config.to_string());
+    workdir.write("k", config.to_string());
     let proxy = format!("http://127.0.0.1:{}", proxy_to(port));
     for (status, no_proxy) in [(0, "example.test"), (3, "127.0.0.2")] {
-        exits(status, desk.command(&["run", "s.yaml"]).env("HTTPS_PROXY", &proxy).env("NO_PROXY", no_proxy));
+        exits(status, workdir.command(&["run", "s.yaml"]).env("HTTPS_PROXY", &proxy).env("NO_PROXY", no_proxy));
     }
 }

@@ -50,7 +50,7 @@ async fn only_a_false_claim_is_a_symptom(#[future(awt)] mut one_cluster: Cluster
     let clusters = json!({"main": {"kubeconfig": one_cluster.kubeconfig("main").unwrap()}});
     let scenario = |steps: String| {
         let steps = steps.replace("MAP", MAP);
-        Desk::with(&format!(
+        Workdir::with(&format!(
             "{{name: s, clusters: {clusters}, variants: {{v: {{expect: reproduced}}}}, steps: [{steps}]}}"
         ))
     };
@@ -60,16 +60,16 @@ async fn only_a_false_claim_is_a_symptom(#[future(awt)] mut one_cluster: Cluster
         (&WRONG, 2, 128, "type=\"input\""),
     ] {
         for step in steps {
-            let desk = scenario(format!("attempt: [{step}]"));
-            desk.write("misspelt/Chart.yaml", "{apiVersion: v2, name: misspelt, version: 0.1.0}");
-            desk.write("misspelt/templates/a.yaml", "{{ .Valeus.a.b }}");
+            let workdir = scenario(format!("attempt: [{step}]"));
+            workdir.write("misspelt/Chart.yaml", "{apiVersion: v2, name: misspelt, version: 0.1.0}");
+            workdir.write("misspelt/templates/a.yaml", "{{ .Valeus.a.b }}");
             let run = |flags: &[&str]| {
-                let mut command = desk.command(&["run", "s.yaml"]);
+                let mut command = workdir.command(&["run", "s.yaml"]);
                 command.args(flags).env("PATH", search_path());
                 command
             };
             exits(status, &mut run(&[]));
-            assert_has(&desk.read("hubspoke-out/junit.xml"), &[junit]);
+            assert_has(&workdir.read("hubspoke-out/junit.xml"), &[junit]);
             exits(for_bisect, &mut run(&["--bisect"]));
         }
     }

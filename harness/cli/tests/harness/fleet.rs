@@ -25,24 +25,24 @@ steps:
 
 #[test]
 fn a_fleet_works_on_after_an_outage_and_its_requests_are_counted() {
-    let desk = Desk::with(OUTAGE);
-    let said = desk.exits(0, &["run", "s.yaml"]);
+    let workdir = Workdir::with(OUTAGE);
+    let said = workdir.exits(0, &["run", "s.yaml"]);
     assert_has(&said, &["/s  virtual-spoke ", "/s  late-manager get secrets"]);
-    let report = desk.report();
+    let report = workdir.report();
     let mut requests = report["measurements"][0]["requests"].as_array().unwrap().iter();
     let csrs = requests.find(|rate| rate["verb"] == "create" && rate["resource"] == "certificatesigningrequests");
     assert_eq!(csrs.map(|rate| (&rate["client"], &rate["total"])), Some((&"virtual-spoke".into(), &40.into())));
-    let page = desk.read("hubspoke-out/report.html");
+    let page = workdir.read("hubspoke-out/report.html");
     assert_has(&page, &["Requests per second from late-manager"]);
 }
 
 /// Cut short, the fixed manager looks as it does on a starved machine: approvals advance, and few are available.
 #[test]
 fn a_rollout_that_is_only_late_is_not_the_reported_bug() {
-    let desk = Desk::new();
-    let said = desk.exits(1, &["run", "addon-rollout", "--variant=fixed", "--set=deadline=8s", "--set=few=100"]);
+    let workdir = Workdir::new();
+    let said = workdir.exits(1, &["run", "addon-rollout", "--variant=fixed", "--set=deadline=8s", "--set=few=100"]);
     // Either the control is not everywhere yet, or it got there only just now.
     let mut objections = said.lines().filter(|line| line.trim_start().starts_with("false"));
     assert!(objections.any(|line| line.contains("control")), "{said}");
-    assert_eq!(desk.report()["verdict"], "inconclusive");
+    assert_eq!(workdir.report()["verdict"], "inconclusive");
 }

@@ -11,15 +11,15 @@ const EMPTY: &str = "{name: s, clusters: {main: {}}, steps: []}";
 
 #[test]
 fn the_engine_is_that_of_the_docker_context() {
-    let desk = Desk::new();
-    let (config, socket) = (desk.path("docker"), format!("unix://{}/absent.sock", std::env::temp_dir().display()));
+    let workdir = Workdir::new();
+    let (config, socket) = (workdir.path("docker"), format!("unix://{}/absent.sock", std::env::temp_dir().display()));
     let docker = |arguments: &[&str]| {
         printed(Command::new("docker").args(arguments).env("DOCKER_CONFIG", &config).env_remove("DOCKER_HOST"))
     };
     docker(&["context", "create", "other", &format!("--docker=host={socket}")]);
     docker(&["context", "use", "other"]);
     let doctor = || {
-        let mut command = desk.command(&["doctor"]);
+        let mut command = workdir.command(&["doctor"]);
         command.env("DOCKER_CONFIG", &config).env_remove("DOCKER_HOST").env_remove("DOCKER_CONTEXT");
         command
     };
@@ -31,7 +31,7 @@ fn the_engine_is_that_of_the_docker_context() {
 /// It has the engine's socket, and a loopback of its own.
 #[test]
 fn a_dev_container_is_told_the_cause() {
-    let desk = Desk::with(EMPTY);
+    let workdir = Workdir::with(EMPTY);
     let mut isolated = Command::new("unshare");
     isolated.args([
         "--user",
@@ -43,9 +43,9 @@ fn a_dev_container_is_told_the_cause() {
         r#"ip link set lo up; exec "$@""#,
         "sh",
     ]);
-    isolated.arg(binaries().join("hubspoke")).args(["run", "s.yaml"]).current_dir(desk.path(""));
+    isolated.arg(binaries().join("hubspoke")).args(["run", "s.yaml"]).current_dir(workdir.path(""));
     assert_has(&exits(3, &mut isolated), &["the engine has another loopback", "--network host"]);
-    assert_eq!(holdings(&desk.run_id()), [""; 0]);
+    assert_eq!(holdings(&workdir.run_id()), [""; 0]);
 }
 
 /// On cgroup v2, such a command would stay in the root cgroup and stop the kubelet. `ci/vm/run` has that kernel.
@@ -59,6 +59,6 @@ fn no_command_runs_in_a_node_before_its_systemd() {
         exec /usr/local/bin/entrypoint /lib/systemd/systemd";
     let image = docker(&["commit", &format!("--change=ENTRYPOINT {}", json!(["bash", "-c", script])), &source]);
     let _image = Undo::docker(&["rmi", &image]);
-    let desk = Desk::with("{name: s, clusters: {main: {}}, steps: [stop: main, start: main]}");
-    desk.exits(0, &["run", "s.yaml", "--node-image", &image]);
+    let workdir = Workdir::with("{name: s, clusters: {main: {}}, steps: [stop: main, start: main]}");
+    workdir.exits(0, &["run", "s.yaml", "--node-image", &image]);
 }

@@ -238,18 +238,18 @@ async fn a_cluster_without_the_proxy_takes_no_rule() {
 
 #[test]
 fn rules_between_a_hub_and_a_spoke() {
-    let desk = Desk::with(include_str!("inject.yaml"));
-    let printed = desk.exits(1, &["run", "s.yaml"]);
+    let workdir = Workdir::with(include_str!("inject.yaml"));
+    let printed = workdir.exits(1, &["run", "s.yaml"]);
     assert_has(&printed, &["the rule `idle` never fired", "system:open-cluster-management:spoke:"]);
-    let report = desk.report();
+    let report = workdir.report();
     assert_eq!(report["steps"].as_array().unwrap().last().unwrap()["status"], "passed", "{printed}");
     let firing = &report["firings"][0];
     assert_eq!([&firing["rule"], &firing["request"]["resource"]], ["agent-dies", "manifestworks/status"]);
-    let timeline = desk.read("hubspoke-out/report.html");
+    let timeline = workdir.read("hubspoke-out/report.html");
     assert_has(&timeline, &[r#"<circle class="fired""#, "agent-dies: "]);
 }
 
 #[test]
 fn an_addon_leaves_nothing_though_the_bundled_controllers_miss_its_end() {
-    Desk::with(include_str!("leftovers.yaml")).exits(0, &["run", "s.yaml"]);
+    Workdir::with(include_str!("leftovers.yaml")).exits(0, &["run", "s.yaml"]);
 }

@@ -11,8 +11,8 @@ const OBJECT: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
 
 /// Docker is out of reach, so status 2 also shows that the mistake was found first.
 #[track_caller]
-fn refusal(desk: &Desk, arguments: &[&str]) -> String {
-    exits(2, desk.command(arguments).env("DOCKER_HOST", format!("unix://{}", desk.path("absent.sock").display())))
+fn refusal(workdir: &Workdir, arguments: &[&str]) -> String {
+    exits(2, workdir.command(arguments).env("DOCKER_HOST", format!("unix://{}", workdir.path("absent.sock").display())))
 }
 
 #[rstest]
@@ -40,9 +40,9 @@ fn refusal(desk: &Desk, arguments: &[&str]) -> String {
 #[case("about:\u{a0}text\nsource: text", "line 5 has a no-break space")]
 #[case("  - stop: main\nname: again", "s.yaml:6")]
 fn a_bad_scenario(#[case] steps: &str, #[case] message: &str) {
-    let desk = Desk::with(&format!("{HEAD}{steps}\n"));
+    let workdir = Workdir::with(&format!("{HEAD}{steps}\n"));
     for command in ["check", "run"] {
-        assert_has(&refusal(&desk, &[command, "s.yaml"]), &[message]);
+        assert_has(&refusal(&workdir, &[command, "s.yaml"]), &[message]);
     }
 }
 
@@ -58,7 +58,7 @@ fn a_bad_scenario(#[case] steps: &str, #[case] message: &str) {
 #[case(&["operator-upgrade", "--stack=upstream"], "--set olmSource=DIR")]
 #[case(&["hub-reimport", "--stack=nowhere"], "stack.yaml")]
 fn bad_arguments(#[case] arguments: &[&str], #[case] message: &str) {
-    assert_has(&refusal(&Desk::new(), &[&["run"], arguments].concat()), &[message]);
+    assert_has(&refusal(&Workdir::new(), &[&["run"], arguments].concat()), &[message]);
 }
 
 const CHOOSY: &str = "name: s
@@ -95,18 +95,18 @@ components:
 #[case("{mode: slow}", "{mode: slo}", "stack.yaml:6: unknown `mode` value `slo`")]
 #[case("{mode: [", "{channel: [", "stack.yaml:7: `allowed`: unknown param `channel`")]
 fn a_value_that_is_not_allowed(#[case] right: &str, #[case] wrong: &str, #[case] message: &str) {
-    let desk = Desk::with(&CHOOSY.replace(right, wrong));
-    desk.write("stack.yaml", CHOOSY_STACK.replace(right, wrong));
-    assert_has(&refusal(&desk, &["check", "s.yaml"]), &[message]);
+    let workdir = Workdir::with(&CHOOSY.replace(right, wrong));
+    workdir.write("stack.yaml", CHOOSY_STACK.replace(right, wrong));
+    assert_has(&refusal(&workdir, &["check", "s.yaml"]), &[message]);
 }
 
 #[test]
 fn set_takes_only_allowed_values() {
-    let desk = Desk::with(CHOOSY);
-    desk.write("stack.yaml", CHOOSY_STACK);
-    desk.exits(0, &["check", "s.yaml", "--set=fault=none", "--set=channel=beta"]);
-    assert_has(&refusal(&desk, &["run", "s.yaml", "--set=fault=outtage"]), &["--set fault:", "mean `outage`?"]);
-    assert_has(&refusal(&desk, &["run", "s.yaml", "--set=channel=betta"]), &["--set channel:", "mean `beta`?"]);
+    let workdir = Workdir::with(CHOOSY);
+    workdir.write("stack.yaml", CHOOSY_STACK);
+    workdir.exits(0, &["check", "s.yaml", "--set=fault=none", "--set=channel=beta"]);
+    assert_has(&refusal(&workdir, &["run", "s.yaml", "--set=fault=outtage"]), &["--set fault:", "mean `outage`?"]);
+    assert_has(&refusal(&workdir, &["run", "s.yaml", "--set=channel=betta"]), &["--set channel:", "mean `beta`?"]);
 }
 
 #[test]
@@ -115,19 +115,19 @@ fn a_saved_value_is_not_held_to_allowed_before_it_is_known() {
         "  - save: {as: found, cluster: main, object: {apiVersion: v1, kind: Node}, value: object.metadata.name}
   - install: {cluster: main, component: outer, with: {inner: '${found}'}}
 ";
-    let desk = Desk::with(&format!("{CHOOSY}{steps}"));
-    desk.write("stack.yaml", CHOOSY_STACK);
-    desk.exits(0, &["check", "s.yaml"]);
+    let workdir = Workdir::with(&format!("{CHOOSY}{steps}"));
+    workdir.write("stack.yaml", CHOOSY_STACK);
+    workdir.exits(0, &["check", "s.yaml"]);
 }
 
 #[test]
 fn bad_input_stops_a_bisection() {
-    Desk::new().exits(128, &["run", "hub-reimport", "--bisect"]);
+    Workdir::new().exits(128, &["run", "hub-reimport", "--bisect"]);
     for partial in [&["--checkpoints"][..], &["--reuse=0a1b2c3d", "--from=2"]] {
         let arguments = [&["run", "hub-reimport", "--variant=fixed", "--bisect"], partial].concat();
-        assert_has(&Desk::new().exits(128, &arguments), &["cannot be used with"]);
+        assert_has(&Workdir::new().exits(128, &arguments), &["cannot be used with"]);
     }
-    Desk::new().exits(128, &["run", "hub-reimport", "--bisect", "--no-such-flag"]);
+    Workdir::new().exits(128, &["run", "hub-reimport", "--bisect", "--no-such-flag"]);
 }
 
 fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
@@ -141,16 +141,16 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 #[case::utf16_be(|text: &str| utf16(text, u16::to_be_bytes))]
 #[case::comments_and_empty_documents(|text: &str| format!("{text}# é\n---\n# nothing\n---\n").into())]
 fn files_as_people_save_them(#[case] save: fn(&str) -> Vec<u8>) {
-    let desk = Desk::new();
-    desk.write("s.yaml", save(&format!("{HEAD}{APPLY}")));
-    desk.write("my objects.yaml", save(OBJECT));
-    desk.exits(0, &["check", "s.yaml"]);
+    let workdir = Workdir::new();
+    workdir.write("s.yaml", save(&format!("{HEAD}{APPLY}")));
+    workdir.write("my objects.yaml", save(OBJECT));
+    workdir.exits(0, &["check", "s.yaml"]);
     // Read to its end, and with the right line numbers.
-    desk.write(
+    workdir.write(
         "my objects.yaml",
         save(&format!("{OBJECT}---\napiVersion: v1\nkind: List\nitems:\n  - {{apiVersion: v1, kind: Pod}}\n")),
     );
-    assert_has(&refusal(&desk, &["check", "s.yaml"]), &["my objects.yaml:8: this Pod needs `metadata.name`"]);
+    assert_has(&refusal(&workdir, &["check", "s.yaml"]), &["my objects.yaml:8: this Pod needs `metadata.name`"]);
 }
 
 #[rstest]
@@ -166,7 +166,7 @@ fn files_as_people_save_them(#[case] save: fn(&str) -> Vec<u8>) {
 #[case::empty(String::new(), "the file is empty")]
 fn files_past_a_limit(#[case] content: String, #[case] message: &str) {
     assert_has(
-        &refusal(&Desk::with(&content), &["check", "s.yaml"]).to_lowercase(),
+        &refusal(&Workdir::with(&content), &["check", "s.yaml"]).to_lowercase(),
         &["s.yaml:", &message.to_lowercase()],
     );
 }
@@ -177,34 +177,36 @@ fn files_past_a_limit(#[case] content: String, #[case] message: &str) {
 #[case::aliases_and_merges(format!("{OBJECT}base: &base {{a: b}}\nspec:\n{}", "- *base\n- {<<: *base, c: d}\n".repeat(11_000)))]
 #[case::nesting(format!("{OBJECT}spec: {}{}", "[".repeat(99), "]".repeat(99)))]
 fn large_manifests_are_within_the_limits(#[case] manifests: String) {
-    let desk = Desk::with(&format!("{HEAD}{APPLY}"));
-    desk.write("my objects.yaml", manifests);
-    desk.exits(0, &["check", "s.yaml"]);
+    let workdir = Workdir::with(&format!("{HEAD}{APPLY}"));
+    workdir.write("my objects.yaml", manifests);
+    workdir.exits(0, &["check", "s.yaml"]);
 }
 
 #[test]
 fn the_upstream_stack_plans_every_scenario_that_supports_it() {
-    let desk = Desk::new();
-    desk.write("deploy/chart/crds/one.yaml", OBJECT);
-    let olm = format!("--set=olmSource={}", desk.path("").display());
+    let workdir = Workdir::new();
+    workdir.write("deploy/chart/crds/one.yaml", OBJECT);
+    let olm = format!("--set=olmSource={}", workdir.path("").display());
     for stack in ["--stack=upstream", "--stack=spoke=upstream", "--stack=hub=upstream"] {
-        let planned =
-            exits(0, desk.command(&["check", "hub-reimport", "work-and-addon", stack]).env_remove("HUBSPOKE_OFFLINE"));
+        let planned = exits(
+            0,
+            workdir.command(&["check", "hub-reimport", "work-and-addon", stack]).env_remove("HUBSPOKE_OFFLINE"),
+        );
         assert_has(&planned, &["ok (reported, fixed, crd-kept, no-rebuild)"]);
     }
-    let missing = desk.exits(3, &["prepare", "operator-upgrade", "--stack=upstream", "--offline", &olm]);
+    let missing = workdir.exits(3, &["prepare", "operator-upgrade", "--stack=upstream", "--offline", &olm]);
     assert_has(&missing, &["--image olm=", "--image descheduler-4.8="]);
 }
 
 #[test]
 fn the_committed_schema_is_current() {
     let committed = std::fs::read_to_string(repository().join("docs/scenario.schema.json")).unwrap();
-    assert!(Desk::new().exits(0, &["schema"]) == committed, "run `hubspoke schema >docs/scenario.schema.json`");
+    assert!(Workdir::new().exits(0, &["schema"]) == committed, "run `hubspoke schema >docs/scenario.schema.json`");
 }
 
 #[rstest]
 fn completions_know_the_flags(#[values("bash", "zsh", "fish")] shell: &str) {
-    assert_has(&Desk::new().exits(0, &["completions", shell]), &["bisect", "node-image"]);
+    assert_has(&Workdir::new().exits(0, &["completions", shell]), &["bisect", "node-image"]);
 }
 
 #[test]
@@ -212,9 +214,9 @@ fn check_takes_memory_in_proportion_to_the_file() {
     let save = |n| {
         format!("  - save: {{as: v{n}, cluster: hub, object: {{apiVersion: v1, kind: Node}}, value: object.kind}}\n")
     };
-    let desk =
-        Desk::with(&format!("name: s\nclusters: {{hub: {{}}}}\nsteps:\n{}", String::from_iter((0..3000).map(save))));
+    let workdir =
+        Workdir::with(&format!("name: s\nclusters: {{hub: {{}}}}\nsteps:\n{}", String::from_iter((0..3000).map(save))));
     let mut limited = std::process::Command::new("prlimit");
     limited.arg("--data=500000000").arg(hubspoke_test_support::binaries().join("hubspoke"));
-    exits(0, limited.arg("check").arg(desk.path("s.yaml")));
+    exits(0, limited.arg("check").arg(workdir.path("s.yaml")));
 }

@@ -10,20 +10,21 @@ fn kind_clusters() -> String {
 
 #[test]
 fn a_kept_run_is_a_kind_cluster_until_down() {
-    let desk = Desk::with("{name: s, clusters: {main: {}}, steps: []}");
-    let said = desk.exits(0, &["run", "s.yaml", "--keep"]);
-    let Kept(run) = &Kept(desk.run_id());
+    let workdir = Workdir::with("{name: s, clusters: {main: {}}, steps: []}");
+    let said = workdir.exits(0, &["run", "s.yaml", "--keep"]);
+    let Kept(run) = &Kept(workdir.run_id());
     assert_has(&said, &[&format!("hubspoke down {run}"), "main: kubectl --kubeconfig"]);
-    assert_has(&desk.exits(0, &["clean"]), &[&format!("left run {run}: it is kept")]);
+    assert_has(&workdir.exits(0, &["clean"]), &[&format!("left run {run}: it is kept")]);
     assert_has(&kind_clusters(), &[&format!("hubspoke-{run}-main")]);
 
     let ports = docker(&["port", &node(run, "main")]);
     assert!(!ports.is_empty() && ports.lines().all(|line| line.contains("-> 127.0.0.1:")), "{ports}");
-    let kept = desk.events().into_iter().find(|event| event["event"] == "kept").unwrap();
+    let kept = workdir.events().into_iter().find(|event| event["event"] == "kept").unwrap();
     let kubeconfig = std::path::PathBuf::from(kept["clusters"][0][1].as_str().unwrap());
     assert_eq!(kubeconfig.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
-    let in_another_cache = |arguments: &[&str]| exits(0, desk.command(arguments).env("HUBSPOKE_CACHE", desk.path("c")));
+    let in_another_cache =
+        |arguments: &[&str]| exits(0, workdir.command(arguments).env("HUBSPOKE_CACHE", workdir.path("c")));
     assert_has(&in_another_cache(&["down"]), &["no run is kept"]);
     assert_has(&in_another_cache(&["down", "--all"]), &["no run is kept"]);
     assert_eq!(holdings(run).len(), 3);
@@ -34,8 +35,8 @@ fn a_kept_run_is_a_kind_cluster_until_down() {
 
 #[test]
 fn a_fleet_leaves_an_existing_hub_as_it_found_it() {
-    let desk = Desk::new();
-    let exports = printed(&mut desk.command(&["up", "--spokes", "1"]));
+    let workdir = Workdir::new();
+    let exports = printed(&mut workdir.command(&["up", "--spokes", "1"]));
     let exported = |name: &str| {
         exports.lines().find_map(|line| line.strip_prefix(&format!("export {name}="))).unwrap().trim_matches('\'')
     };
@@ -57,7 +58,7 @@ fn a_fleet_leaves_an_existing_hub_as_it_found_it() {
     assert_has(&before, &["managedcluster.cluster.open-cluster-management.io/spoke1"]);
 
     let hub = format!("hub={}", exported("KUBECONFIG_HUB"));
-    desk.exits(0, &["run", "fleet-join", "--set", &hub, "--set", "clusters=7", "--set", "shards=2"]);
-    assert_eq!(desk.report()["measurements"][0]["stages"][1]["reached"], 8, "the fleet and the kind spoke");
+    workdir.exits(0, &["run", "fleet-join", "--set", &hub, "--set", "clusters=7", "--set", "shards=2"]);
+    assert_eq!(workdir.report()["measurements"][0]["stages"][1]["reached"], 8, "the fleet and the kind spoke");
     assert_eq!(inventory(), before);
 }

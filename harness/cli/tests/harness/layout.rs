@@ -49,7 +49,7 @@ fn imports_run_one_way() {
 
 #[test]
 fn every_scenario_is_built_in() {
-    let listed = Desk::new().exits(0, &["list"]);
+    let listed = Workdir::new().exits(0, &["list"]);
     for entry in std::fs::read_dir(repository().join("scenarios")).unwrap() {
         let file = entry.unwrap().file_name().into_string().unwrap();
         let Some(name) = file.strip_suffix(".yaml") else { continue };

@@ -69,11 +69,11 @@ async fn a_panic_removes_the_clusters(#[future(awt)] one_cluster: Clusters) {
 
 #[tokio::test]
 async fn a_malformed_bundle_fails_the_step_with_its_file() {
-    let desk = Desk::new();
-    desk.write("mine/manifests/csv.yaml", "kind: ClusterServiceVersion");
+    let workdir = Workdir::new();
+    workdir.write("mine/manifests/csv.yaml", "kind: ClusterServiceVersion");
     let mut clusters = Clusters::boot(&["main"], &options()).await.unwrap();
     clusters.install("main", "lifecycle-manager", json!({})).await.unwrap();
-    let upload = json!({"cluster": "main", "namespace": "olm", "configMap": "own", "dirs": [desk.path("mine")]});
+    let upload = json!({"cluster": "main", "namespace": "olm", "configMap": "own", "dirs": [workdir.path("mine")]});
     clusters.step(json!({"upload": upload})).await.unwrap();
     fails(
         clusters.install("main", "catalog", json!({"name": "own"})).await,

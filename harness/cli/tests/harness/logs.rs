@@ -63,7 +63,7 @@ fn lines_are_counted_through_a_replaced_pod_restarts_and_a_rebuild() {
         exactly("hello", 4),
     ]);
     let scenario = json!({"name": "s", "clusters": {"main": {}}, "steps": steps});
-    Desk::with(&scenario.to_string()).exits(0, &["run", "s.yaml", "--stack", &greeter_stack()]);
+    Workdir::with(&scenario.to_string()).exits(0, &["run", "s.yaml", "--stack", &greeter_stack()]);
 }
 
 #[rstest]

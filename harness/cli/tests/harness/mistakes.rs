@@ -131,12 +131,12 @@ const RIGHT: [&str; 7] = [
     "eventually: {cluster: main, object: {WEB}, where: \"timestamp(object.metadata.creationTimestamp) - duration('1h') > timestamp('2001-01-01T00:00:00Z')\"}",
 ];
 
-fn scenario(cluster: &str, steps: &[&str]) -> Desk {
+fn scenario(cluster: &str, steps: &[&str]) -> Workdir {
     let mut steps = steps.join("\n  - ");
     for (name, object) in [("WEB", WEB), ("POD", POD), ("MAP", MAP), ("SECRET", SECRET), ("GAUGE", GAUGE)] {
         steps = steps.replace(name, object);
     }
-    Desk::with(&format!(
+    Workdir::with(&format!(
         "name: s\nparams: {{unset: '', state: broken}}\nclusters: {{main: {cluster}}}\nsteps:\n  - {steps}\n"
     ))
 }
@@ -161,9 +161,9 @@ fn what_the_file_alone_shows_is_bad_input() {
 async fn what_the_cluster_shows_fails(#[future(awt)] one_cluster: Clusters) {
     let cluster = json!({"kubeconfig": one_cluster.kubeconfig("main").unwrap()}).to_string();
     let run = |steps: &[&str], status: i32, flags: &[&str]| {
-        let desk = scenario(&cluster, steps);
-        desk.write("objects.yaml", OBJECTS);
-        desk.exits(status, &[&["run", "s.yaml"], flags].concat())
+        let workdir = scenario(&cluster, steps);
+        workdir.write("objects.yaml", OBJECTS);
+        workdir.exits(status, &[&["run", "s.yaml"], flags].concat())
     };
     let set_up = [
         "apply: {cluster: main, file: objects.yaml}",

@@ -25,12 +25,15 @@ fn its_scenario_and_stack_open() {
 
 #[test]
 fn its_report_is_compared_with_a_later_one() {
-    let (desk, stored) = (Desk::new(), frozen("report.json"));
+    let (workdir, stored) = (Workdir::new(), frozen("report.json"));
     let text = std::fs::read_to_string(&stored).unwrap();
-    desk.write("same.json", &text);
-    desk.exits(0, &["compare", stored.to_str().unwrap(), "same.json"]);
-    desk.write("worse.json", text.replace(r#""reached": 2"#, r#""reached": 1"#));
-    assert_has(&desk.exits(1, &["compare", stored.to_str().unwrap(), "worse.json"]), &["rounds/made was reached by 1"]);
+    workdir.write("same.json", &text);
+    workdir.exits(0, &["compare", stored.to_str().unwrap(), "same.json"]);
+    workdir.write("worse.json", text.replace(r#""reached": 2"#, r#""reached": 1"#));
+    assert_has(
+        &workdir.exits(1, &["compare", stored.to_str().unwrap(), "worse.json"]),
+        &["rounds/made was reached by 1"],
+    );
 }
 
 /// Whether `later` has all that `stored` has. Times were rounded once more on their way into the events.
@@ -55,13 +58,13 @@ fn assert_keeps(stored: &Value, later: &Value, path: &str) {
 #[test]
 fn its_events_give_all_of_its_report() {
     let mut stored: Value = serde_json::from_slice(&std::fs::read(frozen("report.json")).unwrap()).unwrap();
-    let (desk, run) = (Desk::new(), &mut stored["runs"][0]);
+    let (workdir, run) = (Workdir::new(), &mut stored["runs"][0]);
     let events = std::fs::read(frozen("events.jsonl")).unwrap();
-    desk.write(&format!("hubspoke-out/{}/events.jsonl", run["directory"].as_str().unwrap()), events);
-    assert_has(&desk.exits(0, &["report"]), &["PASS frozen/plain: healthy"]);
+    workdir.write(&format!("hubspoke-out/{}/events.jsonl", run["directory"].as_str().unwrap()), events);
+    assert_has(&workdir.exits(0, &["report"]), &["PASS frozen/plain: healthy"]);
     // That release did not put it into the events.
     run["command"] = "".into();
-    assert_keeps(run, &desk.report(), "run");
+    assert_keeps(run, &workdir.report(), "run");
 }
 
 fn of_cebbcb7(name: &str) -> String {
@@ -70,25 +73,25 @@ fn of_cebbcb7(name: &str) -> String {
 
 #[test]
 fn the_tutorial_scenario_of_cebbcb7_opens() {
-    let printed = Desk::new().exits(0, &["check", &of_cebbcb7("my-bug.yaml"), "--strict"]);
+    let printed = Workdir::new().exits(0, &["check", &of_cebbcb7("my-bug.yaml"), "--strict"]);
     assert_has(&printed, &["ok (reported, bootstrap-updated)"]);
 }
 
 #[test]
 fn a_config_of_cebbcb7_finds_its_stack() {
     let (scenario, config) = (of_cebbcb7("greeting.yaml"), of_cebbcb7("greeter-config.yaml"));
-    assert_has(&Desk::new().exits(0, &["check", &scenario, "--config", &config, "--strict"]), &["ok (default)"]);
+    assert_has(&Workdir::new().exits(0, &["check", &scenario, "--config", &config, "--strict"]), &["ok (default)"]);
 }
 
 #[test]
 fn the_upstream_config_of_cebbcb7_opens() {
-    let desk = Desk::new();
-    desk.write("config/ocm.yaml", std::fs::read(of_cebbcb7("ocm.yaml")).unwrap());
+    let workdir = Workdir::new();
+    workdir.write("config/ocm.yaml", std::fs::read(of_cebbcb7("ocm.yaml")).unwrap());
     for program in ["registration-operator", "registration", "work", "placement", "addon"] {
-        desk.write(&format!("config/bin/{program}"), patched_bash());
+        workdir.write(&format!("config/bin/{program}"), patched_bash());
     }
     for chart in ["cluster-manager", "klusterlet"] {
-        desk.write(&format!("ocm/deploy/{chart}/chart/{chart}/Chart.yaml"), format!("name: {chart}"));
+        workdir.write(&format!("ocm/deploy/{chart}/chart/{chart}/Chart.yaml"), format!("name: {chart}"));
     }
-    assert_has(&desk.exits(0, &["check", "work-and-addon", "--config", "config/ocm.yaml"]), &["ok (default)"]);
+    assert_has(&workdir.exits(0, &["check", "work-and-addon", "--config", "config/ocm.yaml"]), &["ok (default)"]);
 }

@@ -20,7 +20,7 @@ steps:
 
 /// A kept run of `start`, which ends in a step that lacks its verb.
 struct Loop {
-    desk: Desk,
+    workdir: Workdir,
     start: &'static str,
     flags: Vec<String>,
     run: Kept,
@@ -29,18 +29,18 @@ struct Loop {
 impl Loop {
     /// Its first run fails at the last step.
     fn new(start: &'static str, cluster: &str, flags: &[&str]) -> Self {
-        let desk = Desk::with(&format!("{start}    {}", FAIL.replace("main", cluster)));
-        let said = desk.exits(1, &[&["run", "s.yaml", "--keep"], flags].concat());
-        let run = Kept(desk.run_id());
+        let workdir = Workdir::with(&format!("{start}    {}", FAIL.replace("main", cluster)));
+        let said = workdir.exits(1, &[&["run", "s.yaml", "--keep"], flags].concat());
+        let run = Kept(workdir.run_id());
         assert_has(&said, &[&format!("--reuse {} --from", run.0)]);
-        Self { desk, start, flags: flags.iter().map(ToString::to_string).collect(), run }
+        Self { workdir, start, flags: flags.iter().map(ToString::to_string).collect(), run }
     }
 
     /// `rest` is the last step's verb, and any steps after it.
     #[track_caller]
     fn exits(&self, status: i32, rest: &str, more: &[&str]) -> String {
-        self.desk.write("s.yaml", format!("{}    {rest}", self.start));
-        exits(status, self.desk.command(&["run", "s.yaml", "--reuse", &self.run.0]).args(&self.flags).args(more))
+        self.workdir.write("s.yaml", format!("{}    {rest}", self.start));
+        exits(status, self.workdir.command(&["run", "s.yaml", "--reuse", &self.run.0]).args(&self.flags).args(more))
     }
 }
 
@@ -57,7 +57,7 @@ fn an_edited_file_goes_on_where_it_stopped() {
     another_image_is_swapped_in(&edits);
     a_fault_stays_until_it_is_lifted(&edits);
     a_pass_does_not_rest_on_an_earlier_try(&edits);
-    assert_eq!(edits.desk.read("played"), "once\n");
+    assert_eq!(edits.workdir.read("played"), "once\n");
 }
 
 fn a_failed_check_is_not_skipped_in_silence(edits: &Loop) {
@@ -77,8 +77,8 @@ fn what_earlier_steps_left_is_back(edits: &Loop) {
   - eventually: {cluster: main, log: {namespace: default, selector: app=greeter, matches: "${text}", since: set up}}"#;
     let said = edits.exits(0, rest, &["--from=last"]);
     assert_has(&said, &[&format!("partial: from step 6 on kept run {}", edits.run.0)]);
-    assert!(edits.desk.read("background").lines().count() > 1);
-    let report = edits.desk.report();
+    assert!(edits.workdir.read("background").lines().count() > 1);
+    let report = edits.workdir.report();
     assert_eq!(report["reused"], json!({"run": edits.run.0, "from": "6"}));
     assert_eq!([&report["steps"][4]["status"], &report["steps"][5]["status"]], ["skipped", "passed"]);
 }
@@ -94,10 +94,10 @@ fn a_file_that_does_not_fit_is_refused(edits: &Loop) {
     assert_has(&edits.exits(2, PASS, &["--from=lats"]), &["last", "from 1 to 6"]);
     assert_has(&edits.exits(2, PASS, &["--from=6", "--set=word=two"]), &["s.yaml:10", "differs", "Use --from 4"]);
     assert_has(&edits.exits(2, PASS, &["--from=6", "--kubernetes=1.34"]), &["[main]", "[main on 1.34]"]);
-    edits.desk.write("input", "new");
+    edits.workdir.write("input", "new");
     assert_has(&edits.exits(2, PASS, &["--from=6"]), &["depends on input", "Use --from 5"]);
-    std::fs::remove_file(edits.desk.path("input")).unwrap();
-    let mut with_a_variable = edits.desk.command(&["run", "s.yaml", "--reuse", &edits.run.0, "--from=6"]);
+    std::fs::remove_file(edits.workdir.path("input")).unwrap();
+    let mut with_a_variable = edits.workdir.command(&["run", "s.yaml", "--reuse", &edits.run.0, "--from=6"]);
     assert_has(&exits(2, with_a_variable.args(&edits.flags).env("TAG", "new")), &["the variable TAG"]);
     let unplayed = format!("run: {{command: ['true']}}\n  - {PASS}");
     assert_has(&edits.exits(2, &unplayed, &["--from=7"]), &["has not passed on them", "Use --from 6"]);
@@ -111,7 +111,7 @@ fn a_fault_stays_until_it_is_lifted(edits: &Loop) {
 }
 
 fn another_image_is_swapped_in(edits: &Loop) {
-    edits.desk.write("patched", patched_bash());
+    edits.workdir.write("patched", patched_bash());
     let check = "eventually: {cluster: main, every: {apiVersion: v1, kind: Pod, metadata: {labels: {app: greeter}}, spec: {containers: [image: '${images.shell}']}}}";
     let running = || {
         let get = [
@@ -144,7 +144,7 @@ fn a_kept_hub_imports_its_spoke_and_takes_a_new_build() {
     let import = "import: {hub: hub, cluster: spoke}";
     edits.exits(0, import, &["--from=last"]);
 
-    edits.desk.write("patched", patched(hubspoke_test_support::binaries().join("hubspoke-controllers")));
+    edits.workdir.write("patched", patched(hubspoke_test_support::binaries().join("hubspoke-controllers")));
     let delivered = format!(
         "{import}
   - apply:

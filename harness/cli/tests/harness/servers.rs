@@ -21,15 +21,15 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// It keeps its images in the desk's `registry`.
-    pub fn start(desk: &Desk) -> Self {
+    /// It keeps its images in the workdir's `registry`.
+    pub fn start(workdir: &Workdir) -> Self {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let mut config = registry_config(desk.path("registry"), &format!("127.0.0.1:{port}"));
-        config["auth"] = json!({"htpasswd": {"realm": "test", "path": desk.path("htpasswd")}});
-        desk.write("htpasswd", HTPASSWD);
-        desk.write("registry.yml", config.to_string());
+        let mut config = registry_config(workdir.path("registry"), &format!("127.0.0.1:{port}"));
+        config["auth"] = json!({"htpasswd": {"realm": "test", "path": workdir.path("htpasswd")}});
+        workdir.write("htpasswd", HTPASSWD);
+        workdir.write("registry.yml", config.to_string());
         let mut serve = tool("docker-registry");
-        serve.arg("serve").arg(desk.path("registry.yml")).stdout(Stdio::null()).stderr(Stdio::null());
+        serve.arg("serve").arg(workdir.path("registry.yml")).stdout(Stdio::null()).stderr(Stdio::null());
         let registry = Self { process: serve.spawn().expect("`ci/setup docker-registry` installs it"), port };
         wait_until("the registry", LONG, || TcpStream::connect(("127.0.0.1", port)).is_ok());
         registry

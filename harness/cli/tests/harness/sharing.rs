@@ -18,10 +18,16 @@ steps:
 
 #[test]
 fn two_processes_at_once_both_pass() {
-    let desk = Desk::with(MEETING);
+    let workdir = Workdir::with(MEETING);
     let start = |(me, other): (&str, &str)| {
-        let mut command =
-            desk.command(&["run", "s.yaml", "--out", me, &format!("--set=me={me}"), &format!("--set=other={other}")]);
+        let mut command = workdir.command(&[
+            "run",
+            "s.yaml",
+            "--out",
+            me,
+            &format!("--set=me={me}"),
+            &format!("--set=other={other}"),
+        ]);
         // Neither may wait for a slot that the other holds.
         command.env("HUBSPOKE_SLOTS", "64").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     };
@@ -34,8 +40,8 @@ fn two_processes_at_once_both_pass() {
 #[test]
 fn jobs_play_variants_side_by_side() {
     let variants = "variants: {one: {params: {me: one, other: two}}, two: {params: {me: two, other: one}}}";
-    let desk = Desk::with(&format!("{MEETING}{variants}"));
-    let said = exits(0, desk.command(&["run", "s.yaml", "--jobs=2"]).env("HUBSPOKE_SLOTS", "64"));
+    let workdir = Workdir::with(&format!("{MEETING}{variants}"));
+    let said = exits(0, workdir.command(&["run", "s.yaml", "--jobs=2"]).env("HUBSPOKE_SLOTS", "64"));
     assert_has(&said, &["[1 one] PASS meeting/one", "[2 two] PASS meeting/two"]);
-    assert_eq!(desk.report()["variant"], "one");
+    assert_eq!(workdir.report()["variant"], "one");
 }

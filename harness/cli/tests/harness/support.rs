@@ -126,17 +126,17 @@ pub fn node(run: &str, cluster: &str) -> String {
 }
 
 /// A directory to run the CLI in. Its name has a space, as some users' do.
-pub struct Desk(tempfile::TempDir);
+pub struct Workdir(tempfile::TempDir);
 
-impl Desk {
+impl Workdir {
     pub fn new() -> Self {
-        Self(tempfile::Builder::new().prefix("a desk ").tempdir().unwrap())
+        Self(tempfile::Builder::new().prefix("a workdir ").tempdir().unwrap())
     }
 
     pub fn with(scenario: &str) -> Self {
-        let desk = Self::new();
-        desk.write("s.yaml", scenario);
-        desk
+        let workdir = Self::new();
+        workdir.write("s.yaml", scenario);
+        workdir
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -169,7 +169,7 @@ impl Desk {
         // Under `nohup` it would inherit that a hang-up is ignored.
         let mut command = Command::new("env");
         command.arg("--default-signal=HUP").arg(binaries().join("hubspoke")).args(arguments).current_dir(self.0.path());
-        Running { child: command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(), desk: self }
+        Running { child: command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(), workdir: self }
     }
 
     /// The first run in report.json.
@@ -209,7 +209,7 @@ pub fn files_under(path: &Path) -> Vec<PathBuf> {
 /// Killed when dropped, so that a failed test leaves its clusters to the reaper.
 pub struct Running<'a> {
     pub child: Child,
-    desk: &'a Desk,
+    workdir: &'a Workdir,
 }
 
 impl Running<'_> {
@@ -217,9 +217,9 @@ impl Running<'_> {
     pub fn reach(&mut self, event: &str) -> String {
         wait_until(event, Duration::from_secs(3600), || {
             assert!(self.child.try_wait().unwrap().is_none(), "it ended early:\n{}", self.printed());
-            self.desk.events().iter().any(|one| one["event"] == event)
+            self.workdir.events().iter().any(|one| one["event"] == event)
         });
-        self.desk.run_id()
+        self.workdir.run_id()
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -233,7 +233,7 @@ impl Running<'_> {
     }
 
     fn printed(&self) -> String {
-        self.desk.read("printed")
+        self.workdir.read("printed")
     }
 }
 
@@ -249,7 +249,7 @@ pub struct Kept(pub String);
 
 impl Drop for Kept {
     fn drop(&mut self) {
-        let _ = Desk::new().command(&["down", &self.0]).output();
+        let _ = Workdir::new().command(&["down", &self.0]).output();
     }
 }
 
@@ -269,11 +269,11 @@ impl Drop for Undo {
 }
 
 /// Gives the engine an image that runs bash, and returns its id. No other image has its layer.
-pub fn import_shell(desk: &Desk, tag: &str) -> String {
-    desk.write("tag", tag);
+pub fn import_shell(workdir: &Workdir, tag: &str) -> String {
+    workdir.write("tag", tag);
     let pack = "tar --dereference -cf root.tar tag /bin/bash $(ldd /bin/bash | grep -o '/[^ ]*')";
-    printed(Command::new("sh").args(["-c", pack]).current_dir(desk.path("")));
-    docker(&["import", r#"--change=ENTRYPOINT ["/bin/bash"]"#, desk.path("root.tar").to_str().unwrap(), tag])
+    printed(Command::new("sh").args(["-c", pack]).current_dir(workdir.path("")));
+    docker(&["import", r#"--change=ENTRYPOINT ["/bin/bash"]"#, workdir.path("root.tar").to_str().unwrap(), tag])
 }
 
 /// The same program with another digest.
@@ -289,6 +289,6 @@ pub fn patched_bash() -> Vec<u8> {
 
 /// The id of the node image, which is the one image that every machine has.
 pub fn node_image() -> String {
-    let ready = Desk::with(WAITING).exits(0, &["prepare", "s.yaml"]);
+    let ready = Workdir::with(WAITING).exits(0, &["prepare", "s.yaml"]);
     ready.lines().find(|line| line.starts_with("ready: node ")).unwrap().rsplit(' ').next().unwrap().into()
 }

@@ -22,9 +22,9 @@ fn scenario(steps: &[&str]) -> String {
 #[case(&["install: {cluster: main, component: hub}"], "there is no check")]
 
 fn check_warns(#[case] steps: &[&str], #[case] warning: &str) {
-    let desk = Desk::with(&scenario(steps));
-    assert_has(&desk.exits(0, &["check", "s.yaml"]), &["warning: ", warning, "s.yaml: ok"]);
-    assert_has(&desk.exits(1, &["check", "s.yaml", "--strict"]), &[warning, "error: s.yaml: --strict"]);
+    let workdir = Workdir::with(&scenario(steps));
+    assert_has(&workdir.exits(0, &["check", "s.yaml"]), &["warning: ", warning, "s.yaml: ok"]);
+    assert_has(&workdir.exits(1, &["check", "s.yaml", "--strict"]), &[warning, "error: s.yaml: --strict"]);
 }
 
 #[rstest]
@@ -35,25 +35,25 @@ fn check_warns(#[case] steps: &[&str], #[case] warning: &str) {
 #[case(&["delete: {cluster: main, all: true, object: {apiVersion: v1, kind: Pod, metadata: {namespace: a}}}", CHECK])]
 #[case(&["delete: {cluster: main, all: true, object: {apiVersion: v1, kind: PersistentVolume}}", CHECK])]
 fn check_has_no_doubt(#[case] steps: &[&str]) {
-    assert_eq!(Desk::with(&scenario(steps)).exits(0, &["check", "s.yaml", "--strict"]), "s.yaml: ok (default)\n");
+    assert_eq!(Workdir::with(&scenario(steps)).exits(0, &["check", "s.yaml", "--strict"]), "s.yaml: ok (default)\n");
 }
 
 #[test]
 fn check_names_the_variants_that_a_warning_is_about() {
     let variants = "\nvariants: {played: {}, skipped: {params: {n: 2}}}";
-    let desk = Desk::with(&(scenario(&["{when: 'params.n == 1', stop: main}"]) + variants));
-    assert_has(&desk.exits(0, &["check", "s.yaml"]), &["`judge` (in played)", "`when` (in skipped)"]);
+    let workdir = Workdir::with(&(scenario(&["{when: 'params.n == 1', stop: main}"]) + variants));
+    assert_has(&workdir.exits(0, &["check", "s.yaml"]), &["`judge` (in played)", "`when` (in skipped)"]);
 }
 
 #[test]
 fn every_report_has_the_warning_and_strict_fails_on_it() {
-    let desk = Desk::with("{name: s, clusters: {main: {}}, steps: []}");
-    let terminal = desk.exits(1, &["run", "s.yaml", "--strict"]);
+    let workdir = Workdir::with("{name: s, clusters: {main: {}}, steps: []}");
+    let terminal = workdir.exits(1, &["run", "s.yaml", "--strict"]);
     assert_has(&terminal, &["warning: s.yaml:1: no step runs", "--strict makes", "FAIL s/default", "with 1 warning"]);
-    assert_has(desk.report()["warnings"][0].as_str().unwrap(), &["no step runs"]);
-    assert_has(desk.report()["command"].as_str().unwrap(), &["--strict"]);
+    assert_has(workdir.report()["warnings"][0].as_str().unwrap(), &["no step runs"]);
+    assert_has(workdir.report()["command"].as_str().unwrap(), &["--strict"]);
     for (file, mark) in [("junit.xml", "name=\"warning\""), ("report.html", "Warning:"), ("summary.md", "Warnings:")] {
-        assert_has(&std::fs::read_to_string(desk.path("hubspoke-out").join(file)).unwrap(), &[mark, "no step runs"]);
+        assert_has(&std::fs::read_to_string(workdir.path("hubspoke-out").join(file)).unwrap(), &[mark, "no step runs"]);
     }
 }
 
@@ -71,10 +71,10 @@ async fn a_strict_rust_test_fails_at_its_finish() {
 async fn a_quiet_run_records_its_warning() {
     let steps = json!([{"load": {"cluster": "main", "images": ["${images.absent}"]}}]);
     let file = json!({"name": "s", "clusters": {"main": {}}, "images": {"absent": {}}, "steps": steps});
-    let desk = Desk::with(&file.to_string());
-    let options = hubspoke::Options::new().quiet().out(desk.path("hubspoke-out"));
-    fails(hubspoke::run(desk.path("s.yaml"), &options).await, &["images are missing"]);
-    assert_has(&desk.report()["warnings"].to_string(), &["there is no check"]);
+    let workdir = Workdir::with(&file.to_string());
+    let options = hubspoke::Options::new().quiet().out(workdir.path("hubspoke-out"));
+    fails(hubspoke::run(workdir.path("s.yaml"), &options).await, &["images are missing"]);
+    assert_has(&workdir.report()["warnings"].to_string(), &["there is no check"]);
 }
 
 #[test]

@@ -56,9 +56,9 @@ fn definition(kind: &str, subresources: Value) -> Value {
 }
 
 async fn apply_as_file(main: &mut Clusters, object: &Value) -> hubspoke::Result<()> {
-    let desk = Desk::new();
-    desk.write("object.json", object.to_string());
-    main.apply_file("main", desk.path("object.json")).await
+    let workdir = Workdir::new();
+    workdir.write("object.json", object.to_string());
+    main.apply_file("main", workdir.path("object.json")).await
 }
 
 async fn patch_status(main: &mut Clusters, object: Value) -> hubspoke::Result<()> {
