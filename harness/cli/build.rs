@@ -6,7 +6,7 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
         for program in ["hubspoke-controllers", "hubspoke-proxy"] {
-            println!("cargo::rustc-link-arg-bin={program}=-s");
+            println!("cargo::rustc-link-arg-bin={program}=-Wl,--strip-all");
         }
     }
 }
