@@ -48,6 +48,18 @@ impl Cause {
     }
 }
 
+impl From<&str> for Cause {
+    fn from(message: &str) -> Self {
+        Self::new(message)
+    }
+}
+
+impl From<String> for Cause {
+    fn from(message: String) -> Self {
+        Self { message, source: None }
+    }
+}
+
 impl Display for Cause {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.message)
@@ -237,11 +249,6 @@ impl Display for UnknownName {
 }
 
 impl std::error::Error for UnknownName {}
-
-/// The message of an [`UnknownName`].
-pub(crate) fn unknown<S: AsRef<str>>(what: &str, given: &str, known: impl IntoIterator<Item = S>) -> String {
-    UnknownName::new(what, given, known).to_string()
-}
 
 #[cfg(test)]
 mod tests {

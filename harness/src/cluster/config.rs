@@ -20,7 +20,7 @@ const LOOPBACK: &str = "https://127.0.0.1:6443";
 
 macro_rules! template {
     ($name:literal) => {
-        include_str!(concat!("../../embedded/fixtures/node/boot/", $name))
+        include_str!(concat!("../../node/boot/", $name))
     };
 }
 
@@ -217,7 +217,7 @@ fn components(node: &Node) -> Result<Vec<ComponentSpec>> {
 /// The proxy listens on the API server's port on the node's non-loopback addresses, so URLs and faults work as they do
 /// without it.
 fn proxy_component(node: &Node, image: &str) -> ComponentSpec {
-    let mut command = vec![format!("/{PROXY}"), "proxy".into(), node.address.to_string(), node.alias.to_string()];
+    let mut command = vec![format!("/{PROXY}"), node.address.to_string(), node.alias.to_string()];
     command.dedup();
     let mounts = vec!["/etc/kubernetes/pki".into()];
     ComponentSpec { name: PROXY.into(), image: Some(image.into()), command, mounts, ..ComponentSpec::default() }

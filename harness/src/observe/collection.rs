@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::ClusterObserver;
 use super::schemas::definition;
 use super::watcher::{Collection, Listing, WatchError, WatchEvent, WatchEvents};
-use crate::cluster::api::{ApiError, ApiResult, Objects, Resource, Unreachable, escape};
+use crate::cluster::api::{ApiError, ApiResult, ObjectClient, Resource, Unreachable, escape};
 use crate::error::nearest;
 use crate::json::{items, take_items, text};
 use crate::shape::Schema;
@@ -69,7 +69,7 @@ impl Collection for ApiCollection {
 }
 
 impl ApiCollection {
-    fn objects(&self, resource: &Resource) -> Objects {
+    fn objects(&self, resource: &Resource) -> ObjectClient {
         let objects = self.observer.api.objects(resource, self.selection.namespace.as_deref());
         if self.metadata_only { objects.metadata_only() } else { objects }
     }

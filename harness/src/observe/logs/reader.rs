@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::LogStart;
 use super::instance::{ContainerInstance, LogLocation};
 use super::state::LogState;
-use crate::cluster::api::{ApiError, Objects, Resource};
+use crate::cluster::api::{ApiError, ObjectClient, Resource};
 use crate::host::lock;
 use crate::observe::ClusterObserver;
 use crate::spec::Capability;
@@ -421,7 +421,7 @@ impl LogReader {
         }))
     }
 
-    fn pods(&self) -> Objects {
+    fn pods(&self) -> ObjectClient {
         self.context.observer.api.objects(&Resource::built_in::<Pod>(true), Some(&self.context.query.namespace))
     }
 

@@ -1,4 +1,4 @@
-//! Where an image comes from, and its way into an archive.
+//! Finds out where an image comes from, and packs it into an archive that nodes can load.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use crate::plan::PlanInputs;
 pub enum ImageOrigin {
     Reference(String),
     Binary(PathBuf),
-    ImageArchive(PathBuf),
+    Archive(PathBuf),
 }
 
 impl ImageOrigin {
@@ -32,11 +32,7 @@ impl ImageOrigin {
     fn of_flag(key: &str, given: &str) -> Result<Self> {
         let path = Path::new(given);
         if path.is_file() {
-            return Ok(if binary::is_program(path) {
-                Self::Binary(path.into())
-            } else {
-                Self::ImageArchive(path.into())
-            });
+            return Ok(if binary::is_program(path) { Self::Binary(path.into()) } else { Self::Archive(path.into()) });
         }
         if archive::looks_like_file(given) {
             return Err(Error::input(format!("--image {key}: there is no file `{given}`")));
@@ -60,7 +56,7 @@ impl ImageOrigin {
                 let (binary, architecture) = (binary.clone(), engine.info.architecture.clone());
                 blocking(move || archive::wrap_binary(&name, &binary, &destination, &entrypoint, &architecture)).await
             }
-            Self::ImageArchive(path) => {
+            Self::Archive(path) => {
                 let path = path.clone();
                 blocking(move || archive::retag(&name, &path, &[])).await
             }
@@ -77,24 +73,24 @@ impl std::fmt::Display for ImageOrigin {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Reference(reference) => reference.fmt(out),
-            Self::Binary(path) | Self::ImageArchive(path) => path.display().fmt(out),
+            Self::Binary(path) | Self::Archive(path) => path.display().fmt(out),
         }
     }
 }
 
-/// The proxy is the harness's own, so no `--image` replaces it.
+/// Packs the proxy's image. The proxy is part of the harness, so `--image` cannot replace it.
 pub async fn pack_proxy(engine: &Engine) -> Result<ImageArchive> {
-    let binary = find_installed(Path::new("hubspoke-controllers")).ok_or_else(|| {
+    let binary = find_installed(Path::new(PROXY)).ok_or_else(|| {
         Error::environment(
-            "the proxy is in the program hubspoke-controllers, which is neither beside this one nor on PATH. \
-             Install the one of this release",
+            "cannot find the program hubspoke-proxy next to this program or on PATH. \
+             Install the package hubspoke-cli, in the same version as this program",
         )
     })?;
     let (entrypoint, architecture) = ([format!("/{PROXY}")], engine.info.architecture.clone());
     blocking(move || archive::wrap_binary(PROXY, &binary, &entrypoint[0], &entrypoint, &architecture)).await
 }
 
-/// Beside this program, or on PATH.
+/// Looks for a program next to the running one, and then on PATH.
 fn find_installed(binary: &Path) -> Option<PathBuf> {
     let program = std::env::current_exe().unwrap_or_default();
     // A test's executable is one level further down, in `deps`.
