@@ -28,8 +28,8 @@ pub fn write(
     std::fs::write(path, comment + &yaml).environment(cannot_write)
 }
 
-/// Replaces each string that differs in `redacted` with a reference to the same string in `original`. If there is none,
-/// the redacted string is written.
+/// Replaces each string or number that differs in `redacted` with a reference to the same value in `original`. If
+/// there is none, the redacted text is written.
 fn replace_secrets(value: &mut YamlValue, redacted: &Value, original: &Located) {
     match (&mut *value, redacted) {
         (YamlValue::List(items), Value::Array(redacted)) => {
@@ -38,22 +38,18 @@ fn replace_secrets(value: &mut YamlValue, redacted: &Value, original: &Located) 
         (YamlValue::Map(fields), Value::Object(_)) => {
             fields.iter_mut().for_each(|(key, field)| replace_secrets(field, &redacted[key], original));
         }
-        (YamlValue::Text(text), _) if redacted != text => {
-            let reference = pointer_to(text, original).map(|pointer| json!({FROM_BESIDE: pointer}));
+        (scalar @ (YamlValue::Text(_) | YamlValue::Number { .. }), _) if *redacted != scalar.to_spelled().written => {
+            let reference = pointer_to(scalar, original).map(|pointer| json!({FROM_BESIDE: pointer}));
             *value = reference.unwrap_or_else(|| redacted.clone()).into();
-        }
-        // A PIN such as 0071 is a secret too, but a reference can only point to a string.
-        (YamlValue::Number { spelling: Some(spelling), .. }, _) if redacted != spelling => {
-            *value = redacted.clone().into();
         }
         // Other values stay as they are, such as the null of a Secret's key that has no value.
         _ => {}
     }
 }
 
-fn pointer_to(text: &str, source: &Located) -> Option<String> {
-    if source.value() == text {
+fn pointer_to(scalar: &YamlValue, source: &Located) -> Option<String> {
+    if (source.value().is_string() || source.value().is_number()) && YamlValue::from(source) == *scalar {
         return Some(source.pointer().into());
     }
-    source.parts().iter().find_map(|part| pointer_to(text, part))
+    source.parts().iter().find_map(|part| pointer_to(scalar, part))
 }

@@ -238,6 +238,24 @@ fn a_finding_takes_its_secrets_from_its_scenario() {
 }
 
 #[test]
+fn a_finding_takes_a_secret_that_is_written_as_a_number_from_its_scenario() {
+    let dir = tempfile::tempdir().unwrap();
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {a: '${plain}', b: '${padded}'}}";
+    let text = format!(
+        "name: own\nparams: {{plain: 918273645, padded: 0071717171}}\nclusters: {{main: {{}}}}
+steps: [apply: {{cluster: main, manifest: {secret}}}, eventually: {{cluster: main, object: {{apiVersion: v1, kind: Node}}}}]"
+    );
+    std::fs::write(dir.path().join("s.yaml"), text).unwrap();
+    let scenario = Scenario::find(&dir.path().join("s.yaml")).unwrap();
+    let target = SearchTarget::new(&scenario, &Options::new(), None, TIMES).unwrap();
+    let plans = finding(&target, &trials(1, "main")[0], &a_difference("main"), dir.path());
+    let written = std::fs::read_to_string(dir.path().join("findings/f.yaml")).unwrap();
+    assert!(!written.contains("918273645") && !written.contains("71717171"), "{written}");
+    let apply = Plan::of(&scenario, &Options::new()).unwrap()[0].steps[0].inputs.effect_hash();
+    assert!(plans[1].steps.iter().any(|step| step.inputs.effect_hash() == apply));
+}
+
+#[test]
 fn trial_ids_and_stored_field_names_do_not_change() {
     let trial = trials(1, "main").remove(0);
     assert_eq!(trial.id, "error-pods-aa99cc");

@@ -1,4 +1,4 @@
-//! Resolves `{fromBeside: POINTER}`, a reference to a string in the scenario that the file's `beside` names.
+//! Resolves `{fromBeside: POINTER}`, a reference to a string or a number in the scenario that the file's `beside` names.
 //!
 //! A search writes these references in place of secrets, so that a finding is safe to share and can still be run.
 
@@ -22,13 +22,14 @@ pub fn resolve(source: Located, original: &Path) -> Result<Located> {
     let mut replacements = Vec::new();
     for reference in references {
         let pointer = reference.value()[FROM_BESIDE].as_str().unwrap_or_default();
-        let Some(value @ Value::String(_)) = original.value().pointer(pointer) else {
+        let target = original.at_pointer(pointer);
+        if !matches!(target.value(), Value::String(_) | Value::Number(_)) {
             let file = original.file().display();
             return Err(
                 reference.error(format!("{file} has no text at `{pointer}`; if it has moved, update this pointer"))
             );
-        };
-        replacements.push((reference.pointer().to_owned(), value.clone()));
+        }
+        replacements.push((reference, target));
     }
     Ok(source.with_replacements(replacements))
 }

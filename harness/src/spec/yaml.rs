@@ -48,15 +48,22 @@ impl Located {
         }
     }
 
-    /// The whole file, with each of `replacements` in place of the value at its JSON pointer.
-    pub fn with_replacements(&self, replacements: Vec<(String, Value)>) -> Self {
-        let mut value = self.document.value.clone();
-        for (pointer, replacement) in replacements {
-            if let Some(place) = value.pointer_mut(&pointer) {
-                *place = replacement;
+    /// The whole file, with the first value of each pair replaced by the second, which keeps its spelling.
+    pub fn with_replacements(&self, replacements: Vec<(Self, Self)>) -> Self {
+        let (mut value, mut source_map) = (self.document.value.clone(), self.document.source_map.clone());
+        for (old, new) in replacements {
+            if let Some(place) = value.pointer_mut(&old.pointer) {
+                *place = new.value().clone();
             }
+            let entry = old.path_segments().fold(&mut source_map, |map, segment| map.inner.entry(segment).or_default());
+            entry.spelling = new.source_map().and_then(|map| map.spelling.clone());
         }
-        Self { beside: self.beside.clone(), ..Self::new(self.file(), value, self.document.source_map.clone()) }
+        Self { beside: self.beside.clone(), ..Self::new(self.file(), value, source_map) }
+    }
+
+    /// The value at a JSON pointer from the root of the file.
+    pub fn at_pointer(&self, pointer: &str) -> Self {
+        Self { pointer: pointer.into(), ..self.clone() }
     }
 
     /// The JSON pointer from the root of the file to this value.

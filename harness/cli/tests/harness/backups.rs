@@ -70,7 +70,7 @@ async fn a_cluster_is_recreated_from_its_backup() {
     main.backup("main", "old").await.unwrap();
     main.apply("main", config_map("after", json!({}))).await.unwrap();
     main.destroy("main").await.unwrap();
-    main.create_from("main", "old").await.unwrap();
+    main.step(json!({"create": {"cluster": "main", "from": "old"}})).await.unwrap();
     let restored = Check::all([has("before"), Check::absent("main", config_map("after", Value::Null))]);
     main.holds(BRIEF, restored).await.unwrap();
 }

@@ -127,6 +127,10 @@ impl Redactor {
                 }
                 None => *text = self.text(text),
             },
+            // A param such as a PIN is a number in its file, and text in the Secret that it goes into.
+            Value::Number(number) if !lock(&self.index).find(&number.to_string()).is_empty() => {
+                *value = REDACTED.into()
+            }
             _ => {}
         }
     }

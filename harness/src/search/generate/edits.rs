@@ -73,14 +73,13 @@ pub fn extend_time_limits(step: &mut DocumentStep, extra: Duration, params: &Map
 }
 
 /// Whether `step`, or a step inside it, applies one of `verbs` to `cluster`. A cluster that is named by a param may be
-/// any cluster. The steps in an `attempt` do not count.
+/// any cluster.
 pub fn acts_on(step: &DocumentStep, verbs: &[&str], cluster: &str) -> bool {
     match &step.body {
         StepBody::Leaf { verb, value } => {
             let name = value.get("cluster").unwrap_or(value).as_str().unwrap_or_default();
             verbs.contains(&verb.as_str()) && (name == cluster || name.contains("${"))
         }
-        StepBody::Attempt(_) => false,
         _ => step.children().into_iter().any(|inner| acts_on(inner, verbs, cluster)),
     }
 }
