@@ -127,8 +127,9 @@ impl<B: Backend> Interpreter<B> {
         if let (Some(name), Some(start)) = (&step.name, start) {
             self.backend.restore_step_start(name, start, running);
         }
-        for (name, value) in values {
-            running.scope.save(&name, value);
+        // A block gets its values from the steps inside it, which must not see them any earlier.
+        if matches!(step.kind, StepKind::Action(_)) {
+            values.into_iter().for_each(|(name, value)| running.scope.save(&name, value));
         }
         self.dispatch(step, running, Mode::Skip).await.map_err(|error| error.within(&step.title))?;
         if step.id.is_top() {
