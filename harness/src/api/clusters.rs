@@ -94,7 +94,7 @@ impl PendingRun {
                 None => ClusterSource::New.provide(plan, events).await,
             }
         };
-        let executor = match provision::open(plan, provided, &context).await {
+        let executor = match Box::pin(provision::open(plan, Box::pin(provided), &context)).await {
             Ok(executor) => executor,
             Err(outcome) => {
                 self.reporter.end(&self.recording)?;
@@ -121,7 +121,7 @@ impl Clusters {
     /// The clusters keep running after this value is dropped or finished, until `hubspoke down`. Only one process at a
     /// time can attach.
     pub async fn attach(id: &str, options: &Options) -> Result<Self> {
-        let env = Arc::new(Environment::attach(id, Engine::connect().await?).await?);
+        let env = Arc::new(Box::pin(Environment::attach(id, Engine::connect().await?)).await?);
         let options = Options { keep: Keep::Always, kubernetes: Vec::new(), node_image: None, ..options.clone() };
         PendingRun::new(&env.topology(), &options)?.open(Some(ProvidedClusters::attached(env))).await
     }
@@ -159,7 +159,8 @@ impl Clusters {
         executor.backend().provide(&needs).await?;
         self.planner = planner;
 
-        let result = executor.supervise(executor.step(&step)).await.and(executor.backend().take_likely_mistakes());
+        let result =
+            Box::pin(executor.supervise(executor.step(&step))).await.and(executor.backend().take_likely_mistakes());
         let depth = if result.is_err() { HealthCheckDepth::Inside } else { HealthCheckDepth::InsideIfDue };
         // If a node is broken, report that instead of the step's result.
         let result =
@@ -211,7 +212,7 @@ impl Clusters {
         };
         // A Rust test draws its own conclusions from each judge, so the judges need not agree.
         self.executor.take_judgment();
-        let outcome = self.executor.finish(steps).await;
+        let outcome = Box::pin(self.executor.finish(steps)).await;
         self.reporter.end(&self.recording)?;
         self.reporter.close()?;
         Ok(outcome)

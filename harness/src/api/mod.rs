@@ -96,3 +96,26 @@ fn reporter(name: &str, options: &Options) -> Result<Reporter> {
     let style = if options.quiet { Style::WarningsOnly } else { Style::Captured };
     Reporter::new(&options.out.clone().unwrap_or_else(unique_dir), Terminal::new(style))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A test awaits dozens of these on a 2 MiB stack, and may pass them to `tokio::spawn`.
+    #[test]
+    fn the_public_futures_are_small_and_send() {
+        fn size_of_output<A, F: Future + Send>(_: impl Fn(A) -> F) -> usize {
+            size_of::<F>()
+        }
+        let options = Options::new();
+        let sizes = [
+            size_of_output(|()| Clusters::boot(&[], &options)),
+            size_of_output(|()| Clusters::attach("", &options)),
+            size_of_output(|clusters: &'static mut Clusters| clusters.stop("")),
+            size_of_output(Clusters::finish),
+            size_of_output(|()| run("", &options)),
+            size_of_output(|()| play("", &options)),
+        ];
+        assert!(sizes.iter().all(|size| *size < 16 << 10), "{sizes:?}");
+    }
+}

@@ -27,10 +27,11 @@ impl Driver for AllSteps {
 
 pub async fn run(plan: &Plan, source: ClusterSource, driver: &dyn Driver, context: &RunContext) -> Outcome {
     announce(plan, &plan.command(), &context.events);
-    match open(plan, source.provide(plan, &context.events), context).await {
+    // Unoptimised builds copy a future on the stack at each level, and a test thread has only 2 MiB.
+    match Box::pin(open(plan, Box::pin(source.provide(plan, &context.events)), context)).await {
         Ok(executor) => {
             let steps = executor.supervise(driver.drive(&executor, plan)).await;
-            executor.finish(steps).await
+            Box::pin(executor.finish(steps)).await
         }
         Err(outcome) => *outcome,
     }
@@ -44,7 +45,7 @@ pub async fn open(
 ) -> Result<LiveExecutor, Box<Outcome>> {
     let connect = async { LiveBackend::new(plan, clusters.await?, context).await };
     match context.stop.unless_requested(connect).await {
-        Ok((backend, start)) => Executor::open(plan, backend, start, context.clone()).await,
+        Ok((backend, start)) => Box::pin(Executor::open(plan, backend, start, context.clone())).await,
         Err(error) => {
             Err(Box::new(Outcome::undecided(plan, context.out.clone()).announce(Err(error), &context.events)))
         }

@@ -46,7 +46,7 @@ impl Prefetch {
         };
         let next_clusters = context.stop.unless_requested(async {
             passed.cancelled().await;
-            PrefetchedClusters::restore(plan).await
+            Box::pin(PrefetchedClusters::restore(plan)).await
         });
         let (outcome, next) = tokio::join!(this_run, abandoned.run_until_cancelled(next_clusters));
         // The next run will meet the same error, and can report it.
