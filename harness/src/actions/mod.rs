@@ -1,4 +1,4 @@
-//! The verbs that contain no other steps. Each has one file, and one line in [`ACTIONS`].
+//! The verbs that contain no other steps. Each has one line in [`ACTIONS`]. Related verbs share a file.
 //!
 //! An action knows nothing of the plan or the executor. It reads files through a [`PrepareContext`], describes itself
 //! as [`Effects`], and reaches the clusters through a [`StepContext`]. The doc comments on its fields become the

@@ -1,4 +1,5 @@
 //! Records what a step reads and changes: in the plan's needs, in the step's inputs, and in the planned state.
+//! There is no planned state while a deferred step is planned again, so the checks of the steps' order are skipped.
 
 use super::builder::StepBuilder;
 use crate::actions::{Changes, ClusterChange, Effects, PrepareNotes, Skip, WatchName};

@@ -14,7 +14,8 @@ use crate::host::lock;
 pub struct Background {
     tasks: Mutex<JoinSet<Result<()>>>,
     by_purpose: Mutex<HashMap<String, AbortHandle>>,
-    /// The tasks do not own these, because an aborted task is dropped only when its runtime is next polled.
+    /// Dropping one kills a program's process group. They are kept here so that [`Self::end`] kills the programs at
+    /// once: an aborted task is dropped only when its runtime is next polled.
     watchdogs: Mutex<Vec<Watchdog>>,
 }
 

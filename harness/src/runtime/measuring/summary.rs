@@ -1,4 +1,5 @@
 //! Computes the percentiles, rates and curves of a measurement from the times at which subjects reached its stages.
+//! A subject is what `measure` follows through the stages, such as one spoke.
 
 use std::collections::{BTreeSet, HashMap};
 

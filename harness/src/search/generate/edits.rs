@@ -14,7 +14,9 @@ pub fn escaped_step(verb: &str, body: Value) -> DocumentStep {
 }
 
 /// Makes each judge fail as a step unless its verdict is the `expected` one. Every failure is then the failure of a
-/// step, and a finding can have its own judge.
+/// step, and the run's verdict is left to the `judge` or `attempt` that the search puts at the end of a finding.
+///
+/// An `attempt` that should be healthy becomes a `repeat` of one round: a plain group, which fails if a step does.
 pub fn turn_judges_into_checks(step: &mut DocumentStep, expected: Option<Verdict>) {
     match &mut step.body {
         StepBody::Leaf { verb, value } if verb == "judge" && value["expect"] == YamlValue::Null => {

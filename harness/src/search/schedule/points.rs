@@ -43,7 +43,7 @@ pub struct RequestSeries {
 pub struct FaultPoint {
     #[serde(flatten)]
     pub series: RequestSeries,
-    /// The number of the step from whose start `nth` counts.
+    /// The step from whose start `nth` counts. Numbered from 1, unlike [`JournalSegment::step`].
     pub step: usize,
     pub nth: usize,
 }
