@@ -4,6 +4,7 @@
 use serde_json::{Map, Value};
 
 use crate::json::as_text;
+use crate::spec::is_object_form;
 
 /// The keys of verbs and checks whose value is a string, or a list or map of strings.
 const TEXT_KEYS: &str = "as chart client cluster command component configMap dirs env file from hub kubernetes lift matches \
@@ -57,7 +58,8 @@ impl ExpectedType {
     pub fn under(self, parent: &Map<String, Value>, key: &str) -> Self {
         match self {
             Self::Step => match key {
-                "manifest" | "object" | "absent" | "every" => Self::OBJECT,
+                "manifest" | "object" => Self::OBJECT,
+                _ if is_object_form(key) => Self::OBJECT,
                 "values" => Self::Chart(FieldHint::Other),
                 "with" => Self::Typed,
                 _ if TEXT_KEYS.split(' ').any(|text_key| text_key == key) => Self::Text,

@@ -24,7 +24,7 @@ mod values;
 mod yaml;
 mod yaml_value;
 
-pub use check::{Check, ClusterLog, ClusterQuery, Count, LogQuery};
+pub use check::{Check, ClusterLog, ClusterQuery, Count, LogQuery, is_object_form};
 pub use config::Config;
 pub use file::{ImageSpec, Scenario, ScenarioFile, Variant, Verdict, WrittenStep, check_name};
 pub use from_beside::FROM_BESIDE;

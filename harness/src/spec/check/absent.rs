@@ -13,6 +13,7 @@ pub struct AbsentForm(PartialObject);
 
 impl CheckForm for AbsentForm {
     const OPTIONS: &[&str] = &["cluster", "where"];
+    const IS_OBJECT: bool = true;
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
         let filter = options.filter.clone();

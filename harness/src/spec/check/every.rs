@@ -13,6 +13,7 @@ pub struct EveryForm(PartialObject);
 
 impl CheckForm for EveryForm {
     const OPTIONS: &[&str] = &["cluster", "where"];
+    const IS_OBJECT: bool = true;
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
         options.on_cluster(ClusterQuery::Every { partial: self.0, filter: options.filter.clone() })

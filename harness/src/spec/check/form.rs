@@ -12,6 +12,8 @@ use crate::spec::Span;
 pub trait CheckForm {
     /// The keys that may stand beside it, out of `cluster`, `count`, `where` and `recent`.
     const OPTIONS: &[&str];
+    /// Whether the value is a Kubernetes object. A numeric param then becomes text in fields such as labels.
+    const IS_OBJECT: bool;
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError>;
 }
@@ -36,6 +38,11 @@ macro_rules! forms {
     ($($(#[$description:meta])* $key:ident: $form:ty,)*) => {
         /// Each form's key, with its options.
         const FORMS: &[(&str, &[&str])] = &[$((stringify!($key), <$form>::OPTIONS)),*];
+
+        /// Whether `key` is that of a form whose value is a Kubernetes object.
+        pub fn is_object_form(key: &str) -> bool {
+            $((key == stringify!($key) && <$form>::IS_OBJECT))||*
+        }
 
         /// A statement about the clusters. It has exactly one key that gives its form, such as `object` or `log`.
         #[derive(Deserialize, JsonSchema)]

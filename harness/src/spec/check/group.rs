@@ -12,6 +12,7 @@ pub struct AnyForm(Vec<Check>);
 
 impl CheckForm for AnyForm {
     const OPTIONS: &[&str] = &[];
+    const IS_OBJECT: bool = false;
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
         members(self.0, options).map(Check::Any)
@@ -24,6 +25,7 @@ pub struct AllForm(Vec<Check>);
 
 impl CheckForm for AllForm {
     const OPTIONS: &[&str] = &[];
+    const IS_OBJECT: bool = false;
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
         members(self.0, options).map(Check::All)

@@ -35,6 +35,7 @@ fn deserialize_regex<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Resul
 
 impl CheckForm for LogQuery {
     const OPTIONS: &[&str] = &["cluster", "count"];
+    const IS_OBJECT: bool = false;
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
         options.on_cluster(ClusterQuery::Log { query: self, count: options.count })

@@ -16,6 +16,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use count::Count;
+pub use form::is_object_form;
 pub use log::{ClusterLog, LogQuery};
 
 use super::{PartialObject, Span};

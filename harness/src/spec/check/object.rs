@@ -13,6 +13,7 @@ pub struct ObjectForm(PartialObject);
 
 impl CheckForm for ObjectForm {
     const OPTIONS: &[&str] = &["cluster", "count", "where", "recent"];
+    const IS_OBJECT: bool = true;
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
         let CheckOptions { count, recent, .. } = *options;

@@ -12,6 +12,7 @@ pub struct SeenForm(String);
 
 impl CheckForm for SeenForm {
     const OPTIONS: &[&str] = &["count"];
+    const IS_OBJECT: bool = false;
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
         Ok(Check::Seen { watch: self.0, count: options.count })
