@@ -128,7 +128,7 @@ fn other_objects_are_read_by_their_metadata_alone(store: &Store) {
     ]);
     let requests = exits(
         0,
-        workdir.command(&["run", "s.yaml", "--evidence=always"]).env("HUBSPOKE_LOG", "hubspoke::env::api=trace"),
+        workdir.command(&["run", "s.yaml", "--evidence=always"]).env("HUBSPOKE_LOG", "hubspoke::cluster::api=trace"),
     );
     assert_has(&requests, &["/v1/configmaps?&labelSelector="]);
     for request in requests.lines().filter(|line| line.contains("/configmaps") && !line.contains("fieldSelector")) {
