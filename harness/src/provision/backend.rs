@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use tokio::time::Instant;
 
 use super::ProvidedClusters;
@@ -251,7 +252,11 @@ impl Backend for LiveBackend {
             Err(Error::Inconclusive(cause)) => events.warn(cause.to_string()),
             _ => {}
         }
-        result.and(stop.unless_requested(self.services.finish_measurements(None)).await)?;
+        result = result.and(stop.unless_requested(self.services.finish_measurements(None)).await);
+        if !self.images.overrides_ran(&[]) {
+            stop.unless_requested(self.watches().catch_up_on_images().map(Ok)).await?;
+        }
+        result?;
         self.images.check_overrides_ran(&self.inputs.scenario.file.may_not_run, events)
     }
 

@@ -5,12 +5,15 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexSet;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
 use super::images::WorkloadImages;
 use crate::cluster::Api;
 use crate::cluster::api::Resource;
+use crate::cluster::faults::Outage;
 use crate::error::Result;
 use crate::host::lock;
 use crate::json::{items, text};
@@ -83,6 +86,18 @@ impl BackgroundWatches<'_> {
                 redactor.learn(secret);
             }
         }));
+    }
+
+    /// Lists the pods once more, because a short run can end before the watch has reported a container that started.
+    pub async fn catch_up_on_images(&self) {
+        let (env, faults) = (&self.services.env, self.services.env.active_faults());
+        for cluster in env.clusters().filter(|cluster| cluster.has(Capability::Exclusive) && cluster.is_running()) {
+            if !faults.has(Outage(cluster.name.clone())) {
+                let pods = cluster.api.objects(&Resource::built_in::<Pod>(true), None);
+                // If the list fails, an image still counts as never having run, which cannot make a run pass.
+                let _ = pods.each(&ListParams::default(), |pod| self.images.record_pod(&cluster.name, &pod)).await;
+            }
+        }
     }
 
     fn watch_pods(&self, observer: &Arc<ClusterObserver>) {
