@@ -304,3 +304,22 @@ fn a_job_may_be_retried_if_it_completes() {
     assert!(differences("Job", job(0, "Complete"), job(1, "Complete")).is_empty());
     assert!(!differences("Job", job(0, "Complete"), job(7, "Failed")).is_empty());
 }
+
+#[test]
+fn a_search_record_of_cebbcb7_opens_whole() {
+    /// Reads the file as a `T`, and asserts that writing it again loses no value.
+    fn assert_opens_whole<T: serde::de::DeserializeOwned + serde::Serialize>(name: &str) {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("cli/tests/frozen/cebbcb7/search").join(name);
+        let stored: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        assert_keeps(&stored, &json!(serde_json::from_value::<T>(stored.clone()).unwrap()));
+    }
+    fn assert_keeps(stored: &Value, later: &Value) {
+        match stored {
+            Value::Object(fields) => fields.iter().for_each(|(key, field)| assert_keeps(field, &later[key])),
+            Value::Array(items) => items.iter().enumerate().for_each(|(index, item)| assert_keeps(item, &later[index])),
+            _ => assert_eq!(stored, later),
+        }
+    }
+    assert_opens_whole::<super::record::SearchRecord>("search.json");
+    assert_opens_whole::<ObservedState>("clean.json");
+}

@@ -95,3 +95,20 @@ fn the_upstream_config_of_cebbcb7_opens() {
     }
     assert_has(&workdir.exits(0, &["check", "work-and-addon", "--config", "config/ocm.yaml"]), &["ok (default)"]);
 }
+
+#[test]
+fn the_events_of_cebbcb7_give_all_of_its_report() {
+    let stored: Value = serde_json::from_slice(&std::fs::read(of_cebbcb7("report.json")).unwrap()).unwrap();
+    let (workdir, run) = (Workdir::new(), &stored["runs"][0]);
+    let events = std::fs::read(of_cebbcb7("events.jsonl")).unwrap();
+    workdir.write(&format!("hubspoke-out/{}/events.jsonl", run["directory"].as_str().unwrap()), events);
+    assert_has(&workdir.exits(0, &["report"]), &["/faulty: reproduced"]);
+    assert_keeps(run, &workdir.report(), "run");
+    workdir.exits(0, &["compare", &of_cebbcb7("report.json"), "hubspoke-out/report.json"]);
+}
+
+#[test]
+fn a_finding_of_cebbcb7_opens() {
+    let finding = of_cebbcb7("search/findings/error-configmaps-213d84.yaml");
+    assert_has(&Workdir::new().exits(0, &["check", &finding]), &["ok (faulty, control)"]);
+}
