@@ -105,9 +105,11 @@ fn a_file_that_does_not_fit_is_refused(edits: &Loop) {
 
 fn a_fault_stays_until_it_is_lifted(edits: &Loop) {
     edits.exits(0, "outage: main", &["--from=6", "--image=shell=./patched"]);
-    let lifted = format!("outage: main\n  - restore: main\n  - {PASS}");
-    assert_has(&edits.exits(2, &lifted, &["--from=6"]), &["{outage:main}", "The nearest that fits is --from 7"]);
-    edits.exits(0, &lifted, &["--from=7", "--image=shell=./patched"]);
+    // A check that had passed before the image was swapped would prove nothing now, so this one is new.
+    let lifted =
+        "outage: main\n  - restore: main\n  - eventually: {cluster: main, object: {apiVersion: v1, kind: Node}}";
+    assert_has(&edits.exits(2, lifted, &["--from=6"]), &["{outage:main}", "The nearest that fits is --from 7"]);
+    edits.exits(0, lifted, &["--from=7", "--image=shell=./patched"]);
 }
 
 fn another_image_is_swapped_in(edits: &Loop) {
