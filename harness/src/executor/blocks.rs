@@ -30,7 +30,7 @@ pub async fn repeat(
 ) -> Result<Output> {
     for (round, steps) in repeat.rounds.iter().enumerate() {
         if let Some(counter) = &repeat.counter {
-            run.save(step, counter, round.into());
+            step.scope.save(counter, round.into());
         }
         run.steps(steps, step.scope, mode).await.map_err(|error| error.within(format!("round {round}")))?;
     }
@@ -52,7 +52,7 @@ pub async fn parallel(
             let result = run.steps(&branch.steps, &scope, mode).await.inspect(|()| start.mark_ready());
             for name in &branch.saves {
                 if let Some(value) = scope.saved(name) {
-                    run.save(step, name, value);
+                    step.scope.save(name, value);
                 }
             }
             result.map_err(|error| error.within(format!("branch {number}")))

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 
 use futures::future::BoxFuture;
-use serde_json::Value;
 
 use super::judgments::Judgments;
 use super::open_steps::OpenSteps;
@@ -111,7 +110,9 @@ impl<B: Backend> Interpreter<B> {
         }
         let Output { message, saved, judgment } = self.dispatch(step, running, Mode::Run).await?;
         if let Some((name, value)) = saved {
-            self.save(running, &name, value);
+            // Only actions' values are recorded. A skipped block gets its values again from the steps inside it.
+            lock(&self.history).note_value(&step.id, &name, &value);
+            running.scope.save(&name, value);
         }
         if let Some(judgment) = judgment {
             self.judgments.add(judgment);
@@ -127,9 +128,8 @@ impl<B: Backend> Interpreter<B> {
         if let (Some(name), Some(start)) = (&step.name, start) {
             self.backend.restore_step_start(name, start, running);
         }
-        // A block gets its values from the steps inside it, which must not see them any earlier.
-        if matches!(step.kind, StepKind::Action(_)) {
-            values.into_iter().for_each(|(name, value)| running.scope.save(&name, value));
+        for (name, value) in values {
+            running.scope.save(&name, value);
         }
         self.dispatch(step, running, Mode::Skip).await.map_err(|error| error.within(&step.title))?;
         if step.id.is_top() {
@@ -173,12 +173,6 @@ impl<B: Backend> Interpreter<B> {
         } else {
             Err(error.within(&step.title))
         }
-    }
-
-    /// Gives the later steps in the scope of `step` the param `name`.
-    pub fn save(&self, step: &RunningStep, name: &str, value: Value) {
-        lock(&self.history).note_value(step.id, name, &value);
-        step.scope.save(name, value);
     }
 
     /// Adds to a failure what the user would look up next: the checks being waited for, and pods that cannot start.
