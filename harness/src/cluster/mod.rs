@@ -160,6 +160,11 @@ impl Environment {
         Ok(())
     }
 
+    /// False while a `stop`, a `destroy` or an `outage` keeps the cluster's API server from responding.
+    pub fn is_api_server_up(&self, cluster: &Cluster) -> bool {
+        cluster.is_running() && !lock(&self.faults).has(faults::Outage(cluster.name.clone()))
+    }
+
     pub fn active_faults(&self) -> Faults {
         lock(&self.faults).clone()
     }

@@ -13,7 +13,6 @@ use serde_json::Value;
 use super::images::WorkloadImages;
 use crate::cluster::Api;
 use crate::cluster::api::Resource;
-use crate::cluster::faults::Outage;
 use crate::error::Result;
 use crate::host::lock;
 use crate::json::{items, text};
@@ -90,13 +89,13 @@ impl BackgroundWatches<'_> {
 
     /// Lists the pods once more, because a short run can end before the watch has reported a container that started.
     pub async fn catch_up_on_images(&self) {
-        let (env, faults) = (&self.services.env, self.services.env.active_faults());
-        for cluster in env.clusters().filter(|cluster| cluster.has(Capability::Exclusive) && cluster.is_running()) {
-            if !faults.has(Outage(cluster.name.clone())) {
-                let pods = cluster.api.objects(&Resource::built_in::<Pod>(true), None);
-                // If the list fails, an image still counts as never having run, which cannot make a run pass.
-                let _ = pods.each(&ListParams::default(), |pod| self.images.record_pod(&cluster.name, &pod)).await;
-            }
+        let env = &self.services.env;
+        for cluster in
+            env.clusters().filter(|cluster| cluster.has(Capability::Exclusive) && env.is_api_server_up(cluster))
+        {
+            let pods = cluster.api.objects(&Resource::built_in::<Pod>(true), None);
+            // If the list fails, an image still counts as never having run, which cannot make a run pass.
+            let _ = pods.each(&ListParams::default(), |pod| self.images.record_pod(&cluster.name, &pod)).await;
         }
     }
 

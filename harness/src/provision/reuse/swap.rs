@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 
 use super::fit::ReuseMismatch;
 use super::rollout::Rollout;
-use crate::cluster::faults::Outage;
 use crate::cluster::{Api, Cluster, Environment};
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
@@ -38,9 +37,7 @@ fn changed_keys(kept: &KeptState, images: &WorkloadImages) -> BTreeSet<String> {
 }
 
 fn can_swap_on(env: &Environment, cluster: &Cluster) -> bool {
-    cluster.has(Capability::ImageLoading)
-        && cluster.is_running()
-        && !env.active_faults().has(Outage(cluster.name.clone()))
+    cluster.has(Capability::ImageLoading) && env.is_api_server_up(cluster)
 }
 
 pub fn check_possible(env: &Environment, kept: &KeptState, images: &WorkloadImages) -> Result<(), ReuseMismatch> {

@@ -13,7 +13,6 @@ use tokio::time::sleep;
 
 use crate::actions::Changes;
 use crate::cluster::api::Resource;
-use crate::cluster::faults::Outage;
 use crate::cluster::{Cluster, Environment};
 use crate::error::{Context, Error, Result};
 use crate::events::{Emitter, Redactor};
@@ -88,7 +87,7 @@ impl SearchDriver {
         let mut state = ObservedState::default();
         for cluster in running_clusters(env) {
             self.read_journal(cluster).await?;
-            if !env.active_faults().has(Outage(cluster.name.clone())) {
+            if env.is_api_server_up(cluster) {
                 list_all_kinds(cluster, redactor).await?.into_iter().for_each(|objects| state.add(objects));
             }
         }
