@@ -6,7 +6,7 @@ use std::time::Duration;
 use ipnet::Ipv4Net;
 
 use crate::error::{Error, Result};
-use crate::spec::{Config, Span};
+use crate::spec::{Config, KubernetesVersion, Span};
 
 /// The settings of a run. Most flags of `hubspoke run` have a method here; `--reuse`, `--from`, `--repeat`, `--jobs`
 /// and `--bisect` do not. `HUBSPOKE_OFFLINE=1` applies as it does on the command line.
@@ -31,7 +31,8 @@ pub struct Options {
     pub(crate) images: Vec<Assignment>,
     /// `VERSION` for all clusters, or `CLUSTER=VERSION` for one.
     pub(crate) kubernetes: Vec<String>,
-    pub(crate) node_image: Option<String>,
+    /// `IMAGE` for the clusters that name no version, or `VERSION=IMAGE` for one Kubernetes version.
+    pub(crate) node_images: Vec<String>,
     pub(crate) offline: bool,
     /// The addresses that nodes may reach outside the run's network.
     pub(crate) pulls_from: Vec<Ipv4Net>,
@@ -129,7 +130,7 @@ impl Options {
             set: Vec::new(),
             images: Vec::new(),
             kubernetes: Vec::new(),
-            node_image: None,
+            node_images: Vec::new(),
             offline,
             pulls_from: Vec::new(),
             proxied: Vec::new(),
@@ -187,16 +188,17 @@ impl Options {
         self
     }
 
-    /// Sets the Kubernetes version of every cluster, from `1.29` to `1.34`, overriding the scenario. `CLUSTER=VERSION`
+    /// Sets the Kubernetes version of every cluster, such as `1.33`, overriding the scenario. `CLUSTER=VERSION`
     /// sets it for one cluster.
     pub fn kubernetes(mut self, version: impl Into<String>) -> Self {
         self.kubernetes.push(version.into());
         self
     }
 
-    /// Sets the kind node image for the clusters that do not specify a Kubernetes version.
+    /// Sets the kind node image for the clusters that do not specify a Kubernetes version. `VERSION=IMAGE` sets the
+    /// image of one version, which is also used to upgrade to that version.
     pub fn node_image(mut self, reference: impl Into<String>) -> Self {
-        self.node_image = Some(reference.into());
+        self.node_images.push(reference.into());
         self
     }
 
@@ -285,6 +287,19 @@ impl Options {
         self.images.iter().filter(|image| !image.is_from_config || image.name.contains('/'))
     }
 
+    /// The node image that the user has chosen for a cluster with the version `named`, or for one that names none.
+    pub(crate) fn chosen_node_image(&self, named: Option<KubernetesVersion>) -> Option<&str> {
+        let mut newest_first = self.node_images.iter().rev();
+        let Some(version) = named else {
+            let unversioned = newest_first.find(|flag| !flag.contains('='));
+            return unversioned
+                .map(String::as_str)
+                .or_else(|| self.chosen_node_image(Some(KubernetesVersion::DEFAULT)));
+        };
+        let mut versioned = newest_first.filter_map(|flag| flag.split_once('='));
+        versioned.find(|(written, _)| written.parse().ok() == Some(version)).map(|(_, image)| image)
+    }
+
     /// Returns the command-line flags that reproduce these options, except for `--variant` and `--out`.
     pub(crate) fn flags(&self) -> Vec<String> {
         let mut words = Vec::new();
@@ -304,7 +319,7 @@ impl Options {
         for version in &self.kubernetes {
             add("--kubernetes", version);
         }
-        if let Some(image) = &self.node_image {
+        for image in &self.node_images {
             add("--node-image", image);
         }
         for cluster in &self.proxied {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::cluster::faults::Fault;
 use crate::host_inputs::HostInputs;
 use crate::runtime::ReadTarget;
-use crate::spec::{Capability, Check, KubernetesVersion};
+use crate::spec::{Capability, Check, KubernetesVersion, NodeTarget};
 
 /// [`Effects::new`] takes the three answers that have no safe default. The other fields start empty.
 pub struct Effects {
@@ -17,6 +17,10 @@ pub struct Effects {
     pub clusters: Vec<String>,
     /// What each of those clusters has to support.
     pub capability: Option<Capability>,
+    /// Whether the step makes no sense in an API-only cluster. Unlike [`Capability::Pods`], this allows existing ones.
+    pub needs_pods: bool,
+    /// The nodes that the step names. The planner checks that they exist.
+    pub nodes: Vec<NodeTarget>,
     pub checks: Vec<Check>,
     /// What the step names in its first cluster. In an existing cluster, the run may read only these for its evidence.
     pub targets: Vec<ReadTarget>,
@@ -110,6 +114,8 @@ impl Effects {
             skip,
             clusters: Vec::new(),
             capability: None,
+            needs_pods: false,
+            nodes: Vec::new(),
             checks: Vec::new(),
             targets: Vec::new(),
             host: HostInputs::default(),

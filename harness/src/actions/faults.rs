@@ -11,6 +11,7 @@ use crate::cluster::faults::{Fault, FaultEffect};
 use crate::error::Result;
 use crate::params::Validator;
 use crate::runtime::StepContext;
+use crate::spec::NodeTarget;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -23,11 +24,15 @@ pub struct Lift<F>(F);
 #[async_trait]
 impl<F: FaultEffect + Clone + Into<Fault> + 'static> Action for Inject<F> {
     fn validate(&mut self, validator: &mut Validator) -> Result<()> {
-        check_distinct(&self.0.clusters(), validator)
+        check_distinct(&self.0.targets(), validator)
+    }
+
+    fn subject(&self) -> String {
+        subject(&self.0)
     }
 
     fn effects(&self) -> Effects {
-        Effects::fault(vec![ClusterChange::Inject(self.0.clone().into())]).on(self.0.clusters())
+        effects(&self.0, ClusterChange::Inject(self.0.clone().into()))
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
@@ -36,7 +41,7 @@ impl<F: FaultEffect + Clone + Into<Fault> + 'static> Action for Inject<F> {
             // A node that has already crashed must be reported, and not be mistaken for an effect of the fault.
             step.check_health().await?;
             for cluster in self.0.clusters() {
-                step.conclude_rules(|rule| rule.cluster == cluster).await?;
+                step.conclude_rules(|rule| rule.cluster == cluster && fault.takes_control_plane_down()).await?;
                 if self.0.power() == Power::Absent {
                     step.save_evidence(cluster).await?;
                 }
@@ -51,11 +56,15 @@ impl<F: FaultEffect + Clone + Into<Fault> + 'static> Action for Inject<F> {
 #[async_trait]
 impl<F: FaultEffect + Clone + Into<Fault> + 'static> Action for Lift<F> {
     fn validate(&mut self, validator: &mut Validator) -> Result<()> {
-        check_distinct(&self.0.clusters(), validator)
+        check_distinct(&self.0.targets(), validator)
+    }
+
+    fn subject(&self) -> String {
+        subject(&self.0)
     }
 
     fn effects(&self) -> Effects {
-        Effects::fault(vec![ClusterChange::Lift(self.0.clone().into())]).on(self.0.clusters())
+        effects(&self.0, ClusterChange::Lift(self.0.clone().into()))
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
@@ -64,9 +73,20 @@ impl<F: FaultEffect + Clone + Into<Fault> + 'static> Action for Lift<F> {
     }
 }
 
-fn check_distinct(clusters: &[&str], validator: &Validator) -> Result<()> {
-    match clusters {
-        [one, other] if one == other => Err(validator.error("name two different clusters")),
+fn subject(fault: &dyn FaultEffect) -> String {
+    match fault.targets().as_slice() {
+        [] => fault.clusters().join(" and "),
+        targets => Vec::from_iter(targets.iter().map(ToString::to_string)).join(" and "),
+    }
+}
+
+fn effects(fault: &dyn FaultEffect, change: ClusterChange) -> Effects {
+    Effects { nodes: fault.targets(), ..Effects::fault(vec![change]).on(fault.clusters()) }
+}
+
+fn check_distinct(targets: &[NodeTarget], validator: &Validator) -> Result<()> {
+    match targets {
+        [one, other] if one == other && one.node.is_none() => Err(validator.error("name two different clusters")),
         _ => Ok(()),
     }
 }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::{Action, Effects, Output};
 use crate::error::{Error, Result};
 use crate::runtime::StepContext;
+use crate::spec::Capability;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -25,7 +26,7 @@ impl Action for Kill {
     }
 
     fn effects(&self) -> Effects {
-        Effects::fault(Vec::new()).on([&self.cluster])
+        Effects { capability: Some(Capability::Pods), ..Effects::fault(Vec::new()).on([&self.cluster]) }
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {

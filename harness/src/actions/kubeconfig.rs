@@ -1,5 +1,7 @@
 //! `kubeconfig` creates a token for a ServiceAccount, and saves a kubeconfig with that token as a param.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 use kube::api::PostParams;
@@ -14,9 +16,11 @@ use crate::cluster::{Api, Cluster, ClusterEndpoint};
 use crate::error::{Context, Result};
 use crate::json::text;
 use crate::runtime::StepContext;
-use crate::spec::PartialObject;
+use crate::spec::{Capability, PartialObject, Span};
 
-const TOKEN_SECONDS: i64 = 7 * 24 * 3600;
+const DEFAULT_LIFETIME: Duration = Duration::from_hours(7 * 24);
+/// The API server issues no token for less than this.
+const MIN_REQUESTED_LIFETIME: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -30,13 +34,23 @@ pub struct Kubeconfig {
     /// Uses the address of the `kubernetes` Service, for a pod in the same cluster.
     #[serde(default)]
     in_cluster: bool,
+    /// How long the token is valid. The API server accepts it for up to 70 s longer.
+    lifetime: Option<Span>,
 }
 
 #[async_trait]
 impl Action for Kubeconfig {
     fn effects(&self) -> Effects {
-        let operation = Effects::new(Role::Operation, Changes::Clusters, Skip::Allowed);
-        Effects { saves: Some(self.name.clone()), ..operation.on([&self.cluster]) }
+        let reason = "the token would expire while the checkpoint is stored; put the checkpoint before this step";
+        let skip =
+            if self.lifetime.is_some() { Skip::NotByCheckpoint { restart: false, reason } } else { Skip::Allowed };
+        Effects {
+            saves: Some(self.name.clone()),
+            needs_pods: self.in_cluster,
+            // Only in a kind cluster can hubspoke read the key that signs tokens.
+            capability: self.short_lifetime().map(|_| Capability::Faults),
+            ..Effects::new(Role::Operation, Changes::Clusters, skip).on([&self.cluster])
+        }
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
@@ -56,6 +70,10 @@ impl Action for Kubeconfig {
                 .await);
             }
         };
+        let token = match self.short_lifetime() {
+            Some(lifetime) => cluster.shorten_token(&token, lifetime).await?,
+            None => token,
+        };
         let endpoint = if self.in_cluster {
             in_cluster_endpoint(&cluster.api, &self.namespace).await?
         } else {
@@ -68,16 +86,26 @@ impl Action for Kubeconfig {
 }
 
 impl Kubeconfig {
+    fn short_lifetime(&self) -> Option<Duration> {
+        self.lifetime.map(|span| span.0).filter(|lifetime| *lifetime < MIN_REQUESTED_LIFETIME)
+    }
+
     async fn token(&self, cluster: &Cluster) -> ApiResult<String> {
         let name = &self.service_account;
         let accounts = |client| kube::Api::<ServiceAccount>::namespaced(client, &self.namespace);
         let account = cluster.api.call(|client| async move { accounts(client).get(name).await }).await?;
-        let lifetime = &json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});
+        let seconds = self.lifetime.map_or(DEFAULT_LIFETIME, |span| span.0).max(MIN_REQUESTED_LIFETIME).as_secs();
+        let lifetime = &json!({"spec": {"expirationSeconds": seconds}});
         let request_token = |client| async move {
             accounts(client).create_subresource("token", name, &PostParams::default(), lifetime).await
         };
         let response: Value = cluster.api.call(request_token).await?;
-        Ok(cluster.stable_token(account.metadata.uid.unwrap_or_default(), text(&response["status"]["token"]).into()))
+        let token = text(&response["status"]["token"]).into();
+        Ok(if self.lifetime.is_some() {
+            token
+        } else {
+            cluster.stable_token(account.metadata.uid.unwrap_or_default(), token)
+        })
     }
 }
 

@@ -32,7 +32,8 @@ impl Action for Load {
     }
 
     fn effects(&self) -> Effects {
-        Effects::new(Role::Support, Changes::Clusters, Skip::Allowed).on([&self.cluster])
+        let support = Effects::new(Role::Support, Changes::Clusters, Skip::Allowed);
+        Effects { needs_pods: true, ..support.on([&self.cluster]) }
     }
 
     async fn run(&self, _: &StepContext) -> Result<Output> {

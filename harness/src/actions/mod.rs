@@ -7,7 +7,9 @@
 mod apply;
 mod approve;
 mod backup;
+mod clock;
 mod delete;
+mod drain;
 mod effects;
 mod faults;
 mod helm;
@@ -63,10 +65,14 @@ pub const ACTIONS: &[Verb<dyn Action>] = &[
         "Boots a destroyed cluster at the same address: either empty and with new CAs, or from a backup.",
     ),
     action::<backup::BackupAction>("backup", "Copies a cluster's data and CAs."),
-    action::<Inject<Stopped>>("stop", "Cuts a cluster's power."),
-    action::<Lift<Stopped>>("start", "Starts a stopped cluster, with the same address and data."),
-    action::<Inject<Partition>>("partition", "Cuts all traffic between two clusters."),
+    action::<Inject<Stopped>>("stop", "Cuts the power of a cluster, or of one node."),
+    action::<Lift<Stopped>>("start", "Starts a stopped cluster or node, with the same address and data."),
+    action::<Inject<Partition>>("partition", "Cuts all traffic between two clusters or nodes."),
     action::<Lift<Partition>>("heal", "Ends a partition."),
+    action::<drain::Drain>("drain", "Cordons a node and evicts its pods."),
+    action::<drain::Uncordon>("uncordon", "Lets a drained node take pods again."),
+    action::<clock::ShiftClock>("clock", "Shifts the wall clock of some pods, across their restarts."),
+    action::<clock::ResetClock>("resetClock", "Ends a clock shift."),
     action::<Inject<Outage>>("outage", "Makes the API server unreachable while pods keep running."),
     action::<Lift<Outage>>("restore", "Ends an outage."),
     action::<upgrade::Upgrade>("upgrade", "Upgrades Kubernetes in place, with the API outage that this causes."),

@@ -32,7 +32,7 @@ impl Action for Upgrade {
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let progress = |message| step.events().progress(message);
         let image =
-            node_image::obtain(&step.env().sandbox.engine, self.kubernetes, step.is_offline(), &progress).await?;
+            node_image::obtain(&step.env().sandbox.engine, Some(self.kubernetes), step.options(), &progress).await?;
         // A component that has already crashed must be reported, and not be mistaken for an effect of the upgrade.
         step.check_health().await?;
         step.observer().before_shutdown(&self.cluster).await;

@@ -65,15 +65,8 @@ struct PendingRun {
 }
 
 impl PendingRun {
-    fn new(topology: &Topology, options: &Options) -> Result<Self> {
+    fn new(clusters: Value, options: &Options) -> Result<Self> {
         super::remove_earlier_reports(options)?;
-        let mut clusters = json!({});
-        for (name, provider) in topology {
-            clusters[name] = match provider {
-                Provider::Kind { kubernetes } => json!({"kubernetes": kubernetes}),
-                Provider::Existing { kubeconfig } => json!({"kubeconfig": kubeconfig.to_string_lossy()}),
-            };
-        }
         let file =
             Located::unlocated(Path::new(FILE_NAME), json!({"name": SCENARIO_NAME, "clusters": clusters, "steps": []}));
         // The timeout applies only to scenario files. A Rust test sets its own.
@@ -108,11 +101,38 @@ impl PendingRun {
     }
 }
 
+/// `topology`, written as the `clusters` of a scenario file.
+fn as_written(topology: &Topology) -> Value {
+    let mut clusters = json!({});
+    for (name, provider) in topology {
+        clusters[name] = match provider {
+            Provider::Kind { settings, .. } => json!(settings),
+            Provider::Existing { kubeconfig } => json!({"kubeconfig": kubeconfig.to_string_lossy()}),
+        };
+        if let Provider::Kind { kubernetes, .. } = provider {
+            clusters[name]["kubernetes"] = json!(kubernetes);
+        }
+    }
+    clusters
+}
+
 impl Clusters {
     /// Boots a kind cluster for each name, in parallel.
     pub async fn boot(names: &[&str], options: &Options) -> Result<Self> {
-        let topology = names.iter().map(|name| (name.to_string(), Provider::Kind { kubernetes: None })).collect();
-        PendingRun::new(&topology, options)?.open(None).await
+        Self::boot_with(names.iter().map(|name| (*name, json!({}))).collect(), options).await
+    }
+
+    /// Boots the clusters that `clusters` describes, in the form of a scenario file's `clusters`.
+    ///
+    /// ```no_run
+    /// # async fn example() -> hubspoke::Result<()> {
+    /// let described = serde_json::json!({"hub": {"apiOnly": true}, "spoke": {"workers": 2}});
+    /// let clusters = hubspoke::Clusters::boot_with(described, &hubspoke::Options::new()).await?;
+    /// # clusters.finish().await
+    /// # }
+    /// ```
+    pub async fn boot_with(clusters: Value, options: &Options) -> Result<Self> {
+        PendingRun::new(clusters, options)?.open(None).await
     }
 
     /// Attaches to clusters that [`Options::keep`], `hubspoke run --keep` or `hubspoke up` left running. Their faults
@@ -122,8 +142,10 @@ impl Clusters {
     /// time can attach.
     pub async fn attach(id: &str, options: &Options) -> Result<Self> {
         let env = Arc::new(Box::pin(Environment::attach(id, Engine::connect().await?)).await?);
-        let options = Options { keep: Keep::Always, kubernetes: Vec::new(), node_image: None, ..options.clone() };
-        PendingRun::new(&env.topology(), &options)?.open(Some(ProvidedClusters::attached(env))).await
+        let mut options = Options { keep: Keep::Always, kubernetes: Vec::new(), ..options.clone() };
+        // The image of a version is still needed for an upgrade.
+        options.node_images.retain(|flag| flag.contains('='));
+        PendingRun::new(as_written(&env.topology()), &options)?.open(Some(ProvidedClusters::attached(env))).await
     }
 
     /// The run's ID, for [`attach`](Self::attach) and `hubspoke down`.
@@ -179,7 +201,7 @@ impl Clusters {
         Ok(self.executor.backend().env().cluster(cluster)?.kubeconfig.clone())
     }
 
-    /// Returns the node's address on the run's Docker network. The API server listens there on port 6443.
+    /// Returns the control plane's address on the run's Docker network. The API server listens there on port 6443.
     pub fn address(&self, cluster: &str) -> Result<Ipv4Addr> {
         Ok(self.executor.backend().env().cluster(cluster)?.control_plane_for(Capability::Exclusive)?.address)
     }

@@ -155,6 +155,36 @@ impl Clusters {
         self.step(json!({"start": cluster})).await
     }
 
+    /// Stops one node abruptly. `node` is `control-plane`, or `worker1`, `worker2` and so on.
+    pub async fn stop_node(&mut self, cluster: &str, node: &str) -> Result<()> {
+        self.step(json!({"stop": {"cluster": cluster, "node": node}})).await
+    }
+
+    /// Starts a node that [`stop_node`](Self::stop_node) stopped, and waits until it is ready.
+    pub async fn start_node(&mut self, cluster: &str, node: &str) -> Result<()> {
+        self.step(json!({"start": {"cluster": cluster, "node": node}})).await
+    }
+
+    /// Cordons a node, evicts its pods, and waits until they are gone.
+    pub async fn drain(&mut self, cluster: &str, node: &str) -> Result<()> {
+        self.step(json!({"drain": {"cluster": cluster, "node": node}})).await
+    }
+
+    /// Lets a drained node take pods again.
+    pub async fn uncordon(&mut self, cluster: &str, node: &str) -> Result<()> {
+        self.step(json!({"uncordon": {"cluster": cluster, "node": node}})).await
+    }
+
+    /// Shifts the wall clock of the selected pods `by` an offset such as `"10m"` or `"-1h"`, across their restarts.
+    pub async fn clock(&mut self, cluster: &str, namespace: &str, selector: &str, by: &str) -> Result<()> {
+        self.step(json!({"clock": {"cluster": cluster, "namespace": namespace, "selector": selector, "by": by}})).await
+    }
+
+    /// Ends a shift that [`clock`](Self::clock) began.
+    pub async fn reset_clock(&mut self, cluster: &str, namespace: &str, selector: &str) -> Result<()> {
+        self.step(json!({"resetClock": {"cluster": cluster, "namespace": namespace, "selector": selector}})).await
+    }
+
     /// Blocks all traffic between two clusters, including open connections. The test can still reach both.
     pub async fn partition(&mut self, one: &str, other: &str) -> Result<()> {
         self.step(json!({"partition": [one, other]})).await

@@ -235,12 +235,13 @@ pub struct OptionFlags {
     /// cluster
     #[arg(long, value_name = "NAME=REF|TAR|BINARY", value_parser = assignment)]
     image: Vec<Assignment>,
-    /// The Kubernetes version of every cluster, from 1.29 to 1.34. CLUSTER=VERSION sets it for one cluster
+    /// The Kubernetes version of every cluster, from 1.29 to 1.37. CLUSTER=VERSION sets it for one cluster
     #[arg(long, value_name = "VERSION")]
     kubernetes: Vec<String>,
-    /// The kind node image for the clusters that do not specify a Kubernetes version
+    /// The kind node image for the clusters that do not specify a Kubernetes version. VERSION=IMAGE sets the image of
+    /// one version
     #[arg(long, value_name = "IMAGE")]
-    node_image: Option<String>,
+    node_image: Vec<String>,
     /// Allow nodes to pull images from registries: from any address, or only from the given ranges, such as 10.0.8.0/24
     #[arg(long, value_name = "RANGE", value_parser = address_range, value_delimiter = ',')]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "0.0.0.0/0")]
@@ -277,7 +278,7 @@ impl OptionFlags {
             set,
             images: image,
             kubernetes,
-            node_image,
+            node_images: node_image,
             pulls_from: allow_pulls,
             proxied: proxy,
             ..options

@@ -32,7 +32,7 @@ pub fn list() -> Result<()> {
 pub async fn doctor(options: &Options) -> Result<()> {
     let engine = Engine::connect().await?;
     let machine = Machine::inspect(&engine);
-    let has_to_build = options.offline && node_image::present(&engine, KubernetesVersion::NEWEST).await?.is_none();
+    let has_to_build = node_image::has_to_build(&engine, None, options).await?;
     let hub_and_spoke = ResourceDemand { nodes: 2, node_images_to_build: has_to_build.into(), ..Default::default() };
     for finding in machine.checks(&hub_and_spoke) {
         print_line(format!("{} {finding}", if finding.ok { "ok  " } else { "FAIL" }));

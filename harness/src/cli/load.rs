@@ -37,10 +37,10 @@ fn select_clusters<'a>(env: &'a Environment, names: &[String]) -> Result<Vec<&'a
     let mut clusters = names.iter().map(|name| env.cluster(name)).collect::<Result<Vec<_>>>()?;
     if names.is_empty() {
         env.run_network()?;
-        clusters.extend(env.clusters().filter(|cluster| cluster.has(Capability::ImageLoading)));
+        clusters.extend(env.clusters().filter(|cluster| cluster.has(Capability::Pods)));
     }
     for cluster in &clusters {
-        if cluster.control_plane_for(Capability::ImageLoading)?.power() != Power::Running {
+        if cluster.control_plane_for(Capability::Pods)?.power() != Power::Running {
             return Err(Error::input(format!(
                 "cluster {} is not running; name the others with --cluster",
                 cluster.name

@@ -1,7 +1,6 @@
 //! Writes an environment to a file, so that another process can attach to it later. The file holds private keys.
 
 use std::collections::HashSet;
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -10,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::faults::Faults;
 use super::health::NodeComponent;
+use super::layout::ClusterLayout;
 use super::naming::NodeNaming;
 use super::saved::SavedCluster;
 use super::{Backups, Cluster, Environment, Node, Power, RunNetwork};
@@ -17,10 +17,11 @@ use crate::docker::archive::ImageArchive;
 use crate::docker::{Engine, Network, Sandbox};
 use crate::error::{Context, Error, Result};
 use crate::host::{self, lock};
+use crate::spec::ClusterSettings;
 
 /// The file's name in the run's private directory.
 const FILE: &str = "environment.json";
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 
 #[derive(Deserialize, Serialize)]
 struct KeptEnvironment {
@@ -42,12 +43,18 @@ enum KeptCluster {
 
 #[derive(Deserialize, Serialize)]
 struct KeptKindCluster {
-    address: Ipv4Addr,
+    settings: ClusterSettings,
+    first_index: u8,
     port: u16,
     proxy: Option<ImageArchive>,
     /// `None` before the cluster's first boot.
     saved: Option<SavedCluster>,
     images: Vec<ImageArchive>,
+    nodes: Vec<KeptNode>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct KeptNode {
     /// The paths of the archives that the node has imported.
     loaded: HashSet<PathBuf>,
     /// The processes that may still restart because of a fault in the scenario.
@@ -85,11 +92,12 @@ impl Environment {
             clusters: IndexMap::new(),
             faults: Mutex::new(record.faults),
             backups: Mutex::new(record.backups),
+            clock_image: Mutex::default(),
             _slots: Default::default(),
         };
         for (name, cluster) in record.clusters {
             let cluster = match cluster {
-                KeptCluster::Kind(node) => env.attach_node(&name, *node).await?,
+                KeptCluster::Kind(kind) => env.attach_cluster(&name, *kind).await?,
                 KeptCluster::Existing { kubeconfig } => Cluster::existing(&name, &kubeconfig).await?,
             };
             env.clusters.insert(name, Arc::new(cluster));
@@ -97,19 +105,27 @@ impl Environment {
         Ok(env)
     }
 
-    async fn attach_node(&self, name: &str, record: KeptKindCluster) -> Result<Cluster> {
+    async fn attach_cluster(&self, name: &str, record: KeptKindCluster) -> Result<Cluster> {
         let Some(saved) = record.saved else {
             return Err(Error::environment(format!("cluster {name} of run {} never booted", self.id())));
         };
-        let mut node = Node::at(name, self.run_network()?.clone(), record.address, record.port, saved.image.clone())?;
-        node.proxy = record.proxy;
-        match self.active_faults().power_of(name) {
-            Power::Running => node.resume_health_checks(&record.unsettled).await?,
-            down => *lock(&node.power) = down,
+        let layout = ClusterLayout {
+            cluster: name,
+            run_network: self.run_network()?.clone(),
+            settings: Arc::new(record.settings),
+            first_index: record.first_index,
+            image: saved.image.clone(),
+            proxy: record.proxy,
+        };
+        let cluster = Cluster::with_nodes(name, &self.sandbox.dir, layout.nodes_at(record.port)?);
+        for (node, kept) in cluster.nodes().iter().zip(record.nodes) {
+            match self.active_faults().power_of_node(name, &node.name) {
+                Power::Running => node.resume_health_checks(&kept.unsettled).await?,
+                down => *lock(&node.power) = down,
+            }
+            *node.loaded.lock().await = kept.loaded;
         }
-        let cluster = Cluster::with_node(name, node);
         saved.restore(&cluster)?;
-        *cluster.loaded.lock().await = record.loaded;
         // `hubspoke clean` removes archives that have not been used for a day.
         cluster.require_images(record.images.into_iter().filter(|image| image.path.exists()).collect());
         cluster.connect().await?;
@@ -122,15 +138,22 @@ fn record_of(cluster: &Cluster) -> KeptCluster {
         return KeptCluster::Existing { kubeconfig: cluster.kubeconfig.clone() };
     };
     KeptCluster::Kind(Box::new(KeptKindCluster {
-        address: node.address,
+        settings: (*node.settings).clone(),
+        first_index: node.first_index,
         port: node.port,
         proxy: node.proxy.clone(),
         saved: SavedCluster::capture(cluster).ok(),
         images: cluster.required_images(),
-        // While a load holds the lock, no archive is recorded. The only cost is that they are loaded again.
-        loaded: cluster.loaded.try_lock().map(|loaded| loaded.clone()).unwrap_or_default(),
-        unsettled: lock(&node.health).unsettled(),
+        nodes: cluster.nodes().iter().map(record_of_node).collect(),
     }))
+}
+
+fn record_of_node(node: &Node) -> KeptNode {
+    KeptNode {
+        // While a load holds the lock, no archive is recorded. The only cost is that they are loaded again.
+        loaded: node.loaded.try_lock().map(|loaded| loaded.clone()).unwrap_or_default(),
+        unsettled: lock(&node.health).unsettled(),
+    }
 }
 
 fn read(sandbox: &Sandbox) -> Result<KeptEnvironment> {

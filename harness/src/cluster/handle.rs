@@ -1,9 +1,10 @@
 //! Defines [`Cluster`], the handle for both a kind cluster and an existing cluster.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use futures::future::try_join_all;
 use indexmap::IndexMap;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::pki::CertificateAuthority;
 use super::{Api, Node, Power, pki};
 use crate::docker::archive::ImageArchive;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, UnknownName};
 use crate::host::{self, lock};
 use crate::spec::{Capability, Provider};
 
@@ -22,12 +23,11 @@ pub struct Cluster {
     pub kubeconfig: PathBuf,
     /// The control plane comes first.
     nodes: Vec<Node>,
-    capabilities: Vec<Capability>,
+    /// The root CA. It is `None` before the first boot, and for an existing cluster.
+    pub(super) root: Mutex<Option<Arc<CertificateAuthority>>>,
     pub(super) endpoint: Mutex<ClusterEndpoint>,
     /// The images to load whenever the cluster is created, keyed by archive path.
     required_images: Mutex<IndexMap<PathBuf, ImageArchive>>,
-    /// The paths of the archives that the current nodes have imported.
-    pub(super) loaded: tokio::sync::Mutex<HashSet<PathBuf>>,
     /// The tokens issued so far, keyed by the UID of their ServiceAccount.
     pub(super) tokens: Mutex<HashMap<String, String>>,
 }
@@ -41,19 +41,13 @@ pub struct ClusterEndpoint {
 }
 
 impl Cluster {
-    pub(super) fn with_node(name: &str, node: Node) -> Self {
-        let kubeconfig = node.run_network.sandbox.dir.join(format!("{name}.kubeconfig"));
-        let proxy = node.proxy.iter().cloned().collect();
-        let mut capabilities = Capability::OF_KIND_CLUSTERS.to_vec();
-        // The proxy can be added only before the first boot.
-        capabilities.retain(|capability| *capability != Capability::Proxy || node.proxy.is_some());
-        let cluster = Self::new(name, kubeconfig, vec![node], capabilities);
-        cluster.require_images(proxy);
-        cluster
+    /// `dir` is the run's private directory.
+    pub(super) fn with_nodes(name: &str, dir: &Path, nodes: Vec<Node>) -> Self {
+        Self::new(name, dir.join(format!("{name}.kubeconfig")), nodes)
     }
 
     pub(super) async fn existing(name: &str, kubeconfig: &Path) -> Result<Self> {
-        let cluster = Self::new(name, kubeconfig.to_owned(), Vec::new(), Vec::new());
+        let cluster = Self::new(name, kubeconfig.to_owned(), Vec::new());
         let config = client_config(Kubeconfig::read_from(kubeconfig), kubeconfig).await?;
         let ca_certificate = config.root_cert.iter().flatten().map(|der| pki::pem("CERTIFICATE", der)).collect();
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
@@ -64,22 +58,23 @@ impl Cluster {
         Ok(cluster)
     }
 
-    fn new(name: &str, kubeconfig: PathBuf, nodes: Vec<Node>, capabilities: Vec<Capability>) -> Self {
+    fn new(name: &str, kubeconfig: PathBuf, nodes: Vec<Node>) -> Self {
         Self {
             name: name.into(),
             api: Api::new(name),
             kubeconfig,
             nodes,
-            capabilities,
+            root: Mutex::default(),
             endpoint: Mutex::default(),
             required_images: Mutex::default(),
-            loaded: Default::default(),
             tokens: Mutex::default(),
         }
     }
 
     pub fn has(&self, capability: Capability) -> bool {
-        self.capabilities.contains(&capability)
+        // The proxy can be added only before the first boot.
+        let has_proxy = self.nodes.iter().any(|node| node.proxy.is_some());
+        self.provider().supports(capability) && (capability != Capability::Proxy || has_proxy)
     }
 
     /// The nodes that hubspoke manages. An existing cluster has none.
@@ -87,14 +82,21 @@ impl Cluster {
         &self.nodes
     }
 
+    pub fn node(&self, name: &str) -> Result<&Node> {
+        let unknown = || Error::input(UnknownName::new("node", name, self.nodes.iter().map(|node| &node.name)));
+        self.nodes.iter().find(|node| node.name == name).ok_or_else(unknown)
+    }
+
+    pub fn running_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.power() == Power::Running)
+    }
+
     /// The node that runs the API server, for work that needs `capability`.
     pub fn control_plane_for(&self, capability: Capability) -> Result<&Node> {
         let node = self.control_plane()?;
         if !self.has(capability) {
-            return Err(Error::input(format!(
-                "cluster {} was booted without the capability {capability:?}",
-                self.name
-            )));
+            let lacks = if capability == Capability::Proxy { "was booted without the proxy" } else { "is API-only" };
+            return Err(Error::input(format!("cluster {} {lacks}", self.name)));
         }
         Ok(node)
     }
@@ -105,24 +107,24 @@ impl Cluster {
         self.nodes.first().ok_or_else(existing)
     }
 
-    /// Whether the cluster has a node that has never booted.
+    /// Whether it is a kind cluster that has never booted.
     pub(super) fn needs_first_boot(&self) -> bool {
-        self.nodes.iter().any(|node| !node.has_booted())
+        !self.nodes.is_empty() && lock(&self.root).is_none()
     }
 
     pub(super) fn root_ca(&self) -> Result<Arc<CertificateAuthority>> {
-        let root = lock(&self.control_plane()?.root).clone();
+        let root = lock(&self.root).clone();
         root.ok_or_else(|| Error::input(format!("cluster {} does not exist", self.name)))
     }
 
-    /// False while a `stop` or a `destroy` is in effect.
+    /// False while a `stop` or a `destroy` keeps the control plane down.
     pub fn is_running(&self) -> bool {
-        self.nodes.iter().all(|node| node.power() == Power::Running)
+        self.nodes.first().is_none_or(|node| node.power() == Power::Running)
     }
 
     pub(super) fn provider(&self) -> Provider {
         match self.nodes.first() {
-            Some(node) => Provider::Kind { kubernetes: node.image().kubernetes },
+            Some(node) => Provider::Kind { kubernetes: node.image().kubernetes, settings: (*node.settings).clone() },
             None => Provider::Existing { kubeconfig: self.kubeconfig.clone() },
         }
     }
@@ -146,32 +148,24 @@ impl Cluster {
         lock(&self.required_images).values().cloned().collect()
     }
 
-    /// Loads the images that the nodes do not have yet. This does nothing for an existing cluster, which pulls its
-    /// images.
+    /// The images that `node` needs when it boots. The proxy's comes first, because the API server needs the proxy.
+    pub(super) fn images_for(&self, node: &Node) -> Vec<ImageArchive> {
+        let workloads = if self.has(Capability::Pods) { self.required_images() } else { Vec::new() };
+        node.proxy.iter().cloned().chain(workloads).collect()
+    }
+
+    /// Loads the images that the running nodes do not have yet. This does nothing for an existing cluster, which pulls
+    /// its images, and for an API-only cluster.
     pub async fn load(&self, images: &[ImageArchive]) -> Result<()> {
-        if !self.has(Capability::ImageLoading) {
-            return Ok(());
-        }
-        let mut loaded = self.loaded.lock().await;
-        for image in images {
-            if !loaded.contains(&image.path) {
-                for node in &self.nodes {
-                    node.load(image).await?;
-                }
-                loaded.insert(image.path.clone());
-            }
+        if self.has(Capability::Pods) {
+            let loads: Vec<_> = self.running_nodes().map(|node| node.load(images)).collect();
+            try_join_all(loads).await?;
         }
         Ok(())
     }
 
-    /// Call this before the kubelet starts, or the proxy's pod starts in an image pull back-off.
-    pub(super) async fn load_proxy(&self) -> Result<()> {
-        self.load(self.control_plane()?.proxy.as_slice()).await
-    }
-
-    /// Points this handle at a new node, which has none of the previous node's images.
-    pub(super) async fn switch_to_new_node(&self, admin_kubeconfig: &str) -> Result<()> {
-        self.loaded.lock().await.clear();
+    /// Points this handle at a control plane that has new CAs.
+    pub(super) async fn use_kubeconfig(&self, admin_kubeconfig: &str) -> Result<()> {
         host::write_private(&self.kubeconfig, admin_kubeconfig.as_bytes())?;
         self.connect().await
     }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::proxy::PROXY;
-use super::{Node, Power};
+use super::{Node, NodeRole, Power};
 use crate::error::{Error, Result, with_causes};
 use crate::host::lock;
 use crate::time_limits::Limit;
@@ -48,7 +48,7 @@ pub(super) enum NodeComponent {
 }
 
 impl NodeComponent {
-    const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 7] = [
         Self::Containerd,
         Self::Kubelet,
         Self::Etcd,
@@ -234,10 +234,15 @@ impl NodeHealth {
 
 impl Node {
     fn components(&self) -> Vec<NodeComponent> {
-        NodeComponent::ALL
-            .into_iter()
-            .filter(|component| *component != NodeComponent::Proxy || self.proxy.is_some())
-            .collect()
+        use NodeComponent::*;
+        let mut components = match self.role {
+            NodeRole::ControlPlane => vec![Containerd, Kubelet, Etcd, ApiServer, ControllerManager, Scheduler],
+            NodeRole::ApiOnly => vec![Containerd, Etcd, ApiServer, ControllerManager],
+            NodeRole::Worker(_) => vec![Containerd, Kubelet],
+        };
+        components.extend(self.proxy.is_some().then_some(Proxy));
+        components.sort();
+        components
     }
 
     /// Completes a boot. From now on, every component except those in `unsettled` must keep its current process.

@@ -17,7 +17,19 @@ enum LinkOutcome {
 }
 
 impl Node {
-    pub(super) async fn load(&self, image: &ImageArchive) -> Result<()> {
+    /// Loads the images that the node does not have yet.
+    pub(super) async fn load(&self, images: &[ImageArchive]) -> Result<()> {
+        let mut loaded = self.loaded.lock().await;
+        for image in images {
+            if !loaded.contains(&image.path) {
+                self.load_one(image).await?;
+                loaded.insert(image.path.clone());
+            }
+        }
+        Ok(())
+    }
+
+    async fn load_one(&self, image: &ImageArchive) -> Result<()> {
         let archive = image.clone();
         let layerless = blocking(move || archive.without_layers()).await?;
         let mut outcome = self.link(image, &layerless).await;

@@ -8,11 +8,13 @@ mod attach;
 pub mod audit;
 mod backup;
 mod boot;
+mod components;
 mod config;
 pub mod faults;
 mod handle;
 mod health;
 mod image_loading;
+mod layout;
 mod naming;
 mod node;
 pub mod node_image;
@@ -24,6 +26,7 @@ mod rotation;
 mod saved;
 mod slots;
 mod snapshot;
+mod tokens;
 mod upgrade;
 mod waiting;
 
@@ -39,7 +42,7 @@ pub use backup::Backups;
 pub use config::{AUDIT_LOG, kubeconfig};
 pub use handle::{Cluster, ClusterEndpoint};
 pub use health::HealthCheckDepth;
-pub use node::{Node, Power, RunNetwork};
+pub use node::{Node, NodeRole, Power, RunNetwork};
 pub use slots::Slots;
 pub use snapshot::Snapshot;
 
@@ -49,8 +52,9 @@ use crate::docker::{Engine, Sandbox};
 use crate::error::{Context, Error, Result, UnknownName};
 use crate::events::{Emitter, Event};
 use crate::host::lock;
-use crate::spec::{Provider, Topology};
+use crate::spec::{Provider, Topology, node_count};
 use faults::{Destroyed, Fault, Faults};
+use layout::ClusterLayout;
 use naming::NodeNaming;
 use node_image::NodeImage;
 
@@ -74,6 +78,8 @@ pub struct Environment {
     clusters: IndexMap<String, Arc<Cluster>>,
     faults: Mutex<Faults>,
     backups: Mutex<Backups>,
+    /// The image of the program that shifts clocks. It is set once a step needs it.
+    clock_image: Mutex<Option<ImageArchive>>,
     _slots: Slots,
 }
 
@@ -85,7 +91,7 @@ impl Environment {
         let _ = reaper::sweep(&engine, &[reaper::SandboxState::Dead]).await;
         let _ = engine.prune_image_volumes().await;
         let sandbox = Arc::new(Sandbox::new(engine)?);
-        let nodes = u8::try_from(topology.len()).input("too many clusters")?;
+        let nodes = u8::try_from(node_count(topology)).input("too many nodes")?;
         let naming = if is_portable { NodeNaming::Portable { nodes } } else { NodeNaming::PerRun };
         let run_network = if node_images.is_empty() {
             None
@@ -99,14 +105,23 @@ impl Environment {
             clusters: IndexMap::new(),
             faults: Mutex::default(),
             backups: Mutex::default(),
+            clock_image: Mutex::default(),
             _slots: slots,
         };
-        for (index, (name, provider)) in (0..).zip(topology) {
+        let mut first_index = 0;
+        for (name, provider) in topology {
             let cluster = match provider {
-                Provider::Kind { .. } => {
-                    let mut node = Node::new(name, env.run_network()?.clone(), index, node_images[name].clone())?;
-                    node.proxy = proxies.get(name).cloned();
-                    Cluster::with_node(name, node)
+                Provider::Kind { settings, .. } => {
+                    let layout = ClusterLayout {
+                        cluster: name,
+                        run_network: env.run_network()?.clone(),
+                        settings: Arc::new(settings.clone()),
+                        first_index,
+                        image: node_images[name].clone(),
+                        proxy: proxies.get(name).cloned(),
+                    };
+                    first_index += settings.workers + 1;
+                    Cluster::with_nodes(name, &env.sandbox.dir, layout.nodes_at_free_port()?)
                 }
                 Provider::Existing { kubeconfig } => Cluster::existing(name, kubeconfig).await?,
             };
@@ -150,19 +165,27 @@ impl Environment {
         self.clusters().map(|cluster| (cluster.name.clone(), cluster.provider())).collect()
     }
 
-    /// Fails if a node is unhealthy in a way that the active faults do not explain.
+    /// Fails if a node is unhealthy in a way that the active faults do not explain, or if a fault has lost its
+    /// effect.
     pub async fn check_health(&self, depth: HealthCheckDepth) -> Result<()> {
         let mut checks = Vec::new();
         for cluster in self.clusters() {
             checks.extend(cluster.nodes().iter().map(|node| node.check_health(depth)));
         }
         try_join_all(checks).await?;
+        for fault in self.active_faults().iter() {
+            fault.effect().verify(self).await?;
+        }
         Ok(())
+    }
+
+    pub fn set_clock_image(&self, image: ImageArchive) {
+        *lock(&self.clock_image) = Some(image);
     }
 
     /// False while a `stop`, a `destroy` or an `outage` keeps the cluster's API server from responding.
     pub fn is_api_server_up(&self, cluster: &Cluster) -> bool {
-        cluster.is_running() && !lock(&self.faults).has(faults::Outage(cluster.name.clone()))
+        cluster.is_running() && !lock(&self.faults).hides_api_server(&cluster.name)
     }
 
     pub fn active_faults(&self) -> Faults {
@@ -171,6 +194,10 @@ impl Environment {
 
     /// Returns once the fault has taken effect.
     pub async fn inject(&self, fault: &Fault) -> Result<()> {
+        // The planner cannot check the order of faults whose node or pods are a saved value.
+        if let Some(conflict) = fault.effect().conflict(&self.active_faults()) {
+            return Err(Error::input(conflict));
+        }
         // The fault is recorded first, because an interrupted injection may still have taken effect.
         lock(&self.faults).add(fault);
         self.save()?;
@@ -179,6 +206,9 @@ impl Environment {
 
     /// Ends a fault, and returns once the cluster works again.
     pub async fn lift(&self, fault: &Fault) -> Result<()> {
+        if let Some(conflict) = self.active_faults().why_not_lift(fault) {
+            return Err(Error::input(conflict));
+        }
         lock(&self.faults).remove(fault);
         fault.effect().lift(self).await?;
         self.save()

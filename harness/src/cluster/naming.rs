@@ -21,6 +21,7 @@ pub enum NodeNaming {
 }
 
 impl NodeNaming {
+    /// The hostname of a control plane. A worker's is always `worker1`, `worker2` and so on.
     pub(super) fn hostname(self, cluster: &str, container: &str) -> String {
         match self {
             Self::PerRun => container.into(),

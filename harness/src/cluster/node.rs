@@ -1,21 +1,19 @@
-//! Describes a kind node: its container, addresses, published port and power state.
+//! Describes a kind node: its role, container, addresses, published port and power state.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::collections::HashSet;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use super::config::PreloadedImages;
 use super::health::NodeHealth;
 use super::naming::NodeNaming;
 use super::node_image::NodeImage;
-use super::pki::CertificateAuthority;
 use crate::docker::archive::ImageArchive;
 use crate::docker::{Container, ContainerFile, Network, NodeSpec, Sandbox};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::{Lock, lock};
-
-/// These are below the kernel's ephemeral ports, so that no outgoing connection takes a node's port while the node is
-/// down.
-const API_PORTS: std::ops::Range<u16> = 20000..32000;
-const PORT_TRIES: usize = 500;
+use crate::spec::ClusterSettings;
 
 /// The network and the sandbox that the nodes of one run share.
 pub struct RunNetwork {
@@ -31,23 +29,42 @@ pub enum Power {
     Running,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeRole {
+    ControlPlane,
+    /// A control plane without a kubelet.
+    ApiOnly,
+    /// Workers are numbered from 1.
+    Worker(u8),
+}
+
 pub struct Node {
     pub run_network: Arc<RunNetwork>,
+    /// The name by which steps refer to it: `control-plane`, `worker1` and so on.
+    pub name: String,
+    pub role: NodeRole,
+    pub settings: Arc<ClusterSettings>,
     /// The cluster's name in `kind get clusters`.
     pub kind_name: String,
     pub container: Container,
     /// The name of its Node object.
-    pub(super) hostname: String,
+    pub hostname: String,
     /// The container's address on the run's network.
     pub address: Ipv4Addr,
     /// The address by which the clusters know the node. See [`NodeNaming`].
     pub(super) alias: Ipv4Addr,
-    /// The port on 127.0.0.1 at which the API server is published.
+    /// The index of the cluster's control plane on the run's network. The workers follow it.
+    pub(super) first_index: u8,
+    /// The port on 127.0.0.1 at which the cluster's API server is published.
     pub port: u16,
-    /// Stops other runs from taking the port while the node is down. `None` if another run holds the lock.
-    port_lock: Option<Lock>,
+    /// Stops other runs from taking the port while the node is down. `None` if another run or node holds the lock.
+    pub(super) port_lock: Option<Lock>,
     /// The image for the node's next container.
     pub(super) image: Mutex<NodeImage>,
+    /// The images of its Kubernetes components. Empty until a boot has listed them.
+    pub(super) preloaded: Mutex<PreloadedImages>,
+    /// The paths of the archives that the node's current container has imported.
+    pub(super) loaded: tokio::sync::Mutex<HashSet<PathBuf>>,
     /// The image of the proxy in front of the API server, if the node has one.
     pub proxy: Option<ImageArchive>,
     /// The state that the scenario has asked for. If this is `Running` and the container is not, the node has died.
@@ -55,59 +72,55 @@ pub struct Node {
     pub(super) health: Mutex<NodeHealth>,
     /// Held during a health inspection, and while processes are frozen on purpose.
     pub(super) inspecting: tokio::sync::Mutex<()>,
-    /// The root CA. It is `None` before the first boot.
-    pub(super) root: Mutex<Option<Arc<CertificateAuthority>>>,
+}
+
+impl NodeRole {
+    /// The node's position in its cluster. The control plane has 0.
+    pub(super) fn number(self) -> u8 {
+        if let Self::Worker(number) = self { number } else { 0 }
+    }
+
+    pub fn is_worker(self) -> bool {
+        matches!(self, Self::Worker(_))
+    }
+}
+
+fn pod_subnet(number: u8) -> String {
+    format!("10.244.{number}.0/24")
 }
 
 impl Node {
-    /// Describes the node with the given index on the run's network, and reserves a free port for it.
-    pub(super) fn new(cluster: &str, run_network: Arc<RunNetwork>, index: u8, image: NodeImage) -> Result<Self> {
-        for _ in 0..PORT_TRIES {
-            let port = rand::random_range(API_PORTS);
-            let node =
-                Self::at(cluster, run_network.clone(), run_network.network.node_address(index), port, image.clone())?;
-            if node.port_lock.is_some() && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() {
-                return Ok(node);
-            }
+    pub(super) fn pod_subnet(&self) -> String {
+        pod_subnet(self.role.number())
+    }
+
+    /// `DESTINATION=NODE_ADDRESS` for the pods and the alias of each other node of the cluster.
+    pub(super) fn routes(&self) -> Vec<String> {
+        let mut routes = Vec::new();
+        for number in (0..=self.settings.workers).filter(|number| *number != self.role.number()) {
+            let address = self.run_network.network.node_address(self.first_index + number);
+            let alias = self.run_network.naming.alias(address);
+            routes.push(format!("{}={address}", pod_subnet(number)));
+            routes.extend((alias != address).then(|| format!("{alias}={address}")));
         }
-        Err(Error::environment(format!("no free port on 127.0.0.1 in {API_PORTS:?}")))
+        routes
     }
 
-    pub(super) fn at(
-        cluster: &str,
-        run_network: Arc<RunNetwork>,
-        address: Ipv4Addr,
-        port: u16,
-        image: NodeImage,
-    ) -> Result<Self> {
-        let kind_name = format!("hubspoke-{}-{cluster}", run_network.sandbox.id);
-        let container =
-            Container { engine: run_network.sandbox.engine.clone(), name: format!("{kind_name}-control-plane") };
-        Ok(Self {
-            hostname: run_network.naming.hostname(cluster, &container.name),
-            alias: run_network.naming.alias(address),
-            container,
-            port_lock: Lock::try_named(&format!("port-{port}"))?,
-            image: Mutex::new(image),
-            proxy: None,
-            power: Mutex::new(Power::Absent),
-            health: Mutex::default(),
-            inspecting: Default::default(),
-            root: Mutex::default(),
-            run_network,
-            kind_name,
-            address,
-            port,
-        })
+    fn control_plane_alias(&self) -> Ipv4Addr {
+        self.run_network.naming.alias(self.run_network.network.node_address(self.first_index))
     }
 
-    pub(super) fn has_booted(&self) -> bool {
-        lock(&self.root).is_some()
-    }
-
-    /// The API server's URL for other nodes.
+    /// The API server's URL for pods and for other clusters.
     pub fn server(&self) -> String {
-        format!("https://{}:6443", self.alias)
+        format!("https://{}:6443", self.control_plane_alias())
+    }
+
+    /// The API server's URL for the node's own components. See `node/boot/workers.socket`.
+    pub(super) fn server_for_components(&self) -> String {
+        match self.role {
+            NodeRole::Worker(_) => format!("https://{}:6444", self.control_plane_alias()),
+            NodeRole::ControlPlane | NodeRole::ApiOnly => "https://127.0.0.1:6443".into(),
+        }
     }
 
     /// The API server's URL for programs on this machine.
@@ -119,11 +132,16 @@ impl Node {
         lock(&self.image).clone()
     }
 
+    pub(super) fn preloaded(&self) -> PreloadedImages {
+        lock(&self.preloaded).clone()
+    }
+
     pub fn power(&self) -> Power {
         *lock(&self.power)
     }
 
     pub(super) async fn launch(&self, files: &[ContainerFile], shared_images: &[ImageArchive]) -> Result<()> {
+        self.loaded.lock().await.clear();
         let spec = NodeSpec {
             sandbox: &self.run_network.sandbox,
             network: &self.run_network.network,
@@ -131,7 +149,7 @@ impl Node {
             kind_name: &self.kind_name,
             hostname: &self.hostname,
             address: self.address,
-            port: self.port,
+            port: (!self.role.is_worker()).then_some(self.port),
             shared_images,
         };
         self.container.launch_node(&spec, files).await

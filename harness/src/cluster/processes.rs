@@ -21,11 +21,18 @@ impl Cluster {
         let selected = &ListParams::default().labels(selector);
         let list = |client| async move { kube::Api::<Pod>::namespaced(client, namespace).list(selected).await };
         let pods = self.api.call(list).await.inconclusive("cannot list the pods to kill")?.items;
-        let running: Vec<&str> = pods.iter().flat_map(running_containers).collect();
-        self.control_plane()?.expect_kill(namespace, &pods).await?;
-        let script = r#"for id; do ctr --namespace k8s.io tasks kill --signal SIGKILL "$id"; done"#;
-        self.control_plane()?.container.shell(script, &running).await.inconclusive("cannot kill")?;
-        Ok(running.len())
+        let mut killed = 0;
+        // A pod on a stopped node still has the status `running`.
+        for node in self.running_nodes() {
+            let is_on_node =
+                |pod: &&Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) == Some(&node.hostname);
+            let running: Vec<&str> = pods.iter().filter(is_on_node).flat_map(running_containers).collect();
+            node.expect_kill(namespace, &pods).await?;
+            let script = r#"for id; do ctr --namespace k8s.io tasks kill --signal SIGKILL "$id"; done"#;
+            node.container.shell(script, &running).await.inconclusive("cannot kill")?;
+            killed += running.len();
+        }
+        Ok(killed)
     }
 }
 
@@ -33,10 +40,11 @@ impl Environment {
     /// Sends SIGKILL to the process behind a connection that the proxy of `rule` sees as coming from `peer`. Returns
     /// whether such a process was found.
     pub async fn kill_client(&self, rule: &Rule, peer: SocketAddr) -> Result<bool> {
-        // A connection from a pod in another cluster has that cluster's node address as its source.
-        let has_peer = |cluster: &&Arc<Cluster>| cluster.nodes().iter().any(|node| peer.ip() == node.address);
-        let client_cluster = self.clusters().find(has_peer).unwrap_or(self.cluster(&rule.cluster)?);
-        let node = client_cluster.control_plane()?;
+        // A connection from a pod on another node has that node's address as its source.
+        let own = self.cluster(&rule.cluster)?;
+        let has_peer = |cluster: &'_ Arc<Cluster>| cluster.nodes().iter().position(|node| peer.ip() == node.address);
+        let found = self.clusters().find_map(|cluster| Some((cluster, &cluster.nodes()[has_peer(cluster)?])));
+        let (client_cluster, node) = found.unwrap_or((own, own.control_plane()?));
         if node.power() != Power::Running {
             return Ok(false);
         }

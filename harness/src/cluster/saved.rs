@@ -32,12 +32,12 @@ impl SavedCluster {
         })
     }
 
-    /// Puts the saved values back into `cluster`. This does not touch the node's container.
+    /// Puts the saved values back into `cluster`. This does not touch the nodes' containers.
     pub(super) fn restore(&self, cluster: &Cluster) -> Result<()> {
-        let node = cluster.control_plane()?;
-        let root = CertificateAuthority::restore(self.root.clone())?;
-        *lock(&node.image) = self.image.clone();
-        *lock(&node.root) = Some(Arc::new(root));
+        for node in cluster.nodes() {
+            *lock(&node.image) = self.image.clone();
+        }
+        *lock(&cluster.root) = Some(Arc::new(CertificateAuthority::restore(self.root.clone())?));
         *lock(&cluster.endpoint) = self.endpoint.clone();
         // Tokens that were issued after a backup are kept, because their ServiceAccounts may be in the backup.
         lock(&cluster.tokens).extend(self.tokens.clone());

@@ -1,4 +1,5 @@
-//! Upgrades a node in place, in kubeadm's order: first the API server, then the other components and the kubelet.
+//! Upgrades a cluster in place, in kubeadm's order: first the API server, then the rest of the control plane, and then
+//! one worker after another.
 //!
 //! The binaries and images come from the node image of the new version. etcd, CoreDNS and containerd are not upgraded.
 
@@ -8,101 +9,100 @@ use k8s_openapi::api::core::v1::{self, Pod};
 use serde_json::Value;
 use tokio_util::io::StreamReader;
 
-use super::config::{self, LATE_PODS, PreloadedImages};
+use super::config::{self, PreloadedImages};
 use super::health::NodeComponent;
 use super::node_image::NodeImage;
-use super::proxy::PROXY;
 use super::waiting::until;
-use super::{Cluster, Environment, Node, boot};
+use super::{Cluster, Environment, Node, NodeRole, boot};
 use crate::cluster::api::Resource;
-use crate::docker::{Container, Image};
+use crate::docker::{Container, ContainerFile, Image};
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
 use crate::json::{items, text};
 use crate::spec::KubernetesVersion;
 
 const API_SERVER: &str = "kube-apiserver";
-const COMPONENTS: [&str; 4] = [API_SERVER, "kube-controller-manager", "kube-scheduler", "kube-proxy"];
-/// The directory for the new binaries and images, both in the node and in the container that they are copied from.
+const UPGRADED: [&str; 4] = [API_SERVER, "kube-controller-manager", "kube-scheduler", "kube-proxy"];
+/// The directory for the new binaries and images, both in the nodes and in the container that they are copied from.
 const STAGING_DIR: &str = "/var/hubspoke-upgrade";
 
 impl Environment {
     /// Returns the API server's downtime: from stopping the old one until the new one was ready.
     pub async fn upgrade(&self, cluster: &str, version: KubernetesVersion, image: Image) -> Result<Duration> {
         let cluster = self.cluster(cluster)?;
-        let node = cluster.control_plane()?;
-        let images = stage(node, &image).await.map_err(|error| error.within("cannot get the new programs"))?;
-
-        lock(&node.health).suspend();
-        let replaced = replace(cluster, version, &images).await;
-        // A new kubelet may restart any container, at any time.
-        let pods = [
-            NodeComponent::Etcd,
-            NodeComponent::ApiServer,
-            NodeComponent::Proxy,
-            NodeComponent::ControllerManager,
-            NodeComponent::Scheduler,
-        ];
-        let monitoring = node.mark_running(&pods).await;
-        let outage = match replaced {
-            Ok(outage) => outage,
-            Err(error) => return Err(Error::environment(format!("{error}\n{}", node.boot_log().await))),
-        };
-        monitoring?;
-        *lock(&node.image) = NodeImage { image, kubernetes: Some(version) };
+        stage(cluster, version, &image).await.map_err(|error| error.within("cannot get the new programs"))?;
+        let mut outage = Duration::ZERO;
+        for node in cluster.nodes() {
+            lock(&node.health).suspend();
+            let replaced = replace(cluster, node, version).await;
+            // A new kubelet may restart any container, at any time.
+            let mut pods = NodeComponent::ALL.to_vec();
+            pods.retain(|component| ![NodeComponent::Containerd, NodeComponent::Kubelet].contains(component));
+            let monitoring = node.mark_running(&pods).await;
+            outage += match replaced {
+                Ok(outage) => outage,
+                Err(error @ Error::Input(_)) => return Err(error),
+                Err(error) => return Err(Error::environment(format!("{error}\n{}", node.boot_log().await))),
+            };
+            monitoring?;
+            *lock(&node.image) = NodeImage { image: image.clone(), kubernetes: Some(version) };
+        }
         self.save()?;
         Ok(outage)
     }
 }
 
-/// Copies the new binaries, images and manifests into the node, without activating them. Returns the names of the new
-/// images.
-async fn stage(node: &Node, image: &Image) -> Result<PreloadedImages> {
-    let source = Container { engine: node.container.engine.clone(), name: format!("{}-upgrade", node.kind_name) };
-    source.create_builder(&node.run_network.sandbox, &image.id, "/var").await?;
+/// Copies the new binaries and images into every node, without activating them.
+async fn stage(cluster: &Cluster, version: KubernetesVersion, image: &Image) -> Result<()> {
+    let Node { container, kind_name, run_network, .. } = cluster.control_plane()?;
+    let source = Container { engine: container.engine.clone(), name: format!("{kind_name}-upgrade") };
+    source.create_builder(&run_network.sandbox, &image.id, "/var").await?;
+    source.upload(&[ContainerFile::new("/mount-image.sh", include_str!("../../node/boot/mount-image.sh"))]).await?;
     source.start().await?;
-    let names =
-        source.shell(include_str!("scripts/export-components.sh"), &[&[STAGING_DIR][..], &COMPONENTS].concat()).await?;
-    let unpack = r#"tar -x -C "$(dirname "$1")"
-        for archive in "$1"/*.tar; do ctr --namespace k8s.io images import "$archive"; rm "$archive"; done"#;
-    node.container
-        .shell_with_input(unpack, &[STAGING_DIR], Some(StreamReader::new(Box::pin(source.download(STAGING_DIR)))))
-        .await?;
-    source.remove().await?;
-
-    let images = PreloadedImages(names);
-    let mut files = Vec::new();
-    for component in COMPONENTS {
-        files.push(config::static_pod(node, component, &images)?.file_in(LATE_PODS));
+    let arguments = [&[STAGING_DIR][..], &UPGRADED].concat();
+    let images = PreloadedImages(source.shell(include_str!("scripts/export-components.sh"), &arguments).await?);
+    images.check_version(version, &image.reference)?;
+    for node in cluster.nodes() {
+        let programs = StreamReader::new(Box::pin(source.download(STAGING_DIR)));
+        let import = include_str!("scripts/import-components.sh");
+        node.container.shell_with_input(import, &[STAGING_DIR], Some(programs)).await?;
+        *lock(&node.preloaded) = images.clone();
     }
-    node.container.upload(&files).await?;
-    Ok(images)
+    Ok(source.remove().await?)
 }
 
-async fn replace(cluster: &Cluster, version: KubernetesVersion, images: &PreloadedImages) -> Result<Duration> {
-    let node = cluster.control_plane()?;
-    let began = Instant::now();
-    node.container.shell(r#"mv "$1/$2.yaml" /etc/kubernetes/manifests"#, &[LATE_PODS, API_SERVER]).await?;
-    until(node, "the new API server", || check_api_server_version(cluster, version)).await?;
-    boot::wait_for_api(node, &cluster.api).await?;
-    let outage = began.elapsed();
-
-    node.container.upload(&[config::kubelet_file(images)?]).await?;
-    let script = r#"systemctl stop kubelet
-        mv "$1"/kube* /usr/bin; mv "$1/version" /kind; rmdir "$1"
-        mv "$2"/* /etc/kubernetes/manifests
-        systemctl start kubelet"#;
-    node.container.shell(script, &[STAGING_DIR, LATE_PODS]).await?;
-    until(node, "the new kubelet", || check_kubelet_version(cluster, version)).await?;
-    for component in ["etcd", API_SERVER].into_iter().chain(node.proxy.as_ref().map(|_| PROXY)) {
-        until(node, &format!("the new kubelet's {component}"), || check_pod_adopted(cluster, component)).await?;
+/// Returns how long the node's API server was down.
+async fn replace(cluster: &Cluster, node: &Node, version: KubernetesVersion) -> Result<Duration> {
+    let mut outage = Duration::ZERO;
+    if !node.role.is_worker() {
+        let began = Instant::now();
+        node.start_components(|component| component.name == API_SERVER).await?;
+        until(node, "the new API server", || check_api_server_version(cluster, version)).await?;
+        boot::wait_for_api(node, &cluster.api).await?;
+        outage = began.elapsed();
     }
-    for component in COMPONENTS {
-        until(node, &format!("the new {component}"), || check_pod_upgraded(cluster, component, images)).await?;
+    let install = r#"systemctl stop kubelet; mv "$1"/kube* /usr/bin; mv "$1/version" /kind; rmdir "$1""#;
+    node.container.shell(install, &[STAGING_DIR]).await?;
+    node.start_components(|component| UPGRADED[1..].contains(&component.name.as_str())).await?;
+    node.restart_kubelet().await?;
+    if node.role != NodeRole::ApiOnly {
+        wait_for_new_pods(cluster, node, version).await?;
     }
     boot::wait_for_api(node, &cluster.api).await?;
-    boot::wait_for_dns(node, &cluster.api, None).await?;
+    boot::wait_until_ready(node, &cluster.api, None).await?;
     Ok(outage)
+}
+
+async fn wait_for_new_pods(cluster: &Cluster, node: &Node, version: KubernetesVersion) -> Result<()> {
+    until(node, "the new kubelet", || check_kubelet_version(cluster, node, version)).await?;
+    for component in config::components(node)? {
+        let name = component.name.as_str();
+        until(node, &format!("the new kubelet's {name}"), || check_pod_adopted(cluster, node, name)).await?;
+        if UPGRADED.contains(&name) {
+            until(node, &format!("the new {name}"), || check_pod_upgraded(cluster, node, name)).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn check_api_server_version(cluster: &Cluster, version: KubernetesVersion) -> Result<()> {
@@ -111,17 +111,17 @@ async fn check_api_server_version(cluster: &Cluster, version: KubernetesVersion)
     expect_version(&response["gitVersion"], version)
 }
 
-async fn check_kubelet_version(cluster: &Cluster, version: KubernetesVersion) -> Result<()> {
+async fn check_kubelet_version(cluster: &Cluster, node: &Node, version: KubernetesVersion) -> Result<()> {
     let nodes = cluster.api.objects(&Resource::built_in::<v1::Node>(false), None);
-    let node = nodes.get(&cluster.control_plane()?.hostname).await.environment("node")?;
+    let node = nodes.get(&node.hostname).await.environment("node")?;
     expect_version(&node["status"]["nodeInfo"]["kubeletVersion"], version)?;
     expect_ready(&node)
 }
 
 /// Checks that the new kubelet runs a static pod. It may compute a different hash for the pod and then replace it, and
 /// until then the API shows the old pod as ready.
-async fn check_pod_adopted(cluster: &Cluster, component: &str) -> Result<()> {
-    let node = &cluster.control_plane()?.hostname;
+async fn check_pod_adopted(cluster: &Cluster, node: &Node, component: &str) -> Result<()> {
+    let node = &node.hostname;
     let name = format!("{component}-{node}");
     let wanted = cluster
         .api
@@ -138,14 +138,11 @@ async fn check_pod_adopted(cluster: &Cluster, component: &str) -> Result<()> {
     expect_ready(&shown)
 }
 
-async fn check_pod_upgraded(cluster: &Cluster, component: &str, images: &PreloadedImages) -> Result<()> {
+async fn check_pod_upgraded(cluster: &Cluster, node: &Node, component: &str) -> Result<()> {
     let pods = cluster.api.objects(&Resource::built_in::<Pod>(true), Some("kube-system"));
-    let pod = pods
-        .get(&format!("{component}-{}", cluster.control_plane()?.hostname))
-        .await
-        .environment("cannot get its pod")?;
+    let pod = pods.get(&format!("{component}-{}", node.hostname)).await.environment("cannot get its pod")?;
     let image = text(&pod["spec"]["containers"][0]["image"]);
-    if image != images.find(component)? {
+    if image != node.preloaded().find(component)? {
         return Err(Error::environment(format!("its pod still has {image}")));
     }
     expect_ready(&pod)

@@ -13,7 +13,7 @@ const STALL_TIMEOUT: Limit = Limit::seconds(180);
 const PROGRESS_PERIOD: Limit = Limit::seconds(30);
 /// How often the node's container and kubelet are checked.
 const HEALTH_PERIOD: Limit = Limit::seconds(3);
-const POLL: Duration = Duration::from_millis(100);
+pub(super) const POLL: Duration = Duration::from_millis(100);
 const MAX_KUBELET_RESTARTS: u32 = 3;
 
 /// Polls `probe` until it succeeds. A watch is no option here: either there is no API server yet, or it does not show
@@ -37,7 +37,7 @@ pub(super) async fn until<T, F: Future<Output = Result<T>>>(
         }
         tokio::time::sleep(crate::time_limits::scaled(POLL)).await;
     }
-    tracing::debug!(node = node.kind_name, "done waiting for {what}");
+    tracing::debug!(node = node.container.name, "done waiting for {what}");
     Ok(())
 }
 
@@ -50,6 +50,7 @@ async fn check_is_alive(node: &Node) -> Result<()> {
     if let Some(reason) = node.container.down_reason().await? {
         return Err(Error::environment(format!("its container {reason}")));
     }
+    node.check_flags_are_accepted().await?;
     let restarts = node.container.shell("systemctl show kubelet --property NRestarts --value", &[]).await?;
     if restarts.trim().parse::<u32>().is_ok_and(|restarts| restarts > MAX_KUBELET_RESTARTS) {
         return Err(Error::environment("its kubelet keeps exiting"));

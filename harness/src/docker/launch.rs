@@ -6,7 +6,7 @@ use std::path::Path;
 
 use bollard::models::{
     ContainerCreateBody, DeviceMapping, EndpointIpamConfig, EndpointSettings, HostConfig, HostConfigCgroupnsModeEnum,
-    Mount, MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
+    HostConfigLogConfig, Mount, MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
 };
 
 use super::archive::ImageArchive;
@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::host;
 
 const API_PORT: &str = "6443/tcp";
+const UNCONFINED: [&str; 3] = ["seccomp=unconfined", "apparmor=unconfined", "label=disable"];
 const MODULES: &str = "/lib/modules";
 
 /// A container that follows kind's node-image contract.
@@ -26,8 +27,8 @@ pub struct NodeSpec<'a> {
     pub kind_name: &'a str,
     pub hostname: &'a str,
     pub address: Ipv4Addr,
-    /// The port on 127.0.0.1 at which the API server is published.
-    pub port: u16,
+    /// The port on 127.0.0.1 at which the API server is published. A worker has none.
+    pub port: Option<u16>,
     /// The images that will be loaded into the node. The node mounts the volumes that hold their layers.
     pub shared_images: &'a [ImageArchive],
 }
@@ -72,14 +73,16 @@ impl Container {
         mounts.extend(shared_images.iter().map(image_volume));
         let mut labels = sandbox.labels();
         labels.insert("io.x-k8s.kind.cluster".into(), kind_name.into());
-        labels.insert("io.x-k8s.kind.role".into(), "control-plane".into());
-        let published = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: Some(port.to_string()) };
+        labels.insert("io.x-k8s.kind.role".into(), if port.is_some() { "control-plane" } else { "worker" }.into());
+        let publish = |port: u16| PortBinding { host_ip: Some("127.0.0.1".into()), host_port: Some(port.to_string()) };
         let mut host_config = HostConfig {
             privileged: Some(privileges == Privileges::All),
-            security_opt: Some(vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]),
+            security_opt: Some(UNCONFINED.map(Into::into).into()),
             cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
             // systemd has to be process 1, whatever the engine's default.
             init: Some(false),
+            // The boot reads the console, which not every default driver keeps. Podman takes this name for `k8s-file`.
+            log_config: Some(HostConfigLogConfig { typ: Some("json-file".into()), config: None }),
             tmpfs: Some(HashMap::from([("/tmp".into(), String::new()), ("/run".into(), String::new())])),
             mounts: Some(mounts),
             binds: Some(self.kernel_modules().into_iter().collect()),
@@ -88,7 +91,9 @@ impl Container {
             network_mode: Some(network.name.clone()),
             // Docker would pass unknown names on to the host's resolver; this address has no listener.
             dns: network.is_closed().then(|| vec!["127.0.0.1".into()]),
-            port_bindings: Some(HashMap::from([(API_PORT.into(), Some(vec![published]))])),
+            port_bindings: port.map(|port| HashMap::from([(API_PORT.into(), Some(vec![publish(port)]))])),
+            // Podman's default of 2,048 counts threads, and a node with a few pods has more.
+            pids_limit: Some(-1),
             ..Default::default()
         };
         let mut entrypoint = image.entrypoint.clone();
@@ -129,7 +134,7 @@ impl Container {
             network_mode: Some("none".into()),
             // containerd mounts each layer that it unpacks.
             cap_add: Some(vec!["SYS_ADMIN".into()]),
-            security_opt: Some(vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]),
+            security_opt: Some(UNCONFINED.map(Into::into).into()),
             mounts: Some(vec![labelled_volume(sandbox, volume)]),
             ..Default::default()
         };
@@ -179,7 +184,10 @@ fn grant_individual_privileges(host_config: &mut HostConfig, entrypoint: &mut Ve
     }]);
     // A privileged pod asks for every device of the node, and its cgroup cannot allow more than the node's.
     host_config.device_cgroup_rules = Some(vec!["a *:* rwm".into()]);
-    let writable_cgroups = r#"for path in $(findmnt -rn -o TARGET -R /sys/fs/cgroup); do mount -o remount,bind,rw "$path"; done
-        mount -o remount,rw /sys/fs/cgroup; exec "$@""#;
-    entrypoint.splice(0..0, ["sh", "-c", writable_cgroups, "sh"].map(String::from));
+    // kind's containerd lowers the OOM score of each pod, which needs `CAP_SYS_RESOURCE`.
+    let prepare = r#"for path in $(findmnt -rn -o TARGET -R /sys/fs/cgroup); do mount -o remount,bind,rw "$path"; done
+        mount -o remount,rw /sys/fs/cgroup
+        sed -i 's/restrict_oom_score_adj = false/restrict_oom_score_adj = true/' /etc/containerd/config.toml
+        exec "$@""#;
+    entrypoint.splice(0..0, ["sh", "-c", prepare, "sh"].map(String::from));
 }

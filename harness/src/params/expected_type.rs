@@ -8,7 +8,7 @@ use crate::spec::is_object_form;
 
 /// The keys of verbs and checks whose value is a string, or a list or map of strings.
 const TEXT_KEYS: &str = "as chart client cluster command component configMap dirs env file from hub kubernetes lift matches \
-                         name namespace refused release repo revision seen selector serviceAccount since version";
+                         name namespace node refused release repo revision seen selector serviceAccount since version";
 
 /// The type of value that a field of a step expects.
 #[derive(Clone, Copy, Debug, PartialEq)]

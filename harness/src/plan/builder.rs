@@ -173,6 +173,7 @@ impl StepBuilder<'_> {
                 block.build(self)?
             }
         };
+        self.check_images_can_run()?;
         self.record_images();
         Ok(kind)
     }

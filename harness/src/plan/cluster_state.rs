@@ -10,7 +10,7 @@ use crate::actions::ClusterChange;
 use crate::cluster::Backups;
 use crate::cluster::faults::{Fault, FaultEffect, Faults, InactiveRule, Outage, Stopped};
 use crate::error::UnknownName;
-use crate::spec::{KubernetesVersion, Provider, Topology};
+use crate::spec::{KubernetesVersion, NodeTarget, Provider, Topology};
 
 #[derive(Clone, Default)]
 pub struct PlannedClusters {
@@ -45,8 +45,8 @@ pub enum ImpossibleChange {
     UpgradeWithRule(String),
     #[error("cluster {0} names no version to upgrade from; give it `kubernetes` under `clusters`")]
     UpgradeWithoutVersion(String),
-    #[error("at this point, cluster {cluster} runs Kubernetes {from}, which is the newest")]
-    UpgradeOfNewest { cluster: String, from: KubernetesVersion },
+    #[error("an upgrade needs every node of cluster {0}; at this point, one is stopped or partitioned from the others")]
+    UpgradeWithoutAllNodes(String),
     #[error("at this point, cluster {cluster} runs Kubernetes {from}, and can be upgraded only to {next}")]
     UpgradeToOtherVersion { cluster: String, from: KubernetesVersion, next: KubernetesVersion },
 }
@@ -55,7 +55,7 @@ impl PlannedClusters {
     pub fn new(topology: &Topology, faults: Faults, backups: Backups) -> Self {
         let mut state = Self { faults, ..Self::default() };
         for (cluster, provider) in topology {
-            if let Provider::Kind { kubernetes: Some(version) } = provider {
+            if let Provider::Kind { kubernetes: Some(version), .. } = provider {
                 state.versions.insert(cluster.clone(), *version);
             }
         }
@@ -71,7 +71,9 @@ impl PlannedClusters {
     pub fn topology(&self, initial: &Topology) -> Topology {
         let mut topology = initial.clone();
         for (cluster, version) in &self.versions {
-            topology.insert(cluster.clone(), Provider::Kind { kubernetes: Some(*version) });
+            if let Some(Provider::Kind { kubernetes, .. }) = topology.get_mut(cluster) {
+                *kubernetes = Some(*version);
+            }
         }
         topology
     }
@@ -95,8 +97,8 @@ impl PlannedClusters {
     }
 
     fn lift(&mut self, fault: &Fault) -> Result<(), ImpossibleChange> {
-        if !self.faults.has(fault.clone()) {
-            return Err(ImpossibleChange::Fault { explanation: fault.effect().inactive_message() });
+        if let Some(explanation) = self.faults.why_not_lift(fault) {
+            return Err(ImpossibleChange::Fault { explanation });
         }
         self.faults.remove(fault);
         self.changed_faults.push(fault.clone());
@@ -104,7 +106,7 @@ impl PlannedClusters {
     }
 
     fn back_up(&mut self, cluster: &str, name: &str) -> Result<(), ImpossibleChange> {
-        self.check_could_begin(&Stopped(cluster.into()))?;
+        self.check_could_begin(&Stopped(NodeTarget::whole(cluster)))?;
         if let Some(other) = self.backups.get(name).filter(|other| other.cluster != cluster) {
             return Err(ImpossibleChange::BackupNameTaken { name: name.into(), cluster: other.cluster.clone() });
         }
@@ -125,12 +127,15 @@ impl PlannedClusters {
 
     fn upgrade(&mut self, cluster: &str, to: KubernetesVersion) -> Result<(), ImpossibleChange> {
         self.check_could_begin(&Outage(cluster.into()))?;
+        if self.faults.splits(cluster) {
+            return Err(ImpossibleChange::UpgradeWithoutAllNodes(cluster.into()));
+        }
         if let Some(rule) = self.faults.rules().find(|rule| rule.cluster == cluster) {
             return Err(ImpossibleChange::UpgradeWithRule(rule.id.clone()));
         }
         let from =
             *self.versions.get(cluster).ok_or_else(|| ImpossibleChange::UpgradeWithoutVersion(cluster.into()))?;
-        let next = from.next().ok_or_else(|| ImpossibleChange::UpgradeOfNewest { cluster: cluster.into(), from })?;
+        let next = from.next();
         if next != to {
             return Err(ImpossibleChange::UpgradeToOtherVersion { cluster: cluster.into(), from, next });
         }
@@ -145,6 +150,6 @@ impl PlannedClusters {
 
     /// No fault in another branch of a `parallel` may overlap this step, just as none may overlap a `stop`.
     fn reserve_node(&mut self, cluster: &str) {
-        self.changed_faults.push(Stopped(cluster.into()).into());
+        self.changed_faults.push(Stopped(NodeTarget::whole(cluster)).into());
     }
 }

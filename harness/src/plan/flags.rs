@@ -3,10 +3,10 @@
 use indexmap::IndexSet;
 
 use super::{Plan, PlanInputs};
-use crate::error::{Error, Result, UnknownName};
+use crate::error::{Context, Error, Result, UnknownName};
 use crate::options::Options;
 use crate::params::ImageKey;
-use crate::spec::Provider;
+use crate::spec::{KubernetesVersion, Provider};
 
 pub fn proxied_by_flag(PlanInputs { topology, options, .. }: &PlanInputs) -> Result<Vec<String>> {
     for cluster in &options.proxied {
@@ -52,10 +52,29 @@ fn check_image_is_known(plans: &[Plan], name: &str) -> Result<(), UnknownName> {
 }
 
 pub fn check_node_image_is_used(plans: &[Plan], options: &Options) -> Result<()> {
-    let providers: Vec<&Provider> = plans.iter().flat_map(|plan| plan.inputs.topology.values()).collect();
-    let names_a_version = providers.iter().any(|provider| matches!(provider, Provider::Kind { kubernetes: Some(_) }));
-    if options.node_image.is_some() && names_a_version && !providers.contains(&&Provider::Kind { kubernetes: None }) {
-        return Err(Error::input("--node-image is never used: every cluster names its Kubernetes version"));
+    let mut booted = Vec::new();
+    for provider in plans.iter().flat_map(|plan| plan.inputs.topology.values()) {
+        if let Provider::Kind { kubernetes, .. } = provider {
+            booted.push(*kubernetes);
+        }
+    }
+    let has_image_for_unversioned = options.node_images.iter().any(|flag| !flag.contains('='));
+    if has_image_for_unversioned && !booted.is_empty() && !booted.contains(&None) {
+        return Err(Error::input(
+            "--node-image is never used: every cluster names its Kubernetes version. Write it as VERSION=IMAGE",
+        ));
+    }
+    let default = (!has_image_for_unversioned).then_some(KubernetesVersion::DEFAULT);
+    let upgrades = plans.iter().flat_map(|plan| plan.needs.upgrades.iter().copied());
+    let used: Vec<KubernetesVersion> = booted.iter().filter_map(|named| named.or(default)).chain(upgrades).collect();
+    for (written, _) in options.node_images.iter().filter_map(|flag| flag.split_once('=')) {
+        let version: KubernetesVersion = written.parse().input("--node-image")?;
+        // The steps of a Rust test are not known yet, and may upgrade to any version.
+        if !used.contains(&version) && plans.iter().any(|plan| !plan.steps.is_empty()) {
+            return Err(Error::input(format!(
+                "--node-image {version}=... is never used: no cluster runs that version"
+            )));
+        }
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use super::topology;
 use crate::error::{Result, UnknownName};
 use crate::options::Options;
 use crate::params::Vars;
-use crate::spec::{Capability, ImageSpec, Scenario, Topology};
+use crate::spec::{Capability, ImageSpec, Provider, Scenario, Topology};
 use crate::time_limits;
 
 pub struct PlanInputs {
@@ -84,6 +84,10 @@ impl PlanInputs {
 
     pub fn supports(&self, cluster: &str, capability: Capability) -> bool {
         self.topology.get(cluster).is_some_and(|provider| provider.supports(capability))
+    }
+
+    pub fn is_api_only(&self, cluster: &str) -> bool {
+        self.topology.get(cluster).is_some_and(Provider::is_api_only)
     }
 
     pub fn clusters_with(&self, capability: Capability) -> impl Iterator<Item = &String> {

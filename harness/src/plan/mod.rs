@@ -6,6 +6,7 @@
 
 mod blocks;
 mod builder;
+mod cluster_settings;
 mod cluster_state;
 mod document;
 mod flags;

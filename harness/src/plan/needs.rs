@@ -18,6 +18,8 @@ pub struct Needs {
     pub upgrades: BTreeSet<KubernetesVersion>,
     /// The clusters that need the proxy.
     pub proxied: BTreeSet<String>,
+    /// Whether a step shifts the clock of pods.
+    pub shifts_clocks: bool,
     pub programs: BTreeSet<&'static str>,
     /// Whether a step measures, or starts a fleet.
     pub is_timed: bool,

@@ -2,10 +2,12 @@
 //! There is no planned state while a deferred step is planned again, so the checks of the steps' order are skipped.
 
 use super::builder::StepBuilder;
+use super::topology;
 use crate::actions::{Changes, ClusterChange, Effects, PrepareNotes, Skip, WatchName};
-use crate::error::Result;
-use crate::params::ImageKey;
-use crate::spec::Capability;
+use crate::cluster::faults::Fault;
+use crate::error::{Result, UnknownName};
+use crate::params::{ImageKey, RuntimeValue};
+use crate::spec::{Capability, NodeTarget, Provider};
 
 impl StepBuilder<'_> {
     pub(super) fn record_effects(&mut self, effects: Effects) -> Result<()> {
@@ -17,6 +19,8 @@ impl StepBuilder<'_> {
             checks: _,
             skip,
             capability,
+            needs_pods,
+            nodes,
             targets,
             host,
             programs,
@@ -28,7 +32,11 @@ impl StepBuilder<'_> {
             is_timed,
         } = effects;
 
+        if needs_pods || capability == Some(Capability::Pods) {
+            self.reject_api_only_clusters()?;
+        }
         capability.map_or(Ok(()), |capability| self.require(capability))?;
+        nodes.iter().try_for_each(|target| self.check_node(target))?;
         cluster_changes.iter().try_for_each(|change| self.record_cluster_change(change))?;
         watch.map_or(Ok(()), |watch| self.define_watch(watch))?;
         if let Some(name) = saves {
@@ -91,10 +99,20 @@ impl StepBuilder<'_> {
         }
     }
 
+    fn reject_api_only_clusters(&self) -> Result<()> {
+        match self.clusters.iter().find(|cluster| self.tree.inputs.is_api_only(cluster)) {
+            Some(cluster) => {
+                Err(self.body.error(format!("{cluster} is an API-only cluster, and this step needs a node")))
+            }
+            None => Ok(()),
+        }
+    }
+
     fn require(&mut self, capability: Capability) -> Result<()> {
         if let Some(cluster) = self.clusters.iter().find(|cluster| !self.tree.inputs.supports(cluster, capability)) {
-            let cause = format!("{cluster} is an existing cluster; faults, `destroy` and `create` need a kind cluster");
-            return Err(self.body.error(cause));
+            return Err(self
+                .body
+                .error(format!("{cluster} is an existing cluster, and this step needs a kind cluster")));
         }
         if capability == Capability::Proxy {
             self.tree.needs.proxied.extend(self.clusters.iter().cloned());
@@ -102,9 +120,42 @@ impl StepBuilder<'_> {
         Ok(())
     }
 
+    fn check_node(&self, NodeTarget { cluster, node }: &NodeTarget) -> Result<()> {
+        let settings = self.tree.inputs.topology.get(cluster).and_then(Provider::settings);
+        let (Some(node), Some(settings)) = (node, settings) else { return Ok(()) };
+        if settings.api_only {
+            return Err(self.body.error(format!("{cluster} is an API-only cluster, and has no node `{node}`")));
+        }
+        // A saved value is only a placeholder until the step is planned again.
+        let is_saved = |value: &RuntimeValue| matches!(value, RuntimeValue::Saved(_));
+        let may_be_placeholder = self.tree.state.is_some() && self.runtime_values.iter().any(is_saved);
+        let names = settings.node_names();
+        if !may_be_placeholder && !names.contains(node) {
+            return Err(self.body.error(UnknownName::new("node", node, &names)));
+        }
+        Ok(())
+    }
+
+    /// A stack's step names an image only to run it. A scenario may also name one in an object that another cluster runs.
+    pub(super) fn check_images_can_run(&self) -> Result<()> {
+        let cluster = self.clusters.first().filter(|cluster| self.tree.inputs.is_api_only(cluster));
+        match (cluster, self.images().first()) {
+            (Some(cluster), Some(image)) if !self.position.is_in_scenario() => Err(self.body.error(format!(
+                "{cluster} is an API-only cluster, and cannot run the image {image}; run that controller in another \
+                 cluster or on the host"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     fn record_cluster_change(&mut self, change: &ClusterChange) -> Result<()> {
-        if let ClusterChange::Upgrade { to, .. } = change {
-            self.tree.needs.upgrades.insert(*to);
+        match change {
+            ClusterChange::Upgrade { to, .. } => {
+                topology::check_has_node_image(*to, &self.tree.inputs.options, &self.body)?;
+                self.tree.needs.upgrades.insert(*to);
+            }
+            ClusterChange::Inject(Fault::ClockShift(_)) => self.tree.needs.shifts_clocks = true,
+            _ => {}
         }
         let Some(state) = &mut self.tree.state else { return Ok(()) };
         if let ClusterChange::LiftRule(name) = change {

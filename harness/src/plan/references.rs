@@ -51,6 +51,13 @@ impl TreeBuilder {
     }
 
     fn check_leaf(&mut self, leaf: &Check, body: &Located) -> Result<()> {
+        if let Check::On { cluster, .. } = leaf
+            && leaf.log_query().is_some()
+            && self.inputs.is_api_only(cluster)
+        {
+            let cause = format!("{cluster} is an API-only cluster, and runs no pod whose log could be read");
+            return Err(place_of(cluster, body).error(cause));
+        }
         let Some(state) = &mut self.state else { return Ok(()) };
         if let Check::Seen { watch, .. } = leaf {
             if !state.watches.visible.contains(watch) {

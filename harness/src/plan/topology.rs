@@ -1,9 +1,13 @@
 //! Decides for each cluster of a scenario whether it is a kind cluster or an existing one, and which version it runs.
 
+use super::cluster_settings;
 use crate::error::{Context, Error, Result, UnknownName};
 use crate::options::Options;
 use crate::params::{ExpectedType, Vars};
-use crate::spec::{KubernetesVersion, Located, Provider, Scenario, Topology};
+use crate::spec::{ClusterSettings, KubernetesVersion, Located, Provider, Scenario, Topology, node_count};
+
+/// The run's network has this many addresses for nodes.
+const MAX_NODES: usize = 100;
 
 pub fn resolve(scenario: &Scenario, vars: &Vars, options: &Options) -> Result<Topology> {
     let mut topology = Topology::new();
@@ -15,7 +19,26 @@ pub fn resolve(scenario: &Scenario, vars: &Vars, options: &Options) -> Result<To
     for flag in for_all.into_iter().chain(for_one) {
         apply_flag(flag, &mut topology).map_err(|error| error.within("--kubernetes"))?;
     }
+    if node_count(&topology) > MAX_NODES {
+        return Err(scenario.source.at("clusters").error(format!("a scenario may have {MAX_NODES} nodes in total")));
+    }
+    for (name, provider) in &topology {
+        if let Provider::Kind { kubernetes: Some(version), .. } = provider {
+            check_has_node_image(*version, options, &scenario.source.at("clusters").at(name))?;
+        }
+    }
     Ok(topology)
+}
+
+/// A version that is newer than hubspoke's list needs a node image from the user.
+pub fn check_has_node_image(version: KubernetesVersion, options: &Options, source: &Located) -> Result<()> {
+    let newest = KubernetesVersion::NEWEST;
+    if version > newest && options.chosen_node_image(Some(version)).is_none() {
+        return Err(source.error(format!(
+            "hubspoke knows node images up to Kubernetes {newest}; pass `--node-image {version}=IMAGE`"
+        )));
+    }
+    Ok(())
 }
 
 fn provider(cluster: &Located, vars: &Vars) -> Result<Provider> {
@@ -24,7 +47,11 @@ fn provider(cluster: &Located, vars: &Vars) -> Result<Provider> {
         Some(text) => Some(text.parse::<KubernetesVersion>().map_err(|cause| version.error(cause))?),
         None => None,
     };
-    let Some(path) = text_of(&kubeconfig, vars)? else { return Ok(Provider::Kind { kubernetes }) };
+    let settings = cluster_settings::read(cluster, vars)?;
+    let Some(path) = text_of(&kubeconfig, vars)? else { return Ok(Provider::Kind { kubernetes, settings }) };
+    if settings != ClusterSettings::default() {
+        return Err(cluster.error("an existing cluster takes no `workers`, `apiOnly`, `flags` or `featureGates`"));
+    }
     if kubernetes.is_some() {
         return Err(version.error("an existing cluster has its own version; give `kubeconfig` or `kubernetes`"));
     }
@@ -41,14 +68,16 @@ fn text_of(source: &Located, vars: &Vars) -> Result<Option<String>> {
 /// `VERSION` is for every kind cluster, and `CLUSTER=VERSION` for one.
 fn apply_flag(flag: &str, topology: &mut Topology) -> Result<()> {
     let Some((cluster, version)) = flag.split_once('=') else {
-        let chosen = Provider::Kind { kubernetes: Some(flag.parse().map_err(Error::input)?) };
-        for provider in topology.values_mut().filter(|provider| matches!(provider, Provider::Kind { .. })) {
-            *provider = chosen.clone();
+        let chosen = flag.parse().map_err(Error::input)?;
+        for provider in topology.values_mut() {
+            if let Provider::Kind { kubernetes, .. } = provider {
+                *kubernetes = Some(chosen);
+            }
         }
         return Ok(());
     };
     match topology.get_mut(cluster) {
-        Some(Provider::Kind { kubernetes }) => *kubernetes = Some(version.parse().map_err(Error::input)?),
+        Some(Provider::Kind { kubernetes, .. }) => *kubernetes = Some(version.parse().map_err(Error::input)?),
         Some(Provider::Existing { .. }) => {
             return Err(Error::input(format!("{cluster} is an existing cluster, with its own version")));
         }

@@ -11,11 +11,12 @@ use tokio::time::Instant;
 use super::ProvidedClusters;
 use super::checkpoints::Checkpoints;
 use super::existing::lock_existing_clusters;
-use super::images::WorkloadImages;
+use super::images::{WorkloadImages, pack_program};
 use super::kept_state::{KeptFile, KeptState};
 use super::reuse::ImageSwap;
 use super::watches::BackgroundWatches;
 use crate::actions::{self, Action, Output, UnmetCheck};
+use crate::cluster::faults::CLOCK_PROGRAM;
 use crate::cluster::{Environment, HealthCheckDepth};
 use crate::error::{Error, Result};
 use crate::events::{Event, Secrets, StepId};
@@ -52,7 +53,7 @@ impl LiveBackend {
         let ProvidedClusters { env, images, checkpoints, kept, start } = clusters;
         let locks = lock_existing_clusters(&env, &context.events).await?;
         let mut services = Services::new(env, context.events.clone(), context.out.clone());
-        services.is_offline = plan.inputs.options.offline;
+        services.options = plan.inputs.options.clone();
         services.symptom_claim = symptom_claim(&plan.inputs);
         services.earlier_counts = kept.counts.clone();
         let (inputs, kept, logs_since) = (plan.inputs.clone(), Mutex::new(kept), Mutex::default());
@@ -75,6 +76,9 @@ impl LiveBackend {
 
     async fn provide_images(&self, needs: &Needs) -> Result<()> {
         self.images.obtain(needs, &self.inputs, &self.env().sandbox.engine, &self.services.events).await?;
+        if needs.shifts_clocks {
+            self.env().set_clock_image(pack_program(CLOCK_PROGRAM, &self.env().sandbox.engine).await?);
+        }
         self.images.assign(needs, self.env())
     }
 
@@ -172,10 +176,8 @@ impl Backend for LiveBackend {
             self.services.observer.record_step_start(name, logs, running.name_owner()).await;
         }
         match step.clusters.first().filter(|_| !matches!(step.kind, StepKind::Disabled)) {
-            Some(cluster) if self.env().cluster(cluster)?.is_running() => {
-                self.env().cluster(cluster)?.load(&self.images.archives(&step.images)).await
-            }
-            _ => Ok(()),
+            Some(cluster) => self.env().cluster(cluster)?.load(&self.images.archives(&step.images)).await,
+            None => Ok(()),
         }
     }
 

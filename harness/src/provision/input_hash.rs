@@ -17,7 +17,9 @@ pub fn input_hash(inputs: &PlanInputs, steps: &StepInputs, images: &RunImages) -
     let nodes: Vec<Value> = images
         .node_images
         .iter()
-        .map(|(name, node)| json!([name, node.image.id, node.kubernetes, proxy_of(name)]))
+        .map(|(name, node)| {
+            json!([name, node.image.id, node.kubernetes, proxy_of(name), inputs.topology[name].settings()])
+        })
         .collect();
 
     let archives = images.workloads.archives(&steps.images);

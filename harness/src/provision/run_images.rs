@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::images::{WorkloadImages, pack_proxy};
+use super::images::{WorkloadImages, pack_program};
 use super::{CheckpointStore, checkpoints};
 use crate::cluster::node_image::{self, NodeImage};
 use crate::cluster::preflight::{Machine, ResourceDemand};
+use crate::cluster::proxy::PROXY;
 use crate::cluster::{Environment, EnvironmentSpec, Slots};
 use crate::docker::archive::{self, ImageArchive};
 use crate::docker::{Engine, reaper};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::events::Emitter;
-use crate::options::Options;
 use crate::plan::Plan;
-use crate::spec::{KubernetesVersion, Provider};
+use crate::spec::{KubernetesVersion, Provider, node_count};
 
 /// How long unused image archives stay cached: long enough for a weekly job, and for clusters kept over a weekend.
 const ARCHIVE_LIFETIME: Duration = Duration::from_hours(8 * 24);
@@ -32,21 +32,6 @@ pub struct RunImages {
     pub proxies: IndexMap<String, ImageArchive>,
 }
 
-/// Where a node's image comes from.
-enum NodeImageSource<'a> {
-    Version(KubernetesVersion),
-    Flag(&'a str),
-}
-
-impl<'a> NodeImageSource<'a> {
-    fn of(named: Option<KubernetesVersion>, options: &'a Options) -> Self {
-        match (named, &options.node_image) {
-            (None, Some(reference)) => Self::Flag(reference),
-            _ => Self::Version(named.unwrap_or(KubernetesVersion::NEWEST)),
-        }
-    }
-}
-
 impl RunImages {
     /// Checks the machine, and gets the images.
     pub async fn gather(plan: &Plan, events: &Emitter) -> Result<Self> {
@@ -57,24 +42,17 @@ impl RunImages {
         images.obtain(&plan.needs, &plan.inputs, &engine, events).await?;
 
         let progress = |message: String| events.progress(message);
-        for version in versions(plan) {
-            node_image::obtain(&engine, version, options.offline, &progress).await?;
+        for version in &plan.needs.upgrades {
+            node_image::obtain(&engine, Some(*version), options, &progress).await?;
         }
         let mut node_images = IndexMap::new();
         for (cluster, kubernetes) in kind_clusters(plan) {
-            let image = match NodeImageSource::of(kubernetes, options) {
-                NodeImageSource::Version(version) => {
-                    node_image::obtain(&engine, version, options.offline, &progress).await?
-                }
-                NodeImageSource::Flag(reference) => {
-                    engine.obtain(reference, options.offline, &progress).await.environment("--node-image")?
-                }
-            };
+            let image = node_image::obtain(&engine, kubernetes, options, &progress).await?;
             node_images.insert(cluster.clone(), NodeImage { image, kubernetes });
         }
         let mut proxies = IndexMap::new();
         for cluster in &plan.needs.proxied {
-            proxies.insert(cluster.clone(), pack_proxy(&engine).await?);
+            proxies.insert(cluster.clone(), pack_program(PROXY, &engine).await?);
         }
         prune_cache(&engine).await?;
         Ok(Self { engine, workloads: images, node_images, proxies })
@@ -82,7 +60,7 @@ impl RunImages {
 
     /// The digest of the proxy's image, even if this plan does not need the proxy.
     pub async fn proxy_digest(&self) -> Result<String> {
-        Ok(pack_proxy(&self.engine).await?.digest)
+        Ok(pack_program(PROXY, &self.engine).await?.digest)
     }
 
     pub fn uses_one_kubernetes_version(plan: &Plan) -> bool {
@@ -95,7 +73,7 @@ impl RunImages {
 
     /// Waits until this machine has room for the nodes. No cluster boots yet.
     pub(super) async fn create_environment(&self, plan: &Plan, events: &Emitter) -> Result<Arc<Environment>> {
-        self.create_environment_in(Slots::for_nodes(self.node_images.len(), events).await?, plan).await
+        self.create_environment_in(Slots::for_nodes(node_count(&plan.inputs.topology), events).await?, plan).await
     }
 
     pub(super) async fn create_environment_in(&self, slots: Slots, plan: &Plan) -> Result<Arc<Environment>> {
@@ -138,12 +116,12 @@ async fn connect(plan: &Plan) -> Result<Engine> {
 async fn resource_demand(plan: &Plan, engine: &Engine) -> Result<ResourceDemand> {
     let mut node_images_to_build = 0;
     for version in versions(plan) {
-        if plan.inputs.options.offline && node_image::present(engine, version).await?.is_none() {
+        if node_image::has_to_build(engine, Some(version), &plan.inputs.options).await? {
             node_images_to_build += 1;
         }
     }
     Ok(ResourceDemand {
-        nodes: kind_clusters(plan).len() as u64,
+        nodes: node_count(&plan.inputs.topology) as u64,
         nodes_of_other_runs: 0,
         fleet_memory_kib: plan.needs.memory_kib,
         fleet_descriptors: plan.needs.descriptors,
@@ -156,7 +134,7 @@ async fn resource_demand(plan: &Plan, engine: &Engine) -> Result<ResourceDemand>
 fn kind_clusters(plan: &Plan) -> Vec<(&String, Option<KubernetesVersion>)> {
     let mut clusters = Vec::new();
     for (name, provider) in &plan.inputs.topology {
-        if let Provider::Kind { kubernetes } = provider {
+        if let Provider::Kind { kubernetes, .. } = provider {
             clusters.push((name, *kubernetes));
         }
     }
@@ -167,9 +145,8 @@ fn kind_clusters(plan: &Plan) -> Vec<(&String, Option<KubernetesVersion>)> {
 fn versions(plan: &Plan) -> BTreeSet<KubernetesVersion> {
     let mut versions = plan.needs.upgrades.clone();
     for (_, named) in kind_clusters(plan) {
-        if let NodeImageSource::Version(version) = NodeImageSource::of(named, &plan.inputs.options) {
-            versions.insert(version);
-        }
+        let is_custom = named.is_none() && plan.inputs.options.chosen_node_image(None).is_some();
+        versions.extend((!is_custom).then_some(named.unwrap_or(KubernetesVersion::DEFAULT)));
     }
     versions
 }
@@ -179,6 +156,7 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
+    use crate::options::Options;
     use crate::plan::tests::Files;
 
     #[rstest]

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::events::{Emitter, Event};
 use crate::host::lock;
 use crate::observe::{CheckOrigin, ClusterObserver, Counter, Monitor, Recovery, RunObserver};
+use crate::options::Options;
 use crate::spec::{Check, Rule};
 use crate::verdict::{CheckState, Claim, LikelyMistake, NearMissTracking, SeenObjects, Window};
 
@@ -53,8 +54,8 @@ impl<'a> StepContext<'a> {
         self.step.is_restarted
     }
 
-    pub fn is_offline(&self) -> bool {
-        self.services.is_offline
+    pub fn options(&self) -> &Options {
+        &self.services.options
     }
 }
 

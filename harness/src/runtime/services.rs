@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::events::{Emitter, Event};
 use crate::host::lock;
 use crate::observe::RunObserver;
+use crate::options::Options;
 use crate::verdict::Claim;
 
 /// Dropping it ends all background work.
@@ -25,7 +26,7 @@ pub struct Services {
     pub evidence: Evidence,
     pub rules: ActiveRules,
     pub(super) measurements: Mutex<Vec<Arc<ActiveMeasurement>>>,
-    pub is_offline: bool,
+    pub options: Options,
     /// What a check claims if it shows a bug. That depends on whether the scenario has a control variant.
     pub symptom_claim: Claim,
     /// On kept clusters: how often each watch and rule had fired when the previous run ended.
@@ -43,7 +44,7 @@ impl Services {
             events,
             observer: RunObserver::default(),
             measurements: Mutex::default(),
-            is_offline: false,
+            options: Options::new(),
             symptom_claim: Claim::Symptom,
             earlier_counts: BTreeMap::new(),
         }

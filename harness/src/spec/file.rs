@@ -1,5 +1,6 @@
 //! Finds and parses scenario files, and validates everything in them except the steps.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use indexmap::{IndexMap, IndexSet};
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::allowed::{self, Allowed};
-use super::{BUILT_IN_STACKS, KubernetesVersion, Located, from_beside};
+use super::{BUILT_IN_STACKS, KubernetesComponent, KubernetesVersion, Located, from_beside};
 use crate::embedded;
 use crate::error::{Context, Error, Result, UnknownName};
 
@@ -95,16 +96,27 @@ impl JsonSchema for WrittenStep {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[expect(dead_code, reason = "read from the source, once params are known")]
 pub struct ClusterSpec {
     /// The kubeconfig of an existing cluster, which supports no faults, `destroy` or image loading. If it is empty, a
     /// kind cluster is created.
-    #[expect(dead_code, reason = "read from the source, once params are known")]
     pub kubeconfig: Option<String>,
-    /// The Kubernetes version, from "1.29" to "1.34". If it is empty, the newest version is used.
+    /// The Kubernetes version. If it is empty, the cluster runs 1.34.
     #[schemars(with = "Option<KubernetesVersion>")]
-    #[expect(dead_code, reason = "read from the source, once params are known")]
     pub kubernetes: Option<Value>,
+    /// The number of worker nodes, which are named `worker1`, `worker2` and so on.
+    #[schemars(extend("type" = ["integer", "string"]))]
+    pub workers: Option<Value>,
+    /// Runs only etcd, the API server and the controller manager. The cluster has no node and runs no pod.
+    #[schemars(extend("type" = ["boolean", "string"]))]
+    pub api_only: Option<Value>,
+    /// For each component, a map from a flag's name to its value.
+    #[schemars(with = "Option<BTreeMap<KubernetesComponent, Map<String, Value>>>")]
+    pub flags: Option<Value>,
+    /// Whether each feature gate is enabled, in every component.
+    #[schemars(with = "Option<Map<String, Value>>")]
+    pub feature_gates: Option<Value>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

@@ -4,14 +4,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, thiserror::Error)]
-#[error("unknown Kubernetes version `{0}`; choose from: {choices}", choices = supported_versions())]
+#[error(
+    "unknown Kubernetes version `{0}`; choose a minor version from {oldest} to {newest}",
+    oldest = KubernetesVersion::OLDEST,
+    newest = KubernetesVersion::NEWEST
+)]
 pub struct UnsupportedVersion(String);
 
-fn supported_versions() -> String {
-    KubernetesVersion::all().map(String::from).collect::<Vec<_>>().join(", ")
-}
-
-/// A minor version of Kubernetes, from "1.29" to "1.34".
+/// A minor version of Kubernetes, from "1.29" on. A version after "1.37" needs `--node-image VERSION=IMAGE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String", extend("type" = ["string", "number"]))]
@@ -21,9 +21,11 @@ pub struct KubernetesVersion {
 
 impl KubernetesVersion {
     pub const OLDEST: Self = Self { minor: 29 };
-    /// This is also the default version. From 1.35 on, the kubelet refuses to start on cgroup v1.
-    pub const NEWEST: Self = Self { minor: 34 };
+    /// The newest version whose node image can also be built offline, so that a run is the same with and without a registry.
+    pub const DEFAULT: Self = Self { minor: 34 };
+    pub const NEWEST: Self = Self { minor: 37 };
 
+    /// The versions for which hubspoke knows a node image.
     pub fn all() -> impl Iterator<Item = Self> {
         (Self::OLDEST.minor..=Self::NEWEST.minor).map(|minor| Self { minor })
     }
@@ -33,8 +35,8 @@ impl KubernetesVersion {
     }
 
     /// The version that this one can be upgraded to.
-    pub fn next(self) -> Option<Self> {
-        Self::all().find(|other| *other > self)
+    pub fn next(self) -> Self {
+        Self { minor: self.minor.saturating_add(1) }
     }
 }
 
@@ -48,8 +50,9 @@ impl std::str::FromStr for KubernetesVersion {
     type Err = UnsupportedVersion;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let wanted = text.trim().trim_start_matches('v');
-        Self::all().find(|version| version.to_string() == wanted).ok_or_else(|| UnsupportedVersion(text.into()))
+        let minor = text.trim().trim_start_matches('v').strip_prefix("1.").and_then(|minor| minor.parse().ok());
+        let version = minor.map(|minor| Self { minor }).filter(|version| *version >= Self::OLDEST);
+        version.ok_or_else(|| UnsupportedVersion(text.into()))
     }
 }
 

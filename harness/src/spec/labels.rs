@@ -68,6 +68,17 @@ impl LabelSelector {
         Ok(Self(requirements))
     }
 
+    /// The key and the value of each requirement. `None` unless every requirement has the form `key=value`.
+    pub fn equalities(&self) -> Option<Vec<(&str, &str)>> {
+        let mut pairs = Vec::new();
+        for LabelRequirement { key, operator } in &self.0 {
+            let LabelOperator::In(values) = operator else { return None };
+            let [value] = values.as_slice() else { return None };
+            pairs.push((key.as_str(), value.as_str()));
+        }
+        Some(pairs)
+    }
+
     pub fn selects(&self, labels: &Value) -> bool {
         self.0.iter().all(|requirement| requirement.operator.matches(labels[&requirement.key].as_str()))
     }

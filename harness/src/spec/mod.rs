@@ -3,6 +3,8 @@
 
 pub mod allowed;
 mod check;
+mod cluster_settings;
+mod component_flags;
 mod config;
 mod file;
 mod from_beside;
@@ -12,6 +14,7 @@ mod labels;
 mod limits;
 pub mod names;
 mod node;
+mod node_target;
 mod partial;
 pub mod reader;
 mod rule;
@@ -25,17 +28,20 @@ mod yaml;
 mod yaml_value;
 
 pub use check::{Check, ClusterLog, ClusterQuery, Count, LogQuery, is_object_form};
+pub use cluster_settings::ClusterSettings;
+pub use component_flags::{ComponentFlags, KubernetesComponent};
 pub use config::Config;
 pub use file::{ImageSpec, Scenario, ScenarioFile, Variant, Verdict, WrittenStep, check_name};
 pub use from_beside::FROM_BESIDE;
 pub use judge::Judge;
 pub use kubernetes::KubernetesVersion;
 pub use labels::LabelSelector;
+pub use node_target::{CONTROL_PLANE, NodeTarget};
 pub use partial::{METADATA_KEYS, MisplacedKey, PartialObject};
 pub use rule::{Rule, RuleEffect};
 pub use selection::Selection;
 pub use stack::{BUILT_IN as BUILT_IN_STACKS, Stack};
-pub use topology::{Capability, Provider, Topology};
+pub use topology::{Capability, Provider, Topology, node_count};
 pub use values::{ScalarText, Span, limit, seconds, yes};
 pub use yaml::Located;
 pub use yaml_value::YamlValue;

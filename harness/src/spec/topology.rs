@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
-use super::KubernetesVersion;
+use super::{ClusterSettings, KubernetesVersion};
 
 /// The clusters by name, in the order in which they were declared.
 pub type Topology = IndexMap<String, Provider>;
@@ -14,10 +14,10 @@ pub type Topology = IndexMap<String, Provider>;
 pub enum Capability {
     /// The cluster belongs to the run alone, so the run may read every object and need not clean up after itself.
     Exclusive,
-    /// Its nodes can be stopped, made unreachable, upgraded and recreated, and their processes can be killed.
+    /// Its nodes can be stopped, made unreachable, upgraded and recreated.
     Faults,
-    /// Images can be loaded into its nodes.
-    ImageLoading,
+    /// It runs pods on nodes that hubspoke manages, so images can be loaded and the pods' processes can be reached.
+    Pods,
     /// The files on its nodes can be read, such as the audit log and the logs of containers.
     NodeLogs,
     /// Requests to its API server can be sent through the proxy.
@@ -26,25 +26,34 @@ pub enum Capability {
     Snapshots,
 }
 
-impl Capability {
-    pub const OF_KIND_CLUSTERS: [Self; 6] =
-        [Self::Exclusive, Self::Faults, Self::ImageLoading, Self::NodeLogs, Self::Proxy, Self::Snapshots];
-}
-
 /// Where a cluster comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Provider {
     /// A kind cluster that the run creates. Without a version, it boots `--node-image`, or else the default version.
-    Kind { kubernetes: Option<KubernetesVersion> },
+    Kind { kubernetes: Option<KubernetesVersion>, settings: ClusterSettings },
     /// A cluster that the user provides.
     Existing { kubeconfig: PathBuf },
 }
 
 impl Provider {
-    pub fn supports(&self, capability: Capability) -> bool {
+    /// `None` for an existing cluster.
+    pub fn settings(&self) -> Option<&ClusterSettings> {
         match self {
-            Self::Kind { .. } => Capability::OF_KIND_CLUSTERS.contains(&capability),
-            Self::Existing { .. } => false,
+            Self::Kind { settings, .. } => Some(settings),
+            Self::Existing { .. } => None,
         }
     }
+
+    pub fn is_api_only(&self) -> bool {
+        self.settings().is_some_and(|settings| settings.api_only)
+    }
+
+    pub fn supports(&self, capability: Capability) -> bool {
+        self.settings().is_some_and(|settings| capability != Capability::Pods || !settings.api_only)
+    }
+}
+
+/// The number of containers that the kind clusters of `topology` need.
+pub fn node_count(topology: &Topology) -> usize {
+    topology.values().filter_map(Provider::settings).map(ClusterSettings::node_count).sum()
 }

@@ -1,22 +1,21 @@
-//! Implements the individual actions of a boot. The parent module decides their order.
+//! Implements the actions of a boot that change a node. The parent module decides their order.
 
 use std::net::Ipv4Addr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{self, ContainerStatus, Pod, ServiceAccount};
-use kube::api::{ListParams, PatchParams};
+use k8s_openapi::api::core::v1;
+use kube::api::PatchParams;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
+use super::readiness::connects;
 use crate::cluster::api::Resource;
-use crate::cluster::config::{self, PreloadedImages};
+use crate::cluster::config::{self, PreloadedImages, StartOrder};
+use crate::cluster::node_image::NodeImage;
 use crate::cluster::pki::CertificateAuthority;
-use crate::cluster::saved::SavedCluster;
 use crate::cluster::waiting::until;
-use crate::cluster::{Api, Cluster, ClusterEndpoint, Environment, Node};
+use crate::cluster::{Api, Cluster, Environment, Node, Power};
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
 use crate::json::text;
@@ -27,35 +26,18 @@ const CONTAINERD_TIMEOUT: Limit = Limit::seconds(60);
 const FORWARDING_TIMEOUT: Limit = Limit::seconds(10);
 const FORWARDING_POLL: Duration = Duration::from_millis(100);
 
-pub(super) async fn launch_new(cluster: &Cluster) -> Result<()> {
-    let node = cluster.control_plane()?;
-    let root = CertificateAuthority::new("root", None)?;
-    let serving = CertificateAuthority::new("serving", Some(&root))?;
-    *lock(&cluster.endpoint) =
-        ClusterEndpoint { server: node.server(), ca_certificate: serving.pair.certificate.clone() };
-    launch(cluster, &root, &serving).await?;
-    *lock(&node.root) = Some(Arc::new(root));
-    Ok(())
-}
-
-pub(super) async fn launch_saved(cluster: &Cluster, saved: &SavedCluster) -> Result<()> {
-    saved.restore(cluster)?;
+pub(super) async fn launch(cluster: &Cluster, node: &Node, serving: &CertificateAuthority) -> Result<()> {
     let root = cluster.root_ca()?;
-    // This serving CA is a placeholder. The saved archive overwrites its certificate before the API server starts.
-    launch(cluster, &root, &CertificateAuthority::new("serving", Some(&root))?).await
+    let files = match node.role.is_worker() {
+        true => config::worker_files(node, &root)?,
+        false => config::control_plane_files(node, &root, serving)?,
+    };
+    node.launch(&files, &cluster.images_for(node)).await
 }
 
-async fn launch(cluster: &Cluster, root: &CertificateAuthority, serving: &CertificateAuthority) -> Result<()> {
-    let node = cluster.control_plane()?;
-    let admin = root.client("hubspoke", Some("system:masters"))?;
-    let kubeconfig = config::certificate_kubeconfig(&cluster.name, &node.host_server(), root, &admin);
-    cluster.switch_to_new_node(&kubeconfig).await?;
-    node.launch(&config::initial_files(node, root, serving)?, &cluster.required_images()).await
-}
-
-pub(super) async fn reapply_faults(env: &Environment, cluster: &Cluster) -> Result<()> {
+pub(super) async fn reapply_faults(env: &Environment, cluster: &Cluster, node: &Node) -> Result<()> {
     for fault in env.active_faults().on(&cluster.name) {
-        fault.effect().reapply(env, cluster).await?;
+        fault.effect().reapply(env, cluster, node).await?;
     }
     Ok(())
 }
@@ -68,31 +50,40 @@ async fn wait_for_systemd(node: &Node) -> Result<()> {
     Ok(timeout(SYSTEMD_TIMEOUT.get(), node.container.wait_for_line(is_up)).await.environment(timed_out)??)
 }
 
-pub(super) async fn wait_for_containerd(node: &Node) -> Result<PreloadedImages> {
+pub(super) async fn wait_for_containerd(node: &Node) -> Result<()> {
     wait_for_systemd(node).await?;
     // Poll for the socket, because ctr would retry only once a second.
     let script = r#"timeout "$1" sh -c 'until [ -S /run/containerd/containerd.sock ]; do sleep 0.04; done' || true
         ctr --connect-timeout "$1" --namespace k8s.io images list --quiet"#;
     let listed = node.container.shell(script, &[&format!("{}s", CONTAINERD_TIMEOUT.get().as_secs())]).await;
-    match node.container.down_reason().await? {
-        Some(reason) => Err(Error::environment(format!("its container {reason}"))),
-        None => Ok(PreloadedImages(listed?)),
+    if let Some(reason) = node.container.down_reason().await? {
+        return Err(Error::environment(format!("its container {reason}")));
     }
+    let images = PreloadedImages(listed?);
+    // A stopped node starts its components by itself, and after an upgrade it has the images of several versions.
+    if node.power() != Power::Stopped {
+        let NodeImage { image, kubernetes } = node.image();
+        kubernetes.map_or(Ok(()), |version| images.check_version(version, &image.reference))?;
+        *lock(&node.preloaded) = images;
+    }
+    Ok(())
 }
 
-pub(super) async fn start_etcd_alone(node: &Node, preloaded: &PreloadedImages) -> Result<()> {
-    let etcd = config::static_pod(node, "etcd", preloaded)?.file_in(config::MANIFESTS);
-    node.container.upload(&[etcd, config::kubelet_file(preloaded)?]).await?;
-    node.container.shell("systemctl restart kubelet", &[]).await?;
+pub(super) async fn tag_addon_images(node: &Node) -> Result<()> {
+    node.container.shell(include_str!("../scripts/tag-addon-images.sh"), &[]).await?;
+    Ok(())
+}
+
+pub(super) async fn start_etcd_alone(node: &Node) -> Result<()> {
+    node.start_components(|component| component.name == "etcd").await?;
+    node.restart_kubelet().await?;
     until(node, "etcd to listen", || connects(node, &["127.0.0.1/2379"])).await
 }
 
-pub(super) async fn start_etcd_and_api_server(node: &Node, preloaded: &PreloadedImages) -> Result<()> {
-    let mut files = config::static_pods(node, preloaded)?;
-    files.push(config::kubelet_file(preloaded)?);
-    node.container.upload(&files).await?;
-    node.container.shell("systemctl restart kubelet", &[]).await?;
-    tracing::debug!(node = node.kind_name, "kubelet started");
+pub(super) async fn start_etcd_and_api_server(node: &Node) -> Result<()> {
+    node.start_components(|component| component.order == StartOrder::First).await?;
+    node.restart_kubelet().await?;
+    tracing::debug!(node = node.container.name, "started etcd and the API server");
     until(node, "etcd and the API server to listen", || connects(node, &["127.0.0.1/2379", "127.0.0.1/6443"])).await?;
     check_published_port(node).await
 }
@@ -114,16 +105,13 @@ async fn check_published_port(node: &Node) -> Result<()> {
     })
 }
 
-/// Starts the remaining static pods, now that the API server accepts connections. The kubelet is restarted to reset its
-/// long back-off.
-pub(super) async fn start_other_static_pods(node: &Node) -> Result<()> {
-    let script = r#"mv "$1"/* /etc/kubernetes/manifests; systemctl restart kubelet"#;
-    node.container.shell(script, &[config::LATE_PODS]).await?;
-    Ok(())
+pub(super) async fn start_other_components(node: &Node) -> Result<()> {
+    node.start_components(|component| component.order == StartOrder::AfterApiServer).await?;
+    node.restart_kubelet().await
 }
 
 pub(super) async fn disconnect_kubelet(node: &Node) -> Result<()> {
-    let script = "cd /etc/kubernetes; sed -i.connected s/127.0.0.1:6443/127.0.0.1:1/ kubelet.conf";
+    let script = "cd /etc/kubernetes; sed -E -i.connected 's/:644[34]/:1/' kubelet.conf";
     node.container.shell(script, &[]).await?;
     Ok(())
 }
@@ -133,16 +121,18 @@ pub(super) async fn reconnect_kubelet(node: &Node) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn install_addons(cluster: &Cluster, node: &Node, preloaded: &PreloadedImages) -> Result<()> {
-    let mut addons = config::addons(node, preloaded)?;
-    addons.push(config::cluster_info(&cluster.endpoint()));
-    for object in addons {
+pub(super) async fn install_addons(cluster: &Cluster, node: &Node) -> Result<()> {
+    for object in config::addons(node, &node.preloaded(), &cluster.endpoint())? {
         until(node, "the cluster's addons to be accepted", || apply(&cluster.api, &object)).await?;
     }
     Ok(())
 }
 
-pub(super) async fn label_node(node: &Node, api: &Api) -> Result<()> {
+pub(super) async fn register_node(node: &Node, api: &Api) -> Result<()> {
+    if node.role.is_worker() {
+        let object = config::worker_node(node);
+        return until(node, "its Node to be accepted", || apply(api, &object)).await;
+    }
     let role = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
     let nodes = api.objects(&Resource::built_in::<v1::Node>(false), None);
     let label =
@@ -165,45 +155,5 @@ pub async fn apply(api: &Api, object: &Value) -> Result<()> {
         .apply(text(&object["metadata"]["name"]), object)
         .await
         .environment(kind)?;
-    Ok(())
-}
-
-pub async fn wait_for_api(node: &Node, api: &Api) -> Result<()> {
-    until(node, "the API server", || async { api.get_text("/readyz").await.environment("/readyz") }).await
-}
-
-/// Waits for cluster DNS. A ready CoreDNS pod shows that the controller manager and the scheduler work, and a reachable
-/// Service shows that kube-proxy and the pod network do. After a restart the API still has the old pod statuses, so
-/// only a container that started after `since` counts.
-pub async fn wait_for_dns(node: &Node, api: &Api, since: Option<Timestamp>) -> Result<()> {
-    until(node, "CoreDNS", || dns_is_ready(api, since)).await?;
-    until(node, "the DNS Service", || connects(node, &["10.96.0.10/53"])).await
-}
-
-async fn dns_is_ready(api: &Api, since: Option<Timestamp>) -> Result<()> {
-    let dns = &ListParams::default().labels("k8s-app=kube-dns");
-    let pods = api.call(|client| async move { kube::Api::<Pod>::namespaced(client, "kube-system").list(dns).await });
-    let mut statuses = Vec::new();
-    for pod in pods.await.environment("pods")? {
-        statuses.extend(pod.status.unwrap_or_default().container_statuses.unwrap_or_default());
-    }
-    if !statuses.iter().any(|status| status.ready && has_started(status, since)) {
-        return Err(Error::environment("its pod is not ready"));
-    }
-    let accounts = api.objects(&Resource::built_in::<ServiceAccount>(true), Some("default"));
-    accounts.get("default").await.environment("default account")?;
-    Ok(())
-}
-
-fn has_started(status: &ContainerStatus, since: Option<Timestamp>) -> bool {
-    let Some(started) = status.state.as_ref().and_then(|state| state.running.as_ref()?.started_at.as_ref()) else {
-        return false;
-    };
-    since.is_none_or(|since| started.0.as_second() >= since.as_second())
-}
-
-/// Checks from inside the node that each target, written `ADDRESS/PORT`, accepts a connection.
-async fn connects(node: &Node, targets: &[&str]) -> Result<()> {
-    node.container.shell(include_str!("../scripts/connects.sh"), targets).await?;
     Ok(())
 }

@@ -1,11 +1,11 @@
-//! Makes a cluster's API server unreachable from pods, other nodes and the host.
+//! Makes a cluster's API server unreachable from pods, other clusters and the host.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{FaultEffect, Faults, FirewallChange, firewall};
-use crate::cluster::{Environment, Power, boot};
+use crate::cluster::{Environment, boot};
 use crate::error::Result;
 
 const SCRIPT: &str = include_str!("../scripts/outage.sh");
@@ -21,8 +21,7 @@ impl FaultEffect for Outage {
     }
 
     fn conflict(&self, active: &Faults) -> Option<String> {
-        let is_down = active.power_of(&self.0) != Power::Running || active.has(self.clone());
-        is_down.then(|| format!("at this point, cluster {} is not up", self.0))
+        active.hides_api_server(&self.0).then(|| format!("at this point, cluster {} is not up", self.0))
     }
 
     fn inactive_message(&self) -> String {
@@ -30,12 +29,12 @@ impl FaultEffect for Outage {
     }
 
     async fn inject(&self, env: &Environment) -> Result<()> {
-        firewall(env.cluster(&self.0)?.control_plane()?, SCRIPT, FirewallChange::Add, "").await
+        firewall(env.cluster(&self.0)?.control_plane()?, SCRIPT, FirewallChange::Add, &[]).await
     }
 
     async fn lift(&self, env: &Environment) -> Result<()> {
         let cluster = env.cluster(&self.0)?;
-        firewall(cluster.control_plane()?, SCRIPT, FirewallChange::Remove, "").await?;
+        firewall(cluster.control_plane()?, SCRIPT, FirewallChange::Remove, &[]).await?;
         boot::wait_for_api(cluster.control_plane()?, &cluster.api).await
     }
 }

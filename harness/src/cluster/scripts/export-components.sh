@@ -12,16 +12,11 @@ for _ in $(seq 1200); do [ -S /run/containerd/containerd.sock ] && break; sleep 
 images() { ctr --connect-timeout 60s --namespace k8s.io images "$@"; }
 case $(uname -m) in aarch64) architecture=arm64 ;; *) architecture=amd64 ;; esac
 
-# A node image keeps its images unpacked and discards their layer blobs, so `ctr images export` does not work.
+# The offline node image has no layer blobs, so `ctr images export` does not work.
 for part; do
     name=$(images list --quiet | grep -m 1 -E "/$part(-$architecture)?:")
-    # Each component needs its own mount point. containerd names the snapshot after it, and would otherwise mount the
-    # previous component's snapshot again.
-    root=$work/$part
-    mkdir "$root"
-    images mount "$name" "$root" >/dev/null
+    root=$(sh /mount-image.sh "$name")
     tar -C "$root" -cf "$work/layer.tar" .
-    images unmount "$root" >/dev/null
     printf '{"architecture":"%s","os":"linux","config":{"Env":["PATH=%s"]},"rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' \
         "$architecture" /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
         "$(sha256sum "$work/layer.tar" | cut -d' ' -f1)" >"$work/config.json"

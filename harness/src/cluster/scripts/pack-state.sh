@@ -12,13 +12,13 @@ written_since_boot() {
 {
     written_since_boot
     find ./etc/kubernetes/pki -print0
-    find ./var/lib/kubelet/pods -xdev -path '*/volumes/kubernetes.io~empty-dir/*' -print0
+    [ ! -d var/lib/kubelet/pods ] || find ./var/lib/kubelet/pods -xdev -path '*/volumes/kubernetes.io~empty-dir/*' -print0
 } | tar --null --no-recursion --files-from=- --sparse --numeric-owner -cf "$1/data.tar"
 
 staged=$(mktemp -d /var/hubspoke-XXXXXX)
-mkdir -p "$staged/var/lib" "$staged/var/log/pods"
+mkdir -p "$staged/var/lib/etcd" "$staged/var/log/pods"
 # etcd has reserved 128 MB of zeros, which tar skips only once they are holes.
-cp --archive --sparse=always var/lib/etcd "$staged/var/lib"
+[ ! -d var/lib/etcd ] || cp --archive --sparse=always var/lib/etcd "$staged/var/lib"
 # A kubelet that finds no container derives its restart count from the log files. Empty files preserve the count.
 for log in var/log/pods/*/*/[1-9]*.log; do
     [ -e "$log" ] || continue

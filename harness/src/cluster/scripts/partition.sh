@@ -1,10 +1,15 @@
 #!/bin/sh
-# Runs in a node, after rules.sh. Usage: add|remove PEER. Blocks traffic to PEER.
+# Runs in a node, after rules.sh. Usage: add|remove ID PEER... Blocks traffic to each PEER, an address or a subnet.
 # Only TCP resets still pass, so that both ends of an open connection learn at once that it is closed.
-for chain in OUTPUT FORWARD; do
-    "$1" $chain -d "$2" ! -p tcp -j REJECT
-    "$1" $chain -d "$2" -p tcp ! --tcp-flags RST RST -j REJECT --reject-with tcp-reset
+change=$1
+id=$2
+shift 2
+for peer; do
+    for chain in OUTPUT FORWARD; do
+        "$change" $chain -d "$peer" -m comment --comment "$id" ! -p tcp -j REJECT
+        "$change" $chain -d "$peer" -m comment --comment "$id" -p tcp ! --tcp-flags RST RST -j REJECT --reject-with tcp-reset
+    done
+    if [ "$change" = add ]; then
+        ss -tK state established dst "$peer" >/dev/null 2>&1 || true
+    fi
 done
-if [ "$1" = add ]; then
-    ss -tK state established dst "$2" >/dev/null 2>&1 || true
-fi

@@ -19,11 +19,11 @@ use super::boot::BootAction;
 use super::node_image::NodeImage;
 use super::saved::SavedCluster;
 use super::waiting::until;
-use super::{Backups, Cluster, Environment, Node, boot};
+use super::{Backups, Cluster, Environment, Node, NodeRole, boot};
 use crate::error::{Context, Error, Result};
 use crate::events::{Emitter, Event};
 use crate::host::lock;
-pub(super) use workloads::SavedWorkloads;
+use workloads::SavedWorkloads;
 
 /// This file exists in a node for as long as its pods are frozen.
 const FROZEN_MARKER: &str = "/run/hubspoke-still";
@@ -46,20 +46,22 @@ impl Snapshot {
     }
 }
 
-fn archive_in(dir: &Path, cluster: &str) -> PathBuf {
-    dir.join(format!("node-{cluster}.tar"))
+fn archive_in(dir: &Path, cluster: &Cluster, node: &Node) -> PathBuf {
+    dir.join(format!("node-{}.{}.tar", cluster.name, node.name))
 }
 
 impl Environment {
     /// Writes a snapshot's archives into `dir`. The clusters keep running. The environment must be portable, and have
     /// no active fault.
     pub async fn save_snapshot(&self, dir: &Path) -> Result<Snapshot> {
-        let nodes: Vec<&Node> = self.clusters().map(|cluster| cluster.control_plane()).collect::<Result<_>>()?;
+        let nodes: Vec<&Node> = self.clusters().flat_map(|cluster| cluster.nodes()).collect();
         let saved_at = Timestamp::now();
         archive_while_frozen(&nodes).await?;
         let mut clusters = IndexMap::new();
-        for (cluster, node) in self.clusters().zip(nodes) {
-            node.download_archive(&archive_in(dir, &cluster.name)).await?;
+        for cluster in self.clusters() {
+            for node in cluster.nodes() {
+                node.download_archive(&archive_in(dir, cluster, node)).await?;
+            }
             clusters.insert(cluster.name.clone(), SavedCluster::capture(cluster)?);
         }
         let backups = self.backups();
@@ -76,15 +78,13 @@ impl Environment {
         let began = Instant::now();
         *lock(&self.backups) =
             snapshot.backups.iter().map(|(name, backup)| (name.clone(), backup.moved_to(dir))).collect();
-        let control_plane = |cluster| async move {
-            boot::with_boot_log(cluster, self.restore_control_plane(cluster, snapshot, dir).await).await
-        };
         // All API servers start before any pod. Otherwise an agent could find its hub down, and start in a back-off.
-        let workloads = try_join_all(self.clusters.values().map(AsRef::as_ref).map(control_plane)).await?;
+        let restores: Vec<_> = self.clusters().map(|cluster| self.restore_nodes(cluster, snapshot, dir)).collect();
+        let workloads = try_join_all(restores).await?;
         let mut starts = Vec::new();
         for (cluster, workloads) in self.clusters().zip(workloads) {
             starts.push(async move {
-                boot::with_boot_log(cluster, self.start_pods(cluster, workloads).await).await?;
+                self.start_pods(cluster, workloads).await?;
                 events.emit(Event::ClusterReady {
                     cluster: cluster.name.clone(),
                     seconds: began.elapsed().as_secs_f64(),
@@ -96,26 +96,24 @@ impl Environment {
         self.save()
     }
 
-    /// Starts the API server, and clears the statuses and Leases of the old processes. The kubelet cannot reach the API
-    /// server yet, so it starts no workload.
-    async fn restore_control_plane(
-        &self,
-        cluster: &Cluster,
-        snapshot: &Snapshot,
-        dir: &Path,
-    ) -> Result<SavedWorkloads> {
+    /// Starts the API server, and clears the statuses and Leases of the old processes. No kubelet can reach the API
+    /// server yet, so none starts a workload.
+    async fn restore_nodes(&self, cluster: &Cluster, snapshot: &Snapshot, dir: &Path) -> Result<SavedWorkloads> {
         use BootAction::*;
-        let archive = archive_in(dir, &cluster.name);
-        let actions = [
-            LaunchSaved(snapshot.cluster(&cluster.name)?),
-            WaitForContainerd,
-            ExtractArchive(&archive),
-            DisconnectKubelet,
-            LoadProxyImage,
-            WhileLoadingImages(&[StartEtcdAndApiServer]),
-            WaitForApi,
-        ];
-        boot::run(self, cluster, &actions).await?;
+        let serving = boot::restore_identity(cluster, snapshot.cluster(&cluster.name)?).await?;
+        let archives: IndexMap<&str, PathBuf> =
+            cluster.nodes().iter().map(|node| (node.name.as_str(), archive_in(dir, cluster, node))).collect();
+        let actions_of = |node: &Node| {
+            let archive = &archives[node.name.as_str()];
+            let mut actions =
+                vec![Launch(&serving), WaitForContainerd, ExtractArchive(archive), TagAddonImages, DisconnectKubelet];
+            match node.role.is_worker() {
+                true => actions.push(LoadImages),
+                false => actions.extend([LoadProxyImage, WhileLoadingImages(&[StartEtcdAndApiServer]), WaitForApi]),
+            }
+            actions
+        };
+        boot::run_on(self, cluster, cluster.nodes(), actions_of).await?;
         let (workloads, ()) = tokio::try_join!(
             SavedWorkloads::reset(&cluster.api),
             leases::reset_after_restore(&cluster.api, snapshot.saved_at)
@@ -125,9 +123,14 @@ impl Environment {
 
     async fn start_pods(&self, cluster: &Cluster, workloads: SavedWorkloads) -> Result<()> {
         use BootAction::*;
-        let actions =
-            [ReconnectKubelet, StartOtherStaticPods, WaitForWorkloads(&workloads), WaitForDns(None), MarkRunning(&[])];
-        boot::run(self, cluster, &actions).await
+        let since = Some(Timestamp::now());
+        let start = |_: &Node| vec![ReconnectKubelet, StartOtherComponents, WaitUntilReady(since), MarkRunning(&[])];
+        boot::run_on(self, cluster, cluster.nodes(), start).await?;
+        let node = cluster.control_plane()?;
+        if node.role == NodeRole::ApiOnly {
+            return Ok(());
+        }
+        boot::with_boot_log(cluster, node, workloads.wait_until_ready(node, &cluster.api).await).await
     }
 }
 

@@ -353,17 +353,24 @@ impl LogReader {
         }
     }
 
-    /// The API serves only the newest file of a log, so this looks for rotated files inside the kind node.
+    /// The API serves only the newest file of a log, so this looks for rotated files inside the kind nodes.
     async fn was_rotated_unread(&self) -> bool {
-        let Ok(node) = self.context.observer.cluster.control_plane_for(Capability::NodeLogs) else {
+        let cluster = &self.context.observer.cluster;
+        if !cluster.has(Capability::NodeLogs) {
             return !self.file_covers_the_window().await;
-        };
+        }
         let ContainerInstance { pod, pod_uid, container, number, .. } = &self.instance;
         let directory = format!("/var/log/pods/{}_{pod}_{pod_uid}/{container}", self.context.query.namespace);
         let name = format!("{number}.log.*");
         let since = format!("@{}", self.context.since.as_second());
-        let found = node.container.shell(r#"find "$1" -name "$2" -newermt "$3""#, &[&directory, &name, &since]).await;
-        found.is_ok_and(|files| !files.trim().is_empty())
+        for node in cluster.nodes() {
+            let found =
+                node.container.shell(r#"find "$1" -name "$2" -newermt "$3""#, &[&directory, &name, &since]).await;
+            if found.is_ok_and(|files| !files.trim().is_empty()) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Whether the first line of the current file is from before the window, or from the container's start.

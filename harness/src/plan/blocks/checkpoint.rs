@@ -1,6 +1,7 @@
 //! `checkpoint` marks a point from which a later run can start. Planning it checks that every earlier step can be
 //! skipped.
 
+use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,7 +11,10 @@ use crate::cluster::faults::Faults;
 use crate::error::{Error, Result};
 use crate::plan::builder::StepBuilder;
 use crate::plan::{PlannedCheckpoint, StepKind};
-use crate::spec::check_name;
+use crate::spec::{KubernetesComponent, Topology, check_name};
+
+/// Twice as long as a checkpoint is stored.
+const SAFE_CERTIFICATE_LIFETIME: SignedDuration = SignedDuration::from_hours(48);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -43,6 +47,12 @@ impl Block for Checkpoint {
         if state.clusters.faults != Faults::default() {
             return Err(body.error("a fault is active here; lift it first, or move the checkpoint before it"));
         }
+        if let Some(cluster) = cluster_with_short_certificates(&step.tree.inputs.topology) {
+            return Err(body.error(format!(
+                "the certificates that {cluster} signs could expire while the checkpoint is stored; remove the checkpoint, \
+                 or set cluster-signing-duration to 48h or more"
+            )));
+        }
         let checkpoints = &mut step.tree.needs.checkpoints;
         if checkpoints.iter().any(|earlier| earlier.name == *name) {
             return Err(body.error(format!("another checkpoint is already named `{name}`")));
@@ -55,4 +65,13 @@ impl Block for Checkpoint {
         state.before_checkpoint.extend(earlier.into_iter().filter(|name| Some(name) != own_name));
         Ok(StepKind::Checkpoint)
     }
+}
+
+fn cluster_with_short_certificates(topology: &Topology) -> Option<&String> {
+    let is_short =
+        |lifetime: &str| !lifetime.parse().is_ok_and(|time: SignedDuration| time >= SAFE_CERTIFICATE_LIFETIME);
+    topology.iter().find_map(|(cluster, provider)| {
+        let lifetime = provider.settings()?.flag(KubernetesComponent::ControllerManager, "cluster-signing-duration")?;
+        is_short(lifetime).then_some(cluster)
+    })
 }

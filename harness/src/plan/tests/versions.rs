@@ -12,7 +12,7 @@ fn clusters(hub: &str, steps: &str) -> Files {
 fn versions(files: &Files, options: &Options) -> Value {
     let plan = files.plan(options).unwrap();
     let version = |provider: &Provider| match provider {
-        Provider::Kind { kubernetes } => json!(kubernetes),
+        Provider::Kind { kubernetes, .. } => json!(kubernetes),
         Provider::Existing { .. } => json!("existing"),
     };
     plan.inputs.topology.values().map(version).collect()

@@ -20,7 +20,7 @@ use crate::params::ImageKey;
 use crate::plan::{Needs, PlanInputs};
 use crate::spec::Capability;
 use origin::ImageOrigin;
-pub use origin::pack_proxy;
+pub use origin::pack_program;
 
 #[derive(Clone)]
 struct ResolvedImage {
@@ -67,7 +67,7 @@ impl WorkloadImages {
             };
             let archive = origin.pack(key, inputs, engine, events).await?;
             // Images cannot be loaded into an existing cluster, so it needs a reference that it can pull.
-            let has_existing = !inputs.all_support(Capability::ImageLoading);
+            let has_existing = !inputs.all_support(Capability::Exclusive);
             let reference = match &origin {
                 ImageOrigin::Reference(reference) if has_existing => reference.clone(),
                 _ => archive.tag.clone(),

@@ -33,6 +33,6 @@ fn record(NodeImage { image, kubernetes }: NodeImage, workload: Workload, option
         digest: image.id,
         ran: true,
         ran_in: vec![workload],
-        overridden: kubernetes.is_none() && options.node_image.is_some(),
+        overridden: options.chosen_node_image(kubernetes).is_some(),
     }
 }

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::cluster::proxy::PROXY;
 use crate::docker::archive::{self, ImageArchive};
 use crate::docker::{Engine, binary};
 use crate::error::{Context, Error, Result};
@@ -78,16 +77,16 @@ impl std::fmt::Display for ImageOrigin {
     }
 }
 
-/// Packs the proxy's image. The proxy is part of the harness, so `--image` cannot replace it.
-pub async fn pack_proxy(engine: &Engine) -> Result<ImageArchive> {
-    let binary = find_installed(Path::new(PROXY)).ok_or_else(|| {
-        Error::environment(
-            "cannot find the program hubspoke-proxy next to this program or on PATH. \
+/// Packs the image of a program that is part of the harness, such as the proxy. `--image` cannot replace it.
+pub async fn pack_program(name: &'static str, engine: &Engine) -> Result<ImageArchive> {
+    let binary = find_installed(Path::new(name)).ok_or_else(|| {
+        Error::environment(format!(
+            "cannot find the program {name} next to this program or on PATH. \
              Install the package hubspoke-cli, in the same version as this program",
-        )
+        ))
     })?;
-    let (entrypoint, architecture) = ([format!("/{PROXY}")], engine.info.architecture.clone());
-    blocking(move || archive::wrap_binary(PROXY, &binary, &entrypoint[0], &entrypoint, &architecture)).await
+    let (entrypoint, architecture) = ([format!("/{name}")], engine.info.architecture.clone());
+    blocking(move || archive::wrap_binary(name, &binary, &entrypoint[0], &entrypoint, &architecture)).await
 }
 
 /// Looks for a program next to the running one, and then on PATH.

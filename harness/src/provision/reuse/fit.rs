@@ -10,7 +10,7 @@ use crate::events::StepId;
 use crate::executor::{CompletedStep, StepHistory};
 use crate::host_inputs::Fingerprint;
 use crate::plan::{Plan, TopLevelStep};
-use crate::spec::{Provider, Topology};
+use crate::spec::{ClusterSettings, Provider, Topology};
 
 /// Why kept clusters do not fit a file.
 #[derive(Debug, thiserror::Error)]
@@ -110,8 +110,7 @@ fn check_flags(env: &Environment, plan: &Plan) -> Result<(), ReuseMismatch> {
     let options = &plan.inputs.options;
     for node in env.clusters().flat_map(|cluster| cluster.nodes()) {
         let image = node.image();
-        if image.kubernetes.is_none() && options.node_image.as_ref().is_some_and(|flag| *flag != image.image.reference)
-        {
+        if options.chosen_node_image(image.kubernetes).is_some_and(|flag| flag != image.image.reference) {
             return Err(ReuseMismatch::NodeImage(image.image.reference));
         }
         if !options.pulls_from.is_empty() && options.pulls_from != node.run_network.network.pulls_from {
@@ -123,8 +122,12 @@ fn check_flags(env: &Environment, plan: &Plan) -> Result<(), ReuseMismatch> {
 
 fn describe_topology(topology: &Topology) -> String {
     let one = |(name, provider): (&String, &Provider)| match provider {
-        Provider::Kind { kubernetes: None } => name.clone(),
-        Provider::Kind { kubernetes: Some(version) } => format!("{name} on {version}"),
+        Provider::Kind { kubernetes, settings } => {
+            let version = kubernetes.map(|version| format!(" on {version}")).unwrap_or_default();
+            let is_plain = *settings == ClusterSettings::default();
+            let settings = if is_plain { String::new() } else { format!(" with {}", json!(settings)).replace('"', "") };
+            format!("{name}{version}{settings}")
+        }
         Provider::Existing { kubeconfig } => format!("{name} through {}", kubeconfig.display()),
     };
     format!("[{}]", topology.iter().map(one).collect::<Vec<_>>().join(", "))

@@ -37,7 +37,7 @@ fn changed_keys(kept: &KeptState, images: &WorkloadImages) -> BTreeSet<String> {
 }
 
 fn can_swap_on(env: &Environment, cluster: &Cluster) -> bool {
-    cluster.has(Capability::ImageLoading) && env.is_api_server_up(cluster)
+    cluster.has(Capability::Exclusive) && env.is_api_server_up(cluster)
 }
 
 pub fn check_possible(env: &Environment, kept: &KeptState, images: &WorkloadImages) -> Result<(), ReuseMismatch> {

@@ -38,6 +38,9 @@ pub async fn from_node(node: &Node) -> Result<Vec<EvidenceFile>> {
         Ok(())
     });
     let mut found = logs.await?;
+    if node.role.is_worker() {
+        return Ok(found);
+    }
     let denied = audit::fold(node, r#""code":40[13]"#, VecDeque::new(), |denied, request| {
         if denied.len() == MAX_DENIALS {
             denied.pop_front();

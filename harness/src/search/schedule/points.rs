@@ -11,7 +11,11 @@ use crate::cluster::proxy::ProxiedRequest;
 /// Without this limit, the requests of one polling client would fill the whole search.
 const MAX_POINTS_OF_SERIES_IN_STEP: usize = 5;
 const IGNORED_RESOURCES: [&str; 3] = ["", "leases", "events"];
-const COREDNS_USER: &str = "system:serviceaccount:kube-system:coredns";
+/// CoreDNS and kind's storage provisioner belong to the cluster, and not to the system under test.
+const CLUSTER_ADDON_USERS: [&str; 2] = [
+    "system:serviceaccount:kube-system:coredns",
+    "system:serviceaccount:local-path-storage:local-path-provisioner-service-account",
+];
 
 /// The requests that passed one cluster's proxy between the start of a step and the next step that changes anything.
 pub struct JournalSegment {
@@ -63,7 +67,8 @@ pub struct Clients {
 
 impl Clients {
     fn include(&self, ProxiedRequest { user, program, .. }: &ProxiedRequest) -> bool {
-        let has_user = self.user.as_ref().map_or(user != COREDNS_USER, |wanted| wanted.is_match(user));
+        let has_user =
+            self.user.as_ref().map_or(!CLUSTER_ADDON_USERS.contains(&user.as_str()), |wanted| wanted.is_match(user));
         has_user && self.program.as_ref().is_none_or(|wanted| wanted.is_match(program))
     }
 }
