@@ -5,7 +5,7 @@
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
-        for program in ["hubspoke-controllers", "hubspoke-proxy"] {
+        for program in ["hubspoke-clock", "hubspoke-controllers", "hubspoke-proxy"] {
             println!("cargo::rustc-link-arg-bin={program}=-Wl,--strip-all");
         }
     }
