@@ -1,4 +1,4 @@
-//! The program behind hubspoke's fault `clock`. It shifts the wall clock that chosen processes see, and sets no real clock.
+//! The program behind hubspoke's fault `clock`. It shifts the wall clock of chosen processes, and sets no real clock.
 //!
 //! Programs read the time through the vDSO, a small library that the kernel maps into each process. The server traces
 //! the chosen processes, and redirects their copies of it to code that adds an offset.

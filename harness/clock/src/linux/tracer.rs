@@ -112,7 +112,7 @@ impl Tracer {
         self.processes.values().all(|process| process.threads.is_empty())
     }
 
-    /// Unshifts the processes that did not stop, which the server's exit detaches. Returns the first failure to unshift.
+    /// Unshifts the processes that did not stop, which the server's exit detaches. Returns the first failure.
     pub fn finish_stop(&mut self) -> Option<String> {
         for process in std::mem::take(&mut self.processes).into_values() {
             if let Some(&id) = process.threads.keys().find(|id| Status::of_live(**id).is_some()) {

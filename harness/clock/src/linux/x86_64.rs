@@ -25,7 +25,7 @@ pub const CODE: &[u8] = &[
     0x75, 0x19,                               // 11 jnz 2c
     0x83, 0xff, 0x0b,                         // 13 cmp edi, 11
     0x77, 0x14,                               // 16 ja 2c
-    0xb9, 0x21, 0x09, 0x00, 0x00,             // 18 mov ecx, bits REALTIME 0, REALTIME_COARSE 5, REALTIME_ALARM 8, TAI 11
+    0xb9, 0x21, 0x09, 0x00, 0x00,             // 18 mov ecx, bits of REALTIME, its COARSE and ALARM forms, and TAI
     0x0f, 0xa3, 0xf9,                         // 1d bt ecx, edi
     0x73, 0x0a,                               // 20 jnc 2c
     0x48, 0x8b, 0x0d, 0xd7, 0xff, 0xff, 0xff, // 22 mov rcx, [offset]
