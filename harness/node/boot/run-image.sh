@@ -8,6 +8,8 @@ for path in /proc /dev /tmp $3; do
   mkdir -p "$path" "$root$path"
   mountpoint -q "$root$path" || mount --bind "$path" "$root$path"
 done
+mkdir -p "$root/etc"
+cp /etc/hosts /etc/resolv.conf "$root/etc"
 shift 3
 
 # The log is where the kubelet would put it, so that the evidence has it.

@@ -9,7 +9,7 @@ use crate::docker::Engine;
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::report::{Reporter, Style, Terminal, compare, headline, replay};
-use crate::spec::{BUILT_IN_STACKS, KubernetesVersion, Scenario, Stack};
+use crate::spec::{BUILT_IN_STACKS, Scenario, Stack};
 
 pub fn list() -> Result<()> {
     for Scenario { file, .. } in Scenario::built_in()? {
@@ -33,7 +33,12 @@ pub async fn doctor(options: &Options) -> Result<()> {
     let engine = Engine::connect().await?;
     let machine = Machine::inspect(&engine);
     let has_to_build = node_image::has_to_build(&engine, None, options).await?;
-    let hub_and_spoke = ResourceDemand { nodes: 2, node_images_to_build: has_to_build.into(), ..Default::default() };
+    let hub_and_spoke = ResourceDemand {
+        nodes: 2,
+        has_published_image: !options.offline,
+        node_images_to_build: has_to_build.into(),
+        ..Default::default()
+    };
     for finding in machine.checks(&hub_and_spoke) {
         print_line(format!("{} {finding}", if finding.ok { "ok  " } else { "FAIL" }));
     }

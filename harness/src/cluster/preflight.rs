@@ -12,6 +12,8 @@ use crate::host;
 
 const NODE_MEMORY_MIB: u64 = 600;
 const NODE_DISK_MIB: u64 = 500;
+/// Each node of a published image copies the preloaded images, and unpacks them.
+const PUBLISHED_NODE_DISK_MIB: u64 = 1300;
 const IMAGE_DISK_MIB: u64 = 4000;
 /// These are used by systemd, containerd, the kubelet and the control plane, and all count against the host's root
 /// user.
@@ -24,6 +26,8 @@ pub struct ResourceDemand {
     pub nodes: u64,
     /// These nodes share the inotify limits. Their memory and disk use is already excluded from the free amounts.
     pub nodes_of_other_runs: u64,
+    /// False if the nodes boot the image that is built offline.
+    pub has_published_image: bool,
     pub fleet_memory_kib: u64,
     pub fleet_descriptors: u64,
     pub programs: Vec<&'static str>,
@@ -112,6 +116,7 @@ impl Machine {
     }
 
     fn amounts(&self, demand: &ResourceDemand) -> [ResourceAmount; 5] {
+        let node_disk_mib = if demand.has_published_image { PUBLISHED_NODE_DISK_MIB } else { NODE_DISK_MIB };
         let all_nodes = demand.nodes + demand.nodes_of_other_runs;
         [
             ResourceAmount {
@@ -125,7 +130,7 @@ impl Machine {
                 topic: "disk",
                 unit: " MiB",
                 available: self.disk_mib,
-                needed: demand.nodes * NODE_DISK_MIB + demand.node_images_to_build * IMAGE_DISK_MIB,
+                needed: demand.nodes * node_disk_mib + demand.node_images_to_build * IMAGE_DISK_MIB,
                 fix: "free space under Docker's root directory; try `hubspoke clean`",
             },
             ResourceAmount {

@@ -16,6 +16,13 @@ use crate::host;
 
 const API_PORT: &str = "6443/tcp";
 const UNCONFINED: [&str; 3] = ["seccomp=unconfined", "apparmor=unconfined", "label=disable"];
+const NODE_ENVIRONMENT: [&str; 3] = [
+    "container=docker",
+    // kind's entrypoint would pick a snapshotter by the root's file system, though the images are on /var.
+    "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER=overlayfs",
+    // On cgroup v1, ctr would add a warning to every error message.
+    "CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1",
+];
 const MODULES: &str = "/lib/modules";
 
 /// A container that follows kind's node-image contract.
@@ -106,8 +113,7 @@ impl Container {
             image: Some(image.id.clone()),
             hostname: Some(hostname.into()),
             entrypoint: Some(entrypoint),
-            // kind's entrypoint would pick a snapshotter by the root's file system, though the images are on /var.
-            env: Some(vec!["container=docker".into(), "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER=overlayfs".into()]),
+            env: Some(NODE_ENVIRONMENT.map(Into::into).into()),
             // systemd reports only to a terminal.
             tty: Some(true),
             stop_signal: Some("SIGRTMIN+3".into()),
@@ -184,10 +190,7 @@ fn grant_individual_privileges(host_config: &mut HostConfig, entrypoint: &mut Ve
     }]);
     // A privileged pod asks for every device of the node, and its cgroup cannot allow more than the node's.
     host_config.device_cgroup_rules = Some(vec!["a *:* rwm".into()]);
-    // kind's containerd lowers the OOM score of each pod, which needs `CAP_SYS_RESOURCE`.
-    let prepare = r#"for path in $(findmnt -rn -o TARGET -R /sys/fs/cgroup); do mount -o remount,bind,rw "$path"; done
-        mount -o remount,rw /sys/fs/cgroup
-        sed -i 's/restrict_oom_score_adj = false/restrict_oom_score_adj = true/' /etc/containerd/config.toml
-        exec "$@""#;
-    entrypoint.splice(0..0, ["sh", "-c", prepare, "sh"].map(String::from));
+    let writable_cgroups = r#"for path in $(findmnt -rn -o TARGET -R /sys/fs/cgroup); do mount -o remount,bind,rw "$path"; done
+        mount -o remount,rw /sys/fs/cgroup; exec "$@""#;
+    entrypoint.splice(0..0, ["sh", "-c", writable_cgroups, "sh"].map(String::from));
 }

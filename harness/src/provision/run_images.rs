@@ -123,6 +123,7 @@ async fn resource_demand(plan: &Plan, engine: &Engine) -> Result<ResourceDemand>
     Ok(ResourceDemand {
         nodes: node_count(&plan.inputs.topology) as u64,
         nodes_of_other_runs: 0,
+        has_published_image: !plan.inputs.options.offline || !plan.inputs.options.node_images.is_empty(),
         fleet_memory_kib: plan.needs.memory_kib,
         fleet_descriptors: plan.needs.descriptors,
         programs: plan.needs.programs.iter().copied().collect(),

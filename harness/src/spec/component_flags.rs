@@ -32,7 +32,10 @@ const RESERVED_EVERYWHERE: &[(&str, &str)] = &[
     ("help version write-config-to runonce", "the component would exit"),
     ("kubeconfig bootstrap-kubeconfig master", "hubspoke connects the components to each other"),
     ("secure-port bind-address advertise-address port address node-ip", "hubspoke assigns the addresses and ports"),
-    ("service-cluster-ip-range cluster-cidr node-cidr-* cluster-dns cluster-domain", "hubspoke sets up the network"),
+    (
+        "service-cluster-ip-range cluster-cidr allocate-node-cidrs node-cidr-* cluster-dns cluster-domain",
+        "hubspoke sets up the network",
+    ),
     (
         "tls-cert-file tls-private-key-file client-ca-file root-ca-file requestheader-client-ca-file proxy-client-* \
          kubelet-client-* service-account-key-file service-account-signing-key-file service-account-private-key-file \
@@ -50,8 +53,7 @@ const RESERVED_BY_API_SERVER: &[(&str, &str)] = &[
 const RESERVED_BY_KUBELET: &[(&str, &str)] = &[
     ("config config-dir pod-manifest-path", "the kubelet runs the control plane from hubspoke's files"),
     ("root-dir container-runtime-endpoint cgroup-driver cgroup-root", "faults and checkpoints look for pods there"),
-    ("hostname-override register-node", "hubspoke registers the nodes"),
-    ("node-labels register-with-taints", "hubspoke registers the nodes; `patch` the Node instead"),
+    ("hostname-override register-node", "steps find a node by its name"),
     ("enable-server enable-debugging-handlers", "log checks read from the kubelet"),
 ];
 
@@ -164,7 +166,7 @@ mod tests {
     #[case(ControllerManager, "controllers", "*, -node-lifecycle-controller", "the nodelifecycle controller")]
     #[case(ControllerManager, "controllers", "*,-root-ca-certificate-publisher-controller", "root-ca-cert-publisher")]
     #[case(Scheduler, "help", "true", "would exit")]
-    #[case(Kubelet, "node-labels", "a=b", "`patch` the Node")]
+    #[case(Kubelet, "hostname-override", "other", "by its name")]
     fn a_flag_that_breaks_the_harness_is_rejected(
         #[case] component: KubernetesComponent,
         #[case] name: &str,

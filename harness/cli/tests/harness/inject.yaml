@@ -45,7 +45,7 @@ steps:
     holds:
       for: 1s
       all:
-        - {cluster: hub, object: *pod, where: &restarted "object.metadata.namespace != 'kube-system' && object.status.containerStatuses[0].restartCount > 0", count: 1}
+        - {cluster: hub, object: *pod, where: &restarted "!(object.metadata.namespace in ['kube-system', 'local-path-storage']) && object.status.containerStatuses[0].restartCount > 0", count: 1}
         - {cluster: spoke, object: *pod, where: *restarted, count: 1}
 
   - name: serving

@@ -1,16 +1,19 @@
 //! Tests of the harness itself. Most boot real clusters; `ci/test-without-docker` runs those that do not.
 
+mod api_only;
 mod attach;
 mod backups;
 mod checkpoints;
 mod checks;
 mod cleanup;
+mod clock;
 mod directories;
 mod doubts;
 mod evidence;
 mod existing;
 mod failure_types;
 mod faults;
+mod flags;
 mod fleet;
 mod hosts;
 mod images;
@@ -32,4 +35,5 @@ mod steps;
 mod support;
 mod trouble;
 mod warnings;
+mod workers;
 mod writes;

@@ -50,8 +50,7 @@ pub(super) enum BootAction<'a> {
     ReconnectKubelet,
     WaitForApi,
     InstallAddons,
-    /// Creates a worker's Node, or labels the control plane's.
-    RegisterNode,
+    LabelNode,
     InstallStorage,
     /// Waits until the node can run pods. With a time, only a status from after it counts.
     WaitUntilReady(Option<Timestamp>),
@@ -117,7 +116,7 @@ fn set_up_kubernetes<'a>(cluster: &Cluster, since: Option<Timestamp>) -> Result<
     use BootAction::*;
     let mut actions = vec![StartEtcdAndApiServer, StartOtherComponents, WaitForApi, InstallAddons];
     if cluster.control_plane()?.role != NodeRole::ApiOnly {
-        actions.extend([RegisterNode, InstallStorage]);
+        actions.extend([LabelNode, InstallStorage]);
     }
     actions.push(WaitUntilReady(since));
     Ok(actions)
@@ -125,7 +124,7 @@ fn set_up_kubernetes<'a>(cluster: &Cluster, since: Option<Timestamp>) -> Result<
 
 fn join_cluster<'a>(since: Option<Timestamp>) -> Vec<BootAction<'a>> {
     use BootAction::*;
-    vec![WaitForApi, RegisterNode, StartOtherComponents, WaitUntilReady(since)]
+    vec![WaitForApi, StartOtherComponents, LabelNode, WaitUntilReady(since)]
 }
 
 /// Runs each node's actions in order, and the nodes in parallel. It stops at the first failure.
@@ -198,10 +197,10 @@ impl Boot<'_> {
             ReconnectKubelet => steps::reconnect_kubelet(node).await?,
             // A worker may start while a fault keeps it from joining, or keeps the harness from seeing that it has.
             WaitForApi if env.active_faults().hides_api_server(&cluster.name) => {}
-            WaitUntilReady(_) if env.active_faults().cuts_off(&cluster.name, &node.name) => {}
+            LabelNode | WaitUntilReady(_) if env.active_faults().cuts_off(&cluster.name, &node.name) => {}
             WaitForApi => readiness::wait_for_api_from(cluster, node).await?,
             InstallAddons => steps::install_addons(cluster, node).await?,
-            RegisterNode => steps::register_node(node, &cluster.api).await?,
+            LabelNode => steps::label_node(node, &cluster.api).await?,
             InstallStorage => steps::install_storage(node).await?,
             WaitUntilReady(since) => readiness::wait_until_ready(node, &cluster.api, since).await?,
             MarkRunning(unsettled) => node.mark_running(unsettled).await?,

@@ -128,15 +128,15 @@ pub(super) async fn install_addons(cluster: &Cluster, node: &Node) -> Result<()>
     Ok(())
 }
 
-pub(super) async fn register_node(node: &Node, api: &Api) -> Result<()> {
-    if node.role.is_worker() {
-        let object = config::worker_node(node);
-        return until(node, "its Node to be accepted", || apply(api, &object)).await;
+/// Waits for the node's Node object, and gives it its pod subnet and its role.
+pub(super) async fn label_node(node: &Node, api: &Api) -> Result<()> {
+    let mut patch = json!({"spec": {"podCIDR": node.pod_subnet(), "podCIDRs": [node.pod_subnet()]}});
+    if !node.role.is_worker() {
+        patch["metadata"] = json!({"labels": {"node-role.kubernetes.io/control-plane": ""}});
     }
-    let role = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
     let nodes = api.objects(&Resource::built_in::<v1::Node>(false), None);
     let label =
-        || async { nodes.merge(&node.hostname, None, &PatchParams::default(), &role).await.environment("node") };
+        || async { nodes.merge(&node.hostname, None, &PatchParams::default(), &patch).await.environment("node") };
     until(node, "the kubelet to register", label).await
 }
 

@@ -25,13 +25,3 @@ pub fn cluster_info(endpoint: &ClusterEndpoint) -> Value {
         "data": {"kubeconfig": kubeconfig("", endpoint, None)},
     })
 }
-
-/// A worker's Node. The controller manager would assign the pod subnets in the order in which the kubelets register.
-pub fn worker_node(node: &Node) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {"name": node.hostname},
-        "spec": {"podCIDR": node.pod_subnet(), "podCIDRs": [node.pod_subnet()]},
-    })
-}

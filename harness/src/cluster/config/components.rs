@@ -58,6 +58,10 @@ pub fn components(node: &Node) -> Result<Vec<ComponentSpec>> {
             let serving = [format!("--tls-cert-file={pem}"), format!("--tls-private-key-file={pem}")];
             component.command.extend(serving.into_iter().chain(["--bind-address=127.0.0.1".into()]));
         }
+        // It would assign the pod subnets in the order in which the kubelets register, and the routes are fixed.
+        if node.settings.workers > 0 {
+            component.command.retain(|word| word != "--allocate-node-cidrs");
+        }
         node.settings.apply_to(flagged, &mut component.command);
     }
     components.extend(node.proxy.as_ref().map(|image| proxy_component(node, &image.tag)));

@@ -15,7 +15,7 @@ mod kubeconfig;
 mod kubelet;
 mod preloaded;
 
-pub(super) use addons::{addons, cluster_info, worker_node};
+pub(super) use addons::{addons, cluster_info};
 pub(super) use components::{ComponentSpec, StartOrder, components};
 pub(super) use files::{SERVICE_ACCOUNT_KEY, control_plane_files, serving_files, signer_files, worker_files};
 pub(super) use kubeconfig::certificate_kubeconfig;

@@ -86,8 +86,14 @@ case $action in
         echo "$2" >"$shifts/$id/filter.new"
         mv "$shifts/$id/filter.new" "$shifts/$id/filter"
         # A runc that started before the filter was written may still add a process.
-        while pgrep -f '^(\S*/)?runc(.real)? .* (create|exec) ' >/dev/null && [ $((tries = ${tries:-0} + 1)) -lt 200 ]; do sleep 0.05; done
-        on_processes shift
+        for runc in $(pgrep -f '^(\S*/)?runc(.real)? .* (create|exec) '); do
+            timeout 10 tail --pid "$runc" --sleep-interval 0.05 --follow /dev/null || true
+        done
+        # A process may fork before it is shifted.
+        for _ in $(seq 20); do
+            on_processes shift
+            ! on_processes check >/dev/null 2>&1 || break
+        done
         on_processes check
         : >"$shifts/$id/started"
         ;;

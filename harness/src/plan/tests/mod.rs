@@ -1,6 +1,7 @@
 //! Tests the planned steps of a file: the objects that they send and the commands that they run.
 
 mod checkpoints;
+mod cluster_settings;
 mod defaults;
 mod document;
 mod images;

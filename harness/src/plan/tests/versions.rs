@@ -3,7 +3,7 @@
 use super::*;
 use crate::spec::Provider;
 
-fn clusters(hub: &str, steps: &str) -> Files {
+pub(super) fn clusters(hub: &str, steps: &str) -> Files {
     let scenario =
         format!("name: s\nparams: {{v: 1.30, none: ''}}\nclusters: {{hub: {hub}, spoke: {{}}}}\nsteps: [{steps}]");
     Files::scenario("").with("s.yaml", &scenario)
@@ -31,19 +31,34 @@ fn a_flag_for_one_cluster_wins_in_any_order() {
     assert_eq!(versions(&files, &Options::new().kubernetes("hub=1.29").kubernetes("1.32")), json!(["1.29", "1.32"]));
 }
 
+#[test]
+fn a_version_that_is_newer_than_the_list_has_its_own_node_image() {
+    let files = clusters("{kubernetes: 1.38}", "upgrade: {cluster: hub, kubernetes: 1.39}");
+    let options = Options::new().node_image("1.38=old").node_image("v1.39=new");
+    assert_eq!(versions(&files, &options), json!(["1.38", null]));
+    assert_eq!(options.chosen_node_image("1.39".parse().ok()), Some("new"));
+    assert_eq!(options.chosen_node_image(None), None);
+}
+
+#[rstest]
+#[case("1.30=image", "--node-image 1.30=... is never used")]
+#[case("one=image", "unknown Kubernetes version `one`")]
+fn a_node_image_has_to_be_used(#[case] flag: &str, #[case] message: &str) {
+    let scenario = Scenario::find(&clusters("{}", "outage: hub").0.path().join("s.yaml")).unwrap();
+    let error = Plan::of_all(&[scenario], &Options::new().node_image(flag)).map(drop).unwrap_err().to_string();
+    assert!(error.contains(message), "{error}");
+}
+
 const OLD: &str = "{kubernetes: '1.32'}";
 
 #[rstest]
-#[case(
-    "{kubernetes: 1.3}",
-    "",
-    "s.yaml:3: unknown Kubernetes version `1.3`; choose from: 1.29, 1.30, 1.31, 1.32, 1.33, 1.34"
-)]
-#[case("{kubernetes: 1.35}", "", "unknown Kubernetes version `1.35`")]
+#[case("{kubernetes: 1.3}", "", "s.yaml:3: unknown Kubernetes version `1.3`; choose a minor version from 1.29 to 1.37")]
+#[case("{kubernetes: 1.38}", "", "pass `--node-image 1.38=IMAGE`")]
+#[case("{kubernetes: 1.37}", "upgrade: {cluster: hub, kubernetes: 1.38}", "pass `--node-image 1.38=IMAGE`")]
 #[case("{kubernetes: 1.33.2}", "", "unknown Kubernetes version `1.33.2`")]
 #[case("{kubernetes: 1.33, kubeconfig: k}", "", "give `kubeconfig` or `kubernetes`")]
 #[case("{}", "upgrade: {cluster: hub, kubernetes: 1.34}", "names no version to upgrade from")]
-#[case("{kubernetes: 1.34}", "upgrade: {cluster: hub, kubernetes: 1.34}", "1.34, which is the newest")]
+#[case("{kubernetes: 1.34}", "upgrade: {cluster: hub, kubernetes: 1.34}", "can be upgraded only to 1.35")]
 #[case(OLD, "upgrade: {cluster: hub, kubernetes: 1.34}", "can be upgraded only to 1.33")]
 #[case(OLD, "upgrade: {cluster: hub, kubernetes: 1.31}", "can be upgraded only to 1.33")]
 #[case(OLD, "outage: hub, upgrade: {cluster: hub, kubernetes: 1.33}", "hub is not up")]

@@ -1,0 +1,3 @@
+name: api-only
+clusters: {hub: {apiOnly: true}}
+steps: []

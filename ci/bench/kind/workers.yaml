@@ -1,0 +1,3 @@
+name: workers
+clusters: {hub: {workers: 3}}
+steps: []
