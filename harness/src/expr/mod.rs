@@ -5,6 +5,8 @@ mod convert;
 mod errors;
 mod functions;
 mod interpretation;
+#[cfg(test)]
+mod library_tests;
 mod operands;
 #[cfg(test)]
 mod tests;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::build::{ident, literal};
 use super::convert::from_cel;
 use super::errors::TypeError;
-use super::functions::{COMMON_NAMES, ROOT};
+use super::functions::{ROOT, common_names, example_result};
 use crate::error::UnknownName;
 use crate::shape::Shape;
 
@@ -113,7 +113,7 @@ pub fn infer_call(
     let code = call_on(examples.into_iter().map(|example| example.unwrap_or_else(|| literal(&Value::Null))).collect());
     match ROOT.resolve(&code) {
         Err(ExecutionError::UndeclaredReference(_)) => {
-            Err(TypeError::UnknownFunction(UnknownName::new("function", function, COMMON_NAMES.split_whitespace())))
+            Err(TypeError::UnknownFunction(UnknownName::new("function", function, common_names())))
         }
         _ if !all_known => Ok(if function == "size" { Shape::of(&0.into()) } else { Shape::Any }),
         Err(error @ (ExecutionError::NoSuchOverload(_) | ExecutionError::UnsupportedBinaryOperator(..))) => {
@@ -131,6 +131,11 @@ pub fn infer_call(
 fn example(argument: &TypedExpr) -> Option<IdedExpr> {
     if argument.constant.is_some() {
         return Some(argument.code.clone());
+    }
+    if let Node::Call(call) = &argument.code.expr
+        && let Some(example) = example_result(&call.func_name)
+    {
+        return Some(example);
     }
     let value = match &*argument.shape {
         _ if is_optional(&argument.code) => return None,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{ConditionResult, Expr, Params};
 use crate::shape::{Schema, Shape};
 
-fn shape() -> Arc<Shape> {
+pub fn shape() -> Arc<Shape> {
     let (text, number) = (json!({"type": "string"}), json!({"type": "integer"}));
     let quantity = json!({"x-kubernetes-int-or-string": true, "pattern": "[KMGTPE]i"});
     let part = json!({"type": "object", "properties": {"name": text, "on": {"type": "boolean"}}});
@@ -34,7 +34,7 @@ fn object() -> Value {
     })
 }
 
-fn evaluate(text: &str) -> Result<ConditionResult, Box<dyn std::error::Error>> {
+pub fn evaluate(text: &str) -> Result<ConditionResult, Box<dyn std::error::Error>> {
     let mut expr = Expr::parse(text)?;
     expr.bind(Params { values: Arc::new(json!({"want": 2})), shape: Arc::default() });
     Ok(expr.as_condition(Some(&shape()))?.test(&object())?)

@@ -21,7 +21,7 @@ use crate::error::UnknownName;
 use crate::json::items;
 use crate::shape::{Shape, TypeMismatch};
 
-const NAMESPACES: [&str; 6] = ["math", "sets", "lists", "strings", "base64", "optional"];
+const NAMESPACES: [&str; 8] = ["math", "sets", "lists", "strings", "base64", "optional", "format", "ip"];
 
 /// A field that an expression reads from `object`. The path has no list indexes.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,0 +1,23 @@
+//! Defines hubspoke's own functions, which decode or hash the text in a field.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cel::Value;
+
+use super::call::{CallError, CallResult, Library, only_text};
+use crate::expr::convert::to_cel;
+use crate::host::sha256;
+
+pub const FUNCTIONS: Library =
+    &[("sha256", |args| Ok(sha256(only_text(args)?).into())), ("unbase64", unbase64), ("yaml", yaml)];
+
+/// Decodes base64, such as the `data` of a Secret.
+fn unbase64(args: &[Value]) -> CallResult {
+    let bytes = BASE64_STANDARD.decode(only_text(args)?).map_err(CallError::invalid)?;
+    Ok(String::from_utf8_lossy(&bytes).as_ref().into())
+}
+
+/// Parses YAML or JSON that an object holds in a string, such as a kubeconfig.
+fn yaml(args: &[Value]) -> CallResult {
+    let parsed = serde_saphyr::from_str(only_text(args)?).map_err(|_| CallError::invalid("the text is not YAML"))?;
+    Ok(to_cel(&parsed))
+}
