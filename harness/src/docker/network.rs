@@ -1,5 +1,6 @@
 //! Creates the Docker network of one run, and assigns its node addresses.
 
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
@@ -12,6 +13,8 @@ use crate::host::Lock;
 
 /// Node addresses start here. Docker assigns addresses to other containers from the upper half of the subnet.
 const FIRST_NODE: u8 = 10;
+const MASQUERADE_OPTION: &str = "com.docker.network.bridge.enable_ip_masquerade";
+const MTU_OPTION: &str = "com.docker.network.driver.mtu";
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Network {
@@ -55,10 +58,12 @@ impl Sandbox {
         let api = &self.engine.api;
         // This backs up each node's own firewall: without masquerading, no reply can come back from outside.
         let masquerade = !pulls_from.is_empty();
+        let mut options = HashMap::from([(MASQUERADE_OPTION.to_owned(), masquerade.to_string())]);
+        options.extend(self.default_mtu().await.map(|mtu| (MTU_OPTION.to_owned(), mtu)));
         let request = NetworkCreateRequest {
             name: name.clone(),
             labels: Some(self.labels()),
-            options: Some([("com.docker.network.bridge.enable_ip_masquerade".into(), masquerade.to_string())].into()),
+            options: Some(options),
             ..Default::default()
         };
         // Another run must not be offered the same subnet between the two steps.
@@ -80,6 +85,12 @@ impl Sandbox {
         let ipam = Some(Ipam { config: Some(vec![config]), ..Default::default() });
         create(NetworkCreateRequest { ipam, ..request }).await.environment(cannot)?;
         Ok(network)
+    }
+
+    /// The engine's `mtu` setting applies only to its default bridge. On a VPN or in a pod, a network with a larger MTU
+    /// loses its large packets. An engine may have no default bridge.
+    async fn default_mtu(&self) -> Option<String> {
+        self.engine.api.inspect_network("bridge", None).await.ok()?.options?.remove(MTU_OPTION)
     }
 }
 
