@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::RemoteChart;
 use crate::cluster::faults::Fault;
 use crate::host_inputs::HostInputs;
 use crate::runtime::ReadTarget;
@@ -24,6 +25,8 @@ pub struct Effects {
     pub host: HostInputs,
     /// The programs that have to be on PATH before any cluster boots.
     pub programs: Vec<&'static str>,
+    /// The chart that the step downloads, if it is known before the run.
+    pub chart: Option<RemoteChart>,
 
     /// Values that the step sends to a cluster or a program. Secrets in them are redacted from all output.
     pub sent: Vec<Value>,
@@ -114,6 +117,7 @@ impl Effects {
             targets: Vec::new(),
             host: HostInputs::default(),
             programs: Vec::new(),
+            chart: None,
             sent: Vec::new(),
             installed: Vec::new(),
             cluster_changes: Vec::new(),

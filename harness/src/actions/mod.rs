@@ -38,6 +38,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use effects::{Changes, ClusterChange, Effects, Role, Skip, WatchName};
+pub use helm::{RemoteChart, RequiredCharts};
 pub use output::{Judgment, Output};
 pub use prepare::{ManifestCache, PrepareContext, PrepareNotes};
 pub use verb::{Verb, decode};

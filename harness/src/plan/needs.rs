@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::IndexSet;
 use serde_json::Value;
 
+use crate::actions::RequiredCharts;
 use crate::events::StepId;
 use crate::params::DeferredValue;
 use crate::runtime::ReadTarget;
@@ -19,6 +20,7 @@ pub struct Needs {
     /// The clusters that need the proxy.
     pub proxied: BTreeSet<String>,
     pub programs: BTreeSet<&'static str>,
+    pub charts: RequiredCharts,
     /// Whether a step measures, or starts a fleet.
     pub is_timed: bool,
     /// Whether a step calls the stack, or names one of its images.

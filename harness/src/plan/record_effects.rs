@@ -20,6 +20,7 @@ impl StepBuilder<'_> {
             targets,
             host,
             programs,
+            chart,
             sent,
             installed,
             cluster_changes,
@@ -41,6 +42,7 @@ impl StepBuilder<'_> {
             targets.into_iter().for_each(|target| tree.record_target(cluster, target));
         }
         tree.needs.programs.extend(programs);
+        tree.needs.charts.record(chart, &host, || self.body.place());
         tree.needs.objects.extend(sent);
         tree.needs.is_timed |= is_timed;
         if let Some(state) = &mut tree.state {

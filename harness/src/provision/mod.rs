@@ -4,6 +4,7 @@
 //! lets a [`Driver`] run the steps.
 
 mod backend;
+mod charts;
 mod checkpoints;
 mod existing;
 mod images;

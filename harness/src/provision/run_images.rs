@@ -53,6 +53,7 @@ impl RunImages {
         let options = &plan.inputs.options;
         let engine = connect(plan).await?;
         Machine::when_idle(&engine).require(&resource_demand(plan, &engine).await?)?;
+        super::charts::check_charts(plan).await?;
         let images = WorkloadImages::default();
         images.obtain(&plan.needs, &plan.inputs, &engine, events).await?;
 

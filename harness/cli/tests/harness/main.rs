@@ -2,6 +2,7 @@
 
 mod attach;
 mod backups;
+mod charts;
 mod checkpoints;
 mod checks;
 mod cleanup;

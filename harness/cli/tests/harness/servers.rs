@@ -109,3 +109,8 @@ pub fn files_of(dir: PathBuf) -> u16 {
         client.write_all(&body)
     })
 }
+
+/// A server that closes every connection without an answer.
+pub fn hanging_up() -> u16 {
+    serve(|client| client.shutdown(Shutdown::Both))
+}

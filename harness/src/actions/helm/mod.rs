@@ -1,5 +1,7 @@
 //! `helm` installs or upgrades a Helm release, by running `helm upgrade --install`.
 
+mod crds;
+mod remote;
 mod revision;
 
 use std::path::{Path, PathBuf};
@@ -17,8 +19,10 @@ use crate::error::{Context, Error, Result};
 use crate::host::sha256;
 use crate::host_inputs::{HostCommand, HostInputs};
 use crate::runtime::{HostProgram, ProgramError, ReadTarget, StepContext};
-use crate::spec::{Located, PartialObject, ScalarText, Span};
+use crate::spec::{ScalarText, Span};
 use crate::time_limits::Limit;
+use remote::OCI_SCHEME;
+pub use remote::{RemoteChart, RequiredCharts};
 
 const TIMEOUT: Limit = Limit::seconds(300);
 
@@ -28,11 +32,11 @@ pub struct Helm {
     cluster: String,
     release: String,
     namespace: String,
-    /// The chart's directory. With `repo`, the chart's name.
+    /// The chart's directory, or its `oci://` or `https://` URL. With `repo`, the chart's name.
     chart: String,
     /// The URL of a chart repository.
     repo: Option<String>,
-    /// The chart's version in `repo`.
+    /// The chart's version in `repo`, or in an OCI registry.
     pub version: Option<ScalarText>,
     /// Uses the chart's directory as it was at this git tag or commit.
     revision: Option<String>,
@@ -47,6 +51,9 @@ pub struct Helm {
     step_dir: PathBuf,
     #[serde(skip)]
     revision_hash: Option<String>,
+    /// Set by `prepare`: whether the chart is named by a value that only the run knows.
+    #[serde(skip)]
+    is_chosen_at_run_time: bool,
 }
 
 /// The chart's values: a map, or a list of maps in which later maps override earlier ones.
@@ -82,14 +89,14 @@ impl Action for Helm {
 
     fn prepare(&mut self, context: &mut PrepareContext) -> Result<()> {
         self.step_dir = context.body.dir().into();
+        if self.remote().is_some() {
+            return self.prepare_remote(context);
+        }
         let dir = self.step_dir.join(&self.chart);
-        if self.repo.is_none() && !dir.exists() {
+        if !dir.exists() {
             return Err(context.body.error(format!("there is no chart at {}", self.chart)));
         }
         if let Some(revision) = self.revision() {
-            if self.repo.is_some() {
-                return Err(context.body.error("`revision` is for a directory; with `repo`, use `version`"));
-            }
             let archive = revision::archive(&dir, revision).map_err(|cause| context.body.error(cause))?;
             self.revision_hash = Some(sha256(archive));
         }
@@ -97,13 +104,13 @@ impl Action for Helm {
     }
 
     fn effects(&self) -> Effects {
-        let has_exact_version = self.version.as_ref().is_some_and(|version| is_exact_version(&version.0));
-        let skip = if self.repo.is_none() || has_exact_version {
-            Skip::Allowed
-        } else {
-            Skip::Never { reason: "the repository may have a newer chart at any time; give an exact `version`" }
+        let remote = self.remote();
+        let skip = match remote.as_ref().and_then(RemoteChart::why_it_may_change) {
+            Some(reason) => Skip::Never { reason },
+            None => Skip::Allowed,
         };
-        let reads_directory = self.repo.is_none() && self.revision().is_none();
+        let reads_directory = remote.is_none() && self.revision().is_none();
+        let addresses = [self.repo.clone().into(), self.chart.clone().into()];
         let helm = HostCommand {
             words: vec!["helm".into()],
             dir: self.step_dir.clone(),
@@ -116,8 +123,9 @@ impl Action for Helm {
                 commands: [helm].into(),
             },
             programs: vec!["helm"],
+            chart: remote.filter(|_| !self.is_chosen_at_run_time),
             targets: vec![ReadTarget::Namespace(self.namespace.clone())],
-            sent: self.values.0.iter().cloned().map(Value::Object).chain([self.repo.clone().into()]).collect(),
+            sent: self.values.0.iter().cloned().map(Value::Object).chain(addresses).collect(),
             installed: self.revision_hash.iter().cloned().map(Value::String).collect(),
             ..Effects::new(Role::Operation, Changes::Clusters, skip).on([&self.cluster])
         }
@@ -125,7 +133,7 @@ impl Action for Helm {
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let work = tempfile::tempdir_in(&step.env().sandbox.dir).environment("cannot create a directory for helm")?;
-        let chart = self.chart_arguments(step.dir(), work.path())?;
+        let chart = self.local_chart(step, work.path()).await?;
         if self.upgrade_crds {
             self.apply_crds(step, &chart, work.path()).await?;
         }
@@ -145,55 +153,81 @@ impl Action for Helm {
     }
 }
 
-/// The command-line arguments that select the chart.
-struct ChartArguments {
-    flags: Vec<String>,
-    name: PathBuf,
-}
-
 impl Helm {
     /// An empty revision counts as none, so that a param can leave it out.
     fn revision(&self) -> Option<&str> {
         self.revision.as_deref().filter(|revision| !revision.is_empty())
     }
 
-    fn chart_arguments(&self, step_dir: &Path, work: &Path) -> Result<ChartArguments> {
-        let mut chart = ChartArguments { flags: Vec::new(), name: self.chart.clone().into() };
-        if let Some(repo) = &self.repo {
-            chart.flags.extend(["--repo".into(), repo.clone()]);
-        }
-        if let Some(version) = &self.version {
-            chart.flags.extend(["--version".into(), version.0.clone()]);
-        }
-        if let Some(revision) = self.revision() {
-            let archive = revision::archive(&step_dir.join(&self.chart), revision).map_err(Error::input)?;
-            chart.name = work.join("chart");
-            tar::Archive::new(archive.as_slice()).unpack(&chart.name).environment("cannot unpack the chart")?;
-        }
-        Ok(chart)
+    fn remote(&self) -> Option<RemoteChart> {
+        let version = self.version.as_ref().map(|version| version.0.clone());
+        (self.repo.is_some() || self.chart_is_url()).then(|| RemoteChart {
+            repo: self.repo.clone(),
+            chart: self.chart.clone(),
+            version,
+        })
     }
 
-    async fn apply_crds(&self, step: &StepContext<'_>, chart: &ChartArguments, work: &Path) -> Result<()> {
-        let file = work.join("crds.yaml");
-        let mut show = Command::new("sh");
-        show.args(["-c", r#"helm show crds "$@" >"$0""#]).arg(&file).args(&chart.flags).arg("--").arg(&chart.name);
-        let shown = HostProgram::start(step.env(), show, None, step.dir())?.finish(Span(TIMEOUT.get())).await;
-        shown.map_err(|error| Error::inconclusive(error.to_string()))?;
-        let crds: Vec<PartialObject> =
-            Located::read_manifests(&file)?.iter().map(|crd| PartialObject(crd.value().clone())).collect();
+    fn chart_is_url(&self) -> bool {
+        [OCI_SCHEME, "https://", "http://"].iter().any(|scheme| self.chart.starts_with(scheme))
+    }
+
+    fn prepare_remote(&mut self, context: &mut PrepareContext) -> Result<()> {
+        let body = context.body.clone();
+        if self.revision().is_some() {
+            return Err(body.error("`revision` is for a directory; with `repo` or a URL, use `version`"));
+        }
+        match &self.repo {
+            Some(_) if self.chart_is_url() => return Err(body.error("`chart` is a URL, so remove `repo`")),
+            Some(repo) if repo.starts_with(OCI_SCHEME) => {
+                let url = format!("{}/{}", repo.trim_end_matches('/'), self.chart);
+                return Err(body.error(format!("an OCI registry is not a `repo`; write `chart: {url}`")));
+            }
+            _ => {}
+        }
+        let parts = if body.value().is_object() {
+            ["repo", "chart", "version"].map(|key| body.at(key)).into()
+        } else {
+            vec![body]
+        };
+        self.is_chosen_at_run_time = context.expand(|expander| {
+            parts.iter().try_for_each(|part| expander.expand(part).map(drop))?;
+            Ok(!expander.runtime_values.is_empty())
+        })?;
+        Ok(())
+    }
+
+    /// The chart's directory or archive. A remote chart is pulled once, so that the CRDs and the release have one version.
+    async fn local_chart(&self, step: &StepContext<'_>, work: &Path) -> Result<PathBuf> {
+        if let Some(remote) = self.remote() {
+            return Ok(remote.pull(&new_directory(work, "pulled")?, step.is_offline()).await?);
+        }
+        let Some(revision) = self.revision() else { return Ok(self.chart.clone().into()) };
+        let archive = revision::archive(&step.dir().join(&self.chart), revision).map_err(Error::input)?;
+        let dir = work.join("chart");
+        tar::Archive::new(archive.as_slice()).unpack(&dir).environment("cannot unpack the chart")?;
+        Ok(dir)
+    }
+
+    async fn apply_crds(&self, step: &StepContext<'_>, chart: &Path, work: &Path) -> Result<()> {
+        let mut archive = step.dir().join(chart);
+        if archive.is_dir() {
+            // Packaging applies the chart's `.helmignore`.
+            let dir = new_directory(work, "packaged")?;
+            let mut package = Command::new("helm");
+            package.args(["package", "--destination"]).arg(&dir).arg("--").arg(chart);
+            let packaged = HostProgram::start(step.env(), package, None, step.dir())?.finish(Span(TIMEOUT.get())).await;
+            packaged.input("cannot read the chart's CRDs")?;
+            archive = only_file_in(&dir).ok_or_else(|| Error::environment("`helm package` wrote no archive"))?;
+        }
+        let crds = crds::read(&archive, &new_directory(work, "crds")?)?;
         writes::apply(&step.cluster_observer(&self.cluster)?, step.events(), &crds, ManifestOrigin::File).await?;
         Ok(())
     }
 
     /// Helm exits with the same status for every failure. A failure is a symptom only if the chart renders without a
     /// cluster.
-    async fn classify(
-        &self,
-        error: ProgramError,
-        step: &StepContext<'_>,
-        chart: &ChartArguments,
-        values: &[PathBuf],
-    ) -> Error {
+    async fn classify(&self, error: ProgramError, step: &StepContext<'_>, chart: &Path, values: &[PathBuf]) -> Error {
         let mut render = Command::new("helm");
         render.args(["template", "--namespace", &self.namespace]);
         self.add_release(&mut render, chart, values);
@@ -201,19 +235,18 @@ impl Helm {
             Ok(mut program) => program.finish(Span(TIMEOUT.get())).await.is_ok(),
             Err(cannot_start) => return cannot_start,
         };
-        match (renders && !writes::is_malformed(&error.printed), &self.repo) {
-            (true, _) => step.unless_unreachable(error.into(), Some(&self.cluster)).await,
-            // The repository may be down.
-            (false, Some(_)) => Error::inconclusive(error.to_string()),
-            (false, None) => Error::input(error.to_string()),
+        if renders && !writes::is_malformed(&error.printed) {
+            step.unless_unreachable(error.into(), Some(&self.cluster)).await
+        } else {
+            Error::input(error.to_string())
         }
     }
 
-    fn add_release(&self, command: &mut Command, chart: &ChartArguments, values: &[PathBuf]) {
+    fn add_release(&self, command: &mut Command, chart: &Path, values: &[PathBuf]) {
         for file in values {
             command.arg("--values").arg(file);
         }
-        command.args(&chart.flags).args(["--", &self.release]).arg(&chart.name);
+        command.args(["--", &self.release]).arg(chart);
     }
 
     fn write_values(&self, work: &Path) -> Result<Vec<PathBuf>> {
@@ -227,7 +260,7 @@ impl Helm {
         Ok(files)
     }
 
-    async fn command(&self, chart: &ChartArguments, values: &[PathBuf]) -> Command {
+    async fn command(&self, chart: &Path, values: &[PathBuf]) -> Command {
         let mut command = Command::new("helm");
         command.args(["upgrade", "--install", "--create-namespace", "--namespace", &self.namespace]);
         // Helm 4 uses server-side apply, which fails with a conflict on a field that a scenario has patched.
@@ -239,13 +272,15 @@ impl Helm {
     }
 }
 
-/// False for a range, such as `1.3`, `1.3.x` or `^1.3.0`.
-fn is_exact_version(version: &str) -> bool {
-    let release = version.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
-    let numbers: Vec<&str> = release.split('.').collect();
-    numbers.len() == 3
-        && numbers.iter().all(|number| number.parse::<u64>().is_ok())
-        && !version.contains([' ', ',', '|'])
+fn new_directory(parent: &Path, name: &str) -> Result<PathBuf> {
+    let dir = parent.join(name);
+    std::fs::create_dir(&dir).environment("cannot create a directory for helm")?;
+    Ok(dir)
+}
+
+/// Helm chooses the name of an archive that it writes.
+fn only_file_in(dir: &Path) -> Option<PathBuf> {
+    Some(std::fs::read_dir(dir).ok()?.next()?.ok()?.path())
 }
 
 /// Whether Helm has created the chart's CRDs, but discovery did not list them in time. Only Helm's output shows this,

@@ -1,5 +1,6 @@
 //! Tests the planned steps of a file: the objects that they send and the commands that they run.
 
+mod charts;
 mod checkpoints;
 mod defaults;
 mod document;
