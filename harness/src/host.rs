@@ -82,6 +82,16 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(name)).find(|path| path.is_file())
 }
 
+/// Every copy of a program that is next to the running one or on PATH, in that order.
+pub fn installed_programs(name: &Path) -> Vec<PathBuf> {
+    let own = std::env::current_exe().unwrap_or_default();
+    // A test's executable is one level further down, in `deps`.
+    let beside = own.ancestors().skip(1).take(2).map(Path::to_owned);
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let dirs = beside.chain(std::env::split_paths(&search_path));
+    dirs.map(|dir| dir.join(name)).filter(|path| path.is_file()).collect()
+}
+
 pub fn sha256(content: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(content))
 }

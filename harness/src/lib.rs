@@ -54,4 +54,6 @@ pub use k8s_openapi;
 /// The client library of [`Clusters::client`], for a test whose own is of another version.
 pub use kube;
 pub use options::Options;
+#[doc(hidden)]
+pub use provision::PROGRAM_MARKER;
 pub use spec::Verdict;

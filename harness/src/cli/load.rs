@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::print_line;
 use crate::cluster::{Cluster, Environment, Power};
-use crate::docker::Engine;
 use crate::docker::archive::{self, ImageArchive};
+use crate::docker::{Engine, export_image};
 use crate::error::{Error, Result};
 use crate::host::blocking;
 use crate::spec::Capability;
@@ -51,6 +51,7 @@ fn select_clusters<'a>(env: &'a Environment, names: &[String]) -> Result<Vec<&'a
 }
 
 async fn to_archive(image: &str, engine: &Engine, offline: bool) -> Result<ImageArchive> {
+    let architecture = engine.info.architecture.clone();
     if archive::looks_like_file(image) {
         let path = PathBuf::from(image);
         return blocking(move || {
@@ -62,10 +63,10 @@ async fn to_archive(image: &str, engine: &Engine, offline: bool) -> Result<Image
                     path.display()
                 )));
             }
-            archive::retag(PLACEHOLDER_KEY, &path, &names)
+            archive::retag(PLACEHOLDER_KEY, &path, &names, Some(&architecture))
         })
         .await;
     }
     let image = engine.obtain(image, offline, &print_line).await?;
-    archive::export_image(engine, PLACEHOLDER_KEY, image).await
+    export_image(engine, PLACEHOLDER_KEY, image, Some(&architecture)).await
 }

@@ -1,24 +1,20 @@
 //! Writes image archives that a node can import, and caches them under a hash of their content.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
 use super::binary::needed_files;
-use super::{Engine, Image};
-use crate::error::{Context, Error, Result};
+use super::contents::{ArchiveContents, ArchiveError, ArchivedImage, open};
+use crate::error::{Context, Result};
 use crate::host::{self, sha256};
-use crate::json::items;
 
-/// Manifests and configurations are small; anything larger in an archive is a layer.
-const MAX_METADATA: u64 = 1 << 20;
 /// The name prefix of a file that is still being written.
 const UNFINISHED: &str = ".hubspoke-unfinished-";
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// How many digits of a hash go into an image's tag, and into the name of its file.
 const TAG_DIGITS: usize = 16;
 const FILE_NAME_DIGITS: usize = 32;
@@ -89,14 +85,9 @@ fn build_layer(files: BTreeMap<String, Vec<u8>>) -> io::Result<Vec<u8>> {
     layer.into_inner()
 }
 
-/// Exports an image from the engine. The archive has both a `hubspoke.local` tag and the image's original name.
-pub async fn export_image(engine: &Engine, name: &str, image: Image) -> Result<ImageArchive> {
-    let saved = tempfile::NamedTempFile::with_prefix_in(UNFINISHED, host::cache("images")?)
-        .environment("cannot save an image")?;
-    engine.save(&image, saved.path()).await?;
-    let (name, reference) = (name.to_owned(), image.reference);
-    let archive = host::blocking(move || retag(&name, saved.path(), &[reference])).await?;
-    Ok(ImageArchive { digest: image.id, ..archive })
+/// A temporary file in the cache. `prune` removes it if this process is killed.
+pub(super) fn unfinished_file() -> Result<tempfile::NamedTempFile> {
+    tempfile::NamedTempFile::with_prefix_in(UNFINISHED, host::cache("images")?).environment("cannot save an image")
 }
 
 /// Whether the user meant `given` as a file path, and not as an image reference.
@@ -107,25 +98,25 @@ pub fn looks_like_file(given: &str) -> bool {
 
 /// The names that an archive gives its image.
 pub fn names_in(source: &Path) -> Result<Vec<String>> {
-    let metadata = read_metadata(source).input(format!("{} is not an image archive", source.display()))?;
-    let parse =
-        |path: &str| metadata.get(path).and_then(|file| serde_json::from_slice(file).ok()).unwrap_or(Value::Null);
-    let mut names = items(&parse("manifest.json")[0]["RepoTags"]).to_vec();
-    names.push(parse("index.json")["manifests"][0]["annotations"]["io.containerd.image.name"].clone());
-    Ok(names.iter().filter_map(Value::as_str).map(Into::into).collect())
+    Ok(ArchiveContents::read(source).input(format!("{} is not an image archive", source.display()))?.names())
 }
 
 /// Copies a Docker or OCI archive of one image, which may be gzipped. The copy has a `hubspoke.local` tag and the names
-/// in `also_as`.
-pub fn retag(name: &str, source: &Path, also_as: &[String]) -> Result<ImageArchive> {
-    let not_an_image = |cause: &dyn std::fmt::Display| {
-        Error::input(format!("{} is neither a Linux binary nor an archive of one image: {cause}", source.display()))
-    };
-    let metadata = read_metadata(source).map_err(|error| not_an_image(&error))?;
-    let entry = manifest_entry(&metadata).ok_or_else(|| not_an_image(&"make it with `docker save -o FILE IMAGE`"))?;
-    let config = entry["Config"].as_str().and_then(|path| metadata.get(path));
-    let config = config.ok_or_else(|| not_an_image(&"its configuration is missing"))?;
-    store(name, config, also_as, |archive| {
+/// in `also_as`. The image must be built for `architecture`, if that is given.
+pub fn retag(name: &str, source: &Path, also_as: &[String], architecture: Option<&str>) -> Result<ImageArchive> {
+    let cannot = format!("cannot use {}", source.display());
+    let contents = ArchiveContents::read(source).map_err(ArchiveError::Unreadable);
+    match contents.and_then(|contents| contents.image(architecture)) {
+        Ok(image) => copy(name, source, image, also_as),
+        // As with a binary, the same file may be right on another machine.
+        Err(error @ ArchiveError::Platform(_)) => Err(error).environment(cannot),
+        Err(error) => Err(error).input(cannot),
+    }
+}
+
+/// Stores `image`, which is in the archive at `source`.
+pub(super) fn copy(name: &str, source: &Path, image: ArchivedImage, also_as: &[String]) -> Result<ImageArchive> {
+    store(name, &image.config, also_as, |archive| {
         for file in open(source)?.entries()? {
             let mut file = file?;
             let path = file.path()?.into_owned();
@@ -135,55 +126,19 @@ pub fn retag(name: &str, source: &Path, also_as: &[String]) -> Result<ImageArchi
                 archive.append_data(&mut header, path, &mut file)?;
             }
         }
-        Ok(entry.clone())
+        Ok(image.entry)
     })
 }
 
-fn open(source: &Path) -> io::Result<tar::Archive<Box<dyn Read>>> {
-    let mut file = File::open(source)?;
-    let mut magic = [0; 2];
-    file.read_exact(&mut magic)?;
-    file.rewind()?;
-    let gzipped = magic == GZIP_MAGIC;
-    Ok(tar::Archive::new(if gzipped { Box::new(flate2::read::GzDecoder::new(file)) } else { Box::new(file) }))
-}
-
-/// Reads the manifests and configurations of an archive, keyed by path.
-pub(super) fn read_metadata(source: &Path) -> io::Result<HashMap<String, Vec<u8>>> {
-    let mut metadata = HashMap::new();
-    for file in open(source)?.entries()? {
-        let mut file = file?;
-        if file.size() <= MAX_METADATA {
-            let path = file.path()?.to_string_lossy().trim_start_matches("./").to_owned();
-            file.read_to_end(metadata.entry(path).or_default())?;
-        }
-    }
-    Ok(metadata)
-}
-
-/// The archive's only image, as an entry of Docker's `manifest.json`.
-pub(super) fn manifest_entry(metadata: &HashMap<String, Vec<u8>>) -> Option<Value> {
-    let parse = |path: &str| serde_json::from_slice::<Value>(metadata.get(path)?).ok();
-    let only = |list: &Value| list.as_array().filter(|list| list.len() == 1).map(|list| list[0].clone());
-    if let Some(manifest) = parse("manifest.json") {
-        return only(&manifest).filter(Value::is_object);
-    }
-    let blob = |descriptor: &Value| Some(format!("blobs/{}", descriptor["digest"].as_str()?.replace(':', "/")));
-    let index = parse("index.json")?;
-    let descriptor = only(&index["manifests"])?;
-    let manifest = parse(&blob(&descriptor)?)?;
-    let layers: Vec<String> = manifest["layers"].as_array()?.iter().map(blob).collect::<Option<_>>()?;
-    Some(json!({"Config": blob(&manifest["config"])?, "Layers": layers}))
-}
-
-/// Writes the archive unless the cache has it. `fill` adds the blobs and returns the manifest's entry.
-fn store(
+/// Writes the archive unless the cache has it. `identity` is what the image's tag is a hash of. `fill` adds the blobs and
+/// returns the manifest's entry.
+pub(super) fn store(
     name: &str,
-    config: &[u8],
+    identity: &[u8],
     also_as: &[String],
     fill: impl FnOnce(&mut tar::Builder<&File>) -> io::Result<Value>,
 ) -> Result<ImageArchive> {
-    let hash = sha256(config);
+    let hash = sha256(identity);
     // A name may have a tag already, such as `work:v1.0.0`.
     let separator = if name.contains(':') { '-' } else { ':' };
     let tag = format!("hubspoke.local/{name}{separator}{}", &hash[..TAG_DIGITS]);

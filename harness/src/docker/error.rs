@@ -1,5 +1,6 @@
 //! Defines the errors of requests to the container engine.
 
+use super::contents::WrongPlatform;
 use crate::error::{Error, ErrorKind, with_causes};
 
 pub type EngineResult<T> = Result<T, EngineError>;
@@ -27,6 +28,8 @@ pub enum EngineError {
     PullStalled { reference: String, silence: std::time::Duration },
     #[error("Docker has no image {0}, and offline it is not pulled")]
     NoImage(String),
+    #[error("cannot use image {reference}: {source}")]
+    Platform { reference: String, source: WrongPlatform },
 }
 
 impl EngineError {

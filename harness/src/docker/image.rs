@@ -6,10 +6,13 @@ use bollard::models::ImageInspect;
 use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio_util::io::StreamReader;
 
+use super::contents::{Platform, WrongPlatform};
 use super::error::{RequestContext, status};
 use super::{ByteStream, Engine, EngineError, EngineResult};
+use crate::json::text;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Image {
@@ -35,8 +38,31 @@ impl Engine {
         }
     }
 
-    /// Returns the image. If the engine does not have it, it is pulled first, unless `offline` is set.
+    /// The image's OCI configuration, without its layers.
+    pub(super) async fn configuration(&self, id: &str) -> EngineResult<Value> {
+        let image = self.api.inspect_image(id).await.during(format!("cannot inspect image {id}"))?;
+        Ok(json!({"os": image.os, "architecture": image.architecture, "config": image.config}))
+    }
+
+    /// Like [`Self::obtain_for_any_platform`], but fails if the image is not built for the engine's architecture.
     pub async fn obtain(&self, reference: &str, offline: bool, progress: &impl Fn(String)) -> EngineResult<Image> {
+        let image = self.obtain_for_any_platform(reference, offline, progress).await?;
+        let config = self.configuration(&image.id).await?;
+        let platform = Platform { os: text(&config["os"]), architecture: text(&config["architecture"]) };
+        if !platform.runs_on(&self.info.architecture) {
+            let source = WrongPlatform { actual: platform.to_string(), wanted: self.info.architecture.clone() };
+            return Err(EngineError::Platform { reference: reference.into(), source });
+        }
+        Ok(image)
+    }
+
+    /// Returns the image. If the engine does not have it, it is pulled first, unless `offline` is set.
+    pub async fn obtain_for_any_platform(
+        &self,
+        reference: &str,
+        offline: bool,
+        progress: &impl Fn(String),
+    ) -> EngineResult<Image> {
         if let Some(image) = self.image(reference).await? {
             return Ok(image);
         }

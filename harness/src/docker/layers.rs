@@ -8,6 +8,7 @@ use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
 use serde_json::{Value, json};
 
 use super::archive::{self, ImageArchive};
+use super::contents::{ArchiveContents, ArchivedImage};
 use super::error::RequestContext;
 use super::{Engine, EngineResult, reaper};
 use crate::error::{Context, Result};
@@ -38,11 +39,9 @@ impl ImageArchive {
 
     pub fn without_layers(&self) -> Result<LayerlessImage> {
         let cannot = || format!("cannot read {}", self.path.display());
-        let metadata = archive::read_metadata(&self.path).environment(cannot())?;
-        let entry = archive::manifest_entry(&metadata).unwrap_or_default();
-        let config = metadata.get(text(&entry["Config"])).cloned().unwrap_or_default();
-        let parsed: Value = serde_json::from_slice(&config).environment(cannot())?;
-        let chain_ids = chain_ids(items(&parsed["rootfs"]["diff_ids"]));
+        let image = ArchiveContents::read(&self.path).environment(cannot())?.image(None).environment(cannot())?;
+        let ArchivedImage { entry, config, parsed_config } = image;
+        let chain_ids = chain_ids(items(&parsed_config["rootfs"]["diff_ids"]));
 
         let layers = vec!["placeholder"; chain_ids.len()];
         let manifest = json!([{"Config": "config.json", "RepoTags": entry["RepoTags"], "Layers": layers}]).to_string();

@@ -4,7 +4,9 @@ mod address;
 pub mod archive;
 pub mod binary;
 mod container;
+mod contents;
 mod error;
+mod export;
 mod image;
 mod info;
 mod launch;
@@ -21,6 +23,7 @@ use tokio_util::task::TaskTracker;
 
 pub use container::{Container, ContainerFile};
 pub use error::{EngineError, EngineResult};
+pub use export::export_image;
 pub use image::Image;
 pub use info::EngineInfo;
 pub use launch::NodeSpec;

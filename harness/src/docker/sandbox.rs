@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
+use bollard::models::ContainerCreateBody;
+
 use super::reaper::{self, Reaper, SandboxState};
-use super::{Engine, RUN_LABEL};
+use super::{Container, Engine, EngineResult, Image, RUN_LABEL};
 use crate::error::{Context, Error, Result, UnknownName};
 use crate::host::{self, Lock, lock};
 
@@ -50,6 +52,20 @@ impl Sandbox {
             (reaper::OWNER_LABEL.into(), reaper::owner()),
             (reaper::DIR_LABEL.into(), self.dir.display().to_string()),
         ])
+    }
+
+    /// Creates an ordinary container that only sleeps once it is started. `role` is the end of its name.
+    pub async fn create_idle_container(&self, role: &str, image: &Image) -> EngineResult<Container> {
+        let container = Container { engine: self.engine.clone(), name: format!("hubspoke-{}-{role}", self.id) };
+        let config = ContainerCreateBody {
+            image: Some(image.id.clone()),
+            entrypoint: Some(vec!["sleep".into()]),
+            cmd: Some(vec!["86400".into()]),
+            labels: Some(self.labels()),
+            ..Default::default()
+        };
+        container.create(config).await?;
+        Ok(container)
     }
 
     /// Leaves everything running after this process exits.

@@ -75,15 +75,15 @@ impl RunImages {
         }
         let mut proxies = IndexMap::new();
         for cluster in &plan.needs.proxied {
-            proxies.insert(cluster.clone(), pack_proxy(&engine).await?);
+            proxies.insert(cluster.clone(), pack_proxy(&engine, options.offline, events).await?);
         }
         prune_cache(&engine).await?;
         Ok(Self { engine, workloads: images, node_images, proxies })
     }
 
     /// The digest of the proxy's image, even if this plan does not need the proxy.
-    pub async fn proxy_digest(&self) -> Result<String> {
-        Ok(pack_proxy(&self.engine).await?.digest)
+    pub async fn proxy_digest(&self, offline: bool, events: &Emitter) -> Result<String> {
+        Ok(pack_proxy(&self.engine, offline, events).await?.digest)
     }
 
     pub fn uses_one_kubernetes_version(plan: &Plan) -> bool {

@@ -83,9 +83,11 @@ impl SearchTarget {
 
     /// A hash of everything that could change the points or their results. Computing it pulls or builds the images.
     pub async fn input_hash(&self, Settings { clients, shard, times, .. }: &Settings) -> Result<String> {
-        let images = RunImages::gather(&self.original, &Emitter::new(Redactor::default(), |_| {})).await?;
+        let silent = Emitter::new(Redactor::default(), |_| {});
+        let images = RunImages::gather(&self.original, &silent).await?;
         let inputs = &self.original.inputs;
-        let plan = [input_hash(inputs, &self.step_inputs(), &images)?, images.proxy_digest().await?];
+        let proxy = images.proxy_digest(inputs.options.offline, &silent).await?;
+        let plan = [input_hash(inputs, &self.step_inputs(), &images)?, proxy];
         let scenario = json!([inputs.scenario.source.value(), inputs.variant, inputs.all_params()]);
         let clients = [&clients.user, &clients.program].map(|regex| regex.as_ref().map(ToString::to_string));
         let flags = json!([self.options.flags(), self.generator.from, clients, shard, times]);

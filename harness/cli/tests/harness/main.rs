@@ -8,6 +8,7 @@ mod checks;
 mod cleanup;
 mod directories;
 mod doubts;
+mod engines;
 mod evidence;
 mod existing;
 mod failure_types;

@@ -2,6 +2,8 @@
 
 mod nodes;
 mod origin;
+mod program_build;
+mod programs;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
@@ -21,6 +23,7 @@ use crate::plan::{Needs, PlanInputs};
 use crate::spec::Capability;
 use origin::ImageOrigin;
 pub use origin::pack_proxy;
+pub use programs::PROGRAM_MARKER;
 
 #[derive(Clone)]
 struct ResolvedImage {
@@ -65,7 +68,11 @@ impl WorkloadImages {
                 }
                 Some(origin) => origin,
             };
-            let archive = origin.pack(key, inputs, engine, events).await?;
+            // An existing cluster pulls the image itself, and need not have the engine's architecture.
+            let is_loaded = inputs
+                .clusters_with(Capability::ImageLoading)
+                .any(|cluster| needs.images.get(cluster).is_some_and(|keys| keys.contains(key)));
+            let (archive, source) = origin.pack(key, is_loaded, inputs, engine, events).await?;
             // Images cannot be loaded into an existing cluster, so it needs a reference that it can pull.
             let has_existing = !inputs.all_support(Capability::ImageLoading);
             let reference = match &origin {
@@ -75,7 +82,7 @@ impl WorkloadImages {
             let resolved = ResolvedImage {
                 archive,
                 reference,
-                source: origin.to_string(),
+                source,
                 chosen_by: describe_override(key, inputs),
                 cluster: inputs.override_of(key).and_then(|flag| ImageKey::parse(&flag.name).cluster).map(Into::into),
             };

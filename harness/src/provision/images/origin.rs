@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::programs::{OWN_PROGRAMS, linux_program};
 use crate::cluster::proxy::PROXY;
 use crate::docker::archive::{self, ImageArchive};
-use crate::docker::{Engine, binary};
+use crate::docker::{Engine, binary, export_image};
 use crate::error::{Context, Error, Result};
 use crate::events::Emitter;
 use crate::host::{self, blocking};
@@ -13,6 +14,8 @@ use crate::plan::PlanInputs;
 pub enum ImageOrigin {
     Reference(String),
     Binary(PathBuf),
+    /// One of hubspoke's own programs, by name.
+    OwnProgram(&'static str),
     Archive(PathBuf),
 }
 
@@ -23,9 +26,11 @@ impl ImageOrigin {
             return Ok(Some(Self::of_flag(key, &flag.value)?));
         }
         let spec = inputs.image(key).unwrap_or_default();
-        match &spec.binary {
-            Some(binary) => Ok(Some(Self::Binary(find_binary(binary, &spec.dir)?))),
-            None => Ok(spec.reference.clone().map(Self::Reference)),
+        let Some(binary) = &spec.binary else { return Ok(spec.reference.clone().map(Self::Reference)) };
+        match OWN_PROGRAMS.iter().find(|name| binary == Path::new(name)) {
+            // A file next to the scenario or the stack is the user's own choice.
+            Some(name) if !spec.dir.join(binary).is_file() => Ok(Some(Self::OwnProgram(name))),
+            _ => Ok(Some(Self::Binary(find_binary(binary, &spec.dir)?))),
         }
     }
 
@@ -40,67 +45,60 @@ impl ImageOrigin {
         Ok(Self::Reference(given.into()))
     }
 
+    /// Also returns the reference or the path that the image came from. `is_loaded` is whether a node has to run it.
     pub async fn pack(
         &self,
         key: &str,
+        is_loaded: bool,
         inputs: &PlanInputs,
         engine: &Engine,
         events: &Emitter,
-    ) -> Result<ImageArchive> {
-        let name = key.to_owned();
+    ) -> Result<(ImageArchive, String)> {
+        let offline = inputs.options.offline;
+        let architecture = is_loaded.then(|| engine.info.architecture.clone());
         match self {
-            Self::Binary(binary) => {
-                let spec = inputs.image(key).unwrap_or_default();
-                let destination = spec.path.clone().unwrap_or_else(|| format!("/{}", spec.name));
-                let entrypoint = spec.entrypoint.clone().unwrap_or_else(|| vec![destination.clone()]);
-                let (binary, architecture) = (binary.clone(), engine.info.architecture.clone());
-                blocking(move || archive::wrap_binary(&name, &binary, &destination, &entrypoint, &architecture)).await
+            Self::Binary(binary) => pack_binary(key, binary.clone(), inputs, engine).await,
+            Self::OwnProgram(name) => {
+                pack_binary(key, linux_program(name, engine, offline, events).await?, inputs, engine).await
             }
             Self::Archive(path) => {
-                let path = path.clone();
-                blocking(move || archive::retag(&name, &path, &[])).await
+                let (name, path, source) = (key.to_owned(), path.clone(), path.display().to_string());
+                Ok((blocking(move || archive::retag(&name, &path, &[], architecture.as_deref())).await?, source))
             }
             Self::Reference(reference) => {
                 let progress = |message| events.progress(message);
-                let image = engine.obtain(reference, inputs.options.offline, &progress).await;
-                archive::export_image(engine, &name, image.environment(format!("--image {key}"))?).await
+                let image = engine.obtain_for_any_platform(reference, offline, &progress).await;
+                let image = image.environment(format!("--image {key}"))?;
+                Ok((export_image(engine, key, image, architecture.as_deref()).await?, reference.clone()))
             }
         }
     }
 }
 
-impl std::fmt::Display for ImageOrigin {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::Reference(reference) => reference.fmt(out),
-            Self::Binary(path) | Self::Archive(path) => path.display().fmt(out),
-        }
-    }
+async fn pack_binary(
+    key: &str,
+    binary: PathBuf,
+    inputs: &PlanInputs,
+    engine: &Engine,
+) -> Result<(ImageArchive, String)> {
+    let spec = inputs.image(key).unwrap_or_default();
+    let destination = spec.path.clone().unwrap_or_else(|| format!("/{}", spec.name));
+    let entrypoint = spec.entrypoint.clone().unwrap_or_else(|| vec![destination.clone()]);
+    let (name, source, architecture) = (key.to_owned(), binary.display().to_string(), engine.info.architecture.clone());
+    let archive = blocking(move || archive::wrap_binary(&name, &binary, &destination, &entrypoint, &architecture));
+    Ok((archive.await?, source))
 }
 
 /// Packs the proxy's image. The proxy is part of the harness, so `--image` cannot replace it.
-pub async fn pack_proxy(engine: &Engine) -> Result<ImageArchive> {
-    let binary = find_installed(Path::new(PROXY)).ok_or_else(|| {
-        Error::environment(
-            "cannot find the program hubspoke-proxy next to this program or on PATH. \
-             Install the package hubspoke-cli, in the same version as this program",
-        )
-    })?;
+pub async fn pack_proxy(engine: &Engine, offline: bool, events: &Emitter) -> Result<ImageArchive> {
+    let binary = linux_program(PROXY, engine, offline, events).await?;
     let (entrypoint, architecture) = ([format!("/{PROXY}")], engine.info.architecture.clone());
     blocking(move || archive::wrap_binary(PROXY, &binary, &entrypoint[0], &entrypoint, &architecture)).await
 }
 
-/// Looks for a program next to the running one, and then on PATH.
-fn find_installed(binary: &Path) -> Option<PathBuf> {
-    let program = std::env::current_exe().unwrap_or_default();
-    // A test's executable is one level further down, in `deps`.
-    let mut candidates: Vec<PathBuf> = program.ancestors().skip(1).take(2).map(|dir| dir.join(binary)).collect();
-    candidates.extend(host::find_program(&binary.to_string_lossy()));
-    candidates.into_iter().find(|path| path.is_file())
-}
-
 fn find_binary(binary: &Path, dir: &Path) -> Result<PathBuf> {
-    Some(dir.join(binary)).filter(|path| path.is_file()).or_else(|| find_installed(binary)).ok_or_else(|| {
+    let installed = || host::installed_programs(binary).into_iter().next();
+    Some(dir.join(binary)).filter(|path| path.is_file()).or_else(installed).ok_or_else(|| {
         Error::environment(format!(
             "cannot find the program {} in {}, beside {} or on PATH. Build or install it, or pass --image",
             binary.display(),
