@@ -8,7 +8,7 @@ use std::path::Path;
 use walkdir::WalkDir;
 
 /// The source of the programs that run in nodes. A published package has none of these directories.
-const PROGRAM_SOURCES: &[&str] = &["../fixtures/controllers/src", "proxy/src"];
+const PROGRAM_SOURCES: &[&str] = &["../fixtures/controllers/src", "clock/src", "proxy/src"];
 
 fn main() -> io::Result<()> {
     // The compiler notices when an embedded file changes, but not when one is added.

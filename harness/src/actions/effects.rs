@@ -6,7 +6,7 @@ use super::RemoteChart;
 use crate::cluster::faults::Fault;
 use crate::host_inputs::HostInputs;
 use crate::runtime::ReadTarget;
-use crate::spec::{Capability, Check, KubernetesVersion};
+use crate::spec::{Capability, Check, KubernetesVersion, NodeTarget};
 
 /// [`Effects::new`] takes the three answers that have no safe default. The other fields start empty.
 pub struct Effects {
@@ -18,6 +18,10 @@ pub struct Effects {
     pub clusters: Vec<String>,
     /// What each of those clusters has to support.
     pub capability: Option<Capability>,
+    /// Whether the step makes no sense in an API-only cluster. Unlike [`Capability::Pods`], this allows existing ones.
+    pub needs_pods: bool,
+    /// The nodes that the step names. The planner checks that they exist.
+    pub nodes: Vec<NodeTarget>,
     pub checks: Vec<Check>,
     /// What the step names in its first cluster. In an existing cluster, the run may read only these for its evidence.
     pub targets: Vec<ReadTarget>,
@@ -113,6 +117,8 @@ impl Effects {
             skip,
             clusters: Vec::new(),
             capability: None,
+            needs_pods: false,
+            nodes: Vec::new(),
             checks: Vec::new(),
             targets: Vec::new(),
             host: HostInputs::default(),

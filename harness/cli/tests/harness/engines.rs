@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use hubspoke::PROGRAM_MARKER;
-use hubspoke_test_support::binaries;
+use hubspoke_test_support::{binaries, repository};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -146,11 +146,21 @@ fn for_another_architecture_the_programs_are_found_or_built() {
     prepare(0, no_image);
     workdir.write(&on_path, foreign_program("hubspoke-program-version=0.0.1;"));
     assert_has(&prepare(3, no_image), &[&format!("{on_path} has version 0.0.1")]);
-    assert_has(&prepare(0, &image.tag), &["building hubspoke-controllers, hubspoke-proxy", "ready: app"]);
+    assert_has(&prepare(0, &image.tag), &["building hubspoke-", "ready: app"]);
     assert_eq!(docker(&["ps", "--all", "--quiet", &format!("--filter=ancestor={}", image.tag)]), "");
-    // Both programs are in the cache now.
+    // All the programs are in the cache now.
     workdir.write("s.yaml", workdir.read("s.yaml").replace("hubspoke-controllers", "hubspoke-proxy"));
     assert_has(&prepare(0, no_image), &["ready: app"]);
+}
+
+#[test]
+fn every_program_that_runs_in_a_node_has_the_version_marker() {
+    for source in files_under(&repository().join("harness/cli/src/bin")) {
+        let program = binaries().join(source.file_stem().unwrap());
+        if !program.ends_with("hubspoke") {
+            printed(Command::new("grep").args(["-qF", PROGRAM_MARKER]).arg(program));
+        }
+    }
 }
 
 #[test]

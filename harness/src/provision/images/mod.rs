@@ -22,7 +22,7 @@ use crate::params::ImageKey;
 use crate::plan::{Needs, PlanInputs};
 use crate::spec::Capability;
 use origin::ImageOrigin;
-pub use origin::pack_proxy;
+pub use origin::pack_program;
 pub use programs::PROGRAM_MARKER;
 
 #[derive(Clone)]
@@ -74,7 +74,7 @@ impl WorkloadImages {
                 .any(|cluster| needs.images.get(cluster).is_some_and(|keys| keys.contains(key)));
             let (archive, source) = origin.pack(key, is_loaded, inputs, engine, events).await?;
             // Images cannot be loaded into an existing cluster, so it needs a reference that it can pull.
-            let has_existing = !inputs.all_support(Capability::ImageLoading);
+            let has_existing = !inputs.all_support(Capability::Exclusive);
             let reference = match &origin {
                 ImageOrigin::Reference(reference) if has_existing => reference.clone(),
                 _ => archive.tag.clone(),

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use super::programs::{OWN_PROGRAMS, linux_program};
-use crate::cluster::proxy::PROXY;
 use crate::docker::archive::{self, ImageArchive};
 use crate::docker::{Engine, binary, export_image};
 use crate::error::{Context, Error, Result};
@@ -89,11 +88,16 @@ async fn pack_binary(
     Ok((archive.await?, source))
 }
 
-/// Packs the proxy's image. The proxy is part of the harness, so `--image` cannot replace it.
-pub async fn pack_proxy(engine: &Engine, offline: bool, events: &Emitter) -> Result<ImageArchive> {
-    let binary = linux_program(PROXY, engine, offline, events).await?;
-    let (entrypoint, architecture) = ([format!("/{PROXY}")], engine.info.architecture.clone());
-    blocking(move || archive::wrap_binary(PROXY, &binary, &entrypoint[0], &entrypoint, &architecture)).await
+/// Packs the image of a program that is part of the harness, such as the proxy. `--image` cannot replace it.
+pub async fn pack_program(
+    name: &'static str,
+    engine: &Engine,
+    offline: bool,
+    events: &Emitter,
+) -> Result<ImageArchive> {
+    let binary = linux_program(name, engine, offline, events).await?;
+    let (entrypoint, architecture) = ([format!("/{name}")], engine.info.architecture.clone());
+    blocking(move || archive::wrap_binary(name, &binary, &entrypoint[0], &entrypoint, &architecture)).await
 }
 
 fn find_binary(binary: &Path, dir: &Path) -> Result<PathBuf> {

@@ -14,7 +14,7 @@ use crate::events::Emitter;
 use crate::host::{self, Lock};
 
 /// Each has a `main` in the package `hubspoke-cli`, and its source is listed in this crate's `build.rs`.
-pub const OWN_PROGRAMS: &[&str] = &["hubspoke-controllers", "hubspoke-proxy"];
+pub const OWN_PROGRAMS: &[&str] = &["hubspoke-clock", "hubspoke-controllers", "hubspoke-proxy"];
 
 /// The release's number. In a build from a checkout, `+` and a hash of the programs' source follow it.
 const VERSION: &str = env!("HUBSPOKE_PROGRAM_VERSION");
