@@ -77,7 +77,8 @@ impl LiveBackend {
     async fn provide_images(&self, needs: &Needs) -> Result<()> {
         self.images.obtain(needs, &self.inputs, &self.env().sandbox.engine, &self.services.events).await?;
         if needs.shifts_clocks {
-            self.env().set_clock_image(pack_program(CLOCK_PROGRAM, &self.env().sandbox.engine).await?);
+            let (engine, offline) = (&self.env().sandbox.engine, self.inputs.options.offline);
+            self.env().set_clock_image(pack_program(CLOCK_PROGRAM, engine, offline, &self.services.events).await?);
         }
         self.images.assign(needs, self.env())
     }

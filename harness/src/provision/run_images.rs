@@ -38,6 +38,7 @@ impl RunImages {
         let options = &plan.inputs.options;
         let engine = connect(plan).await?;
         Machine::when_idle(&engine).require(&resource_demand(plan, &engine).await?)?;
+        super::charts::check_charts(plan).await?;
         let images = WorkloadImages::default();
         images.obtain(&plan.needs, &plan.inputs, &engine, events).await?;
 
@@ -52,15 +53,15 @@ impl RunImages {
         }
         let mut proxies = IndexMap::new();
         for cluster in &plan.needs.proxied {
-            proxies.insert(cluster.clone(), pack_program(PROXY, &engine).await?);
+            proxies.insert(cluster.clone(), pack_program(PROXY, &engine, options.offline, events).await?);
         }
         prune_cache(&engine).await?;
         Ok(Self { engine, workloads: images, node_images, proxies })
     }
 
     /// The digest of the proxy's image, even if this plan does not need the proxy.
-    pub async fn proxy_digest(&self) -> Result<String> {
-        Ok(pack_program(PROXY, &self.engine).await?.digest)
+    pub async fn proxy_digest(&self, offline: bool, events: &Emitter) -> Result<String> {
+        Ok(pack_program(PROXY, &self.engine, offline, events).await?.digest)
     }
 
     pub fn uses_one_kubernetes_version(plan: &Plan) -> bool {

@@ -3,12 +3,14 @@
 mod api_only;
 mod attach;
 mod backups;
+mod charts;
 mod checkpoints;
 mod checks;
 mod cleanup;
 mod clock;
 mod directories;
 mod doubts;
+mod engines;
 mod evidence;
 mod existing;
 mod failure_types;
