@@ -200,7 +200,7 @@ impl Helm {
     /// The chart's directory or archive. A remote chart is pulled once, so that the CRDs and the release have one version.
     async fn local_chart(&self, step: &StepContext<'_>, work: &Path) -> Result<PathBuf> {
         if let Some(remote) = self.remote() {
-            return Ok(remote.pull(&new_directory(work, "pulled")?, step.is_offline()).await?);
+            return Ok(remote.pull(&new_directory(work, "pulled")?, step.options().offline).await?);
         }
         let Some(revision) = self.revision() else { return Ok(self.chart.clone().into()) };
         let archive = revision::archive(&step.dir().join(&self.chart), revision).map_err(Error::input)?;

@@ -70,7 +70,7 @@ impl WorkloadImages {
             };
             // An existing cluster pulls the image itself, and need not have the engine's architecture.
             let is_loaded = inputs
-                .clusters_with(Capability::ImageLoading)
+                .clusters_with(Capability::Pods)
                 .any(|cluster| needs.images.get(cluster).is_some_and(|keys| keys.contains(key)));
             let (archive, source) = origin.pack(key, is_loaded, inputs, engine, events).await?;
             // Images cannot be loaded into an existing cluster, so it needs a reference that it can pull.
