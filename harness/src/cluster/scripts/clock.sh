@@ -20,11 +20,14 @@ tracer() {
 # Prints the processes in the pods' containers. The pause process of a sandbox reads no clock.
 processes() {
     sandboxes=$(containers list --quiet "$(cat "$shifts/$id/filter")")
-    for sandbox in $sandboxes; do
+    cgroups=$(for sandbox in $sandboxes; do
         # The sandbox may have been removed since it was listed.
         uid=$(containers info "$sandbox" 2>/dev/null | sed -n 's/.*"io.kubernetes.pod.uid": "\(.*\)".*/\1/p' | tr - _)
-        [ -z "$uid" ] || grep -s "pod$uid" /proc/[0-9]*/cgroup | grep -v "$sandbox" | cut -d/ -f3 | sort -u
-    done
+        [ -z "$uid" ] || grep -s "pod$uid" /proc/[0-9]*/cgroup || true
+    done)
+    # A pod may have got another sandbox meanwhile.
+    newer=$(containers list --quiet "$(cat "$shifts/$id/filter")")
+    echo "$cgroups" | grep -vF -e "${sandboxes:-none}" -e "${newer:-none}" | cut -d/ -f3 | sort -u
 }
 
 on_processes() {
