@@ -38,14 +38,18 @@ impl Engine {
         };
         let mut updates = self.api.create_image(Some(options), None, credentials);
         let (mut downloads, mut last_report) = (PullProgress::default(), Instant::now());
+        let mut reported = String::new();
         loop {
             let stalled = |_| EngineError::PullStalled { reference: reference.into(), silence: STALL_TIMEOUT.get() };
             let Some(info) = tokio::time::timeout(STALL_TIMEOUT.get(), updates.next()).await.map_err(stalled)? else {
                 return Ok(());
             };
             downloads.update(info.during(&cannot)?);
-            if last_report.elapsed() >= PROGRESS_PERIOD && !downloads.0.is_empty() {
-                progress(format!("pulling {reference}: {downloads}"));
+            // The amount stays the same while the engine unpacks the layers.
+            if last_report.elapsed() >= PROGRESS_PERIOD && !downloads.0.is_empty() && downloads.to_string() != reported
+            {
+                reported = downloads.to_string();
+                progress(format!("pulling {reference}: {reported}"));
                 last_report = Instant::now();
             }
         }

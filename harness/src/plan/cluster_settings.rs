@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use crate::error::Result;
+use crate::json::as_text;
 use crate::params::{ExpectedType, Vars};
 use crate::spec::{ClusterSettings, ComponentFlags, KubernetesComponent, Located, ScalarText};
 
@@ -22,7 +24,7 @@ pub fn read(cluster: &Located, vars: &Vars) -> Result<ClusterSettings> {
     let written: BTreeMap<KubernetesComponent, Option<BTreeMap<String, Option<ScalarText>>>> =
         value_of(&flags, vars, ExpectedType::Text)?;
     for (component, values) in written {
-        let source = flags.at(&crate::json::as_text(&serde_json::json!(component)));
+        let source = flags.at(&as_text(&json!(component)));
         if settings.api_only && !component.runs_in_api_only_clusters() {
             return Err(source.error(format!("an API-only cluster has no {}", component.program())));
         }

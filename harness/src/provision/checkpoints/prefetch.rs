@@ -11,6 +11,7 @@ use crate::events::{Emitter, Redactor};
 use crate::executor::{Outcome, RunContext};
 use crate::plan::Plan;
 use crate::provision::{ClusterSource, Driver, RunImages, run};
+use crate::spec::node_count;
 
 /// Runs plans one after the other, for `--repeat` and for the search.
 #[derive(Default)]
@@ -61,7 +62,7 @@ impl PrefetchedClusters {
     async fn restore(plan: &Plan) -> Result<Option<Self>> {
         let silent = Emitter::new(Redactor::default(), |_| {});
         let images = RunImages::gather(plan, &silent).await?;
-        let Some(slots) = Slots::if_free(crate::spec::node_count(&plan.inputs.topology))? else { return Ok(None) };
+        let Some(slots) = Slots::if_free(node_count(&plan.inputs.topology))? else { return Ok(None) };
         let env = images.create_environment_in(slots, plan).await?;
         let mut checkpoints = Checkpoints::new(plan, &images, CancellationToken::new())?;
         checkpoints.fetch_latest(&env).await?;
