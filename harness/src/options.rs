@@ -287,6 +287,12 @@ impl Options {
         self.images.iter().filter(|image| !image.is_from_config || image.name.contains('/'))
     }
 
+    /// The version of a cluster that names the version `named`, or none. `None` if only its node image tells.
+    pub(crate) fn version_of(&self, named: Option<KubernetesVersion>) -> Option<KubernetesVersion> {
+        let has_default_image = self.node_images.iter().all(|flag| flag.contains('='));
+        named.or(has_default_image.then_some(KubernetesVersion::DEFAULT))
+    }
+
     /// The node image that the user has chosen for a cluster with the version `named`, or for one that names none.
     pub(crate) fn chosen_node_image(&self, named: Option<KubernetesVersion>) -> Option<&str> {
         let mut newest_first = self.node_images.iter().rev();

@@ -66,8 +66,7 @@ impl Action for Drain {
         if pods.is_empty() && !self.allow_empty {
             return Err(Error::inconclusive(format!("{node} has no pod to evict (`allowEmpty: true` allows that)")));
         }
-        // The evictions remove the pods' logs.
-        step.observer().before_shutdown(&self.cluster).await;
+        step.observer().before_pods_are_lost(&self.cluster).await;
         step.let_other_branches_act();
         self.evict_all(&cluster.api, node, pods).await
     }

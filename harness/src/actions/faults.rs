@@ -45,7 +45,10 @@ impl<F: FaultEffect + Clone + Into<Fault> + 'static> Action for Inject<F> {
                 if self.0.power() == Power::Absent {
                     step.save_evidence(cluster).await?;
                 }
-                step.observer().before_shutdown(cluster).await;
+                match fault.takes_control_plane_down() {
+                    true => step.observer().before_shutdown(cluster).await,
+                    false => step.observer().before_pods_are_lost(cluster).await,
+                }
             }
         }
         step.env().inject(&fault).await?;

@@ -123,6 +123,7 @@ impl Environment {
                 Power::Running => node.resume_health_checks(&kept.unsettled).await?,
                 down => *lock(&node.power) = down,
             }
+            node.set_partitioned(self.active_faults().isolates(name, &node.name));
             *node.loaded.lock().await = kept.loaded;
         }
         saved.restore(&cluster)?;

@@ -68,6 +68,7 @@ impl ClusterLayout<'_> {
             proxy: None,
             power: Mutex::new(Power::Absent),
             health: Mutex::default(),
+            link: Mutex::default(),
             inspecting: Default::default(),
             name,
             role,

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use super::config::PreloadedImages;
 use super::health::NodeHealth;
@@ -14,6 +15,10 @@ use crate::docker::{Container, ContainerFile, Network, NodeSpec, Sandbox};
 use crate::error::Result;
 use crate::host::{Lock, lock};
 use crate::spec::ClusterSettings;
+use crate::time_limits::Limit;
+
+/// The kubelet sends the statuses that it could not deliver every 10 s.
+const STATUS_RESYNC: Limit = Limit::seconds(15);
 
 /// The network and the sandbox that the nodes of one run share.
 pub struct RunNetwork {
@@ -36,6 +41,15 @@ pub enum NodeRole {
     ApiOnly,
     /// Workers are numbered from 1.
     Worker(u8),
+}
+
+/// Whether a partition keeps a worker's kubelet from reporting the statuses of its pods.
+#[derive(Clone, Copy, Default)]
+pub(super) enum ControlPlaneLink {
+    #[default]
+    Connected,
+    Partitioned,
+    HealedAt(Instant),
 }
 
 pub struct Node {
@@ -70,6 +84,7 @@ pub struct Node {
     /// The state that the scenario has asked for. If this is `Running` and the container is not, the node has died.
     pub(super) power: Mutex<Power>,
     pub(super) health: Mutex<NodeHealth>,
+    pub(super) link: Mutex<ControlPlaneLink>,
     /// Held during a health inspection, and while processes are frozen on purpose.
     pub(super) inspecting: tokio::sync::Mutex<()>,
 }
@@ -130,6 +145,24 @@ impl Node {
 
     pub fn image(&self) -> NodeImage {
         lock(&self.image).clone()
+    }
+
+    /// Whether its containers may have run without a trace in their pods' statuses.
+    pub fn has_stale_statuses(&self) -> bool {
+        match *lock(&self.link) {
+            ControlPlaneLink::Connected => false,
+            ControlPlaneLink::Partitioned => true,
+            ControlPlaneLink::HealedAt(time) => time.elapsed() < STATUS_RESYNC.get(),
+        }
+    }
+
+    pub(super) fn set_partitioned(&self, is_partitioned: bool) {
+        let mut link = lock(&self.link);
+        *link = match (*link, is_partitioned) {
+            (_, true) => ControlPlaneLink::Partitioned,
+            (ControlPlaneLink::Partitioned, false) => ControlPlaneLink::HealedAt(Instant::now()),
+            (unchanged, false) => unchanged,
+        };
     }
 
     pub(super) fn preloaded(&self) -> PreloadedImages {

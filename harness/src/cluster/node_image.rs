@@ -19,6 +19,8 @@ pub struct NodeImage {
     pub image: Image,
     /// The Kubernetes version that the cluster asks for, if any.
     pub kubernetes: Option<KubernetesVersion>,
+    /// The version that the image must have. `None` for a `--node-image` that names no version.
+    pub expected: Option<KubernetesVersion>,
 }
 
 /// The sources of the node image for one minor version of Kubernetes.

@@ -45,7 +45,7 @@ impl Environment {
                 Err(error) => return Err(Error::environment(format!("{error}\n{}", node.boot_log().await))),
             };
             monitoring?;
-            *lock(&node.image) = NodeImage { image: image.clone(), kubernetes: Some(version) };
+            *lock(&node.image) = NodeImage { image: image.clone(), kubernetes: Some(version), expected: Some(version) };
         }
         self.save()?;
         Ok(outage)

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::{StepHistory, Stop};
 use crate::actions::{Action, Output, UnmetCheck};
 use crate::cluster::HealthCheckDepth;
+use crate::cluster::faults::Fault;
 use crate::error::Result;
 use crate::events::StepId;
 use crate::params::KnownValues;
@@ -27,6 +28,8 @@ pub trait Backend: Send + Sync {
     async fn resume(&self, needs: &Needs) -> Result<()>;
 
     // For each step.
+
+    fn is_active(&self, fault: &Fault) -> bool;
 
     /// Gets the images and starts the watches that some steps need. Returns true if it had to get an image.
     async fn provide(&self, needs: &Needs) -> Result<bool>;

@@ -49,7 +49,8 @@ pub async fn parallel(
         // Every scope is forked before any branch starts, so no branch reads a value that another one has replaced.
         let scope = step.scope.fork(start.clone());
         running.push(async move {
-            let result = run.steps(&branch.steps, &scope, mode).await.inspect(|()| start.mark_ready());
+            let result = run.steps(&branch.steps, &scope, mode).await;
+            start.mark_ready();
             for name in &branch.saves {
                 if let Some(value) = scope.saved(name) {
                     step.scope.save(name, value);
@@ -58,7 +59,7 @@ pub async fn parallel(
             result.map_err(|error| error.within(format!("branch {number}")))
         });
     }
-    let error = loop {
+    let mut error = loop {
         match running.next().await {
             Some(Ok(())) => {}
             Some(Err(error)) => break error,
@@ -67,10 +68,21 @@ pub async fn parallel(
     };
     // The other branches may be waiting for something that will never happen, so they are cancelled. Only a fault gets to
     // finish, because half of a fault would leave its cluster in an unknown state.
+    let finish_faults = async {
+        while let Some(result) = running.next().await {
+            // A fault that did not work makes the first failure meaningless as a symptom.
+            if let (Error::Failed(_), Err(other)) = (&error, result)
+                && !matches!(other, Error::Failed(_))
+                && !other.to_string().ends_with(CANCELLED)
+            {
+                error = other;
+            }
+        }
+    };
     tokio::select! {
         biased;
         () = run.open_steps.halt(step.id) => {}
-        _ = running.count() => {}
+        () = finish_faults => {}
     }
     run.open_steps.fail_inside(step.id, CANCELLED);
     Err(error)
@@ -90,7 +102,10 @@ pub async fn attempt(
     let output = match result {
         Ok(()) if !run.open_steps.has_tested_something(step.id) => return Err(Error::input(EMPTY_ATTEMPT)),
         Ok(()) => Output::judging(Verdict::Healthy, "healthy: its steps have passed".into()),
-        Err(Error::Failed(cause)) => Output::judging(Verdict::Reproduced, format!("reproduced: {cause}")),
+        Err(Error::Failed(cause)) => {
+            run.abandoned_faults.note(steps, step.source.place(), |fault| run.backend.is_active(fault));
+            Output::judging(Verdict::Reproduced, format!("reproduced: {cause}"))
+        }
         Err(other) => return Err(other),
     };
     // A broken node makes steps fail too.

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::sha256;
-use crate::plan::Step;
+use crate::plan::TopLevelStep;
 use crate::spec::Verdict;
 
 /// The latest result of each top-level step that contains a check.
@@ -37,13 +36,13 @@ pub enum CheckOutcome {
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct StepIdentity {
     number: usize,
-    /// The hash of the step's text.
+    /// The hash of the step's text, with its params.
     hash: String,
 }
 
 impl StepIdentity {
-    pub fn of(step: &Step) -> Self {
-        Self { number: step.id.top(), hash: sha256(step.source.value().to_string()) }
+    pub fn of(step: &TopLevelStep) -> Self {
+        Self { number: step.id.top(), hash: step.inputs.text_hash() }
     }
 }
 

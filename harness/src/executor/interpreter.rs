@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use futures::future::BoxFuture;
 
+use super::abandoned_faults::AbandonedFaults;
 use super::judgments::Judgments;
 use super::open_steps::OpenSteps;
 use super::{Backend, StepHistory, blocks};
@@ -30,14 +31,24 @@ pub struct Interpreter<B> {
     pub open_steps: OpenSteps,
     pub history: Mutex<StepHistory>,
     pub judgments: Judgments,
+    pub abandoned_faults: AbandonedFaults,
     /// The pending clean-ups, each with the scope of the call that it belongs to.
     pub cleanups: Mutex<Vec<(Cleanup, Arc<Scope>)>>,
 }
 
 impl<B: Backend> Interpreter<B> {
     pub fn new(backend: B, inputs: Arc<PlanInputs>, events: Emitter, history: StepHistory) -> Self {
-        let (open_steps, judgments, cleanups) = Default::default();
-        Self { backend, inputs, events, open_steps, history: Mutex::new(history), judgments, cleanups }
+        let (open_steps, judgments, abandoned_faults, cleanups) = Default::default();
+        Self {
+            backend,
+            inputs,
+            events,
+            open_steps,
+            history: Mutex::new(history),
+            judgments,
+            abandoned_faults,
+            cleanups,
+        }
     }
 
     /// Runs the steps in order, up to the first that fails.
@@ -107,6 +118,13 @@ impl<B: Backend> Interpreter<B> {
         self.begin(step, running).await?;
         if let (Changes::Clusters, Some(branch)) = (step.changes, &running.scope.branch) {
             branch.wait_for_all().await;
+            // Another branch may have failed meanwhile.
+            if self.open_steps.is_halted(&step.id) {
+                return Err(Error::inconclusive(CANCELLED));
+            }
+        }
+        if step.role.is_check() {
+            self.abandoned_faults.check_none_is_active(|fault| self.backend.is_active(fault))?;
         }
         let Output { message, saved, judgment } = self.dispatch(step, running, Mode::Run).await?;
         if let Some((name, value)) = saved {

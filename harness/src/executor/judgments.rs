@@ -15,18 +15,27 @@ impl Judgments {
         lock(&self.0).push(judgment);
     }
 
-    pub fn latest_verdict(&self) -> Option<Verdict> {
-        lock(&self.0).last().map(|judgment| judgment.verdict)
+    pub fn count(&self) -> usize {
+        lock(&self.0).len()
+    }
+
+    /// The combined verdict of the judges after the first `count`.
+    pub fn verdict_after(&self, count: usize) -> Option<Verdict> {
+        common_verdict(lock(&self.0).get(count..)?)
     }
 
     /// The verdict that all judges agree on, or else `inconclusive`. `None` if no judge has run since the last call.
     pub fn take_combined(&self) -> Option<Judgment> {
         let all = std::mem::take(&mut *lock(&self.0));
-        let first = all.first()?.verdict;
-        let verdict = if all.iter().all(|judgment| judgment.verdict == first) { first } else { Verdict::Inconclusive };
+        let verdict = common_verdict(&all)?;
         let explanations: Vec<String> = all.into_iter().map(|judgment| judgment.explanation).collect();
         Some(Judgment { verdict, explanation: explanations.join("\n") })
     }
+}
+
+fn common_verdict(all: &[Judgment]) -> Option<Verdict> {
+    let first = all.first()?.verdict;
+    Some(if all.iter().all(|judgment| judgment.verdict == first) { first } else { Verdict::Inconclusive })
 }
 
 pub fn check_expectation(Judgment { verdict, explanation }: &Judgment, expected: Option<Verdict>) -> Result<()> {

@@ -3,6 +3,7 @@
 //! The CLI, the Rust API and the search all drive it. It decides the order of the steps, which steps are skipped, what
 //! a failure means, and when to clean up. It reaches clusters only through a [`Backend`], and it prints nothing.
 
+mod abandoned_faults;
 mod backend;
 mod blocks;
 mod check_results;

@@ -107,8 +107,9 @@ impl<B: Backend> Executor<B> {
         let host = Fingerprint::of(&step.inputs.host)?;
         lock(&self.interpreter.history).begin(step, host);
         self.save_history()?;
+        let earlier_judgments = self.interpreter.judgments.count();
         let result = self.interpreter.step(step, &self.scope, Mode::Run).await;
-        let verdict = self.interpreter.judgments.latest_verdict().filter(|_| step.has_judge());
+        let verdict = self.interpreter.judgments.verdict_after(earlier_judgments);
         let outcome = if result.is_ok() { CheckOutcome::Passed(verdict) } else { CheckOutcome::Failed };
         let images = self.backend().known_values(&self.scope).images;
         lock(&self.interpreter.history).end(step, outcome, images);

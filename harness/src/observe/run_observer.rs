@@ -131,12 +131,21 @@ impl RunObserver {
 
     /// Catches up on all logs and watches before a fault stops the cluster's API server.
     pub async fn before_shutdown(&self, cluster: &str) {
+        self.catch_up_counters(cluster, CatchUpReason::Shutdown).await;
+    }
+
+    /// Like [`Self::before_shutdown`], for a step that removes pods while the API server stays up.
+    pub async fn before_pods_are_lost(&self, cluster: &str) {
+        self.catch_up_counters(cluster, CatchUpReason::Check).await;
+    }
+
+    async fn catch_up_counters(&self, cluster: &str, reason: CatchUpReason) {
         let mut counters = Vec::new();
         for follower in lock(&self.followers).iter().filter(|follower| follower.cluster == cluster) {
             counters.extend(follower.counter.upgrade());
         }
         counters.extend(lock(&self.watches).values().map(|watch| watch.counter.clone()));
-        join_all(counters.iter().map(|counter| counter.catch_up(CatchUpReason::Shutdown))).await;
+        join_all(counters.iter().map(|counter| counter.catch_up(reason))).await;
     }
 
     pub fn monitor(&self, checks: &[Check], scope: &NameScope, recovery: Recovery) -> Result<Monitor> {

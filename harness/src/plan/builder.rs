@@ -121,6 +121,7 @@ impl TreeBuilder {
         if when != Some(WhenResult::False) {
             // The text counts too, because all saved values have the same placeholder.
             self.step_inputs.add_definition(&json!([id, source.value(), expanded, read_by_cel]));
+            self.step_inputs.add_text(&json!([source.value(), expanded, read_by_cel]));
             // A kept run stores saved values by the step's position, so that position is part of the effect.
             let key = (effects.changes == Changes::RunState).then(|| id.below_top());
             let condition = is_undecided.then(|| &source.value()["when"]);

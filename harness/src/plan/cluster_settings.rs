@@ -24,7 +24,7 @@ pub fn read(cluster: &Located, vars: &Vars) -> Result<ClusterSettings> {
     let written: BTreeMap<KubernetesComponent, Option<BTreeMap<String, Option<ScalarText>>>> =
         value_of(&flags, vars, ExpectedType::Text)?;
     for (component, values) in written {
-        let source = flags.at(&as_text(&json!(component)));
+        let source = flags.at(as_text(&json!(component)));
         if settings.api_only && !component.runs_in_api_only_clusters() {
             return Err(source.error(format!("an API-only cluster has no {}", component.program())));
         }

@@ -64,9 +64,9 @@ pub fn check_node_image_is_used(plans: &[Plan], options: &Options) -> Result<()>
             "--node-image is never used: every cluster names its Kubernetes version. Write it as VERSION=IMAGE",
         ));
     }
-    let default = (!has_image_for_unversioned).then_some(KubernetesVersion::DEFAULT);
     let upgrades = plans.iter().flat_map(|plan| plan.needs.upgrades.iter().copied());
-    let used: Vec<KubernetesVersion> = booted.iter().filter_map(|named| named.or(default)).chain(upgrades).collect();
+    let used: Vec<KubernetesVersion> =
+        booted.iter().filter_map(|named| options.version_of(*named)).chain(upgrades).collect();
     for (written, _) in options.node_images.iter().filter_map(|flag| flag.split_once('=')) {
         let version: KubernetesVersion = written.parse().input("--node-image")?;
         // The steps of a Rust test are not known yet, and may upgrade to any version.

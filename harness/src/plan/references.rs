@@ -51,12 +51,19 @@ impl TreeBuilder {
     }
 
     fn check_leaf(&mut self, leaf: &Check, body: &Located) -> Result<()> {
-        if let Check::On { cluster, .. } = leaf
-            && leaf.log_query().is_some()
+        if let Check::On { cluster, form, as_written } = leaf
             && self.inputs.is_api_only(cluster)
         {
-            let cause = format!("{cluster} is an API-only cluster, and runs no pod whose log could be read");
-            return Err(place_of(cluster, body).error(cause));
+            let reject =
+                |cause: &str| Err(place_of(cluster, body).error(format!("{cluster} is an API-only cluster, {cause}")));
+            if leaf.log_query().is_some() {
+                return reject("and runs no pod whose log could be read");
+            }
+            if !as_written && form.partial().is_some_and(|partial| partial.0["kind"] == "Pod") {
+                return reject(
+                    "so its Pods never run; if this check is about Pods that stay Pending, add `asWritten: true`",
+                );
+            }
         }
         let Some(state) = &mut self.state else { return Ok(()) };
         if let Check::Seen { watch, .. } = leaf {

@@ -16,6 +16,7 @@ pub struct StepInputs {
     /// The most that the step, or any step inside it, changes.
     pub changes: Changes,
     definition: Sha256,
+    text: Sha256,
     effect: Sha256,
     pub host: HostInputs,
     /// Files whose content is already in both hashes, as it was when the step was planned.
@@ -30,6 +31,15 @@ impl StepInputs {
     /// Covers the step as it is written, with its params, its checks, and the steps that a stack gives for it.
     pub fn definition_hash(&self) -> String {
         hex::encode(self.definition.clone().finalize())
+    }
+
+    /// Covers the step as it is written, with its params. It stays the same if the step is moved.
+    pub fn text_hash(&self) -> String {
+        hex::encode(self.text.clone().finalize())
+    }
+
+    pub(super) fn add_text(&mut self, input: &Value) {
+        self.text.update(input.to_string());
     }
 
     /// Covers only what the step changes. Names, checks and images do not count, because `--reuse` lets users edit them.

@@ -16,7 +16,7 @@ use super::kept_state::{KeptFile, KeptState};
 use super::reuse::ImageSwap;
 use super::watches::BackgroundWatches;
 use crate::actions::{self, Action, Output, UnmetCheck};
-use crate::cluster::faults::CLOCK_PROGRAM;
+use crate::cluster::faults::{CLOCK_PROGRAM, Fault};
 use crate::cluster::{Environment, HealthCheckDepth};
 use crate::error::{Error, Result};
 use crate::events::{Event, Secrets, StepId};
@@ -162,6 +162,10 @@ impl Backend for LiveBackend {
             evidence.history.follow(&checked.cluster, &checked.partial, observer, background)?;
         }
         Ok(lacked_images)
+    }
+
+    fn is_active(&self, fault: &Fault) -> bool {
+        self.env().active_faults().has(fault.clone())
     }
 
     fn known_values(&self, scope: &Scope) -> KnownValues {

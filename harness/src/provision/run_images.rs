@@ -49,7 +49,8 @@ impl RunImages {
         let mut node_images = IndexMap::new();
         for (cluster, kubernetes) in kind_clusters(plan) {
             let image = node_image::obtain(&engine, kubernetes, options, &progress).await?;
-            node_images.insert(cluster.clone(), NodeImage { image, kubernetes });
+            node_images
+                .insert(cluster.clone(), NodeImage { image, kubernetes, expected: options.version_of(kubernetes) });
         }
         let mut proxies = IndexMap::new();
         for cluster in &plan.needs.proxied {
@@ -147,8 +148,7 @@ fn kind_clusters(plan: &Plan) -> Vec<(&String, Option<KubernetesVersion>)> {
 fn versions(plan: &Plan) -> BTreeSet<KubernetesVersion> {
     let mut versions = plan.needs.upgrades.clone();
     for (_, named) in kind_clusters(plan) {
-        let is_custom = named.is_none() && plan.inputs.options.chosen_node_image(None).is_some();
-        versions.extend((!is_custom).then_some(named.unwrap_or(KubernetesVersion::DEFAULT)));
+        versions.extend(plan.inputs.options.version_of(named));
     }
     versions
 }

@@ -42,11 +42,8 @@ async fn an_api_only_cluster_takes_every_fault_that_needs_no_node() {
     assert_eq!(status(&lasting).await, Some(500));
     main.lift("broken").await.unwrap();
 
-    let connect = format!(
-        "timeout 2 bash -c ': </dev/tcp/{}/6443' 2>/dev/null && echo yes || echo no",
-        main.address("main").unwrap()
-    );
-    let is_reachable = || docker(&["exec", &other, "sh", "-c", &connect]) == "yes";
+    let api_server = format!("{}/6443", main.address("main").unwrap());
+    let is_reachable = || can_connect(&other, &api_server);
     assert!(is_reachable());
     main.partition("main", "other").await.unwrap();
     assert!(!is_reachable());

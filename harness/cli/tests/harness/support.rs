@@ -125,6 +125,12 @@ pub fn node(run: &str, cluster: &str) -> String {
     format!("hubspoke-{run}-{cluster}-control-plane")
 }
 
+/// Whether a process in the node `container` can connect to `target`, which is written `ADDRESS/PORT`.
+pub fn can_connect(container: &str, target: &str) -> bool {
+    let script = format!("timeout 2 bash -c ': </dev/tcp/{target}' 2>/dev/null && echo yes || echo no");
+    docker(&["exec", container, "sh", "-c", &script]) == "yes"
+}
+
 /// A directory to run the CLI in. Its name has a space, as some users' do.
 pub struct Workdir(tempfile::TempDir);
 

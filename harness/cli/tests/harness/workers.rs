@@ -54,19 +54,29 @@ async fn workers_carry_pod_traffic_and_take_faults() {
     main.holds(BRIEF, Check::object("main", pod("one")).filter(own_subnet)).await.unwrap();
 
     let worker1 = format!("hubspoke-{}-main-worker1", main.id());
-    let reaches = |address: &str| {
-        let connect = format!("timeout 2 bash -c ': </dev/tcp/{address}' 2>/dev/null && echo yes || echo no");
-        docker(&["exec", &worker1, "sh", "-c", &connect]) == "yes"
-    };
+    let reaches = |address: &str| can_connect(&worker1, address);
     let (dns, kubelet) = ("10.96.0.10/53", format!("{}/10250", main.address("main").unwrap()));
     main.step(json!({"partition": [on("worker1"), on("control-plane")]})).await.unwrap();
     main.step(json!({"partition": [on("worker1"), "main"]})).await.unwrap();
     main.step(json!({"heal": [on("control-plane"), on("worker1")]})).await.unwrap();
     assert!(!reaches(dns) && !reaches(&kubelet), "the other partition is still active");
     main.holds(BRIEF, is_ready("two", "True")).await.unwrap();
+    fails(
+        main.never(BRIEF, Check::log("main", "default", "app=one", "panic")).await,
+        &["kept node worker1 from reporting"],
+    );
+    // kube-proxy inserts such a rule whenever it starts.
+    docker(&["exec", &worker1, "iptables", "-w", "-I", "OUTPUT", "-j", "ACCEPT"]);
+    assert!(!reaches(&kubelet));
     main.step(json!({"heal": [on("worker1"), "main"]})).await.unwrap();
     assert!(reaches(dns) && reaches(&kubelet));
     fails(main.step(json!({"partition": [on("worker1"), on("worker1")]})).await, &["the same node"]);
+
+    main.outage("main").await.unwrap();
+    let control_plane = node(main.id(), "main");
+    let connects = |address: &str| can_connect(&control_plane, address);
+    assert!(!connects("10.96.0.1/443") && connects("127.0.0.1/6443"), "a pod with hostNetwork is cut off too");
+    main.restore("main").await.unwrap();
 
     main.kill("main", "default", "app=two").await.unwrap();
     main.eventually(LONG, restarts("two", 1)).await.unwrap();

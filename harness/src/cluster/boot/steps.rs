@@ -62,8 +62,8 @@ pub(super) async fn wait_for_containerd(node: &Node) -> Result<()> {
     let images = PreloadedImages(listed?);
     // A stopped node starts its components by itself, and after an upgrade it has the images of several versions.
     if node.power() != Power::Stopped {
-        let NodeImage { image, kubernetes } = node.image();
-        kubernetes.map_or(Ok(()), |version| images.check_version(version, &image.reference))?;
+        let NodeImage { image, expected, .. } = node.image();
+        expected.map_or(Ok(()), |version| images.check_version(version, &image.reference))?;
         *lock(&node.preloaded) = images;
     }
     Ok(())

@@ -147,7 +147,7 @@ impl FaultEffect for ClockShift {
     }
 
     async fn verify(&self, env: &Environment) -> Result<()> {
-        for node in env.cluster(&self.pods.cluster)?.nodes().iter().filter(|node| node.power() == Power::Running) {
+        for node in env.cluster(&self.pods.cluster)?.running_nodes() {
             self.command(node, "verify", &[]).await?;
         }
         Ok(())

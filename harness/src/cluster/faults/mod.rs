@@ -185,8 +185,12 @@ impl Faults {
 
     /// Whether `node` cannot join its cluster, or the harness cannot see that it has.
     pub fn cuts_off(&self, cluster: &str, node: &str) -> bool {
-        let separates = |partition: &Partition| partition.separates((cluster, node), (cluster, CONTROL_PLANE));
-        self.hides_api_server(cluster) || self.partitions().any(separates)
+        self.hides_api_server(cluster) || self.isolates(cluster, node)
+    }
+
+    /// Whether a partition separates `node` from its control plane.
+    pub fn isolates(&self, cluster: &str, node: &str) -> bool {
+        self.partitions().any(|partition| partition.separates((cluster, node), (cluster, CONTROL_PLANE)))
     }
 
     fn partitions(&self) -> impl Iterator<Item = &Partition> {

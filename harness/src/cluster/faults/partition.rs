@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Fault, FaultEffect, Faults, FirewallChange, firewall};
-use crate::cluster::{Cluster, Environment, Node, Power};
+use crate::cluster::{Cluster, Environment, Node};
 use crate::error::{Error, Result};
 use crate::host::sha256;
 use crate::spec::NodeTarget;
@@ -57,7 +57,10 @@ impl Partition {
     /// A node that is down gets its rules when it boots.
     async fn on_running_nodes(&self, env: &Environment, change: FirewallChange) -> Result<()> {
         for cluster in env.clusters() {
-            for node in cluster.nodes().iter().filter(|node| node.power() == Power::Running) {
+            for node in cluster.nodes() {
+                node.set_partitioned(env.active_faults().isolates(&cluster.name, &node.name));
+            }
+            for node in cluster.running_nodes() {
                 self.on_node(env, cluster, node, change).await?;
             }
         }

@@ -9,6 +9,9 @@ for peer; do
         "$change" $chain -d "$peer" -m comment --comment "$id" ! -p tcp -j REJECT
         "$change" $chain -d "$peer" -m comment --comment "$id" -p tcp ! --tcp-flags RST RST -j REJECT --reject-with tcp-reset
     done
+    # A kube-proxy that starts later puts its ACCEPT rules before those above, so the guarantee is in another table.
+    "$change" POSTROUTING -t mangle -d "$peer" -m comment --comment "$id" ! -p tcp -j DROP
+    "$change" POSTROUTING -t mangle -d "$peer" -m comment --comment "$id" -p tcp ! --tcp-flags RST RST -j DROP
     if [ "$change" = add ]; then
         ss -tK state established dst "$peer" >/dev/null 2>&1 || true
     fi

@@ -21,6 +21,33 @@ async fn a_fault_in_another_branch_finishes_and_the_step_after_it_never_starts()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_fault_that_waits_for_a_failed_branch_never_starts() {
+    let mut run = TestRun::of("parallel: [[stop: hub], [attempt: [settle: {clusters: [hub]}]]]");
+    run.options = Options::new().timeout(Duration::from_secs(600));
+    let run = run.run().await;
+    assert_eq!(run.error_kind(), Some(ErrorKind::Input), "{}", run.message());
+    assert!(!run.log.iter().any(|line| line.contains("stop")), "{:?}", run.log);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_branch_is_no_symptom_if_a_fault_beside_it_had_no_effect() {
+    let mut run = TestRun::of("attempt: [parallel: [[<a, 3, failed>], [stop: hub]]]");
+    run.clusters.fails_to_inject = true;
+    let run = run.run().await;
+    assert_eq!((run.error_kind(), run.outcome.shows_a_symptom), (Some(ErrorKind::Inconclusive), false));
+}
+
+#[rstest]
+#[case("attempt: [outage: hub, <a, 0, failed>, restore: hub]", true)]
+#[case("attempt: [outage: hub, restore: hub, <a, 0, failed>]", false)]
+#[case("attempt: [outage: hub, <a, 0, failed>], restore: hub", false)]
+#[tokio::test(start_paused = true)]
+async fn no_check_runs_under_a_fault_that_an_attempt_failed_to_lift(#[case] steps: &str, #[case] is_refused: bool) {
+    let run = TestRun::of(&format!("{steps}, eventually: {{NODES}}")).run().await;
+    assert_eq!(run.message().contains("ended before `restore hub`"), is_refused, "{}", run.message());
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_timeout_covers_all_steps_together() {
     let mut run = TestRun::of("<a, 20>, repeat: {times: 1, steps: [<b, 20>]}");
     run.options = Options::new().timeout(Duration::from_secs(30));

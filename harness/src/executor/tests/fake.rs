@@ -7,8 +7,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
-use crate::actions::{Action, Output, Role, RunCommand, UnmetCheck};
+use crate::actions::{Action, ClusterChange, Output, Role, RunCommand, UnmetCheck};
 use crate::cluster::HealthCheckDepth;
+use crate::cluster::faults::{Fault, Faults};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::StepId;
 use crate::executor::{Backend, StepHistory, Stop};
@@ -28,6 +29,8 @@ pub struct FakeClusters {
     /// Each line is `SECONDS WHAT`.
     pub log: Arc<Mutex<Vec<String>>>,
     pub stored_history: Arc<Mutex<StepHistory>>,
+    faults: Arc<Mutex<Faults>>,
+    pub fails_to_inject: bool,
     pub fails_to_boot: bool,
     pub node_dies_at: Option<u64>,
     pub joins_at: u64,
@@ -35,8 +38,17 @@ pub struct FakeClusters {
 
 impl FakeClusters {
     pub fn new() -> Self {
-        let (log, stored_history) = Default::default();
-        Self { began: Instant::now(), log, stored_history, fails_to_boot: false, node_dies_at: None, joins_at: 0 }
+        let (log, stored_history, faults) = Default::default();
+        Self {
+            began: Instant::now(),
+            log,
+            stored_history,
+            faults,
+            fails_to_inject: false,
+            fails_to_boot: false,
+            node_dies_at: None,
+            joins_at: 0,
+        }
     }
 
     fn now(&self) -> u64 {
@@ -71,6 +83,10 @@ impl Backend for FakeClusters {
         Ok(false)
     }
 
+    fn is_active(&self, fault: &Fault) -> bool {
+        lock(&self.faults).has(fault.clone())
+    }
+
     fn known_values(&self, scope: &Scope) -> KnownValues {
         KnownValues { run_id: "run".into(), saved: scope.all_saved(), ..KnownValues::default() }
     }
@@ -92,6 +108,14 @@ impl Backend for FakeClusters {
             // Starting a watch is not instant, and the other branches must not act meanwhile.
             _ if effects.watch.is_some() => sleep(Duration::from_secs(1)).await,
             _ => {}
+        }
+        for change in &effects.cluster_changes {
+            match change {
+                ClusterChange::Inject(_) if self.fails_to_inject => return Err(Error::inconclusive("no effect")),
+                ClusterChange::Inject(fault) => lock(&self.faults).add(fault),
+                ClusterChange::Lift(fault) => lock(&self.faults).remove(fault),
+                _ => {}
+            }
         }
         self.note(running.title);
         Ok(effects.saves.map(|name| Output::saving(&name, running.id.to_string().into())).unwrap_or_default())

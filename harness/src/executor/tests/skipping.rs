@@ -65,3 +65,23 @@ async fn a_skipped_checkpoint_is_not_saved_again_and_a_skipped_attempt_gives_no_
     let run = run.run().await;
     assert_eq!((&run.log[..], run.outcome.passed()), (&["0 b".into(), "0 removed".into()][..], true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_step_whose_judges_disagreed_has_not_passed() {
+    let mut run = TestRun::of("repeat: {times: 1, steps: [attempt: [<a, 0, failed>], attempt: [<b>]]}");
+    run.start.records_history = true;
+    let stored = run.clusters.stored_history.clone();
+    run.run().await;
+    assert!(lock(&stored).checks.failed_among(1, Some(crate::spec::Verdict::Healthy)).is_some());
+}
+
+#[test]
+fn a_check_is_the_same_after_a_move_and_not_with_another_param() {
+    let hash = |before: &str, name: &str| {
+        let check = "eventually: {cluster: hub, object: {apiVersion: v1, kind: Node, metadata: {name: '${name}'}}}";
+        let files = Files::scenario(&format!("params: {{name: {name}}}\nsteps: [{before}{check}]"));
+        files.plan(&Options::new()).unwrap().steps.last().unwrap().inputs.text_hash()
+    };
+    assert_eq!(hash("", "a"), hash("outage: spoke, ", "a"));
+    assert_ne!(hash("", "a"), hash("", "b"));
+}

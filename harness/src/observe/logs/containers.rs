@@ -13,6 +13,8 @@ pub struct ContainerStarts {
     waiting: BTreeMap<String, Vec<UnstartedContainer>>,
     /// The names of the containers that have started in some pod.
     started: HashSet<String>,
+    /// The node of each pod whose containers may still start, by pod UID.
+    nodes: BTreeMap<String, String>,
 }
 
 struct UnstartedContainer {
@@ -41,10 +43,19 @@ impl ContainerStarts {
             });
         }
         self.waiting.insert(uid(pod).into(), waiting);
+        match text(&pod["status"]["phase"]) {
+            "Succeeded" | "Failed" => self.nodes.remove(uid(pod)),
+            _ => self.nodes.insert(uid(pod).into(), text(&pod["spec"]["nodeName"]).into()),
+        };
+    }
+
+    pub fn may_start_on(&self, node: &str) -> bool {
+        self.nodes.values().any(|own| own == node)
     }
 
     pub fn retain(&mut self, is_present: impl Fn(&str) -> bool) {
         self.waiting.retain(|uid, _| is_present(uid));
+        self.nodes.retain(|uid, _| is_present(uid));
     }
 
     /// Describes a container that has never run. A replica that is still starting, as in a rollout, does not count if

@@ -251,6 +251,12 @@ impl LogFollower {
         if lock(&self.context.state).unreachable.is_some() {
             return;
         }
+        // A reader notices this only if its container was running when the node last reported.
+        let mut silent = self.context.observer.cluster.nodes().iter().filter(|node| node.has_stale_statuses());
+        if let Some(node) = silent.find(|node| lock(&self.context.state).containers.may_start_on(&node.hostname)) {
+            let cause = format!("a partition has kept node {} from reporting which containers have run", node.name);
+            return self.context.update(|state| state.behind = Some(cause));
+        }
         self.context.update(|state| state.had_unstarted_container = state.containers.never_ran().is_some());
         let mut reached: HashSet<String> = HashSet::new();
         for _ in 0..BARRIER_ROUNDS {

@@ -14,7 +14,11 @@ use crate::plan::{PlannedCheckpoint, StepKind};
 use crate::spec::{KubernetesComponent, Topology, check_name};
 
 /// Twice as long as a checkpoint is stored.
-const SAFE_CERTIFICATE_LIFETIME: SignedDuration = SignedDuration::from_hours(48);
+const SAFE_LIFETIME: SignedDuration = SignedDuration::from_hours(48);
+const LIFETIME_FLAGS: [(KubernetesComponent, &str); 2] = [
+    (KubernetesComponent::ControllerManager, "cluster-signing-duration"),
+    (KubernetesComponent::ApiServer, "service-account-max-token-expiration"),
+];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -47,10 +51,10 @@ impl Block for Checkpoint {
         if state.clusters.faults != Faults::default() {
             return Err(body.error("a fault is active here; lift it first, or move the checkpoint before it"));
         }
-        if let Some(cluster) = cluster_with_short_certificates(&step.tree.inputs.topology) {
+        if let Some((cluster, flag)) = flag_for_short_lifetimes(&step.tree.inputs.topology) {
             return Err(body.error(format!(
-                "the certificates that {cluster} signs could expire while the checkpoint is stored; remove the checkpoint, \
-                 or set cluster-signing-duration to 48h or more"
+                "the credentials that {cluster} issues could expire while the checkpoint is stored; remove the checkpoint, \
+                 or set {flag} to 48h or more"
             )));
         }
         let checkpoints = &mut step.tree.needs.checkpoints;
@@ -67,11 +71,14 @@ impl Block for Checkpoint {
     }
 }
 
-fn cluster_with_short_certificates(topology: &Topology) -> Option<&String> {
-    let is_short =
-        |lifetime: &str| !lifetime.parse().is_ok_and(|time: SignedDuration| time >= SAFE_CERTIFICATE_LIFETIME);
+/// A cluster that issues short-lived certificates or tokens, with the flag that makes it do so.
+fn flag_for_short_lifetimes(topology: &Topology) -> Option<(&String, &'static str)> {
+    let is_short = |lifetime: &str| !lifetime.parse().is_ok_and(|time: SignedDuration| time >= SAFE_LIFETIME);
     topology.iter().find_map(|(cluster, provider)| {
-        let lifetime = provider.settings()?.flag(KubernetesComponent::ControllerManager, "cluster-signing-duration")?;
-        is_short(lifetime).then_some(cluster)
+        let settings = provider.settings()?;
+        let (_, flag) = LIFETIME_FLAGS
+            .into_iter()
+            .find(|(component, flag)| settings.flag(*component, flag).is_some_and(is_short))?;
+        Some((cluster, flag))
     })
 }

@@ -55,6 +55,8 @@ fn a_wrong_cluster_is_rejected(#[case] hub: &str, #[case] message: &str) {
 #[case(API_ONLY, "clock: {cluster: hub, namespace: n, selector: a=b, by: 1h}", "needs a node")]
 #[case(API_ONLY, "kubeconfig: {as: k, cluster: hub, namespace: n, serviceAccount: a, inCluster: true}", "needs a node")]
 #[case(API_ONLY, "never: {for: 1s, cluster: hub, log: {namespace: n, selector: a=b, matches: x}}", "runs no pod")]
+#[case(API_ONLY, "never: {for: 1s, cluster: hub, object: {apiVersion: v1, kind: Pod}}", "its Pods never run")]
+#[case("{flags: {apiServer: {service-account-max-token-expiration: 1h}}}", "checkpoint: c", "could expire")]
 #[case(API_ONLY, "install: {cluster: hub, component: hub}", "cannot run the image")]
 #[case(API_ONLY, "import: {hub: spoke, cluster: hub}", "cannot run the image")]
 #[case(API_ONLY, "fleet: {hub: hub, count: 2}", "hub is an API-only cluster")]

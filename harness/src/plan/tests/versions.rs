@@ -38,6 +38,7 @@ fn a_version_that_is_newer_than_the_list_has_its_own_node_image() {
     assert_eq!(versions(&files, &options), json!(["1.38", null]));
     assert_eq!(options.chosen_node_image("1.39".parse().ok()), Some("new"));
     assert_eq!(options.chosen_node_image(None), None);
+    assert_eq!(json!([options.version_of(None), options.node_image("own").version_of(None)]), json!(["1.34", null]));
 }
 
 #[rstest]

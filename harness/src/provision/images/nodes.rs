@@ -26,7 +26,7 @@ impl WorkloadImages {
     }
 }
 
-fn record(NodeImage { image, kubernetes }: NodeImage, workload: Workload, options: &Options) -> ImageRecord {
+fn record(NodeImage { image, kubernetes, .. }: NodeImage, workload: Workload, options: &Options) -> ImageRecord {
     ImageRecord {
         name: kubernetes.map_or("node".into(), |version| format!("node:{version}")),
         source: image.reference,

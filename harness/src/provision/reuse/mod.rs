@@ -29,7 +29,7 @@ pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<Prov
         .input(format!("the clusters of run {run} do not fit --from {from}"))?;
 
     events.emit(Event::Reused { run: run.clone(), from: plan.steps[skipped].id.clone() });
-    history.checks.renumber(&Vec::from_iter(plan.steps.iter().map(|step| StepIdentity::of(step))));
+    history.checks.renumber(&Vec::from_iter(plan.steps.iter().map(StepIdentity::of)));
     let doubt = why_a_pass_proves_nothing(&history, plan, skipped);
     if let Some(doubt) = &doubt {
         events.progress(format!("this run cannot pass: {doubt}"));
