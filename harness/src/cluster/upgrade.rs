@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::{self, Pod};
 use serde_json::Value;
 use tokio_util::io::StreamReader;
 
+use super::components::KubeletStart;
 use super::config::{self, PreloadedImages};
 use super::health::NodeComponent;
 use super::node_image::NodeImage;
@@ -76,15 +77,14 @@ async fn replace(cluster: &Cluster, node: &Node, version: KubernetesVersion) -> 
     let mut outage = Duration::ZERO;
     if !node.role.is_worker() {
         let began = Instant::now();
-        node.start_components(|component| component.name == API_SERVER).await?;
+        node.start_components(KubeletStart::KeepRunning, |component| component.name == API_SERVER).await?;
         until(node, "the new API server", || check_api_server_version(cluster, version)).await?;
         boot::wait_for_api(node, &cluster.api).await?;
         outage = began.elapsed();
     }
     let install = r#"systemctl stop kubelet; mv "$1"/kube* /usr/bin; mv "$1/version" /kind; rmdir "$1""#;
     node.container.shell(install, &[STAGING_DIR]).await?;
-    node.start_components(|component| UPGRADED[1..].contains(&component.name.as_str())).await?;
-    node.restart_kubelet().await?;
+    node.start_components(KubeletStart::Restart, |component| UPGRADED[1..].contains(&component.name.as_str())).await?;
     if node.role != NodeRole::ApiOnly {
         wait_for_new_pods(cluster, node, version).await?;
     }

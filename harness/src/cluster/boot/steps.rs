@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::readiness::connects;
 use crate::cluster::api::Resource;
+use crate::cluster::components::KubeletStart;
 use crate::cluster::config::{self, PreloadedImages, StartOrder};
 use crate::cluster::node_image::NodeImage;
 use crate::cluster::pki::CertificateAuthority;
@@ -75,14 +76,12 @@ pub(super) async fn tag_addon_images(node: &Node) -> Result<()> {
 }
 
 pub(super) async fn start_etcd_alone(node: &Node) -> Result<()> {
-    node.start_components(|component| component.name == "etcd").await?;
-    node.restart_kubelet().await?;
+    node.start_components(KubeletStart::Restart, |component| component.name == "etcd").await?;
     until(node, "etcd to listen", || connects(node, &["127.0.0.1/2379"])).await
 }
 
 pub(super) async fn start_etcd_and_api_server(node: &Node) -> Result<()> {
-    node.start_components(|component| component.order == StartOrder::First).await?;
-    node.restart_kubelet().await?;
+    node.start_components(KubeletStart::Restart, |component| component.order == StartOrder::First).await?;
     tracing::debug!(node = node.container.name, "started etcd and the API server");
     until(node, "etcd and the API server to listen", || connects(node, &["127.0.0.1/2379", "127.0.0.1/6443"])).await?;
     check_published_port(node).await
@@ -106,8 +105,7 @@ async fn check_published_port(node: &Node) -> Result<()> {
 }
 
 pub(super) async fn start_other_components(node: &Node) -> Result<()> {
-    node.start_components(|component| component.order == StartOrder::AfterApiServer).await?;
-    node.restart_kubelet().await
+    node.start_components(KubeletStart::Restart, |component| component.order == StartOrder::AfterApiServer).await
 }
 
 pub(super) async fn disconnect_kubelet(node: &Node) -> Result<()> {

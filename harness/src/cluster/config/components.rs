@@ -82,7 +82,7 @@ impl ComponentSpec {
         self.image.as_deref().map_or_else(|| images.find(&self.name), Ok)
     }
 
-    pub fn static_pod(&self, images: &PreloadedImages) -> Result<ContainerFile> {
+    pub fn static_pod(&self, images: &PreloadedImages, dir: &str) -> Result<ContainerFile> {
         let (mut mounts, mut volumes) = (Vec::new(), Vec::new());
         for path in &self.mounts {
             let name = path.trim_start_matches('/').replace(['/', '.'], "-");
@@ -112,7 +112,7 @@ impl ComponentSpec {
                 }],
             },
         });
-        Ok(ContainerFile::new(format!("/etc/kubernetes/manifests/{}.yaml", self.name), manifest.to_string()))
+        Ok(ContainerFile::new(format!("{dir}/{}.yaml", self.name), manifest.to_string()))
     }
 
     /// The script that the unit `hubspoke-component@NAME` runs.
