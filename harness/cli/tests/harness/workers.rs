@@ -15,7 +15,7 @@ fn on(node: &str) -> Value {
 
 /// A pod on `node` that is ready for as long as it can connect to port 53 of `address`.
 fn caller(name: &str, node: &str, address: &str) -> Value {
-    let mut pod = shell_pod(name, "echo started; read");
+    let mut pod = shell_pod(name, "while :; do echo awake; read -rt 1; done");
     let connect = json!({"exec": {"command": ["/shell", "-c", format!(": </dev/tcp/{address}/53")]}});
     pod["spec"]["containers"][0]["readinessProbe"] = connect;
     pod["spec"]["containers"][0]["readinessProbe"]["periodSeconds"] = 1.into();
@@ -118,7 +118,7 @@ async fn an_upgrade_a_backup_and_the_health_check_cover_every_node() {
     main.destroy("main").await.unwrap();
     main.step(json!({"create": {"cluster": "main", "from": "old"}})).await.unwrap();
     main.holds(BRIEF, run_version(33)).await.unwrap();
-    main.eventually(LONG, Check::log("main", "default", "app=two", "started")).await.unwrap();
+    main.eventually(LONG, Check::log("main", "default", "app=two", "awake")).await.unwrap();
 
     docker(&["exec", &format!("hubspoke-{}-main-worker2", main.id()), "systemctl", "stop", "kubelet"]);
     fails(main.finish().await, &["kubelet on node", "worker2", "died"]);
@@ -136,7 +136,7 @@ fn a_checkpoint_after_an_upgrade_restores_every_node() {
             {"upgrade": {"cluster": "main", "kubernetes": "1.34"}},
             {"upgrade": {"cluster": "store", "kubernetes": "1.34"}},
             {"checkpoint": "upgraded"},
-            {"eventually": {"cluster": "main", "log": {"namespace": "default", "selector": "app=one", "matches": "started"}}},
+            {"eventually": {"cluster": "main", "log": {"namespace": "default", "selector": "app=one", "matches": "awake"}}},
             {"eventually": {"cluster": "main", "object": pod("one"), "where": "object.status.containerStatuses[0].ready"}},
             {"eventually": {"cluster": "store", "object": config_map("saved", Value::Null)}},
         ],
