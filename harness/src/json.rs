@@ -12,6 +12,11 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// Whether a Pod or a Node has the condition `Ready`.
+pub fn is_ready(object: &Value) -> bool {
+    items(&object["status"]["conditions"]).iter().any(|one| one["type"] == "Ready" && one["status"] == "True")
+}
+
 /// `namespace/name`, or only the name for a cluster-scoped object.
 pub fn key(object: &Value) -> String {
     let metadata = &object["metadata"];

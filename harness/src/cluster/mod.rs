@@ -179,6 +179,10 @@ impl Environment {
         Ok(())
     }
 
+    pub fn has_clock_image(&self) -> bool {
+        lock(&self.clock_image).is_some()
+    }
+
     pub fn set_clock_image(&self, image: ImageArchive) {
         *lock(&self.clock_image) = Some(image);
     }

@@ -19,7 +19,7 @@ use crate::cluster::api::Resource;
 use crate::docker::{Container, ContainerFile, Image};
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
-use crate::json::{items, text};
+use crate::json::{is_ready, items, text};
 use crate::spec::KubernetesVersion;
 
 const API_SERVER: &str = "kube-apiserver";
@@ -156,8 +156,7 @@ fn expect_version(seen: &Value, version: KubernetesVersion) -> Result<()> {
 }
 
 fn expect_ready(object: &Value) -> Result<()> {
-    let is_ready = |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
-    if items(&object["status"]["conditions"]).iter().any(is_ready) {
+    if is_ready(object) {
         return Ok(());
     }
     Err(Error::environment("it is not ready"))

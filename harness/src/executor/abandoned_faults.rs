@@ -1,6 +1,6 @@
 //! Remembers the faults that an `attempt` would have lifted if it had not ended early.
 //!
-//! The file says that such a fault is over, so a later check would test something else than its author meant.
+//! The file says that such a fault is over, so a later check would test a different state from the one that its author meant.
 
 use std::sync::Mutex;
 

@@ -76,7 +76,7 @@ impl LiveBackend {
 
     async fn provide_images(&self, needs: &Needs) -> Result<()> {
         self.images.obtain(needs, &self.inputs, &self.env().sandbox.engine, &self.services.events).await?;
-        if needs.shifts_clocks {
+        if needs.shifts_clocks && !self.env().has_clock_image() {
             let (engine, offline) = (&self.env().sandbox.engine, self.inputs.options.offline);
             self.env().set_clock_image(pack_program(CLOCK_PROGRAM, engine, offline, &self.services.events).await?);
         }

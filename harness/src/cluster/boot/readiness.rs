@@ -4,13 +4,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{self, ContainerStatus, Pod, ServiceAccount};
 use kube::api::ListParams;
-use serde_json::Value;
 
 use crate::cluster::api::Resource;
 use crate::cluster::waiting::{POLL, until};
 use crate::cluster::{Api, Cluster, Node, NodeRole};
 use crate::error::{Context, Error, Result};
-use crate::json::{items, text};
+use crate::json::{is_ready, items, text};
 use crate::spec::KubernetesComponent;
 
 const DNS_SERVICE: &str = "10.96.0.10/53";
@@ -57,10 +56,9 @@ async fn is_schedulable(node: &Node, api: &Api, since: Option<Timestamp>) -> Res
     }
     let nodes = api.objects(&Resource::built_in::<v1::Node>(false), None);
     let object = nodes.get(&node.hostname).await.environment("its Node")?;
-    let is_ready = |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
     let is_tainted =
         items(&object["spec"]["taints"]).iter().any(|taint| NOT_READY_TAINTS.contains(&text(&taint["key"])));
-    if is_tainted || !items(&object["status"]["conditions"]).iter().any(is_ready) {
+    if is_tainted || !is_ready(&object) {
         return Err(Error::environment("it is not ready"));
     }
     Ok(())

@@ -113,7 +113,10 @@ impl FaultEffect for ClockShift {
     }
 
     fn inactive_message(&self) -> String {
-        format!("at this point, the clock of {} is not shifted; give the keys that `clock` was given", self.pods)
+        format!(
+            "at this point, the clock of {} is not shifted; use the same namespace and selector as in `clock`",
+            self.pods
+        )
     }
 
     fn lift_conflict(&self, active: &Faults) -> Option<String> {

@@ -86,14 +86,17 @@ impl FaultEffect for Stopped {
     }
 
     fn inactive_message(&self) -> String {
-        format!("at this point, {} is not stopped; `start` takes what an earlier `stop` took", self.subject())
+        format!(
+            "at this point, {} is not stopped; `start` must name the same cluster or node as `stop`",
+            self.subject()
+        )
     }
 
     fn power(&self) -> Power {
         Power::Stopped
     }
 
-    /// A fault on the whole cluster takes over its stopped nodes, so that one step starts them all.
+    /// Stopping or destroying the whole cluster replaces the stop of a single node, so that one step starts all nodes.
     fn outlives(&self, shutdown: &Fault) -> bool {
         shutdown.effect().targets().iter().all(|target| target.node.is_some())
     }

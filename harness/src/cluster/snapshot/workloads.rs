@@ -14,7 +14,7 @@ use crate::cluster::waiting::until;
 use crate::cluster::{Api, Node};
 use crate::error::{Context, Error, Result};
 use crate::host::lock;
-use crate::json::{items, key, text};
+use crate::json::{is_ready, items, key, text};
 
 /// The conditions of a pod that depend on its containers.
 const CONTAINER_CONDITIONS: [&str; 4] = ["PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"];
@@ -79,10 +79,6 @@ fn should_run(pod: &Value) -> bool {
         && matches!(text(&pod["status"]["phase"]), "Pending" | "Running")
         && metadata["deletionTimestamp"].is_null()
         && metadata["annotations"]["kubernetes.io/config.mirror"].is_null()
-}
-
-fn is_ready(pod: &Value) -> bool {
-    items(&pod["status"]["conditions"]).iter().any(|one| one["type"] == "Ready" && one["status"] == "True")
 }
 
 fn uid(object: &Value) -> String {

@@ -251,7 +251,7 @@ impl LogFollower {
         if lock(&self.context.state).unreachable.is_some() {
             return;
         }
-        // A reader notices this only if its container was running when the node last reported.
+        // A container may start on a partitioned node without any change to its pod's status, and so get no reader.
         let mut silent = self.context.observer.cluster.nodes().iter().filter(|node| node.has_stale_statuses());
         if let Some(node) = silent.find(|node| lock(&self.context.state).containers.may_start_on(&node.hostname)) {
             let cause = format!("a partition has kept node {} from reporting which containers have run", node.name);
