@@ -59,9 +59,9 @@ impl TreeBuilder {
             if leaf.log_query().is_some() {
                 return reject("and runs no pod whose log could be read");
             }
-            if !as_written && form.partial().is_some_and(|partial| partial.0["kind"] == "Pod") {
+            if !as_written && form.depends_on_pods() {
                 return reject(
-                    "so its Pods never run; if this check is about Pods that stay Pending, add `asWritten: true`",
+                    "so its Pods never run; if something else writes the status that this check reads, add `asWritten: true`",
                 );
             }
         }

@@ -57,6 +57,16 @@ fn a_wrong_cluster_is_rejected(#[case] hub: &str, #[case] message: &str) {
 #[case(API_ONLY, "never: {for: 1s, cluster: hub, log: {namespace: n, selector: a=b, matches: x}}", "runs no pod")]
 #[case(API_ONLY, "never: {for: 1s, cluster: hub, object: {apiVersion: v1, kind: Pod}}", "its Pods never run")]
 #[case("{flags: {apiServer: {service-account-max-token-expiration: 1h}}}", "checkpoint: c", "could expire")]
+#[case(
+    API_ONLY,
+    "eventually: {cluster: hub, object: {apiVersion: apps/v1, kind: Deployment, status: {replicas: 1}}}",
+    "Pods never run"
+)]
+#[case(
+    API_ONLY,
+    "eventually: {cluster: hub, object: {apiVersion: batch/v1, kind: Job}, where: has(object.status.succeeded)}",
+    "Pods never run"
+)]
 #[case(API_ONLY, "install: {cluster: hub, component: hub}", "cannot run the image")]
 #[case(API_ONLY, "import: {hub: spoke, cluster: hub}", "cannot run the image")]
 #[case(API_ONLY, "fleet: {hub: hub, count: 2}", "hub is an API-only cluster")]
@@ -91,4 +101,12 @@ fn a_step_that_does_not_fit_the_cluster_is_rejected(#[case] hub: &str, #[case] s
 )]
 fn faults_on_nodes_can_be_combined(#[case] steps: &str) {
     assert!(!clusters(WORKERS, steps).plan(&Options::new()).unwrap().steps.is_empty());
+}
+
+#[rstest]
+#[case("object: {apiVersion: apps/v1, kind: Deployment}")]
+#[case("object: {apiVersion: apps/v1, kind: Deployment, status: {replicas: 1}}, asWritten: true")]
+fn a_workload_can_still_be_checked_in_an_api_only_cluster(#[case] check: &str) {
+    let files = clusters(API_ONLY, &format!("eventually: {{cluster: hub, {check}}}"));
+    assert_eq!(files.plan(&Options::new()).unwrap().steps.len(), 1);
 }

@@ -128,6 +128,16 @@ impl ClusterQuery {
             Self::Log { .. } => None,
         }
     }
+
+    /// Whether it selects Pods, or may read the status of a workload, which depends on its pods.
+    pub fn depends_on_pods(&self) -> bool {
+        let (Self::Objects { partial, filter, .. } | Self::Every { partial, filter }) = self else { return true };
+        let is_workload = matches!(
+            (partial.0["apiVersion"].as_str(), partial.kind()),
+            (Some("apps/v1"), "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet") | (Some("batch/v1"), "Job")
+        );
+        partial.kind() == "Pod" || is_workload && (filter.is_some() || !partial.0["status"].is_null())
+    }
 }
 
 impl std::fmt::Display for Check {
