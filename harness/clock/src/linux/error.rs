@@ -34,7 +34,7 @@ pub enum CommandError {
 pub enum ShiftError {
     #[error("cannot trace it")]
     Trace(#[from] Errno),
-    #[error("process {0} is already tracing it")]
+    #[error("process {0} is already tracing it; if that is another `clock` step, make the selectors differ")]
     OtherTracer(i32),
     #[error("cannot access its signal mask")]
     SignalMask(#[source] safeptrace::Error),
