@@ -231,8 +231,8 @@ pub(crate) struct UnknownName {
 
 impl UnknownName {
     pub fn new<S: AsRef<str>>(what: &str, given: &str, known: impl IntoIterator<Item = S>) -> Self {
-        let known = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
-        Self { what: what.into(), given: given.into(), known }
+        let distinct: indexmap::IndexSet<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+        Self { what: what.into(), given: given.into(), known: distinct.into_iter().collect() }
     }
 }
 

@@ -8,8 +8,8 @@ use ipnet::Ipv4Net;
 use crate::error::{Error, Result};
 use crate::spec::{Config, KubernetesVersion, Span};
 
-/// The settings of a run. Most flags of `hubspoke run` have a method here; `--reuse`, `--from`, `--repeat`, `--jobs`
-/// and `--bisect` do not. `HUBSPOKE_OFFLINE=1` applies as it does on the command line.
+/// The settings of a run. Most flags of `hubspoke run` have a method here; `--reuse`, `--from`, `--rewind`,
+/// `--repeat`, `--jobs` and `--bisect` do not. `HUBSPOKE_OFFLINE=1` applies as it does on the command line.
 ///
 /// ```
 /// let options = hubspoke::Options::new().variant("fixed").set("klusterlet", "v0.10.0");
@@ -75,12 +75,13 @@ impl std::fmt::Display for Assignment {
     }
 }
 
-/// `--reuse` and `--from`.
+/// `--reuse`, `--from` and `--rewind`.
 #[derive(Clone, Debug)]
 pub(crate) struct Reuse {
     pub run: String,
     /// A step's name or number.
     pub from: String,
+    pub rewind: bool,
 }
 
 /// When to leave the clusters running after the run.
@@ -306,7 +307,8 @@ impl Options {
         versioned.find(|(written, _)| written.parse().ok() == Some(version)).map(|(_, image)| image)
     }
 
-    /// Returns the command-line flags that reproduce these options, except for `--variant` and `--out`.
+    /// Returns the command-line flags that reproduce these options, except for `--variant` and `--out`. It also leaves out
+    /// `--reuse`, because nobody else has those clusters.
     pub(crate) fn flags(&self) -> Vec<String> {
         let mut words = Vec::new();
         let mut add = |flag: &str, value: &dyn ToString| words.extend([flag.to_owned(), value.to_string()]);
@@ -333,10 +335,6 @@ impl Options {
         }
         if let Some(timeout) = &self.timeout {
             add("--timeout", timeout);
-        }
-        if let Some(Reuse { run, from }) = &self.reuse {
-            add("--reuse", run);
-            add("--from", from);
         }
         if self.evidence == EvidenceRule::Always {
             add("--evidence", &"always");

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 /// The proxy takes commands on this port of the node's loopback address, which no network fault affects.
 pub const CONTROL_PORT: u16 = 6444;
+/// The requests that a rule has kept from the API server, in the format of its audit log.
+pub const BLOCKED_REQUESTS_LOG: &str = "/var/log/kubernetes/blocked.log";
 
 /// What the harness asks of the proxy. `rule` is always a rule's ID.
 #[derive(Debug, Deserialize, Serialize)]

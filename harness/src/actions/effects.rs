@@ -34,7 +34,8 @@ pub struct Effects {
 
     /// Values that the step sends to a cluster or a program. Secrets in them are redacted from all output.
     pub sent: Vec<Value>,
-    /// What the step puts into a cluster that its body does not show, such as the objects in a file.
+    /// What the step puts into a cluster that its body does not show, such as the objects in a file. For a check,
+    /// this is a command or a request that may write.
     pub installed: Vec<Value>,
     /// Changes to a cluster as a whole. The planner follows them to reject steps in an impossible order.
     pub cluster_changes: Vec<ClusterChange>,
@@ -44,6 +45,8 @@ pub struct Effects {
     pub watch: Option<WatchName>,
     /// Whether the step takes timings, which other work on this machine would disturb.
     pub is_timed: bool,
+    /// Whether what the step saves or changes may no longer hold once a rewind has replaced the pods.
+    pub is_lost_with_pods: bool,
 }
 
 /// What it means if a step fails.
@@ -130,6 +133,7 @@ impl Effects {
             saves: None,
             watch: None,
             is_timed: false,
+            is_lost_with_pods: false,
         }
     }
 
@@ -149,6 +153,10 @@ impl Effects {
         for check in checks {
             self = self.on(check.clusters());
             self.checks.push(check.clone());
+            for probe in check.leaves().into_iter().filter_map(Check::probe).filter(|probe| probe.may_write()) {
+                self.installed.push(probe.sent());
+                self.is_lost_with_pods = true;
+            }
         }
         self
     }

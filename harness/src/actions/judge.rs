@@ -5,6 +5,7 @@ use async_trait::async_trait;
 
 use super::{Action, Changes, Effects, Output, Role, Skip};
 use crate::error::{Error, Result};
+use crate::host::lock;
 use crate::observe::Recovery;
 use crate::params::Validator;
 use crate::runtime::StepContext;
@@ -46,6 +47,11 @@ impl Action for Judge {
         let mut monitor = step.monitor(&JudgeWindow::sides(self), Recovery::Relist)?;
         step.track_near_misses(&mut monitor, NearMissTracking::Typos).await?;
         let (verdict, explanation) = step.wait(&mut monitor, JudgeWindow::new(self), JudgeWindow::explain).await?;
+        // `after` makes a verdict late on purpose.
+        let waited = lock(&monitor.check_state).now();
+        if verdict == Verdict::Healthy && self.after.is_none_or(|after| waited > after.0 + self.span.0) {
+            step.note_if_late(waited, self.within);
+        }
         step.check_health().await?;
         step.fail_on_likely_mistakes(&monitor, |state, seen| {
             JudgeWindow::likely_mistakes(verdict, step.symptom_claim(), state, seen)

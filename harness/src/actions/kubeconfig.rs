@@ -4,17 +4,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
-use kube::api::PostParams;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::writes::{unless_typo, write_error};
 use super::{Action, Changes, Effects, Output, Role, Skip};
 use crate::cluster::api::ApiResult;
 use crate::cluster::{Api, Cluster, ClusterEndpoint};
 use crate::error::{Context, Result};
-use crate::json::text;
 use crate::runtime::StepContext;
 use crate::spec::{Capability, PartialObject, Span};
 
@@ -94,13 +92,8 @@ impl Kubeconfig {
         let name = &self.service_account;
         let accounts = |client| kube::Api::<ServiceAccount>::namespaced(client, &self.namespace);
         let account = cluster.api.call(|client| async move { accounts(client).get(name).await }).await?;
-        let seconds = self.lifetime.map_or(DEFAULT_LIFETIME, |span| span.0).max(MIN_REQUESTED_LIFETIME).as_secs();
-        let lifetime = &json!({"spec": {"expirationSeconds": seconds}});
-        let request_token = |client| async move {
-            accounts(client).create_subresource("token", name, &PostParams::default(), lifetime).await
-        };
-        let response: Value = cluster.api.call(request_token).await?;
-        let token = text(&response["status"]["token"]).into();
+        let lifetime = self.lifetime.map_or(DEFAULT_LIFETIME, |span| span.0).max(MIN_REQUESTED_LIFETIME);
+        let token = cluster.api.token(&self.namespace, name, lifetime).await?;
         Ok(if self.lifetime.is_some() {
             token
         } else {

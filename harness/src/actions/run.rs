@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokio::process::Command;
 
 use super::{Action, Changes, Effects, Output, PrepareContext, Role, Skip};
@@ -28,6 +28,9 @@ pub struct RunCommand {
     cluster: Option<String>,
     /// The program and its arguments. No shell interprets them.
     pub command: Vec<ScalarText>,
+    /// The name of a param that gets the standard output, without its final line breaks.
+    #[serde(rename = "as")]
+    saves: Option<String>,
     /// Additional environment variables.
     #[serde(default)]
     #[schemars(!default)]
@@ -74,6 +77,11 @@ impl Action for RunCommand {
         if self.background && self.timeout.is_some() {
             return Err(validator.error("a `background` command lives until the run ends, so it takes no `timeout`"));
         }
+        if self.background && self.saves.is_some() {
+            return Err(
+                validator.error("the step does not wait for a `background` command, so it cannot save its output")
+            );
+        }
         Ok(())
     }
 
@@ -102,6 +110,8 @@ impl Action for RunCommand {
         Effects {
             host: HostInputs { paths, commands: [command].into() },
             sent: vec![words.into(), env],
+            saves: self.saves.clone(),
+            is_lost_with_pods: self.saves.is_some(),
             ..Effects::new(role, Changes::Clusters, skip).on(&self.cluster)
         }
     }
@@ -112,7 +122,8 @@ impl Action for RunCommand {
         let mut command = Command::new(script_path.unwrap_or_else(|| name.clone().into()));
         command.args(self.command.iter().skip(1).map(|word| &word.0));
         command.envs(self.env.iter().map(|(name, value)| (name, &value.0)));
-        let mut program = HostProgram::start(step.env(), command, self.cluster.as_deref(), step.dir())?;
+        let start = if self.saves.is_some() { HostProgram::start_saving } else { HostProgram::start };
+        let mut program = start(step.env(), command, self.cluster.as_deref(), step.dir())?;
         if self.background {
             step.background().supervise(program, step.title());
             return Ok(Output::default());
@@ -129,7 +140,10 @@ impl Action for RunCommand {
                 still_running.join(", ")
             ));
         }
-        Ok(printed.into())
+        let Some(param) = &self.saves else { return Ok(printed.into()) };
+        let value = program.standard_output()?;
+        step.events().redactor.learn(&json!({param: value}));
+        Ok(Output { message: printed, ..Output::saving(param, value.into()) })
     }
 }
 

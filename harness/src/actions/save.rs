@@ -1,21 +1,29 @@
-//! `save` waits for a matching object, evaluates a CEL expression on it, and saves the result as a param.
+//! `save` waits for a matching object or reading, evaluates a CEL expression on it, and saves the result as a param.
+
+use std::sync::Mutex;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
+use super::wait::{conclude, expand_with_nested_check, explain_only_check};
 use super::writes::unless_typo;
 use super::{Action, Changes, Effects, Output, PrepareContext, Role, Skip};
 use crate::error::{Error, Result};
+use crate::events::is_secret_name;
 use crate::expr::Expr;
+use crate::host::lock;
 use crate::json::key;
-use crate::observe::FilteredWatch;
-use crate::params::Validator;
+use crate::observe::{FilteredWatch, Recovery};
+use crate::params::{Expander, Validator};
 use crate::runtime::StepContext;
-use crate::spec::{PartialObject, Span, limit};
-use crate::verdict::Change;
+use crate::spec::{Check, ClusterQuery, Count, Located, PartialObject, Probe, Span, limit};
+use crate::verdict::{Change, Claim, EventuallyWindow};
+
+const UNSUPPORTED: &str = "`save` reads from one `object`, `exec`, `http`, `metric`, `usage` or `requests`, and takes no \
+                           `count` or `recent` for an object";
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -23,12 +31,9 @@ pub struct Save {
     /// The name of the param that gets the value.
     #[serde(rename = "as")]
     name: String,
-    cluster: String,
-    object: PartialObject,
-    /// A CEL condition on `object`. Only an object for which it is true provides the value.
-    #[serde(rename = "where")]
-    filter: Option<Expr>,
-    /// A CEL expression on `object` that returns the value to save.
+    #[schemars(flatten)]
+    check: Check,
+    /// A CEL expression that returns the value to save. It reads the same variable as the check's `where`.
     value: Expr,
     /// How long to wait for the value. By default 60s.
     #[serde(default = "limit::<60>")]
@@ -38,13 +43,31 @@ pub struct Save {
 
 #[async_trait]
 impl Action for Save {
+    fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
+        expand_with_nested_check(&["within", "as", "value"], body, expander)
+    }
+
     fn subject(&self) -> String {
         self.name.clone()
     }
 
     fn validate(&mut self, validator: &mut Validator) -> Result<()> {
-        validator.selection(&self.object, self.filter.as_mut())?;
-        validator.value(&mut self.value)
+        validator.check(&mut self.check)?;
+        if let Check::On { form, .. } = &mut self.check
+            && let ClusterQuery::Polled(query) = &mut **form
+        {
+            query.is_secret = is_secret_name(&self.name);
+        }
+        match self.check.query() {
+            Some((_, ClusterQuery::Objects { count: Count::SOME, recent: None, .. })) => {
+                validator.value(&mut self.value)
+            }
+            Some((_, ClusterQuery::Polled(query))) => {
+                self.value = self.value.clone().over(query.probe.variable());
+                validator.value_over(&mut self.value, &query.probe.shape())
+            }
+            _ => Err(validator.error(UNSUPPORTED)),
+        }
     }
 
     fn prepare(&mut self, context: &mut PrepareContext) -> Result<()> {
@@ -54,42 +77,86 @@ impl Action for Save {
 
     fn effects(&self) -> Effects {
         let operation = Effects::new(Role::Operation, Changes::RunState, Skip::Allowed);
-        Effects { saves: Some(self.name.clone()), ..operation.on([&self.cluster]) }
+        let reads_a_pod =
+            |(_, query): (_, &ClusterQuery)| query.partial().is_none_or(|partial| partial.kind() == "Pod");
+        let is_lost_with_pods = self.check.query().is_some_and(reads_a_pod);
+        let effects = Effects { saves: Some(self.name.clone()), is_lost_with_pods, ..operation };
+        if self.check.probe().is_some() { effects.checking([&self.check]) } else { effects.on(self.check.clusters()) }
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
-        let observer = step.cluster_observer(&self.cluster)?;
-        let watch = FilteredWatch::new(&observer, &self.object, self.filter.as_ref(), Some(&self.value));
-        let mut why_no_value = Error::inconclusive("no answer yet");
-        let Ok(found) = timeout(self.within.0, self.wait_for_value(step, watch, &mut why_no_value)).await else {
-            return Err(unless_typo(
-                why_no_value.within(format!("no value within {}", self.within)),
-                &observer,
-                &self.object,
-            )
-            .await);
+        let began = Instant::now();
+        let output = match self.check.query() {
+            Some((cluster, ClusterQuery::Objects { partial, filter, .. })) => {
+                Output::saving(&self.name, self.read_object(step, cluster, partial, filter.as_ref()).await?)
+            }
+            Some((cluster, ClusterQuery::Polled(query))) => self.read_poll(step, cluster, &query.probe).await?,
+            _ => return Err(Error::input(UNSUPPORTED)),
         };
-        Ok(Output::saving(&self.name, found?))
+        step.note_if_late(began.elapsed(), self.within);
+        Ok(output)
     }
 }
 
 impl Save {
+    async fn read_poll(&self, step: &StepContext<'_>, cluster: &str, probe: &Probe) -> Result<Output> {
+        let mut monitor = step.monitor(std::slice::from_ref(&self.check), Recovery::Relist)?;
+        let outcome = step.wait(&mut monitor, EventuallyWindow::new(self.within), explain_only_check).await?;
+        let Output { message, .. } = conclude(step, &monitor, outcome, Claim::AtEnd)?;
+        let program = step.cluster_observer(cluster)?.with_clock(&self.value).as_value(&probe.shape());
+        let (program, mut values) = (program.map_err(Error::input)?, Vec::new());
+        for reading in lock(&monitor.check_state).matching_readings() {
+            values.extend(program.value(reading).map_err(Error::input)?);
+        }
+        values.dedup();
+        let value = match <[Value; 1]>::try_from(values) {
+            Ok([value]) => value,
+            Err(none) if none.is_empty() => {
+                return Err(Error::inconclusive(format!("`{}` reads a field that is not there", self.value.text)));
+            }
+            Err(_) => {
+                return Err(Error::input("several pods match and give different values; select one, or add `where`"));
+            }
+        };
+        step.events().redactor.learn(&serde_json::json!({&self.name: value}));
+        Ok(Output { message, ..Output::saving(&self.name, value) })
+    }
+
+    async fn read_object(
+        &self,
+        step: &StepContext<'_>,
+        cluster: &str,
+        partial: &PartialObject,
+        filter: Option<&Expr>,
+    ) -> Result<Value> {
+        let observer = step.cluster_observer(cluster)?;
+        let watch = FilteredWatch::new(&observer, partial, filter, Some(&self.value));
+        let why_no_value = Mutex::new(Error::inconclusive("no answer yet"));
+        let waiting =
+            step.reporting(self.wait_for_value(step, watch, &why_no_value), || lock(&why_no_value).to_string());
+        let Ok(found) = timeout(self.within.0, waiting).await else {
+            let error = lock(&why_no_value).clone().within(format!("no value within {}", self.within));
+            return Err(unless_typo(error, &observer, partial).await);
+        };
+        found
+    }
+
     /// Waits for a matching object that has the value. It keeps `why_no_value` current, for the error after a timeout.
     async fn wait_for_value(
         &self,
         step: &StepContext<'_>,
         mut watch: FilteredWatch,
-        why_no_value: &mut Error,
+        why_no_value: &Mutex<Error>,
     ) -> Result<Value> {
         loop {
             let objects = match watch.next().await? {
                 Change::Listed(objects) => {
-                    *why_no_value = Error::failed("no object is selected");
+                    *lock(why_no_value) = Error::failed("no object is selected");
                     objects
                 }
                 Change::Changed(object) => vec![object],
                 Change::Unknown(reason) => {
-                    *why_no_value = Error::inconclusive(reason.cause());
+                    *lock(why_no_value) = Error::inconclusive(reason.cause());
                     step.let_other_branches_act();
                     continue;
                 }
@@ -100,7 +167,7 @@ impl Save {
                 values.extend(watch.value(&object)?);
                 let missing = || format!("`{}` reads a field that is not there", self.value.text);
                 let cause = format!("{}: {}", key(&object), watch.mismatch_reason(&object).unwrap_or_else(missing));
-                *why_no_value = match watch.typo(&object) {
+                *lock(why_no_value) = match watch.typo(&object) {
                     Some(typo) => Error::inconclusive(format!("{cause}\n{typo}")),
                     None => Error::failed(cause),
                 };

@@ -30,7 +30,7 @@ pub struct EventuallyAction {
 #[async_trait]
 impl Action for EventuallyAction {
     fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
-        expand_with_nested_check("within", body, expander)
+        expand_with_nested_check(&["within"], body, expander)
     }
 
     fn subject(&self) -> String {
@@ -53,6 +53,9 @@ impl Action for EventuallyAction {
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let mut monitor = step.monitor(std::slice::from_ref(&self.check), Recovery::Relist)?;
         let outcome = step.wait(&mut monitor, verdict::EventuallyWindow::new(self.within), explain_only_check).await?;
+        if outcome.is_ok() {
+            step.note_if_late(lock(&monitor.check_state).now(), self.within);
+        }
         // Near misses are looked up only after the wait, because most waits start before their object exists.
         step.track_near_misses(&mut monitor, NearMissTracking::Nothing).await?;
         conclude(step, &monitor, outcome, Claim::AtEnd)
@@ -80,7 +83,7 @@ struct CheckForPeriod {
 #[async_trait]
 impl<const EXPECTED: bool> Action for Stays<EXPECTED> {
     fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
-        expand_with_nested_check("for", body, expander)
+        expand_with_nested_check(&["for"], body, expander)
     }
 
     fn subject(&self) -> String {
@@ -118,7 +121,7 @@ pub struct WatchAction {
 #[async_trait]
 impl Action for WatchAction {
     fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
-        expand_with_nested_check("as", body, expander)
+        expand_with_nested_check(&["as"], body, expander)
     }
 
     fn subject(&self) -> String {
@@ -141,8 +144,9 @@ impl Action for WatchAction {
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let mut monitor = step.monitor(std::slice::from_ref(&self.check), Recovery::Resume)?;
         step.track_near_misses(&mut monitor, NearMissTracking::All).await?;
+        let output = describe_polling(&monitor);
         step.start_watch(&self.name, monitor, self.check.is_as_written()).await?;
-        Ok(Output::default())
+        Ok(output)
     }
 }
 
@@ -160,19 +164,19 @@ pub async fn wait_for(step: &StepContext<'_>, check: Check, within: Span) -> Res
     Ok(outcome.err().map(|error| UnmetCheck { error, last_state: explain_only_check(&lock(&monitor.check_state)) }))
 }
 
-/// In a file, the check's keys are next to the verb's `own_key`. This moves them under `check`, because serde's
+/// In a file, the check's keys are next to the verb's `own_keys`. This moves them under `check`, because serde's
 /// `flatten` would neither report unknown keys nor keep line numbers.
-fn expand_with_nested_check(own_key: &str, body: &Located, expander: &mut Expander) -> Result<Value> {
+pub(super) fn expand_with_nested_check(own_keys: &[&str], body: &Located, expander: &mut Expander) -> Result<Value> {
     let mut check = match expander.body(body, None)? {
         Value::Object(fields) if body.value().is_object() => fields,
         other => return Ok(other),
     };
     let mut fields = Map::new();
-    if let Some(own) = check.shift_remove(own_key) {
-        fields.insert(own_key.into(), own);
-    }
+    fields.extend(own_keys.iter().filter_map(|key| check.shift_remove_entry(*key)));
     for key in check.keys() {
-        if ["within", "for", "as"].contains(&key.as_str()) || strsim::damerau_levenshtein(key, own_key) == 1 {
+        let misspelt = own_keys.iter().find(|own_key| strsim::damerau_levenshtein(key, own_key) == 1);
+        let of_other_verb = own_keys.first().filter(|_| ["within", "for", "as"].contains(&key.as_str()));
+        if let Some(own_key) = misspelt.or(of_other_verb) {
             return Err(body.at(key).error(format!("unknown key `{key}`; did you mean `{own_key}`?")));
         }
     }
@@ -181,7 +185,7 @@ fn expand_with_nested_check(own_key: &str, body: &Located, expander: &mut Expand
 }
 
 /// A check that is false because of a typo shows no bug, and one that is true because of a typo proves nothing.
-fn conclude(step: &StepContext, monitor: &Monitor, outcome: Result<()>, claim: Claim) -> Result<Output> {
+pub(super) fn conclude(step: &StepContext, monitor: &Monitor, outcome: Result<()>, claim: Claim) -> Result<Output> {
     if let Err(Error::Failed(failure)) = &outcome
         && step.is_in_scenario()
         && let Some(typo) = step.observer().typo_in(&monitor.check_state, step.symptom_claim())
@@ -190,9 +194,13 @@ fn conclude(step: &StepContext, monitor: &Monitor, outcome: Result<()>, claim: C
     }
     outcome?;
     step.fail_on_likely_mistakes(monitor, |state, seen| state.likely_mistakes(0, seen, claim))?;
-    Ok(Output::default())
+    Ok(describe_polling(monitor))
 }
 
-fn explain_only_check(state: &CheckState) -> String {
+fn describe_polling(monitor: &Monitor) -> Output {
+    lock(&monitor.check_state).describe_polling().join("\n").into()
+}
+
+pub(super) fn explain_only_check(state: &CheckState) -> String {
     state.explain(0)
 }

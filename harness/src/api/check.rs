@@ -21,9 +21,14 @@ use serde_json::{Value, json};
 pub struct Check(pub(super) Value);
 
 impl Check {
-    /// True if at least one object matches `partial`.
+    /// True if at least one object matches `partial`. That may also be a short form, such as `json!("deploy/web")`.
     pub fn object(cluster: &str, partial: Value) -> Self {
         Self(json!({"cluster": cluster, "object": partial}))
+    }
+
+    /// True if at least one object has this kind and name, written as for kubectl: `deployment/coredns`, or `pods`.
+    pub fn resource(cluster: &str, kind_and_name: &str) -> Self {
+        Self::object(cluster, kind_and_name.into())
     }
 
     /// True if no object matches `partial`.
@@ -41,6 +46,34 @@ impl Check {
         Self(json!({"cluster": cluster, "log": {"namespace": namespace, "selector": selector, "matches": regex}}))
     }
 
+    /// True if `command` exits with 0 in a selected pod, or else gives a `result` that passes the [filter](Self::filter).
+    pub fn exec(cluster: &str, namespace: &str, selector: &str, command: &[&str]) -> Self {
+        Self(json!({"cluster": cluster, "exec": {"namespace": namespace, "selector": selector, "command": command}}))
+    }
+
+    /// True if a pod answers with a 2xx, or else with a `response` that passes the [filter](Self::filter). `request` has
+    /// the keys of `http` in a scenario file.
+    pub fn http(cluster: &str, request: Value) -> Self {
+        Self(json!({"cluster": cluster, "http": request}))
+    }
+
+    /// True if a pod exposes a Prometheus `metric` that passes the [filter](Self::filter). `metric` has the keys of
+    /// `metric` in a scenario file.
+    pub fn metric(cluster: &str, metric: Value) -> Self {
+        Self(json!({"cluster": cluster, "metric": metric}))
+    }
+
+    /// True if a selected pod has a `usage` of memory and CPU that passes the [filter](Self::filter).
+    pub fn usage(cluster: &str, namespace: &str, selector: &str) -> Self {
+        Self(json!({"cluster": cluster, "usage": {"namespace": namespace, "selector": selector}}))
+    }
+
+    /// True if a client has sent a matching request since the step began, or else if its `requests` pass the
+    /// [filter](Self::filter). `requests` has the keys of `requests` in a scenario file.
+    pub fn requests(cluster: &str, requests: Value) -> Self {
+        Self(json!({"cluster": cluster, "requests": requests}))
+    }
+
     /// True if the [`watch`](crate::Clusters::watch) with this name has fired.
     pub fn seen(watch: &str) -> Self {
         Self(json!({"seen": watch}))
@@ -56,7 +89,32 @@ impl Check {
         Self(json!({"all": list(checks)}))
     }
 
-    /// Requires exactly `count` matching objects, log lines or firings of a watch.
+    /// With a [short form](Self::resource): selects only the objects in this namespace.
+    pub fn namespace(self, namespace: &str) -> Self {
+        self.with("namespace", namespace)
+    }
+
+    /// With a [short form](Self::resource): selects only the objects with these labels, as in `app=web`.
+    pub fn selector(self, selector: &str) -> Self {
+        self.with("selector", selector)
+    }
+
+    /// Requires a condition, as in `Available` or `Available=False`.
+    pub fn condition(self, condition: &str) -> Self {
+        self.with("condition", condition)
+    }
+
+    /// Chooses the container for [`exec`](Self::exec) or [`usage`](Self::usage).
+    pub fn container(self, name: &str) -> Self {
+        self.with_inner("container", name)
+    }
+
+    /// Sets the time between two polls. The default is 1 s.
+    pub fn period(self, time: Duration) -> Self {
+        self.with_inner("period", &super::verbs::duration_text(time))
+    }
+
+    /// Requires exactly `count` matching objects, pods, requests, log lines or firings of a watch.
     pub fn count(self, count: usize) -> Self {
         self.with("count", count)
     }
@@ -71,7 +129,7 @@ impl Check {
         self.bound("max", max)
     }
 
-    /// Sets `where`: a CEL expression over `object` that a matching object must also satisfy.
+    /// Sets `where`: a CEL expression that a match must also satisfy.
     pub fn filter(self, expression: &str) -> Self {
         self.with("where", expression)
     }
@@ -81,10 +139,10 @@ impl Check {
         self.with("recent", super::verbs::duration_text(time))
     }
 
-    /// Counts log lines from the start of the step that was given this name with [`named`](crate::Clusters::named).
-    pub fn since(mut self, step: &str) -> Self {
-        self.0["log"]["since"] = step.into();
-        self
+    /// Counts log lines, requests or growth from the start of the step that was given this name with
+    /// [`named`](crate::Clusters::named). For growth, that step itself has to have this check, to read the first value.
+    pub fn since(self, step: &str) -> Self {
+        self.with_inner("since", step)
     }
 
     /// Sets `asWritten`: the check is intended, although it looks like a mistake. An example is a check that an object
@@ -99,9 +157,26 @@ impl Check {
         self.with("count", bounds)
     }
 
+    /// Sets a key inside the check's form. For any other form, the misplaced key makes the step an input error.
+    fn with_inner(mut self, key: &str, value: &str) -> Self {
+        let forms = ["log", "exec", "http", "metric", "usage", "requests"];
+        let Some(form) = forms.into_iter().find(|form| self.0[form].is_object()) else { return self.with(key, value) };
+        self.0[form][key] = value.into();
+        self
+    }
+
     pub(super) fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.0[key] = value.into();
         self
+    }
+}
+
+/// `!check` is true if `check` is false, and unknown if `check` is unknown.
+impl std::ops::Not for Check {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self(json!({"not": self.0}))
     }
 }
 

@@ -44,6 +44,17 @@ impl Clusters {
         self.step(json!({"run": {"cluster": cluster, "command": command}})).await
     }
 
+    /// Like [`run`](Self::run), but returns the program's standard output, without its final line breaks.
+    pub async fn output_of(&mut self, cluster: &str, command: &[&str]) -> Result<String> {
+        self.step(json!({"run": {"as": "output", "cluster": cluster, "command": command}})).await?;
+        Ok(as_text(&self.saved("output")))
+    }
+
+    /// Runs the steps in a file. `with` has values for the file's params.
+    pub async fn include(&mut self, file: impl AsRef<Path>, with: Value) -> Result<()> {
+        self.step(json!({"include": {"file": file.as_ref().to_string_lossy(), "with": with}})).await
+    }
+
     /// Runs several lists of [steps](Self::step) concurrently.
     pub async fn parallel(&mut self, branches: impl IntoIterator<Item = Vec<Value>>) -> Result<()> {
         self.step(json!({"parallel": Value::from_iter(branches)})).await
@@ -248,6 +259,13 @@ impl Clusters {
     /// Waits for a matching object, and returns the value of a CEL expression over `object`.
     pub async fn save(&mut self, cluster: &str, partial: Value, expression: &str) -> Result<Value> {
         self.step(json!({"save": {"as": "saved", "cluster": cluster, "object": partial, "value": expression}})).await?;
+        Ok(self.saved("saved"))
+    }
+
+    /// Waits until `check` is true, and returns the value of a CEL expression over what it matched, such as
+    /// `response.body`.
+    pub async fn save_from(&mut self, check: Check, expression: &str) -> Result<Value> {
+        self.step(json!({"save": check.with("as", "saved").with("value", expression).0})).await?;
         Ok(self.saved("saved"))
     }
 

@@ -162,6 +162,10 @@ pub struct RunArgs {
     /// With --reuse, start at the step with this name or number
     #[arg(long, value_name = "STEP", requires = "reuse")]
     pub from: Option<String>,
+    /// With --reuse, first put the clusters back to the state that they had before that step. If that is not possible,
+    /// recreate them and run every step
+    #[arg(long, requires = "reuse")]
+    pub rewind: bool,
     /// Save the clusters at each `checkpoint` step, and start from the last saved checkpoint. A run that starts from
     /// one is reported as partial
     #[arg(long, overrides_with = "fresh")]

@@ -9,6 +9,7 @@ use super::{error_status, print_error, print_line};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::plan::{Plan, StackOrigin};
+use crate::provision::WorkloadImages;
 use crate::spec::search::search;
 use crate::spec::{Scenario, Stack};
 
@@ -67,6 +68,7 @@ fn check_stack(dir: &Path) -> Result<()> {
 }
 
 fn print_result(path: &Path, plans: &[Plan], strict: bool) -> Result<()> {
+    plans.iter().try_for_each(|plan| WorkloadImages::check_chosen_files(&plan.needs, &plan.inputs))?;
     let warnings = warnings(plans);
     for warning in &warnings {
         let _ = writeln!(std::io::stderr(), "warning: {warning}");

@@ -22,7 +22,7 @@ use crate::spec::{Located, Scenario};
 
 pub async fn run(run: RunArgs, options: Options, stop: &Stop) -> Result<u8> {
     remove_reports(&run.out)?;
-    let reuse = run.reuse.zip(run.from).map(|(run, from)| Reuse { run, from });
+    let reuse = run.reuse.zip(run.from).map(|(id, from)| Reuse { run: id, from, rewind: run.rewind });
     let keep = if run.keep || reuse.is_some() { Keep::Always } else { Keep::Never };
     let options = Options {
         timeout: run.timeout,

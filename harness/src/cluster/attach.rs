@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
@@ -21,7 +22,7 @@ use crate::spec::ClusterSettings;
 
 /// The file's name in the run's private directory.
 const FILE: &str = "environment.json";
-const FORMAT: u32 = 4;
+const FORMAT: u32 = 5;
 
 #[derive(Deserialize, Serialize)]
 struct KeptEnvironment {
@@ -46,6 +47,7 @@ struct KeptKindCluster {
     settings: ClusterSettings,
     first_index: u8,
     port: u16,
+    epoch: u64,
     proxy: Option<ImageArchive>,
     /// `None` before the cluster's first boot.
     saved: Option<SavedCluster>,
@@ -127,6 +129,7 @@ impl Environment {
             *node.loaded.lock().await = kept.loaded;
         }
         saved.restore(&cluster)?;
+        cluster.epoch.store(record.epoch, Ordering::Relaxed);
         // `hubspoke clean` removes archives that have not been used for a day.
         cluster.require_images(record.images.into_iter().filter(|image| image.path.exists()).collect());
         cluster.connect().await?;
@@ -142,6 +145,7 @@ fn record_of(cluster: &Cluster) -> KeptCluster {
         settings: (*node.settings).clone(),
         first_index: node.first_index,
         port: node.port,
+        epoch: cluster.epoch.load(Ordering::Relaxed),
         proxy: node.proxy.clone(),
         saved: SavedCluster::capture(cluster).ok(),
         images: cluster.required_images(),

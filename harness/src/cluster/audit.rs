@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 
 use jiff::Timestamp;
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -15,39 +16,46 @@ use crate::host::blocking;
 #[serde(rename_all = "camelCase")]
 pub struct AuditEvent {
     pub request_received_timestamp: Timestamp,
+    #[serde(default, rename = "auditID", skip_serializing)]
+    pub id: String,
     #[serde(skip_serializing)]
     stage: String,
     #[serde(default)]
-    user: AuditUser,
+    pub user: AuditUser,
     #[serde(default)]
     user_agent: String,
     pub verb: String,
     #[serde(rename = "requestURI")]
     uri: String,
-    #[serde(skip_serializing)]
-    object_ref: Option<AuditObjectRef>,
+    #[serde(default, skip_serializing)]
+    pub object_ref: AuditObjectRef,
     #[serde(default)]
     pub response_status: AuditResponseStatus,
 }
 
 #[derive(Default, Deserialize, Serialize)]
-struct AuditUser {
+pub struct AuditUser {
     #[serde(default)]
-    username: String,
+    pub username: String,
+    #[serde(default, skip_serializing)]
+    groups: Vec<String>,
 }
 
-#[derive(Deserialize)]
-struct AuditObjectRef {
-    #[serde(default)]
-    resource: String,
-    subresource: Option<String>,
+/// A field that does not apply is empty.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct AuditObjectRef {
+    pub resource: String,
+    subresource: String,
+    pub namespace: String,
+    pub name: String,
 }
 
 #[derive(Default, Deserialize, Serialize)]
 pub struct AuditResponseStatus {
     #[serde(default)]
     pub code: u16,
-    message: Option<String>,
+    pub message: Option<String>,
 }
 
 impl AuditEvent {
@@ -56,17 +64,42 @@ impl AuditEvent {
     pub fn client(&self) -> &str {
         match self.user.username.strip_prefix("system:serviceaccount:") {
             Some(account) => account.rsplit(':').next().unwrap_or(account),
-            None => {
-                self.user_agent.split('/').next().filter(|program| !program.is_empty()).unwrap_or(&self.user.username)
-            }
+            None => Some(self.program()).filter(|program| !program.is_empty()).unwrap_or(&self.user.username),
         }
     }
 
+    /// The User-Agent up to its first `/`.
+    pub fn program(&self) -> &str {
+        self.user_agent.split('/').next().unwrap_or_default()
+    }
+
+    /// The name that a write leaves in `managedFields`.
+    pub fn field_manager(&self) -> String {
+        let named = self.uri.split(['?', '&']).find_map(|parameter| parameter.strip_prefix("fieldManager="));
+        named.map_or(self.program().into(), |name| percent_decode_str(name).decode_utf8_lossy().into_owned())
+    }
+
+    /// Whether hubspoke, the control plane or a kubelet sent it. The log has only their writes.
+    pub fn is_from_the_cluster_itself(&self) -> bool {
+        self.user.groups.iter().any(|group| group == "system:masters" || group == "system:nodes")
+    }
+
+    /// Whether a watch begins with this line. An accepted watch is logged twice: when it starts, and when it ends.
+    pub fn opens_watch(&self) -> bool {
+        self.verb == "watch" && self.response_status.code == 200 && self.stage == "ResponseStarted"
+    }
+
+    /// True for exactly one of the lines of each request.
+    pub fn is_counted(&self) -> bool {
+        let is_accepted_watch = self.verb == "watch" && self.response_status.code == 200;
+        if is_accepted_watch { self.opens_watch() } else { self.stage != "ResponseStarted" }
+    }
+
     pub fn resource(&self) -> String {
-        match &self.object_ref {
-            Some(AuditObjectRef { resource, subresource: Some(subresource) }) => format!("{resource}/{subresource}"),
-            Some(target) => target.resource.clone(),
-            None => "(discovery)".into(),
+        match (self.object_ref.resource.as_str(), self.object_ref.subresource.as_str()) {
+            ("", _) => "(discovery)".into(),
+            (resource, "") => resource.into(),
+            (resource, subresource) => format!("{resource}/{subresource}"),
         }
     }
 }
@@ -109,10 +142,7 @@ pub async fn fold<S: Send + 'static>(
             }
             // The last line may be half written.
             let Ok(request) = serde_json::from_str::<AuditEvent>(&line) else { continue };
-            // An accepted watch is logged twice: when it starts, and when it ends.
-            let is_open_watch = request.verb == "watch" && request.response_status.code == 200;
-            let counted_stage = if is_open_watch { "ResponseStarted" } else { "ResponseComplete" };
-            if request.stage == counted_stage {
+            if request.is_counted() {
                 each(state, request);
             }
         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use futures::future::try_join_all;
@@ -30,6 +31,8 @@ pub struct Cluster {
     required_images: Mutex<IndexMap<PathBuf, ImageArchive>>,
     /// The tokens issued so far, keyed by the UID of their ServiceAccount.
     pub(super) tokens: Mutex<HashMap<String, String>>,
+    /// Grows with each change that a rewind cannot undo: new nodes, a new CA, or a new version.
+    pub(super) epoch: AtomicU64,
 }
 
 /// What a client outside the cluster needs to reach it.
@@ -68,6 +71,7 @@ impl Cluster {
             endpoint: Mutex::default(),
             required_images: Mutex::default(),
             tokens: Mutex::default(),
+            epoch: AtomicU64::default(),
         }
     }
 
@@ -164,8 +168,13 @@ impl Cluster {
         Ok(())
     }
 
+    pub(super) fn begin_epoch(&self) {
+        self.epoch.fetch_add(1, Ordering::Relaxed);
+    }
+
     /// Points this handle at a control plane that has new CAs.
     pub(super) async fn use_kubeconfig(&self, admin_kubeconfig: &str) -> Result<()> {
+        self.begin_epoch();
         host::write_private(&self.kubeconfig, admin_kubeconfig.as_bytes())?;
         self.connect().await
     }

@@ -6,6 +6,7 @@
 pub mod api;
 mod attach;
 pub mod audit;
+mod audit_tail;
 mod backup;
 mod boot;
 mod components;
@@ -22,12 +23,14 @@ mod pki;
 pub mod preflight;
 mod processes;
 pub mod proxy;
+mod rewind;
 mod rotation;
 mod saved;
 mod slots;
 mod snapshot;
 mod tokens;
 mod upgrade;
+mod usage;
 mod waiting;
 
 use std::sync::{Arc, Mutex};
@@ -38,13 +41,16 @@ use indexmap::IndexMap;
 use ipnet::Ipv4Net;
 
 pub use api::Api;
+pub use audit_tail::{AuditPosition, AuditTail};
 pub use backup::Backups;
 pub use config::{AUDIT_LOG, kubeconfig};
 pub use handle::{Cluster, ClusterEndpoint};
 pub use health::HealthCheckDepth;
 pub use node::{Node, NodeRole, Power, RunNetwork};
+pub use rewind::{CannotRewind, RecordedState};
 pub use slots::Slots;
 pub use snapshot::Snapshot;
+pub use usage::ContainerUsage;
 
 use crate::docker::archive::ImageArchive;
 use crate::docker::reaper;
@@ -224,6 +230,27 @@ impl Environment {
         lock(&self.faults).remove(&Destroyed(cluster.into()).into());
         boot::restore(self, self.cluster(cluster)?, &backup).await?;
         self.save()
+    }
+
+    /// Removes every node with its data, faults and backups, so that [`Self::boot`] starts afresh at the same addresses.
+    /// A cluster that has been upgraded gets its image from `node_images`.
+    pub async fn reset(&self, node_images: &IndexMap<String, NodeImage>) -> Result<()> {
+        let mut removals = Vec::new();
+        for cluster in self.clusters() {
+            *lock(&cluster.root) = None;
+            for node in cluster.nodes() {
+                let first = node_images.get(&cluster.name).filter(|first| first.kubernetes != node.image().kubernetes);
+                *lock(&node.image) = first.cloned().unwrap_or_else(|| node.image());
+                *lock(&node.power) = Power::Absent;
+                node.set_partitioned(false);
+                removals.push(node.container.remove());
+            }
+        }
+        *lock(&self.faults) = Faults::default();
+        lock(&self.backups).clear();
+        self.save()?;
+        try_join_all(removals).await?;
+        Ok(())
     }
 
     /// Leaves the clusters running after this process exits, for [`Self::attach`] and `hubspoke down`.

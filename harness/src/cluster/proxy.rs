@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Node;
 use crate::error::{Context, Error, Result};
 use crate::events::Firing;
-use crate::spec::{Rule, RuleEffect};
+use crate::spec::{RequestVerb, Rule, RuleEffect};
 
 /// The name of the proxy's program, and of its image, pod and process in a node.
 pub const PROXY: &str = "hubspoke-proxy";
@@ -55,8 +55,7 @@ fn definition_of(rule: &Rule) -> RuleDefinition {
     RuleDefinition {
         client: rule.client.clone(),
         program: rule.program.clone(),
-        // A scenario spells a verb as RBAC does, and so does the proxy.
-        verb: json!(rule.verb).as_str().map(Into::into),
+        verb: rule.verb.map(RequestVerb::name),
         resource: rule.resource.clone(),
         namespace: rule.namespace.clone(),
         name: rule.name.clone(),

@@ -13,6 +13,7 @@ use crate::host::lock;
 impl Cluster {
     /// Serves a certificate from a new CA. Clients that trust only the old CA fail their next handshake.
     pub async fn rotate_serving_ca(&self) -> Result<()> {
+        self.begin_epoch();
         let (node, root) = (self.control_plane()?, self.root_ca()?);
         let serving = CertificateAuthority::new("serving", Some(&root))?;
         node.rewrite(config::serving_files(node, &serving)?).await?;
@@ -32,6 +33,7 @@ impl Cluster {
 
     /// Signs certificate requests with a new CA. Certificates from the old CA get a 401, even on open connections.
     pub async fn rotate_client_ca(&self) -> Result<()> {
+        self.begin_epoch();
         let root = self.root_ca()?;
         let signer = CertificateAuthority::new("signer", None)?;
         self.control_plane()?.rewrite(config::signer_files(&root, &signer)).await?;

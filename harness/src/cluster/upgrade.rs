@@ -31,6 +31,7 @@ impl Environment {
     /// Returns the API server's downtime: from stopping the old one until the new one was ready.
     pub async fn upgrade(&self, cluster: &str, version: KubernetesVersion, image: Image) -> Result<Duration> {
         let cluster = self.cluster(cluster)?;
+        cluster.begin_epoch();
         stage(cluster, version, &image).await.map_err(|error| error.within("cannot get the new programs"))?;
         let mut outage = Duration::ZERO;
         for node in cluster.nodes() {

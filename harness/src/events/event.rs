@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Measurement, StepId};
+use super::{Measurement, ObjectChange, StepId};
 use crate::error::ErrorKind;
 use crate::spec::Verdict;
 
@@ -112,10 +112,27 @@ pub enum Event {
     Warning {
         message: String,
     },
+    /// Something that the user should know, and that is no reason to doubt a pass.
+    Note {
+        message: String,
+    },
+    /// What the checks of a waiting step see now.
+    Waiting {
+        state: String,
+    },
+    /// A pod crashes or cannot start, or a client's request was denied.
+    Problem {
+        cluster: String,
+        message: String,
+    },
+    ObjectChanged(Box<ObjectChange>),
     /// The run reuses the clusters of a kept run, and skips the steps before `from`.
     Reused {
         run: String,
         from: StepId,
+        /// Whether the clusters were first put back to the state that they had before that step.
+        #[serde(default)]
+        rewound: bool,
     },
     /// The run restores its clusters from a checkpoint, and skips the steps before it.
     Restored {
@@ -191,7 +208,12 @@ impl Event {
                 let RunStart { about, source, steps, .. } = &mut **start;
                 steps.iter_mut().chain([about]).chain(source).collect()
             }
-            Self::Progress { message } | Self::Warning { message } => vec![message],
+            Self::Progress { message }
+            | Self::Warning { message }
+            | Self::Note { message }
+            | Self::Problem { message, .. } => vec![message],
+            Self::Waiting { state } => vec![state],
+            Self::ObjectChanged(change) => change.untrusted_strings(),
             Self::StepStarted { name, .. } => vec![name],
             Self::StepFinished { name, message, .. } => vec![name, message],
             Self::ConditionChanged { object, condition, status, reason, .. } => vec![object, condition, status, reason],

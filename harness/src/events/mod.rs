@@ -5,11 +5,13 @@
 mod emitter;
 mod event;
 mod measurement;
+mod object_change;
 mod redact;
 mod step_id;
 
 pub use emitter::Emitter;
 pub use event::{Event, Firing, ImageRecord, NO_STACK, RunStart, Status, TimedEvent, Workload, to_millis};
 pub use measurement::{Measurement, RequestRate, StageTimes, Straggler};
-pub use redact::{REDACTED, Redactor, Secrets};
+pub use object_change::{FieldChange, ObjectChange};
+pub use redact::{REDACTED, Redactor, Secrets, is_secret_name};
 pub use step_id::StepId;

@@ -54,6 +54,9 @@ pub trait Backend: Send + Sync {
     /// Stores `history` with clusters that will be kept, so that `--reuse` works even if this process is killed.
     fn save_history(&self, history: &StepHistory) -> Result<()>;
 
+    /// Records the state before the top-level step `number`, so that `--rewind` can put kept clusters back to it.
+    async fn record_state(&self, number: usize, history: StepHistory) -> Result<()>;
+
     // At any time.
 
     /// Fails if a node is broken, or if background work has failed.
@@ -72,6 +75,9 @@ pub trait Backend: Send + Sync {
 
     /// Whether every image that a flag, a variant or a config chose has run.
     fn chosen_images_ran(&self) -> bool;
+
+    /// Emits the changes to objects, for the timeline.
+    async fn report_changes(&self, limit: Duration);
 
     async fn collect_evidence(&self, limit: Duration);
 

@@ -169,6 +169,7 @@ impl<B: Backend> Interpreter<B> {
             StepKind::Repeat(repeat) => blocks::repeat(self, repeat, running, mode).await,
             StepKind::Parallel(branches) => blocks::parallel(self, branches, running, mode).await,
             StepKind::Attempt(steps) => blocks::attempt(self, steps, running, mode).await,
+            StepKind::Include(steps) => self.steps(steps, running.scope, mode).await.map(|()| Output::default()),
             StepKind::Call(call) => blocks::call(self, call, running, mode).await,
             StepKind::Action(_) | StepKind::Checkpoint | StepKind::Disabled | StepKind::Deferred(_) => {
                 Ok(Output::default())

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -104,6 +103,7 @@ impl<B: Backend> Executor<B> {
         if !self.records_history {
             return self.interpreter.step(step, &self.scope, Mode::Run).await;
         }
+        self.record_state(step.id.top()).await?;
         let host = Fingerprint::of(&step.inputs.host)?;
         lock(&self.interpreter.history).begin(step, host);
         self.save_history()?;
@@ -121,7 +121,13 @@ impl<B: Backend> Executor<B> {
         for step in self.remaining(plan) {
             self.step(step).await?;
         }
-        Ok(())
+        // A later run may start from a step that the user adds at the end.
+        if self.records_history { self.record_state(plan.steps.len() + 1).await } else { Ok(()) }
+    }
+
+    async fn record_state(&self, number: usize) -> Result<()> {
+        let history = lock(&self.interpreter.history).clone();
+        self.backend().record_state(number, history).await
     }
 
     /// Runs `work`, and cancels it if a node breaks, background work fails, the timeout passes, or a stop is requested.
@@ -200,12 +206,23 @@ impl<B: Backend> Executor<B> {
     }
 
     async fn collect_evidence(&self, has_something_to_explain: bool) {
+        let backend = self.backend();
         match self.stop.reason() {
-            Some(StopReason::Terminate) => self.backend().collect_evidence(EVIDENCE_TIME_ON_SIGTERM).await,
-            None if has_something_to_explain || self.options().evidence == EvidenceRule::Always => {
-                let _ = self.stop.unless_requested(self.backend().collect_evidence(EVIDENCE_TIME.get()).map(Ok)).await;
+            Some(StopReason::Terminate) => {
+                let limit = EVIDENCE_TIME_ON_SIGTERM;
+                tokio::join!(backend.collect_evidence(limit), backend.report_changes(limit));
             }
-            Some(StopReason::Interrupt) | None => {}
+            Some(StopReason::Interrupt) => {}
+            None => {
+                let collect = async {
+                    backend.report_changes(EVIDENCE_TIME.get()).await;
+                    if has_something_to_explain || self.options().evidence == EvidenceRule::Always {
+                        backend.collect_evidence(EVIDENCE_TIME.get()).await;
+                    }
+                    Ok(())
+                };
+                let _ = self.stop.unless_requested(collect).await;
+            }
         }
     }
 

@@ -16,6 +16,7 @@ mod type_checker;
 use std::sync::Arc;
 
 use cel::{ExecutionError, IdedExpr};
+use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
@@ -26,10 +27,10 @@ pub use type_checker::{ComparedLiteral, FieldAccess, FieldDeclaration};
 use crate::shape::Shape;
 use convert::{from_cel, to_cel};
 use errors::{ExprParseError, TypeError};
-use functions::{ENV, ROOT};
+use functions::{ENV, NOW, ROOT};
 use interpretation::{ALTERNATIVES, Interpretation};
 use operands::expect_boolean;
-use tree::{depth, fields_of, paths};
+use tree::{calls, depth, fields_of, paths};
 use type_checker::TypeChecker;
 
 /// The parser is recursive, so the length of an expression is limited before it is parsed.
@@ -44,6 +45,19 @@ pub struct Expr {
     pub text: String,
     code: Arc<IdedExpr>,
     params: Params,
+    /// The name by which it refers to the value that it is evaluated on.
+    variable: &'static str,
+    clock: Clock,
+}
+
+/// Tells the time for `now()`.
+#[derive(Clone)]
+pub struct Clock(pub Arc<dyn Fn() -> Timestamp + Send + Sync>);
+
+impl std::fmt::Debug for Clock {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("Clock")
+    }
 }
 
 /// The value and the type of the CEL variable `params`.
@@ -103,7 +117,23 @@ impl Expr {
         }
         let code = on_large_stack(|| syntax_tree(text))
             .ok_or_else(|| ExprParseError::ParserFailed { expression: text.into() })??;
-        Ok(Self { text: text.to_owned(), code: Arc::new(code), params: Params::default() })
+        let clock = Clock(Arc::new(Timestamp::now));
+        Ok(Self { text: text.to_owned(), code: Arc::new(code), params: Params::default(), variable: "object", clock })
+    }
+
+    /// Makes the expression refer to its input as `variable`, and not as `object`.
+    pub fn over(self, variable: &'static str) -> Self {
+        Self { variable, ..self }
+    }
+
+    /// Makes `now()` read `clock`, and not this machine's clock.
+    pub fn with_clock(&self, clock: Clock) -> Self {
+        Self { clock, ..self.clone() }
+    }
+
+    /// Whether its result can change while its input stays the same.
+    pub fn reads_time(&self) -> bool {
+        calls(&self.code, "now")
     }
 
     pub fn bind(&mut self, params: Params) {
@@ -146,6 +176,7 @@ impl Expr {
         object: Option<&Arc<Shape>>,
         interpretation: Interpretation,
     ) -> Result<TypedProgram, TypeError> {
+        let object = object.map(|shape| (self.variable, shape));
         let mut checker = TypeChecker::new(object, &self.params.shape, interpretation);
         let typed = checker.check(&self.code)?;
         let interpret = |other| TypeChecker::new(object, &self.params.shape, other).check(&self.code);
@@ -171,7 +202,7 @@ impl Expr {
     /// The parts of `object` and of the params that the expression reads, each with its value.
     pub fn inputs(&self, object: &Value) -> Vec<ExprInput> {
         let mut inputs: Vec<ExprInput> = Vec::new();
-        for path in paths(&self.code, "object").into_iter().chain(paths(&self.code, "params")) {
+        for path in paths(&self.code, self.variable).into_iter().chain(paths(&self.code, "params")) {
             if inputs.iter().any(|input| input.path == path.text) {
                 continue;
             }
@@ -192,7 +223,8 @@ impl Expr {
     /// Returns `None` if the expression reads a field that is missing.
     fn run(&self, code: &IdedExpr, object: &Value) -> Result<Option<cel::Value>, EvalError> {
         let mut scope = ROOT.new_inner_scope();
-        scope.add_variable_from_value("object", to_cel(object));
+        scope.add_variable_from_value(self.variable, to_cel(object));
+        scope.add_variable_from_value(NOW, (self.clock.0)().to_string());
         scope.add_variable_from_value("params", to_cel(&self.params.values));
         match scope.resolve(code) {
             Ok(result) => Ok(Some(result)),

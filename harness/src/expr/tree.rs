@@ -35,6 +35,11 @@ pub fn depth(code: &IdedExpr) -> usize {
     1 + children(code).into_iter().map(depth).max().unwrap_or(0)
 }
 
+pub fn calls(code: &IdedExpr, function: &str) -> bool {
+    matches!(&code.expr, Node::Call(call) if call.func_name == function)
+        || children(code).into_iter().any(|child| calls(child, function))
+}
+
 /// The fields that `code` reads from the variable `root`, or `None` if it uses the variable in any other way.
 pub fn fields_of(code: &IdedExpr, root: &str) -> Option<Vec<String>> {
     let is_root = |code: &IdedExpr| matches!(&code.expr, Node::Ident(name) if name == root);

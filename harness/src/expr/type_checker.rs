@@ -12,7 +12,10 @@ use serde_json::Value;
 use super::build::{call, has, ident, literal, method, node, or_on_error, select, select_or};
 use super::convert::from_cel;
 use super::errors::TypeError;
-use super::functions::{AS_NUMBER, EQUALS, LOOSE_MEMBER, LOOSELY_EQUALS, LOOSELY_MATCHES, MEMBER, ROOT, SAME_QUANTITY};
+use super::functions::{
+    AS_NUMBER, EQUALS, LOOSE_MEMBER, LOOSELY_EQUALS, LOOSELY_MATCHES, MEMBER, NOW, ROOT, SAME_QUANTITY,
+    certificate_shape,
+};
 use super::interpretation::Interpretation;
 use super::operands::{
     TypedExpr, check_equality, check_membership, comparable, expect_boolean, infer_call, is_optional,
@@ -76,14 +79,14 @@ pub struct TypeChecker {
 }
 
 impl TypeChecker {
-    pub fn new(object: Option<&Arc<Shape>>, params: &Arc<Shape>, interpretation: Interpretation) -> Self {
+    pub fn new(object: Option<(&str, &Arc<Shape>)>, params: &Arc<Shape>, interpretation: Interpretation) -> Self {
         let variable = |name: &str, shape: &Arc<Shape>, path| ScopedVariable {
             name: name.into(),
             value: TypedExpr { code: ident(name), shape: shape.clone(), path, constant: None },
         };
         let mut variables = vec![variable("params", params, None)];
-        if let Some(shape) = object {
-            variables.push(variable("object", shape, Some(Vec::new())));
+        if let Some((name, shape)) = object {
+            variables.push(variable(name, shape, Some(Vec::new())));
         }
         Self {
             interpretation,
@@ -208,6 +211,10 @@ impl TypeChecker {
         match (function, &arguments[..]) {
             (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, [operand, index]) => {
                 self.index(function, operand, index)
+            }
+            ("now", []) => Ok(TypedExpr::new(call("timestamp", vec![ident(NOW)]), Shape::Any)),
+            ("certificate", [pem]) if comparable(&pem.shape, &Shape::of(&"".into())) => {
+                Ok(TypedExpr::new(call(function, codes()), certificate_shape()))
             }
             (operators::IN, [wanted, collection]) => {
                 if let Some(key) = wanted.constant_text() {

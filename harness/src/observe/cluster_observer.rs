@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use jiff::Timestamp;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::clock::ClusterClock;
 use super::collection::ApiCollection;
@@ -12,6 +14,7 @@ use super::schemas::SchemaCache;
 use super::watcher::{Recovery, Watcher};
 use crate::cluster::api::{ApiResult, Resource};
 use crate::cluster::{Api, Cluster};
+use crate::expr::{Clock, Expr};
 use crate::shape::Schema;
 use crate::spec::Selection;
 
@@ -40,6 +43,12 @@ impl ClusterObserver {
 
     pub async fn schema(&self, api_version: &str, kind: &str, resource: &Resource) -> ApiResult<Schema> {
         self.schemas.of(&self.api, api_version, kind, resource).await
+    }
+
+    /// Returns `expression` with `now()` on the cluster's clock, or on this machine's until that has been measured.
+    pub fn with_clock(self: &Arc<Self>, expression: &Expr) -> Expr {
+        let observer = self.clone();
+        expression.with_clock(Clock(Arc::new(move || observer.clock.at(Instant::now()).unwrap_or_else(Timestamp::now))))
     }
 
     /// Watches the selected objects, and reports the schema of their kind.

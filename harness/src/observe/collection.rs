@@ -10,11 +10,11 @@ use serde_json::Value;
 use super::ClusterObserver;
 use super::schemas::definition;
 use super::watcher::{Collection, Listing, WatchError, WatchEvent, WatchEvents};
-use crate::cluster::api::{ApiError, ApiResult, ObjectClient, Resource, Unreachable, escape};
+use crate::cluster::api::{ApiError, ApiResult, KindLookup, ObjectClient, Resource, Unreachable, escape};
 use crate::error::nearest;
 use crate::json::{items, take_items, text};
 use crate::shape::Schema;
-use crate::spec::Selection;
+use crate::spec::{KindName, Selection};
 use crate::typo::is_typo;
 use crate::verdict::ServedKind;
 
@@ -31,26 +31,34 @@ pub struct ApiCollection {
 
 impl Collection for ApiCollection {
     async fn list(&self) -> Result<Listing, WatchError> {
-        self.list_with(&self.list_params()).await
+        let listing = self.resolved().await?.list_with(&self.list_params()).await;
+        if let Err(WatchError::Lost(_) | WatchError::Removed) = listing {
+            self.observer.api.forget_kind_named(&self.selection.kind);
+        }
+        listing
     }
 
     async fn list_at(&self, version: u64) -> Result<Listing, WatchError> {
-        self.list_with(&self.list_params().at(&version.to_string()).matching(VersionMatch::Exact)).await
+        let params = self.list_params().at(&version.to_string()).matching(VersionMatch::Exact);
+        self.resolved().await?.list_with(&params).await
     }
 
     async fn kind(&self) -> Result<ServedKind, WatchError> {
-        let resource = self.resource().await?;
-        let Selection { api_version, kind, .. } = &self.selection;
+        let collection = self.resolved().await?;
+        let resource = collection.resource().await?;
+        let Selection { api_version, kind, .. } = collection.selection;
         let schema = if self.with_schema {
-            self.observer.schema(api_version, kind, &resource).await.map_err(|error| self.watch_error(error))?
+            self.observer.schema(&api_version, &kind, &resource).await.map_err(|error| self.watch_error(error))?
         } else {
             Schema::unknown()
         };
-        Ok(ServedKind { schema, namespaced: resource.namespaced })
+        let resolved = self.selection.api_version.is_empty().then_some(KindName { api_version, kind });
+        Ok(ServedKind { schema, namespaced: resource.namespaced, resolved })
     }
 
     async fn watch(&self, version: &str, length: Duration) -> Result<WatchEvents, WatchError> {
-        let resource = self.resource().await?;
+        let collection = self.resolved().await?;
+        let resource = collection.resource().await?;
         let params = WatchParams {
             label_selector: Some(self.labels.clone()),
             field_selector: self.selection.field_selector(),
@@ -58,8 +66,7 @@ impl Collection for ApiCollection {
             bookmarks: true,
             send_initial_events: false,
         };
-        let lines = self.classified(&resource, self.objects(&resource).watch(&params, version).await).await?;
-        let collection = self.clone();
+        let lines = collection.classified(&resource, self.objects(&resource).watch(&params, version).await).await?;
         Ok(lines.map(move |line| collection.event(line)).boxed())
     }
 
@@ -69,6 +76,30 @@ impl Collection for ApiCollection {
 }
 
 impl ApiCollection {
+    /// The same collection, with an API version and a kind in place of a name such as `mcl`.
+    async fn resolved(&self) -> Result<Self, WatchError> {
+        if !self.selection.api_version.is_empty() {
+            return Ok(self.clone());
+        }
+        let (api, written) = (&self.observer.api, &self.selection.kind);
+        let never_served = format!("cluster {} has never served a kind named `{written}`", api.cluster);
+        match api.kind_named(written).await.map_err(|error| self.watch_error(error))? {
+            KindLookup::Found(KindName { api_version, kind }) => {
+                Ok(Self { selection: Selection { api_version, kind, ..self.selection.clone() }, ..self.clone() })
+            }
+            KindLookup::Ambiguous(names) => {
+                Err(WatchError::Refused(format!("several kinds are named `{written}`; write {}", names.join(" or "))))
+            }
+            KindLookup::NotServed(Some(near)) if is_typo(written, &near) => {
+                Err(WatchError::Refused(format!("{never_served}; did you mean `{near}`?")))
+            }
+            KindLookup::NotServed(Some(near)) => {
+                Err(WatchError::NeverServed(format!("{never_served}; did you mean `{near}`?")))
+            }
+            KindLookup::NotServed(None) => Err(WatchError::NeverServed(never_served)),
+        }
+    }
+
     fn objects(&self, resource: &Resource) -> ObjectClient {
         let objects = self.observer.api.objects(resource, self.selection.namespace.as_deref());
         if self.metadata_only { objects.metadata_only() } else { objects }

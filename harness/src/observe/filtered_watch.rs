@@ -33,7 +33,8 @@ impl FilteredWatch {
         value: Option<&Expr>,
     ) -> Self {
         let watcher = observer.watcher(Selection::of(partial), Recovery::Relist);
-        Self { watcher, partial: partial.clone(), filter: filter.cloned(), value: value.cloned(), validated: None }
+        let [filter, value] = [filter, value].map(|expression| expression.map(|one| observer.with_clock(one)));
+        Self { watcher, partial: partial.clone(), filter, value, validated: None }
     }
 
     pub async fn next(&mut self) -> Result<Change> {

@@ -1,4 +1,4 @@
-//! Watches objects and logs in the clusters, passes the updates to `verdict`, and reports whenever some may have been
+//! Watches objects and logs in the clusters, and polls what no watch reports. It passes the updates to `verdict`, and reports whenever some may have been
 //! missed. It never writes to a cluster.
 
 mod clock;
@@ -10,6 +10,7 @@ mod filtered_watch;
 mod logs;
 mod monitor;
 mod pods;
+mod poll;
 mod position;
 mod recorder;
 mod run_observer;
@@ -24,7 +25,7 @@ pub use cluster_observer::ClusterObserver;
 pub use counter::{CatchUpRequest, Counter, CounterSender};
 pub use filtered_watch::FilteredWatch;
 pub use monitor::{Monitor, SharedCheckState};
-pub use pods::{has_finished, has_started};
+pub use pods::{container_statuses, has_finished, has_started};
 pub use run_observer::{CheckOrigin, RunObserver};
 pub use scope::{NameOwner, NameScope};
 pub use watcher::{Recovery, Watcher};

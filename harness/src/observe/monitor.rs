@@ -124,14 +124,13 @@ impl Monitor {
         let received = timeout(TICK, std::future::poll_fn(|context| self.poll(context))).await;
         let now = self.began.elapsed();
         let Ok((index, message)) = received else {
-            lock(&self.check_state).tick(now);
-            return Ok(());
+            return lock(&self.check_state).tick(now);
         };
         let source = &mut self.sources[index];
         match message {
             SourceMessage::CaughtUp => {
                 source.is_behind = false;
-                lock(&self.check_state).tick(now);
+                lock(&self.check_state).tick(now)?;
             }
             SourceMessage::Update(CheckUpdate::Objects(Change::Forbidden(_))) if source.narrower.is_some() => {
                 self.narrow(index)

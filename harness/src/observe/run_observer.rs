@@ -1,7 +1,7 @@
 //! Holds what the checks of one run share: cluster observers, watches, the start times of steps, and likely mistakes.
 //! It also connects each check to its source of updates.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, Weak};
 
 use futures::future::join_all;
@@ -12,12 +12,13 @@ use tokio::time::Instant;
 use super::counter::{CatchUpReason, Counter};
 use super::logs::{self, LogFollowers, LogStart};
 use super::monitor::UpdateSource;
+use super::poll::{self, Baseline, PollStart, baseline_key};
 use super::scope::ScopedNames;
 use super::{ClusterObserver, Monitor, NameOwner, NameScope, Recovery, SharedCheckState, close_objects, recorder};
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::host::lock;
-use crate::spec::{Check, ClusterLog, ClusterQuery, Count, LogQuery, Selection};
+use crate::spec::{Check, ClusterQuery, Count, LogQuery, Probe, Selection};
 use crate::verdict::{Change, CheckState, Claim, LikelyMistake, NearMissTracking, SeenObjects, UnknownReason};
 
 #[derive(Default)]
@@ -26,6 +27,8 @@ pub struct RunObserver {
     watches: Mutex<ScopedNames<NamedWatch>>,
     step_starts: Mutex<ScopedNames<Instant>>,
     followers: Mutex<Vec<FollowedLog>>,
+    /// By the start of a step and the key of a probe: what the probe read at that step.
+    baselines: Mutex<HashMap<(Instant, String), Baseline>>,
     seen_objects: Arc<Mutex<SeenObjects>>,
     /// The likely mistakes that a later step may still rule out.
     likely_mistakes: Mutex<Vec<(CheckOrigin, LikelyMistake)>>,
@@ -93,18 +96,40 @@ impl RunObserver {
         lock(&self.cluster_observers).values().cloned().collect()
     }
 
-    /// Records that the step `name` starts now, and follows the logs that later checks count from this step.
-    pub async fn record_step_start(&self, name: &str, logs: Vec<ClusterLog>, owner: NameOwner<'_>) {
+    /// Records that the step `name` starts now, and prepares the `later` checks that count from this step.
+    pub async fn record_step_start(&self, name: &str, later: Vec<Check>, owner: NameOwner<'_>) {
         let now = Instant::now();
         lock(&self.step_starts).insert(name, owner, now);
-        let mut started = Vec::new();
-        for ClusterLog { cluster, query } in logs {
-            if let Ok(observer) = self.cluster_observer(&cluster) {
-                started.push(self.follow(observer, &query, LogStart::Now(now), owner.scope.followers()));
+        let mut preparations = Vec::new();
+        for (cluster, query) in later.iter().filter_map(Check::query) {
+            if let Ok(observer) = self.cluster_observer(cluster) {
+                preparations.push(self.prepare_since(observer, query, now, owner.scope));
             }
         }
-        // The step must not remove a pod before its log is open.
-        join_all(started.iter().map(|counter| counter.catch_up(CatchUpReason::Check))).await;
+        // The step must not remove a pod before its log is open, or change a figure before it is read.
+        join_all(preparations).await;
+    }
+
+    async fn prepare_since(
+        &self,
+        observer: Arc<ClusterObserver>,
+        query: &ClusterQuery,
+        now: Instant,
+        scope: &NameScope,
+    ) {
+        match query {
+            ClusterQuery::Log { query, .. } => {
+                self.follow(observer, query, LogStart::Now(now), scope.followers())
+                    .catch_up(CatchUpReason::Check)
+                    .await;
+            }
+            ClusterQuery::Polled(query) => {
+                let baseline = Box::pin(poll::take_baseline(&observer, &query.probe)).await;
+                let key = baseline_key(&observer.cluster.name, &query.probe);
+                lock(&self.baselines).extend(key.map(|key| (now, key)).zip(baseline));
+            }
+            ClusterQuery::Objects { .. } | ClusterQuery::Every { .. } => {}
+        }
     }
 
     /// Records the start of a step that an earlier run executed.
@@ -149,20 +174,18 @@ impl RunObserver {
     }
 
     pub fn monitor(&self, checks: &[Check], scope: &NameScope, recovery: Recovery) -> Result<Monitor> {
-        let check_state = CheckState::new(checks);
+        let check_state = CheckState::new(&self.with_cluster_clocks(checks)?);
         let mut groups: IndexMap<String, (&Check, LeafGroup)> = IndexMap::new();
         for (index, leaf) in check_state.leaves().enumerate() {
-            let (_, group) = groups.entry(source_key(leaf)).or_insert((leaf, LeafGroup::default()));
+            let (_, group) = groups.entry(source_key(leaf, index)).or_insert((leaf, LeafGroup::default()));
             group.leaves.push(index);
-            match leaf {
-                Check::Seen { count, .. } => group.counts.push(*count),
-                Check::On { form, .. } => match &**form {
-                    ClusterQuery::Log { count, .. } => group.counts.push(*count),
-                    ClusterQuery::Objects { partial, .. } | ClusterQuery::Every { partial, .. } => {
-                        group.selections.push(Selection::of(partial));
-                    }
-                },
-                Check::Any(_) | Check::All(_) => {}
+            if let Check::Seen { count, .. } = leaf {
+                group.counts.push(*count);
+            }
+            match leaf.query() {
+                Some((_, ClusterQuery::Log { count, .. })) => group.counts.push(*count),
+                Some((_, query)) => group.selections.extend(query.partial().map(Selection::of)),
+                None => {}
             }
         }
         let mut sources = Vec::new();
@@ -172,6 +195,18 @@ impl RunObserver {
         Ok(Monitor::new(check_state, sources))
     }
 
+    fn with_cluster_clocks(&self, checks: &[Check]) -> Result<Vec<Check>> {
+        let mut checks = checks.to_vec();
+        for leaf in checks.iter_mut().flat_map(Check::leaves_mut) {
+            if let Check::On { cluster, form, .. } = leaf
+                && let Some(filter) = form.filter_mut()
+            {
+                *filter = self.cluster_observer(cluster)?.with_clock(filter);
+            }
+        }
+        Ok(checks)
+    }
+
     fn source(
         &self,
         leaf: &Check,
@@ -179,33 +214,36 @@ impl RunObserver {
         scope: &NameScope,
         recovery: Recovery,
     ) -> Result<Option<UpdateSource>> {
-        let counter = match (leaf, leaf.log_query()) {
-            (Check::Seen { watch, .. }, _) => {
-                lock(&self.watches).get(watch, scope).ok_or_else(|| not_found(watch))?.counter.clone()
+        if let Check::Seen { watch, .. } = leaf {
+            let counter = lock(&self.watches).get(watch, scope).ok_or_else(|| not_found(watch))?.counter.clone();
+            return Ok(Some(counter.source(group.leaves, &group.counts)));
+        }
+        let Some((cluster, query)) = leaf.query() else { return Ok(None) };
+        let observer = self.cluster_observer(cluster)?;
+        let start_of = |step: &String| lock(&self.step_starts).get(step, scope).copied().ok_or_else(|| not_found(step));
+        let since = query.since().map(start_of).transpose()?;
+        Ok(Some(match query {
+            ClusterQuery::Log { query, .. } => {
+                let counter = match since {
+                    Some(since) => self.follow(observer, query, LogStart::Past(since), scope.followers()),
+                    None => self.follow(observer, query, LogStart::Now(Instant::now()), &LogFollowers::default()),
+                };
+                counter.source(group.leaves, &group.counts)
             }
-            (Check::On { cluster, .. }, Some(query)) => match &query.since {
-                Some(step) => {
-                    let since = *lock(&self.step_starts).get(step, scope).ok_or_else(|| not_found(step))?;
-                    self.follow(self.cluster_observer(cluster)?, query, LogStart::Past(since), scope.followers())
-                }
-                None => self.follow(
-                    self.cluster_observer(cluster)?,
-                    query,
-                    LogStart::Now(Instant::now()),
-                    &LogFollowers::default(),
-                ),
-            },
-            (Check::On { cluster, .. }, None) => {
-                return Ok(Some(objects_source(
-                    self.cluster_observer(cluster)?,
-                    self.seen_objects.clone(),
-                    group,
-                    recovery,
-                )));
+            ClusterQuery::Polled(query) => {
+                poll::source(observer, &query.probe, self.poll_start(cluster, &query.probe, since), group.leaves[0])
             }
-            (Check::Any(_) | Check::All(_), _) => return Ok(None),
-        };
-        Ok(Some(counter.source(group.leaves, &group.counts)))
+            ClusterQuery::Objects { .. } | ClusterQuery::Every { .. } => {
+                objects_source(observer, self.seen_objects.clone(), group, recovery)
+            }
+        }))
+    }
+
+    fn poll_start(&self, cluster: &str, probe: &Probe, since: Option<Instant>) -> PollStart {
+        let not_read = "nothing was read at the `since` step, which was skipped or ran before this check was known";
+        let baseline = since.zip(baseline_key(cluster, probe)).map(|key| lock(&self.baselines).get(&key).cloned());
+        let baseline = baseline.map(|read| read.unwrap_or(Err(not_read.into())));
+        PollStart { instant: since.unwrap_or_else(Instant::now), baseline }
     }
 
     /// Makes `monitor` record, from now on, the objects and values that its checks narrowly miss.
@@ -357,10 +395,11 @@ fn not_found(name: &str) -> Error {
 }
 
 /// Leaves with the same key share a source.
-fn source_key(leaf: &Check) -> String {
+fn source_key(leaf: &Check, index: usize) -> String {
     match leaf {
         Check::On { cluster, form, .. } => match &**form {
             ClusterQuery::Log { query, .. } => logs::source_key(cluster, query),
+            ClusterQuery::Polled(_) => format!("poll {index}"),
             ClusterQuery::Objects { partial, .. } | ClusterQuery::Every { partial, .. } => {
                 format!("objects {cluster} {} {}", partial.api_version(), partial.kind())
             }

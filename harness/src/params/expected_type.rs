@@ -7,8 +7,9 @@ use crate::json::as_text;
 use crate::spec::is_object_form;
 
 /// The keys of verbs and checks whose value is a string, or a list or map of strings.
-const TEXT_KEYS: &str = "as chart client cluster command component configMap dirs env file from hub kubernetes lift matches \
-                         name namespace node refused release repo revision seen selector serviceAccount since version";
+const TEXT_KEYS: &str = "as body chart client cluster command component condition configMap container dirs env file from \
+                         headers hub kubernetes labels lift matches name namespace node refused release repo revision \
+                         seen selector service serviceAccount since version";
 
 /// The type of value that a field of a step expects.
 #[derive(Clone, Copy, Debug, PartialEq)]

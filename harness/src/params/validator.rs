@@ -73,20 +73,31 @@ impl<'a> Validator<'a> {
     }
 
     pub fn check(&mut self, check: &mut Check) -> Result<()> {
-        match check {
-            Check::Any(checks) | Check::All(checks) => checks.iter_mut().try_for_each(|check| self.check(check)),
-            Check::Seen { .. } => Ok(()),
-            Check::On { form, .. } => match &mut **form {
-                ClusterQuery::Objects { partial, filter, .. } | ClusterQuery::Every { partial, filter } => {
-                    self.selection(partial, filter.as_mut())
-                }
-                ClusterQuery::Log { query, .. } => {
-                    names::namespace(&query.namespace).map_err(|cause| self.error(cause))?;
-                    LabelSelector::parse(&query.selector).map_err(|cause| self.error(cause))?;
-                    Ok(())
-                }
-            },
+        for leaf in check.leaves_mut() {
+            if let Check::On { form, .. } = leaf {
+                self.query(form)?;
+            }
         }
+        Ok(())
+    }
+
+    fn query(&mut self, query: &mut ClusterQuery) -> Result<()> {
+        match query {
+            ClusterQuery::Objects { partial, filter, .. } | ClusterQuery::Every { partial, filter } => {
+                self.selection(partial, filter.as_mut())?;
+            }
+            ClusterQuery::Log { query, .. } => {
+                names::namespace(&query.namespace).map_err(|cause| self.error(cause))?;
+                LabelSelector::parse(&query.selector).map_err(|cause| self.error(cause))?;
+            }
+            ClusterQuery::Polled(query) => {
+                if let Some(filter) = &mut query.filter {
+                    self.bind(filter);
+                    filter.as_condition(Some(&query.probe.shape())).map_err(|cause| self.error(cause))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn selection(&mut self, partial: &PartialObject, filter: Option<&mut Expr>) -> Result<()> {
@@ -102,8 +113,13 @@ impl<'a> Validator<'a> {
 
     /// Validates an expression that returns any value, such as that of a `save`.
     pub fn value(&mut self, value: &mut Expr) -> Result<()> {
+        self.value_over(value, &Schema::unknown().root)
+    }
+
+    /// Like [`Self::value`], for an input whose type is already known.
+    pub fn value_over(&mut self, value: &mut Expr, input: &Arc<Shape>) -> Result<()> {
         self.bind(value);
-        value.as_value(&Schema::unknown().root).map_err(|cause| self.error(cause))?;
+        value.as_value(input).map_err(|cause| self.error(cause))?;
         Ok(())
     }
 

@@ -126,6 +126,19 @@ impl Vars {
         self.set(name, value, None);
     }
 
+    /// Defines a param that hides any other of that name, with its `allowed` list, until [`Self::reset_to`].
+    pub fn shadow(&mut self, name: &str, value: Spelled) {
+        self.insert(name, value);
+        Arc::make_mut(&mut self.allowed).shift_remove(name);
+    }
+
+    /// Makes `name` what it is in `outer`, where it may not exist.
+    pub fn reset_to(&mut self, name: &str, outer: &Self) {
+        self.params.by_name.remove(name);
+        self.params.by_name.extend(outer.params.by_name.get(name).map(|param| (name.to_owned(), param.clone())));
+        Arc::make_mut(&mut self.allowed).extend(outer.allowed.get(name).map(|list| (name.to_owned(), list.clone())));
+    }
+
     /// Adds each key of `params`, with its value as it is spelled in the file.
     pub fn insert_all(&mut self, params: &Located) {
         for name in params.keys() {

@@ -1,6 +1,7 @@
 //! Builds the tree: parses each step, and plans it as an action or as a block with steps inside it.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -37,6 +38,8 @@ pub struct PlanningScope {
     pub named: imbl::OrdMap<String, StepId>,
     /// The name of each saved value, in order.
     pub saved: Vec<String>,
+    /// The files of the `include` steps around the current step.
+    pub including: Vec<PathBuf>,
 }
 
 /// One step while it is being planned.
@@ -123,7 +126,7 @@ impl TreeBuilder {
             self.step_inputs.add_definition(&json!([id, source.value(), expanded, read_by_cel]));
             self.step_inputs.add_text(&json!([source.value(), expanded, read_by_cel]));
             // A kept run stores saved values by the step's position, so that position is part of the effect.
-            let key = (effects.changes == Changes::RunState).then(|| id.below_top());
+            let key = (effects.changes == Changes::RunState || effects.saves.is_some()).then(|| id.below_top());
             let condition = is_undecided.then(|| &source.value()["when"]);
             self.step_inputs.add_effect(effects.changes, json!([expanded, key, condition]));
         }
@@ -184,7 +187,8 @@ impl StepBuilder<'_> {
     fn build_in_case_it_runs(&mut self, body: Body) {
         let inputs = self.tree.inputs.clone();
         let mut tree = TreeBuilder { step_count: self.tree.step_count, ..TreeBuilder::new(inputs.clone(), None) };
-        let mut scope = PlanningScope::new(self.scope.vars.clone());
+        let including = self.scope.including.clone();
+        let mut scope = PlanningScope { including, ..PlanningScope::new(self.scope.vars.clone()) };
         let mut trial = StepBuilder {
             tree: &mut tree,
             scope: &mut scope,

@@ -23,13 +23,19 @@ pub fn proxied_by_flag(PlanInputs { topology, options, .. }: &PlanInputs) -> Res
 }
 
 pub fn check_flags_are_known(plans: &[Plan], options: &Options) -> Result<()> {
+    let stacks: IndexSet<String> = plans.iter().map(|plan| plan.inputs.stacks.label()).collect();
+    let stacks = format!("stack {}", Vec::from_iter(stacks).join(", "));
     let params: IndexSet<&String> = plans.iter().flat_map(|plan| plan.inputs.param_names()).collect();
     if let Some(set) = options.set.iter().find(|set| !params.contains(&set.name)) {
-        return Err(Error::input(format!("{}: {}", set.origin("--set"), UnknownName::new("param", &set.name, params))));
+        return Err(Error::input(format!(
+            "{}: {} ({stacks})",
+            set.origin("--set"),
+            UnknownName::new("param", &set.name, params)
+        )));
     }
     for flag in &options.images {
         check_image_is_known(plans, &flag.name)
-            .map_err(|cause| Error::input(format!("{}: {cause}", flag.origin("--image"))))?;
+            .map_err(|cause| Error::input(format!("{}: {cause} ({stacks})", flag.origin("--image"))))?;
     }
     Ok(())
 }

@@ -32,7 +32,7 @@ use std::sync::Arc;
 pub use blocks::EMPTY_ATTEMPT;
 pub use document::{DocumentStep, ScenarioDocument, StepBody};
 pub use inputs::PlanInputs;
-pub use needs::{Needs, PlannedCheckpoint};
+pub use needs::{CheckSince, Needs, PlannedCheckpoint};
 pub use planner::Planner;
 pub use stacks::StackOrigin;
 pub use step_inputs::StepInputs;

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexSet;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::actions::RequiredCharts;
 use crate::events::StepId;
-use crate::params::DeferredValue;
+use crate::params::{DeferredValue, KnownValues};
 use crate::runtime::ReadTarget;
-use crate::spec::{KubernetesVersion, PartialObject};
+use crate::spec::{Check, KubernetesVersion, PartialObject};
 
 #[derive(Clone, Default)]
 pub struct Needs {
@@ -34,7 +34,8 @@ pub struct Needs {
     pub descriptors: u64,
     /// The objects that the scenario's checks select. Their history is recorded as evidence.
     pub checked: Vec<CheckedObjects>,
-    pub logs: Vec<LogSince>,
+    /// The checks that count from the start of a step, each with that step.
+    pub since: Vec<(StepId, CheckSince)>,
     /// Every value that a step sends or compares. The redactor searches them for secrets.
     pub objects: IndexSet<Value>,
     /// Likely mistakes that are visible in the file itself.
@@ -56,11 +57,22 @@ pub struct CheckedObjects {
     pub partial: PartialObject,
 }
 
-/// A log that a check will count from the start of an earlier step, and that has to be followed from there.
+/// A check that counts from the start of an earlier step, and so has to start reading there.
 #[derive(Clone)]
-pub struct LogSince {
+pub struct CheckSince {
+    /// The step that has the check.
     pub step: StepId,
-    pub check: DeferredValue,
+    /// The key of the check's form, such as `log`.
+    pub(super) form: String,
+    pub(super) source: DeferredValue,
+}
+
+impl CheckSince {
+    /// The check without its other keys, which say nothing about what it reads. `None` if it needs an unknown value.
+    pub fn read(&self, known: &KnownValues) -> Option<Check> {
+        let written: Value = self.source.read(known).ok()?;
+        serde_json::from_value(json!({"cluster": written["cluster"], &self.form: written[&self.form]})).ok()
+    }
 }
 
 impl Needs {

@@ -31,6 +31,7 @@ impl StepBuilder<'_> {
             saves,
             watch,
             is_timed,
+            is_lost_with_pods,
         } = effects;
 
         if needs_pods || capability == Some(Capability::Pods) {
@@ -56,6 +57,7 @@ impl StepBuilder<'_> {
         if let Some(state) = &mut tree.state {
             state.paths.extend(host.paths.iter().cloned());
         }
+        tree.step_inputs.is_lost_with_pods |= is_lost_with_pods;
         tree.step_inputs.host.extend(host);
         for content in installed {
             tree.step_inputs.add_definition(&content);
@@ -168,6 +170,7 @@ impl StepBuilder<'_> {
 
     /// `seen` reads a rule in the same way as a watch, so the two share their names.
     fn define_watch(&mut self, WatchName { name, must_be_read }: WatchName) -> Result<()> {
+        self.tree.step_inputs.starts_a_watch |= self.position.is_in_scenario();
         let Some(state) = &mut self.tree.state else { return Ok(()) };
         if !state.watches.define(&name, self.position) {
             return Err(self.body.at("as").error(format!("another watch or rule is already named `{name}`")));

@@ -2,17 +2,18 @@
 //! which objects and logs the step's checks read.
 
 use super::builder::{PlanningScope, TreeBuilder};
-use super::needs::{CheckedObjects, LogSince};
+use super::needs::{CheckSince, CheckedObjects};
 use super::parse::ParsedStep;
-use crate::actions::Effects;
+use crate::actions::{Effects, Role};
 use crate::error::{Result, UnknownName};
 use crate::events::StepId;
-use crate::params::DeferredValue;
+use crate::params::{DeferredValue, KnownValues};
 use crate::runtime::{ReadTarget, StepPosition};
-use crate::spec::{Capability, Check, ClusterLog, Located, Selection};
+use crate::spec::{Capability, Check, Located, Probe, Selection};
 
 /// Recording an object's history takes a watch, so a long `repeat` records it only for its first rounds.
 const ROUNDS_WITH_HISTORY: u32 = 2;
+const FORMS_WITH_SINCE: [&str; 4] = ["log", "metric", "usage", "requests"];
 
 impl TreeBuilder {
     /// Disabled steps are checked too.
@@ -20,12 +21,12 @@ impl TreeBuilder {
         &mut self,
         source: &Located,
         ParsedStep { source: body, name, when, .. }: &ParsedStep,
-        Effects { checks, clusters, .. }: &Effects,
+        Effects { checks, clusters, role, .. }: &Effects,
         id: &StepId,
         position: StepPosition,
         scope: &mut PlanningScope,
     ) -> Result<()> {
-        if !checks.is_empty() && (when.is_some() || position.is_conditional) {
+        if !checks.is_empty() && *role != Role::Operation && (when.is_some() || position.is_conditional) {
             return Err(source
                 .at("when")
                 .error("`when` goes on actions only: every variant has to run the same checks"));
@@ -45,25 +46,32 @@ impl TreeBuilder {
             self.record_leaf(leaf, position);
         }
         if !checks.is_empty() {
-            self.record_logs(body, scope);
+            self.record_since(body, id, scope);
         }
         Ok(())
     }
 
     fn check_leaf(&mut self, leaf: &Check, body: &Located) -> Result<()> {
-        if let Check::On { cluster, form, as_written } = leaf
+        if let Check::On { cluster, form, as_written, .. } = leaf
             && self.inputs.is_api_only(cluster)
         {
             let reject =
                 |cause: &str| Err(place_of(cluster, body).error(format!("{cluster} is an API-only cluster, {cause}")));
-            if leaf.log_query().is_some() {
-                return reject("and runs no pod whose log could be read");
+            if form.pods().is_some() {
+                return reject("and runs no pod that this check could read");
             }
             if !as_written && form.depends_on_pods() {
                 return reject(
                     "so its Pods never run; if something else writes the status that this check reads, add `asWritten: true`",
                 );
             }
+        }
+        if let Some((cluster, _)) = leaf.query()
+            && leaf.probe().is_some_and(Probe::needs_kind_cluster)
+            && !self.inputs.supports(cluster, Capability::NodeLogs)
+        {
+            let cause = format!("{cluster} is an existing cluster, and this check needs a kind cluster");
+            return Err(place_of(cluster, body).error(cause));
         }
         let Some(state) = &mut self.state else { return Ok(()) };
         if let Check::Seen { watch, .. } = leaf {
@@ -76,7 +84,7 @@ impl TreeBuilder {
             }
             state.unread_watches.remove(watch);
         }
-        if let Some(since) = leaf.log_query().and_then(|query| query.since.as_ref())
+        if let Some(since) = leaf.query().and_then(|(_, query)| query.since())
             && !state.steps.visible.contains(since)
         {
             if state.before_checkpoint.contains(since) {
@@ -91,12 +99,10 @@ impl TreeBuilder {
 
     fn record_leaf(&mut self, leaf: &Check, position: StepPosition) {
         let Check::On { cluster, form, .. } = leaf else { return };
-        if let Some(query) = leaf.log_query() {
-            self.record_target(
-                cluster,
-                ReadTarget::Pods { namespace: query.namespace.clone(), selector: query.selector.clone() },
-            );
+        if let Some((namespace, Some(selector))) = form.pods() {
+            self.record_target(cluster, ReadTarget::Pods { namespace: namespace.into(), selector: selector.into() });
         }
+        self.needs.objects.extend(leaf.probe().map(Probe::sent));
         let Some(partial) = form.partial() else { return };
         self.record_target(cluster, ReadTarget::Objects(Selection::of(partial)));
         self.needs.objects.insert(partial.0.clone());
@@ -111,20 +117,16 @@ impl TreeBuilder {
         }
     }
 
-    /// Records each log check that has a `since`. It is kept separately from its step, because the step may need values
-    /// that are saved only after the log has to be followed.
-    fn record_logs(&mut self, source: &Located, scope: &PlanningScope) {
-        if source.value()["log"]["since"].is_null() {
-            for part in source.parts() {
-                self.record_logs(&part, scope);
-            }
-            return;
-        }
-        let log = scope.vars.expander().expand(source).and_then(|expanded| source.decode::<ClusterLog>(expanded));
-        let since = log.ok().and_then(|log| log.query.since);
+    /// Records each check that has a `since`. It is kept separately from its step, because the step may need values that
+    /// are saved only after the check has to start reading.
+    fn record_since(&mut self, source: &Located, id: &StepId, scope: &PlanningScope) {
+        let Some(form) = source.keys().into_iter().find(|key| FORMS_WITH_SINCE.contains(&key.as_str())) else {
+            return source.parts().iter().for_each(|part| self.record_since(part, id, scope));
+        };
+        let check = CheckSince { step: id.clone(), form, source: DeferredValue::new(source.clone(), &scope.vars) };
+        let since = check.read(&KnownValues::default()).and_then(|check| check.query()?.1.since().cloned());
         if let Some(step) = since.and_then(|name| scope.named.get(&name)) {
-            let check = DeferredValue::new(source.clone(), &scope.vars);
-            self.needs.logs.push(LogSince { step: step.clone(), check });
+            self.needs.since.push((step.clone(), check));
         }
     }
 }

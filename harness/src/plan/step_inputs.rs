@@ -25,6 +25,10 @@ pub struct StepInputs {
     pub images: BTreeSet<String>,
     /// Set if some of its inputs are unknown: the place of that step, and how to make them known.
     pub unknown: Option<String>,
+    /// Whether it starts something that a later `seen` can read.
+    pub starts_a_watch: bool,
+    /// Whether what it saves or changes may no longer hold once a rewind has replaced the pods.
+    pub is_lost_with_pods: bool,
 }
 
 impl StepInputs {
@@ -67,5 +71,7 @@ impl StepInputs {
         self.images.extend(other.images);
         self.planned_files.extend(other.planned_files);
         self.unknown = self.unknown.take().or(other.unknown);
+        self.starts_a_watch |= other.starts_a_watch;
+        self.is_lost_with_pods |= other.is_lost_with_pods;
     }
 }

@@ -36,6 +36,7 @@ pub enum StepKind {
     Repeat(Repeat),
     Parallel(Vec<Branch>),
     Attempt(Vec<Step>),
+    Include(Vec<Step>),
     Call(Call),
     Checkpoint,
     Deferred(DeferredStep),
@@ -110,9 +111,9 @@ impl Step {
             StepKind::Disabled | StepKind::Action(_) | StepKind::Checkpoint => Vec::new(),
             StepKind::Repeat(repeat) => repeat.rounds.iter().flatten().collect(),
             StepKind::Parallel(branches) => branches.iter().flat_map(|branch| &branch.steps).collect(),
-            StepKind::Attempt(steps) | StepKind::Deferred(DeferredStep { preview: steps, .. }) => {
-                steps.iter().collect()
-            }
+            StepKind::Attempt(steps)
+            | StepKind::Include(steps)
+            | StepKind::Deferred(DeferredStep { preview: steps, .. }) => steps.iter().collect(),
             StepKind::Call(Call { steps, cleanup, .. }) => {
                 steps.iter().chain(cleanup.iter().flat_map(|cleanup| cleanup.steps.iter())).collect()
             }
@@ -146,6 +147,7 @@ impl StepKind {
             Self::Repeat(repeat) => repeat.rounds.into_iter().flatten().collect(),
             Self::Parallel(branches) => branches.into_iter().flat_map(|branch| branch.steps).collect(),
             Self::Attempt(steps)
+            | Self::Include(steps)
             | Self::Call(Call { steps, .. })
             | Self::Deferred(DeferredStep { preview: steps, .. }) => steps,
         }

@@ -1,7 +1,7 @@
 //! Implements the executor's [`Backend`] for real clusters.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,7 +13,7 @@ use super::checkpoints::Checkpoints;
 use super::existing::lock_existing_clusters;
 use super::images::{WorkloadImages, pack_program};
 use super::kept_state::{KeptFile, KeptState};
-use super::reuse::ImageSwap;
+use super::reuse::{ImageSwap, RewindPoint, RewindPoints};
 use super::watches::BackgroundWatches;
 use crate::actions::{self, Action, Output, UnmetCheck};
 use crate::cluster::faults::{CLOCK_PROGRAM, Fault};
@@ -23,8 +23,8 @@ use crate::events::{Event, Secrets, StepId};
 use crate::executor::{Backend, Executor, RunContext, StartPoint, StepHistory, Stop};
 use crate::host::{Lock, lock};
 use crate::options::Keep;
-use crate::params::{DeferredValue, KnownValues};
-use crate::plan::{Needs, Plan, PlanInputs, Step, StepKind};
+use crate::params::KnownValues;
+use crate::plan::{CheckSince, Needs, Plan, PlanInputs, Step, StepKind};
 use crate::runtime::{RunningStep, Scope, Services, StepContext};
 use crate::spec::{Capability, Check, Span, Variant, Verdict};
 use crate::verdict::Claim;
@@ -39,8 +39,11 @@ pub struct LiveBackend {
     images: WorkloadImages,
     checkpoints: Checkpoints,
     kept: Mutex<KeptState>,
-    /// The log checks that count from each step.
-    logs_since: Mutex<HashMap<StepId, Vec<DeferredValue>>>,
+    /// The checks that count from each step.
+    checks_since: Mutex<HashMap<StepId, Vec<CheckSince>>>,
+    /// The diagnostics start with the first step, so that a run without steps does not pay for them.
+    diagnostics: Once,
+    rewind_points: Mutex<RewindPoints>,
     _existing_clusters: Vec<Lock>,
 }
 
@@ -50,14 +53,24 @@ impl LiveBackend {
         clusters: ProvidedClusters,
         context: &RunContext,
     ) -> Result<(Self, StartPoint)> {
-        let ProvidedClusters { env, images, checkpoints, kept, start } = clusters;
+        let ProvidedClusters { env, images, checkpoints, kept, rewind_points, start } = clusters;
         let locks = lock_existing_clusters(&env, &context.events).await?;
         let mut services = Services::new(env, context.events.clone(), context.out.clone());
         services.options = plan.inputs.options.clone();
         services.symptom_claim = symptom_claim(&plan.inputs);
         services.earlier_counts = kept.counts.clone();
-        let (inputs, kept, logs_since) = (plan.inputs.clone(), Mutex::new(kept), Mutex::default());
-        Ok((Self { services, inputs, images, checkpoints, kept, logs_since, _existing_clusters: locks }, start))
+        let backend = Self {
+            services,
+            inputs: plan.inputs.clone(),
+            images,
+            checkpoints,
+            kept: Mutex::new(kept),
+            checks_since: Mutex::default(),
+            diagnostics: Once::new(),
+            rewind_points: Mutex::new(rewind_points),
+            _existing_clusters: locks,
+        };
+        Ok((backend, start))
     }
 
     pub fn env(&self) -> &Environment {
@@ -155,11 +168,14 @@ impl Backend for LiveBackend {
         for (cluster, targets) in &needs.targets {
             self.watches().extend(cluster, targets).await?;
         }
-        for log in &needs.logs {
-            lock(&self.logs_since).entry(log.step.clone()).or_default().push(log.check.clone());
+        for (step, check) in &needs.since {
+            lock(&self.checks_since).entry(step.clone()).or_default().push(check.clone());
+        }
+        if needs.is_timed {
+            evidence.history.limit_to_selected();
         }
         for checked in &needs.checked {
-            evidence.history.follow(&checked.cluster, &checked.partial, observer, background)?;
+            evidence.history.follow_selection(&checked.cluster, &checked.partial, observer, background)?;
         }
         Ok(lacked_images)
     }
@@ -174,11 +190,16 @@ impl Backend for LiveBackend {
     }
 
     async fn begin_step(&self, step: &Step, running: &RunningStep<'_>) -> Result<()> {
+        self.diagnostics.call_once(|| {
+            if !self.services.evidence.history.is_limited() {
+                self.services.observer.cluster_observers().iter().for_each(|one| self.watches().start_diagnostics(one));
+            }
+        });
         if let Some(name) = &step.name {
-            let checks = lock(&self.logs_since).get(&step.id).cloned().unwrap_or_default();
+            let checks = lock(&self.checks_since).get(&step.id).cloned().unwrap_or_default();
             let known = self.known_values(running.scope);
-            let logs = checks.iter().filter_map(|check| check.read(&known).ok()).collect();
-            self.services.observer.record_step_start(name, logs, running.name_owner()).await;
+            let checks = checks.iter().filter_map(|check| check.read(&known)).collect();
+            self.services.observer.record_step_start(name, checks, running.name_owner()).await;
         }
         match step.clusters.first().filter(|_| !matches!(step.kind, StepKind::Disabled)) {
             Some(cluster) => self.env().cluster(cluster)?.load(&self.images.archives(&step.images)).await,
@@ -221,6 +242,16 @@ impl Backend for LiveBackend {
         self.save_secrets()?;
         kept.write(self.env())?;
         history.write(self.env())
+    }
+
+    async fn record_state(&self, number: usize, history: StepHistory) -> Result<()> {
+        if !self.may_be_kept() {
+            return Ok(());
+        }
+        let point = RewindPoint::record(self.env(), number, history, &self.kept).await;
+        let mut points = lock(&self.rewind_points);
+        points.set(number, point);
+        points.write(self.env())
     }
 
     async fn check_health(&self, depth: HealthCheckDepth) -> Result<()> {
@@ -269,6 +300,10 @@ impl Backend for LiveBackend {
 
     fn chosen_images_ran(&self) -> bool {
         self.images.overrides_ran(&self.inputs.scenario.file.may_not_run)
+    }
+
+    async fn report_changes(&self, limit: Duration) {
+        self.services.evidence.report_changes(self.env(), limit).await;
     }
 
     async fn collect_evidence(&self, limit: Duration) {

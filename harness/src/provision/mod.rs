@@ -18,7 +18,7 @@ mod watches;
 
 pub use backend::{LiveBackend, LiveExecutor};
 pub use checkpoints::{CheckpointStore, Prefetch};
-pub use images::PROGRAM_MARKER;
+pub use images::{PROGRAM_MARKER, WorkloadImages};
 pub use input_hash::input_hash;
 pub use run::{AllSteps, Driver, announce, learn_secrets, open, run};
 pub use run_images::RunImages;

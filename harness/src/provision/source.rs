@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::checkpoints::{self, Checkpoints, PrefetchedClusters};
 use super::images::WorkloadImages;
 use super::kept_state::KeptState;
+use super::reuse::RewindPoints;
 use super::{RunImages, reuse};
 use crate::cluster::Environment;
 use crate::error::Result;
@@ -35,6 +36,7 @@ pub struct ProvidedClusters {
     pub(super) images: WorkloadImages,
     pub(super) checkpoints: Checkpoints,
     pub(super) kept: KeptState,
+    pub(super) rewind_points: RewindPoints,
     pub(super) start: StartPoint,
 }
 
@@ -72,9 +74,9 @@ impl ClusterSource {
                     }
                 };
                 let (start, kept) = checkpoints.start_point(events);
-                ProvidedClusters { env, images: images.workloads, checkpoints, kept, start }
+                ProvidedClusters { checkpoints, kept, start, ..ProvidedClusters::new(env, images.workloads) }
             }
-            Self::Kept(reuse) => reuse::attach(plan, &reuse, events).await?,
+            Self::Kept(reuse) => Box::pin(reuse::attach(plan, &reuse, events)).await?,
         };
         // The Rust API adds its steps one at a time, so no later run could compare them with a file.
         let may_be_continued = plan.inputs.options.keep != Keep::Never || clusters.checkpoints.are_in_use();
@@ -85,8 +87,8 @@ impl ClusterSource {
 
 impl ProvidedClusters {
     pub(super) fn new(env: Arc<Environment>, images: WorkloadImages) -> Self {
-        let (checkpoints, kept, start) = Default::default();
-        Self { env, images, checkpoints, kept, start }
+        let (checkpoints, kept, rewind_points, start) = Default::default();
+        Self { env, images, checkpoints, kept, rewind_points, start }
     }
 
     /// Kept clusters for the Rust API, which skips no steps, and which needs the clusters before it can make a plan.

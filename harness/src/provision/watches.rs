@@ -1,5 +1,5 @@
 //! Starts the watches that run during every scenario. They track CRDs and pods for the checks, Secrets for redaction,
-//! and which images have run.
+//! which images have run, and the problems that are reported at once.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::images::WorkloadImages;
 use crate::cluster::Api;
@@ -17,7 +18,7 @@ use crate::error::Result;
 use crate::host::lock;
 use crate::json::{items, text};
 use crate::observe::ClusterObserver;
-use crate::runtime::{PodSecrets, ReadScope, ReadTarget, Services};
+use crate::runtime::{PodProblems, PodSecrets, ReadScope, ReadTarget, Services, report_denials, report_refused_pods};
 use crate::spec::{Capability, Selection};
 use crate::verdict::Change;
 
@@ -52,6 +53,16 @@ impl BackgroundWatches<'_> {
             let _ = observer.clock.set(&observer.api).await;
             Ok(())
         });
+    }
+
+    /// Starts to record a cluster of the run for the timeline, and to report the requests and pods that it denies.
+    pub fn start_diagnostics(&self, observer: &Arc<ClusterObserver>) {
+        let Services { evidence, background, events, .. } = self.services;
+        if observer.cluster.has(Capability::Exclusive) {
+            evidence.history.follow_all_kinds(observer, background);
+            background.spawn(report_refused_pods(observer.clone(), events.clone()));
+            background.spawn(report_denials(observer.cluster.clone(), events.clone()));
+        }
     }
 
     /// On an existing cluster, starts to watch the `targets` that are not watched yet.
@@ -100,15 +111,31 @@ impl BackgroundWatches<'_> {
     }
 
     fn watch_pods(&self, observer: &Arc<ClusterObserver>) {
-        let (images, redactor, watched) =
+        let (images, redactor, observer) =
             (self.images.clone(), self.services.events.redactor.clone(), observer.clone());
-        self.services.background.spawn(for_each_change(observer, Selection::all("v1", "Pod"), move |change| {
+        let problems = self.problem_reporter(&observer);
+        let watched = observer.clone();
+        self.services.background.spawn(for_each_change(&observer, Selection::all("v1", "Pod"), move |change| {
             lock(&watched.pods).apply(None, change);
             for pod in change.objects() {
                 redactor.learn(&pod["spec"]);
                 images.record_pod(&watched.cluster.name, pod);
+                let _ = problems.send(pod.clone());
             }
         }));
+    }
+
+    /// Reporting a crash reads the pod's log, so it has its own task, which does not hold up the watch.
+    fn problem_reporter(&self, observer: &ClusterObserver) -> UnboundedSender<Arc<Value>> {
+        let (sender, mut pods) = unbounded_channel::<Arc<Value>>();
+        let mut problems = PodProblems::new(observer.cluster.clone(), self.services.events.clone());
+        self.services.background.spawn(async move {
+            while let Some(pod) = pods.recv().await {
+                problems.inspect(&pod).await;
+            }
+            Ok(())
+        });
+        sender
     }
 
     /// Watches pods in all namespaces, because an `--image` has to run somewhere, and an operator may start it in any
@@ -127,6 +154,7 @@ impl BackgroundWatches<'_> {
         lock(&observer.pods).note_watched_namespace(namespace);
         let (images, observer, namespace) = (self.images.clone(), observer.clone(), namespace.to_owned());
         let mut secrets = PodSecrets::new(&observer.api, &self.services.events.redactor);
+        let (history, problems) = (self.services.evidence.history.clone(), self.problem_reporter(&observer));
         let preexisting = PreexistingPods::default();
         let mut watcher = observer
             .watcher_without_schema(Selection { namespace: Some(namespace.clone()), ..Selection::all("v1", "Pod") });
@@ -143,6 +171,8 @@ impl BackgroundWatches<'_> {
                     }
                     if read_scope.contains("Pod", pod) {
                         secrets.learn(pod).await;
+                        history.record_pod_in_scope(&observer.cluster.name, &change, pod);
+                        let _ = problems.send(pod.clone());
                     }
                 }
             }

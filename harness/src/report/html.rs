@@ -1,16 +1,30 @@
 //! Renders report.html from the run records.
 
+use std::collections::HashMap;
+
 use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::{Value, json};
 
-use super::{RunRecord, charts, timeline};
+use super::{RunRecord, change_log, charts, timeline};
 use crate::error::{Context, Result};
+
+const MAX_FAILED_RUNS_WITH_CHANGES: usize = 5;
 
 /// Renders a single page with no scripts or external resources. The `.html` in the template's name makes minijinja
 /// escape every value.
 pub fn render(records: &[RunRecord]) -> Result<String> {
-    let page = json!({"runs": records.iter().map(run).collect::<Vec<Value>>()});
+    let mut runs: Vec<Value> = records.iter().map(run).collect();
+    // Repeats with the same result would only make the page slow.
+    let mut shown = HashMap::new();
+    for (run, record) in runs.iter_mut().zip(records) {
+        let count = shown.entry((record.title(), record.outcome(), record.passed)).or_insert(0);
+        *count += 1;
+        if *count <= if record.passed { 1 } else { MAX_FAILED_RUNS_WITH_CHANGES } {
+            run["changeLog"] = json!(change_log::change_log(record));
+        }
+    }
+    let page = json!({"runs": runs});
     let context = "cannot make report.html";
     let mut templates = Environment::new();
     templates.add_filter("seconds", |seconds: Option<f64>| {
@@ -24,6 +38,7 @@ pub fn render(records: &[RunRecord]) -> Result<String> {
 fn run(record: &RunRecord) -> Value {
     let mut run = json!(record);
     run["outcome"] = record.outcome().into();
+    run["origin"] = record.origin().into();
     run["overrides"] = record.overrides().into();
     run["timeline"] = json!(timeline::timeline(record));
     for (index, measurement) in record.measurements.iter().enumerate() {

@@ -2,6 +2,7 @@
 //!
 //! Reports are derived from events alone, and never decide whether a run passed.
 
+mod change_log;
 mod charts;
 pub mod compare;
 pub mod files;
@@ -15,6 +16,7 @@ mod spinner;
 mod terminal;
 mod ticket;
 mod timeline;
+mod waiting;
 
 use std::fs::File;
 use std::io::Write;

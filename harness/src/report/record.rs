@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::error::{Error, ErrorKind};
-use crate::events::{Firing, ImageRecord, Measurement, Status, StepId};
+use crate::events::{Firing, ImageRecord, Measurement, ObjectChange, Status, StepId};
 use crate::spec::Verdict;
 
 /// The maximum number of workloads listed in an image's summary line. report.json lists all of them.
@@ -30,6 +30,14 @@ pub struct RunRecord {
     pub error_kind: Option<ErrorKind>,
     /// Reasons to doubt a pass.
     pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// The pods that crashed or could not start, and the requests that were denied.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<ProblemRecord>,
+    /// Each with its time. Only report.html shows them, because events.jsonl has them for programs.
+    #[serde(skip)]
+    pub changes: Vec<(f64, ObjectChange)>,
     /// The duration from the start of the boot. It excludes the wait for images and for a slot.
     pub seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,6 +75,15 @@ pub struct ClusterRecord {
 pub struct Reused {
     pub run: String,
     pub from: StepId,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rewound: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ProblemRecord {
+    pub at: f64,
+    pub cluster: String,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -129,7 +146,8 @@ impl RunRecord {
     /// Describes where the run's clusters came from, or returns `None` if it booted new ones.
     pub fn origin(&self) -> Option<String> {
         match (&self.reused, &self.restored) {
-            (Some(Reused { run, from }), _) => Some(format!("from step {from} on kept run {run}")),
+            (Some(Reused { run, from, rewound: true }), _) => Some(format!("kept run {run} rewound to step {from}")),
+            (Some(Reused { run, from, .. }), _) => Some(format!("from step {from} on kept run {run}")),
             (_, Some(Restored { checkpoint, .. })) => Some(format!("restored from checkpoint {checkpoint}")),
             (None, None) => None,
         }

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::record::{ClusterRecord, ConditionRecord, FiringRecord, LogLine, Restored, Reused, RunRecord, StepRecord};
+use super::record::{
+    ClusterRecord, ConditionRecord, FiringRecord, LogLine, ProblemRecord, Restored, Reused, RunRecord, StepRecord,
+};
 use crate::error::{Error, ErrorKind};
 use crate::events::{Event, RunStart, Status, StepId, TimedEvent, to_millis};
 use crate::spec::Verdict;
 
 const MAX_CONDITIONS: usize = 1000;
+const MAX_PROBLEMS: usize = 500;
 const MAX_FIRINGS_PER_RULE: usize = 500;
 /// Beyond this many nested steps, only faults and failures are recorded. events.jsonl has all of them.
 const MAX_INNER_STEPS: usize = 2000;
@@ -41,10 +44,10 @@ impl RecordBuilder {
         match entry.event.clone() {
             Event::RunStarted(start) => self.start(*start),
             Event::StackUsed { stack } => record.stack = stack,
-            Event::Reused { run, from } => record.reused = Some(Reused { run, from }),
+            Event::Reused { run, from, rewound } => record.reused = Some(Reused { run, from, rewound }),
             Event::Restored { checkpoint, saved_at } => record.restored = Some(Restored { checkpoint, saved_at }),
             Event::Booting { clusters, .. } => {
-                self.booted_at = Some(entry.at);
+                self.booted_at.get_or_insert(entry.at);
                 record.clusters =
                     clusters.into_iter().map(|name| ClusterRecord { name, ready_seconds: None }).collect();
             }
@@ -79,13 +82,20 @@ impl RecordBuilder {
                 }
             }
             Event::Warning { message } => record.warnings.push(message),
+            Event::Note { message } => record.notes.push(message),
+            Event::Problem { cluster, message } => {
+                if record.problems.len() < MAX_PROBLEMS {
+                    record.problems.push(ProblemRecord { at, cluster, message });
+                }
+            }
+            Event::ObjectChanged(change) => record.changes.push((to_millis(at - change.seconds_ago), *change)),
             Event::Measured(measurement) => record.measurements.push(*measurement),
             Event::Images { images } => record.images = images,
             Event::Evidence { files } => record.evidence.extend(files),
             Event::RunFinished { verdict, error, error_kind } => {
                 self.finish(verdict, error.map(|message| Error::new(error_kind.unwrap_or(ErrorKind::Failed), message)));
             }
-            Event::Progress { .. } | Event::Kept { .. } | Event::Unknown => {}
+            Event::Progress { .. } | Event::Waiting { .. } | Event::Kept { .. } | Event::Unknown => {}
         }
     }
 

@@ -30,6 +30,11 @@ mod drawn {
             }
         }
 
+        /// Replaces the text, and keeps the elapsed time.
+        pub fn set_detail(&self, detail: &str) {
+            self.0.set_message(detail.to_owned());
+        }
+
         pub fn suspend(&self, print: impl FnOnce()) {
             self.0.suspend(print);
         }
@@ -50,6 +55,8 @@ mod hidden {
         }
 
         pub fn set_activity(&self, _with: &str) {}
+
+        pub fn set_detail(&self, _detail: &str) {}
 
         pub fn suspend(&self, print: impl FnOnce()) {
             print();

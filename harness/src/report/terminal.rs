@@ -2,13 +2,15 @@
 
 use std::io::{IsTerminal, Write};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::RunRecord;
 use super::rates::rates;
 use super::spinner::Spinner;
+use super::waiting::{PrintedStates, one_line};
 use crate::error::Error;
 use crate::events::{Event, Measurement, NO_STACK, Status, TimedEvent};
+use crate::host::lock;
 
 const ROWS_PER_CLIENT: usize = 3;
 
@@ -32,7 +34,9 @@ pub enum Style {
 pub struct Terminal {
     style: Style,
     spinner: Spinner,
+    is_live: bool,
     prefix: String,
+    printed_states: Mutex<PrintedStates>,
 }
 
 impl Terminal {
@@ -40,7 +44,8 @@ impl Terminal {
         let live = matches!(style, Style::Live | Style::Stderr)
             && std::io::stdout().is_terminal()
             && std::io::stderr().is_terminal();
-        Self { style, spinner: Spinner::new(live), prefix: String::new() }
+        let (prefix, printed_states) = Default::default();
+        Self { style, spinner: Spinner::new(live), is_live: live, prefix, printed_states }
     }
 
     pub fn for_run(self: &Arc<Self>, name: &str) -> Arc<Self> {
@@ -90,6 +95,15 @@ impl Terminal {
                 self.spinner.set_activity(message);
             }
             Event::Warning { message } => self.warn(record, message),
+            Event::Note { message } => self.line(&format!("  note: {message}")),
+            Event::Problem { cluster, message } => self.line(&format!("  problem on {cluster}: {}", one_line(message))),
+            Event::Waiting { state } if self.is_live => self.spinner.set_detail(&one_line(state)),
+            Event::Waiting { state } => {
+                if let Some(changes) = lock(&self.printed_states).changes(entry.step.as_ref(), state, entry.at) {
+                    let step = entry.step.as_ref().map(|id| format!(" in step {id}")).unwrap_or_default();
+                    self.line(&format!("  waiting{step}: {changes}"));
+                }
+            }
             Event::Booting { clusters, .. } => self.spinner.set_activity(&format!("booting {}", clusters.join(", "))),
             Event::ClusterReady { cluster, seconds } => {
                 self.line(&format!("  ok   {seconds:6.1}s  cluster {cluster} is ready"));
@@ -112,7 +126,7 @@ impl Terminal {
                 self.line(&format!("  kept run {run}; remove it with: hubspoke down {run}"));
                 if let Some(failed) = record.steps.iter().find(|step| step.status == Status::Failed) {
                     self.line(&format!(
-                        "    to continue from the failed step, add: --reuse {run} --from {}",
+                        "    to retry from the failed step, add: --reuse {run} --from {} --rewind",
                         failed.id
                     ));
                 }
@@ -140,6 +154,7 @@ impl Terminal {
 
     fn print_result(&self, record: &RunRecord) {
         self.spinner.clear();
+        lock(&self.printed_states).clear();
         for line in record.overrides() {
             self.line(&format!("  {line}"));
         }

@@ -22,6 +22,9 @@ fn summary_of(record: &RunRecord) -> String {
     if !record.warnings.is_empty() {
         text += &format!("Warnings:\n\n{}", block(&record.warnings.join("\n")));
     }
+    if !record.notes.is_empty() {
+        text += &format!("Notes:\n\n{}", block(&record.notes.join("\n")));
+    }
     text += &format!("Run it again:\n\n{}", block(&record.command));
     text += &format!("Params and images:\n\n{}", block(&inputs(record)));
     if !record.overrides().is_empty() {

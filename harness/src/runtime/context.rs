@@ -2,8 +2,10 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::background::Background;
+use super::progress::report_changes;
 use super::{ActiveMeasurement, RunningStep, Services};
 use crate::cluster::{Environment, HealthCheckDepth};
 use crate::error::{Error, Result};
@@ -11,7 +13,7 @@ use crate::events::{Emitter, Event};
 use crate::host::lock;
 use crate::observe::{CheckOrigin, ClusterObserver, Counter, Monitor, Recovery, RunObserver};
 use crate::options::Options;
-use crate::spec::{Check, Rule};
+use crate::spec::{Check, Rule, Span};
 use crate::verdict::{CheckState, Claim, LikelyMistake, NearMissTracking, SeenObjects, Window};
 
 pub struct StepContext<'a> {
@@ -118,7 +120,8 @@ impl StepContext<'_> {
         if let Some(branch) = self.step.scope.branch.clone() {
             monitor.on_wait(move || branch.mark_ready());
         }
-        let outcome = monitor.run(window).await;
+        let check_state = monitor.check_state.clone();
+        let outcome = self.reporting(monitor.run(window), || describe(&lock(&check_state))).await;
         self.step.wait.end();
         let state = lock(&monitor.check_state);
         for (cluster, line) in state.matched_lines() {
@@ -126,6 +129,24 @@ impl StepContext<'_> {
         }
         // Other checks may have decided the outcome, but a check that can never be true is still a mistake.
         state.type_mismatch().map_or(outcome, |cause| Err(Error::input(cause)))
+    }
+
+    /// Awaits `work`, and meanwhile reports what `describe` says whenever that changes.
+    pub async fn reporting<T>(&self, work: impl Future<Output = T>, describe: impl Fn() -> String) -> T {
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            never = report_changes(self.events(), describe) => match never {},
+        }
+    }
+
+    /// Notes a wait that succeeded in the last tenth of its `limit`, and so may fail on a slower machine.
+    pub fn note_if_late(&self, waited: Duration, limit: Span) {
+        if !limit.0.is_zero() && waited >= limit.0.mul_f64(0.9) {
+            let waited = waited.as_secs_f64();
+            let message = format!("{}: it passed after {waited:.1}s, in the last tenth of its {limit}", self.place());
+            self.events().emit(Event::Note { message });
+        }
     }
 
     /// Call it before waiting for a cluster without [`Self::wait`]. In a `parallel`, another branch may have to act first.

@@ -18,6 +18,7 @@ use crate::spec::Span;
 
 const OUTPUT_TAIL_BYTES: u64 = 8 << 10;
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
+const MAX_SAVED_BYTES: u64 = 4 << 20;
 /// The exit codes of a shell, `env` and `timeout` for a program that is not executable or not found.
 const NOT_RUNNABLE: [i32; 2] = [126, 127];
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -69,6 +70,8 @@ pub struct HostProgram {
     watchdog: Option<Watchdog>,
     /// A file and not a pipe, because a child process in the background would hold a pipe open.
     output: File,
+    /// Set if the standard output is kept apart. `output` then has only the standard error.
+    saved_output: Option<File>,
     _discovery_cache: TempDir,
 }
 
@@ -103,7 +106,24 @@ impl Drop for Watchdog {
 
 impl HostProgram {
     /// Starts `command` in `dir`, with `KUBECONFIG` set for `cluster`.
-    pub fn start(env: &Environment, mut command: Command, cluster: Option<&str>, dir: &Path) -> Result<Self> {
+    pub fn start(env: &Environment, command: Command, cluster: Option<&str>, dir: &Path) -> Result<Self> {
+        Self::spawn(env, command, cluster, dir, None)
+    }
+
+    /// Like [`Self::start`], but keeps the [standard output](Self::standard_output) out of the messages.
+    pub fn start_saving(env: &Environment, command: Command, cluster: Option<&str>, dir: &Path) -> Result<Self> {
+        let file =
+            tempfile::tempfile_in(&env.sandbox.dir).environment("cannot create a file for a command's output")?;
+        Self::spawn(env, command, cluster, dir, Some(file))
+    }
+
+    fn spawn(
+        env: &Environment,
+        mut command: Command,
+        cluster: Option<&str>,
+        dir: &Path,
+        saved_output: Option<File>,
+    ) -> Result<Self> {
         let name = command.as_std().get_program().display().to_string();
         let kubeconfig = match cluster {
             Some(cluster) => &env.cluster(cluster)?.kubeconfig,
@@ -121,7 +141,8 @@ impl HostProgram {
 
         let context = "cannot create a file for a command's output";
         let output = tempfile::tempfile_in(&env.sandbox.dir).environment(context)?;
-        command.stdout(output.try_clone().environment(context)?).stderr(output.try_clone().environment(context)?);
+        let stdout = saved_output.as_ref().unwrap_or(&output);
+        command.stdout(stdout.try_clone().environment(context)?).stderr(output.try_clone().environment(context)?);
         let child = command
             .stdin(Stdio::null())
             .current_dir(dir)
@@ -133,7 +154,7 @@ impl HostProgram {
         };
         let group = ProcessGroup(leader);
         let watchdog = Some(Watchdog::spawn(&group).environment(format!("cannot start the watchdog of {name}"))?);
-        Ok(Self { name, child, group, watchdog, output, _discovery_cache: cache })
+        Ok(Self { name, child, group, watchdog, output, saved_output, _discovery_cache: cache })
     }
 
     /// Waits for the program to exit, and returns the last lines of its output.
@@ -142,6 +163,19 @@ impl HostProgram {
             Ok(()) => Ok(self.output_tail()),
             Err(failure) => Err(self.error(failure)),
         }
+    }
+
+    /// All that a program from [`Self::start_saving`] has printed, without the final line breaks.
+    pub fn standard_output(&self) -> Result<String> {
+        let Some(file) = &self.saved_output else { return Ok(String::new()) };
+        if size(file) > MAX_SAVED_BYTES {
+            let limit = MAX_SAVED_BYTES >> 20;
+            return Err(Error::input(format!("{} printed more than the {limit} MiB that a param can hold", self.name)));
+        }
+        let mut bytes = vec![0; size(file) as usize];
+        file.read_exact_at(&mut bytes, 0).environment("cannot read a command's output")?;
+        let text = String::from_utf8(bytes).input(format!("cannot save the output of {}", self.name))?;
+        Ok(text.trim_end_matches(['\r', '\n']).into())
     }
 
     /// Returns only if the program fails or prints too much. After a successful exit, its child processes keep running.
@@ -155,6 +189,9 @@ impl HostProgram {
         let status = tokio::select! {
             status = self.child.wait() => status.map_err(ProgramFailure::WaitFailed)?,
             () = output_limit_exceeded(&self.output) => return Err(ProgramFailure::TooMuchOutput),
+            () = output_limit_exceeded(self.saved_output.as_ref().unwrap_or(&self.output)) => {
+                return Err(ProgramFailure::TooMuchOutput);
+            }
         };
         if status.success() { Ok(()) } else { Err(ProgramFailure::Exited(status)) }
     }

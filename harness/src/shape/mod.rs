@@ -82,6 +82,12 @@ pub struct Schema {
 }
 
 impl Shape {
+    /// An object with exactly these fields, none of which has a default.
+    pub fn record<'a>(fields: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
+        let field = |(name, shape): (&str, Self)| (name.into(), FieldShape { shape: Arc::new(shape), omitted: None });
+        Self::Record(RecordShape { fields: fields.into_iter().map(field).collect(), ..RecordShape::default() })
+    }
+
     /// Looks up the field or map key `name`. Fails if no value of this shape can have it.
     pub fn field(&self, name: &str) -> Result<FieldShape, TypeMismatch> {
         match self {

@@ -51,7 +51,11 @@ impl Config {
             config.params.insert(name.clone(), if is_relative_path(&text) { resolve_path(&dir, &text) } else { text });
         }
         for (name, written) in file.images.unwrap_or_default() {
-            let is_file = is_relative_path(&written) || dir.join(&written).is_file();
+            // A binary that has not been built yet must not be taken for an image on Docker Hub.
+            let is_in_a_directory = written.split_once('/').is_some_and(|(first, _)| dir.join(first).is_dir());
+            let is_file = is_relative_path(&written)
+                || dir.join(&written).is_file()
+                || is_in_a_directory && !written.starts_with('/') && !written.contains([':', '@']);
             config.images.insert(name, if is_file { resolve_path(&dir, &written) } else { written });
         }
         Ok(config)

@@ -9,6 +9,7 @@ mod config;
 mod file;
 mod from_beside;
 mod judge;
+mod kind_name;
 mod kubernetes;
 mod labels;
 mod limits;
@@ -27,18 +28,22 @@ mod values;
 mod yaml;
 mod yaml_value;
 
-pub use check::{Check, ClusterLog, ClusterQuery, Count, LogQuery, is_object_form};
+pub use check::{
+    Check, ClusterQuery, Count, ExecProbe, HttpProbe, LogQuery, MetricProbe, PolledQuery, Port, Probe, RequestsProbe,
+    TlsSettings, UsageProbe, is_object_form,
+};
 pub use cluster_settings::ClusterSettings;
 pub use component_flags::{ComponentFlags, KubernetesComponent};
 pub use config::Config;
 pub use file::{ImageSpec, Scenario, ScenarioFile, Variant, Verdict, WrittenStep, check_name};
 pub use from_beside::FROM_BESIDE;
 pub use judge::Judge;
+pub use kind_name::{KindAliases, KindName};
 pub use kubernetes::KubernetesVersion;
 pub use labels::LabelSelector;
 pub use node_target::{CONTROL_PLANE, NodeTarget};
 pub use partial::{METADATA_KEYS, MisplacedKey, PartialObject};
-pub use rule::{Rule, RuleEffect};
+pub use rule::{RequestVerb, Rule, RuleEffect};
 pub use selection::Selection;
 pub use stack::{BUILT_IN as BUILT_IN_STACKS, Stack};
 pub use topology::{Capability, Provider, Topology, node_count};

@@ -42,6 +42,7 @@ pub fn selection(partial: &PartialObject) -> Result<(), InvalidName> {
         // RBAC and some other API groups accept almost any name. Whether a kind is a custom resource is only known at
         // run time.
         match (partial.group(), partial.kind()) {
+            _ if partial.api_version().is_empty() => {}
             ("", "Event") => {}
             ("", "Namespace") => namespace(name)?,
             ("" | "apps" | "batch", _) => subdomain(name)?,

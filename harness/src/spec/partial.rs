@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::Selection;
+use super::{KindName, Selection};
 use crate::error::UnknownName;
 
 #[derive(Debug, thiserror::Error)]
@@ -150,6 +150,13 @@ impl PartialObject {
 
     pub fn namespace(&self) -> Option<&str> {
         self.0["metadata"]["namespace"].as_str()
+    }
+
+    /// The same partial object, for the kind that a cluster has resolved its short form to.
+    pub fn with_kind(&self, KindName { api_version, kind }: &KindName) -> Self {
+        let mut resolved = self.clone();
+        (resolved.0["apiVersion"], resolved.0["kind"]) = (api_version.as_str().into(), kind.as_str().into());
+        resolved
     }
 
     pub fn group(&self) -> &str {

@@ -95,11 +95,21 @@ fn deserialize_effect<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Rule
         .map_err(|cause| serde::de::Error::custom(format!("write one of {forms} ({cause})")))
 }
 
+pub(super) fn is_rbac_resource(resource: &str) -> bool {
+    !resource.is_empty() && resource.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-/".contains(c))
+}
+
+impl RequestVerb {
+    /// The verb as RBAC and the audit log spell it.
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
 impl Rule {
     pub fn check(&self) -> Result<(), InvalidRule> {
         regex::Regex::new(&self.client).map_err(InvalidRule::ClientRegex)?;
-        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-/".contains(c);
-        if self.resource.as_ref().is_some_and(|resource| resource.is_empty() || !resource.chars().all(is_allowed)) {
+        if !self.resource.as_deref().is_none_or(is_rbac_resource) {
             return Err(InvalidRule::Resource);
         }
         if (self.hold_for.is_some() || self.expire) && !matches!(self.effect, RuleEffect::HoldWatch) {

@@ -46,6 +46,7 @@ fn may_be_scenario(path: &Path) -> bool {
     let Ok(documents) = Located::read_manifests(path) else { return true };
     documents.iter().any(|document| {
         let has = |key: &str| document.value().get(key).is_some();
-        !has("apiVersion") && (has("steps") || has("clusters"))
+        // A file for `include` has steps too, but no name.
+        !has("apiVersion") && (has("steps") && has("name") || has("clusters"))
     })
 }

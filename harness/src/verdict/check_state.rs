@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use indexmap::IndexSet;
+use serde_json::Value;
 
 use super::likely_mistakes::{Hint, MistakeReason};
 use super::objects::{ObjectCheck, RequiredMatches};
+use super::polled::PolledCheck;
 use super::{
     Change, CheckUpdate, Claim, CloseObject, LikelyMistake, MatchCount, MatchResult, NearMissTracking, SeenObjects,
     Truth, UnknownReason,
@@ -17,11 +19,13 @@ enum CheckNode {
     Leaf(usize),
     Any(Vec<CheckNode>),
     All(Vec<CheckNode>),
+    Not(Box<CheckNode>),
 }
 
 enum LeafState {
     Objects(Box<ObjectCheck>),
     Counted(Count, MatchCount),
+    Polled(Box<PolledCheck>),
 }
 
 struct Leaf {
@@ -39,6 +43,7 @@ impl Leaf {
         match &self.state {
             LeafState::Objects(objects) => objects.truth(now),
             LeafState::Counted(wanted, match_count) => match_count.truth(*wanted),
+            LeafState::Polled(polled) => polled.truth(),
         }
     }
 
@@ -52,15 +57,19 @@ impl Leaf {
                     None => Ok(()),
                 }
             }
+            (LeafState::Polled(polled), CheckUpdate::Polled(poll)) => polled.apply(poll),
             _ => Err(Error::inconclusive("it received an update for another form of check")),
         }
     }
 
     /// The likely mistakes that the run has not ruled out so far, each with whether it is a typo.
     fn likely_mistakes(&self, seen_objects: &SeenObjects) -> Vec<(LikelyMistake, bool)> {
-        let Check::On { cluster, as_written: false, .. } = &self.check else { return Vec::new() };
+        let Check::On { cluster, as_written: false, has_condition_key, .. } = &self.check else { return Vec::new() };
         let (selection, reasons) = match &self.state {
-            LeafState::Objects(objects) => (objects.selection.clone(), objects.mistake_reasons()),
+            LeafState::Objects(objects) => (objects.resolved.clone(), objects.mistake_reasons(*has_condition_key)),
+            LeafState::Polled(polled) => {
+                (Selection::default(), Vec::from_iter(polled.near_miss().map(MistakeReason::NearMiss)))
+            }
             LeafState::Counted(_, match_count) => {
                 let near_miss = match_count.near_miss.clone().filter(|_| match_count.count == 0);
                 (Selection::default(), Vec::from_iter(near_miss.map(Hint::typo).map(MistakeReason::NearMiss)))
@@ -83,6 +92,7 @@ impl Leaf {
         let found = match &self.state {
             LeafState::Objects(objects) => objects.names(MatchResult::Matches),
             LeafState::Counted(_, match_count) => match_count.samples.last().cloned().unwrap_or_default(),
+            LeafState::Polled(_) => String::new(),
         };
         if found.is_empty() { self.check.to_string() } else { format!("{} ({found})", self.check) }
     }
@@ -126,7 +136,7 @@ impl CheckState {
             has_resumed: false,
         };
         state.roots = checks.iter().enumerate().map(|(root, check)| state.add(check, root)).collect();
-        state.tick(Duration::ZERO);
+        state.update_truths(Duration::ZERO);
         state
     }
 
@@ -143,9 +153,11 @@ impl CheckState {
         let state = match check {
             Check::Any(checks) => return CheckNode::Any(checks.iter().map(|check| self.add(check, root)).collect()),
             Check::All(checks) => return CheckNode::All(checks.iter().map(|check| self.add(check, root)).collect()),
+            Check::Not(check) => return CheckNode::Not(Box::new(self.add(check, root))),
             Check::Seen { count, .. } => new_count(count),
             Check::On { form, .. } => match &**form {
                 ClusterQuery::Log { count, .. } => new_count(count),
+                ClusterQuery::Polled(query) => LeafState::Polled(Box::new(PolledCheck::new(query))),
                 ClusterQuery::Objects { partial, filter, count, recent } => {
                     let required = match recent {
                         Some(recent) => RequiredMatches::Recent(*count, *recent),
@@ -169,7 +181,7 @@ impl CheckState {
         CheckNode::Leaf(self.leaves.len() - 1)
     }
 
-    /// The checks other than `any` and `all`. [`Self::apply`] identifies them by their index in this list.
+    /// The checks other than `any`, `all` and `not`. [`Self::apply`] identifies them by their index in this list.
     pub fn leaves(&self) -> impl Iterator<Item = &Check> {
         self.leaves.iter().map(|leaf| &leaf.check)
     }
@@ -183,7 +195,8 @@ impl CheckState {
             self.changes += u64::from(match (update, &leaf.state) {
                 (CheckUpdate::Count(new), LeafState::Counted(_, old)) => new.count != old.count,
                 (CheckUpdate::Objects(change), _) => !matches!(change, Change::Unknown(_) | Change::Resumed),
-                (CheckUpdate::Count(_), LeafState::Objects(_)) => false,
+                (CheckUpdate::Count(_), _) => false,
+                (CheckUpdate::Polled(_), _) => true,
             });
             leaf.apply(update, now).map_err(|error| error.within(&leaf.check))?;
             if leaf.has_response {
@@ -194,13 +207,23 @@ impl CheckState {
                 leaf.has_response = true;
             }
         }
-        self.tick(now);
+        self.tick(now)?;
         self.last_updated = leaves.to_vec();
         Ok(())
     }
 
-    /// Evaluates the leaves again at `now`, because a `recent` check changes as time passes.
-    pub fn tick(&mut self, now: Duration) {
+    /// Evaluates the leaves again at `now`, because `recent` and `now()` change as time passes.
+    pub fn tick(&mut self, now: Duration) -> Result<()> {
+        for leaf in &mut self.leaves {
+            if let LeafState::Objects(objects) = &mut leaf.state {
+                objects.tick(now).map_err(|error| error.within(&leaf.check))?;
+            }
+        }
+        self.update_truths(now);
+        Ok(())
+    }
+
+    fn update_truths(&mut self, now: Duration) {
         self.now = now;
         self.last_updated.clear();
         for leaf in &mut self.leaves {
@@ -233,13 +256,14 @@ impl CheckState {
     /// The truth of a single check, even while its source replays missed events. Returns `None` for several checks,
     /// because the order of events between them is lost.
     pub fn replayed_truth(&self) -> Option<Truth> {
-        match &self.leaves[..] {
+        let truth = match &self.leaves[..] {
             [Leaf { state: LeafState::Objects(objects), .. }] => objects.replayed_truth(self.now),
             [Leaf { state: LeafState::Counted(Count { min, max: None }, match_count), .. }] => {
                 Some((match_count.count >= *min).into())
             }
             _ => None,
-        }
+        }?;
+        Some(evaluate(&self.roots[0], &|_| truth.clone()))
     }
 
     pub fn changes(&self) -> u64 {
@@ -290,14 +314,18 @@ impl CheckState {
     fn objects(&self) -> impl Iterator<Item = (&Leaf, &ObjectCheck)> {
         self.leaves.iter().filter_map(|leaf| match &leaf.state {
             LeafState::Objects(objects) => Some((leaf, &**objects)),
-            LeafState::Counted(..) => None,
+            LeafState::Counted(..) | LeafState::Polled(_) => None,
         })
     }
 
     pub fn track_near_misses(&mut self, tracking: NearMissTracking) {
         for leaf in &mut self.leaves {
-            if let (Check::On { as_written: false, .. }, LeafState::Objects(objects)) = (&leaf.check, &mut leaf.state) {
-                objects.near_misses.tracking = tracking;
+            match (&leaf.check, &mut leaf.state) {
+                (Check::On { as_written: false, .. }, LeafState::Objects(objects)) => {
+                    objects.near_misses.tracking = tracking;
+                }
+                (_, LeafState::Polled(polled)) => polled.tracking = tracking,
+                _ => {}
             }
         }
     }
@@ -308,7 +336,7 @@ impl CheckState {
             let (Check::On { cluster, as_written: false, .. }, selection) = (&leaf.check, &objects.selection) else {
                 return None;
             };
-            let is_proven = selection.is_whole_kind() || seen_objects.has_selected(cluster, selection);
+            let is_proven = selection.is_whole_kind() || seen_objects.has_selected(cluster, &objects.resolved);
             (!is_proven).then(|| (cluster.clone(), selection.clone()))
         };
         self.objects().filter_map(unproven).collect()
@@ -343,12 +371,26 @@ impl CheckState {
 
     /// Describes the leaves that are true, with the objects or log lines that they matched.
     pub fn describe_true_leaves(&self) -> String {
-        self.leaves
-            .iter()
-            .filter(|leaf| leaf.truth == Truth::True)
-            .map(Leaf::describe_match)
-            .collect::<Vec<_>>()
-            .join("; ")
+        let true_leaves = self.leaves.iter().filter(|leaf| leaf.truth == Truth::True);
+        match Vec::from_iter(true_leaves.map(Leaf::describe_match)).join("; ") {
+            none if none.is_empty() => "a negated check".into(),
+            described => described,
+        }
+    }
+
+    /// One line for each check that polls, because such a check can miss what happens between two polls.
+    pub fn describe_polling(&self) -> Vec<String> {
+        let line = |leaf: &Leaf| Some(format!("polled every {}: {}", leaf.check.probe()?.period(), leaf.check));
+        self.leaves.iter().filter_map(line).collect()
+    }
+
+    /// What the checks that poll have read last from the pods that match.
+    pub fn matching_readings(&self) -> Vec<&Value> {
+        let polled = self.leaves.iter().filter_map(|leaf| match &leaf.state {
+            LeafState::Polled(polled) => Some(polled),
+            LeafState::Objects(_) | LeafState::Counted(..) => None,
+        });
+        polled.flat_map(|polled| polled.matching()).collect()
     }
 
     /// The cluster and text of the first lines that the log checks matched.
@@ -374,6 +416,7 @@ impl CheckState {
             CheckNode::Leaf(index) => self.explain_leaf(&self.leaves[*index]),
             CheckNode::All(nodes) => each(nodes),
             CheckNode::Any(nodes) => format!("any of:\n  {}", each(nodes).replace('\n', "\n  ")),
+            CheckNode::Not(node) => format!("not:\n  {}", self.explain_node(node).replace('\n', "\n  ")),
         }
     }
 
@@ -381,6 +424,7 @@ impl CheckState {
         let lines = match (&leaf.truth, &leaf.state) {
             (Truth::Unknown(reason), _) => vec![reason.cause().to_owned()],
             (_, LeafState::Objects(objects)) => objects.explain(self.now),
+            (_, LeafState::Polled(polled)) => polled.explain(),
             (_, LeafState::Counted(wanted, match_count)) => {
                 let counted = match leaf.check.log_query() {
                     Some(query) => format!("{} lines match /{}/", match_count.count, query.matches),
@@ -389,7 +433,8 @@ impl CheckState {
                 [vec![format!("{counted}; wanted {wanted}")], match_count.samples.clone()].concat()
             }
         };
-        format!("{}: {}: {}", leaf.truth.word(), leaf.check, lines.join("\n    "))
+        let period = leaf.check.probe().map(|probe| format!(", polled every {}", probe.period()));
+        format!("{}: {}{}: {}", leaf.truth.word(), leaf.check, period.unwrap_or_default(), lines.join("\n    "))
     }
 }
 
@@ -398,5 +443,6 @@ fn evaluate(node: &CheckNode, leaf: &dyn Fn(usize) -> Truth) -> Truth {
         CheckNode::Leaf(index) => leaf(*index),
         CheckNode::Any(nodes) => Truth::any(nodes.iter().map(|node| evaluate(node, leaf))),
         CheckNode::All(nodes) => Truth::all(nodes.iter().map(|node| evaluate(node, leaf))),
+        CheckNode::Not(node) => !evaluate(node, leaf),
     }
 }

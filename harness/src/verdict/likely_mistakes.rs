@@ -32,6 +32,8 @@ pub enum MistakeReason {
     FieldNeverSeen { access: FieldAccess, decides_result: bool },
     /// The check names this condition type. Ruled out if an object of the kind ever has such a condition.
     ConditionType { name: String, expects_not_true: bool },
+    /// The check has this `condition`. Ruled out like `ConditionType`, but it need not resemble any other type.
+    ConditionNeverSeen(String),
     /// A value nearly matched. Nothing later in the run rules this out.
     NearMiss(Hint),
 }
@@ -53,6 +55,7 @@ pub enum Claim {
 impl Claim {
     pub(super) fn ignores(self, reason: &MistakeReason, is_typo: bool) -> bool {
         match (self, reason) {
+            (_, MistakeReason::ConditionNeverSeen(_)) => self != Self::Throughout,
             (Self::AtEnd | Self::Throughout, _) => false,
             (Self::SymptomWithControl, MistakeReason::CloseObject(close)) => close.is_in_other_namespace,
             (Self::Symptom | Self::SymptomWithControl, _) => !is_typo,

@@ -3,6 +3,7 @@
 
 mod check_state;
 mod close_objects;
+mod conditions;
 mod diff;
 mod errors;
 mod judge;
@@ -11,6 +12,9 @@ mod literals;
 mod match_count;
 mod object_matcher;
 mod objects;
+mod polled;
+#[cfg(test)]
+mod polled_tests;
 mod seen_objects;
 mod truth;
 mod update;
@@ -26,5 +30,5 @@ pub use match_count::MatchCount;
 pub use object_matcher::{MatchResult, ObjectMatcher};
 pub use seen_objects::{SeenObjects, misspelt_field};
 pub use truth::{Truth, UnknownReason};
-pub use update::{Change, CheckUpdate, ServedKind};
+pub use update::{Change, CheckUpdate, PollError, Reading, ServedKind};
 pub use window::{EventuallyWindow, FiringTracker, ThroughoutWindow, Window, WindowAction};

@@ -44,6 +44,7 @@ pub enum MatchResult {
 
 impl ObjectMatcher {
     pub fn new(partial: &PartialObject, filter: Option<&Expr>, kind: &ServedKind) -> Result<Self, InvalidMatcher> {
+        let partial = &kind.resolved.as_ref().map_or_else(|| partial.clone(), |name| partial.with_kind(name));
         if !kind.namespaced && partial.namespace().is_some() {
             return Err(InvalidMatcher::ClusterScoped { kind: partial.kind().into() });
         }
@@ -158,14 +159,9 @@ impl ObjectMatcher {
             return Some(Hint { text: format!("it only just missed {}: {first}", key(object)), is_typo });
         }
         if let (Some(filter), true) = (&self.filter, found.is_empty())
-            && let Some(AlternativeInterpretation { condition, is_typo, .. }) =
-                filter.conflicting_interpretation(object)
+            && let Some(hint) = describe_interpretation(filter, object, &key(object))
         {
-            let (expression, opposite) = (&filter.expr().text, result != MatchResult::Matches);
-            return Some(Hint {
-                text: format!("for {}, `{expression}` would be {opposite} {condition}", key(object)),
-                is_typo,
-            });
+            return Some(hint);
         }
         match result {
             MatchResult::Matches => {
@@ -208,12 +204,25 @@ impl ObjectMatcher {
             }
         };
         let mut lines = vec![format!("`{}` {problem}", filter.expr().text)];
-        for ExprInput { path, value } in filter.expr().inputs(object) {
-            let hidden = is_secret(&self.object) && (path == "object" || path.starts_with("object.data"));
-            lines.push(format!("  {path} is {}", if hidden { "[redacted]".into() } else { show(value) }));
-        }
+        let is_hidden = |path: &str| is_secret(&self.object) && (path == "object" || path.starts_with("object.data"));
+        lines.extend(describe_inputs(filter.expr(), object, is_hidden));
         lines
     }
+}
+
+/// Describes how `filter` would give the opposite result for `input` if it meant what its author may have meant.
+pub(super) fn describe_interpretation(filter: &Program, input: &Value, subject: &str) -> Option<Hint> {
+    let AlternativeInterpretation { condition, is_typo, .. } = filter.conflicting_interpretation(input)?;
+    let (expression, opposite) = (&filter.expr().text, filter.test(input) != Ok(ConditionResult::Yes));
+    Some(Hint { text: format!("for {subject}, `{expression}` would be {opposite} {condition}"), is_typo })
+}
+
+/// One line for each part of `input` that `expression` reads.
+pub(super) fn describe_inputs(expression: &Expr, input: &Value, is_hidden: impl Fn(&str) -> bool) -> Vec<String> {
+    let line = |ExprInput { path, value }| {
+        format!("  {path} is {}", if is_hidden(&path) { "[redacted]".into() } else { show(value) })
+    };
+    expression.inputs(input).into_iter().map(line).collect()
 }
 
 /// A long value is omitted rather than truncated, because redaction would not recognise half of a secret.

@@ -36,7 +36,7 @@ fn kind() -> ServedKind {
         },
     });
     let schema = Schema::from_openapi(&json!({"components": {"schemas": schemas}}), "v1", "Secret", false).unwrap();
-    ServedKind { schema, namespaced: true }
+    ServedKind { schema, namespaced: true, resolved: None }
 }
 
 fn object() -> Value {
@@ -99,7 +99,7 @@ fn a_false_where_shows_its_values_and_no_secret() {
 
 #[test]
 fn a_zero_that_no_schema_explains_is_a_near_miss() {
-    let kind = ServedKind { schema: Schema::unknown(), namespaced: true };
+    let kind = ServedKind { schema: Schema::unknown(), namespaced: true, resolved: None };
     let near_miss = |status: Value| {
         let matcher = ObjectMatcher::new(&PartialObject(json!({"status": status})), None, &kind).unwrap();
         matcher.near_miss(&json!({"status": {"wanted": 1}}), MatchResult::Differs).map(|hint| hint.text)

@@ -73,6 +73,11 @@ impl SeenObjects {
             MistakeReason::ConditionType { name, expects_not_true } => {
                 seen.condition_hint(selection, name, *expects_not_true)
             }
+            MistakeReason::ConditionNeverSeen(name) => {
+                let is_known = seen.condition_types.contains(name) || well_known::condition_types(selection).is_some();
+                let unknown = UnknownName::new("type", name, &seen.condition_types);
+                (!is_known).then(|| Hint::missing(format!("no {} ever had that condition: {unknown}", selection.kind)))
+            }
             MistakeReason::NearMiss(hint) => Some(hint.clone()),
         }
     }

@@ -28,6 +28,18 @@ impl From<bool> for Truth {
     }
 }
 
+impl std::ops::Not for Truth {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        match self {
+            Self::True => Self::False,
+            Self::False => Self::True,
+            unknown @ Self::Unknown(_) => unknown,
+        }
+    }
+}
+
 impl Truth {
     pub fn any(truths: impl Iterator<Item = Self>) -> Self {
         Self::combine(truths, Self::True, Self::False)

@@ -220,3 +220,31 @@ fn check_takes_memory_in_proportion_to_the_file() {
     limited.arg("--data=500000000").arg(hubspoke_test_support::binaries().join("hubspoke"));
     exits(0, limited.arg("check").arg(workdir.path("s.yaml")));
 }
+
+#[test]
+fn check_finds_a_missing_binary_of_a_config() {
+    let workdir = Workdir::with("{name: s, clusters: {hub: {}}, steps: [install: {cluster: hub, component: hub}]}");
+    workdir.write("bin/other", "");
+    for path in ["./out/controllers", "bin/controllers"] {
+        workdir.write("config.yaml", format!("images: {{controllers: {path}}}"));
+        let said = workdir.exits(2, &["check", "s.yaml", "--config=config.yaml"]);
+        assert_has(&said, &["the config's image controllers: there is no file"]);
+    }
+}
+
+#[test]
+fn an_error_names_its_stack_and_each_choice_once() {
+    let step = "import: {hub: hub, cluster: spoke, with: {nothingLikeIt: 1}}";
+    let said = Workdir::with(&format!("{{name: s, clusters: {{hub: {{}}, spoke: {{}}}}, steps: [{step}]}}"))
+        .exits(2, &["check", "s.yaml"]);
+    assert_has(&said, &["(stack bundled)"]);
+    assert_eq!(said.matches("leaseDurationSeconds").count(), 1, "{said}");
+}
+
+#[test]
+fn check_skips_the_included_files_of_a_directory() {
+    let workdir = Workdir::with("{name: s, clusters: {hub: {}}, steps: [include: a.yaml, include: b.yaml]}");
+    workdir.write("a.yaml", "- eventually: {cluster: hub, object: nodes}");
+    workdir.write("b.yaml", "params: {}\nsteps: [outage: hub]");
+    assert_eq!(workdir.exits(0, &["check", "."]).trim(), "./s.yaml: ok (default)");
+}

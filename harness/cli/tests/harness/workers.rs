@@ -47,11 +47,30 @@ async fn with_callers(options: hubspoke::Options) -> Clusters {
     main
 }
 
+/// Starts a server on worker2, and checks that the pod on worker1 reaches it unless the two are partitioned.
+async fn workers_reach_each_other(main: &mut Clusters) {
+    let dns = Check::resource("main", "pods").selector("k8s-app=kube-dns");
+    let image = main.save_from(dns, "object.spec.containers[0].image").await.unwrap();
+    let mut server = pod("server");
+    server["spec"] = json!({"nodeName": "worker2", "containers": [{"name": "dns", "image": image}]});
+    main.apply("main", server).await.unwrap();
+    let address = main.save_from(is_ready("server", "True"), "object.status.podIP").await.unwrap();
+    let timeout = "connecting=$!; (read -t 2 <> <(:); kill $connecting) &>/dev/null & wait $connecting";
+    let connect = format!(": </dev/tcp/{}/53 & {timeout}", address.as_str().unwrap());
+    let connects = Check::exec("main", "default", "app=one", &["/shell", "-c", &connect]);
+    main.eventually(LONG, connects.clone()).await.unwrap();
+    main.step(json!({"partition": [on("worker1"), on("worker2")]})).await.unwrap();
+    main.never(BRIEF, connects).await.unwrap();
+    main.step(json!({"heal": [on("worker1"), on("worker2")]})).await.unwrap();
+    main.delete("main", pod("server")).await.unwrap();
+}
+
 #[tokio::test]
 async fn workers_carry_pod_traffic_and_take_faults() {
     let mut main = with_callers(options()).await;
     let own_subnet = "object.status.podIP.startsWith('10.244.1.')";
     main.holds(BRIEF, Check::object("main", pod("one")).filter(own_subnet)).await.unwrap();
+    workers_reach_each_other(&mut main).await;
 
     let worker1 = format!("hubspoke-{}-main-worker1", main.id());
     let reaches = |address: &str| can_connect(&worker1, address);

@@ -1,5 +1,6 @@
 //! Listens on the API server's port in its place, and forwards every request that no rule stops.
 
+mod blocked;
 mod control;
 mod encoding;
 mod journal;

@@ -22,7 +22,7 @@ use super::request::{RequestInfo, Target};
 use super::rules::{InjectedRule, Rules};
 use super::user::User;
 use super::watch::ProxiedWatch;
-use super::{API_PORT, MAX_HEADER_BYTES, tls};
+use super::{API_PORT, MAX_HEADER_BYTES, blocked, tls};
 use crate::protocol::ProxyEffect;
 
 type Body = UnsyncBoxBody<Bytes, hyper::Error>;
@@ -84,6 +84,7 @@ impl Relay {
         match rule.effect() {
             ProxyEffect::Status(code) => {
                 rule.record_firing(&info);
+                blocked::log(&info, code)?;
                 // A client that is still sending would see a broken connection, and not the status.
                 request.into_body().collect().await?;
                 let status = encoding::failure(code, &format!("injected by hubspoke's rule `{}`", rule.id()));

@@ -1,5 +1,6 @@
 //! Sends requests to a cluster's API server, through a handle that stays valid when the cluster is recreated.
 
+mod aliases;
 mod error;
 mod kinds;
 mod objects;
@@ -9,15 +10,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::api::PostParams;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::time::{Instant, sleep, timeout};
 
+pub use aliases::KindLookup;
 pub use error::{ApiError, ApiResult, Unreachable};
 pub use kinds::Resource;
 pub use objects::{FIELD_MANAGER, ObjectClient};
 
 use crate::error::{Context, Result};
 use crate::host::lock;
+use crate::spec::KindName;
 use crate::time_limits::Limit;
 
 const REQUEST_TIMEOUT: Limit = Limit::seconds(60);
@@ -38,6 +43,7 @@ pub struct Api {
     pub cluster: Arc<str>,
     client: Arc<Mutex<Option<kube::Client>>>,
     served: Arc<Mutex<HashMap<kinds::KindKey, Resource>>>,
+    aliases: Arc<Mutex<HashMap<String, KindName>>>,
     connections: Arc<AtomicU64>,
     /// How long a request that gets a 429 is retried.
     retry_for: Duration,
@@ -49,6 +55,7 @@ impl Api {
             cluster: cluster.into(),
             client: Arc::default(),
             served: Arc::default(),
+            aliases: Arc::default(),
             connections: Arc::default(),
             retry_for: THROTTLED_RETRY_TIME.get(),
         }
@@ -64,6 +71,7 @@ impl Api {
         config.default_retry = false;
         config.connect_timeout = Some(PING_TIMEOUT.get());
         config.read_timeout = None;
+        config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(FIELD_MANAGER)));
         // An HTTP proxy would connect to its own loopback address, and not to this machine's.
         if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
             config.proxy_url = None;
@@ -106,6 +114,17 @@ impl Api {
             .await
             .map_err(|_| Unreachable::TimedOut(PING_TIMEOUT.get()))??;
         Ok(())
+    }
+
+    /// Requests a token for a ServiceAccount.
+    pub async fn token(&self, namespace: &str, account: &str, lifetime: Duration) -> ApiResult<String> {
+        let request = &serde_json::json!({"spec": {"expirationSeconds": lifetime.as_secs()}});
+        let send = |client| async move {
+            let accounts = kube::Api::<ServiceAccount>::namespaced(client, namespace);
+            accounts.create_subresource("token", account, &PostParams::default(), request).await
+        };
+        let response: serde_json::Value = self.call(send).await?;
+        Ok(crate::json::text(&response["status"]["token"]).into())
     }
 
     /// The API server's own time, in whole seconds.

@@ -73,7 +73,7 @@ pub fn components(node: &Node) -> Result<Vec<ComponentSpec>> {
 fn proxy_component(node: &Node, image: &str) -> ComponentSpec {
     let mut command = vec![format!("/{PROXY}"), node.address.to_string(), node.alias.to_string()];
     command.dedup();
-    let mounts = vec!["/etc/kubernetes/pki".into()];
+    let mounts = vec!["/etc/kubernetes/pki".into(), "/var/log/kubernetes".into()];
     ComponentSpec { name: PROXY.into(), image: Some(image.into()), command, mounts, ..ComponentSpec::default() }
 }
 

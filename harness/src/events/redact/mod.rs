@@ -24,6 +24,11 @@ use objects::SecretCollector;
 
 pub const REDACTED: &str = "[redacted]";
 
+/// Whether a field or a param with this name may hold a secret.
+pub fn is_secret_name(name: &str) -> bool {
+    names::name_hint(name) != names::NameHint::NotSecret
+}
+
 /// Learns secrets from objects and files, and replaces them in text and JSON. Clones share what they have learned.
 #[derive(Clone, Default)]
 pub struct Redactor {

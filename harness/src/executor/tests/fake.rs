@@ -160,6 +160,12 @@ impl Backend for FakeClusters {
         true
     }
 
+    async fn record_state(&self, _: usize, _: StepHistory) -> Result<()> {
+        Ok(())
+    }
+
+    async fn report_changes(&self, _: Duration) {}
+
     async fn collect_evidence(&self, _: Duration) {
         self.note("evidence");
     }

@@ -4,6 +4,7 @@
 //! scenarios rely on.
 
 mod call;
+mod certificate;
 mod data;
 mod equality;
 mod format;
@@ -21,9 +22,14 @@ use cel::{Context, DeclarationError, Env, ExecutionError, IdedExpr, Value, exten
 
 use super::build;
 use call::Library;
+pub use certificate::certificate_shape;
 pub use equality::{AS_NUMBER, EQUALS, LOOSE_MEMBER, LOOSELY_EQUALS, LOOSELY_MATCHES, MEMBER, SAME_QUANTITY};
 
-const LIBRARIES: [Library; 9] = [
+/// The variable that holds the time. The type checker replaces each `now()` with it.
+pub const NOW: &str = "@now";
+
+const LIBRARIES: [Library; 10] = [
+    certificate::FUNCTIONS,
     data::FUNCTIONS,
     format::FUNCTIONS,
     ip::FUNCTIONS,

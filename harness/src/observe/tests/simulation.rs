@@ -164,7 +164,7 @@ impl Collection for SimulatedServer {
     }
 
     async fn kind(&self) -> Result<ServedKind, WatchError> {
-        Ok(ServedKind { schema: Schema::unknown(), namespaced: false })
+        Ok(ServedKind { schema: Schema::unknown(), namespaced: false, resolved: None })
     }
 
     async fn watch(&self, version: &str, length: Duration) -> Result<WatchEvents, WatchError> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use serde_json::Value;
 
 use crate::error::{Result, UnknownName};
@@ -29,6 +30,8 @@ pub struct CallBuilder {
     /// The params of the first part, with the values that all parts have saved.
     scope: PlanningScope,
     is_planned: bool,
+    /// Names the stack of the current part in errors.
+    stack: String,
 }
 
 impl StepBuilder<'_> {
@@ -58,9 +61,11 @@ impl StepBuilder<'_> {
             }
         }
 
-        let mut call = CallBuilder { steps: Vec::new(), scope: PlanningScope::default(), is_planned: true };
+        let mut call =
+            CallBuilder { steps: Vec::new(), scope: PlanningScope::default(), is_planned: true, stack: String::new() };
         for (part, vars) in parts.iter().zip(&all_vars) {
             call.switch_params(vars.clone());
+            call.stack = self.stack_of(part);
             let steps = self.steps_of(&part.procedure.part(part.key), &mut call)?;
             call.steps.extend(steps);
         }
@@ -79,16 +84,22 @@ impl StepBuilder<'_> {
         let position = StepPosition { call_depth: self.position.call_depth + 1, ..StepPosition::default() };
         for (number, source) in (call.steps.len() + 1..).zip(list.elements()) {
             let step = self.tree.step(&source, self.id.child(number), position, &mut call.scope);
-            steps.push(step.map_err(|error| error.within(self.body.place()))?);
+            steps.push(step.map_err(|error| error.within(format!("{}: {}", self.body.place(), call.stack)))?);
         }
         Ok(steps)
+    }
+
+    fn stack_of(&self, part: &StackPart) -> String {
+        format!("stack {}", self.tree.inputs.stacks.of(part.cluster).name)
     }
 
     fn check_keys(&self, with: &Spelled, parts: &[StackPart]) -> Result<()> {
         let known: Vec<&String> = parts.iter().flat_map(|part| part.procedure.param_names()).collect();
         for key in with.value.as_object().into_iter().flat_map(|fields| fields.keys()) {
             if !known.contains(&key) {
-                return Err(self.body.at("with").at(key).error(UnknownName::new("param", key, &known)));
+                let stacks: IndexSet<String> = parts.iter().map(|part| self.stack_of(part)).collect();
+                let (stacks, unknown) = (Vec::from_iter(stacks).join(" and "), UnknownName::new("param", key, &known));
+                return Err(self.body.at("with").at(key).error(format!("{unknown} ({stacks})")));
             }
         }
         Ok(())
@@ -111,7 +122,8 @@ impl StepBuilder<'_> {
         vars.insert("offline", Spelled::plain(inputs.options.offline.into()));
         vars.insert_run_id("run");
         for name in procedure.param_names() {
-            self.bind(name, procedure, with, &mut vars)?;
+            let bound = self.bind(name, procedure, with, &mut vars);
+            bound.map_err(|error| error.followed_by(format!(" ({})", self.stack_of(part))))?;
         }
         Arc::make_mut(&mut vars.allowed).extend(procedure.allowed().clone());
 
@@ -124,7 +136,7 @@ impl StepBuilder<'_> {
             if inputs.stacks.origin == StackOrigin::NamedByVariant && !depends_on_caller {
                 return Ok(None);
             }
-            return Err(self.body.error(&requirement.otherwise));
+            return Err(self.body.error(format!("{} ({})", requirement.otherwise.trim_end(), self.stack_of(part))));
         }
         Ok(Some(vars))
     }
@@ -150,7 +162,7 @@ impl StepBuilder<'_> {
         Ok(())
     }
 
-    fn needs_saved_value(&self, source: &Located) -> bool {
+    pub(super) fn needs_saved_value(&self, source: &Located) -> bool {
         let mut expander = self.scope.vars.expander();
         expander.expand(source).is_ok()
             && expander.runtime_values.iter().any(|value| matches!(value, RuntimeValue::Saved(_)))
@@ -160,7 +172,7 @@ impl StepBuilder<'_> {
 impl CallBuilder {
     /// A call whose steps `hubspoke check` cannot plan, because the stack is not configured.
     fn unplanned() -> Self {
-        Self { steps: Vec::new(), scope: PlanningScope::default(), is_planned: false }
+        Self { steps: Vec::new(), scope: PlanningScope::default(), is_planned: false, stack: String::new() }
     }
 
     /// Continues with the params of another part, and keeps the values saved so far.

@@ -7,6 +7,7 @@ mod call;
 mod checkpoint;
 mod fleet;
 mod import;
+mod include;
 mod install;
 mod parallel;
 mod repeat;
@@ -29,6 +30,7 @@ pub const BLOCKS: &[Verb<dyn Block>] = &[
     block::<import::Import>("import", "Joins a cluster to a hub."),
     block::<import::Detach>("detach", "Undoes an import."),
     block::<fleet::Fleet>("fleet", "Joins virtual spokes to a hub."),
+    block::<include::Include>("include", "Runs the steps of another file."),
     block::<repeat::RepeatBlock>("repeat", "Runs steps several times."),
     block::<parallel::Parallel>("parallel", "Runs lists of steps at the same time."),
     block::<attempt::Attempt>("attempt", "Runs steps as a judge. The bug is reproduced if one of them fails."),

@@ -46,7 +46,7 @@ impl Block for Parallel {
         let mut before = VisibleNames::default();
         before.swap_with(&mut step.tree.state);
         let mut after = before.clone();
-        let start = PlanningScope { vars: step.scope.vars.clone(), named: step.scope.named.clone(), saved: Vec::new() };
+        let start = PlanningScope { saved: Vec::new(), ..step.scope.clone() };
         let (mut branches, mut faults, mut saved) = (Vec::new(), Vec::new(), Vec::new());
         for (number, list) in (1..).zip(&step.body.elements()) {
             let (mut scope, mut visible) = (start.clone(), before.clone());

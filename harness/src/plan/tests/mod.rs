@@ -6,6 +6,7 @@ mod cluster_settings;
 mod defaults;
 mod document;
 mod images;
+mod include;
 mod params_on;
 mod rules;
 mod step_inputs;

@@ -112,9 +112,8 @@ fn a_log_is_followed_from_the_step_of_its_own_round() {
     let log = "eventually: {cluster: hub, log: {namespace: a, selector: 'n=${i}', matches: c, since: go}}";
     let plan =
         plan(&format!("steps: [repeat: {{times: 3, as: i, steps: [{{name: go, run: {{command: [ls]}}}}, {log}]}}]"));
-    let followed = plan.needs.logs.iter().map(|log| {
-        let check: crate::spec::ClusterLog = log.check.read(&KnownValues::default()).unwrap();
-        format!("{} {}", log.step, check.query.selector)
+    let followed = plan.needs.since.iter().map(|(step, check)| {
+        format!("{step} {}", check.read(&KnownValues::default()).unwrap().log_query().unwrap().selector)
     });
     assert_eq!(followed.collect::<Vec<_>>(), ["1.1.1 n=0", "1.2.1 n=1", "1.3.1 n=2"]);
 }

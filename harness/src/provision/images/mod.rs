@@ -102,6 +102,14 @@ impl WorkloadImages {
         fail_if_missing(&missing)
     }
 
+    /// Checks that each file exists that a flag or a config gives for an image of `needs`. This works without Docker.
+    pub fn check_chosen_files(needs: &Needs, inputs: &PlanInputs) -> Result<()> {
+        for key in needs.image_keys() {
+            inputs.override_of(key).map(|flag| ImageOrigin::of_flag(key, flag)).transpose()?;
+        }
+        Ok(())
+    }
+
     fn unresolved_keys<'a>(&self, needs: &'a Needs) -> BTreeSet<&'a String> {
         let resolved = lock(&self.resolved);
         needs.image_keys().filter(|key| !resolved.contains_key(*key)).collect()

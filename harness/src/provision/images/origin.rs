@@ -8,6 +8,7 @@ use crate::docker::{Engine, binary, export_image};
 use crate::error::{Context, Error, Result};
 use crate::events::Emitter;
 use crate::host::{self, blocking};
+use crate::options::Assignment;
 use crate::plan::PlanInputs;
 
 pub enum ImageOrigin {
@@ -22,7 +23,7 @@ impl ImageOrigin {
     /// `None` for an image that has no default and no `--image`.
     pub fn of(key: &str, inputs: &PlanInputs) -> Result<Option<Self>> {
         if let Some(flag) = inputs.override_of(key) {
-            return Ok(Some(Self::of_flag(key, &flag.value)?));
+            return Ok(Some(Self::of_flag(key, flag)?));
         }
         let spec = inputs.image(key).unwrap_or_default();
         let Some(binary) = &spec.binary else { return Ok(spec.reference.clone().map(Self::Reference)) };
@@ -33,13 +34,14 @@ impl ImageOrigin {
         }
     }
 
-    fn of_flag(key: &str, given: &str) -> Result<Self> {
-        let path = Path::new(given);
+    pub(super) fn of_flag(key: &str, flag: &Assignment) -> Result<Self> {
+        let (given, path) = (&flag.value, Path::new(&flag.value));
         if path.is_file() {
             return Ok(if binary::is_program(path) { Self::Binary(path.into()) } else { Self::Archive(path.into()) });
         }
         if archive::looks_like_file(given) {
-            return Err(Error::input(format!("--image {key}: there is no file `{given}`")));
+            let origin = if flag.is_from_config { "the config's image" } else { "--image" };
+            return Err(Error::input(format!("{origin} {key}: there is no file `{given}`")));
         }
         Ok(Self::Reference(given.into()))
     }

@@ -31,6 +31,8 @@ pub enum ReuseMismatch {
     NodeImage(String),
     #[error("the kept clusters were not booted with that --allow-pulls")]
     AllowPulls,
+    #[error("--rewind cannot undo changes to {0}, which is an existing cluster")]
+    Existing(String),
     #[error("image {key} has changed, but cannot be replaced: {cluster} is an existing cluster, or is down")]
     ImageSwap { key: String, cluster: String },
 }
@@ -104,6 +106,22 @@ pub fn check_state(env: &Environment, plan: &Plan, skipped: usize) -> Result<(),
     } else {
         check_flags(env, plan)
     }
+}
+
+/// Checks that the clusters are those of the file, whatever their versions and faults are now, and that they are the run's.
+pub fn check_rewindable(env: &Environment, plan: &Plan) -> Result<(), ReuseMismatch> {
+    let (kept, expected) = (env.topology(), &plan.inputs.topology);
+    if let Some((name, _)) = kept.iter().find(|(_, provider)| provider.settings().is_none()) {
+        return Err(ReuseMismatch::Existing(name.clone()));
+    }
+    let is_expected = |(name, provider): (&String, &Provider)| {
+        expected.get(name).map(Provider::settings) == Some(provider.settings())
+    };
+    if kept.len() != expected.len() || !kept.iter().all(is_expected) {
+        let (kept, expected) = (describe_topology(&kept), describe_topology(expected));
+        return Err(ReuseMismatch::Topology { kept, expected, nearest: None });
+    }
+    check_flags(env, plan)
 }
 
 fn check_flags(env: &Environment, plan: &Plan) -> Result<(), ReuseMismatch> {

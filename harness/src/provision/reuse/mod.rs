@@ -1,11 +1,15 @@
 //! Implements `--reuse`, which runs the rest of a file on clusters that an earlier run has kept.
 
 mod fit;
+mod rewind;
 mod rollout;
 mod swap;
 
+use std::time::Instant;
+
 use indexmap::IndexSet;
 
+pub use rewind::{RewindPoint, RewindPoints};
 pub use swap::ImageSwap;
 
 use super::kept_state::{KeptFile, KeptState};
@@ -16,19 +20,46 @@ use crate::executor::{StartPoint, StepHistory, StepIdentity};
 use crate::options::Reuse;
 use crate::plan::Plan;
 
-/// Attaches to the kept clusters, and checks that they fit the step that `--from` names. It changes nothing in them.
+/// Attaches to the kept clusters, and checks that they fit the step that `--from` names. Only `--rewind` changes them.
 pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<ProvidedClusters> {
-    let Reuse { run, from } = reuse;
+    let Reuse { run, from, rewind } = reuse;
     let skipped = find_step(plan, from).map_err(|error| error.within("--from"))?;
     let images = RunImages::gather(plan, events).await?;
     let env = images.attach_environment(run).await?;
-    let (mut history, kept) = (StepHistory::read(&env)?, KeptState::read(&env)?);
+    let (mut history, mut kept) = (StepHistory::read(&env)?, KeptState::read(&env)?);
+    let mut rewind_points = RewindPoints::read(&env)?;
+    let misfit = format!("the clusters of run {run} do not fit --from {from}");
+    if *rewind {
+        fit::check_rewindable(&env, plan).input(&misfit)?;
+        if !rewind_points.has_point_for(plan, skipped) {
+            fit::align(&mut history, plan, skipped).input(&misfit)?;
+        }
+        // The run's time includes the rewind, as it would include a boot.
+        let clusters = env.clusters().map(|cluster| cluster.name.clone()).collect();
+        events.emit(Event::Booting { run: run.clone(), clusters });
+        let began = Instant::now();
+        match rewind_points.rewind(&env, plan, skipped).await {
+            Ok(mut point) => {
+                // A skipped check that has failed still counts, even if it ran after that state was recorded.
+                point.history.checks = history.checks;
+                (history, kept) = (point.history, point.kept);
+            }
+            Err(reason) => {
+                let message = format!("cannot rewind to step {from}, so every step runs on new clusters: {reason}");
+                events.emit(Event::Note { message });
+                env.reset(&images.node_images).await?;
+                return Ok(ProvidedClusters::new(env, images.workloads));
+            }
+        }
+        rewind_points.write(&env)?;
+        events.progress(format!("rewound to step {from} in {:.1}s", began.elapsed().as_secs_f64()));
+    }
     fit::check_state(&env, plan, skipped)
         .and_then(|()| fit::align(&mut history, plan, skipped))
         .and_then(|()| swap::check_possible(&env, &kept, &images.workloads))
-        .input(format!("the clusters of run {run} do not fit --from {from}"))?;
+        .input(misfit)?;
 
-    events.emit(Event::Reused { run: run.clone(), from: plan.steps[skipped].id.clone() });
+    events.emit(Event::Reused { run: run.clone(), from: plan.steps[skipped].id.clone(), rewound: *rewind });
     history.checks.renumber(&Vec::from_iter(plan.steps.iter().map(StepIdentity::of)));
     let doubt = why_a_pass_proves_nothing(&history, plan, skipped);
     if let Some(doubt) = &doubt {
@@ -44,7 +75,7 @@ pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<Prov
         }
     }
     let start = StartPoint { skipped, history, doubt, ..StartPoint::default() };
-    Ok(ProvidedClusters { kept, start, ..ProvidedClusters::new(env, images.workloads) })
+    Ok(ProvidedClusters { kept, rewind_points, start, ..ProvidedClusters::new(env, images.workloads) })
 }
 
 /// The index of the step that `--from` names.
@@ -63,5 +94,6 @@ fn why_a_pass_proves_nothing(history: &StepHistory, plan: &Plan, skipped: usize)
     }
     let titles: IndexSet<String> = history.leftovers.iter().map(|step| format!("`{}`", step.title)).collect();
     let titles = Vec::from_iter(titles).join(", ");
-    (!titles.is_empty()).then(|| format!("the clusters still have the effects of {titles}, which new ones would not"))
+    (!titles.is_empty())
+        .then(|| format!("the clusters still have the effects of {titles}, which new ones would not; add --rewind"))
 }

@@ -42,6 +42,9 @@ pub async fn from_node(node: &Node) -> Result<Vec<EvidenceFile>> {
         return Ok(found);
     }
     let denied = audit::fold(node, r#""code":40[13]"#, VecDeque::new(), |denied, request| {
+        if request.is_from_the_cluster_itself() {
+            return;
+        }
         if denied.len() == MAX_DENIALS {
             denied.pop_front();
         }

@@ -15,7 +15,7 @@ use futures::future::join_all;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::object_history::ObjectHistory;
+use super::history::ObjectHistory;
 use super::pod_secrets::PodSecrets;
 use super::read_scope::{ReadScope, ReadScopes};
 use crate::cluster::{Cluster, Environment, Power};
@@ -87,8 +87,18 @@ impl Evidence {
         join_all(collections).await;
     }
 
+    /// Emits the changes to objects for the timeline. After `limit`, the rest is left out.
+    pub async fn report_changes(&self, env: &Environment, limit: Duration) {
+        let reports: Vec<_> = env.clusters().map(|cluster| self.history.report_changes(cluster)).collect();
+        if timeout(limit, join_all(reports)).await.is_err() {
+            self.events
+                .emit(Event::Note { message: format!("the timeline is incomplete: it took more than {limit:?}") });
+        }
+    }
+
     pub async fn collect_before_destroy(&self, cluster: &Cluster) {
         let nth = *lock(&self.destroyed).entry(cluster.name.clone()).and_modify(|count| *count += 1).or_insert(1);
+        self.history.report_changes(cluster).await;
         self.collect(cluster, &format!("before-destroy-{nth}")).await;
     }
 
@@ -108,8 +118,9 @@ impl Evidence {
     }
 
     fn history_of(&self, cluster: &Cluster) -> Vec<EvidenceFile> {
-        let mut evidence = vec![EvidenceFile::objects("history.jsonl", self.history.of(&cluster.name))];
-        match self.history.dropped(&cluster.name) {
+        let (versions, dropped) = self.history.of(&cluster.name);
+        let mut evidence = vec![EvidenceFile::objects("history.jsonl", versions)];
+        match dropped {
             0 => {}
             dropped => {
                 evidence.push(EvidenceFile::missing(format!("history.jsonl: without the {dropped} oldest versions")))

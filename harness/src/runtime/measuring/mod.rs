@@ -98,7 +98,7 @@ struct RequestCounts {
 impl RequestCounts {
     fn add(&mut self, request: audit::AuditEvent) {
         let at = request.request_received_timestamp.duration_since(self.began).as_secs_f64();
-        if !(0.0..self.seconds).contains(&at) {
+        if !(0.0..self.seconds).contains(&at) || request.is_from_the_cluster_itself() {
             return;
         }
         let key = [request.client().to_owned(), request.verb.clone(), request.resource()];

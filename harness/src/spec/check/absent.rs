@@ -4,19 +4,20 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::form::{CheckForm, CheckOptions};
+use super::reference::ObjectReference;
 use super::{Check, CheckSyntaxError, ClusterQuery, Count};
-use crate::spec::PartialObject;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct AbsentForm(PartialObject);
+pub struct AbsentForm(ObjectReference);
 
 impl CheckForm for AbsentForm {
-    const OPTIONS: &[&str] = &["cluster", "where"];
+    const OPTIONS: &[&str] = &["cluster", "where", "namespace", "selector", "condition"];
     const IS_OBJECT: bool = true;
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
+        let partial = self.0.into_partial(options)?;
         let filter = options.filter.clone();
-        options.on_cluster(ClusterQuery::Objects { partial: self.0, filter, count: Count::NONE, recent: None })
+        options.on_cluster(ClusterQuery::Objects { partial, filter, count: Count::NONE, recent: None })
     }
 }

@@ -4,18 +4,19 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::form::{CheckForm, CheckOptions};
+use super::reference::ObjectReference;
 use super::{Check, CheckSyntaxError, ClusterQuery};
-use crate::spec::PartialObject;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct EveryForm(PartialObject);
+pub struct EveryForm(ObjectReference);
 
 impl CheckForm for EveryForm {
-    const OPTIONS: &[&str] = &["cluster", "where"];
+    const OPTIONS: &[&str] = &["cluster", "where", "namespace", "selector", "condition"];
     const IS_OBJECT: bool = true;
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
-        options.on_cluster(ClusterQuery::Every { partial: self.0, filter: options.filter.clone() })
+        let partial = self.0.into_partial(options)?;
+        options.on_cluster(ClusterQuery::Every { partial, filter: options.filter.clone() })
     }
 }

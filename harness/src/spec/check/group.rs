@@ -1,4 +1,4 @@
-//! The checks `any` and `all`, which combine other checks.
+//! The checks `any`, `all` and `not`, which combine other checks.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -29,6 +29,22 @@ impl CheckForm for AllForm {
 
     fn into_check(self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
         members(self.0, options).map(Check::All)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct NotForm(Box<Check>);
+
+impl CheckForm for NotForm {
+    const OPTIONS: &[&str] = &[];
+    const IS_OBJECT: bool = false;
+
+    fn into_check(mut self, options: &CheckOptions) -> Result<Check, CheckSyntaxError> {
+        if options.as_written {
+            self.0.mark_as_written();
+        }
+        Ok(Check::Not(self.0))
     }
 }
 

@@ -21,15 +21,7 @@ pub struct LogQuery {
     pub since: Option<String>,
 }
 
-/// The part of a `log` check that says which logs to read.
-#[derive(Clone, Debug, Deserialize)]
-pub struct ClusterLog {
-    pub cluster: String,
-    #[serde(rename = "log")]
-    pub query: LogQuery,
-}
-
-fn deserialize_regex<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Regex, D::Error> {
+pub(super) fn deserialize_regex<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Regex, D::Error> {
     Regex::new(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 

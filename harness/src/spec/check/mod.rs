@@ -6,19 +6,37 @@
 mod absent;
 mod count;
 mod every;
+mod exec;
 mod form;
 mod group;
+mod http;
 mod log;
+mod metric;
 mod object;
+mod polled;
+mod reference;
+mod requests;
 mod seen;
+#[cfg(test)]
+mod tests;
+mod usage;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use count::Count;
+pub use exec::ExecProbe;
 pub use form::is_object_form;
-pub use log::{ClusterLog, LogQuery};
+pub use http::{HttpProbe, Port, TlsSettings};
+pub use log::LogQuery;
+pub use metric::MetricProbe;
+pub use polled::{PolledQuery, Probe};
+pub use requests::RequestsProbe;
+pub use usage::UsageProbe;
 
+use super::labels::LabelSelectorError;
+use super::names::InvalidName;
+use super::partial::PartialObjectError;
 use super::{PartialObject, Span};
 use crate::expr::Expr;
 use form::WrittenCheck;
@@ -35,6 +53,27 @@ pub enum CheckSyntaxError {
     UnexpectedKey { key: &'static str, forms: String },
     #[error("this `count` is always true or never true; give a `min` above 0, or a `max` that is at least `min`")]
     TrivialCount,
+    #[error(transparent)]
+    Partial(PartialObjectError),
+    #[error("{0} names no object; write it like `deployment/coredns`, or give a map with `apiVersion` and `kind`")]
+    NotAReference(String),
+    #[error(
+        "`namespace` and `selector` go with the short form `KIND/NAME`; a partial object has them under `metadata`"
+    )]
+    NeedsShortForm,
+    #[error("the `selector` of an object takes one `key=value` for each label; use `where` for anything else")]
+    NotEqualities,
+    #[error("`{0}` is not a condition; write it like `Available`, `Available=False` or `Available=Unknown`")]
+    Condition(String),
+    #[error(transparent)]
+    Selector(#[from] LabelSelectorError),
+    #[error(transparent)]
+    Name(#[from] InvalidName),
+    #[error("this is not a valid HTTP request: {0}")]
+    HttpRequest(#[from] ::http::Error),
+    /// A key's value is wrong, or contradicts another key.
+    #[error("{0}")]
+    Invalid(&'static str),
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -45,6 +84,8 @@ pub enum Check {
         cluster: String,
         form: Box<ClusterQuery>,
         as_written: bool,
+        /// Whether it names a condition with the key `condition`, and not only inside a partial object.
+        has_condition_key: bool,
     },
     Seen {
         watch: String,
@@ -52,6 +93,7 @@ pub enum Check {
     },
     Any(Vec<Check>),
     All(Vec<Check>),
+    Not(Box<Check>),
 }
 
 /// What a check on one cluster looks at.
@@ -72,6 +114,7 @@ pub enum ClusterQuery {
         query: LogQuery,
         count: Count,
     },
+    Polled(Box<PolledQuery>),
 }
 
 impl JsonSchema for Check {
@@ -86,10 +129,10 @@ impl JsonSchema for Check {
 
 impl Check {
     fn mark_as_written(&mut self) {
-        match self {
-            Self::On { as_written, .. } => *as_written = true,
-            Self::Seen { .. } => {}
-            Self::Any(checks) | Self::All(checks) => checks.iter_mut().for_each(Self::mark_as_written),
+        for leaf in self.leaves_mut() {
+            if let Self::On { as_written, .. } = leaf {
+                *as_written = true;
+            }
         }
     }
 
@@ -98,26 +141,39 @@ impl Check {
         self.leaves().iter().all(|leaf| !matches!(leaf, Self::On { as_written: false, .. }))
     }
 
-    /// The checks that are not `any` or `all`, in the order written.
+    /// The checks that are not `any`, `all` or `not`, in the order written.
     pub fn leaves(&self) -> Vec<&Self> {
         match self {
             Self::Any(checks) | Self::All(checks) => checks.iter().flat_map(Self::leaves).collect(),
-            leaf => vec![leaf],
+            Self::Not(check) => check.leaves(),
+            Self::On { .. } | Self::Seen { .. } => vec![self],
+        }
+    }
+
+    pub fn leaves_mut(&mut self) -> Vec<&mut Self> {
+        match self {
+            Self::Any(checks) | Self::All(checks) => checks.iter_mut().flat_map(Self::leaves_mut).collect(),
+            Self::Not(check) => check.leaves_mut(),
+            Self::On { .. } | Self::Seen { .. } => vec![self],
         }
     }
 
     /// The clusters that the check looks at.
     pub fn clusters(&self) -> Vec<&str> {
-        match self {
-            Self::On { cluster, .. } => vec![cluster],
-            Self::Seen { .. } => Vec::new(),
-            Self::Any(checks) | Self::All(checks) => checks.iter().flat_map(Self::clusters).collect(),
-        }
+        self.leaves().into_iter().filter_map(|leaf| Some(leaf.query()?.0)).collect()
+    }
+
+    /// The cluster and the query of a check on one cluster.
+    pub fn query(&self) -> Option<(&str, &ClusterQuery)> {
+        if let Self::On { cluster, form, .. } = self { Some((cluster, form)) } else { None }
     }
 
     pub fn log_query(&self) -> Option<&LogQuery> {
-        let Self::On { form, .. } = self else { return None };
-        if let ClusterQuery::Log { query, .. } = &**form { Some(query) } else { None }
+        if let (_, ClusterQuery::Log { query, .. }) = self.query()? { Some(query) } else { None }
+    }
+
+    pub fn probe(&self) -> Option<&Probe> {
+        if let (_, ClusterQuery::Polled(query)) = self.query()? { Some(&query.probe) } else { None }
     }
 }
 
@@ -125,13 +181,39 @@ impl ClusterQuery {
     pub fn partial(&self) -> Option<&PartialObject> {
         match self {
             Self::Objects { partial, .. } | Self::Every { partial, .. } => Some(partial),
+            Self::Log { .. } | Self::Polled(_) => None,
+        }
+    }
+
+    pub fn filter_mut(&mut self) -> Option<&mut Expr> {
+        match self {
+            Self::Objects { filter, .. } | Self::Every { filter, .. } => filter.as_mut(),
+            Self::Polled(query) => query.filter.as_mut(),
             Self::Log { .. } => None,
+        }
+    }
+
+    /// The name of the step from whose start it counts.
+    pub fn since(&self) -> Option<&String> {
+        match self {
+            Self::Log { query, .. } => query.since.as_ref(),
+            Self::Polled(query) => query.probe.since(),
+            Self::Objects { .. } | Self::Every { .. } => None,
+        }
+    }
+
+    /// The namespace of the pods whose processes it reads, with their selector unless a Service selects them.
+    pub fn pods(&self) -> Option<(&str, Option<&str>)> {
+        match self {
+            Self::Log { query, .. } => Some((&query.namespace, Some(&query.selector))),
+            Self::Polled(query) => query.probe.pods(),
+            Self::Objects { .. } | Self::Every { .. } => None,
         }
     }
 
     /// Whether it selects Pods, or may read the status of a workload, which depends on its pods.
     pub fn depends_on_pods(&self) -> bool {
-        let (Self::Objects { partial, filter, .. } | Self::Every { partial, filter }) = self else { return true };
+        let (Self::Objects { partial, filter, .. } | Self::Every { partial, filter }) = self else { return false };
         let is_workload = matches!(
             (partial.0["apiVersion"].as_str(), partial.kind()),
             (Some("apps/v1"), "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet") | (Some("batch/v1"), "Job")
@@ -148,10 +230,12 @@ impl std::fmt::Display for Check {
                 ClusterQuery::Objects { partial, .. } => write!(out, "{partial} on {cluster}"),
                 ClusterQuery::Every { partial, .. } => write!(out, "every {partial} on {cluster}"),
                 ClusterQuery::Log { query, .. } => write!(out, "log of {} on {cluster}", query.selector),
+                ClusterQuery::Polled(query) => write!(out, "{} on {cluster}", query.probe),
             },
             Self::Seen { watch, .. } => write!(out, "seen {watch}"),
             Self::Any(checks) => write!(out, "any of {} checks", checks.len()),
             Self::All(checks) => write!(out, "all of {} checks", checks.len()),
+            Self::Not(check) => write!(out, "not {check}"),
         }
     }
 }

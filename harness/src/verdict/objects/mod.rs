@@ -9,16 +9,19 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::conditions::conditions;
 use super::likely_mistakes::Hint;
 use super::{Change, MatchResult, ObjectMatcher, ServedKind, Truth, UnknownReason};
 use crate::error::{Error, Result};
 use crate::expr::Expr;
-use crate::json::{items, key, text};
+use crate::json::key;
 use crate::spec::{Count, PartialObject, Selection, Span};
 
 use near_misses::NearMisses;
 
 const MAX_NAMES_SHOWN: usize = 10;
+/// How often a `where` with `now()` is evaluated again for objects that have not changed.
+const TIME_RESOLUTION: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
 pub enum RequiredMatches {
@@ -51,8 +54,13 @@ impl MatchStart {
 
 pub struct ObjectCheck {
     pub selection: Selection,
+    /// The same selection, once the cluster has resolved a name such as `mcl` to its kind.
+    pub resolved: Selection,
     partial: PartialObject,
     filter: Option<Expr>,
+    reads_time: bool,
+    /// When all objects were last evaluated.
+    evaluated_at: Duration,
     required: RequiredMatches,
     matcher: Option<ObjectMatcher>,
     /// Set if the kind's schema lacks something that the check names. An upgrade may still add it.
@@ -71,6 +79,9 @@ impl ObjectCheck {
     pub fn new(partial: &PartialObject, filter: Option<&Expr>, required: RequiredMatches) -> Self {
         Self {
             selection: Selection::of(partial),
+            resolved: Selection::of(partial),
+            reads_time: filter.is_some_and(Expr::reads_time),
+            evaluated_at: Duration::ZERO,
             partial: partial.clone(),
             filter: filter.cloned(),
             required,
@@ -117,6 +128,9 @@ impl ObjectCheck {
     }
 
     fn apply_schema(&mut self, kind: &ServedKind, now: Duration) -> Result<()> {
+        if let Some(name) = &kind.resolved {
+            self.resolved = Selection::of(&self.partial.with_kind(name));
+        }
         match ObjectMatcher::new(&self.partial, self.filter.as_ref(), kind) {
             Ok(matcher) => {
                 self.matcher = Some(matcher);
@@ -128,6 +142,15 @@ impl ObjectCheck {
             }
             Err(error) => return Err(Error::input(error)),
         }
+        self.evaluate_again(now)
+    }
+
+    pub fn tick(&mut self, now: Duration) -> Result<()> {
+        if self.reads_time && now >= self.evaluated_at + TIME_RESOLUTION { self.evaluate_again(now) } else { Ok(()) }
+    }
+
+    fn evaluate_again(&mut self, now: Duration) -> Result<()> {
+        self.evaluated_at = now;
         let objects: Vec<Arc<Value>> = self.entries.values().map(|entry| entry.object.clone()).collect();
         self.replace_all(&objects, Some(MatchStart::at(now)))
     }
@@ -216,8 +239,8 @@ impl ObjectCheck {
 
     /// The truth after the last event, even while a broken watch catches up. `None` if the truth also depends on time.
     pub fn replayed_truth(&self, now: Duration) -> Option<Truth> {
-        let is_replayable =
-            self.listed && self.type_mismatch.is_none() && !matches!(self.required, RequiredMatches::Recent(..));
+        let depends_on_time = self.reads_time || matches!(self.required, RequiredMatches::Recent(..));
+        let is_replayable = self.listed && self.type_mismatch.is_none() && !depends_on_time;
         is_replayable.then(|| self.truth_of_entries(now))
     }
 
@@ -297,36 +320,12 @@ impl ObjectCheck {
     }
 }
 
-fn conditions(object: &Value) -> impl Iterator<Item = String> {
-    items(&object["status"]["conditions"]).iter().map(|condition| {
-        let mut line = match text(&condition["type"]) {
-            // Some kinds use their conditions as a history of phases.
-            "" => format!("  condition {}", text(&condition["phase"])).trim_end().to_owned(),
-            name => format!("  condition {name} is {}", text(&condition["status"])),
-        };
-        for detail in [text(&condition["reason"]), text(&condition["message"])] {
-            if !detail.is_empty() {
-                line += &format!(": {detail}");
-            }
-        }
-        line
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
     use crate::shape::Schema;
-
-    #[test]
-    fn a_condition_without_a_type_shows_its_other_fields() {
-        let all =
-            json!([{"type": "Ready", "status": "True"}, {"phase": "Pending", "reason": "New"}, {"message": "Hi"}]);
-        let lines: Vec<String> = conditions(&json!({"status": {"conditions": all}})).collect();
-        assert_eq!(lines, ["  condition Ready is True", "  condition Pending: New", "  condition: Hi"]);
-    }
 
     #[rstest::rstest]
     #[case::short_gap(5, 5, "true")]
@@ -343,7 +342,7 @@ mod tests {
             None,
             RequiredMatches::Recent(Count::SOME, Span(Duration::from_secs(10))),
         );
-        let kind = ServedKind { schema: Schema::unknown(), namespaced: true };
+        let kind = ServedKind { schema: Schema::unknown(), namespaced: true, resolved: None };
         for change in
             [Change::Served(kind), Change::Listed(Vec::new()), Change::Unknown(UnknownReason::Gap("down".into()))]
         {

@@ -55,7 +55,7 @@ impl ObjectCheck {
         hints.last().filter(|_| depends_on_near_misses).copied().cloned()
     }
 
-    pub fn mistake_reasons(&self) -> Vec<MistakeReason> {
+    pub fn mistake_reasons(&self, has_condition_key: bool) -> Vec<MistakeReason> {
         let NearMisses { close_object, without_match, of_match, has_matched, .. } = &self.near_misses;
         let mut reasons = Vec::from_iter(close_object.clone().map(MistakeReason::CloseObject));
         let Some(matcher) = &self.matcher else { return reasons };
@@ -71,13 +71,16 @@ impl ObjectCheck {
         reasons.extend(
             matcher.condition_types().map(|name| MistakeReason::ConditionType { name: name.into(), expects_not_true }),
         );
+        if has_condition_key {
+            reasons.extend(matcher.condition_types().map(|name| MistakeReason::ConditionNeverSeen(name.into())));
+        }
         reasons
     }
 
     /// Hints for values that Kubernetes is not known to use. A value that some object has is accepted anyway.
     fn unknown_values(&self, matcher: &ObjectMatcher) -> impl Iterator<Item = Hint> {
         matcher.literals.iter().filter_map(|literal| {
-            let hint = well_known::unknown_value(&self.selection, literal)?;
+            let hint = well_known::unknown_value(&self.resolved, literal)?;
             (!self.entries.values().any(|entry| literal.is_in(&entry.object))).then_some(hint)
         })
     }

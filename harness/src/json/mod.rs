@@ -1,6 +1,10 @@
 //! Reads Kubernetes objects as plain JSON, where a missing field is not an error.
 
+mod diff;
+
 use serde_json::Value;
+
+pub use diff::{ChangedField, changed_fields};
 
 /// The elements of an array. Any other value has none.
 pub fn items(list: &Value) -> &[Value] {
