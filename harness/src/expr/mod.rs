@@ -47,7 +47,8 @@ pub struct Expr {
     params: Params,
     /// The name by which it refers to the value that it is evaluated on.
     variable: &'static str,
-    clock: Clock,
+    /// `None` unless it calls `now()`, so that other expressions do not read a clock for each object.
+    clock: Option<Clock>,
 }
 
 /// Tells the time for `now()`.
@@ -117,7 +118,7 @@ impl Expr {
         }
         let code = on_large_stack(|| syntax_tree(text))
             .ok_or_else(|| ExprParseError::ParserFailed { expression: text.into() })??;
-        let clock = Clock(Arc::new(Timestamp::now));
+        let clock = calls(&code, "now").then(|| Clock(Arc::new(Timestamp::now)));
         Ok(Self { text: text.to_owned(), code: Arc::new(code), params: Params::default(), variable: "object", clock })
     }
 
@@ -128,12 +129,12 @@ impl Expr {
 
     /// Makes `now()` read `clock`, and not this machine's clock.
     pub fn with_clock(&self, clock: Clock) -> Self {
-        Self { clock, ..self.clone() }
+        Self { clock: self.reads_time().then_some(clock), ..self.clone() }
     }
 
     /// Whether its result can change while its input stays the same.
     pub fn reads_time(&self) -> bool {
-        calls(&self.code, "now")
+        self.clock.is_some()
     }
 
     pub fn bind(&mut self, params: Params) {
@@ -224,7 +225,9 @@ impl Expr {
     fn run(&self, code: &IdedExpr, object: &Value) -> Result<Option<cel::Value>, EvalError> {
         let mut scope = ROOT.new_inner_scope();
         scope.add_variable_from_value(self.variable, to_cel(object));
-        scope.add_variable_from_value(NOW, (self.clock.0)().to_string());
+        if let Some(Clock(now)) = &self.clock {
+            scope.add_variable_from_value(NOW, now().to_string());
+        }
         scope.add_variable_from_value("params", to_cel(&self.params.values));
         match scope.resolve(code) {
             Ok(result) => Ok(Some(result)),

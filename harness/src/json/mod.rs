@@ -16,9 +16,22 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+pub fn uid(object: &Value) -> &str {
+    text(&object["metadata"]["uid"])
+}
+
+/// Whether the object's condition of this type is `True`.
+pub fn has_condition(object: &Value, name: &str) -> bool {
+    items(&object["status"]["conditions"]).iter().any(|one| one["type"] == name && one["status"] == "True")
+}
+
 /// Whether a Pod or a Node has the condition `Ready`.
 pub fn is_ready(object: &Value) -> bool {
-    items(&object["status"]["conditions"]).iter().any(|one| one["type"] == "Ready" && one["status"] == "True")
+    has_condition(object, "Ready")
+}
+
+pub fn has_finished(pod: &Value) -> bool {
+    matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
 }
 
 /// `namespace/name`, or only the name for a cluster-scoped object.

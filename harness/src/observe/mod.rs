@@ -25,7 +25,7 @@ pub use cluster_observer::ClusterObserver;
 pub use counter::{CatchUpRequest, Counter, CounterSender};
 pub use filtered_watch::FilteredWatch;
 pub use monitor::{Monitor, SharedCheckState};
-pub use pods::{container_statuses, has_finished, has_started};
+pub use pods::{container_statuses, has_started};
 pub use run_observer::{CheckOrigin, RunObserver};
 pub use scope::{NameOwner, NameScope};
 pub use watcher::{Recovery, Watcher};

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::json::{items, key, text};
+use crate::json::{has_finished, items, key, text, uid};
 use crate::spec::LabelSelector;
 use crate::verdict::Change;
 
@@ -38,10 +38,6 @@ pub fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
     lists.into_iter().flat_map(|list| items(&pod["status"][list]))
 }
 
-pub fn has_finished(pod: &Value) -> bool {
-    matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
-}
-
 /// Whether the process of the container with this `status` has started, now or before a restart. A container whose
 /// command does not exist gets an ID too, but its start time is in 1970.
 pub fn has_started(status: &Value) -> bool {
@@ -53,10 +49,6 @@ pub fn has_started(status: &Value) -> bool {
     status["state"]["running"].is_object()
         || has_run(&status["state"]["terminated"])
         || has_run(&status["lastState"]["terminated"])
-}
-
-pub fn uid(object: &Value) -> &str {
-    text(&object["metadata"]["uid"])
 }
 
 impl PodHistory {

@@ -15,7 +15,7 @@ use super::CannotRewind;
 use crate::cluster::api::Resource;
 use crate::cluster::{Api, Cluster, Node};
 use crate::error::{Context, Result};
-use crate::json::{is_ready, items, key, take_items, text};
+use crate::json::{has_finished, is_ready, items, key, take_items, text, uid};
 
 /// A pod that is still not ready at this age is no longer taken to be starting.
 const START_TIME: SignedDuration = SignedDuration::from_secs(30);
@@ -114,16 +114,8 @@ async fn list(api: &Api, params: ListParams) -> Result<Vec<Value>> {
     Ok(pods)
 }
 
-fn uid(pod: &Value) -> &str {
-    text(&pod["metadata"]["uid"])
-}
-
 fn is_on(pod: &Value, node: &Node) -> bool {
     pod["spec"]["nodeName"] == node.hostname
-}
-
-fn has_finished(pod: &Value) -> bool {
-    matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
 }
 
 fn writes_to_its_node(pod: &Value) -> bool {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use crate::json::{items, text};
-use crate::observe::pods::{NORMAL_WAITING_REASONS, container_statuses, has_started, uid};
+use crate::json::{items, text, uid};
+use crate::observe::pods::{NORMAL_WAITING_REASONS, container_statuses, has_started};
 
 #[derive(Default)]
 pub struct ContainerStarts {

@@ -4,8 +4,8 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::json::text;
-use crate::observe::pods::{container_statuses, uid};
+use crate::json::{text, uid};
+use crate::observe::pods::container_statuses;
 
 #[derive(Clone, Debug)]
 pub struct ContainerInstance {

@@ -9,8 +9,7 @@ use super::PollResult;
 use crate::cluster::Api;
 use crate::cluster::api::{ApiError, Resource};
 use crate::error::{Error, UnknownName};
-use crate::json::{as_text, is_ready, items, take_items, text};
-use crate::observe::has_finished;
+use crate::json::{as_text, has_finished, is_ready, items, take_items, text};
 use crate::spec::{HttpProbe, Port};
 use crate::verdict::PollError;
 

@@ -19,7 +19,7 @@ use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::events::{Emitter, Event};
 use crate::host::lock;
-use crate::json::{items, key, remove_managed_fields, text};
+use crate::json::{has_condition, items, key, remove_managed_fields, text, uid};
 use crate::observe::{ClusterObserver, RunObserver, Watcher};
 use crate::spec::{KindAliases, PartialObject, Selection};
 use crate::verdict::Change;
@@ -175,15 +175,14 @@ impl ObjectHistory {
         let mut history = lock(&self.by_cluster);
         let ClusterHistory { conditions, selected_versions, .. } = history.entry(cluster.into()).or_default();
         // Selections can overlap, so an older version may arrive after a newer one.
-        let latest = selected_versions.entry(text(&object["metadata"]["uid"]).into()).or_default();
+        let latest = selected_versions.entry(uid(object).into()).or_default();
         *latest = store::version_of(object).max(*latest);
         if store::version_of(object) < *latest {
             return;
         }
         for entry in items(&object["status"]["conditions"]) {
             let [condition, status, reason] = ["type", "status", "reason"].map(|field| text(&entry[field]).to_owned());
-            let before =
-                conditions.insert((text(&object["metadata"]["uid"]).into(), condition.clone()), status.clone());
+            let before = conditions.insert((uid(object).into(), condition.clone()), status.clone());
             if before.as_ref() != Some(&status) {
                 let (cluster, object) = (cluster.into(), format!("{} {}", text(&object["kind"]), key(object)));
                 self.events.emit(Event::ConditionChanged { cluster, object, condition, status, reason });
@@ -195,14 +194,10 @@ impl ObjectHistory {
 /// The API version and the kind of an established CRD. Its stored version needs no conversion webhook.
 fn stored_kind(definition: &Value) -> Option<(String, &str)> {
     let spec = &definition["spec"];
-    let is_established = |condition: &Value| condition["type"] == "Established" && condition["status"] == "True";
     let stored =
         items(&spec["versions"]).iter().find(|version| version["storage"] == true && version["served"] == true)?;
     let api_version = format!("{}/{}", text(&spec["group"]), text(&stored["name"]));
-    items(&definition["status"]["conditions"])
-        .iter()
-        .any(is_established)
-        .then(|| (api_version, text(&spec["names"]["kind"])))
+    has_condition(definition, "Established").then(|| (api_version, text(&spec["names"]["kind"])))
 }
 
 /// Ends once the watcher has shown more than `limit` different objects.
