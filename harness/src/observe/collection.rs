@@ -76,7 +76,7 @@ impl Collection for ApiCollection {
 }
 
 impl ApiCollection {
-    /// The same collection, with an API version and a kind in place of a name such as `mcl`.
+    /// The same collection, with an API version and a kind in place of a short name or a plural.
     async fn resolved(&self) -> Result<Self, WatchError> {
         if !self.selection.api_version.is_empty() {
             return Ok(self.clone());

@@ -1,5 +1,5 @@
-//! Watches objects and logs in the clusters, and polls what no watch reports. It passes the updates to `verdict`, and reports whenever some may have been
-//! missed. It never writes to a cluster.
+//! Watches objects and logs in the clusters, and polls what no watch reports. It passes the updates to `verdict`, and
+//! reports whenever some may have been missed. Only the command or the request of a check may change a cluster.
 
 mod clock;
 mod close_objects;

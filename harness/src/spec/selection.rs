@@ -8,7 +8,7 @@ use super::PartialObject;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Selection {
-    /// Empty if `kind` is a name such as `mcl`, which only the cluster can resolve.
+    /// Empty if `kind` is a short name or a plural, which only the cluster can resolve.
     pub api_version: String,
     pub kind: String,
     pub namespace: Option<String>,

@@ -14,7 +14,7 @@ use crate::spec::KindName;
 pub struct ServedKind {
     pub schema: Schema,
     pub namespaced: bool,
-    /// The kind that a name such as `mcl` stands for. `None` if the check gives the API version and the kind itself.
+    /// The kind that a short name or a plural stands for. `None` if the check gives the API version and the kind itself.
     pub resolved: Option<KindName>,
 }
 

@@ -1,4 +1,4 @@
-//! Resolves a name such as `mcl` or `managedclusters.cluster` to a kind, through the cluster's API discovery.
+//! Resolves a short name or a plural, as kubectl takes it, to a kind, through the cluster's API discovery.
 
 use serde_json::Value;
 

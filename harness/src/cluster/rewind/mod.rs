@@ -1,7 +1,7 @@
 //! Puts running clusters back to an earlier state, without a boot.
 //!
 //! etcd keeps its history, so recording a state takes only its revision. A rewind freezes every controller, writes the
-//! difference straight to etcd, and replaces the pods. That passes by finalizers and webhooks, and keeps UIDs.
+//! difference straight to etcd, and replaces the pods. That bypasses finalizers and webhooks, and keeps UIDs.
 
 mod etcd;
 mod pods;
@@ -136,8 +136,8 @@ async fn record(cluster: &Cluster) -> Option<(String, RecordedCluster)> {
     Some((cluster.name.clone(), RecordedCluster { revision, epoch: cluster.epoch.load(Ordering::Relaxed) }))
 }
 
-/// Pods that were starting at `revision` will finish that after the rewind. So the kept run has to reach that state
-/// first, for the comparison to know it.
+/// Waits for the pods that were still starting at `revision`. They become ready after the rewind too, and the comparison
+/// accepts the status changes that follow only if the kept run had them as well.
 async fn let_pods_start(cluster: &Cluster, revision: u64) -> Result<(), CannotRewind> {
     let (deadline, mut has_waited) = (Instant::now() + DIFFERENCE_TIMEOUT.get(), false);
     while PodReplacement::plan(&cluster.api, revision).await?.has_starting_pod() && Instant::now() < deadline {
@@ -177,7 +177,7 @@ struct Rewind<'a> {
     /// Revisions of the kept run after `revision`.
     later: Vec<u64>,
     pods: PodReplacement,
-    /// The garbage collector remembers owners that it has seen deleted, so it has to forget if one comes back.
+    /// The garbage collector caches the UIDs of deleted owners. If one is restored, it would still delete the dependents.
     restarts_controller_manager: bool,
 }
 

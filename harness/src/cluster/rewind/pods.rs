@@ -144,7 +144,7 @@ fn copy_of(mut pod: Value) -> Value {
     pod["status"] = json!({"phase": "Pending", "qosClass": pod["status"]["qosClass"], "conditions": scheduled});
     for container in pod["spec"]["containers"].as_array_mut().into_iter().flatten() {
         if let Some(probe) = container.get_mut("readinessProbe") {
-            // The pod is seen to be ready within a second, and still needs as long to be seen as not ready.
+            // Probing every second finds a ready pod sooner. The higher threshold keeps the time until it is marked not ready.
             let failures = ["periodSeconds", "failureThreshold"].map(|key| probe[key].as_u64().unwrap_or(1));
             probe["failureThreshold"] = (failures[0] * failures[1]).min(i32::MAX as u64).into();
             (probe["initialDelaySeconds"], probe["periodSeconds"]) = (0.into(), 1.into());

@@ -21,7 +21,7 @@ pub struct Comparison {
     pub state: State,
 }
 
-/// The keys that do not change by themselves, and that differ from the revision `recorded`, and the current revision.
+/// Returns the keys that have changed since `recorded`, without the volatile ones, and etcd's current revision.
 async fn changed_since(cluster: &Cluster, recorded: u64) -> Result<(Vec<ChangedKey>, u64)> {
     let is_compared = |key: &str| is_rewound(key) && !VOLATILE.iter().any(|prefix| key.starts_with(prefix));
     let (mut changed, current) = Etcd(cluster.control_plane()?).changed_since(recorded, is_compared).await?;

@@ -36,7 +36,9 @@ impl KeptFile for RewindPoints {
 
 #[derive(Debug, thiserror::Error)]
 pub enum NoRewind {
-    #[error("no state was recorded before it, as when a fault is active there or the run started after it")]
+    #[error(
+        "no state was recorded before that step; either a fault was active there, or the kept run did not start it"
+    )]
     NotRecorded,
     #[error("step {0} starts a watch or a rule, whose counts are not rewound; rewind to that step")]
     Watch(usize),

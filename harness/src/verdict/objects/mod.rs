@@ -54,7 +54,7 @@ impl MatchStart {
 
 pub struct ObjectCheck {
     pub selection: Selection,
-    /// The same selection, once the cluster has resolved a name such as `mcl` to its kind.
+    /// The same selection, once the cluster has resolved a short name or a plural to its kind.
     pub resolved: Selection,
     partial: PartialObject,
     filter: Option<Expr>,
