@@ -93,6 +93,8 @@ async fn an_api_only_cluster_takes_every_fault_that_needs_no_node() {
     main.heal("main", "other").await.unwrap();
     main.outage("main").await.unwrap();
     assert!(!is_reachable());
+    let requests = Check::requests("main", json!({"client": ":default:default"}));
+    fails(main.never(BRIEF, requests).await, &["unknown", "cannot reach the API server"]);
     main.restore("main").await.unwrap();
     assert!(is_reachable());
     main.rotate("main", "serving").await.unwrap();

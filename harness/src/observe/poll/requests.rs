@@ -61,6 +61,8 @@ impl RequestsPoller {
 
     pub async fn poll(&mut self, observer: &ClusterObserver, since: Timestamp) -> PollResult<Reading> {
         let node = observer.cluster.control_plane_for(Capability::NodeLogs).map_err(PollError::Mistake)?;
+        // The log is readable during an outage too, but no client can reach the API server to be counted.
+        observer.api.ping().await.map_err(|error| request_failed("reach the API server", &error))?;
         let position = self.tail.read(node, "", |request| self.counts.add(request, since)).await;
         let position = position.map_err(|error| PollError::Unknown(error.to_string()))?;
         // The requests of an earlier run on kept clusters say nothing about this one.
