@@ -156,6 +156,11 @@ impl Effects {
             for probe in check.leaves().into_iter().filter_map(Check::probe).filter(|probe| probe.may_write()) {
                 self.installed.push(probe.sent());
                 self.is_lost_with_pods = true;
+                if self.skip == Skip::Allowed {
+                    let reason =
+                        "this check may change a pod, and a restored pod restarts; put the checkpoint before it";
+                    self.skip = Skip::NotByCheckpoint { restart: false, reason };
+                }
             }
         }
         self

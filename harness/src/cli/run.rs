@@ -90,7 +90,7 @@ pub async fn up(spokes: u8, options: Options, stop: &Stop) -> Result<u8> {
         let mut builder = lock(&shared);
         builder.add_event(entry);
         terminal.show(&builder.record, entry);
-        if let Event::Kept { run, clusters } = &entry.event {
+        if let Event::Kept { run, clusters, .. } = &entry.event {
             print_line(format!("export HUBSPOKE_RUN={run}"));
             for (name, kubeconfig) in clusters {
                 let kubeconfig = shlex::try_quote(kubeconfig).unwrap_or_default();

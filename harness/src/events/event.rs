@@ -189,6 +189,9 @@ pub enum Event {
     Kept {
         run: String,
         clusters: Vec<(String, String)>,
+        /// False if one of them is an existing cluster.
+        #[serde(default)]
+        rewindable: bool,
     },
     RunFinished {
         verdict: Option<Verdict>,

@@ -323,7 +323,8 @@ impl Backend for LiveBackend {
         }
         env.keep()?;
         let clusters = env.clusters().map(|cluster| (cluster.name.clone(), cluster.kubeconfig.display().to_string()));
-        self.services.events.emit(Event::Kept { run: env.id().into(), clusters: clusters.collect() });
+        let rewindable = env.clusters().all(|cluster| cluster.has(Capability::Snapshots));
+        self.services.events.emit(Event::Kept { run: env.id().into(), clusters: clusters.collect(), rewindable });
         Ok(())
     }
 }

@@ -122,11 +122,12 @@ impl Terminal {
                     self.line(&format!("  {line}"));
                 }
             }
-            Event::Kept { run, clusters } => {
+            Event::Kept { run, clusters, rewindable } => {
                 self.line(&format!("  kept run {run}; remove it with: hubspoke down {run}"));
                 if let Some(failed) = record.steps.iter().find(|step| step.status == Status::Failed) {
+                    let rewind = if *rewindable { " --rewind" } else { "" };
                     self.line(&format!(
-                        "    to retry from the failed step, add: --reuse {run} --from {} --rewind",
+                        "    to retry from the failed step, add: --reuse {run} --from {}{rewind}",
                         failed.id
                     ));
                 }

@@ -39,6 +39,8 @@ const RUIN: &str = r#"holds:
   - outage: main
   - name: give up
     run: {command: ["false"]}"#;
+const EDIT_COREFILE: &str = "patch: {cluster: main, object: {apiVersion: v1, kind: ConfigMap, \
+    metadata: {namespace: kube-system, name: coredns}, data: {Corefile: '.:53'}}}";
 const PASS: &str = "holds: {for: 1s, cluster: main, object: cm/owned}";
 
 struct Edits {
@@ -76,8 +78,19 @@ fn a_rewind_undoes_objects_processes_and_faults() {
 
     assert_has(&edits.rewinds(0, PASS, &[]), &["partial: kept run"]);
     assert!(!edits.workdir.read("hubspoke-out/summary.md").contains("--reuse"));
+    let dns_pod = || {
+        let kubectl = ["exec", &node(&edits.run.0, "main"), "kubectl", "--kubeconfig=/etc/kubernetes/admin.conf"];
+        docker(
+            &[&kubectl[..], &["get", "pods", "-A", "-l", "k8s-app=kube-dns", "-o", "jsonpath={..metadata.uid}"]]
+                .concat(),
+        )
+    };
+    let first_dns_pod = dns_pod();
+    edits.rewinds(0, &format!("{EDIT_COREFILE}\n  - {PASS}"), &[]);
+    assert_eq!(dns_pod(), first_dns_pod);
     let failing = format!("holds: {{for: 1s, cluster: main, object: cm/missing}}\n  - name: after\n    {PASS}");
     edits.rewinds(1, &failing, &[]);
+    assert_ne!(dns_pod(), first_dns_pod);
     assert_has(&edits.rewinds_to("after", 1, &failing, &[]), &["--from skips `last`, which has not passed"]);
     edits.workdir.write("s.yaml", format!("{}    {PASS}", START.replace("name: owned", "name: other")));
     let flags = ["run", "s.yaml", "--stack", &greeter_stack(), "--reuse", &edits.run.0, "--from=last", "--rewind"];

@@ -108,7 +108,9 @@ impl Environment {
             plans.into_iter().map(|(cluster, revision, later)| Rewind::freeze(cluster, revision, later)).collect();
         let mut rewinds = try_join_all(freezes).await?;
         try_join_all(Vec::from_iter(rewinds.iter_mut().map(|rewind| rewind.restore_objects(state.time)))).await?;
-        try_join_all(Vec::from_iter(rewinds.iter().map(Rewind::restart))).await?;
+        try_join_all(Vec::from_iter(rewinds.iter().map(Rewind::replace_pods))).await?;
+        try_join_all(Vec::from_iter(rewinds.iter_mut().map(Rewind::undo_late_writes))).await?;
+        try_join_all(Vec::from_iter(rewinds.iter().map(Rewind::resume))).await?;
         self.save()?;
         try_join_all(Vec::from_iter(rewinds.iter().map(Rewind::verify))).await?;
         Ok(())
@@ -196,24 +198,39 @@ impl<'a> Rewind<'a> {
     }
 
     async fn restore_objects(&mut self, recorded_at: Timestamp) -> Result<()> {
-        let etcd = Etcd(self.cluster.control_plane()?);
-        let (mut changed, current) = etcd.changed_since(self.revision, is_rewound).await?;
-        changed.retain(|key| !follows_pods(key));
-        tracing::debug!(cluster = self.cluster.name, "restoring {} keys", changed.len());
+        let current = self.restore_keys(is_rewound).await?;
         self.later.push(current);
-        self.restarts_controller_manager = changed.iter().any(|changed| {
-            changed.was_deleted && !changed.key.starts_with("/registry/events/")
-                || changed.now.as_ref().is_some_and(|value| contains(value, "foregroundDeletion"))
-        });
-        etcd.write(changed.into_iter().map(|changed| (changed.key, changed.then)).collect()).await?;
         leases::reset_after_restore(&self.cluster.api, recorded_at).await?;
         self.pods.keep_restart_counts(self.cluster).await
     }
 
-    async fn restart(&self) -> Result<(), CannotRewind> {
+    /// A request that was on its way when its client was frozen can reach etcd after the objects were restored. The
+    /// comparison would accept its effect, because the kept run had that effect too.
+    async fn undo_late_writes(&mut self) -> Result<()> {
+        self.restore_keys(verify::is_compared).await.map(drop)
+    }
+
+    /// Returns etcd's revision from before the writes.
+    async fn restore_keys(&mut self, include: fn(&str) -> bool) -> Result<u64> {
+        let etcd = Etcd(self.cluster.control_plane()?);
+        let (mut changed, current) = etcd.changed_since(self.revision, include).await?;
+        changed.retain(|key| !follows_pods(key));
+        tracing::debug!(cluster = self.cluster.name, "restoring {} keys", changed.len());
+        self.restarts_controller_manager |= changed.iter().any(|changed| {
+            changed.was_deleted && !changed.key.starts_with("/registry/events/")
+                || changed.now.as_ref().is_some_and(|value| contains(value, "foregroundDeletion"))
+        });
+        etcd.write(changed.into_iter().map(|changed| (changed.key, changed.then)).collect()).await?;
+        Ok(current)
+    }
+
+    async fn replace_pods(&self) -> Result<()> {
+        Etcd(self.cluster.control_plane()?).write(self.pods.writes()).await?;
+        self.pods.signal_old_pods(self.cluster, "KILL").await
+    }
+
+    async fn resume(&self) -> Result<(), CannotRewind> {
         let (cluster, node) = (self.cluster, self.cluster.control_plane()?);
-        Etcd(node).write(self.pods.writes()).await?;
-        self.pods.signal_old_pods(cluster, "KILL").await?;
         if self.restarts_controller_manager {
             lock(&node.health).allow_restart(NodeComponent::ControllerManager, std::time::Instant::now());
         }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::api::{ListParams, VersionMatch};
 use serde_json::{Value, json};
 
@@ -30,7 +30,12 @@ pub struct PodReplacement {
 impl PodReplacement {
     pub async fn plan(api: &Api, revision: u64) -> Result<Self, CannotRewind> {
         let at_revision = ListParams::default().at(&revision.to_string()).matching(VersionMatch::Exact);
-        let (recorded, old) = tokio::try_join!(list(api, at_revision), list(api, ListParams::default()))?;
+        let (mut recorded, mut old) = tokio::try_join!(list(api, at_revision), list(api, ListParams::default()))?;
+        if !has_corefile_changed(api, revision).await? {
+            for pods in [&mut recorded, &mut old] {
+                pods.retain(|pod| !is_dns(pod));
+            }
+        }
         if let Some(pod) = recorded.iter().chain(&old).find(|pod| writes_to_its_node(pod)) {
             return Err(CannotRewind::NodeFiles(key(pod)));
         }
@@ -101,17 +106,29 @@ impl PodReplacement {
     }
 }
 
-/// The pods, except for those of the cluster itself, which keep running.
+/// The pods, except for those of the control plane and of kind's storage provisioner, which keep running.
 async fn list(api: &Api, params: ListParams) -> Result<Vec<Value>> {
     let listed = api.objects(&Resource::built_in::<Pod>(true), None).list(&params).await;
     let mut pods = take_items(&mut listed.environment("cannot list the pods")?);
     pods.retain(|pod| {
-        let metadata = &pod["metadata"];
-        let is_dns = metadata["namespace"] == "kube-system" && metadata["labels"]["k8s-app"] == "kube-dns";
-        let is_static = metadata["annotations"]["kubernetes.io/config.mirror"].is_string();
-        !is_dns && !is_static && metadata["namespace"] != "local-path-storage"
+        let is_static = pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_string();
+        !is_static && pod["metadata"]["namespace"] != "local-path-storage"
     });
     Ok(pods)
+}
+
+fn is_dns(pod: &Value) -> bool {
+    pod["metadata"]["namespace"] == "kube-system" && pod["metadata"]["labels"]["k8s-app"] == "kube-dns"
+}
+
+/// CoreDNS keeps running through a rewind, unless it may have loaded a later configuration.
+async fn has_corefile_changed(api: &Api, revision: u64) -> Result<bool> {
+    let maps = api.objects(&Resource::built_in::<ConfigMap>(true), Some("kube-system"));
+    match maps.get("coredns").await {
+        Ok(map) => Ok(!text(&map["metadata"]["resourceVersion"]).parse().is_ok_and(|written: u64| written <= revision)),
+        Err(error) if error.is(404) => Ok(true),
+        Err(error) => Err(error).environment("cannot read CoreDNS's configuration"),
+    }
 }
 
 fn is_on(pod: &Value, node: &Node) -> bool {

@@ -21,9 +21,12 @@ pub struct Comparison {
     pub state: State,
 }
 
+pub fn is_compared(key: &str) -> bool {
+    is_rewound(key) && !VOLATILE.iter().any(|prefix| key.starts_with(prefix))
+}
+
 /// Returns the keys that have changed since `recorded`, without the volatile ones, and etcd's current revision.
 async fn changed_since(cluster: &Cluster, recorded: u64) -> Result<(Vec<ChangedKey>, u64)> {
-    let is_compared = |key: &str| is_rewound(key) && !VOLATILE.iter().any(|prefix| key.starts_with(prefix));
     let (mut changed, current) = Etcd(cluster.control_plane()?).changed_since(recorded, is_compared).await?;
     changed.retain(|key| !super::follows_pods(key));
     Ok((changed, current))

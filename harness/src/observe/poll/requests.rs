@@ -21,6 +21,8 @@ use crate::verdict::{PollError, Reading};
 const CLIENTS_SHOWN: usize = 10;
 /// Over a shorter time, a single request would look like a high rate.
 const MIN_RATE_WINDOW: SignedDuration = SignedDuration::from_secs(1);
+/// A log that begins later than this after the API server's start was rotated, and may lack a watch that is still open.
+const MAX_START_TIME: SignedDuration = SignedDuration::from_secs(60);
 
 pub struct RequestsPoller {
     is_resource_checked: bool,
@@ -186,12 +188,20 @@ impl RequestCounts {
 
         let rate = self.recent.len() as f64
             / position.now.duration_since(window_start).max(window.min(MIN_RATE_WINDOW)).as_secs_f64();
-        let fields = json!({"atLeast": self.count, "rate": rate, "openWatches": self.open_watches.len()});
-        let mut reading = Reading::new("the client".into(), Ok(fields));
-        if position.log_began <= since {
-            reading.fields.insert("count".into(), self.count.into());
-        } else {
-            reading.problem = Some("the audit log no longer has all of that time".into());
+        let mut reading = Reading::new("the client".into(), Ok(json!({"atLeast": self.count, "rate": rate})));
+        let has_all_watches = position
+            .api_server_started
+            .is_none_or(|started| position.log_began.duration_since(started) <= MAX_START_TIME);
+        let figures = [
+            ("count", self.count, position.log_began <= since),
+            ("openWatches", self.open_watches.len(), has_all_watches),
+        ];
+        for (name, figure, is_known) in figures {
+            if is_known {
+                reading.fields.insert(name.into(), figure.into());
+            } else {
+                reading.problem = Some("the audit log no longer has all of that time".into());
+            }
         }
         reading.typo = self.spellings.iter().find_map(|spelling| match spelling {
             Spelling::Close(close) => Some(format!("the client never used that name; did you mean `{close}`?")),
@@ -257,6 +267,13 @@ mod tests {
         {
             assert!(read(probe, LOG, 0, 0).unwrap_err().message().contains("other clients: [agent (), other ()]"));
         }
+    }
+
+    #[test]
+    fn a_rotated_log_gives_no_number_of_open_watches() {
+        let has_watches =
+            |began| read(json!({"client": "agent"}), LOG, began, 0).unwrap().fields.contains_key("openWatches");
+        assert_eq!([has_watches(5), has_watches(90)], [true, false]);
     }
 
     #[test]

@@ -31,6 +31,10 @@ fn judge() -> String {
     "save: {as: name, SEEN, value: object.metadata.name}, {when: params.name == 'a', kill: {cluster: hub, namespace: n, selector: a=b}}",
     "only the run knows"
 )]
+#[case::a_command_in_a_pod(
+    "eventually: {cluster: hub, exec: {namespace: n, selector: a=b, command: [touch, /ready]}}",
+    "this check may change a pod"
+)]
 #[case::a_fault("partition: [hub, spoke]", "a fault is active here")]
 #[case::inside_a_step("repeat: {times: 1, steps: [checkpoint: inner]}", "not inside another")]
 #[case::its_own_name("checkpoint: here", "already named `here`")]
