@@ -3,6 +3,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
+use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -90,6 +91,12 @@ pub fn installed_programs(name: &Path) -> Vec<PathBuf> {
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let dirs = beside.chain(std::env::split_paths(&search_path));
     dirs.map(|dir| dir.join(name)).filter(|path| path.is_file()).collect()
+}
+
+pub fn is_on_loopback(url: &str) -> bool {
+    let Ok(url) = url.parse::<http::Uri>() else { return false };
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 pub fn sha256(content: impl AsRef<[u8]>) -> String {

@@ -7,12 +7,16 @@
 mod apply;
 mod approve;
 mod backup;
+mod certificate;
 mod clock;
+mod commit;
 mod delete;
+mod directory;
 mod drain;
 mod effects;
 mod faults;
 mod helm;
+mod image_map;
 mod inject;
 mod judge;
 mod kill;
@@ -22,6 +26,7 @@ mod measure;
 mod output;
 mod patch;
 mod prepare;
+mod revision;
 mod rotate;
 mod run;
 mod save;
@@ -39,8 +44,10 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use apply::{ManifestObjects, source as manifest_source};
 pub use effects::{Changes, ClusterChange, Effects, Role, Skip, WatchName};
 pub use helm::{RemoteChart, RequiredCharts};
+pub use image_map::ImageMap;
 pub use output::{Judgment, Output};
 pub use prepare::{ManifestCache, PrepareContext, PrepareNotes};
 pub use verb::{Verb, decode};
@@ -57,7 +64,7 @@ use faults::{Inject, Lift};
 
 pub const ACTIONS: &[Verb<dyn Action>] = &[
     action::<apply::Apply>("apply", "Creates or updates objects, by server-side apply."),
-    action::<patch::Patch>("patch", "Merge-patches one object."),
+    action::<patch::Patch>("patch", "Patches one object."),
     action::<delete::Delete>("delete", "Deletes objects."),
     action::<run::RunCommand>("run", "Runs a command on the host, in this file's directory, with KUBECONFIG set."),
     action::<Inject<Destroyed>>("destroy", "Removes a cluster with its data."),
@@ -81,7 +88,7 @@ pub const ACTIONS: &[Verb<dyn Action>] = &[
     action::<kill::Kill>("kill", "Kills the processes of pods. The Pod objects stay."),
     action::<Rule>("inject", "Fails or delays some requests of a client, or holds its watches."),
     action::<inject::LiftRule>("lift", "Removes a rule of `inject`. A rule that never fired fails the run."),
-    action::<save::Save>("save", "Reads a value from an object, for later steps."),
+    action::<save::Save>("save", "Computes a value, or reads it from an object, for later steps."),
     action::<wait::EventuallyAction>("eventually", "Waits until the check is true."),
     action::<wait::Holds>("holds", "Asserts that the check is true for the whole period."),
     action::<wait::Never>("never", "Asserts that the check is false for the whole period."),
@@ -94,6 +101,11 @@ pub const ACTIONS: &[Verb<dyn Action>] = &[
     ),
     action::<load::Load>("load", "Loads images into a cluster, if no other step on that cluster names them."),
     action::<upload::Upload>("upload", "Stores directories in a ConfigMap, as `files.tar.gz`."),
+    action::<commit::Commit>("commit", "Commits files to a git repository that is served in a cluster."),
+    action::<certificate::Certificate>(
+        "certificate",
+        "Creates a serving certificate for a webhook or an aggregated API.",
+    ),
     action::<helm::Helm>("helm", "Installs or upgrades a Helm release."),
     action::<kubeconfig::Kubeconfig>("kubeconfig", "Creates a kubeconfig for a ServiceAccount, for later steps."),
     action::<approve::Approve>(

@@ -10,12 +10,13 @@ use crate::runtime::StepPosition;
 use crate::spec::{Located, Span};
 use crate::time_limits;
 
-/// Parsed manifests by path, so that the rounds of a `repeat` parse each file once.
-pub type ManifestCache = HashMap<PathBuf, Vec<Located>>;
+/// Parsed manifests by name and text, so that the rounds of a `repeat` parse each file once.
+pub type ManifestCache = HashMap<(PathBuf, String), Vec<Located>>;
 
 pub struct PrepareContext<'a> {
     /// The value under the verb, for errors and for relative paths.
     pub body: Located,
+    pub offline: bool,
     vars: &'a Vars,
     position: StepPosition,
     manifests: &'a mut ManifestCache,
@@ -31,8 +32,14 @@ pub struct PrepareNotes {
 }
 
 impl<'a> PrepareContext<'a> {
-    pub fn new(body: Located, vars: &'a Vars, position: StepPosition, manifests: &'a mut ManifestCache) -> Self {
-        Self { body, vars, position, manifests, notes: PrepareNotes::default() }
+    pub fn new(
+        body: Located,
+        vars: &'a Vars,
+        position: StepPosition,
+        offline: bool,
+        manifests: &'a mut ManifestCache,
+    ) -> Self {
+        Self { body, offline, vars, position, manifests, notes: PrepareNotes::default() }
     }
 
     /// Replaces `${...}` outside the step's own body, such as in a file that it reads.
@@ -50,13 +57,15 @@ impl<'a> PrepareContext<'a> {
         self.notes.files_read.push(path);
     }
 
-    /// The documents in a file of Kubernetes objects.
-    pub fn read_manifests(&mut self, path: &Path) -> Result<Vec<Located>> {
-        self.reads(path.into());
-        if !self.manifests.contains_key(path) {
-            self.manifests.insert(path.into(), Located::read_manifests(path)?);
+    /// The documents in the text of a file of Kubernetes objects.
+    pub fn parse_manifests(&mut self, name: &Path, text: String) -> Result<Vec<Located>> {
+        let key = (name.to_owned(), text);
+        if let Some(documents) = self.manifests.get(&key) {
+            return Ok(documents.clone());
         }
-        Ok(self.manifests[path].clone())
+        let documents = Located::parse_manifests(name, key.1.clone())?;
+        self.manifests.insert(key, documents.clone());
+        Ok(documents)
     }
 
     /// The time limit under `key`. A limit that a stack sets is scaled like a built-in one, since users cannot edit it.

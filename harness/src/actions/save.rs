@@ -1,11 +1,11 @@
-//! `save` waits for a matching object or reading, evaluates a CEL expression on it, and saves the result as a param.
+//! `save` evaluates a CEL expression, and saves the result as a param. It may first wait for an object or a reading.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::wait::{conclude, expand_with_nested_check, explain_only_check};
@@ -32,9 +32,13 @@ pub struct Save {
     #[serde(rename = "as")]
     name: String,
     #[schemars(flatten)]
-    check: Check,
-    /// A CEL expression that returns the value to save. It reads the same variable as the check's `where`.
+    check: Option<Check>,
+    /// A CEL expression that returns the value to save. It reads the same variable as the check's `where`, or only
+    /// `params` if there is no check.
     value: Expr,
+    /// Saves a list with the value of each object that matches now, which may be empty.
+    #[serde(default)]
+    list: bool,
     /// How long to wait for the value. By default 60s.
     #[serde(default = "limit::<60>")]
     #[schemars(!default)]
@@ -44,7 +48,11 @@ pub struct Save {
 #[async_trait]
 impl Action for Save {
     fn expand(body: &Located, expander: &mut Expander) -> Result<Value> {
-        expand_with_nested_check(&["within", "as", "value"], body, expander)
+        let mut fields = expand_with_nested_check(&["within", "as", "value", "list"], body, expander)?;
+        if fields["check"] == json!({}) {
+            fields["check"] = Value::Null;
+        }
+        Ok(fields)
     }
 
     fn subject(&self) -> String {
@@ -52,13 +60,17 @@ impl Action for Save {
     }
 
     fn validate(&mut self, validator: &mut Validator) -> Result<()> {
-        validator.check(&mut self.check)?;
-        if let Check::On { form, .. } = &mut self.check
+        if self.list && self.check.as_ref().is_none_or(|check| check.probe().is_some()) {
+            return Err(validator.error("`list` goes with `object`"));
+        }
+        let Some(check) = &mut self.check else { return validator.value_of_params(&mut self.value) };
+        validator.check(check)?;
+        if let Check::On { form, .. } = check
             && let ClusterQuery::Polled(query) = &mut **form
         {
             query.is_secret = is_secret_name(&self.name);
         }
-        match self.check.query() {
+        match check.query() {
             Some((_, ClusterQuery::Objects { count: Count::SOME, recent: None, .. })) => {
                 validator.value(&mut self.value)
             }
@@ -76,21 +88,23 @@ impl Action for Save {
     }
 
     fn effects(&self) -> Effects {
-        let operation = Effects::new(Role::Operation, Changes::RunState, Skip::Allowed);
+        let effects =
+            |role| Effects { saves: Some(self.name.clone()), ..Effects::new(role, Changes::RunState, Skip::Allowed) };
+        let Some(check) = &self.check else { return effects(Role::Support) };
         let reads_a_pod =
             |(_, query): (_, &ClusterQuery)| query.partial().is_none_or(|partial| partial.kind() == "Pod");
-        let is_lost_with_pods = self.check.query().is_some_and(reads_a_pod);
-        let effects = Effects { saves: Some(self.name.clone()), is_lost_with_pods, ..operation };
-        if self.check.probe().is_some() { effects.checking([&self.check]) } else { effects.on(self.check.clusters()) }
+        let effects = Effects { is_lost_with_pods: check.query().is_some_and(reads_a_pod), ..effects(Role::Operation) };
+        if check.probe().is_some() { effects.checking([check]) } else { effects.on(check.clusters()) }
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
+        let Some(check) = &self.check else { return self.compute(step) };
         let began = Instant::now();
-        let output = match self.check.query() {
+        let output = match check.query() {
             Some((cluster, ClusterQuery::Objects { partial, filter, .. })) => {
                 Output::saving(&self.name, self.read_object(step, cluster, partial, filter.as_ref()).await?)
             }
-            Some((cluster, ClusterQuery::Polled(query))) => self.read_poll(step, cluster, &query.probe).await?,
+            Some((cluster, ClusterQuery::Polled(query))) => self.read_poll(step, check, cluster, &query.probe).await?,
             _ => return Err(Error::input(UNSUPPORTED)),
         };
         step.note_if_late(began.elapsed(), self.within);
@@ -99,8 +113,16 @@ impl Action for Save {
 }
 
 impl Save {
-    async fn read_poll(&self, step: &StepContext<'_>, cluster: &str, probe: &Probe) -> Result<Output> {
-        let mut monitor = step.monitor(std::slice::from_ref(&self.check), Recovery::Relist)?;
+    fn compute(&self, step: &StepContext) -> Result<Output> {
+        let value = self.value.as_value_of_params().map_err(Error::input)?.value(&Value::Null).map_err(Error::input)?;
+        let missing = || Error::input(format!("`{}` reads a part of a param that does not exist", self.value.text));
+        let value = value.ok_or_else(missing)?;
+        step.events().redactor.learn(&json!({&self.name: value}));
+        Ok(Output::saving(&self.name, value))
+    }
+
+    async fn read_poll(&self, step: &StepContext<'_>, check: &Check, cluster: &str, probe: &Probe) -> Result<Output> {
+        let mut monitor = step.monitor(std::slice::from_ref(check), Recovery::Relist)?;
         let outcome = step.wait(&mut monitor, EventuallyWindow::new(self.within), explain_only_check).await?;
         let Output { message, .. } = conclude(step, &monitor, outcome, Claim::AtEnd)?;
         let program = step.cluster_observer(cluster)?.with_clock(&self.value).as_value(&probe.shape());
@@ -118,7 +140,7 @@ impl Save {
                 return Err(Error::input("several pods match and give different values; select one, or add `where`"));
             }
         };
-        step.events().redactor.learn(&serde_json::json!({&self.name: value}));
+        step.events().redactor.learn(&json!({&self.name: value}));
         Ok(Output { message, ..Output::saving(&self.name, value) })
     }
 
@@ -141,6 +163,23 @@ impl Save {
         found
     }
 
+    fn list_values(&self, watch: &FilteredWatch, mut objects: Vec<Arc<Value>>) -> Result<Value> {
+        objects.sort_by_key(|object| key(object));
+        let mut values = Vec::new();
+        for object in &objects {
+            match (watch.value(object)?, watch.typo(object)) {
+                (Some(value), _) => values.push(value),
+                (None, Some(typo)) => return Err(Error::inconclusive(format!("{}: {typo}", key(object)))),
+                (None, None) if watch.matches(object)? => {
+                    let cause = format!("`{}` reads a field that is not there", self.value.text);
+                    return Err(Error::inconclusive(format!("{}: {cause}", key(object))));
+                }
+                (None, None) => {}
+            }
+        }
+        Ok(values.into())
+    }
+
     /// Waits for a matching object that has the value. It keeps `why_no_value` current, for the error after a timeout.
     async fn wait_for_value(
         &self,
@@ -150,6 +189,7 @@ impl Save {
     ) -> Result<Value> {
         loop {
             let objects = match watch.next().await? {
+                Change::Listed(objects) if self.list => return self.list_values(&watch, objects),
                 Change::Listed(objects) => {
                     *lock(why_no_value) = Error::failed("no object is selected");
                     objects

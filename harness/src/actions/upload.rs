@@ -1,5 +1,6 @@
 //! `upload` packs directories into an archive, and applies a ConfigMap that holds it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -8,17 +9,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::writes::{self, ManifestOrigin};
+use super::directory;
+use super::writes::{self, MAX_CONFIG_MAP_BYTES, ManifestOrigin};
 use super::{Action, Changes, Effects, Output, PrepareContext, Role, Skip};
 use crate::docker::archive::append;
 use crate::error::{Context, Error, Result};
 use crate::params::Expander;
 use crate::runtime::StepContext;
-use crate::spec::{PartialObject, reader};
-
-/// The API server's limit for a ConfigMap.
-const MAX_UPLOAD_BYTES: usize = 1 << 20;
-const MAX_UPLOAD_DEPTH: usize = 16;
+use crate::spec::PartialObject;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -64,57 +62,34 @@ impl Action for Upload {
     }
 }
 
-/// A file or directory that has not been packed yet.
-struct PendingEntry {
-    path: PathBuf,
-    name_in_archive: PathBuf,
-}
-
 /// Each directory keeps its own name in the archive.
 fn pack(dirs: &[PathBuf], base: &Path, expander: &mut Expander) -> Result<Vec<u8>> {
     let too_large = || Error::input("the directories exceed a ConfigMap's limit of 1 MiB, even compressed");
-    let mut pending = roots(dirs, base)?;
     let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default()));
-    while let Some(PendingEntry { path, name_in_archive }) = pending.pop() {
-        if name_in_archive.components().count() > MAX_UPLOAD_DEPTH {
-            return Err(Error::input(format!("{} is nested too deeply; is it a link to its parent?", path.display())));
-        }
-        if path.is_dir() {
-            for entry in reader::entries(&path)? {
-                pending.push(PendingEntry {
-                    name_in_archive: name_in_archive.join(entry.file_name().unwrap_or_default()),
-                    path: entry,
-                });
+    for (name, dir) in roots(dirs, base)? {
+        for file in directory::files_in(&dir) {
+            let file = file?;
+            let inside = PathBuf::from_iter(name.iter().chain(file.strip_prefix(&dir).unwrap_or(&file)));
+            append(&mut archive, &inside.to_string_lossy(), 0o644, &directory::content(&file, expander)?)
+                .input(file.display())?;
+            if archive.get_ref().get_ref().len() > MAX_CONFIG_MAP_BYTES {
+                return Err(too_large());
             }
-            continue;
-        }
-        append(&mut archive, &name_in_archive.to_string_lossy(), 0o644, &content(&path, expander)?)
-            .input(path.display())?;
-        if archive.get_ref().get_ref().len() > MAX_UPLOAD_BYTES {
-            return Err(too_large());
         }
     }
     let packed = archive.into_inner().and_then(|gzip| gzip.finish()).input("cannot pack the directories")?;
-    if packed.len() > MAX_UPLOAD_BYTES { Err(too_large()) } else { Ok(packed) }
+    if packed.len() > MAX_CONFIG_MAP_BYTES { Err(too_large()) } else { Ok(packed) }
 }
 
-fn roots(dirs: &[PathBuf], base: &Path) -> Result<Vec<PendingEntry>> {
-    let mut roots: Vec<PendingEntry> = Vec::new();
+/// Each directory, by its name.
+fn roots(dirs: &[PathBuf], base: &Path) -> Result<BTreeMap<PathBuf, PathBuf>> {
+    let mut roots = BTreeMap::new();
     for dir in dirs {
         let path = base.join(dir).canonicalize().input(format!("cannot read {}", base.join(dir).display()))?;
-        let name_in_archive = PathBuf::from(path.file_name().unwrap_or_default());
-        if roots.iter().any(|root| root.name_in_archive == name_in_archive) {
-            return Err(Error::input(format!("two of the directories are named {}", name_in_archive.display())));
+        let name = PathBuf::from(path.file_name().unwrap_or_default());
+        if roots.insert(name.clone(), path).is_some() {
+            return Err(Error::input(format!("two of the directories are named {}", name.display())));
         }
-        roots.push(PendingEntry { path, name_in_archive });
     }
     Ok(roots)
-}
-
-/// The content of a file. In a text file, each `${images.NAME}` is replaced. Other files are packed unchanged.
-fn content(path: &Path, expander: &mut Expander) -> Result<Vec<u8>> {
-    let Ok(text) = reader::read_text(path) else {
-        return std::fs::read(path).input(format!("cannot read {}", path.display()));
-    };
-    Ok(expander.images_only(&text).map_err(|cause| Error::input(format!("{}: {cause}", path.display())))?.into())
 }

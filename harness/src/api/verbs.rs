@@ -90,6 +90,19 @@ impl Clusters {
         .await
     }
 
+    /// Commits `files`, a map from a path to its content, to a repository in the cluster. Returns the commit's ID.
+    pub async fn commit(&mut self, cluster: &str, repository: &str, files: Value) -> Result<String> {
+        self.step(json!({"commit": {"as": "commit", "cluster": cluster, "repository": repository, "files": files}}))
+            .await?;
+        Ok(as_text(&self.saved("commit")))
+    }
+
+    /// Stores a serving certificate for a Service in a Secret, and gives its CA to the webhooks that call the Service.
+    pub async fn certificate(&mut self, cluster: &str, namespace: &str, service: &str, secret: &str) -> Result<()> {
+        let certificate = json!({"cluster": cluster, "namespace": namespace, "service": service, "secret": secret});
+        self.step(json!({"certificate": certificate})).await
+    }
+
     /// Loads the named images into a cluster. Use it when no step mentions an image that the cluster needs.
     pub async fn load(&mut self, cluster: &str, images: &[&str]) -> Result<()> {
         let images: Vec<String> = images.iter().map(|name| format!("${{images.{name}}}")).collect();

@@ -38,6 +38,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a stack, a first scenario and a CI job for your own product. No file is overwritten
+    Init(InitArgs),
     /// Run scenarios on kind clusters and report their verdicts
     Run(RunArgs),
     /// Search for bugs: rerun a passing scenario many times, each time with one fault in an API request or a watch
@@ -128,6 +130,19 @@ pub enum Command {
         /// The shell to print completions for
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// A Helm chart's directory, a kustomization, or a directory or file of manifests
+    #[arg(value_name = "PATH")]
+    pub source: PathBuf,
+    /// The name of the stack and its component. The default is the name of the chart, or of the current directory
+    #[arg(long)]
+    pub name: Option<String>,
+    /// The directory for the stack and the scenario
+    #[arg(long, value_name = "DIR", default_value = "e2e")]
+    pub dir: PathBuf,
 }
 
 #[derive(Args)]

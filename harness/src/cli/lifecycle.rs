@@ -19,8 +19,12 @@ const DAY: Duration = Duration::from_hours(24);
 pub async fn prepare(names: &[PathBuf], options: &Options) -> Result<()> {
     let mut scenarios = names.iter().map(|name| Scenario::find(name)).collect::<Result<Vec<_>>>()?;
     if names.is_empty() {
-        let (usable, others): (Vec<_>, Vec<_>) =
-            Scenario::built_in()?.into_iter().partition(|scenario| Plan::of(scenario, options).is_ok());
+        let is_wanted =
+            |scenario: &Scenario| !scenario.names_a_built_in_product() || !options.stack_choices().is_empty();
+        let (usable, others): (Vec<_>, Vec<_>) = Scenario::built_in()?
+            .into_iter()
+            .filter(is_wanted)
+            .partition(|scenario| Plan::of(scenario, options).is_ok());
         // If no scenario can be planned, keep them all, so that planning them again below reports the reason.
         scenarios = if usable.is_empty() { others } else { usable };
     }

@@ -4,6 +4,7 @@
 
 mod args;
 mod check;
+mod init;
 mod inspect;
 mod lifecycle;
 mod load;
@@ -101,6 +102,7 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         Command::Load { run, images, cluster } => load::load(&run, &images, &cluster, options.offline).await?,
         Command::Down { runs, all } => lifecycle::down(runs, all).await?,
         Command::Clean { checkpoints } => lifecycle::clean(checkpoints).await?,
+        Command::Init(args) => init::init(&args)?,
         Command::List => inspect::list()?,
         Command::Doctor => inspect::doctor(&options).await?,
         Command::Compare { earlier, later, tolerance } => inspect::compare(&earlier, &later, tolerance)?,

@@ -18,7 +18,7 @@ use crate::provision::{self, AllSteps, ClusterSource};
 use crate::report::files::remove_reports;
 use crate::report::{RecordBuilder, Reporter, Style, Terminal};
 use crate::search::{self, Clients, Coverage, Settings, Times};
-use crate::spec::{Located, Scenario};
+use crate::spec::{Located, Scenario, Stack};
 
 pub async fn run(run: RunArgs, options: Options, stop: &Stop) -> Result<u8> {
     remove_reports(&run.out)?;
@@ -80,7 +80,8 @@ fn exit_status(outcomes: &[Outcome], bisect: bool) -> u8 {
 
 /// Prints progress to stderr and `export` lines to stdout, so that the output can be passed to `eval`.
 pub async fn up(spokes: u8, options: Options, stop: &Stop) -> Result<u8> {
-    let mut plan = Plan::of_all(&[hub_with_spokes(spokes)?], &Options { keep: Keep::IfPassed, ..options })?.remove(0);
+    let mut plan =
+        Plan::of_all(&[hub_with_spokes(spokes, &options)?], &Options { keep: Keep::IfPassed, ..options })?.remove(0);
     // Do not warn that the plan has no checks: whoever uses the clusters brings their own.
     plan.needs.warnings.clear();
 
@@ -94,7 +95,7 @@ pub async fn up(spokes: u8, options: Options, stop: &Stop) -> Result<u8> {
             print_line(format!("export HUBSPOKE_RUN={run}"));
             for (name, kubeconfig) in clusters {
                 let kubeconfig = shlex::try_quote(kubeconfig).unwrap_or_default();
-                print_line(format!("export KUBECONFIG_{}={kubeconfig}", name.to_uppercase()));
+                print_line(format!("export KUBECONFIG_{}={kubeconfig}", name.to_uppercase().replace('-', "_")));
             }
         }
     });
@@ -106,9 +107,16 @@ pub async fn up(spokes: u8, options: Options, stop: &Stop) -> Result<u8> {
     Ok(exit_status(&[outcome], false))
 }
 
-fn hub_with_spokes(spokes: u8) -> Result<Scenario> {
+fn hub_with_spokes(spokes: u8, options: &Options) -> Result<Scenario> {
+    let choices = options.stack_choices();
+    let for_hub = choices.iter().find_map(|choice| choice.strip_prefix("hub="));
+    let for_all = choices.iter().map(|choice| choice.as_str()).find(|choice| Stack::exists(choice, Path::new("")));
+    let stack = Stack::find(for_hub.or(for_all).unwrap_or("bundled"), Path::new(""))?;
     let mut clusters = json!({"hub": {}});
-    let mut steps = vec![json!({"install": {"cluster": "hub", "component": "hub"}})];
+    for (name, settings) in &stack.up.clusters {
+        clusters[name] = settings.clone();
+    }
+    let mut steps = vec![json!({"install": {"cluster": "hub", "component": stack.main_component()}})];
     for number in 1..=spokes {
         let spoke = format!("spoke{number}");
         clusters[&spoke] = json!({});

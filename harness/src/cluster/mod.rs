@@ -19,7 +19,7 @@ mod layout;
 mod naming;
 mod node;
 pub mod node_image;
-mod pki;
+pub mod pki;
 pub mod preflight;
 mod processes;
 pub mod proxy;

@@ -1,6 +1,5 @@
 //! Writes image archives that a node can import, and caches them under a hash of their content.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -8,7 +7,6 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::binary::needed_files;
 use super::contents::{ArchiveContents, ArchiveError, ArchivedImage, open};
 use crate::error::{Context, Result};
 use crate::host::{self, sha256};
@@ -38,51 +36,6 @@ pub fn append(archive: &mut tar::Builder<impl Write>, path: &str, mode: u32, con
     header.set_uid(0);
     header.set_gid(0);
     archive.append_data(&mut header, path, content)
-}
-
-/// Builds an image that has `binary` at `destination`, and the shared libraries that it loads on this machine.
-pub fn wrap_binary(
-    name: &str,
-    binary: &Path,
-    destination: &str,
-    entrypoint: &[String],
-    architecture: &str,
-) -> Result<ImageArchive> {
-    let cannot = || format!("cannot make an image of {}", binary.display());
-    let content = fs::read(binary).environment(cannot())?;
-    let needed = needed_files(binary, &content, architecture).environment(cannot())?;
-    let mut files = BTreeMap::from([(destination.to_owned(), content)]);
-    for path in needed {
-        files.insert(path.clone(), fs::read(&path).environment(format!("{}: {path}", cannot()))?);
-    }
-    let layer = build_layer(files).environment(cannot())?;
-    let config = json!({
-        "architecture": architecture,
-        "os": "linux",
-        // Numeric, so that it passes `runAsNonRoot`.
-        "config": {"User": "10001", "Entrypoint": entrypoint, "Env": ["PATH=/usr/local/bin:/usr/bin:/bin:/"]},
-        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))]},
-    })
-    .to_string();
-    store(name, config.as_bytes(), &[], |archive| {
-        append(archive, "config.json", 0o644, config.as_bytes())?;
-        append(archive, "layer.tar", 0o644, &layer)?;
-        Ok(json!({"Config": "config.json", "Layers": ["layer.tar"]}))
-    })
-}
-
-/// Builds a layer from `files`, which maps each path to its content.
-fn build_layer(files: BTreeMap<String, Vec<u8>>) -> io::Result<Vec<u8>> {
-    let mut layer = tar::Builder::new(Vec::new());
-    let mut tmp = tar::Header::new_gnu();
-    tmp.set_entry_type(tar::EntryType::Directory);
-    tmp.set_mode(0o1777);
-    tmp.set_size(0);
-    layer.append_data(&mut tmp, "tmp", io::empty())?;
-    for (path, content) in files {
-        append(&mut layer, path.trim_start_matches('/'), 0o755, &content)?;
-    }
-    layer.into_inner()
 }
 
 /// A temporary file in the cache. `prune` removes it if this process is killed.
@@ -144,8 +97,7 @@ pub(super) fn store(
     let tag = format!("hubspoke.local/{name}{separator}{}", &hash[..TAG_DIGITS]);
     let mut tags = vec![tag.as_str()];
     tags.extend(also_as.iter().map(String::as_str));
-    let dir = host::cache("images")?;
-    let path = dir.join(format!("{}.tar", &sha256(tags.join(" "))[..FILE_NAME_DIGITS]));
+    let (dir, path) = (host::cache("images")?, cached_path(&tags.join(" "))?);
     if !path.exists() {
         let write = || -> io::Result<()> {
             // The file is renamed only when it is complete, so a killed process leaves no broken cache entry.
@@ -160,9 +112,18 @@ pub(super) fn store(
         };
         write().environment(format!("cannot write image {name} into {}", dir.display()))?;
     }
-    // The modification time tells `prune` that the archive is still in use.
-    let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+    mark_used(&path);
     Ok(ImageArchive { path, tag, digest: format!("sha256:{hash}") })
+}
+
+/// Where the cache has, or would have, the tar archive that `key` stands for.
+pub(super) fn cached_path(key: &str) -> Result<PathBuf> {
+    Ok(host::cache("images")?.join(format!("{}.tar", &sha256(key)[..FILE_NAME_DIGITS])))
+}
+
+/// The modification time tells `prune` that the archive is still in use.
+pub(super) fn mark_used(path: &Path) {
+    let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
 }
 
 /// Removes the archives that no run has used within `age`, and returns how many it removed. Every rebuild of a binary

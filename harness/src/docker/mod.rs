@@ -3,6 +3,7 @@
 mod address;
 pub mod archive;
 pub mod binary;
+mod build;
 mod container;
 mod contents;
 mod error;
@@ -12,6 +13,7 @@ mod info;
 mod launch;
 pub mod layers;
 mod network;
+pub mod packages;
 mod pull;
 pub mod reaper;
 mod sandbox;
@@ -21,6 +23,7 @@ use std::sync::Arc;
 use bollard::Docker;
 use tokio_util::task::TaskTracker;
 
+pub use build::ImageRecipe;
 pub use container::{Container, ContainerFile};
 pub use error::{EngineError, EngineResult};
 pub use export::export_image;

@@ -166,6 +166,6 @@ async fn wait_for_join(
     limit: Duration,
     step: &RunningStep<'_>,
 ) -> Result<Option<UnmetCheck>> {
-    let check = join.check.read(&run.backend.known_values(step.scope))?;
+    let check = join.check.read_check(&run.backend.known_values(step.scope))?;
     run.backend.wait_for(check, Span(limit), step).await
 }

@@ -162,6 +162,11 @@ impl Expr {
         Ok(self.compile(Some(object), Interpretation::Strict)?.program)
     }
 
+    /// Like [`Self::as_value`], for an expression that reads no object.
+    pub fn as_value_of_params(&self) -> Result<Program, CompileError> {
+        Ok(self.compile(None, Interpretation::Strict)?.program)
+    }
+
     fn compile(
         &self,
         object: Option<&Arc<Shape>>,

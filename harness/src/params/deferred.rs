@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{KnownValues, Vars};
+use super::{KnownValues, Validator, Vars};
 use crate::error::Result;
-use crate::spec::Located;
+use crate::spec::{Check, Located};
 
 #[derive(Clone)]
 pub struct DeferredValue {
@@ -23,6 +23,13 @@ impl DeferredValue {
     /// Everything that its value depends on, for a hash.
     pub fn inputs(&self) -> Value {
         json!([self.source.value(), self.vars.values()])
+    }
+
+    /// Like [`Self::read`], and gives the check's expressions their params.
+    pub fn read_check(&self, known: &KnownValues) -> Result<Check> {
+        let mut check = self.read(known)?;
+        Validator::new(&self.vars.with_known(known), self.source.clone()).check(&mut check)?;
+        Ok(check)
     }
 
     /// A runtime value that is not in `known` keeps its placeholder.

@@ -7,9 +7,10 @@ use crate::json::as_text;
 use crate::spec::is_object_form;
 
 /// The keys of verbs and checks whose value is a string, or a list or map of strings.
-const TEXT_KEYS: &str = "as body chart client cluster command component condition configMap container dirs env file from \
-                         headers hub kubernetes labels lift matches name namespace node refused release repo revision \
-                         seen selector service serviceAccount since version";
+const TEXT_KEYS: &str = "as body branch chart client cluster command component condition configMap container dir dirs env \
+                         file from headers hosts hub images kubernetes kustomization labels lift matches message name \
+                         namespace node refused release remove replace repo repository revision secret seen selector \
+                         service serviceAccount since tag url version";
 
 /// The type of value that a field of a step expects.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,10 +60,10 @@ impl ExpectedType {
     pub fn under(self, parent: &Map<String, Value>, key: &str) -> Self {
         match self {
             Self::Step => match key {
-                "manifest" | "object" => Self::OBJECT,
+                "manifest" | "object" | "patches" | "files" => Self::OBJECT,
                 _ if is_object_form(key) => Self::OBJECT,
                 "values" => Self::Chart(FieldHint::Other),
-                "with" => Self::Typed,
+                "with" | "operations" => Self::Typed,
                 _ if TEXT_KEYS.split(' ').any(|text_key| text_key == key) => Self::Text,
                 _ => Self::Step,
             },

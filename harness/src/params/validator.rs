@@ -123,6 +123,13 @@ impl<'a> Validator<'a> {
         Ok(())
     }
 
+    /// Like [`Self::value`], for an expression that reads no object.
+    pub fn value_of_params(&mut self, value: &mut Expr) -> Result<()> {
+        self.bind(value);
+        value.as_value_of_params().map_err(|cause| self.error(cause))?;
+        Ok(())
+    }
+
     /// Binds the params to `expr`, and returns whether it reads a runtime value.
     fn bind(&mut self, expr: &mut Expr) -> bool {
         let read = expr.param_names().unwrap_or_else(|| self.all_names());

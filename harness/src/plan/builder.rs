@@ -164,8 +164,9 @@ impl StepBuilder<'_> {
         }
         let kind = match body {
             Body::Action(mut action) => {
-                let (body, manifests) = (self.body.clone(), &mut self.tree.manifests);
-                let mut context = PrepareContext::new(body, &self.scope.vars, self.position, manifests);
+                let (body, offline) = (self.body.clone(), self.tree.inputs.options.offline);
+                let mut context =
+                    PrepareContext::new(body, &self.scope.vars, self.position, offline, &mut self.tree.manifests);
                 action.prepare(&mut context)?;
                 let notes = context.notes;
                 self.record_notes(notes);

@@ -10,13 +10,14 @@ use crate::json::as_text;
 use crate::params::{ExpectedType, Vars};
 use crate::spec::{ClusterSettings, ComponentFlags, KubernetesComponent, Located, ScalarText};
 
-pub fn read(cluster: &Located, vars: &Vars) -> Result<ClusterSettings> {
+/// The cluster's keys override those of `preset`. Flags and feature gates are merged one by one.
+pub fn read(cluster: &Located, vars: &Vars, preset: ClusterSettings) -> Result<ClusterSettings> {
     let mut settings = ClusterSettings {
-        workers: value_of(&cluster.at("workers"), vars, ExpectedType::Typed)?,
-        api_only: value_of(&cluster.at("apiOnly"), vars, ExpectedType::Typed)?,
-        flags: BTreeMap::new(),
-        feature_gates: feature_gates(&cluster.at("featureGates"), vars)?,
+        workers: value_of::<Option<_>>(&cluster.at("workers"), vars, ExpectedType::Typed)?.unwrap_or(preset.workers),
+        api_only: preset.api_only || value_of(&cluster.at("apiOnly"), vars, ExpectedType::Typed)?,
+        ..preset
     };
+    settings.feature_gates.extend(feature_gates(&cluster.at("featureGates"), vars)?);
     if settings.api_only && settings.workers > 0 {
         return Err(cluster.at("workers").error("an API-only cluster has no nodes; remove `workers` or `apiOnly`"));
     }
@@ -39,7 +40,7 @@ pub fn read(cluster: &Located, vars: &Vars) -> Result<ClusterSettings> {
                 return Err(source.error(format!("--{name} is set twice")));
             }
         }
-        settings.flags.insert(component, checked);
+        settings.flags.entry(component).or_default().extend(checked);
     }
     Ok(settings)
 }

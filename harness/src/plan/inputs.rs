@@ -50,7 +50,7 @@ impl PlanInputs {
                 return Err(source.error(UnknownName::new("image", name, scopes.images.keys())));
             }
         }
-        let topology = topology::resolve(scenario, &vars, options)?;
+        let topology = topology::resolve(scenario, &vars, &stacks, &scopes, options)?;
         Ok(Self {
             scenario: scenario.clone(),
             variant: variant.into(),

@@ -103,7 +103,10 @@ impl Plan {
     /// Like [`Self::of`], but a variant that does not support the stacks is planned on those that it names.
     /// Such a plan is only good for finding mistakes.
     pub fn of_every_variant(scenario: &Scenario, options: &Options) -> Result<Vec<Self>> {
-        let stacks = Stacks::choose(scenario, options)?;
+        let mut stacks = Stacks::choose(scenario, options)?;
+        if options.stack_choices().is_empty() && options.set.is_empty() && scenario.names_a_built_in_product() {
+            stacks.origin = StackOrigin::NamedByVariant;
+        }
         let chosen = chosen_variants(scenario, options)?;
         let is_supported = |variant: &&str| stacks.support(&scenario.file.variants[*variant]);
         if !options.stack_choices().is_empty() && !chosen.iter().any(is_supported) {

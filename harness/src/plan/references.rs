@@ -51,7 +51,7 @@ impl TreeBuilder {
         Ok(())
     }
 
-    fn check_leaf(&mut self, leaf: &Check, body: &Located) -> Result<()> {
+    pub(super) fn check_leaf(&mut self, leaf: &Check, body: &Located) -> Result<()> {
         if let Check::On { cluster, form, as_written, .. } = leaf
             && self.inputs.is_api_only(cluster)
         {

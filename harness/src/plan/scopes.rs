@@ -44,6 +44,7 @@ impl StackScopes {
             }
             scopes.own.insert(cluster.map(Into::into), own);
         }
+        scopes.add_image(&ImageSpec::git_server(), None);
         Ok(scopes)
     }
 

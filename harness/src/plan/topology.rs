@@ -1,18 +1,28 @@
 //! Decides for each cluster of a scenario whether it is a kind cluster or an existing one, and which version it runs.
 
 use super::cluster_settings;
+use super::scopes::StackScopes;
+use super::stacks::Stacks;
 use crate::error::{Context, Error, Result, UnknownName};
 use crate::options::Options;
 use crate::params::{ExpectedType, Vars};
-use crate::spec::{ClusterSettings, KubernetesVersion, Located, Provider, Scenario, Topology, node_count};
+use crate::spec::{ClusterSettings, KubernetesVersion, Located, Provider, Scenario, Stack, Topology, node_count};
 
 /// The run's network has this many addresses for nodes.
 const MAX_NODES: usize = 100;
 
-pub fn resolve(scenario: &Scenario, vars: &Vars, options: &Options) -> Result<Topology> {
+pub fn resolve(
+    scenario: &Scenario,
+    vars: &Vars,
+    stacks: &Stacks,
+    scopes: &StackScopes,
+    options: &Options,
+) -> Result<Topology> {
     let mut topology = Topology::new();
     for name in scenario.file.clusters.keys() {
-        topology.insert(name.clone(), provider(&scenario.source.at("clusters").at(name), vars)?);
+        let cluster = scenario.source.at("clusters").at(name);
+        let preset = preset_of(&cluster, stacks.of(name), &scopes.of(name))?;
+        topology.insert(name.clone(), provider(&cluster, vars, preset)?);
     }
     // Flags that name a cluster are applied last, so that they take precedence.
     let (for_one, for_all): (Vec<_>, Vec<_>) = options.kubernetes.iter().partition(|flag| flag.contains('='));
@@ -41,16 +51,29 @@ pub fn check_has_node_image(version: KubernetesVersion, options: &Options, sourc
     Ok(())
 }
 
-fn provider(cluster: &Located, vars: &Vars) -> Result<Provider> {
+/// The settings that the cluster's `preset` names. `vars` are those of its stack.
+fn preset_of(cluster: &Located, stack: &Stack, vars: &Vars) -> Result<ClusterSettings> {
+    let Some(name) = cluster.value()["preset"].as_str() else { return Ok(ClusterSettings::default()) };
+    let presets = stack.source.at("presets");
+    if presets.value().get(name).is_none() {
+        let unknown = UnknownName::new("preset", name, presets.keys());
+        return Err(cluster.at("preset").error(format!("{unknown} (stack {})", stack.name)));
+    }
+    cluster_settings::read(&presets.at(name), vars, ClusterSettings::default())
+}
+
+fn provider(cluster: &Located, vars: &Vars, preset: ClusterSettings) -> Result<Provider> {
     let (kubeconfig, version) = (cluster.at("kubeconfig"), cluster.at("kubernetes"));
     let kubernetes = match text_of(&version, vars)? {
         Some(text) => Some(text.parse::<KubernetesVersion>().map_err(|cause| version.error(cause))?),
         None => None,
     };
-    let settings = cluster_settings::read(cluster, vars)?;
+    let settings = cluster_settings::read(cluster, vars, preset)?;
     let Some(path) = text_of(&kubeconfig, vars)? else { return Ok(Provider::Kind { kubernetes, settings }) };
     if settings != ClusterSettings::default() {
-        return Err(cluster.error("an existing cluster takes no `workers`, `apiOnly`, `flags` or `featureGates`"));
+        return Err(
+            cluster.error("an existing cluster takes no `preset`, `workers`, `apiOnly`, `flags` or `featureGates`")
+        );
     }
     if kubernetes.is_some() {
         return Err(version.error("an existing cluster has its own version; give `kubeconfig` or `kubernetes`"));

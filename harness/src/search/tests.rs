@@ -71,7 +71,7 @@ fn finding(target: &SearchTarget, trial: &Trial, symptom: &Symptom, dir: &Path) 
 fn every_built_in_scenario_takes_a_fault_at_every_step() {
     let dir = tempfile::tempdir().unwrap();
     for scenario in Scenario::built_in().unwrap() {
-        let Ok(variants) = Plan::of(&scenario, &Options::new()) else { continue };
+        let Ok(variants) = Plan::of(&scenario, &Options::new().offline()) else { continue };
         if variants.iter().any(|plan| plan.inputs.stacks.label().contains("upstream")) {
             continue;
         }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{BUILT_IN_STACKS, Located};
+use super::{Located, Stack};
 use crate::error::{Context, Result};
 
 #[derive(Deserialize)]
@@ -73,7 +73,7 @@ fn resolve_path(dir: &Path, path: &str) -> String {
 /// Makes the stack directory in `written` absolute. `written` is `STACK` or `CLUSTER=STACK`.
 fn resolve_stack(dir: &Path, written: &str) -> String {
     let resolve =
-        |stack: &str| if BUILT_IN_STACKS.contains(&stack) { stack.to_owned() } else { resolve_path(dir, stack) };
+        |stack: &str| if Stack::is_built_in(stack, dir) { stack.to_owned() } else { resolve_path(dir, stack) };
     match written.split_once('=').filter(|(cluster, _)| !cluster.contains('/')) {
         Some((cluster, stack)) => format!("{cluster}={}", resolve(stack)),
         None => resolve(written),

@@ -9,14 +9,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::allowed::{self, Allowed};
-use super::{BUILT_IN_STACKS, KubernetesComponent, KubernetesVersion, Located, from_beside};
+use super::image::check_images;
+use super::{BUILT_IN_STACKS, ImageSpec, KubernetesComponent, KubernetesVersion, Located, Stack, from_beside};
 use crate::embedded;
 use crate::error::{Context, Error, Result, UnknownName};
 
 /// A node's name must fit 63 characters, including the run ID before the cluster name and `-control-plane` after.
 const MAX_CLUSTER_NAME: usize = 30;
 const MAX_CLUSTERS: usize = 100;
-const BUILT_IN_DIRS: [&str; 3] = ["scenarios", "scenarios/examples", "scenarios/examples/upstream"];
+const BUILT_IN_DIRS: [&str; 5] = [
+    "scenarios",
+    "scenarios/examples",
+    "scenarios/examples/upstream",
+    "scenarios/examples/argocd",
+    "scenarios/examples/karmada",
+];
 
 /// The result of a `judge` step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -102,6 +109,8 @@ pub struct ClusterSpec {
     /// The kubeconfig of an existing cluster, which supports no faults, `destroy` or image loading. If it is empty, a
     /// kind cluster is created.
     pub kubeconfig: Option<String>,
+    /// The name of settings that the cluster's stack defines. The other keys add to them.
+    pub preset: Option<String>,
     /// The Kubernetes version. If it is empty, the cluster runs 1.34.
     #[schemars(with = "Option<KubernetesVersion>")]
     pub kubernetes: Option<Value>,
@@ -127,55 +136,12 @@ pub struct Variant {
     pub expect: Option<Verdict>,
     #[serde(default)]
     pub params: Map<String, Value>,
-    /// Overrides images of the scenario or the stack. An image keeps its `path` and `entrypoint` unless set here.
+    /// Overrides images of the scenario or the stack. An image keeps each key but `ref` and `binary` unless set here.
     #[serde(default)]
     #[schemars(!default)]
     pub images: IndexMap<String, ImageSpec>,
     /// The stacks that this variant runs on. Defaults to all stacks.
     pub stacks: Option<Vec<String>>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ImageSpec {
-    /// The reference of an image in the local Docker daemon or in a registry.
-    #[serde(rename = "ref")]
-    pub reference: Option<String>,
-    /// A Linux binary to build the image from. It may be next to this file, next to hubspoke, or on PATH.
-    pub binary: Option<PathBuf>,
-    /// The path of `binary` inside the image. Defaults to `/` followed by the image's name.
-    pub path: Option<String>,
-    /// The entrypoint of an image that is built from `binary`. Defaults to that binary.
-    pub entrypoint: Option<Vec<String>>,
-    /// The directory that a relative `binary` is resolved from.
-    #[serde(skip)]
-    pub dir: PathBuf,
-    /// The image's name in the file that declares it. Its key in a plan differs if another stack uses the same name.
-    #[serde(skip)]
-    pub name: String,
-}
-
-impl ImageSpec {
-    /// Applies a variant's override. `path` and `entrypoint` are kept unless `other` sets them.
-    pub fn replaced_by(&self, other: &Self) -> Self {
-        let path = other.path.clone().or(self.path.clone());
-        Self { path, entrypoint: other.entrypoint.clone().or(self.entrypoint.clone()), ..other.clone() }
-    }
-
-    /// The image with `tag` in the same repository. A binary has no repository, so the result then has no source.
-    pub fn at_tag(&self, tag: &str) -> Self {
-        let reference = self.reference.as_deref().map(|reference| format!("{}:{tag}", repository(reference)));
-        Self { reference, binary: None, ..self.clone() }
-    }
-}
-
-fn repository(reference: &str) -> &str {
-    let name = reference.split_once('@').map_or(reference, |(name, _digest)| name);
-    match name.rsplit_once(':') {
-        // A colon before a slash introduces the registry's port, not a tag.
-        Some((repository, tag)) if !tag.contains('/') => repository,
-        _ => name,
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -191,20 +157,6 @@ pub fn check_name(name: &str, what: &str, source: &Located) -> Result<()> {
         return Ok(());
     }
     Err(source.error(format!("`{name}` is not a valid {what} name: use up to 100 letters, digits, `-`, `_` and `.`")))
-}
-
-/// Validates the `images` of `source`, and fills in the `dir` and the `name` of each image.
-pub fn check_images(images: &mut IndexMap<String, ImageSpec>, source: &Located) -> Result<()> {
-    for (name, image) in images {
-        let source = source.at("images").at(name);
-        check_name(name, "image", &source)?;
-        if name.contains(char::is_uppercase) || image.reference.is_some() && image.binary.is_some() {
-            return Err(source.error("an image must have a lower-case name, and cannot have both `ref` and `binary`"));
-        }
-        image.dir = source.dir().into();
-        image.name = name.clone();
-    }
-    Ok(())
 }
 
 impl Scenario {
@@ -225,6 +177,11 @@ impl Scenario {
         let path = self.source.file();
         let is_built_in = embedded::root().is_ok_and(|root| path.starts_with(root));
         if is_built_in { self.file.name.clone() } else { path.display().to_string() }
+    }
+
+    /// Whether its `stack` is a built-in one that needs a registry or a config.
+    pub fn names_a_built_in_product(&self) -> bool {
+        self.file.stack.as_deref().is_some_and(|name| name != "bundled" && Stack::is_built_in(name, self.source.dir()))
     }
 
     pub fn built_in() -> Result<Vec<Self>> {

@@ -8,6 +8,7 @@ mod component_flags;
 mod config;
 mod file;
 mod from_beside;
+mod image;
 mod judge;
 mod kind_name;
 mod kubernetes;
@@ -35,8 +36,9 @@ pub use check::{
 pub use cluster_settings::ClusterSettings;
 pub use component_flags::{ComponentFlags, KubernetesComponent};
 pub use config::Config;
-pub use file::{ImageSpec, Scenario, ScenarioFile, Variant, Verdict, WrittenStep, check_name};
+pub use file::{Scenario, ScenarioFile, Variant, Verdict, WrittenStep, check_name};
 pub use from_beside::FROM_BESIDE;
+pub use image::{GIT_SERVER_IMAGE, ImageSpec, repository};
 pub use judge::Judge;
 pub use kind_name::{KindAliases, KindName};
 pub use kubernetes::KubernetesVersion;

@@ -26,7 +26,11 @@ pub enum Dialect {
 
 /// Parses the non-empty documents of a file.
 pub fn documents(path: &Path, dialect: Dialect) -> Result<Vec<ParsedValue>> {
-    let mut text = read_text(path)?;
+    documents_in(path, read_text(path)?, dialect)
+}
+
+/// Parses `text`, which errors call `path`.
+pub fn documents_in(path: &Path, mut text: String, dialect: Dialect) -> Result<Vec<ParsedValue>> {
     if dialect == Dialect::Kubectl {
         // kubectl splits a file at each `---` before parsing it. So it accepts a comment directly after the `---`, and
         // a BOM at the start of each document.
@@ -87,8 +91,13 @@ pub fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
 
 /// Reads a file as UTF-8, or as UTF-16 if it starts with a UTF-16 BOM. CRLF line endings become LF.
 pub fn read_text(path: &Path) -> Result<String> {
+    read_text_from(path, std::fs::File::open(path).input(format!("cannot read {}", path.display()))?)
+}
+
+/// Like [`read_text`], for content that errors call `path`.
+pub fn read_text_from(path: &Path, content: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    let read = content.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
     if read.input(format!("cannot read {}", path.display()))? > MAX_BYTES {
         return Err(error_at(path, 1, LimitExceeded::Bytes));
     }

@@ -7,14 +7,15 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::allowed::{self, Allowed, DisallowedValue};
-use super::file::{check_images, check_name};
+use super::file::{ClusterSpec, check_name};
+use super::image::check_images;
 use super::spelling::Spelled;
 use super::{ImageSpec, Located};
 use crate::embedded;
 use crate::error::{Error, Result, UnknownName};
 use crate::expr::Expr;
 
-pub const BUILT_IN: [&str; 2] = ["bundled", "upstream"];
+pub const BUILT_IN: [&str; 4] = ["bundled", "upstream", "argocd", "karmada"];
 
 /// A step needs a procedure that the stack does not define.
 #[derive(Debug, thiserror::Error)]
@@ -40,9 +41,31 @@ struct StackFile {
     images: IndexMap<String, ImageSpec>,
     #[serde(default)]
     components: IndexMap<String, ProcedureSpec>,
+    #[serde(default)]
+    presets: IndexMap<String, ClusterSpec>,
+    #[serde(default)]
+    up: UpSettings,
     import: Option<ProcedureSpec>,
     detach: Option<ProcedureSpec>,
     fleet: Option<ProcedureSpec>,
+}
+
+/// What `hubspoke up` starts before it imports the spokes.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct UpSettings {
+    /// The component to install on the cluster `hub`.
+    component: Option<String>,
+    /// The settings of `hub`, and any other clusters that the component needs.
+    pub clusters: Map<String, Value>,
+}
+
+/// One of the two clusters of an `import` or a `detach`.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ImportSide {
+    Hub,
+    Cluster,
 }
 
 /// A [`Procedure`] as it is written. Its steps stay unparsed until the values of their params are known.
@@ -57,6 +80,10 @@ struct ProcedureSpec {
     allowed: Allowed,
     #[serde(default)]
     requires: Vec<Requirement>,
+    /// The preset that a component's cluster must have.
+    preset: Option<String>,
+    /// The side whose steps run first.
+    first: Option<ImportSide>,
     steps: Option<Vec<Value>>,
     hub: Option<Vec<Value>>,
     cluster: Option<Vec<Value>>,
@@ -90,6 +117,7 @@ pub struct Stack {
     pub allowed: Allowed,
     pub images: IndexMap<String, ImageSpec>,
     pub source: Located,
+    pub up: UpSettings,
     components: IndexMap<String, Procedure>,
     verbs: IndexMap<&'static str, Procedure>,
 }
@@ -102,17 +130,21 @@ pub struct Procedure {
 }
 
 impl Stack {
-    /// Loads a built-in stack by name, or the stack in a directory relative to `base`.
+    /// Loads the stack in a directory relative to `base`, or else a built-in stack by name.
     pub fn find(name_or_dir: &str, base: &Path) -> Result<Self> {
-        if BUILT_IN.contains(&name_or_dir) {
+        if Self::is_built_in(name_or_dir, base) {
             return Self::read(&embedded::root()?.join("fixtures/stacks").join(name_or_dir));
         }
-        let dir = base.join(name_or_dir);
         if !Self::exists(name_or_dir, base) {
             let unknown = UnknownName::new("stack", name_or_dir, BUILT_IN);
             return Err(Error::input(format!("{unknown} (or pass a directory that contains a stack.yaml)")));
         }
-        Self::read(&dir)
+        Self::read(&base.join(name_or_dir))
+    }
+
+    /// A user's own stack comes first, so that a new built-in stack never takes its place.
+    pub fn is_built_in(name_or_dir: &str, base: &Path) -> bool {
+        BUILT_IN.contains(&name_or_dir) && !base.join(name_or_dir).join("stack.yaml").is_file()
     }
 
     pub fn exists(name_or_dir: &str, base: &Path) -> bool {
@@ -125,6 +157,14 @@ impl Stack {
         check_name(&file.name, "stack", &source.at("name"))?;
         check_images(&mut file.images, &source)?;
         allowed::check_declaration(&source)?;
+        for name in file.presets.keys() {
+            let preset = source.at("presets").at(name);
+            if let Some(key) =
+                ["preset", "kubeconfig", "kubernetes"].iter().find(|key| preset.value().get(key).is_some())
+            {
+                return Err(preset.at(key).error("a preset takes `workers`, `apiOnly`, `flags` and `featureGates`"));
+            }
+        }
         let mut components = IndexMap::new();
         for (name, definition) in file.components {
             let procedure = Procedure::new(definition, &source, &["components", &name], &["steps"])?;
@@ -140,8 +180,8 @@ impl Stack {
         define("import", file.import, &["hub", "cluster", "joined"])?;
         define("detach", file.detach, &["hub", "cluster"])?;
         define("fleet", file.fleet, &["steps", "cleanup"])?;
-        let StackFile { name, about, allowed, images, .. } = file;
-        Ok(Self { name, about, allowed, images, source, components, verbs })
+        let StackFile { name, about, allowed, images, up, .. } = file;
+        Ok(Self { name, about, allowed, images, source, up, components, verbs })
     }
 
     pub fn component(&self, name: &str) -> Result<&Procedure, UndefinedProcedure> {
@@ -149,6 +189,12 @@ impl Stack {
             stack: self.name.clone(),
             source: UnknownName::new("component", name, self.components.keys()),
         })
+    }
+
+    /// The component that `hubspoke up` installs: the one that `up` names, or the only one, or `hub`.
+    pub fn main_component(&self) -> &str {
+        let only = self.components.keys().next().filter(|_| self.components.len() == 1);
+        self.up.component.as_ref().or(only).map_or("hub", String::as_str)
     }
 
     pub fn verb(&self, verb: &str) -> Result<&Procedure, UndefinedProcedure> {
@@ -179,6 +225,12 @@ impl Procedure {
                 return Err(source.at(key).error(format!("{problem} key `{key}`; expected {}", keys.join(", "))));
             }
         }
+        if definition.first.is_some() && !keys.contains(&"hub") {
+            return Err(source.at("first").error("`first` goes with `import` and `detach`"));
+        }
+        if definition.preset.is_some() && keys != ["steps"] {
+            return Err(source.at("preset").error("`preset` goes with a component"));
+        }
         allowed::check_declaration(&source)?;
         Ok(Self { definition, source })
     }
@@ -186,6 +238,14 @@ impl Procedure {
     /// The unparsed value of a key such as `steps`, `hub` or `joined`.
     pub fn part(&self, key: &str) -> Located {
         self.source.at(key)
+    }
+
+    pub fn first_side(&self) -> ImportSide {
+        self.definition.first.unwrap_or(ImportSide::Hub)
+    }
+
+    pub fn preset(&self) -> Option<&str> {
+        self.definition.preset.as_deref()
     }
 
     pub fn cost(&self) -> SpokeCost {

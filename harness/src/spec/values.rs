@@ -77,7 +77,7 @@ pub fn yes() -> bool {
 }
 
 /// A string. A number or a boolean is accepted too, and is used exactly as written.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
 #[schemars(extend("type" = ["string", "number", "boolean"]))]
 pub struct ScalarText(pub String);

@@ -35,6 +35,12 @@ impl Located {
         Self::read_all(path, Dialect::Kubectl)
     }
 
+    /// Like [`Self::read_manifests`], for text that errors call `name`.
+    pub fn parse_manifests(name: &Path, text: String) -> Result<Vec<Self>> {
+        let documents = reader::documents_in(name, text, Dialect::Kubectl)?;
+        Ok(documents.into_iter().map(|document| Self::new(name, document.value, document.source_map)).collect())
+    }
+
     fn read_all(path: &Path, dialect: Dialect) -> Result<Vec<Self>> {
         let documents = reader::documents(path, dialect)?;
         Ok(documents.into_iter().map(|document| Self::new(path, document.value, document.source_map)).collect())

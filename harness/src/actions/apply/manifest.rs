@@ -1,13 +1,10 @@
 //! Reads and validates the objects of an `apply`. It accepts the same manifests as `kubectl apply`.
 
-use std::path::{Path, PathBuf};
-
 use serde_json::Value;
 
-use crate::actions::PrepareContext;
 use crate::error::{Error, Result, UnknownName};
 use crate::params::{Expander, ExpectedType};
-use crate::spec::{Located, METADATA_KEYS, PartialObject, reader};
+use crate::spec::{Located, METADATA_KEYS, PartialObject};
 
 /// The error suggests `expand: false`, because a `${...}` in a third-party manifest is often meant for a shell or a
 /// template.
@@ -25,20 +22,6 @@ pub struct ManifestObjects<'a> {
 impl<'a> ManifestObjects<'a> {
     pub fn new(namespace: Option<&'a str>) -> Self {
         Self { namespace, objects: Vec::new() }
-    }
-
-    pub fn add_files(&mut self, path: &Path, is_expanded: bool, context: &mut PrepareContext) -> Result<()> {
-        for file in manifest_files(path)? {
-            for source in context.read_manifests(&file)? {
-                let document = if is_expanded {
-                    context.expand(|expander| expand(&source, expander))?
-                } else {
-                    source.value().clone()
-                };
-                self.add(document, &source)?;
-            }
-        }
-        Ok(())
     }
 
     /// Adds an object, or the items of a list.
@@ -77,17 +60,6 @@ impl<'a> ManifestObjects<'a> {
         }
         Ok(())
     }
-}
-
-fn manifest_files(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let mut files = reader::entries(path)?;
-    files.retain(|file| {
-        !file.is_dir() && file.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json")
-    });
-    Ok(files)
 }
 
 /// Templates and generators leave keys such as `namespace:` without a value.

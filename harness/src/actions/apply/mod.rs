@@ -1,7 +1,13 @@
-//! `apply` creates or updates objects with server-side apply, from an inline manifest or from files.
+//! `apply` creates or updates objects with server-side apply. They come from the step, from files, from a URL or from a
+//! kustomization.
 
+mod download;
 mod manifest;
+mod patches;
+mod placeholders;
+pub mod source;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
@@ -10,12 +16,17 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::writes::{self, ManifestOrigin, Refusal};
-use super::{Action, Changes, Effects, Output, PrepareContext, Role, Skip};
+use super::{Action, Changes, Effects, ImageMap, Output, PrepareContext, Role, Skip};
 use crate::error::Result;
-use crate::params::Expander;
+use crate::params::{Expander, Validator};
 use crate::runtime::{ReadTarget, StepContext};
-use crate::spec::{Located, PartialObject, Selection, yes};
-use manifest::ManifestObjects;
+use crate::spec::{Located, PartialObject, ScalarText, Selection, yes};
+pub use manifest::ManifestObjects;
+use placeholders::Placeholders;
+use source::ManifestText;
+
+/// These are applied first, because other objects cannot be created without them.
+const PREREQUISITES: [&str; 2] = ["Namespace", "CustomResourceDefinition"];
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -26,6 +37,23 @@ pub struct Apply {
     /// One object, or a List.
     #[schemars(with = "Option<PartialObject>")]
     manifest: Option<Map<String, Value>>,
+    /// The address of a file of objects.
+    url: Option<String>,
+    /// A directory for `kubectl kustomize`.
+    kustomization: Option<PathBuf>,
+    /// Reads `file` or `kustomization` as it was at this git tag or commit.
+    revision: Option<String>,
+    /// The replacement for each text in the files' strings, such as `{{caBundle}}`.
+    #[serde(default)]
+    #[schemars(!default)]
+    replace: BTreeMap<String, ScalarText>,
+    #[serde(default)]
+    #[schemars(!default)]
+    images: ImageMap,
+    /// Merge patches for the objects. Each has a `kind`, and may have a name.
+    #[serde(default)]
+    #[schemars(!default)]
+    patches: Vec<Map<String, Value>>,
     /// The namespace for objects that have none. An object with a different namespace is an error.
     namespace: Option<String>,
     /// Set it to false to apply the objects unchanged, without replacing `${...}`.
@@ -49,36 +77,49 @@ impl Action for Apply {
         Ok(fields)
     }
 
-    fn subject(&self) -> String {
-        match (&self.file, &self.manifest) {
-            (Some(file), _) => format!("{} on {}", file.file_name().unwrap_or_default().display(), self.cluster),
-            (None, Some(object)) => format!("{} on {}", PartialObject(object.clone().into()), self.cluster),
-            (None, None) => self.cluster.clone(),
+    fn validate(&mut self, validator: &mut Validator) -> Result<()> {
+        let given = [self.file.is_some(), self.manifest.is_some(), self.url.is_some(), self.kustomization.is_some()];
+        if given.into_iter().filter(|is_given| *is_given).count() != 1 {
+            return Err(validator.error("`apply` needs exactly one of `file`, `manifest`, `url` and `kustomization`"));
         }
+        if self.revision().is_some() && self.path().is_none() {
+            return Err(validator.error("`revision` goes with `file` or `kustomization`"));
+        }
+        if !self.replace.is_empty() && self.manifest.is_some() {
+            return Err(validator.error("`replace` is for files; in `manifest`, write `${name}`"));
+        }
+        Ok(())
+    }
+
+    fn subject(&self) -> String {
+        let what = match (&self.manifest, &self.url, self.path()) {
+            (Some(object), ..) => PartialObject(object.clone().into()).to_string(),
+            (_, Some(url), _) => url.rsplit('/').next().unwrap_or_default().into(),
+            (.., path) => path.and_then(|path| path.file_name()).unwrap_or_default().display().to_string(),
+        };
+        format!("{what} on {}", self.cluster)
     }
 
     fn prepare(&mut self, context: &mut PrepareContext) -> Result<()> {
         let body = context.body.clone();
         // An empty namespace counts as none, so that a param can leave it out.
         let mut manifests = ManifestObjects::new(self.namespace.as_deref().filter(|namespace| !namespace.is_empty()));
-        let source = match (&self.manifest, &self.file) {
-            (Some(manifest), None) => {
-                manifests.add(manifest.clone().into(), &body.at("manifest"))?;
-                "`manifest`".into()
-            }
-            (None, Some(file)) => {
-                let path = body.dir().join(file);
-                manifests
-                    .add_files(&path, self.expand, context)
-                    .map_err(|error| error.within(body.at("file").place()))?;
-                path.display().to_string()
-            }
-            _ => return Err(body.error("`apply` needs exactly one of `file` and `manifest`")),
-        };
-        if manifests.objects.is_empty() {
-            return Err(body.error(format!("{source} holds no objects")));
+        match &self.manifest {
+            Some(manifest) => manifests.add(manifest.clone().into(), &body.at("manifest"))?,
+            None => self.add_files(&mut manifests, context).map_err(|error| error.within(body.at("file").place()))?,
         }
-        self.objects = manifests.objects;
+        let mut objects = manifests.objects;
+        for (index, patch) in self.patches.iter().enumerate() {
+            patches::merge_into(&mut objects, patch, &body.at("patches").at(index))?;
+        }
+        if objects.is_empty() {
+            let source = self.path().map(|path| body.dir().join(path).display().to_string()).or(self.url.clone());
+            return Err(body.error(format!("{} holds no objects", source.as_deref().unwrap_or("`manifest`"))));
+        }
+        let replaced = self.images.replace_in(objects.iter_mut().map(|object| &mut object.0));
+        replaced.map_err(|cause| body.at("images").error(cause))?;
+        objects.sort_by_key(|object| !PREREQUISITES.contains(&object.kind()));
+        self.objects = objects;
         Ok(())
     }
 
@@ -97,10 +138,56 @@ impl Action for Apply {
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let observer = step.cluster_observer(&self.cluster)?;
-        let origin = if self.file.is_some() { ManifestOrigin::File } else { ManifestOrigin::Inline };
+        let origin = if self.manifest.is_some() { ManifestOrigin::Inline } else { ManifestOrigin::File };
         Ok(Output::from(match &self.refused {
             Some(refusal) => writes::apply_refused(&observer, &self.objects, refusal).await?,
             None => writes::apply(&observer, step.events(), &self.objects, origin).await?,
         }))
+    }
+}
+
+impl Apply {
+    fn path(&self) -> Option<&PathBuf> {
+        self.file.as_ref().or(self.kustomization.as_ref())
+    }
+
+    /// An empty revision counts as none, so that a param can leave it out.
+    fn revision(&self) -> Option<&str> {
+        self.revision.as_deref().filter(|revision| !revision.is_empty())
+    }
+
+    fn add_files(&self, manifests: &mut ManifestObjects, context: &mut PrepareContext) -> Result<()> {
+        let (mut files, placeholders) = (self.read(context)?, Placeholders::new(&self.replace));
+        placeholders.mark(&mut files)?;
+        for ManifestText { name, text } in files {
+            for source in context.parse_manifests(&name, text)? {
+                let mut document = if self.expand {
+                    context.expand(|expander| manifest::expand(&source, expander))?
+                } else {
+                    source.value().clone()
+                };
+                placeholders.fill(&mut document);
+                manifests.add(document, &source)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&self, context: &mut PrepareContext) -> Result<Vec<ManifestText>> {
+        if let Some(url) = &self.url {
+            return Ok(vec![ManifestText { name: url.into(), text: download::text_at(url, context.offline)? }]);
+        }
+        let path = context.body.dir().join(self.path().cloned().unwrap_or_default());
+        match (&self.kustomization, self.revision()) {
+            (None, Some(revision)) => source::read_files_at(&path, revision),
+            (None, None) => source::read_files(&path)
+                .inspect(|files| files.iter().for_each(|file| context.reads(file.name.clone()))),
+            (Some(_), revision) => {
+                if revision.is_none() {
+                    context.reads(path.clone());
+                }
+                Ok(vec![source::build_kustomization(&path, revision)?])
+            }
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! `helm` installs or upgrades a Helm release, by running `helm upgrade --install`.
 
 mod crds;
+mod post_renderer;
 mod remote;
-mod revision;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 use tokio::process::Command;
 
 use super::writes::{self, ManifestOrigin, RETRY_TIMEOUT};
-use super::{Action, Changes, Effects, Output, PrepareContext, Role, Skip};
+use super::{Action, Changes, Effects, ImageMap, Output, PrepareContext, Role, Skip, revision};
 use crate::error::{Context, Error, Result};
 use crate::host::sha256;
 use crate::host_inputs::{HostCommand, HostInputs};
@@ -46,6 +46,9 @@ pub struct Helm {
     /// Applies the chart's `crds` directory first. Helm itself installs those CRDs once, and never upgrades them.
     #[serde(default)]
     upgrade_crds: bool,
+    #[serde(default)]
+    #[schemars(!default)]
+    images: ImageMap,
     /// Set by `prepare`: where relative paths start, and the hash of the chart at `revision`.
     #[serde(skip)]
     step_dir: PathBuf,
@@ -140,7 +143,7 @@ impl Action for Helm {
         let values = self.write_values(work.path())?;
         let deadline = Instant::now() + RETRY_TIMEOUT.get();
         loop {
-            let command = self.command(&chart, &values).await;
+            let command = self.command(&chart, &values, work.path()).await?;
             match HostProgram::start(step.env(), command, Some(&self.cluster), step.dir())?
                 .finish(Span(TIMEOUT.get()))
                 .await
@@ -260,15 +263,20 @@ impl Helm {
         Ok(files)
     }
 
-    async fn command(&self, chart: &Path, values: &[PathBuf]) -> Command {
+    async fn command(&self, chart: &Path, values: &[PathBuf], work: &Path) -> Result<Command> {
         let mut command = Command::new("helm");
         command.args(["upgrade", "--install", "--create-namespace", "--namespace", &self.namespace]);
+        let is_helm_4 = major_version().await >= Some(4);
         // Helm 4 uses server-side apply, which fails with a conflict on a field that a scenario has patched.
-        if major_version().await >= Some(4) {
+        if is_helm_4 {
             command.arg("--server-side=false");
         }
+        if !self.images.is_empty() {
+            post_renderer::add(&mut command, &self.images, is_helm_4, work)
+                .environment("cannot write Helm's post-renderer")?;
+        }
         self.add_release(&mut command, chart, values);
-        command
+        Ok(command)
     }
 }
 

@@ -1,13 +1,13 @@
 //! Names a chart that is on a server, and downloads it with `helm pull`.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use tokio::process::Command;
 
 use crate::error::{Error, ErrorKind};
+use crate::host::is_on_loopback;
 use crate::host_inputs::HostInputs;
 use crate::time_limits::Limit;
 
@@ -67,13 +67,13 @@ impl RemoteChart {
 
     /// Downloads the chart into the empty directory `dir`, and returns the path of its archive.
     pub async fn pull(&self, dir: &Path, offline: bool) -> Result<PathBuf, PullError> {
-        if offline && self.chart.starts_with(OCI_SCHEME) && !self.is_on_loopback() {
+        if offline && self.chart.starts_with(OCI_SCHEME) && !is_on_loopback(&self.chart) {
             return Err(PullError::Offline(self.clone()));
         }
         match self.pull_with(&[], dir).await {
             // Docker and Helm 3 accept a registry without TLS on loopback. Helm 4 has to be told.
             Err(PullError::Failed { printed, .. })
-                if self.is_on_loopback() && printed.contains("HTTP response to HTTPS client") =>
+                if is_on_loopback(&self.chart) && printed.contains("HTTP response to HTTPS client") =>
             {
                 self.pull_with(&["--plain-http"], dir).await
             }
@@ -99,12 +99,6 @@ impl RemoteChart {
             return Err(PullError::NotFound { chart, printed });
         }
         Err(PullError::Failed { chart, printed })
-    }
-
-    fn is_on_loopback(&self) -> bool {
-        let Ok(url) = self.chart.parse::<http::Uri>() else { return false };
-        let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-        host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
     }
 }
 

@@ -1,9 +1,10 @@
-//! Writes objects for `apply`, `upload`, `helm` and `patch`. It reports every retry, and every field that the server
+//! Writes objects for `apply`, `patch` and the verbs that build on them. It reports every retry, and every field that the server
 //! ignored.
 
 mod dropped;
 mod errors;
 mod exported;
+mod patch;
 mod refusal;
 mod retries;
 
@@ -24,9 +25,12 @@ use crate::spec::PartialObject;
 pub use dropped::ManifestOrigin;
 use dropped::{DroppedStatus, WriteEndpoint};
 pub use errors::{is_malformed, unless_typo, write_error};
+pub use patch::ObjectPatch;
 pub use refusal::Refusal;
 pub(super) use retries::RETRY_TIMEOUT;
 use retries::Retries;
+
+pub const MAX_CONFIG_MAP_BYTES: usize = 1 << 20;
 
 /// Returns the step's message, which describes any retries.
 pub async fn apply(
@@ -172,62 +176,6 @@ fn is_typed_patch_error(error: &ApiError) -> bool {
 
 fn message_contains(error: &ApiError, words: &str) -> bool {
     matches!(error, ApiError::Refused { message, .. } if message.contains(words))
-}
-
-/// Returns the step's message, which describes any retries.
-pub async fn patch(
-    observer: &Arc<ClusterObserver>,
-    events: &Emitter,
-    object: &PartialObject,
-    subresource: Option<&str>,
-) -> Result<String> {
-    let api = &observer.api;
-    let context = format!("cannot patch {object}");
-    let send = |resource: Resource| async move {
-        let body = with_booleans(observer, &resource, without_stray_namespace(&resource, object.0.clone())).await?;
-        merge(api, &resource, &body, subresource).await
-    };
-    let mut retries = Retries::default();
-    let written = match retries.send(api, object, send).await {
-        Ok(written) => written,
-        Err(error) => return Err(explain_failure(&retries, &error, observer, object).await.within(context)),
-    };
-    let note = retries.report(api, object, events).unwrap_or_default();
-
-    let (endpoint, advice) = match subresource {
-        None => (WriteEndpoint::Main, "add `subresource: status`, and send any other field in a step of its own"),
-        Some("status") => {
-            (WriteEndpoint::Status, "remove `subresource: status`, and send any status in a step of its own")
-        }
-        // It is not known which fields any other subresource accepts.
-        Some(_) => return Ok(note),
-    };
-    let ignored = dropped::find(api, &written, &object.0, endpoint).await;
-    if ignored.is_empty() {
-        return Ok(note);
-    }
-    Err(Error::input(format!("{context}: the server ignored `{}`; {advice}", ignored.join("`, `"))))
-}
-
-pub async fn patch_refused(
-    observer: &ClusterObserver,
-    object: &PartialObject,
-    subresource: Option<&str>,
-    refusal: &Refusal,
-) -> Result<String> {
-    let context = |error| write_error(&error).within(format!("cannot patch {object}"));
-    let resource = retries::served(&observer.api, object).await.map_err(context)?;
-    let body = with_booleans(observer, &resource, without_stray_namespace(&resource, object.0.clone()))
-        .await
-        .map_err(context)?;
-    refusal.expect(object, merge(&observer.api, &resource, &body, subresource).await)
-}
-
-async fn merge(api: &Api, resource: &Resource, body: &Value, subresource: Option<&str>) -> ApiResult<Value> {
-    // Without strict validation, a misspelt field would be dropped, and the step would silently do nothing.
-    let strict = PatchParams::default().validation_strict();
-    let objects = api.without_retries().objects_in_namespace_of(resource, body);
-    objects.merge(text(&body["metadata"]["name"]), subresource, &strict, body).await
 }
 
 /// kubectl reads `yes` and `off` as booleans. Here they stay strings, unless the schema says that the field is a

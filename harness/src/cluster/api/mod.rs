@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 pub use aliases::KindLookup;
 pub use error::{ApiError, ApiResult, Unreachable};
 pub use kinds::Resource;
-pub use objects::{FIELD_MANAGER, ObjectClient};
+pub use objects::{FIELD_MANAGER, ObjectClient, PatchType};
 
 use crate::error::{Context, Result};
 use crate::host::lock;

@@ -4,6 +4,7 @@
 //! a check what the server really sent.
 
 use futures::{Stream, TryStreamExt};
+use http::header::{CONTENT_TYPE, HeaderValue};
 use kube::Resource as _;
 use kube::api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams, WatchParams};
 use kube::core::{DynamicObject, Request};
@@ -21,6 +22,25 @@ pub const FIELD_MANAGER: &str = "hubspoke";
 const PAGE_SIZE: u32 = 500;
 
 type BuiltRequest = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+/// How the server reads a patch. The names are those of `kubectl patch --type`.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum PatchType {
+    Merge,
+    Strategic,
+    Json,
+}
+
+impl PatchType {
+    fn content_type(self) -> &'static str {
+        match self {
+            Self::Merge => "application/merge-patch+json",
+            Self::Strategic => "application/strategic-merge-patch+json",
+            Self::Json => "application/json-patch+json",
+        }
+    }
+}
 
 /// A client for the objects of one kind, in one namespace or in all of them.
 pub struct ObjectClient {
@@ -100,11 +120,25 @@ impl ObjectClient {
         params: &PatchParams,
         patch: &Value,
     ) -> ApiResult<Value> {
-        let request = || match subresource {
-            Some(subresource) => {
-                self.requests.patch_subresource(&super::escape(subresource), name, params, &Patch::Merge(patch))
-            }
-            None => self.requests.patch(name, params, &Patch::Merge(patch)),
+        self.patch(name, subresource, params, PatchType::Merge, patch).await
+    }
+
+    pub async fn patch(
+        &self,
+        name: &str,
+        subresource: Option<&str>,
+        params: &PatchParams,
+        patch_type: PatchType,
+        patch: &Value,
+    ) -> ApiResult<Value> {
+        let request = || {
+            let body = Patch::Merge(patch);
+            let mut request = match subresource {
+                Some(subresource) => self.requests.patch_subresource(&super::escape(subresource), name, params, &body),
+                None => self.requests.patch(name, params, &body),
+            }?;
+            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(patch_type.content_type()));
+            Ok(request)
         };
         self.json(request).await
     }

@@ -1,4 +1,4 @@
-//! Defines hubspoke's own functions, which decode or hash the text in a field, or tell the time.
+//! Defines hubspoke's own functions, which encode, decode or hash the text in a field, or tell the time.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cel::Value;
@@ -7,8 +7,13 @@ use super::call::{CallError, CallResult, Library, exactly, only_text};
 use crate::expr::convert::to_cel;
 use crate::host::sha256;
 
-pub const FUNCTIONS: Library =
-    &[("sha256", |args| Ok(sha256(only_text(args)?).into())), ("unbase64", unbase64), ("yaml", yaml), ("now", now)];
+pub const FUNCTIONS: Library = &[
+    ("sha256", |args| Ok(sha256(only_text(args)?).into())),
+    ("base64", |args| Ok(BASE64_STANDARD.encode(only_text(args)?).into())),
+    ("unbase64", unbase64),
+    ("yaml", yaml),
+    ("now", now),
+];
 
 /// Only code that has not been type-checked gets here. Any other reads [`NOW`](super::NOW).
 fn now(args: &[Value]) -> CallResult {

@@ -27,7 +27,7 @@ pub struct StackPart<'a> {
 /// A call whose steps have been planned.
 pub struct CallBuilder {
     pub steps: Vec<Step>,
-    /// The params of the first part, with the values that all parts have saved.
+    /// The params of the hub's part or the only part, with the values that all parts have saved.
     scope: PlanningScope,
     is_planned: bool,
     /// Names the stack of the current part in errors.
@@ -69,8 +69,9 @@ impl StepBuilder<'_> {
             let steps = self.steps_of(&part.procedure.part(part.key), &mut call)?;
             call.steps.extend(steps);
         }
-        if let Some(first) = all_vars.into_iter().next() {
-            call.switch_params(first);
+        let of_hub = parts.iter().position(|part| part.key == "hub").unwrap_or_default();
+        if let Some(vars) = all_vars.into_iter().nth(of_hub) {
+            call.switch_params(vars);
         }
         Ok(call)
     }

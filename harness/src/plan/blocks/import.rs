@@ -1,5 +1,5 @@
-//! `import` joins a cluster to a hub, and `detach` undoes that. Each runs the steps of the hub's stack, and then those
-//! of the spoke's stack.
+//! `import` joins a cluster to a hub, and `detach` undoes that. Each runs the steps of the hub's stack and those of the
+//! spoke's stack, in the order that the hub's stack chooses.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,7 +12,8 @@ use crate::error::Result;
 use crate::params::{KnownValues, Validator};
 use crate::plan::builder::StepBuilder;
 use crate::plan::{Call, Join, StepKind};
-use crate::spec::{Check, Span};
+use crate::spec::Span;
+use crate::spec::stack::ImportSide;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -47,6 +48,9 @@ impl Import {
             let procedure = inputs.stacks.of(cluster).verb(verb).map_err(|cause| step.body.error(cause))?;
             parts.push(StackPart { cluster, procedure, key });
         }
+        if parts[0].procedure.first_side() == ImportSide::Cluster {
+            parts.reverse();
+        }
         step.call(&parts, &json!({"hub": self.hub, "cluster": self.cluster, "as": self.name()}))
     }
 }
@@ -65,7 +69,9 @@ impl Block for Import {
         let procedure = step.tree.inputs.stacks.of(&self.hub).verb("import").ok();
         let check = procedure.and_then(|procedure| call.defer(procedure.part("joined")));
         if let Some(check) = &check {
-            check.read::<Check>(&KnownValues::default())?;
+            for leaf in check.read_check(&KnownValues::default())?.leaves() {
+                step.tree.check_leaf(leaf, &step.body)?;
+            }
             step.tree.step_inputs.add_definition(&check.inputs());
         }
         let join = check.map(|check| Join { check, try_for: self.try_for });

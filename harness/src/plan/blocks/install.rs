@@ -10,6 +10,7 @@ use crate::actions::{Changes, Effects, Role, Skip};
 use crate::error::Result;
 use crate::plan::builder::StepBuilder;
 use crate::plan::{Call, StepKind};
+use crate::spec::Capability;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -35,6 +36,15 @@ impl Block for Install {
         let inputs = step.tree.inputs.clone();
         let component = inputs.stacks.of(&self.cluster).component(&self.component);
         let procedure = component.map_err(|cause| step.body.at("component").error(cause))?;
+        let actual = inputs.scenario.source.at("clusters").at(&self.cluster).at("preset");
+        // The settings of an existing cluster are not known.
+        let is_ours = inputs.supports(&self.cluster, Capability::Exclusive);
+        if let Some(preset) = procedure.preset().filter(|preset| is_ours && actual.value() != preset) {
+            let Self { cluster, component, .. } = self;
+            return Err(step
+                .body
+                .error(format!("{component} needs `{cluster}: {{preset: {preset}}}` under `clusters`")));
+        }
         let part = StackPart { cluster: &self.cluster, procedure, key: "steps" };
         let steps = step.call(&[part], &json!({"cluster": self.cluster}))?.steps;
         Ok(StepKind::Call(Call { steps, join: None, cleanup: None }))

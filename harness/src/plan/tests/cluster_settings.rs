@@ -21,7 +21,7 @@ fn flags_keep_their_spelling_and_take_params() {
 #[case("{workers: -1}", "expected u8")]
 #[case("{workers: 99}", "100 nodes in total")]
 #[case("{workers: 1, apiOnly: true}", "an API-only cluster has no nodes")]
-#[case("{workers: 1, kubeconfig: k}", "an existing cluster takes no `workers`")]
+#[case("{workers: 1, kubeconfig: k}", "an existing cluster takes no `preset`, `workers`")]
 #[case("{flags: {apiserver: {v: 4}}}", "apiServer")]
 #[case("{flags: {apiServer: [--v=4]}}", "expected a map")]
 #[case("{flags: {apiServer: {v: }}}", "`v` has no value")]

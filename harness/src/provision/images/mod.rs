@@ -60,11 +60,12 @@ impl WorkloadImages {
                     continue;
                 }
                 Some(ImageOrigin::Reference(reference)) if offline && engine.image(&reference).await?.is_none() => {
-                    missing.push(missing_image_hint(
-                        key,
-                        &format!("Docker has no {reference}, and offline it is not pulled"),
-                    ));
-                    continue;
+                    let Some(origin) = ImageOrigin::without_registry(key, inputs) else {
+                        let reason = format!("Docker has no {reference}, and offline it is not pulled");
+                        missing.push(missing_image_hint(key, &reason));
+                        continue;
+                    };
+                    origin
                 }
                 Some(origin) => origin,
             };

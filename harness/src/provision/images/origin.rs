@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::programs::{OWN_PROGRAMS, linux_program};
 use crate::docker::archive::{self, ImageArchive};
-use crate::docker::{Engine, binary, export_image};
+use crate::docker::{Engine, ImageRecipe, binary, export_image, packages};
 use crate::error::{Context, Error, Result};
 use crate::events::Emitter;
 use crate::host::{self, blocking};
@@ -17,6 +17,8 @@ pub enum ImageOrigin {
     /// One of hubspoke's own programs, by name.
     OwnProgram(&'static str),
     Archive(PathBuf),
+    /// Only the `packages` and the `files` of its definition.
+    Contents,
 }
 
 impl ImageOrigin {
@@ -26,12 +28,19 @@ impl ImageOrigin {
             return Ok(Some(Self::of_flag(key, flag)?));
         }
         let spec = inputs.image(key).unwrap_or_default();
-        let Some(binary) = &spec.binary else { return Ok(spec.reference.clone().map(Self::Reference)) };
+        let Some(binary) = &spec.binary else {
+            return Ok(spec.reference.clone().map(Self::Reference).or(Self::without_registry(key, inputs)));
+        };
         match OWN_PROGRAMS.iter().find(|name| binary == Path::new(name)) {
             // A file next to the scenario or the stack is the user's own choice.
             Some(name) if !spec.dir.join(binary).is_file() => Ok(Some(Self::OwnProgram(name))),
             _ => Ok(Some(Self::Binary(find_binary(binary, &spec.dir)?))),
         }
+    }
+
+    /// What takes the place of a default reference that cannot be pulled.
+    pub fn without_registry(key: &str, inputs: &PlanInputs) -> Option<Self> {
+        (!inputs.image_is_chosen(key) && inputs.image(key)?.needs_no_binary()).then_some(Self::Contents)
     }
 
     pub(super) fn of_flag(key: &str, flag: &Assignment) -> Result<Self> {
@@ -58,9 +67,10 @@ impl ImageOrigin {
         let offline = inputs.options.offline;
         let architecture = is_loaded.then(|| engine.info.architecture.clone());
         match self {
-            Self::Binary(binary) => pack_binary(key, binary.clone(), inputs, engine).await,
+            Self::Binary(binary) => build(key, Some(binary.clone()), inputs, engine, events).await,
+            Self::Contents => build(key, None, inputs, engine, events).await,
             Self::OwnProgram(name) => {
-                pack_binary(key, linux_program(name, engine, offline, events).await?, inputs, engine).await
+                build(key, Some(linux_program(name, engine, offline, events).await?), inputs, engine, events).await
             }
             Self::Archive(path) => {
                 let (name, path, source) = (key.to_owned(), path.clone(), path.display().to_string());
@@ -76,18 +86,34 @@ impl ImageOrigin {
     }
 }
 
-async fn pack_binary(
+async fn build(
     key: &str,
-    binary: PathBuf,
+    binary: Option<PathBuf>,
     inputs: &PlanInputs,
     engine: &Engine,
+    events: &Emitter,
 ) -> Result<(ImageArchive, String)> {
-    let spec = inputs.image(key).unwrap_or_default();
-    let destination = spec.path.clone().unwrap_or_else(|| format!("/{}", spec.name));
-    let entrypoint = spec.entrypoint.clone().unwrap_or_else(|| vec![destination.clone()]);
-    let (name, source, architecture) = (key.to_owned(), binary.display().to_string(), engine.info.architecture.clone());
-    let archive = blocking(move || archive::wrap_binary(&name, &binary, &destination, &entrypoint, &architecture));
-    Ok((archive.await?, source))
+    let (spec, architecture) = (inputs.image(key).unwrap_or_default(), engine.info.architecture.clone());
+    let source = binary.as_ref().map_or("its packages and files".into(), |binary| binary.display().to_string());
+    let binary = binary.map(|binary| (spec.binary_path(), binary));
+    let mut recipe = ImageRecipe {
+        entrypoint: spec.entrypoint.unwrap_or_else(|| Vec::from_iter(binary.as_ref().map(|(path, _)| path.clone()))),
+        binary,
+        links: spec.links.unwrap_or_default(),
+        user: spec.user,
+        env: spec.env.into_iter().flatten().map(|(name, value)| (name, value.0)).collect(),
+        ..ImageRecipe::default()
+    };
+    for (path, file) in spec.files.into_iter().flatten() {
+        recipe
+            .files
+            .insert(path, if file.is_absolute() && file.exists() { file } else { find_binary(&file, &spec.dir)? });
+    }
+    if let Some(names) = &spec.packages {
+        recipe.base = Some(packages::root_file_system(names, &architecture, |message| events.progress(message)).await?);
+    }
+    let name = key.to_owned();
+    Ok((blocking(move || recipe.build(&name, &architecture)).await?, source))
 }
 
 /// Packs the image of a program that is part of the harness, such as the proxy. `--image` cannot replace it.
@@ -98,8 +124,9 @@ pub async fn pack_program(
     events: &Emitter,
 ) -> Result<ImageArchive> {
     let binary = linux_program(name, engine, offline, events).await?;
-    let (entrypoint, architecture) = ([format!("/{name}")], engine.info.architecture.clone());
-    blocking(move || archive::wrap_binary(name, &binary, &entrypoint[0], &entrypoint, &architecture)).await
+    let (path, architecture) = (format!("/{name}"), engine.info.architecture.clone());
+    let recipe = ImageRecipe { entrypoint: vec![path.clone()], binary: Some((path, binary)), ..ImageRecipe::default() };
+    blocking(move || recipe.build(name, &architecture)).await
 }
 
 fn find_binary(binary: &Path, dir: &Path) -> Result<PathBuf> {

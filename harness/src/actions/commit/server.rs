@@ -1,0 +1,93 @@
+//! Runs the git server of one repository in a cluster.
+//!
+//! The repository is a bundle in a ConfigMap, so it outlives the server's pod, and is part of every backup, checkpoint
+//! and rewind.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::{Value, json};
+
+use crate::actions::wait_for;
+use crate::actions::writes::{self, ManifestOrigin, write_error};
+use crate::cluster::api::Resource;
+use crate::error::{Context, Error, Result};
+use crate::json::text;
+use crate::observe::ClusterObserver;
+use crate::runtime::StepContext;
+use crate::spec::{PartialObject, Span};
+use crate::time_limits::Limit;
+
+const NAMESPACE: &str = "git";
+const BUNDLE_KEY: &str = "bundle";
+const PORT: u16 = 8080;
+const SERVE_TIMEOUT: Limit = Limit::seconds(120);
+
+pub struct GitServer<'a> {
+    pub observer: Arc<ClusterObserver>,
+    pub repository: &'a str,
+}
+
+impl GitServer<'_> {
+    pub fn url(&self) -> String {
+        format!("http://{0}.{NAMESPACE}.svc/{0}.git", self.repository)
+    }
+
+    /// `None` if there is no such repository yet.
+    pub async fn bundle(&self) -> Result<Option<Vec<u8>>> {
+        let maps = self.observer.api.objects(&Resource::built_in::<ConfigMap>(true), Some(NAMESPACE));
+        match maps.get(self.repository).await {
+            Ok(map) => BASE64_STANDARD.decode(text(&map["binaryData"][BUNDLE_KEY])).map(Some).input("invalid bundle"),
+            Err(error) if error.is(404) => Ok(None),
+            Err(error) => Err(write_error(&error).within("cannot read the repository")),
+        }
+    }
+
+    /// Returns once a client can fetch the commit `id`.
+    pub async fn serve(&self, step: &StepContext<'_>, bundle: &[u8], id: &str, image: &str) -> Result<()> {
+        if bundle.len() > writes::MAX_CONFIG_MAP_BYTES {
+            return Err(Error::input("with its history, the repository exceeds a ConfigMap's limit of 1 MiB"));
+        }
+        writes::apply(
+            &self.observer,
+            step.events(),
+            &self.objects(bundle, image).map(PartialObject),
+            ManifestOrigin::Inline,
+        )
+        .await?;
+        let request = json!({"namespace": NAMESPACE, "service": self.repository, "port": 80, "path": "/info/refs", "period": "200ms"});
+        let check = json!({"cluster": self.observer.api.cluster, "http": request, "where": format!("response.body.contains('{id}')")});
+        match wait_for(step, serde_json::from_value(check).input("invalid check")?, Span(SERVE_TIMEOUT.get())).await? {
+            Some(unmet) => {
+                Err(Error::inconclusive(format!("the git server does not serve the commit: {}", unmet.error)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn objects(&self, bundle: &[u8], image: &str) -> [Value; 4] {
+        let (name, labels) = (self.repository, json!({"repository": self.repository}));
+        let metadata = json!({"namespace": NAMESPACE, "name": name});
+        let container = json!({
+            "name": "git",
+            "image": image,
+            "args": ["git-server", format!("--bundle=/repository/{BUNDLE_KEY}"), format!("--port={PORT}")],
+            "readinessProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 1},
+            "volumeMounts": [{"name": "repository", "mountPath": "/repository"}],
+        });
+        let pod = json!({
+            "metadata": {"labels": labels},
+            "spec": {"containers": [container], "volumes": [{"name": "repository", "configMap": {"name": name}}]},
+        });
+        let data = json!({BUNDLE_KEY: BASE64_STANDARD.encode(bundle)});
+        let service = json!({"selector": labels, "ports": [{"port": 80, "targetPort": PORT}]});
+        let deployment = json!({"selector": {"matchLabels": labels}, "template": pod});
+        [
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}),
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": data}),
+            json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service}),
+            json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment}),
+        ]
+    }
+}

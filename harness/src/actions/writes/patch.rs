@@ -1,0 +1,113 @@
+//! Sends a merge patch, a strategic merge patch or a JSON patch for one object.
+
+use std::sync::Arc;
+
+use kube::api::PatchParams;
+use serde_json::{Value, json};
+
+use super::dropped::{self, WriteEndpoint};
+use super::retries::{self, AcceptedWrite, Retries};
+use super::{Refusal, explain_failure, with_booleans, without_stray_namespace, write_error};
+use crate::cluster::Api;
+use crate::cluster::api::{ApiResult, PatchType, Resource};
+use crate::error::{Error, Result};
+use crate::events::Emitter;
+use crate::json::text;
+use crate::observe::ClusterObserver;
+use crate::spec::PartialObject;
+
+pub struct ObjectPatch<'a> {
+    /// It names the object. Except in a JSON patch, it is also the patch.
+    pub object: &'a PartialObject,
+    pub subresource: Option<&'a str>,
+    pub patch_type: PatchType,
+    /// The operations of a JSON patch.
+    pub operations: &'a [Value],
+}
+
+impl ObjectPatch<'_> {
+    /// Returns the step's message, which describes any retries.
+    pub async fn send(&self, observer: &Arc<ClusterObserver>, events: &Emitter) -> Result<String> {
+        let (api, object) = (&observer.api, self.object);
+        let context = format!("cannot patch {object}");
+        let send = |resource: Resource| async move { self.send_once(observer, &resource).await };
+        let mut retries = Retries::default();
+        let written = match retries.send(api, object, send).await {
+            Ok(written) => written,
+            Err(error) if error.is(415) => {
+                return Err(Error::input(format!("{context}: a custom resource takes no strategic merge patch")));
+            }
+            // The server does not say which operation failed, so this may as well be a misspelt path.
+            Err(error) if self.patch_type == PatchType::Json && error.is(422) && !names_a_field(&error.to_string()) => {
+                let advice = "a `path` does not exist, or a `test` failed";
+                return Err(Error::inconclusive(format!("{context}: {error}; {advice}")));
+            }
+            Err(error) => return Err(explain_failure(&retries, &error, observer, object).await.within(context)),
+        };
+        let note = retries.report(api, object, events).unwrap_or_default();
+
+        let (endpoint, advice) = match self.subresource {
+            None => (WriteEndpoint::Main, "add `subresource: status`, and send any other field in a step of its own"),
+            Some("status") => {
+                (WriteEndpoint::Status, "remove `subresource: status`, and send any status in a step of its own")
+            }
+            // It is not known which fields any other subresource accepts.
+            Some(_) => return Ok(note),
+        };
+        let ignored = match self.patch_type {
+            PatchType::Json => self.ignored_operations(api, &written).await,
+            PatchType::Merge | PatchType::Strategic => dropped::find(api, &written, &object.0, endpoint).await,
+        };
+        if ignored.is_empty() {
+            return Ok(note);
+        }
+        Err(Error::input(format!("{context}: the server ignored `{}`; {advice}", ignored.join("`, `"))))
+    }
+
+    /// Fails unless the server rejects the patch as `refusal` says.
+    pub async fn send_refused(&self, observer: &ClusterObserver, refusal: &Refusal) -> Result<String> {
+        let context = |error| write_error(&error).within(format!("cannot patch {}", self.object));
+        let resource = retries::served(&observer.api, self.object).await.map_err(context)?;
+        let body = self.body(observer, &resource).await.map_err(context)?;
+        refusal.expect(self.object, self.request(&observer.api, &resource, &body).await)
+    }
+
+    async fn send_once(&self, observer: &ClusterObserver, resource: &Resource) -> ApiResult<Value> {
+        self.request(&observer.api, resource, &self.body(observer, resource).await?).await
+    }
+
+    async fn body(&self, observer: &ClusterObserver, resource: &Resource) -> ApiResult<Value> {
+        if self.patch_type == PatchType::Json {
+            return Ok(self.operations.into());
+        }
+        with_booleans(observer, resource, without_stray_namespace(resource, self.object.0.clone())).await
+    }
+
+    async fn request(&self, api: &Api, resource: &Resource, body: &Value) -> ApiResult<Value> {
+        // Without strict validation, a misspelt field would be dropped, and the step would silently do nothing.
+        let strict = PatchParams::default().validation_strict();
+        let objects = api.without_retries().objects_in_namespace_of(resource, &self.object.0);
+        objects.patch(self.object.name().unwrap_or_default(), self.subresource, &strict, self.patch_type, body).await
+    }
+
+    /// The paths that belong to the other endpoint, if the kind has a status subresource.
+    async fn ignored_operations(&self, api: &Api, AcceptedWrite { resource, stored }: &AcceptedWrite) -> Vec<String> {
+        let is_status = |path: &str| path == "/status" || path.starts_with("/status/");
+        let writes = self.operations.iter().filter(|operation| operation["op"] != "test");
+        let paths = writes.map(|operation| text(&operation["path"]).to_owned());
+        let misplaced = Vec::from_iter(paths.filter(|path| is_status(path) != self.subresource.is_some()));
+        if misplaced.is_empty() {
+            return misplaced;
+        }
+        let (objects, name) = (api.objects_in_namespace_of(resource, stored), text(&stored["metadata"]["name"]));
+        match objects.merge(name, Some("status"), &PatchParams::default().dry_run(), &json!({})).await {
+            Err(error) if error.is(404) => Vec::new(),
+            _ => misplaced,
+        }
+    }
+}
+
+/// Whether a 422 is the result of validating the patched object. Only its message shows that.
+fn names_a_field(message: &str) -> bool {
+    message.contains("is invalid") || message.contains("unknown field")
+}
