@@ -1,5 +1,7 @@
 //! `certificate` gives a webhook or an aggregated API server a serving certificate, and makes the API server trust it.
 
+use std::net::IpAddr;
+
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::api::ListParams;
@@ -12,8 +14,8 @@ use super::{Action, Changes, Effects, Output, Role, Skip};
 use crate::cluster::Api;
 use crate::cluster::api::{ApiResult, PatchType};
 use crate::cluster::pki::CertificateAuthority;
-use crate::error::Result;
-use crate::json::{items, text};
+use crate::error::{Error, Result};
+use crate::json::items;
 use crate::params::Validator;
 use crate::runtime::StepContext;
 use crate::spec::PartialObject;
@@ -49,7 +51,9 @@ impl Action for Certificate {
         if self.service.is_none() && self.hosts.is_empty() {
             return Err(validator.error("`certificate` needs `service` or `hosts`"));
         }
-        match self.host_names().iter().find(|host| !host.is_ascii() || host.contains(['/', ' '])) {
+        let is_name =
+            |host: &str| !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-.*".contains(c));
+        match self.host_names().iter().find(|host| !is_name(host) && host.parse::<IpAddr>().is_err()) {
             Some(host) => Err(validator.error(format!("`{host}` is not a DNS name or an IP address"))),
             None => Ok(()),
         }
@@ -83,8 +87,16 @@ impl Action for Certificate {
         writes::apply(&observer, step.events(), &[secret], ManifestOrigin::Inline).await?;
 
         let callers = self.callers(&observer.api).await;
+        let callers = callers.map_err(|error| write_error(&error).within("cannot list the webhooks"))?;
+        // A webhook that lacks its CA and ignores failures would be bypassed silently.
+        if let (Some(service), None, true) = (&self.service, &self.name, callers.is_empty()) {
+            return Err(Error::input(format!(
+                "no webhook, CRD or APIService calls the Service {}/{service}; apply those first, or use `hosts` or `as`",
+                self.namespace
+            )));
+        }
         let mut lines = Vec::new();
-        for (object, paths) in callers.map_err(|error| write_error(&error).within("cannot list the webhooks"))? {
+        for (object, paths) in callers {
             let add = |path: &String| json!({"op": "add", "path": format!("{path}/caBundle"), "value": ca_bundle});
             let operations = &Vec::from_iter(paths.iter().map(add));
             let patch = ObjectPatch { object: &object, subresource: None, patch_type: PatchType::Json, operations };
@@ -112,10 +124,11 @@ impl Certificate {
     /// Each object that calls the Service, with the paths of its client configurations.
     async fn callers(&self, api: &Api) -> ApiResult<Vec<(PartialObject, Vec<String>)>> {
         let mut callers = Vec::new();
-        for (api_version, kind) in CALLERS.into_iter().filter(|_| self.service.is_some()) {
+        let Some(service) = &self.service else { return Ok(callers) };
+        for (api_version, kind) in CALLERS {
             let Some(resource) = api.resource(api_version, kind).await? else { continue };
             let add = |object: Value| {
-                let paths = self.client_configs(&object);
+                let paths = client_configs(&object, &self.namespace, service);
                 let name =
                     json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": object["metadata"]["name"]}});
                 callers.extend((!paths.is_empty()).then_some((PartialObject(name), paths)));
@@ -124,20 +137,18 @@ impl Certificate {
         }
         Ok(callers)
     }
+}
 
-    fn client_configs(&self, object: &Value) -> Vec<String> {
-        let webhooks = (0..items(&object["webhooks"]).len()).map(|index| format!("/webhooks/{index}/clientConfig"));
-        let calls_service = |path: &String| {
-            object.pointer(path).is_some_and(|config| {
-                // The server rejects an APIService that has both a CA and this field.
-                config["insecureSkipTLSVerify"] != true
-                    && config["service"]["namespace"] == self.namespace.as_str()
-                    && self.service.as_deref() == Some(text(&config["service"]["name"]))
-            })
-        };
-        webhooks
-            .chain(["/spec", "/spec/conversion/webhook/clientConfig"].map(Into::into))
-            .filter(calls_service)
-            .collect()
-    }
+/// The JSON pointers at which `object` tells the API server to call that Service.
+pub fn client_configs(object: &Value, namespace: &str, service: &str) -> Vec<String> {
+    let webhooks = (0..items(&object["webhooks"]).len()).map(|index| format!("/webhooks/{index}/clientConfig"));
+    let calls_service = |path: &String| {
+        object.pointer(path).is_some_and(|config| {
+            // The server rejects an APIService that has both a CA and this field.
+            config["insecureSkipTLSVerify"] != true
+                && config["service"]["namespace"] == namespace
+                && config["service"]["name"] == service
+        })
+    };
+    webhooks.chain(["/spec", "/spec/conversion/webhook/clientConfig"].map(Into::into)).filter(calls_service).collect()
 }

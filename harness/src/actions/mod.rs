@@ -45,6 +45,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use apply::{ManifestObjects, source as manifest_source};
+pub use certificate::client_configs;
 pub use effects::{Changes, ClusterChange, Effects, Role, Skip, WatchName};
 pub use helm::{RemoteChart, RequiredCharts};
 pub use image_map::ImageMap;

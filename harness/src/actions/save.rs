@@ -160,14 +160,26 @@ impl Save {
             let error = lock(&why_no_value).clone().within(format!("no value within {}", self.within));
             return Err(unless_typo(error, &observer, partial).await);
         };
-        found
+        let value = found?;
+        if self.list && value == json!([]) && self.looks_for_typos(step) {
+            let doubt = unless_typo(Error::failed("the list is empty"), &observer, partial).await;
+            if !matches!(doubt, Error::Failed(_)) {
+                return Err(doubt.followed_by("; if that is right, add `asWritten: true`"));
+            }
+        }
+        Ok(value)
     }
 
-    fn list_values(&self, watch: &FilteredWatch, mut objects: Vec<Arc<Value>>) -> Result<Value> {
+    fn looks_for_typos(&self, step: &StepContext) -> bool {
+        step.is_in_scenario() && !matches!(self.check, Some(Check::On { as_written: true, .. }))
+    }
+
+    fn list_values(&self, step: &StepContext, watch: &FilteredWatch, mut objects: Vec<Arc<Value>>) -> Result<Value> {
         objects.sort_by_key(|object| key(object));
         let mut values = Vec::new();
         for object in &objects {
-            match (watch.value(object)?, watch.typo(object)) {
+            learn_if_secret(step, object);
+            match (watch.value(object)?, watch.typo(object).filter(|_| self.looks_for_typos(step))) {
                 (Some(value), _) => values.push(value),
                 (None, Some(typo)) => return Err(Error::inconclusive(format!("{}: {typo}", key(object)))),
                 (None, None) if watch.matches(object)? => {
@@ -189,7 +201,7 @@ impl Save {
     ) -> Result<Value> {
         loop {
             let objects = match watch.next().await? {
-                Change::Listed(objects) if self.list => return self.list_values(&watch, objects),
+                Change::Listed(objects) if self.list => return self.list_values(step, &watch, objects),
                 Change::Listed(objects) => {
                     *lock(why_no_value) = Error::failed("no object is selected");
                     objects
@@ -204,6 +216,7 @@ impl Save {
             };
             let mut values = Vec::new();
             for object in objects {
+                learn_if_secret(step, &object);
                 values.extend(watch.value(&object)?);
                 let missing = || format!("`{}` reads a field that is not there", self.value.text);
                 let cause = format!("{}: {}", key(&object), watch.mismatch_reason(&object).unwrap_or_else(missing));
@@ -223,5 +236,12 @@ impl Save {
                 }
             }
         }
+    }
+}
+
+/// On an existing cluster, the redactor knows only the Secrets that the run has come across.
+fn learn_if_secret(step: &StepContext, object: &Value) {
+    if object["kind"] == "Secret" {
+        step.events().redactor.learn(object);
     }
 }

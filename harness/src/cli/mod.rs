@@ -102,7 +102,7 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         Command::Load { run, images, cluster } => load::load(&run, &images, &cluster, options.offline).await?,
         Command::Down { runs, all } => lifecycle::down(runs, all).await?,
         Command::Clean { checkpoints } => lifecycle::clean(checkpoints).await?,
-        Command::Init(args) => init::init(&args)?,
+        Command::Init(args) => init::init(&args, options.offline)?,
         Command::List => inspect::list()?,
         Command::Doctor => inspect::doctor(&options).await?,
         Command::Compare { earlier, later, tolerance } => inspect::compare(&earlier, &later, tolerance)?,

@@ -17,6 +17,9 @@ pub fn read(cluster: &Located, vars: &Vars, preset: ClusterSettings) -> Result<C
         api_only: preset.api_only || value_of(&cluster.at("apiOnly"), vars, ExpectedType::Typed)?,
         ..preset
     };
+    if settings.api_only && cluster.value()["apiOnly"] == false {
+        return Err(cluster.at("apiOnly").error("the cluster's preset is API-only"));
+    }
     settings.feature_gates.extend(feature_gates(&cluster.at("featureGates"), vars)?);
     if settings.api_only && settings.workers > 0 {
         return Err(cluster.at("workers").error("an API-only cluster has no nodes; remove `workers` or `apiOnly`"));

@@ -45,8 +45,11 @@ impl PlanInputs {
         vars.flagged_images = Arc::new(options.images.iter().map(|flag| flag.name.clone()).collect());
 
         for (name, image) in &scenario.file.variants[variant].images {
+            let source = scenario.source.at("variants").at(variant).at("images").at(name);
+            if image.reference.is_some() && image.has_contents() {
+                return Err(source.error("an image from `ref` is used as it is; remove the keys that would build it"));
+            }
             if !scopes.replace_image(image) {
-                let source = scenario.source.at("variants").at(variant).at("images").at(name);
                 return Err(source.error(UnknownName::new("image", name, scopes.images.keys())));
             }
         }

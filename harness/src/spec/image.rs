@@ -75,7 +75,16 @@ impl ImageSpec {
 
     /// Whether the image is complete without a `binary`.
     pub fn needs_no_binary(&self) -> bool {
-        self.path.is_none() && (self.packages.is_some() || self.files.is_some())
+        self.path.is_none() && self.binary.is_none() && self.has_other_programs()
+    }
+
+    pub fn has_other_programs(&self) -> bool {
+        self.packages.is_some() || self.files.is_some()
+    }
+
+    /// Whether it says what goes into an image that hubspoke builds.
+    pub fn has_contents(&self) -> bool {
+        self.has_other_programs() || self.links.is_some() || self.user.is_some() || self.env.is_some()
     }
 
     fn check_contents(&self, source: &Located) -> Result<()> {

@@ -21,6 +21,11 @@ apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata: {name: web, namespace: shop}
 spec: {secretName: web-tls, dnsNames: [web.shop.svc], issuerRef: {name: issuer}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: web}
+webhooks: [{name: web.example.com, admissionReviewVersions: [v1], sideEffects: None, clientConfig: {service: {namespace: shop, name: web}}}]
 ";
 const CHART: &[(&str, &str)] =
     &[("Chart.yaml", "{apiVersion: v2, name: store, version: 1.0.0}"), ("templates/web.yaml", DEPLOYMENT)];
@@ -46,7 +51,7 @@ fn the_first_scenario_passes_with_a_build_of_the_product(#[case] files: &[(&str,
     let workdir = product(files);
     assert_has(
         &hubspoke(&workdir, 0, &["init", "my product"]),
-        &["hubspoke run e2e/restart.yaml", "web: example.com/shop/web:1.2"],
+        &["hubspoke run e2e/*.yaml", "for example.com/shop/web:1.2"],
     );
     workdir.write("web", patched_bash());
     let said = hubspoke(&workdir, 0, &["run", "e2e/restart.yaml", "--strict", "--image=web=./web"]);
@@ -58,11 +63,14 @@ fn without_docker_it_writes_valid_files_and_overwrites_none() {
     let workdir = product(KUSTOMIZATION);
     workdir.write("e2e/restart.yaml", "mine");
     assert_has(&hubspoke(&workdir, 2, &["init", "my product"]), &["e2e/restart.yaml exists, so nothing was written"]);
-    assert!(!workdir.path("e2e/stack.yaml").exists());
+    assert!(!workdir.path("e2e/stack").exists());
 
     hubspoke(&workdir, 0, &["init", "my product", "--dir", "test/first"]);
     hubspoke(&workdir, 0, &["check", "--strict", "test/first"]);
-    assert_has(&workdir.read("test/first/stack.yaml"), &["secret: web-tls", "service: web", "../../my product"]);
+    assert_has(
+        &workdir.read("test/first/stack/stack.yaml"),
+        &["secret: web-tls", "service: web", "../../../my product"],
+    );
     assert!(
         workdir.read("test/first/restart.yaml").starts_with("# yaml-language-server: $schema=scenario.schema.json")
     );

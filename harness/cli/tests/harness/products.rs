@@ -107,7 +107,7 @@ fn the_api_server_trusts_the_certificate_of_a_service() {
 }
 
 #[tokio::test]
-async fn each_type_of_patch_has_its_own_effect() {
+async fn each_type_of_patch_has_its_own_effect_and_a_mistake_is_no_symptom() {
     let mut clusters = hubspoke::Clusters::boot_with(json!({"main": {"apiOnly": true}}), &options()).await.unwrap();
     let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}});
     let with_port = |port: u16| {
@@ -137,9 +137,30 @@ async fn each_type_of_patch_has_its_own_effect() {
     for (operation, cause) in [
         (json!({"op": "add", "path": "/status/conditions", "value": []}), "the server ignored `/status/conditions`"),
         (json!({"op": "add", "path": "/spec/typo", "value": 1}), "unknown field"),
-        (json!({"op": "remove", "path": "/spec/typo"}), "a `path` does not exist"),
+        (json!({"op": "remove", "path": "/spec/typo"}), "does not fit the object"),
+        (json!({"op": "replace", "path": "/spec/typo", "value": 1}), "does not fit the object"),
     ] {
         let error = clusters.step(json_patch(operation)).await.unwrap_err();
+        assert!(!matches!(error, hubspoke::Error::Failed(_)) && error.to_string().contains(cause), "{error:?}");
+    }
+
+    let patch =
+        |object: serde_json::Value| json!({"patch": {"cluster": "main", "type": "strategic", "object": object}});
+    let with_ports =
+        |ports| json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": ports}});
+    let mut refused = json_patch(json!({"op": "remove", "path": "/spec/clusterIp"}));
+    refused["patch"]["refused"] = "^422".into();
+    let mut misspelt_list = list("service/web");
+    misspelt_list["save"]["namespace"] = "defualt".into();
+    let certificate = json!({"cluster": "main", "namespace": "default", "secret": "tls", "service": "web"});
+    for (step, cause) in [
+        (patch(with_ports(json!([{"name": "no-port"}]))), "merge key"),
+        (patch(with_ports(json!([{"port": 9, "$patch": "delete"}]))), "matches nothing"),
+        (refused, "does not fit the object"),
+        (misspelt_list, "the list is empty"),
+        (json!({"certificate": certificate}), "calls the Service default/web"),
+    ] {
+        let error = clusters.step(step).await.unwrap_err();
         assert!(!matches!(error, hubspoke::Error::Failed(_)) && error.to_string().contains(cause), "{error:?}");
     }
 }

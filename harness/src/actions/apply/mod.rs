@@ -157,10 +157,9 @@ impl Apply {
     }
 
     fn add_files(&self, manifests: &mut ManifestObjects, context: &mut PrepareContext) -> Result<()> {
-        let (mut files, placeholders) = (self.read(context)?, Placeholders::new(&self.replace));
-        placeholders.mark(&mut files)?;
-        for ManifestText { name, text } in files {
-            for source in context.parse_manifests(&name, text)? {
+        let mut placeholders = Placeholders::new(&self.replace);
+        for ManifestText { name, text } in self.read(context)? {
+            for source in context.parse_manifests(&name, placeholders.mark(text)?)? {
                 let mut document = if self.expand {
                     context.expand(|expander| manifest::expand(&source, expander))?
                 } else {
@@ -170,7 +169,7 @@ impl Apply {
                 manifests.add(document, &source)?;
             }
         }
-        Ok(())
+        placeholders.check_all_used()
     }
 
     fn read(&self, context: &mut PrepareContext) -> Result<Vec<ManifestText>> {

@@ -3,12 +3,11 @@
 //! Each placeholder becomes a plain word before the YAML is parsed, and that word becomes the value afterwards. So a value
 //! can never change the structure of a manifest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::source::ManifestText;
 use crate::error::{Context, Error, Result};
 use crate::spec::ScalarText;
 
@@ -17,54 +16,59 @@ const MARKER: &str = "hubspoke-replaced";
 pub struct Placeholders<'a> {
     /// Each text with its replacement. The longest text comes first.
     entries: Vec<(&'a str, &'a str)>,
+    unused: BTreeSet<&'a str>,
 }
 
 impl<'a> Placeholders<'a> {
     pub fn new(replace: &'a BTreeMap<String, ScalarText>) -> Self {
         let mut entries = Vec::from_iter(replace.iter().map(|(old, new)| (old.as_str(), new.0.as_str())));
         entries.sort_by_key(|(old, _)| std::cmp::Reverse(old.len()));
-        Self { entries }
+        Self { entries, unused: replace.keys().map(String::as_str).collect() }
     }
 
-    /// Call it before parsing. Fails if no file has one of the texts.
-    pub fn mark(&self, files: &mut [ManifestText]) -> Result<()> {
+    /// Call it before parsing.
+    pub fn mark(&self, text: String) -> Result<String> {
         if self.entries.is_empty() {
-            return Ok(());
+            return Ok(text);
         }
         let any = Vec::from_iter(self.entries.iter().map(|(old, _)| regex::escape(old))).join("|");
-        let (any, mut is_used) = (Regex::new(&any).input("`replace`")?, vec![false; self.entries.len()]);
-        for file in files {
-            let marked = any.replace_all(&file.text, |found: &Captures| {
-                let index = self.entries.iter().position(|(old, _)| *old == &found[0]).unwrap_or_default();
-                is_used[index] = !found[0].is_empty();
-                marker(index)
-            });
-            file.text = marked.into_owned();
-        }
-        match self.entries.iter().zip(is_used).find(|(_, is_used)| !is_used) {
-            Some(((old, _), _)) => Err(Error::input(format!("`replace`: the manifests do not contain `{old}`"))),
-            None => Ok(()),
-        }
+        let index_of = |found: &str| self.entries.iter().position(|(old, _)| *old == found).unwrap_or_default();
+        Ok(Regex::new(&any)
+            .input("`replace`")?
+            .replace_all(&text, |found: &Captures| marker(index_of(&found[0])))
+            .into())
     }
 
     /// Call it on each parsed document.
-    pub fn fill(&self, value: &mut Value) {
-        let filled = |text: &str| {
-            self.entries
-                .iter()
-                .enumerate()
-                .fold(text.to_owned(), |text, (index, (_, new))| text.replace(&marker(index), new))
-        };
+    pub fn fill(&mut self, value: &mut Value) {
         match value {
             _ if self.entries.is_empty() => {}
-            Value::String(text) => *text = filled(text),
+            Value::String(text) => self.fill_text(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.fill(item)),
             Value::Object(fields) => {
-                fields.values_mut().for_each(|field| self.fill(field));
-                *fields = std::mem::take(fields).into_iter().map(|(key, field)| (filled(&key), field)).collect();
+                for (mut key, mut field) in std::mem::take(fields) {
+                    self.fill_text(&mut key);
+                    self.fill(&mut field);
+                    fields.insert(key, field);
+                }
             }
             Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
+    }
+
+    fn fill_text(&mut self, text: &mut String) {
+        for (index, (old, new)) in self.entries.iter().enumerate() {
+            if text.contains(&marker(index)) {
+                *text = text.replace(&marker(index), new);
+                self.unused.remove(old);
+            }
+        }
+    }
+
+    /// Call it last. A text that is only in a comment does not count.
+    pub fn check_all_used(&self) -> Result<()> {
+        let missing = |old| Err(Error::input(format!("`replace`: the manifests do not contain `{old}`")));
+        self.unused.first().map_or(Ok(()), missing)
     }
 }
 

@@ -138,10 +138,15 @@ impl Action for Commit {
             files: self.contents.clone(),
             remove: self.remove.clone(),
         };
+        let refs = Vec::from_iter(
+            [format!("refs/heads/{}", commit.branch)]
+                .into_iter()
+                .chain(self.tag.iter().map(|tag| format!("refs/tags/{tag}"))),
+        );
         let _turn = COMMITTING.lock().await;
         let earlier = server.bundle().await?;
         let committed = blocking(move || commit.add_to(earlier.as_deref())).await?;
-        server.serve(step, &committed.bundle, &committed.id, &self.image).await?;
+        server.serve(step, &committed.bundle, &committed.id, &refs, &self.image).await?;
         let message = format!("{} has commit {}", server.url(), committed.id);
         Ok(Output { saved: self.name.clone().map(|name| (name, committed.id.into())), ..message.into() })
     }

@@ -1,6 +1,6 @@
 //! Adds a commit to a git bundle. Neither the time nor the user's configuration affects the commit's ID.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -44,6 +44,10 @@ impl NewCommit {
             return Err(Error::input(format!("`remove`: branch {} has no `{path}`", self.branch)));
         }
 
+        let existing =
+            parent.as_ref().map(|id| git.run(&["ls-tree", "-rz", "--name-only", id])).transpose()?.unwrap_or_default();
+        self.check_no_file_is_a_directory(existing.split_terminator('\0'))?;
+
         let input = work.path().join("commands");
         std::fs::write(&input, self.fast_import_commands(&branch, parent.as_deref())).environment(CANNOT)?;
         git.run_with(&["fast-import", "--quiet"], File::open(input).environment(CANNOT)?.into())?;
@@ -62,6 +66,18 @@ impl NewCommit {
             id: git.run(&["rev-parse", &branch])?,
             bundle: std::fs::read(work.path().join(BUNDLE)).environment(CANNOT)?,
         })
+    }
+
+    /// Git would silently replace the one with the other.
+    fn check_no_file_is_a_directory<'a>(&'a self, existing: impl Iterator<Item = &'a str>) -> Result<()> {
+        let kept = existing.filter(|path| !self.remove.iter().any(|removed| Path::new(path).starts_with(removed)));
+        let files: BTreeSet<&Path> = kept.chain(self.files.keys().map(String::as_str)).map(Path::new).collect();
+        match files.iter().flat_map(|file| file.ancestors().skip(1)).find(|dir| files.contains(dir)) {
+            Some(path) => {
+                Err(Error::input(format!("`{}` would be both a file and a directory; `remove` one", path.display())))
+            }
+            None => Ok(()),
+        }
     }
 
     fn fast_import_commands(&self, branch: &str, parent: Option<&str>) -> Vec<u8> {
@@ -122,7 +138,10 @@ mod tests {
     fn the_same_steps_give_the_same_ids() {
         let first = commit(&[("a b/c.yaml", "1"), ("d", "2")], &[]).add_to(None).unwrap();
         let second = commit(&[], &["a b"]).add_to(Some(&first.bundle)).unwrap();
-        assert_eq!([first.id, second.id], ["943f16905e595014043b32194d791711be7e9317", "34dd093557e136a5bcdf409671fc6b3e0ccc8764"]);
+        assert_eq!(
+            [first.id, second.id],
+            ["943f16905e595014043b32194d791711be7e9317", "34dd093557e136a5bcdf409671fc6b3e0ccc8764"]
+        );
     }
 
     #[test]
@@ -131,5 +150,7 @@ mod tests {
         let error = |commit: NewCommit| commit.add_to(Some(&first.bundle)).map(drop).unwrap_err().to_string();
         assert!(error(commit(&[("a", "1")], &[])).contains("changes nothing"));
         assert!(error(commit(&[("a", "2")], &["b"])).contains("has no `b`"));
+        assert!(error(commit(&[("a/b", "2")], &[])).contains("both a file and a directory"));
+        assert!(commit(&[("a/b", "2")], &["a"]).add_to(Some(&first.bundle)).is_ok());
     }
 }

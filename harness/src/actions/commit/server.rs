@@ -44,8 +44,15 @@ impl GitServer<'_> {
         }
     }
 
-    /// Returns once a client can fetch the commit `id`.
-    pub async fn serve(&self, step: &StepContext<'_>, bundle: &[u8], id: &str, image: &str) -> Result<()> {
+    /// Returns once a client can fetch the commit `id` by each of the names in `refs`.
+    pub async fn serve(
+        &self,
+        step: &StepContext<'_>,
+        bundle: &[u8],
+        id: &str,
+        refs: &[String],
+        image: &str,
+    ) -> Result<()> {
         if bundle.len() > writes::MAX_CONFIG_MAP_BYTES {
             return Err(Error::input("with its history, the repository exceeds a ConfigMap's limit of 1 MiB"));
         }
@@ -57,7 +64,9 @@ impl GitServer<'_> {
         )
         .await?;
         let request = json!({"namespace": NAMESPACE, "service": self.repository, "port": 80, "path": "/info/refs", "period": "200ms"});
-        let check = json!({"cluster": self.observer.api.cluster, "http": request, "where": format!("response.body.contains('{id}')")});
+        let is_served =
+            Vec::from_iter(refs.iter().map(|name| format!("response.body.contains('{id} {name}\\n')"))).join(" && ");
+        let check = json!({"cluster": self.observer.api.cluster, "http": request, "where": is_served});
         match wait_for(step, serde_json::from_value(check).input("invalid check")?, Span(SERVE_TIMEOUT.get())).await? {
             Some(unmet) => {
                 Err(Error::inconclusive(format!("the git server does not serve the commit: {}", unmet.error)))

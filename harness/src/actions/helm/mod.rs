@@ -148,10 +148,14 @@ impl Action for Helm {
                 .finish(Span(TIMEOUT.get()))
                 .await
             {
-                Ok(_) => return Ok(Output::default()),
+                Ok(_) => break,
                 Err(error) if crds_are_not_served_yet(&error) && Instant::now() < deadline => {}
                 Err(error) => return Err(self.classify(error, step, &chart, &values).await),
             }
+        }
+        match post_renderer::unused_image(&self.images, work.path()) {
+            Some(name) => Err(Error::input(format!("`images`: with these values, the chart names no image `{name}`"))),
+            None => Ok(Output::default()),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Makes Helm replace the images in the manifests that it has rendered, by passing them through `sed`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use tokio::process::Command;
@@ -12,7 +12,7 @@ const PLUGIN: &str = "hubspoke-images";
 /// `work` is a directory that outlives the command.
 pub fn add(helm: &mut Command, images: &ImageMap, is_helm_4: bool, work: &Path) -> std::io::Result<()> {
     let script = work.join("images.sed");
-    std::fs::write(&script, sed_script(images))?;
+    std::fs::write(&script, sed_script(images, work))?;
     let arguments = ["-E", "-f", &script.to_string_lossy()];
     if !is_helm_4 {
         helm.arg("--post-renderer=sed").args(arguments.map(|argument| format!("--post-renderer-args={argument}")));
@@ -30,16 +30,28 @@ pub fn add(helm: &mut Command, images: &ImageMap, is_helm_4: bool, work: &Path) 
     Ok(())
 }
 
+/// After Helm has run, the name of an image that replaced nothing.
+pub fn unused_image<'a>(images: &'a ImageMap, work: &Path) -> Option<&'a str> {
+    let is_unused = |index: usize| !replaced_lines(work, index).metadata().is_ok_and(|file| file.len() > 0);
+    images.entries().enumerate().find(|(index, _)| is_unused(*index)).map(|(_, (name, _))| name)
+}
+
+/// The file to which `sed` writes the lines that one entry has changed.
+fn replaced_lines(work: &Path, index: usize) -> PathBuf {
+    work.join(format!("replaced-{index}"))
+}
+
 /// Matches what [`ImageMap`] matches. `t` keeps a later entry from replacing the result of an earlier one.
-fn sed_script(images: &ImageMap) -> String {
+fn sed_script(images: &ImageMap, work: &Path) -> String {
     const KEY: &str = r#"((^|[ {,])"?image"?: *["']?)"#;
     const REGISTRY: &str = r#"([^ "',}]*/)?"#;
     const TAG: &str = r#"([:@][^ "',}/]*)?"#;
     const END: &str = r#"([ "',}]|$)"#;
-    let command = |(name, new): (&str, &str)| {
-        format!("s#{KEY}{REGISTRY}{}{TAG}{END}#\\1{new}\\5#g\nt\n", name.replace('.', r"\."))
+    let command = |(index, (name, new)): (usize, (&str, &str))| {
+        let (name, record) = (name.replace('.', r"\."), replaced_lines(work, index));
+        format!("s#{KEY}{REGISTRY}{name}{TAG}{END}#\\1{new}\\5#gw {}\nt\n", record.display())
     };
-    images.entries().map(command).collect()
+    images.entries().enumerate().map(command).collect()
 }
 
 #[cfg(test)]
@@ -57,8 +69,11 @@ mod tests {
     #[case("  myimage: redis", "  myimage: redis")]
     fn only_the_named_images_are_replaced(#[case] line: &str, #[case] expected: &str) {
         let images = serde_json::from_value(json!({"redis": "new:1", "new": "newer"})).unwrap();
+        let work = tempfile::tempdir().unwrap();
         let mut sed = std::process::Command::new("sh");
-        let output = sed.args(["-c", r#"echo "$0" | sed -E "$1""#, line, &sed_script(&images)]).output().unwrap();
+        let output =
+            sed.args(["-c", r#"echo "$0" | sed -E "$1""#, line, &sed_script(&images, work.path())]).output().unwrap();
         assert_eq!(String::from_utf8(output.stdout).unwrap().trim_end(), expected);
+        assert_eq!(unused_image(&images, work.path()), Some(if line == expected { "redis" } else { "new" }));
     }
 }

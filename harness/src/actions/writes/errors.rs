@@ -10,7 +10,11 @@ use crate::observe::{ClusterObserver, find_close_object};
 use crate::spec::{PartialObject, Selection};
 
 /// Phrases in the server's response to an object that does not fit its schema. The status code may be 400, 422 or 500.
-pub const SCHEMA_ERRORS: [&str; 10] = [
+pub const SCHEMA_ERRORS: [&str; 14] = [
+    "declared merge key",
+    "unknown patch type",
+    "invalid patch format",
+    "does not match the name on the URL",
     "illegal base64",
     "unknown field",
     "field not declared",
@@ -76,6 +80,7 @@ mod tests {
     #[case(400, "admission webhook \"a\" denied the request: Required value", ErrorKind::Failed)]
     #[case(400, "strict decoding error: unknown field \"dta\"", ErrorKind::Input)]
     #[case(500, "failed to create typed patch object: .dta: field not declared in schema", ErrorKind::Input)]
+    #[case(500, "map: map[image:y] does not contain declared merge key: name", ErrorKind::Input)]
     #[case(404, "the cluster does not serve Site in example.test/v1", ErrorKind::Inconclusive)]
     #[case(404, &format!("the cluster does not serve Confgmap in v1{MISSPELT_KIND}"), ErrorKind::Input)]
     fn only_the_refusal_of_a_valid_write_is_a_symptom(

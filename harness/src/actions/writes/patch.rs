@@ -10,7 +10,7 @@ use super::retries::{self, AcceptedWrite, Retries};
 use super::{Refusal, explain_failure, with_booleans, without_stray_namespace, write_error};
 use crate::cluster::Api;
 use crate::cluster::api::{ApiResult, PatchType, Resource};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::events::Emitter;
 use crate::json::text;
 use crate::observe::ClusterObserver;
@@ -31,20 +31,21 @@ impl ObjectPatch<'_> {
         let (api, object) = (&observer.api, self.object);
         let context = format!("cannot patch {object}");
         let send = |resource: Resource| async move { self.send_once(observer, &resource).await };
+        let before = self.check_against_object(api).await.map_err(|error| error.within(&context))?;
         let mut retries = Retries::default();
         let written = match retries.send(api, object, send).await {
             Ok(written) => written,
             Err(error) if error.is(415) => {
                 return Err(Error::input(format!("{context}: a custom resource takes no strategic merge patch")));
             }
-            // The server does not say which operation failed, so this may as well be a misspelt path.
-            Err(error) if self.patch_type == PatchType::Json && error.is(422) && !names_a_field(&error.to_string()) => {
-                let advice = "a `path` does not exist, or a `test` failed";
-                return Err(Error::inconclusive(format!("{context}: {error}; {advice}")));
-            }
             Err(error) => return Err(explain_failure(&retries, &error, observer, object).await.within(context)),
         };
         let note = retries.report(api, object, events).unwrap_or_default();
+
+        let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
+        if before.is_some_and(|before| version(&before) == version(&written.stored)) && deletes_an_element(&object.0) {
+            return Err(Error::inconclusive(format!("{context}: its `$patch: delete` matches nothing")));
+        }
 
         let (endpoint, advice) = match self.subresource {
             None => (WriteEndpoint::Main, "add `subresource: status`, and send any other field in a step of its own"),
@@ -69,7 +70,27 @@ impl ObjectPatch<'_> {
         let context = |error| write_error(&error).within(format!("cannot patch {}", self.object));
         let resource = retries::served(&observer.api, self.object).await.map_err(context)?;
         let body = self.body(observer, &resource).await.map_err(context)?;
+        self.check_against_object(&observer.api).await?;
         refusal.expect(self.object, self.request(&observer.api, &resource, &body).await)
+    }
+
+    /// Tries a JSON patch on the object. The server's error does not say which operation failed, so a misspelt path
+    /// would look like a refusal. The server also lets `replace` add a key. Returns the object, if it was read.
+    async fn check_against_object(&self, api: &Api) -> Result<Option<Value>> {
+        if self.patch_type == PatchType::Merge || self.subresource.is_some_and(|name| name != "status") {
+            return Ok(None);
+        }
+        // The patch itself reports a kind or an object that cannot be read.
+        let Ok(Some(resource)) = api.resource(self.object.api_version(), self.object.kind()).await else {
+            return Ok(None);
+        };
+        let objects = api.objects_in_namespace_of(&resource, &self.object.0);
+        let Ok(stored) = objects.get(self.object.name().unwrap_or_default()).await else { return Ok(None) };
+        let operations: json_patch::Patch = serde_json::from_value(self.operations.into()).input("`operations`")?;
+        match json_patch::patch(&mut stored.clone(), &operations) {
+            Ok(()) => Ok(Some(stored)),
+            Err(error) => Err(Error::inconclusive(format!("the patch does not fit the object: {error}"))),
+        }
     }
 
     async fn send_once(&self, observer: &ClusterObserver, resource: &Resource) -> ApiResult<Value> {
@@ -107,7 +128,10 @@ impl ObjectPatch<'_> {
     }
 }
 
-/// Whether a 422 is the result of validating the patched object. Only its message shows that.
-fn names_a_field(message: &str) -> bool {
-    message.contains("is invalid") || message.contains("unknown field")
+fn deletes_an_element(patch: &Value) -> bool {
+    match patch {
+        Value::Object(fields) => patch["$patch"] == "delete" || fields.values().any(deletes_an_element),
+        Value::Array(elements) => elements.iter().any(deletes_an_element),
+        _ => false,
+    }
 }

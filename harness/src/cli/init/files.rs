@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::product::{Product, SourceKind};
+use crate::actions::client_configs;
 use crate::error::{Context, Error, Result};
 use crate::json::{items, text};
 use crate::spec::{PartialObject, repository};
@@ -21,13 +22,20 @@ pub fn stack(product: &Product, source: &Path) -> Result<String> {
             entry["path"] = path.as_str().into();
         }
     }
-    let create = |name| json!({"apply": {"cluster": CLUSTER, "manifest": {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}}});
+    let create = |name| {
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        json!({"apply": {"cluster": CLUSTER, "manifest": namespace}})
+    };
     let mut steps = Vec::from_iter(product.missing_namespaces().into_iter().map(create));
     steps.push(install_step(product, source)?);
     let certificates = product.cert_manager_objects().filter(|object| object.kind() == "Certificate");
     steps.extend(certificates.filter_map(|certificate| certificate_step(product, certificate)));
-    steps.extend(product.workloads().map(|workload| wait_step(ready_check(product, workload, CLUSTER))));
-    let stack = json!({"name": product.name, "images": images, "components": {&product.name: {"steps": steps}}});
+    steps.extend(product.workloads().map(|workload| wait_step(ready_check(product, workload))));
+    let component = match product.source_kind {
+        SourceKind::Chart => json!({"params": {"values": {}}, "steps": steps}),
+        SourceKind::Kustomization | SourceKind::Manifests => json!({"steps": steps}),
+    };
+    let stack = json!({"name": product.name, "images": images, "components": {&product.name: component}});
     yaml("# How to install the product. For a product with several clusters, add `import` and `detach`.", &stack)
 }
 
@@ -47,9 +55,9 @@ fn install_step(product: &Product, source: &Path) -> Result<Value> {
                  and add a `certificate` step to the stack",
             ));
         }
-        return Ok(
-            json!({"helm": {"cluster": CLUSTER, "release": name, "namespace": name, "chart": source, "images": images, "values": {}}}),
-        );
+        let mut helm = json!({"cluster": CLUSTER, "release": name, "namespace": name, "chart": source});
+        (helm["images"], helm["values"]) = (images, "${values}".into());
+        return Ok(json!({"helm": helm}));
     }
     let mut apply = json!({"cluster": CLUSTER, key: source, "expand": false, "images": images});
     if !left_out.is_empty() {
@@ -66,22 +74,29 @@ fn certificate_step(product: &Product, certificate: &PartialObject) -> Option<Va
     let (spec, namespace) = (&certificate.0["spec"], product.namespace_of(certificate));
     let hosts = Some(items(&spec["dnsNames"])).filter(|hosts| !hosts.is_empty())?;
     let mut step = json!({"cluster": CLUSTER, "namespace": namespace, "secret": spec["secretName"], "hosts": hosts});
-    if let Some(service) = hosts.iter().find_map(|host| text(host).strip_suffix(&format!(".{namespace}.svc"))) {
+    let is_called =
+        |service: &&str| product.objects.iter().any(|object| !client_configs(&object.0, namespace, service).is_empty());
+    if let Some(service) =
+        hosts.iter().filter_map(|host| text(host).strip_suffix(&format!(".{namespace}.svc"))).find(is_called)
+    {
         step["service"] = service.into();
     }
     Some(json!({"certificate": step}))
 }
 
-fn ready_check(product: &Product, workload: &PartialObject, cluster: &str) -> Value {
+/// True once the workload's current spec has been rolled out.
+fn ready_check(product: &Product, workload: &PartialObject) -> Value {
     let is_ready = match workload.kind() {
-        "DaemonSet" => "object.status.numberReady > 0",
-        _ => "object.status.readyReplicas > 0",
+        "DaemonSet" => {
+            "object.status.numberReady > 0 && object.status.updatedNumberScheduled == object.status.desiredNumberScheduled"
+        }
+        _ => "object.status.readyReplicas > 0 && object.status.updatedReplicas == object.status.replicas",
     };
     json!({
-        "cluster": cluster,
+        "cluster": CLUSTER,
         "object": format!("{}/{}", workload.kind().to_lowercase(), workload.name().unwrap_or_default()),
         "namespace": product.namespace_of(workload),
-        "where": is_ready,
+        "where": format!("object.status.observedGeneration == object.metadata.generation && {is_ready}"),
     })
 }
 
@@ -90,34 +105,44 @@ fn wait_step(mut check: Value) -> Value {
     json!({"eventually": check})
 }
 
-pub fn scenario(product: &Product, schema: &str) -> Result<String> {
-    let with_selector = |workload| Some((workload, selector_of(workload)?));
-    let (about, checks) = match product.workloads().find_map(with_selector) {
+/// `stack` and `schema` are paths, relative to the scenario.
+pub fn scenario(product: &Product, stack: &str, schema: &str) -> Result<String> {
+    let mut steps = vec![json!({"install": {"cluster": "hub", "component": product.name}})];
+    let about = match product.workloads().find_map(|workload| Some((workload, selector_of(workload)?))) {
         Some((workload, selector)) => {
-            let namespace = product.namespace_of(workload);
-            let restarted = json!({
-                "cluster": "hub", "object": "pods", "namespace": namespace, "selector": selector,
-                "where": "object.status.containerStatuses.all(c, c.restartCount > 0 && c.ready)",
-            });
-            let mut stays_ready = restarted.clone();
-            stays_ready["for"] = "10s".into();
-            stays_ready["where"] = "object.status.containerStatuses.all(c, c.restartCount == 1 && c.ready)".into();
-            let kill = json!({"kill": {"cluster": "hub", "namespace": namespace, "selector": selector}});
-            (
-                format!("{workload} is ready again after a crash, and stays ready."),
-                vec![kill, wait_step(restarted), json!({"holds": stays_ready})],
+            steps.extend(restart_steps(product.namespace_of(workload), &selector));
+            format!(
+                "The {} {} is ready again after a crash, and stays ready.",
+                workload.kind(),
+                workload.name().unwrap_or_default()
             )
         }
         None => {
             let first = product.objects.iter().find(|object| object.name().is_some()).map(|object| {
                 json!({"apiVersion": object.api_version(), "kind": object.kind(), "metadata": {"name": object.name()}})
             });
-            ("The product can be installed.".into(), vec![wait_step(json!({"cluster": "hub", "object": first}))])
+            steps.push(wait_step(json!({"cluster": "hub", "object": first})));
+            "The product can be installed.".into()
         }
     };
-    let steps = [vec![json!({"install": {"cluster": "hub", "component": product.name}})], checks].concat();
-    let scenario = json!({"name": "restart", "about": about, "stack": ".", "clusters": {"hub": {}}, "steps": steps});
+    let scenario = json!({"name": "restart", "about": about, "stack": stack, "clusters": {"hub": {}}, "steps": steps});
     yaml(&format!("# yaml-language-server: $schema={schema}"), &scenario)
+}
+
+fn restart_steps(namespace: &str, selector: &str) -> [Value; 3] {
+    let pods = json!({"cluster": "hub", "namespace": namespace, "selector": selector});
+    let check = |time_key: &str, time: &str, restarts: &str| {
+        let mut check = pods.clone();
+        check["object"] = "pods".into();
+        check["where"] = format!("object.status.containerStatuses.all(c, c.ready && c.restartCount {restarts})").into();
+        check[time_key] = time.into();
+        check
+    };
+    [
+        json!({"name": "crash", "kill": pods}),
+        json!({"name": "it is ready again", "eventually": check("within", START_TIMEOUT, "> 0")}),
+        json!({"name": "it does not crash again", "holds": check("for", "10s", "== 1")}),
+    ]
 }
 
 fn selector_of(workload: &PartialObject) -> Option<String> {

@@ -12,18 +12,20 @@ use super::print_line;
 use crate::error::{Context, Error, Result};
 use product::Product;
 
+/// In a directory of its own, so that `*.yaml` names only scenarios.
+const STACK_DIR: &str = "stack";
 const SCENARIO: &str = "restart.yaml";
 const SCHEMA: &str = "scenario.schema.json";
 const WORKFLOW: &str = ".github/workflows/hubspoke.yml";
 
-pub fn init(InitArgs { source, name, dir }: &InitArgs) -> Result<()> {
+pub fn init(InitArgs { source, name, dir }: &InitArgs, offline: bool) -> Result<()> {
     let product = Product::read(source, name.as_deref())?;
-    let scenario = dir.join(SCENARIO);
-    let command = format!("hubspoke run {}", shlex::try_quote(&scenario.to_string_lossy()).input("--dir")?);
-    let relative_source = pathdiff::diff_paths(resolved(source)?, resolved(dir)?).unwrap_or(source.clone());
+    let command = format!("hubspoke run {}/*.yaml", shlex::try_quote(&dir.to_string_lossy()).input("--dir")?);
+    let stack_dir = dir.join(STACK_DIR);
+    let relative_source = pathdiff::diff_paths(resolved(source)?, resolved(&stack_dir)?).unwrap_or(source.clone());
     let files = [
-        (dir.join("stack.yaml"), files::stack(&product, &relative_source)?),
-        (scenario, files::scenario(&product, SCHEMA)?),
+        (stack_dir.join("stack.yaml"), files::stack(&product, &relative_source)?),
+        (dir.join(SCENARIO), files::scenario(&product, STACK_DIR, SCHEMA)?),
         (dir.join(SCHEMA), format!("{:#}\n", crate::plan::schema::schema())),
         (WORKFLOW.into(), files::workflow(&command)),
     ];
@@ -38,16 +40,19 @@ pub fn init(InitArgs { source, name, dir }: &InitArgs) -> Result<()> {
             print_line(format!("wrote {}", path.display()));
         }
     }
+    print_next_steps(&product, &command, offline);
+    Ok(())
+}
+
+fn print_next_steps(product: &Product, command: &str, offline: bool) {
     print_line(format!("\nRun the first scenario with:\n  {command}"));
     if !product.images.is_empty() {
-        print_line(
-            "\nIt takes these images from Docker, or pulls them. To use your own build, add --image NAME=REF|TAR|BINARY:",
-        );
+        let source = if offline { "Offline, Docker has to have these images" } else { "It pulls these images" };
+        print_line(format!("\n{source}. To use your own builds, add these flags, or list them in a --config file:"));
     }
     for (name, image) in &product.images {
-        print_line(format!("  {name}: {}", image.reference));
+        print_line(format!("  --image {name}=REF|TAR|BINARY    for {}", image.reference));
     }
-    Ok(())
 }
 
 /// Also true for a broken symbolic link.

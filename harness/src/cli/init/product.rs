@@ -14,6 +14,8 @@ use crate::json::{items, text};
 use crate::spec::{Located, PartialObject, repository};
 
 const WORKLOAD_KINDS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
+/// Programs that only start the product's own.
+const LAUNCHERS: [&str; 6] = ["sh", "bash", "ash", "env", "tini", "dumb-init"];
 /// Helm's limit for the name of a release.
 const MAX_NAME_LENGTH: usize = 53;
 
@@ -127,10 +129,16 @@ fn images_of(objects: &[PartialObject]) -> Result<IndexMap<String, ProductImage>
         let base = as_name(repository(reference).rsplit('/').next().unwrap_or_default());
         let mut names = [base.clone()].into_iter().chain((2..).map(|number| format!("{base}-{number}")));
         let name = names.find(|name| !images.contains_key(name)).unwrap_or_default();
-        let path = container["command"][0].as_str().filter(|program| program.starts_with('/')).map(Into::into);
+        let path = container["command"][0].as_str().filter(|program| is_path_of_a_product(program)).map(Into::into);
         images.insert(name, ProductImage { reference: reference.into(), path });
     }
     Ok(images)
+}
+
+fn is_path_of_a_product(program: &str) -> bool {
+    program.starts_with('/')
+        && !program.ends_with(".sh")
+        && !LAUNCHERS.contains(&program.rsplit('/').next().unwrap_or_default())
 }
 
 fn containers_in(value: &Value) -> Vec<&Value> {

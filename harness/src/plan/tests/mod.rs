@@ -347,7 +347,10 @@ fn each_side_of_an_import_sees_its_own_stack() {
     assert_eq!(words(&plan).join(" "), "one one app two two spoke/app two spoke/app");
     assert_eq!(json!(plan.needs.images), json!({"hub": ["app"], "spoke": ["spoke/app"]}));
     // One program on PATH is one image, but a binary beside each stack is two.
-    assert_eq!(plan.inputs.images().keys().collect::<Vec<_>>(), ["app", "tool", "built", "spoke/app", "spoke/built", "hubspoke-git"]);
+    assert_eq!(
+        plan.inputs.images().keys().collect::<Vec<_>>(),
+        ["app", "tool", "built", "spoke/app", "spoke/built", "hubspoke-git"]
+    );
     assert_eq!(plan.inputs.images()["app"].reference.as_deref(), Some("one:1"));
     assert_eq!(plan.inputs.images()["spoke/app"].reference.as_deref(), Some("two:1"));
     let replaces = |flag: &str, key: &str| {

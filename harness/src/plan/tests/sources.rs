@@ -36,6 +36,8 @@ fn placeholders_images_and_patches_edit_the_objects() {
 #[case("images: {edis: a}", "unknown image in these manifests `edis`")]
 #[case("images: {'redis:7': a}", "without its tag")]
 #[case("patches: [{kind: Pod, metadata: {name: wbe}}]", "selects none")]
+#[case("patches: [{kind: Pod, name: other, $patch: delete}]", "goes only with")]
+#[case("patches: [{kind: Pod, spec: {hostnme: null}}]", "removes /spec/hostnme")]
 #[case("patches: [{spec: {}}]", "needs the `kind`")]
 #[case("patches: [{kind: Pod, $patch: delete}]", "holds no objects")]
 #[case("url: 'http://127.0.0.1'", "exactly one of")]
@@ -45,7 +47,10 @@ fn an_edit_that_has_no_effect_is_refused(#[case] keys: &str, #[case] message: &s
 
 #[test]
 fn a_placeholder_has_to_exist() {
-    applying("file: pod.yaml, replace: {'{{nmae}}': a}").is_refused("do not contain `{{nmae}}`");
+    applying("file: pod.yaml, replace: {'{{name}}': a, '{{nmae}}': a}").is_refused("do not contain `{{nmae}}`");
+    let in_a_comment =
+        applying("file: c.yaml, replace: {MODE: a}").with("c.yaml", &(config_map("{name: a}") + " # MODE"));
+    in_a_comment.is_refused("do not contain `MODE`");
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod nodes;
 mod origin;
 mod program_build;
 mod programs;
+mod started_program;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
@@ -24,6 +25,7 @@ use crate::spec::Capability;
 use origin::ImageOrigin;
 pub use origin::pack_program;
 pub use programs::PROGRAM_MARKER;
+use started_program::StartedProgram;
 
 #[derive(Clone)]
 struct ResolvedImage {
@@ -35,6 +37,8 @@ struct ResolvedImage {
     chosen_by: Option<String>,
     /// The cluster on which the image has to run, if its `--image` names one.
     cluster: Option<String>,
+    /// Set if the image was built from a binary, and has other programs too.
+    program: Option<StartedProgram>,
 }
 
 /// For each image reference, the workloads in which a container has started from it.
@@ -84,6 +88,10 @@ impl WorkloadImages {
                 archive,
                 reference,
                 source,
+                program: inputs
+                    .image(key)
+                    .filter(|_| matches!(origin, ImageOrigin::Binary(_)))
+                    .and_then(|spec| StartedProgram::of(&spec)),
                 chosen_by: describe_override(key, inputs),
                 cluster: inputs.override_of(key).and_then(|flag| ImageKey::parse(&flag.name).cluster).map(Into::into),
             };
@@ -147,12 +155,18 @@ impl WorkloadImages {
         {
             for container in items(&pod["spec"][containers]) {
                 let started = |status: &Value| status["name"] == container["name"] && has_started(status);
-                if items(&pod["status"][statuses]).iter().any(started) {
+                if items(&pod["status"][statuses]).iter().any(started) && self.starts_its_binary(container) {
                     let workload = Workload { cluster: cluster.into(), name: workload_of(pod) };
                     lock(&self.ran).entry(text(&container["image"]).into()).or_default().insert(workload);
                 }
             }
         }
+    }
+
+    fn starts_its_binary(&self, container: &Value) -> bool {
+        let resolved = lock(&self.resolved);
+        let image = resolved.values().find(|image| container["image"] == image.reference.as_str());
+        image.and_then(|image| image.program.as_ref()).is_none_or(|program| program.is_named_by(container))
     }
 
     pub fn ran(&self) -> ImageUsage {
