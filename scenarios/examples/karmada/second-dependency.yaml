@@ -19,8 +19,8 @@ steps:
   - import: {hub: hub, cluster: member}
   - apply: {cluster: hub, file: manifests/two-dependencies.yaml}
   - eventually: {within: 2m, cluster: member, object: configmap/second, namespace: default}
-  # Any later event for the workload would propagate the change too.
-  - settle: {clusters: [hub]}
+  # Karmada applies the policy to the workload once more, up to 30 s later, and that would propagate the change too.
+  - settle: {clusters: [hub], for: 35s, atMost: 3m}
   - patch: {cluster: hub, object: &changed {apiVersion: v1, kind: ConfigMap, metadata: {namespace: default, name: second}, data: {value: new}}}
   - judge:
       within: 30s
