@@ -22,8 +22,8 @@ pub struct Stacks {
 pub enum StackOrigin {
     /// The user or the scenario.
     Chosen,
-    /// A variant's `stacks` list, or a scenario that is only checked. The user has not configured such a stack, so a call that needs `--set` is not
-    /// planned.
+    /// A variant's `stacks` list, or a scenario that is only checked. The user has not configured such a stack,
+    /// so a call that needs `--set` is not planned.
     NamedByVariant,
 }
 

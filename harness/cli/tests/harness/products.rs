@@ -51,16 +51,15 @@ clusters: {main: {}}
 images: {openssl: {binary: openssl}}
 steps:
   - apply: {cluster: main, file: webhook.yaml}
-  - certificate: {cluster: main, namespace: default, secret: tls, hosts: [guard.default.svc]}
-  - eventually: {cluster: main, object: deployment/guard, condition: Available}
-  - eventually: {cluster: main, object: endpointslices, selector: kubernetes.io/service-name=guard, where: "object.endpoints[0].conditions.ready"}
-  - apply: {cluster: main, manifest: &guarded {apiVersion: v1, kind: LimitRange, metadata: {name: a}}, refused: unknown authority}
   - certificate: {cluster: main, namespace: default, secret: tls, service: guard, as: ca}
-  - eventually: {cluster: main, object: validatingwebhookconfiguration/guard, where: "object.webhooks[0].clientConfig.caBundle == params.ca"}
-  - eventually: {cluster: main, object: apiservice/v1.guard.example.com, where: object.spec.caBundle == params.ca}
-  - delete: {cluster: main, all: true, object: {apiVersion: v1, kind: Pod, metadata: {namespace: default}}}
-  - eventually: {cluster: main, object: apiservice/v1.guard.example.com, condition: Available}
-  - apply: {cluster: main, manifest: *guarded, refused: context deadline exceeded}
+  - eventually: {cluster: main, object: apiservice/v1.guard.example.com, condition: Available, where: object.spec.caBundle == params.ca}
+  - apply: {cluster: main, manifest: &guarded {apiVersion: v1, kind: LimitRange, metadata: {name: a}}, refused: context deadline exceeded}
+  - patch:
+      cluster: main
+      object: {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: guard}}
+      operations: [{op: remove, path: /webhooks/0/clientConfig/caBundle}]
+  - settle: {clusters: [main], for: 1s}
+  - apply: {cluster: main, manifest: *guarded, refused: unknown authority}
 "#;
 const WEBHOOK_OBJECTS: &str = r#"
 apiVersion: apps/v1
@@ -71,7 +70,6 @@ spec:
   template:
     metadata: {labels: *labels}
     spec:
-      terminationGracePeriodSeconds: 0
       containers:
         - name: guard
           image: "${images.openssl}"
@@ -91,7 +89,7 @@ webhooks:
     sideEffects: None
     timeoutSeconds: 3
     rules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [limitranges]}]
-    clientConfig: {service: &service {namespace: default, name: guard}}
+    clientConfig: {service: {namespace: default, name: guard}}
 ---
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService

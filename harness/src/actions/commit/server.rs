@@ -63,7 +63,8 @@ impl GitServer<'_> {
             ManifestOrigin::Inline,
         )
         .await?;
-        let request = json!({"namespace": NAMESPACE, "service": self.repository, "port": 80, "path": "/info/refs", "period": "200ms"});
+        let mut request = json!({"namespace": NAMESPACE, "service": self.repository, "port": 80, "path": "/info/refs"});
+        request["period"] = "200ms".into();
         let is_served =
             Vec::from_iter(refs.iter().map(|name| format!("response.body.contains('{id} {name}\\n')"))).join(" && ");
         let check = json!({"cluster": self.observer.api.cluster, "http": request, "where": is_served});

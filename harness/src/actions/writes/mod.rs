@@ -1,5 +1,5 @@
-//! Writes objects for `apply`, `patch` and the verbs that build on them. It reports every retry, and every field that the server
-//! ignored.
+//! Writes objects for `apply`, `patch` and the verbs that build on them. It reports every retry, and every field that
+//! the server ignored.
 
 mod dropped;
 mod errors;
