@@ -277,7 +277,7 @@ impl Options {
     /// Returns the config's stack choices followed by the flags'. A flag that chooses the stack of all clusters
     /// discards the config's choices.
     pub(crate) fn stack_choices(&self) -> Vec<&String> {
-        let is_for_all = |choice: &String| choice.split_once('=').is_none_or(|(cluster, _)| cluster.contains('/'));
+        let is_for_all = |choice: &String| crate::spec::stack::split_choice(choice).0.is_none();
         let from_config = if self.stacks.iter().any(is_for_all) { &[][..] } else { &self.config_stacks };
         from_config.iter().chain(&self.stacks).collect()
     }

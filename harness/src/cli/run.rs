@@ -8,6 +8,7 @@ use serde_json::json;
 use super::args::{RunArgs, SearchArgs};
 use super::{BISECT_ABORT, BISECT_BAD, error_status, print_error, print_line};
 use crate::api::run_all;
+use crate::cluster::kubeconfig_variable;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Event, Redactor};
 use crate::executor::{Outcome, RunContext, Stop};
@@ -18,6 +19,7 @@ use crate::provision::{self, AllSteps, ClusterSource};
 use crate::report::files::remove_reports;
 use crate::report::{RecordBuilder, Reporter, Style, Terminal};
 use crate::search::{self, Clients, Coverage, Settings, Times};
+use crate::spec::stack::split_choice;
 use crate::spec::{Located, Scenario, Stack};
 
 pub async fn run(run: RunArgs, options: Options, stop: &Stop) -> Result<u8> {
@@ -95,7 +97,7 @@ pub async fn up(spokes: u8, options: Options, stop: &Stop) -> Result<u8> {
             print_line(format!("export HUBSPOKE_RUN={run}"));
             for (name, kubeconfig) in clusters {
                 let kubeconfig = shlex::try_quote(kubeconfig).unwrap_or_default();
-                print_line(format!("export KUBECONFIG_{}={kubeconfig}", name.to_uppercase().replace('-', "_")));
+                print_line(format!("export {}={kubeconfig}", kubeconfig_variable(name)));
             }
         }
     });
@@ -108,10 +110,9 @@ pub async fn up(spokes: u8, options: Options, stop: &Stop) -> Result<u8> {
 }
 
 fn hub_with_spokes(spokes: u8, options: &Options) -> Result<Scenario> {
-    let choices = options.stack_choices();
-    let for_hub = choices.iter().find_map(|choice| choice.strip_prefix("hub="));
-    let for_all = choices.iter().map(|choice| choice.as_str()).find(|choice| Stack::exists(choice, Path::new("")));
-    let stack = Stack::find(for_hub.or(for_all).unwrap_or("bundled"), Path::new(""))?;
+    let choices = Vec::from_iter(options.stack_choices().into_iter().map(|choice| split_choice(choice)));
+    let chosen_for = |wanted| choices.iter().rfind(|(cluster, _)| *cluster == wanted).map(|(_, stack)| *stack);
+    let stack = Stack::find(chosen_for(Some("hub")).or(chosen_for(None)).unwrap_or("bundled"), Path::new(""))?;
     let mut clusters = json!({"hub": {}});
     for (name, settings) in &stack.up.clusters {
         clusters[name] = settings.clone();

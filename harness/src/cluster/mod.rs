@@ -43,7 +43,7 @@ use ipnet::Ipv4Net;
 pub use api::Api;
 pub use audit_tail::{AuditPosition, AuditTail};
 pub use backup::Backups;
-pub use config::{AUDIT_LOG, kubeconfig};
+pub use config::{AUDIT_LOG, kubeconfig, kubeconfig_variable};
 pub use handle::{Cluster, ClusterEndpoint};
 pub use health::HealthCheckDepth;
 pub use node::{Node, NodeRole, Power, RunNetwork};

@@ -73,9 +73,12 @@ fn compare(before: Place, after: Place, parent: &ChangedField, found: &mut Vec<C
 /// The values inside a map or a list, each under its part of a path: `.key` or `[element]`.
 fn children<'a>(place: &Place<'a>) -> IndexMap<String, (&'a Value, String)> {
     let Some((value, pointer)) = place else { return IndexMap::new() };
-    let fields = value.as_object().into_iter().flatten().filter(|(_, field)| !field.is_null()).map(|(key, field)| {
-        (format!(".{key}"), (field, format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))))
-    });
+    let fields = value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, field)| !field.is_null())
+        .map(|(key, field)| (format!(".{key}"), (field, super::child_pointer(pointer, key))));
     let elements = element_names(items(value)).into_iter().zip(items(value)).enumerate();
     fields
         .chain(elements.map(|(index, (name, item))| (format!("[{name}]"), (item, format!("{pointer}/{index}")))))

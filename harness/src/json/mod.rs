@@ -65,3 +65,8 @@ pub fn remove_managed_fields(object: &mut Value) {
         metadata.shift_remove("managedFields");
     }
 }
+
+/// The JSON pointer to `key` inside the value at `pointer`.
+pub fn child_pointer(pointer: &str, key: &str) -> String {
+    format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
+}

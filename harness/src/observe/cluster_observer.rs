@@ -22,6 +22,8 @@ pub struct ClusterObserver {
     pub cluster: Arc<Cluster>,
     pub api: Api,
     pub clock: ClusterClock,
+    /// Held by a `commit` step. Two branches of a `parallel` would otherwise read the same repository, and lose a commit.
+    pub committing: tokio::sync::Mutex<()>,
     pub pods: Mutex<PodHistory>,
     /// The objects that this run applied last, by kind and name.
     pub applied: Mutex<HashMap<String, Value>>,
@@ -35,6 +37,7 @@ impl ClusterObserver {
             cluster,
             api,
             clock: ClusterClock::default(),
+            committing: tokio::sync::Mutex::default(),
             pods: Mutex::default(),
             applied: Mutex::default(),
             schemas: SchemaCache::default(),

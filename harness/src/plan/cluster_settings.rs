@@ -18,7 +18,7 @@ pub fn read(cluster: &Located, vars: &Vars, preset: ClusterSettings) -> Result<C
         ..preset
     };
     if settings.api_only && cluster.value()["apiOnly"] == false {
-        return Err(cluster.at("apiOnly").error("the cluster's preset is API-only"));
+        return Err(cluster.at("apiOnly").error("the cluster's preset is API-only; remove `apiOnly` or `preset`"));
     }
     settings.feature_gates.extend(feature_gates(&cluster.at("featureGates"), vars)?);
     if settings.api_only && settings.workers > 0 {

@@ -8,6 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::scopes::ChosenStack;
 use crate::error::{Error, Result, UnknownName};
 use crate::options::Options;
+use crate::spec::stack::split_choice;
 use crate::spec::{BUILT_IN_STACKS, Scenario, Stack, Variant};
 
 #[derive(Clone, Debug)]
@@ -33,21 +34,20 @@ impl Stacks {
         let mut default = None;
         let mut by_cluster = IndexMap::new();
         for choice in options.stack_choices() {
-            // A directory may have a `=` in its name.
-            match choice.split_once('=').filter(|(cluster, _)| !cluster.contains('/')) {
-                Some((cluster, _)) if !clusters.contains_key(cluster) => {
+            match split_choice(choice) {
+                (Some(cluster), _) if !clusters.contains_key(cluster) => {
                     return Err(Error::input(format!(
                         "--stack: {}",
                         UnknownName::new("cluster", cluster, clusters.keys())
                     )));
                 }
-                Some((cluster, stack)) => {
+                (Some(cluster), stack) => {
                     by_cluster.insert(cluster.to_owned(), Arc::new(Stack::find(stack, Path::new(""))?));
                 }
-                None if default.is_some() => {
+                (None, _) if default.is_some() => {
                     return Err(Error::input("--stack: give one stack, or CLUSTER=STACK"));
                 }
-                None => default = Some(Stack::find(choice, Path::new(""))?),
+                (None, stack) => default = Some(Stack::find(stack, Path::new(""))?),
             }
         }
         let default = match default {

@@ -133,7 +133,7 @@ impl HostProgram {
         remove_helm_cluster_overrides(&mut command);
         command.env("KUBECONFIG", kubeconfig).env("HUBSPOKE_RUN", env.id());
         for cluster in env.clusters() {
-            command.env(format!("KUBECONFIG_{}", cluster.name.to_uppercase().replace('-', "_")), &cluster.kubeconfig);
+            command.env(crate::cluster::kubeconfig_variable(&cluster.name), &cluster.kubeconfig);
         }
         // kubectl caches discovery by server address, and a recreated cluster has the same address as before.
         let cache = tempfile::tempdir_in(&env.sandbox.dir).environment("cannot create a command's cache directory")?;

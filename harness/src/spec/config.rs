@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::stack::split_choice;
 use super::{Located, Stack};
 use crate::error::{Context, Result};
 
@@ -74,8 +75,8 @@ fn resolve_path(dir: &Path, path: &str) -> String {
 fn resolve_stack(dir: &Path, written: &str) -> String {
     let resolve =
         |stack: &str| if Stack::is_built_in(stack, dir) { stack.to_owned() } else { resolve_path(dir, stack) };
-    match written.split_once('=').filter(|(cluster, _)| !cluster.contains('/')) {
-        Some((cluster, stack)) => format!("{cluster}={}", resolve(stack)),
-        None => resolve(written),
+    match split_choice(written) {
+        (Some(cluster), stack) => format!("{cluster}={}", resolve(stack)),
+        (None, stack) => resolve(stack),
     }
 }

@@ -129,6 +129,14 @@ pub struct Procedure {
     source: Located,
 }
 
+/// Splits a `--stack` value, which is `STACK` or `CLUSTER=STACK`. A directory may have a `=` in its name.
+pub fn split_choice(choice: &str) -> (Option<&str>, &str) {
+    match choice.split_once('=').filter(|(cluster, _)| !cluster.contains('/')) {
+        Some((cluster, stack)) => (Some(cluster), stack),
+        None => (None, choice),
+    }
+}
+
 impl Stack {
     /// Loads the stack in a directory relative to `base`, or else a built-in stack by name.
     pub fn find(name_or_dir: &str, base: &Path) -> Result<Self> {

@@ -12,6 +12,7 @@ use super::node::SourceMap;
 use super::reader::{self, Dialect};
 use super::spelling::Spelled;
 use crate::error::{Error, Result, UnknownName};
+use crate::json::child_pointer;
 
 #[derive(Debug)]
 struct YamlDocument {
@@ -220,8 +221,4 @@ fn suggest(cause: &str) -> Option<UnknownName> {
     let mut quoted = rest.split('`').skip(1).step_by(2);
     let given = quoted.next()?;
     Some(UnknownName::new(what, given, quoted))
-}
-
-fn child_pointer(pointer: &str, key: &str) -> String {
-    format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
 }

@@ -1,5 +1,5 @@
 name: grpc-work
-about: A spoke registers over gRPC, and applies and removes a ManifestWork without a request to the hub's API server.
+about: A spoke registers over gRPC, applies and removes a ManifestWork, and is detached.
 
 params: {mode: Singleton}
 

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::error::Result;
+use crate::json::child_pointer;
 use crate::spec::{Located, PartialObject};
 
 /// As in kustomize, `$patch: delete` leaves the object out.
@@ -47,6 +48,5 @@ pub fn merge_into(objects: &mut Vec<PartialObject>, patch: &Map<String, Value>, 
 /// Each value in `patch` that is not a map, with its JSON pointer.
 fn leaves(patch: &Value, path: String) -> Vec<(String, &Value)> {
     let Value::Object(fields) = patch else { return vec![(path, patch)] };
-    let inner = |key: &str| format!("{path}/{}", key.replace('~', "~0").replace('/', "~1"));
-    fields.iter().flat_map(|(key, field)| leaves(field, inner(key))).collect()
+    fields.iter().flat_map(|(key, field)| leaves(field, child_pointer(&path, key))).collect()
 }

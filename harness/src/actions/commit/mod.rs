@@ -10,7 +10,6 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::sync::Mutex;
 
 use super::{Action, Changes, Effects, Output, PrepareContext, Role, Skip, directory};
 use crate::error::{Error, Result};
@@ -18,12 +17,9 @@ use crate::host::{blocking, sha256};
 use crate::json::as_text;
 use crate::params::{Expander, Validator};
 use crate::runtime::StepContext;
-use crate::spec::{Capability, GIT_SERVER_IMAGE, Located};
+use crate::spec::{Capability, GIT_SERVER_IMAGE, Located, names};
 use repository::{DEFAULT_BRANCH, NewCommit, is_valid_path};
 use server::GitServer;
-
-/// Two branches of a `parallel` would otherwise start from the same bundle, and one commit would be lost.
-static COMMITTING: Mutex<()> = Mutex::const_new(());
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -58,13 +54,9 @@ pub struct Commit {
 #[async_trait]
 impl Action for Commit {
     fn validate(&mut self, validator: &mut Validator) -> Result<()> {
-        let is_label = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         let name = &self.repository;
-        if name.len() > 63
-            || !name.starts_with(|c: char| c.is_ascii_lowercase())
-            || name.ends_with('-')
-            || !name.chars().all(is_label)
-        {
+        // A Service is named like a namespace, but cannot start with a digit.
+        if names::namespace(name).is_err() || name.starts_with(|c: char| c.is_ascii_digit()) {
             return Err(
                 validator.error(format!("`{name}` cannot name a Service: use lower-case letters, digits and `-`"))
             );
@@ -143,7 +135,7 @@ impl Action for Commit {
                 .into_iter()
                 .chain(self.tag.iter().map(|tag| format!("refs/tags/{tag}"))),
         );
-        let _turn = COMMITTING.lock().await;
+        let _lock = server.observer.committing.lock().await;
         let earlier = server.bundle().await?;
         let committed = blocking(move || commit.add_to(earlier.as_deref())).await?;
         server.serve(step, &committed.bundle, &committed.id, &refs, &self.image).await?;

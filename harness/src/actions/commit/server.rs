@@ -38,7 +38,10 @@ impl GitServer<'_> {
     pub async fn bundle(&self) -> Result<Option<Vec<u8>>> {
         let maps = self.observer.api.objects(&Resource::built_in::<ConfigMap>(true), Some(NAMESPACE));
         match maps.get(self.repository).await {
-            Ok(map) => BASE64_STANDARD.decode(text(&map["binaryData"][BUNDLE_KEY])).map(Some).input("invalid bundle"),
+            Ok(map) => BASE64_STANDARD
+                .decode(text(&map["binaryData"][BUNDLE_KEY]))
+                .map(Some)
+                .input("the repository's ConfigMap has no valid git bundle"),
             Err(error) if error.is(404) => Ok(None),
             Err(error) => Err(write_error(&error).within("cannot read the repository")),
         }

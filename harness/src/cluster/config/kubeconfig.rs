@@ -21,6 +21,11 @@ pub fn kubeconfig(name: &str, endpoint: &ClusterEndpoint, user: Option<Value>) -
     format!("{config:#}\n")
 }
 
+/// The name of the environment variable that has the path of a cluster's kubeconfig.
+pub fn kubeconfig_variable(cluster: &str) -> String {
+    format!("KUBECONFIG_{}", cluster.to_uppercase().replace('-', "_"))
+}
+
 pub fn certificate_kubeconfig(
     name: &str,
     server: &str,

@@ -19,7 +19,7 @@ pub(super) use addons::{addons, cluster_info};
 pub(super) use components::{ComponentSpec, StartOrder, components};
 pub(super) use files::{SERVICE_ACCOUNT_KEY, control_plane_files, serving_files, signer_files, worker_files};
 pub(super) use kubeconfig::certificate_kubeconfig;
-pub use kubeconfig::kubeconfig;
+pub use kubeconfig::{kubeconfig, kubeconfig_variable};
 pub(super) use kubelet::kubelet_file;
 pub(super) use preloaded::PreloadedImages;
 

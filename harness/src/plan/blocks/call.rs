@@ -154,12 +154,10 @@ impl StepBuilder<'_> {
         if value.value.is_null() {
             return Err(self.body.error(format!("`with` needs `{name}`")));
         }
-        vars.insert(name, value);
+        vars.shadow(name, value);
         if is_pending {
             vars.mark_unknown(name);
         }
-        // This param shadows any stack param of the same name, so the stack's `allowed` list does not apply to it.
-        Arc::make_mut(&mut vars.allowed).shift_remove(name);
         Ok(())
     }
 
