@@ -38,6 +38,21 @@ fn a_product_is_built_from_parts_joined_from_the_spoke_and_fed_from_git() {
 }
 
 #[test]
+fn a_mistake_in_a_commit_or_a_patch_type_gives_no_verdict() {
+    let scenario = |steps: &str| Workdir::with(&format!("name: s\nclusters: {{hub: {{}}}}\nsteps: [{steps}]"));
+    let commit = |name: &str| format!("commit: {{cluster: hub, repository: {name}, files: {{a: b}}}}");
+    let workdir = scenario(&[commit("manifests"), commit("manifsets")].join(", "));
+    assert_has(&workdir.exits(2, &["run", "s.yaml"]), &["did you mean `manifests`"]);
+
+    let widget = "{apiVersion: example.com/v1, kind: Widget, metadata: {namespace: default, name: unrelated}}";
+    let widgets = repository().join("scenarios/examples/argocd/manifests/widgets.yaml");
+    let workdir = scenario(&format!(
+        "apply: {{cluster: hub, file: {widgets:?}}}, patch: {{cluster: hub, type: strategic, object: {widget}, refused: ^4}}"
+    ));
+    assert_has(&workdir.exits(2, &["run", "s.yaml"]), &["in an unknown format"]);
+}
+
+#[test]
 fn up_installs_a_component_of_any_name() {
     let said = Workdir::new().exits(0, &["up", "--spokes=0", "--stack", &greeter_stack()]);
     let _run = Kept(said.lines().find_map(|line| line.strip_prefix("export HUBSPOKE_RUN=")).unwrap().into());

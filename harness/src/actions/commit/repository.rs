@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::error::{Context, Error, Result};
+use crate::typo::is_typo;
 
 pub const DEFAULT_BRANCH: &str = "main";
 const COMMITTER: &str = "hubspoke <hubspoke@example.invalid> 1700000000 +0000";
@@ -37,6 +38,8 @@ impl NewCommit {
             std::fs::write(work.path().join(BUNDLE), bundle).environment(CANNOT)?;
             git.run(&["fetch", BUNDLE, "refs/*:refs/*"])?;
         }
+        let branches = git.run(&["for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"])?;
+        reject_typo("branch", &self.branch, branches.lines())?;
         let branch = format!("refs/heads/{}", self.branch);
         let parent = git.id_of(&branch).or_else(|| git.id_of(&format!("refs/heads/{DEFAULT_BRANCH}")));
         let is_in_parent = |path: &str| parent.as_ref().is_some_and(|id| git.id_of(&format!("{id}:{path}")).is_some());
@@ -95,6 +98,17 @@ impl NewCommit {
     }
 }
 
+/// A misspelt name would create a new repository or branch. The product would never see the commit, which looks like a bug.
+pub fn reject_typo<'a>(what: &str, name: &str, mut existing: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
+    let is_new = existing.clone().all(|other| other != name);
+    match existing.find(|other| is_new && is_typo(name, other)) {
+        Some(close) => Err(Error::input(format!(
+            "there is no {what} `{name}`; did you mean `{close}`? To create a new {what}, choose a less similar name"
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// Whether `path` can be in a repository, and needs no quoting in git's commands.
 pub fn is_valid_path(path: &str) -> bool {
     !path.starts_with('"')
@@ -142,6 +156,16 @@ mod tests {
             [first.id, second.id],
             ["943f16905e595014043b32194d791711be7e9317", "34dd093557e136a5bcdf409671fc6b3e0ccc8764"]
         );
+    }
+
+    #[test]
+    fn a_misspelt_branch_is_not_created() {
+        let first = commit(&[("a", "1")], &[]).add_to(None).unwrap();
+        let on = |branch: &str| {
+            NewCommit { branch: branch.into(), ..commit(&[("a", "2")], &[]) }.add_to(Some(&first.bundle))
+        };
+        assert!(on("mian").map(drop).unwrap_err().to_string().contains("did you mean `main`"));
+        assert!(on("next").is_ok());
     }
 
     #[test]

@@ -3,17 +3,20 @@
 //! The repository is a bundle in a ConfigMap, so it outlives the server's pod, and is part of every backup, checkpoint
 //! and rewind.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::ListParams;
 use serde_json::{Value, json};
 
+use super::repository::reject_typo;
 use crate::actions::wait_for;
 use crate::actions::writes::{self, ManifestOrigin, write_error};
 use crate::cluster::api::Resource;
 use crate::error::{Context, Error, Result};
-use crate::json::text;
+use crate::json::{take_items, text};
 use crate::observe::ClusterObserver;
 use crate::runtime::StepContext;
 use crate::spec::{PartialObject, Span};
@@ -37,14 +40,15 @@ impl GitServer<'_> {
     /// `None` if there is no such repository yet.
     pub async fn bundle(&self) -> Result<Option<Vec<u8>>> {
         let maps = self.observer.api.objects(&Resource::built_in::<ConfigMap>(true), Some(NAMESPACE));
-        match maps.get(self.repository).await {
-            Ok(map) => BASE64_STANDARD
-                .decode(text(&map["binaryData"][BUNDLE_KEY]))
-                .map(Some)
-                .input("the repository's ConfigMap has no valid git bundle"),
-            Err(error) if error.is(404) => Ok(None),
-            Err(error) => Err(write_error(&error).within("cannot read the repository")),
-        }
+        let listed = maps.list(&ListParams::default()).await;
+        let maps = take_items(&mut listed.map_err(|error| write_error(&error).within("cannot read the repository"))?);
+        let bundles = maps
+            .iter()
+            .filter_map(|map| Some((text(&map["metadata"]["name"]), map["binaryData"][BUNDLE_KEY].as_str()?)));
+        let bundles = BTreeMap::from_iter(bundles);
+        reject_typo("repository", self.repository, bundles.keys().copied())?;
+        let decoded = bundles.get(self.repository).map(|bundle| BASE64_STANDARD.decode(bundle));
+        decoded.transpose().input("the repository's ConfigMap has no valid git bundle")
     }
 
     /// Returns once a client can fetch the commit `id` by each of the names in `refs`.

@@ -10,7 +10,8 @@ use crate::observe::{ClusterObserver, find_close_object};
 use crate::spec::{PartialObject, Selection};
 
 /// Phrases in the server's response to an object that does not fit its schema. The status code may be 400, 422 or 500.
-pub const SCHEMA_ERRORS: [&str; 14] = [
+pub const SCHEMA_ERRORS: [&str; 15] = [
+    "in an unknown format",
     "declared merge key",
     "unknown patch type",
     "invalid patch format",
