@@ -2,7 +2,7 @@
 //!
 //! The harness connects to [`CONTROL_PORT`], sends one [`Command`] as a line of JSON, and reads one [`Reply`].
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ pub const BLOCKED_REQUESTS_LOG: &str = "/var/log/kubernetes/blocked.log";
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Command {
-    /// Returns each [`ProxiedRequest`] since the previous such command. The first one starts the journal and returns `None`.
+    /// Returns a [`JournalPage`]. The first such command starts the journal, and returns `None`.
     TakeJournal,
     /// Adds a rule, which replaces any earlier rule with the same ID. Returns nothing.
     Inject {
@@ -30,6 +30,40 @@ pub enum Command {
     Read { rule: String, known: usize },
     /// Like `Read`, but first waits until the rule has more than `known` firings or is lifted.
     Await { rule: String, known: usize },
+    /// Adds rules to the sweep, by ID. Each fires at most once, and only if its client has no other open fault. Returns
+    /// nothing.
+    Sweep { rules: Vec<(String, RuleDefinition)>, limits: SweepLimits },
+    /// Removes the sweep's rules that have not fired. Returns nothing.
+    DropUnfired,
+    /// Lifts and forgets all rules of the sweep. Returns nothing.
+    EndSweep,
+    /// Returns a [`FiredFault`] for each rule that has fired, whether it was injected or belongs to the sweep.
+    ReadFaults,
+    /// Like `ReadFaults`, but first waits until the sweep has more than `known` clients to kill, or has ended.
+    AwaitKills { known: usize },
+}
+
+/// How long the faults of a sweep may keep one client from its work.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct SweepLimits {
+    /// How long a client has to retry a failed request. Its watch events are held meanwhile.
+    pub retry: Duration,
+    /// A client gets no further fault once its faults have been open for this long since the last `Sweep`.
+    pub total: Duration,
+}
+
+/// The first firing of a rule, and what its client did next. Times are seconds since 1970, as in the journal.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FiredFault {
+    pub rule: String,
+    pub time: f64,
+    pub peer: SocketAddr,
+    pub request: MatchedRequest,
+    /// When the client repeated the failed request, came back after a kill, or got a stale list.
+    pub reacted_at: Option<f64>,
+    /// `None` while the fault is open: a watch is held, or the proxy waits for the client's reaction.
+    pub closed_at: Option<f64>,
 }
 
 /// The proxy's response. Each [`Command`] says what `T` is.
@@ -61,6 +95,8 @@ pub struct RuleDefinition {
     pub effect: ProxyEffect,
     #[serde(default)]
     pub hold: HoldEnd,
+    /// For [`ProxyEffect::KillClient`]: the restarted client lists the objects as they were at this resource version.
+    pub stale_version: Option<u64>,
 }
 
 /// What the proxy does when a rule fires.
@@ -71,6 +107,8 @@ pub enum ProxyEffect {
     Status(u16),
     /// Waits before it forwards the request.
     Delay(Duration),
+    /// Changes the object's resource version before it forwards the request, so that the API server responds with 409.
+    Conflict,
     /// Forwards the request, and drops the response.
     LoseAnswer,
     /// Forwards the request, and keeps the client waiting so that the harness can kill it.
@@ -81,13 +119,15 @@ pub enum ProxyEffect {
     ExpireWatch,
 }
 
-/// How a hold by [`ProxyEffect::HoldWatch`] ends.
+/// How the hold of a watch ends.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct HoldEnd {
     /// The hold ends after this time, even if the rule has not been lifted.
     pub time: Option<Duration>,
     /// The watch expires when the hold ends, and the held events are dropped.
     pub expires: bool,
+    /// The held events are delivered one at a time, with this pause after each.
+    pub interval: Option<Duration>,
 }
 
 /// What a rule has matched so far.
@@ -128,10 +168,24 @@ pub struct MatchedRequest {
     pub name: String,
 }
 
-/// A journal entry: a request that got a response or, with the verb `watch`, one event of a watch.
+/// The journal since it was last taken.
 #[derive(Debug, Deserialize, Serialize)]
+pub struct JournalPage {
+    /// The node's current time, in seconds since 1970.
+    pub time: f64,
+    pub requests: Vec<ProxiedRequest>,
+    /// All of them, and not only the new ones.
+    pub faults: Vec<FiredFault>,
+}
+
+/// A journal entry: a request that got a response or, if it has an `event`, one event of a watch.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ProxiedRequest {
+    /// When the request arrived or the event was delivered, in seconds since 1970.
+    pub time: f64,
+    /// The address that the client connected from.
+    pub address: Option<IpAddr>,
     pub user: String,
     /// The User-Agent, up to its first `/`.
     pub program: String,
@@ -141,6 +195,17 @@ pub struct ProxiedRequest {
     pub name: String,
     /// The HTTP status of the response.
     pub status: u16,
+    /// `ADDED`, `MODIFIED` or `DELETED`.
+    pub event: Option<String>,
+    /// Of the object in the response or the event. Empty if there is none.
+    pub resource_version: String,
+    pub uid: String,
     /// Whether the request was a write that changed an object.
     pub has_changed: bool,
+    /// Whether the request named the resource version that it expects, so that it can get a conflict.
+    pub has_precondition: bool,
+    /// Whether this client has ever listed with `resourceVersion=0`, which allows a stale response.
+    pub accepts_stale_lists: bool,
+    /// Whether a rule has failed the request or dropped its response.
+    pub is_faulted: bool,
 }

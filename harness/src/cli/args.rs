@@ -42,12 +42,21 @@ pub enum Command {
     Init(InitArgs),
     /// Run scenarios on kind clusters and report their verdicts
     Run(RunArgs),
-    /// Search for bugs: rerun a passing scenario many times, each time with one fault in an API request or a watch
+    /// Search for bugs: rerun a passing scenario with faults in its API requests and watches
     #[command(
         after_help = "Exit status: 0 no findings; 1 findings; 2 bad input, or a scenario that cannot be searched; \
         3 the environment failed; 4 no findings, but some trials have no result."
     )]
     Search(SearchArgs),
+    /// Combine the shards of a search into one report. The exit status is that of the whole search
+    Merge {
+        /// The --out directory of every shard
+        #[arg(required = true, value_name = "DIR")]
+        shards: Vec<PathBuf>,
+        /// The directory for the combined report
+        #[arg(long, value_name = "DIR", default_value = "hubspoke-out/merged")]
+        out: PathBuf,
+    },
     /// Validate every variant of the given scenarios, without Docker
     Check {
         /// Scenario files, directories of them, or names of built-in scenarios
@@ -213,16 +222,25 @@ pub struct SearchArgs {
     /// Inject faults only for the programs whose name matches this regex; useful when several share a user
     #[arg(long, value_name = "REGEX")]
     pub program: Option<regex::Regex>,
-    /// Do not start another trial after this much time, such as 30m
+    /// Do not start another run after this much time, such as 30m
     #[arg(long, value_name = "DURATION")]
     pub budget: Option<Span>,
-    /// Run at most N trials
+    /// Try at most N trials
     #[arg(long, value_name = "N")]
     pub limit: Option<NonZeroUsize>,
     /// Split the trials into N shards and run only shard I, such as 2/4
     #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
-    /// How long to delay the events of a watch
+    /// Only do the clean runs, so that shards can take their points from --out
+    #[arg(long, conflicts_with_all = ["shard", "points", "recheck"])]
+    pub learn: bool,
+    /// Take the points from the search that --learn has left in this directory
+    #[arg(long, value_name = "DIR")]
+    pub points: Option<PathBuf>,
+    /// At the end, also run N random trials alone that were pruned or recovered in a sweep
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub recheck: usize,
+    /// How long to delay the events of a watch, and how long a client in a sweep has to retry a failed request
     #[arg(long, value_name = "DURATION", default_value = "5s")]
     pub hold: Span,
     /// How long the clusters may take to return to the state of the runs without a fault

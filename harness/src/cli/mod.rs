@@ -90,6 +90,7 @@ async fn dispatch(cli: Cli) -> Result<u8> {
     match cli.command {
         Command::Run(args) => return run::run(args, options, &stop_on_signals()?).await,
         Command::Search(args) => return run::search(args, options, &stop_on_signals()?).await,
+        Command::Merge { shards, out } => return run::merge(&shards, &out),
         Command::Up { spokes, flags } => {
             return run::up(spokes, flags.apply_to(options)?, &stop_on_signals()?).await;
         }

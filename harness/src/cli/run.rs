@@ -1,6 +1,6 @@
 //! Implements the commands that boot clusters and run steps on them: `run`, `search` and `up`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use serde_json::json;
@@ -18,7 +18,7 @@ use crate::plan::Plan;
 use crate::provision::{self, AllSteps, ClusterSource};
 use crate::report::files::remove_reports;
 use crate::report::{RecordBuilder, Reporter, Style, Terminal};
-use crate::search::{self, Clients, Coverage, Settings, Times};
+use crate::search::{self, Clients, Coverage, PointSource, Settings, Times};
 use crate::spec::stack::split_choice;
 use crate::spec::{Located, Scenario, Stack};
 
@@ -56,20 +56,27 @@ pub async fn run(run: RunArgs, options: Options, stop: &Stop) -> Result<u8> {
 }
 
 pub async fn search(search: SearchArgs, options: Options, stop: &Stop) -> Result<u8> {
-    let SearchArgs { scenario, flags, from, client, program, budget, limit, shard, hold, heal, out, anew } = search;
-    let (budget, limit) = (budget.map(|budget| budget.0), limit.map(Into::into));
-    let times = Times { hold: hold.0, heal: heal.0 };
+    let SearchArgs { scenario, flags, from, client, program, shard, learn, points, recheck, out, anew, .. } = search;
+    let (budget, limit) = (search.budget.map(|budget| budget.0), search.limit.map(Into::into));
+    let times = Times { hold: search.hold.0, heal: search.heal.0 };
     let clients = Clients { user: client, program };
-    let settings = Settings { out, from, clients, shard, times, budget, limit, anew };
-    Ok(
-        match search::search(&Scenario::find(&scenario)?, &flags.apply_to(options)?, &settings, stop, &print_line)
-            .await?
-        {
-            Coverage::Complete => 0,
-            Coverage::HasFindings => 1,
-            Coverage::Incomplete => 4,
-        },
-    )
+    let points =
+        if learn { PointSource::OnlyCleanRuns } else { points.map_or(PointSource::CleanRuns, PointSource::Learned) };
+    let settings = Settings { out, from, clients, shard, times, points, budget, limit, recheck, anew };
+    let (scenario, options) = (Scenario::find(&scenario)?, flags.apply_to(options)?);
+    search::search(&scenario, &options, &settings, stop, &print_line).await.map(search_status)
+}
+
+pub fn merge(shards: &[PathBuf], out: &Path) -> Result<u8> {
+    search::merge(shards, out, &print_line).map(search_status)
+}
+
+fn search_status(coverage: Coverage) -> u8 {
+    match coverage {
+        Coverage::Complete => 0,
+        Coverage::HasFindings => 1,
+        Coverage::Incomplete => 4,
+    }
 }
 
 fn exit_status(outcomes: &[Outcome], bisect: bool) -> u8 {

@@ -1,5 +1,6 @@
 //! Kills the processes of pods directly, without going through the API server or the kubelet.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
@@ -33,6 +34,22 @@ impl Cluster {
             killed += running.len();
         }
         Ok(killed)
+    }
+
+    /// The number of log lines that match the extended regex `pattern`, by the pod's UID and the container's name.
+    pub async fn count_log_lines(&self, pattern: &str) -> Result<HashMap<(String, String), u64>> {
+        let mut counts = HashMap::new();
+        for node in self.running_nodes() {
+            let script = r#"cd /var/log/pods 2>/dev/null || exit 0; grep -rcsE --include='*.log' "$1" . || true"#;
+            let files = node.container.shell(script, &[pattern]).await.inconclusive("cannot read the pods' logs")?;
+            // Each line is ./NAMESPACE_POD_UID/CONTAINER/RESTART.log:COUNT.
+            for line in files.lines() {
+                if let [.., uid, container, _, count] = Vec::from_iter(line.split(['/', '_', ':']))[..] {
+                    *counts.entry((uid.into(), container.into())).or_default() += count.parse::<u64>().unwrap_or(0);
+                }
+            }
+        }
+        Ok(counts)
     }
 }
 

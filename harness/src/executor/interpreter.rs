@@ -151,7 +151,11 @@ impl<B: Backend> Interpreter<B> {
         }
         self.dispatch(step, running, Mode::Skip).await.map_err(|error| error.within(&step.title))?;
         if step.id.is_top() {
-            let start = if self.inputs.options.reuse.is_some() { "--from" } else { "the restored checkpoint" };
+            let start = match (&self.inputs.options.reuse, self.inputs.options.checkpoints) {
+                (Some(_), _) => "--from",
+                (None, true) => "the restored checkpoint",
+                (None, false) => "the step that the clusters were rewound to",
+            };
             report_skipped(running, format!("it comes before {start}"));
         }
         Ok(())

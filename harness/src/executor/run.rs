@@ -252,6 +252,11 @@ impl<B: Backend> Executor<B> {
         &self.interpreter.backend
     }
 
+    /// What a later run needs in order to skip the steps that have passed so far.
+    pub fn completed_steps(&self) -> StepHistory {
+        lock(&self.interpreter.history).for_checkpoint()
+    }
+
     /// A value that a top-level step has saved.
     pub fn saved(&self, name: &str) -> Option<Value> {
         self.scope.saved(name)

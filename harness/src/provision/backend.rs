@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::ProvidedClusters;
 use super::checkpoints::Checkpoints;
 use super::existing::lock_existing_clusters;
-use super::images::{WorkloadImages, pack_program};
+use super::images::{ImageUsage, WorkloadImages, pack_program};
 use super::kept_state::{KeptFile, KeptState};
 use super::reuse::{ImageSwap, RewindPoint, RewindPoints};
 use super::watches::BackgroundWatches;
@@ -44,6 +44,8 @@ pub struct LiveBackend {
     /// The diagnostics start with the first step, so that a run without steps does not pay for them.
     diagnostics: Once,
     rewind_points: Mutex<RewindPoints>,
+    is_reused: bool,
+    is_shared: bool,
     _existing_clusters: Vec<Lock>,
 }
 
@@ -53,7 +55,7 @@ impl LiveBackend {
         clusters: ProvidedClusters,
         context: &RunContext,
     ) -> Result<(Self, StartPoint)> {
-        let ProvidedClusters { env, images, checkpoints, kept, rewind_points, start } = clusters;
+        let ProvidedClusters { env, images, checkpoints, kept, rewind_points, start, is_reused, is_shared } = clusters;
         let locks = lock_existing_clusters(&env, &context.events).await?;
         let mut services = Services::new(env, context.events.clone(), context.out.clone());
         services.options = plan.inputs.options.clone();
@@ -68,6 +70,8 @@ impl LiveBackend {
             checks_since: Mutex::default(),
             diagnostics: Once::new(),
             rewind_points: Mutex::new(rewind_points),
+            is_reused,
+            is_shared,
             _existing_clusters: locks,
         };
         Ok((backend, start))
@@ -75,6 +79,10 @@ impl LiveBackend {
 
     pub fn env(&self) -> &Environment {
         &self.services.env
+    }
+
+    pub(super) fn images_that_ran(&self) -> ImageUsage {
+        self.images.ran()
     }
 
     /// For a Rust test, which may never finish its run: fails on a check that is doubtful so far.
@@ -146,7 +154,7 @@ impl Backend for LiveBackend {
         for cluster in env.clusters() {
             events.redactor.keep_readable(&cluster.endpoint().server);
             let cluster_observer = observer.add(cluster);
-            lock(&cluster_observer.pods).reused_at = self.inputs.options.reuse.as_ref().map(|_| Instant::now());
+            lock(&cluster_observer.pods).reused_at = self.is_reused.then(Instant::now);
             self.watches().start(&cluster_observer, has_overrides);
         }
         rules.take_over(events, background).await?;
@@ -318,6 +326,9 @@ impl Backend for LiveBackend {
 
     async fn release(&self, keep: bool) -> Result<()> {
         let env = self.env();
+        if self.is_shared {
+            return Ok(());
+        }
         if !keep {
             return env.remove().await;
         }

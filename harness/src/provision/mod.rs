@@ -20,6 +20,7 @@ pub use backend::{LiveBackend, LiveExecutor};
 pub use checkpoints::{CheckpointStore, Prefetch};
 pub use images::{PROGRAM_MARKER, WorkloadImages};
 pub use input_hash::input_hash;
+pub use reuse::{PossibleStart, SharedClusters};
 pub use run::{AllSteps, Driver, announce, learn_secrets, open, run};
 pub use run_images::RunImages;
 pub use source::{ClusterSource, ProvidedClusters};

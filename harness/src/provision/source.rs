@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::checkpoints::{self, Checkpoints, PrefetchedClusters};
 use super::images::WorkloadImages;
 use super::kept_state::KeptState;
-use super::reuse::RewindPoints;
+use super::reuse::{PossibleStart, RewindPoints, SharedClusters};
 use super::{RunImages, reuse};
 use crate::cluster::Environment;
 use crate::error::Result;
@@ -28,6 +28,8 @@ pub enum ClusterSource {
     },
     /// The run continues on the clusters of an earlier run.
     Kept(Reuse),
+    /// The run rewinds the clusters of the previous run to one of `starts`, and leaves them to the next run.
+    Shared { clusters: Arc<SharedClusters>, starts: Vec<PossibleStart> },
 }
 
 /// Clusters that may not have booted yet, with what earlier runs have left on them.
@@ -38,6 +40,10 @@ pub struct ProvidedClusters {
     pub(super) kept: KeptState,
     pub(super) rewind_points: RewindPoints,
     pub(super) start: StartPoint,
+    /// Whether an earlier run has used these nodes.
+    pub(super) is_reused: bool,
+    /// Whether they outlive the run, as [`SharedClusters`].
+    pub(super) is_shared: bool,
 }
 
 impl ClusterSource {
@@ -77,9 +83,11 @@ impl ClusterSource {
                 ProvidedClusters { checkpoints, kept, start, ..ProvidedClusters::new(env, images.workloads) }
             }
             Self::Kept(reuse) => Box::pin(reuse::attach(plan, &reuse, events)).await?,
+            Self::Shared { clusters, starts } => Box::pin(clusters.provide(plan, &starts, events)).await?,
         };
         // The Rust API adds its steps one at a time, so no later run could compare them with a file.
-        let may_be_continued = plan.inputs.options.keep != Keep::Never || clusters.checkpoints.are_in_use();
+        let may_be_continued =
+            plan.inputs.options.keep != Keep::Never || clusters.checkpoints.are_in_use() || clusters.is_shared;
         clusters.start.records_history = may_be_continued && !plan.steps.is_empty();
         Ok(clusters)
     }
@@ -88,7 +96,7 @@ impl ClusterSource {
 impl ProvidedClusters {
     pub(super) fn new(env: Arc<Environment>, images: WorkloadImages) -> Self {
         let (checkpoints, kept, rewind_points, start) = Default::default();
-        Self { env, images, checkpoints, kept, rewind_points, start }
+        Self { env, images, checkpoints, kept, rewind_points, start, is_reused: false, is_shared: false }
     }
 
     /// Kept clusters for the Rust API, which skips no steps, and which needs the clusters before it can make a plan.

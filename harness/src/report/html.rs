@@ -11,8 +11,6 @@ use crate::error::{Context, Result};
 
 const MAX_FAILED_RUNS_WITH_CHANGES: usize = 5;
 
-/// Renders a single page with no scripts or external resources. The `.html` in the template's name makes minijinja
-/// escape every value.
 pub fn render(records: &[RunRecord]) -> Result<String> {
     let mut runs: Vec<Value> = records.iter().map(run).collect();
     // Repeats with the same result would only make the page slow.
@@ -24,14 +22,18 @@ pub fn render(records: &[RunRecord]) -> Result<String> {
             run["changeLog"] = json!(change_log::change_log(record));
         }
     }
-    let page = json!({"runs": runs});
-    let context = "cannot make report.html";
+    render_page("report.html", include_str!("report.html"), &json!({"runs": runs}))
+}
+
+/// Renders a single page with no scripts or external resources. The `.html` in `name` makes minijinja escape every value.
+pub fn render_page(name: &str, template: &str, values: &Value) -> Result<String> {
+    let context = format!("cannot make {name}");
     let mut templates = Environment::new();
     templates.add_filter("seconds", |seconds: Option<f64>| {
         seconds.map_or("–".into(), |seconds| format!("{seconds:.1} s"))
     });
-    templates.add_template("report.html", include_str!("report.html")).environment(context)?;
-    templates.get_template("report.html").and_then(|template| template.render(Serde(page))).environment(context)
+    templates.add_template("style.css", include_str!("style.css")).environment(&context)?;
+    templates.render_named_str(name, template, Serde(values)).environment(context)
 }
 
 /// Returns the record as JSON, with the derived values that the template cannot compute.

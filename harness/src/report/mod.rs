@@ -25,6 +25,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
+pub use html::render_page;
 pub use record::RunRecord;
 pub use record_builder::RecordBuilder;
 pub use terminal::headline;

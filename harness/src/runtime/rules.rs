@@ -135,8 +135,21 @@ impl RuleFollower {
                 self.rule.id,
                 why_it_never_fired(&self.rule, &report)
             ))),
+            _ if self.rule.effect == RuleEffect::StaleRestart => self.check_view_was_stale().await,
             _ => Ok(()),
         }
+    }
+
+    async fn check_view_was_stale(&self) -> Result<()> {
+        let faults = self.node()?.fired_faults().await?;
+        if faults.iter().any(|fault| fault.rule == self.rule.id && fault.reacted_at.is_some()) {
+            return Ok(());
+        }
+        Err(Error::inconclusive(format!(
+            "the rule `{}` has killed its client, but the client got no stale view: it has not sent a list with \
+             `resourceVersion=0` since. Wait for its restart, or use `kill-client` if it lists consistently",
+            self.rule.id
+        )))
     }
 
     async fn catch_up(&self) -> Result<RuleReport> {
@@ -155,8 +168,7 @@ impl RuleFollower {
                 seconds_ago: to_millis(seconds_ago + began.elapsed().as_secs_f64()),
                 request: request.clone(),
             });
-            let kills = matches!(rule.effect, RuleEffect::KillClient);
-            let found_no_process = kills && !self.env.kill_client(rule, *peer).await?;
+            let found_no_process = rule.effect.kills() && !self.env.kill_client(rule, *peer).await?;
             self.match_count.send_modify(|match_count| match_count.add(|| request.to_string()));
             // Only the first firing has to find a process. A later one may come from a process that is already killed.
             if found_no_process && self.count() == 1 {
@@ -177,7 +189,9 @@ fn why_it_never_fired(rule: &Rule, RuleReport { matches, misses, users, .. }: &R
         RuleEffect::ExpireWatch => "watches",
         _ => "requests",
     };
-    if *matches >= rule.first() {
+    if *matches >= rule.first() && rule.effect == RuleEffect::Conflict {
+        "no request that it matched got a 409; only a request that names a `resourceVersion` can".into()
+    } else if *matches >= rule.first() {
         "the requests that it matched had no response yet".into()
     } else if *matches > 0 {
         format!("`nth` is {}, but its count of {what} reached only {matches}", rule.first())

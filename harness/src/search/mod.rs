@@ -1,42 +1,52 @@
-//! Implements `hubspoke search`, which runs a passing scenario many times, each time with one fault, and saves the
-//! faults that break it.
+//! Implements `hubspoke search`, which injects faults into a passing scenario, and saves the faults that break it.
 //!
-//! - `schedule` finds the points in the clean runs, and orders the trials.
+//! - `trace` and `baseline` hold what the clean runs did.
+//! - `schedule` finds the points in the clean runs, and orders and prunes the trials.
+//! - `sweeps` puts many trials into one run, and judges each from the trace.
 //! - `generate` edits the user's scenario for each run. The result is planned directly, without YAML.
 //! - `trial` drives the executor through each run.
-//! - `oracles` compares a trial's final state with that of the clean runs.
+//! - `oracles` compares a run with the clean runs.
 //! - `export` writes scenarios as YAML. A finding is confirmed by running the same YAML that the user gets.
+//! - `record` is the result, which `summary` and `page` show and `merge` combines.
 
+mod baseline;
 mod export;
 mod generate;
+mod merge;
 mod oracles;
 mod output_dir;
+mod page;
 mod record;
 mod schedule;
 mod summary;
+mod sweeps;
 mod target;
 #[cfg(test)]
 mod tests;
+mod timeline;
+mod trace;
 mod trial;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rand::seq::IteratorRandom;
 use serde::Serialize;
 
+pub use merge::merge;
 pub use schedule::Shard;
 pub use schedule::points::Clients;
 
 use crate::error::{Error, Result};
 use crate::executor::Stop;
 use crate::options::Options;
-use crate::provision::Prefetch;
 use crate::spec::Scenario;
+use baseline::Baseline;
 use output_dir::SearchOutputDir;
-use record::{SearchRecord, TrialRecord, TrialResult};
+use record::{SearchRecord, TrialResult};
+use sweeps::{NextRun, SweepPlanner};
 use target::SearchTarget;
-use trial::Baseline;
+use trial::SearchClusters;
 
 pub struct Settings {
     pub out: PathBuf,
@@ -45,12 +55,23 @@ pub struct Settings {
     pub clients: Clients,
     pub shard: Option<Shard>,
     pub times: Times,
-    /// No trial starts after this much time.
+    pub points: PointSource,
+    /// No run starts after this much time.
     pub budget: Option<Duration>,
-    /// At most this many trials run.
+    /// At most this many trials are tried.
     pub limit: Option<usize>,
+    /// This many of the pruned and recovered trials are run alone as well.
+    pub recheck: usize,
     /// Whether an earlier search in `out` is replaced.
     pub anew: bool,
+}
+
+pub enum PointSource {
+    CleanRuns,
+    /// The search ends after its clean runs, so that shards can take its points.
+    OnlyCleanRuns,
+    /// The directory of such a search.
+    Learned(PathBuf),
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -76,7 +97,8 @@ struct Searcher<'a> {
     settings: &'a Settings,
     output: SearchOutputDir,
     record: SearchRecord,
-    prefetch: Prefetch,
+    baseline: Baseline,
+    clusters: SearchClusters,
     last_saved: Instant,
     stop: &'a Stop,
     say: &'a dyn Fn(String),
@@ -102,46 +124,64 @@ pub async fn search(
         )));
     }
     say(format!("searching {}/{} from step {}", record.scenario, record.variant, target.generator.from + 1));
-    let mut search =
-        Searcher { target, settings, output, record, prefetch: Prefetch::default(), last_saved: began, stop, say };
+    let (baseline, clusters) = Default::default();
+    let mut search = Searcher { target, settings, output, record, baseline, clusters, last_saved: began, stop, say };
     search.save()?;
-    let searched = search.run(began).await;
+    let searched = Box::pin(search.run(began)).await;
+    let removed = search.clusters.shared.remove().await;
     if search.record.points.is_some() {
-        say(format!("{}\nreport: {}", summary::counts(&search.record), search.output.summary().display()));
+        say(format!("{}\nreport: {}", summary::counts(&search.record), search.output.page().display()));
     }
-    searched.map(|()| search.record.coverage())
+    let has_only_learned = matches!(settings.points, PointSource::OnlyCleanRuns);
+    searched.and(removed).map(|()| if has_only_learned { Coverage::Complete } else { search.record.coverage() })
 }
 
 impl Searcher<'_> {
     async fn run(&mut self, began: Instant) -> Result<()> {
-        if self.record.points.is_none() {
-            self.do_clean_runs().await?;
-        }
-        let baseline = Baseline { clean: Arc::new(self.output.clean()?), heal: self.settings.times.heal };
-        let all = self.record.trials.len();
-        let with_result =
-            |result: TrialResult| Vec::from_iter((0..all).filter(|index| self.record.trials[*index].result == result));
-        for index in [with_result(TrialResult::Untried), with_result(TrialResult::Inconclusive)]
-            .concat()
-            .into_iter()
-            .take(self.settings.limit.unwrap_or(all))
-        {
-            if self.settings.budget.is_some_and(|budget| began.elapsed() >= budget) {
-                break;
+        match (self.record.points, &self.settings.points) {
+            (Some(_), _) => {
+                self.baseline = Baseline { ignored: self.record.ignored.clone(), ..self.output.baseline()? }
             }
-            let trial = self.record.trials[index].trial.clone();
-            (self.say)(format!("[{}/{all}] {trial}", index + 1));
-            let (result, note) = self.run_trial(&trial, &baseline).await?;
-            let first_line = note.lines().next().unwrap_or_default();
-            (self.say)(format!(
-                "  {} in {:.0?} {first_line}",
-                format!("{result:?}").to_lowercase(),
-                self.last_saved.elapsed()
-            ));
-            self.record.trials[index] = TrialRecord { trial, result, note };
+            (None, PointSource::Learned(dir)) => self.take_points(dir).await?,
+            (None, _) => self.learn_points().await?,
+        }
+        if matches!(self.settings.points, PointSource::OnlyCleanRuns) {
+            return Ok(());
+        }
+        (self.say)(summary::counts(&self.record));
+        let budget = self.settings.budget;
+        let has_time = || budget.is_none_or(|budget| began.elapsed() < budget);
+        let mut planner = SweepPlanner::new(&self.record.trials, self.settings.limit);
+        while has_time()
+            && let Some(next) = planner.next(&self.record.trials, &self.baseline)
+        {
+            match next {
+                NextRun::Sweep(chosen) => self.run_sweep(&chosen, &mut planner).await?,
+                NextRun::Alone(index) => self.try_alone(index, false).await?,
+            }
             self.save()?;
         }
+        let is_cleared =
+            |index: &usize| matches!(self.record.trials[*index].result, TrialResult::Pruned | TrialResult::Recovered);
+        let count = self.settings.recheck.min(self.record.trials.len());
+        let sample = (0..self.record.trials.len()).filter(is_cleared).choose_multiple(&mut rand::rng(), count);
+        for index in sample.into_iter().take_while(|_| has_time()) {
+            let cleared_as = self.record.trials[index].result;
+            self.try_alone(index, true).await?;
+            self.record.trials[index].before_recheck = Some(cleared_as);
+            self.save()?;
+        }
+        Ok(())
+    }
 
+    async fn try_alone(&mut self, index: usize, runs_all_steps: bool) -> Result<()> {
+        let entry = &self.record.trials[index];
+        let (trial, reason) = (entry.trial.clone(), entry.note.lines().next().map(|why| format!(" ({why})")));
+        (self.say)(format!("alone: {trial}{}", reason.unwrap_or_default()));
+        let (result, note) = self.run_alone(&trial, runs_all_steps).await?;
+        let (word, first_line) = (format!("{result:?}").to_lowercase(), note.lines().next().unwrap_or_default());
+        (self.say)(format!("  {word} in {:.0?} {first_line}", self.last_saved.elapsed()));
+        self.record.trials[index].conclude(result, note, &trial.id);
         Ok(())
     }
 

@@ -1,12 +1,17 @@
 //! Defines search.json, which records everything that a search has discovered and tried, so that it can be resumed.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::Coverage;
 use super::oracles::Symptom;
-use super::schedule::{Shard, Trial};
+use super::schedule::{ScheduledTrial, Shard, Trial};
+use super::timeline::Timelines;
+use super::trace::Process;
 
 const FORMAT: u32 = 1;
+const MERGED: &str = "merged";
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,25 +32,95 @@ pub struct SearchRecord {
     /// The trials of this shard, in the order in which they run.
     pub trials: Vec<TrialRecord>,
     pub findings: Vec<Finding>,
+    /// Every run so far, in order.
+    #[serde(default)]
+    pub runs: Vec<RunSummary>,
+    /// The subjects that are no longer compared, because they have differed in a run without a fault.
+    #[serde(default)]
+    pub ignored: BTreeSet<String>,
 }
 
-#[derive(Deserialize, Serialize)]
-pub struct TrialRecord {
-    #[serde(flatten)]
-    pub trial: Trial,
-    pub result: TrialResult,
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunSummary {
+    /// The run's directory under `runs/`, which is kept only if the run has something to show.
+    pub name: String,
+    pub purpose: RunPurpose,
+    /// The number of faults that fired.
+    pub faults: usize,
+    pub is_rewound: bool,
+    pub seconds: RunSeconds,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
+pub enum RunPurpose {
+    Clean,
+    Sweep,
+    Alone,
+    Repeat,
+    Control,
+}
+
+/// Where the time of a run went.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub struct RunSeconds {
+    /// Booting, restoring or rewinding the clusters.
+    pub start: f64,
+    pub steps: f64,
+    /// Waiting for faults to end and for the state to settle, and comparing it.
+    pub compare: f64,
+    /// Collecting evidence, writing the report and removing clusters.
+    pub finish: f64,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TrialRecord {
+    #[serde(flatten)]
+    pub trial: Trial,
+    pub result: TrialResult,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub note: String,
+    /// The name of the run that gave the result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+    /// The result that the trial had before `--recheck` ran it alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before_recheck: Option<TrialResult>,
+    #[serde(default)]
+    pub process: Process,
+    #[serde(default)]
+    pub sweeps: SweepCounts,
+}
+
+/// The sweeps that had a trial, and gave it no result.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub struct SweepCounts {
+    pub all: usize,
+    /// The fault did not fire, although its client had no other fault in that step.
+    pub missed: usize,
+    /// The fault fired, but the trace did not show whether the client recovered.
+    pub unclear: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum TrialResult {
     Untried,
+    /// The clean runs show that the fault cannot matter, so it is not injected. The note has the rule.
+    Pruned,
+    /// The fault fired in a sweep, and its client recovered.
+    Recovered,
+    /// A sweep did not clear the fault, and the trial has yet to run alone.
+    Suspect,
     /// The run did not reach the point, so the fault never fired.
     Unreached,
     /// The fault fired, but its effect is unknown, for example because a watch had a gap.
     Inconclusive,
+    /// The trial ran alone, and had no symptom.
     Harmless,
     /// The trial had a symptom, but a second run did not, or the control without the fault had it too.
     Unconfirmed,
@@ -61,11 +136,55 @@ pub struct Finding {
     pub symptom: Symptom,
     /// The command line that reproduces the finding.
     pub command: String,
+    /// The images that the trial ran, for a bug report.
+    #[serde(default)]
+    pub images: Vec<String>,
+    #[serde(default)]
+    pub timelines: Timelines,
+}
+
+impl TrialResult {
+    /// Each result with its name in a report, the most important first.
+    pub const LABELS: [(Self, &str); 10] = [
+        (Self::Finding, "findings"),
+        (Self::Duplicate, "duplicates"),
+        (Self::Unconfirmed, "unconfirmed"),
+        (Self::Inconclusive, "inconclusive"),
+        (Self::Suspect, "suspects"),
+        (Self::Harmless, "harmless alone"),
+        (Self::Recovered, "recovered in a sweep"),
+        (Self::Pruned, "pruned"),
+        (Self::Unreached, "not reached"),
+        (Self::Untried, "not tried"),
+    ];
+
+    /// Whether a resumed search still has to try the trial.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Untried | Self::Suspect | Self::Inconclusive)
+    }
+}
+
+impl TrialRecord {
+    pub fn new(ScheduledTrial { trial, process, pruned_by }: ScheduledTrial) -> Self {
+        let result = if pruned_by.is_some() { TrialResult::Pruned } else { TrialResult::Untried };
+        let note = pruned_by.map(|rule| rule.description().into()).unwrap_or_default();
+        Self { trial, result, note, run: None, before_recheck: None, process, sweeps: SweepCounts::default() }
+    }
+
+    pub fn conclude(&mut self, result: TrialResult, note: impl Into<String>, run: &str) {
+        (self.result, self.note, self.run) = (result, note.into(), Some(run.into()));
+    }
+}
+
+impl RunSeconds {
+    pub fn total(self) -> f64 {
+        self.start + self.steps + self.compare + self.finish
+    }
 }
 
 impl SearchRecord {
     pub fn new(inputs: String, scenario: String, variant: String, shard: Option<Shard>) -> Self {
-        let (trials, findings) = (Vec::new(), Vec::new());
+        let (trials, findings, runs, ignored) = Default::default();
         Self {
             format: FORMAT,
             inputs,
@@ -77,12 +196,22 @@ impl SearchRecord {
             unstable_series: 0,
             trials,
             findings,
+            runs,
+            ignored,
         }
     }
 
-    /// Whether this record has the format and the inputs of `new`.
-    pub fn can_be_resumed_as(&self, new: &Self) -> bool {
-        self.format == new.format && self.inputs == new.inputs
+    /// An empty record for all shards of this search. Its inputs are unlike any search's, so that it is never resumed.
+    pub fn for_merging(&self) -> Self {
+        Self::new(MERGED.into(), self.scenario.clone(), self.variant.clone(), None)
+    }
+
+    pub fn is_merged(&self) -> bool {
+        self.inputs == MERGED
+    }
+
+    pub fn has_inputs_of(&self, other: &Self) -> bool {
+        self.format == other.format && self.inputs == other.inputs
     }
 
     pub fn count(&self, result: TrialResult) -> usize {
@@ -90,14 +219,20 @@ impl SearchRecord {
     }
 
     pub fn coverage(&self) -> Coverage {
-        let has_none_fired = !self.trials.is_empty() && self.count(TrialResult::Unreached) == self.trials.len();
+        let (unreached, pruned) = (self.count(TrialResult::Unreached), self.count(TrialResult::Pruned));
+        // A shard may have no trial to run, but a whole search that has injected nothing has tested nothing.
+        let has_none_fired = unreached + pruned == self.trials.len() && (unreached > 0 || self.shard.is_none());
         if !self.findings.is_empty() {
             Coverage::HasFindings
-        } else if has_none_fired || self.count(TrialResult::Untried) + self.count(TrialResult::Inconclusive) > 0 {
+        } else if has_none_fired || self.trials.iter().any(|entry| entry.result.is_open()) {
             Coverage::Incomplete
         } else {
             Coverage::Complete
         }
+    }
+
+    pub fn duplicates_of<'a>(&'a self, finding: &'a Finding) -> impl Iterator<Item = &'a TrialRecord> {
+        self.trials.iter().filter(|entry| entry.result == TrialResult::Duplicate && entry.note == finding.trial.id)
     }
 
     /// The earlier finding in which the same client had the same symptom.

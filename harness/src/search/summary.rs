@@ -2,15 +2,6 @@
 
 use super::record::{Finding, SearchRecord, TrialResult};
 
-const RESULTS: [(TrialResult, &str); 7] = [
-    (TrialResult::Finding, "findings"),
-    (TrialResult::Duplicate, "duplicates"),
-    (TrialResult::Unconfirmed, "unconfirmed"),
-    (TrialResult::Inconclusive, "inconclusive"),
-    (TrialResult::Harmless, "harmless"),
-    (TrialResult::Unreached, "not reached"),
-    (TrialResult::Untried, "not tried"),
-];
 /// The table of one finding has at most this many rows. search.json has every difference in full.
 const MAX_DIFFERENCES: usize = 20;
 /// The longest text in one cell of that table.
@@ -18,8 +9,38 @@ const MAX_CELL: usize = 200;
 
 /// The number of trials with each result, such as `of 12 trials, findings: 1, ...`.
 pub fn counts(record: &SearchRecord) -> String {
-    let counts = RESULTS.map(|(result, label)| format!("{label}: {}", record.count(result)));
+    let counts = TrialResult::LABELS.map(|(result, label)| format!("{label}: {}", record.count(result)));
     format!("of {} trials, {}", record.trials.len(), counts.join(", "))
+}
+
+/// What `--recheck` has shown, if it was used.
+pub fn rechecks(record: &SearchRecord) -> Option<String> {
+    let rechecked = Vec::from_iter(record.trials.iter().filter(|entry| entry.before_recheck.is_some()));
+    let count = |results: &[TrialResult]| rechecked.iter().filter(|entry| results.contains(&entry.result)).count();
+    let (harmless, missed) = (count(&[TrialResult::Harmless]), count(&[TrialResult::Finding, TrialResult::Duplicate]));
+    let all = rechecked.len();
+    (all > 0).then(|| format!("Of {all} pruned or recovered trials that also ran alone, {harmless} were harmless, and {missed} had a finding's symptom."))
+}
+
+/// A finding as Markdown that can be pasted into a bug tracker.
+pub fn bug_report(finding: &Finding, record: &SearchRecord) -> String {
+    let Finding { trial, symptom, command, images, .. } = finding;
+    let mut text = format!(
+        "### What happened\n\nThe scenario {}/{} passes without a fault. ",
+        escaped(&record.scenario),
+        escaped(&record.variant)
+    );
+    text += &symptom_text(finding);
+    text += &format!(
+        "\n### How to reproduce it\n\nThe attached `{}.yaml` is a hubspoke scenario. Its variant `faulty` had this \
+         symptom on new clusters, and its variant `control`, which has no fault, did not.\n\n{}",
+        trial.id,
+        code_block(command)
+    );
+    if !images.is_empty() {
+        text += &format!("\n### Images\n\n{}", code_block(&images.join("\n")));
+    }
+    format!("## After {}, {}\n\n{text}", trial.fault.label(), escaped(&symptom.headline()))
 }
 
 pub fn of(record: &SearchRecord) -> String {
@@ -33,24 +54,40 @@ pub fn of(record: &SearchRecord) -> String {
     );
     let part = if record.shard.is_some() { " in this shard" } else { "" };
     text += &format!("After {:.0} s{part}, {}.\n", record.seconds, counts(record));
+    text.extend(rechecks(record).map(|line| line + "\n"));
     for finding in &record.findings {
         text += &finding_section(finding, record);
     }
-    for (result, label) in RESULTS.iter().skip(2).filter(|(result, _)| record.count(*result) > 0) {
+    for (result, label) in TrialResult::LABELS.iter().skip(2).filter(|(result, _)| record.count(*result) > 0) {
         text += &format!("\n## Trials: {label}\n\n");
         for entry in record.trials.iter().filter(|entry| entry.result == *result) {
             let note = entry.note.lines().next().map(|line| format!(": {line}")).unwrap_or_default();
             text += &format!("- `{}`, {}{note}\n", entry.trial.id, escaped(&entry.trial.to_string()));
         }
     }
+    if !record.ignored.is_empty() {
+        text += "\n## Not compared, because they differed without a fault\n\n";
+        text.extend(record.ignored.iter().map(|subject| format!("- {}\n", escaped(subject))));
+    }
     text
 }
 
-fn finding_section(Finding { trial, symptom, command }: &Finding, record: &SearchRecord) -> String {
+fn finding_section(finding: &Finding, record: &SearchRecord) -> String {
     let mut text =
-        format!("\n## Finding {}\n\nAfter {}, {}.\n\n", trial.id, escaped(&trial.to_string()), symptom.headline());
+        format!("\n## Finding {}\n\n{}\n{}", finding.trial.id, symptom_text(finding), code_block(&finding.command));
+    let mut duplicates = record.duplicates_of(finding).peekable();
+    if duplicates.peek().is_some() {
+        text += "\nThese faults caused the same symptom:\n\n";
+        text.extend(duplicates.map(|entry| format!("- {}\n", escaped(&entry.trial.to_string()))));
+    }
+    text
+}
+
+fn symptom_text(Finding { trial, symptom, .. }: &Finding) -> String {
+    let place = symptom.before_step.map(|number| format!(" before step {number}")).unwrap_or_default();
+    let mut text = format!("After {}, {}{place}.\n\n", escaped(&trial.to_string()), escaped(&symptom.headline()));
     if let Some(step) = &symptom.failed_step {
-        text.extend(step.message.lines().map(|line| format!("    {line}\n")));
+        text += &code_block(&step.message);
         text += "\nThe run ended there, so the effects of all later steps are missing too.\n\n";
     }
     if !symptom.differences.is_empty() {
@@ -61,17 +98,12 @@ fn finding_section(Finding { trial, symptom, command }: &Finding, record: &Searc
             .map(|cell| escaped(&format!("{cell:.MAX_CELL$}")));
         text += &format!("| {} |\n", cells.join(" | "));
     }
-    text += &format!("\n```sh\n{command}\n```\n");
-    let mut duplicates = record
-        .trials
-        .iter()
-        .filter(|entry| entry.result == TrialResult::Duplicate && entry.note == trial.id)
-        .peekable();
-    if duplicates.peek().is_some() {
-        text += "\nThese faults caused the same symptom:\n\n";
-        text.extend(duplicates.map(|entry| format!("- {}\n", escaped(&entry.trial.to_string()))));
-    }
     text
+}
+
+/// An indented block, because text from a cluster could close a fenced one.
+fn code_block(text: &str) -> String {
+    text.lines().map(|line| format!("    {line}\n")).collect()
 }
 
 fn escaped(text: &str) -> String {

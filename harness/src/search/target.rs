@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::generate::ScenarioGenerator;
 use super::{Settings, Times, export};
+use crate::actions::Changes;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Redactor};
 use crate::host::sha256;
@@ -49,7 +50,7 @@ impl SearchTarget {
         let mut target = Self { original, generator, options, redactor };
 
         let plan_clean_run =
-            |target: &Self| target.plan(&target.generator.clean().document, scenario.source.file(), false);
+            |target: &Self| target.plan(&target.generator.clean().document, scenario.source.file(), true);
         // The earlier steps may include one that a checkpoint cannot replace.
         target.generator.adds_checkpoint &= plan_clean_run(&target).is_ok();
         plan_clean_run(&target).map_err(|error| error.within("cannot search this scenario"))?;
@@ -60,13 +61,37 @@ impl SearchTarget {
         &self.original.inputs.variant
     }
 
-    /// Plans `document` as if it were the file at `path`. With `fresh`, the run uses no checkpoint.
-    ///
+    pub fn step_count(&self) -> usize {
+        self.original.steps.len()
+    }
+
+    pub fn changes_clusters(&self, step: usize) -> bool {
+        self.original.steps[step].inputs.changes == Changes::Clusters
+    }
+
+    /// Whether a run is compared with the clean runs before the step with the index `step`. That is so if the scenario
+    /// has waited for its previous change. Waiting between two changes that it makes at once would remove their race.
+    pub fn is_compared_before(&self, step: usize) -> bool {
+        let previous_change = (0..step).rfind(|earlier| self.changes_clusters(*earlier)).unwrap_or(0);
+        let since = &self.original.steps[previous_change..step];
+        let has_waited = since.iter().any(|earlier| earlier.walk().any(|inner| inner.role.is_check()));
+        self.changes_clusters(step) && has_waited && self.may_pause_before(step)
+    }
+
+    /// While one of the scenario's own faults is active, the state depends on how long that fault has lasted.
+    pub fn may_pause_before(&self, step: usize) -> bool {
+        step > self.generator.from && self.original.steps[step].faults_before.iter().next().is_none()
+    }
+
     /// Every kind cluster gets the proxy, because the search reads the proxy's journal of requests.
-    pub fn plan(&self, document: &ScenarioDocument, path: &Path, fresh: bool) -> Result<Plan> {
-        let (inputs, scenario) = (&self.original.inputs, document.to_scenario(path)?);
-        let proxied = inputs.clusters_with(Capability::Proxy).cloned().collect();
-        Ok(Plan::of(&scenario, &Options { proxied, checkpoints: !fresh, ..self.options.clone() })?.remove(0))
+    pub fn options_with_proxies(&self, checkpoints: bool) -> Options {
+        let proxied = self.original.inputs.clusters_with(Capability::Proxy).cloned().collect();
+        Options { proxied, checkpoints, ..self.options.clone() }
+    }
+
+    /// Plans `document` as if it were the file at `path`.
+    pub fn plan(&self, document: &ScenarioDocument, path: &Path, checkpoints: bool) -> Result<Plan> {
+        Ok(Plan::of(&document.to_scenario(path)?, &self.options_with_proxies(checkpoints))?.remove(0))
     }
 
     pub fn write(&self, document: &ScenarioDocument, path: &Path, comment: &str) -> Result<()> {
@@ -82,7 +107,7 @@ impl SearchTarget {
     }
 
     /// A hash of everything that could change the points or their results. Computing it pulls or builds the images.
-    pub async fn input_hash(&self, Settings { clients, shard, times, .. }: &Settings) -> Result<String> {
+    pub async fn input_hash(&self, Settings { clients, times, .. }: &Settings) -> Result<String> {
         let silent = Emitter::new(Redactor::default(), |_| {});
         let images = RunImages::gather(&self.original, &silent).await?;
         let inputs = &self.original.inputs;
@@ -90,7 +115,7 @@ impl SearchTarget {
         let plan = [input_hash(inputs, &self.step_inputs(), &images)?, proxy];
         let scenario = json!([inputs.scenario.source.value(), inputs.variant, inputs.all_params()]);
         let clients = [&clients.user, &clients.program].map(|regex| regex.as_ref().map(ToString::to_string));
-        let flags = json!([self.options.flags(), self.generator.from, clients, shard, times]);
+        let flags = json!([self.options.flags(), self.generator.from, clients, times]);
         Ok(sha256(json!([plan, scenario, flags]).to_string()))
     }
 

@@ -8,24 +8,23 @@ use serde_json::{Value, json};
 use super::generate::CONTROL;
 use super::oracles::{FailedStep, ObjectsOfKind, ObservedState, StateDifference, Symptom};
 use super::output_dir::SCENARIO;
-use super::schedule::Trial;
-use super::schedule::points::FaultPoint;
+use super::record::TrialRecord;
+use super::schedule::{FaultKind, ScheduledTrial, Trial};
 use super::*;
 use crate::expr::{ConditionResult, Expr};
 use crate::plan::Plan;
 
 const TIMES: Times = Times { hold: Duration::from_secs(5), heal: Duration::from_secs(30) };
 
-fn trials(step: usize, cluster: &str) -> Vec<Trial> {
+fn trial_at(step: usize, cluster: &str) -> Trial {
     let point = json!({"cluster": cluster, "client": "a:", "verb": "create", "resource": "pods", "name": "${x}", "step": step, "nth": 1});
-    schedule::in_order(&[serde_json::from_value::<FaultPoint>(point).unwrap()])
+    Trial::new(FaultKind::Error, serde_json::from_value(point).unwrap())
 }
 
 fn failure_of(number: usize) -> Symptom {
     Symptom {
         failed_step: Some(FailedStep { number, title: String::new(), message: String::new() }),
-        differences: Vec::new(),
-        is_uncompared: false,
+        ..Symptom::default()
     }
 }
 
@@ -37,11 +36,7 @@ fn a_difference(cluster: &str) -> Symptom {
         "symptom": {"seen": "w", "count": {"min": 2}},
         "watch": {"as": "w", "cluster": cluster, "object": object},
     });
-    Symptom {
-        failed_step: None,
-        differences: vec![serde_json::from_value::<StateDifference>(difference).unwrap()],
-        is_uncompared: false,
-    }
+    Symptom { differences: vec![serde_json::from_value::<StateDifference>(difference).unwrap()], ..Symptom::default() }
 }
 
 #[test]
@@ -63,7 +58,7 @@ fn two_failures_of_a_step_are_alike_if_they_leave_the_same_conditions() {
 /// Writes a finding, and returns the plans of its two variants.
 fn finding(target: &SearchTarget, trial: &Trial, symptom: &Symptom, dir: &Path) -> Vec<Plan> {
     let file = dir.join("findings/f.yaml");
-    target.write(&target.generator.finding(trial, symptom, &[]), &file, "one\ntwo").unwrap();
+    target.write(&target.generator.finding(trial, symptom, &[], true).document, &file, "one\ntwo").unwrap();
     Plan::of(&Scenario::find(&file).unwrap(), &target.options).unwrap()
 }
 
@@ -84,11 +79,11 @@ fn every_built_in_scenario_takes_a_fault_at_every_step() {
             {
                 continue;
             }
-            let trial = &trials(index + 1, cluster)[0];
-            let planned = target.plan(&target.generator.with_fault(trial).document, &dir.path().join(SCENARIO), false);
+            let trial = &trial_at(index + 1, cluster);
+            let planned = target.plan(&target.generator.with_fault(trial).document, &dir.path().join(SCENARIO), true);
             assert!(!planned.unwrap_or_else(|error| panic!("{}: {error}", scenario.file.name)).has_judge);
         }
-        let trial = &trials(target.generator.from + 1, cluster)[0];
+        let trial = &trial_at(target.generator.from + 1, cluster);
         for symptom in [failure_of(plan.steps.len()), a_difference(cluster)] {
             let proxied: Vec<usize> =
                 finding(&target, trial, &symptom, dir.path()).iter().map(|plan| plan.needs.proxied.len()).collect();
@@ -123,7 +118,7 @@ fn a_finding_does_what_its_scenario_does_wherever_the_two_are_moved() {
     let effects = |plan: &Plan| plan.steps.iter().map(|step| step.inputs.effect_hash()).collect::<Vec<_>>();
     let expected = effects(&Plan::of(&scenario, &Options::new()).unwrap()[0]);
     let target = SearchTarget::new(&scenario, &Options::new(), None, TIMES).unwrap();
-    finding(&target, &trials(4, "main")[0], &a_difference("main"), dir.path());
+    finding(&target, &trial_at(4, "main"), &a_difference("main"), dir.path());
 
     std::fs::rename(dir.path(), moved.path()).unwrap();
     let moved_finding = Scenario::find(&moved.path().join("findings/f.yaml")).unwrap();
@@ -142,7 +137,13 @@ fn a_finding_may_end_before_the_step_that_needs_a_replaced_image() {
     let target = SearchTarget::new(&scenario, &options, None, TIMES).unwrap();
     let checked = |idle_images: &[String]| {
         let file = dir.path().join("f.yaml");
-        target.write(&target.generator.finding(&trials(1, "main")[0], &failure_of(1), idle_images), &file, "").unwrap();
+        target
+            .write(
+                &target.generator.finding(&trial_at(1, "main"), &failure_of(1), idle_images, false).document,
+                &file,
+                "",
+            )
+            .unwrap();
         Plan::check_flags(&Plan::of(&Scenario::find(&file).unwrap(), &options).unwrap(), &options)
     };
     assert!(checked(&[]).is_err());
@@ -165,8 +166,8 @@ fn runs_start_from_a_checkpoint_before_the_first_fault(
     let dir = tempfile::tempdir().unwrap();
     let target = SearchTarget::new(&own_scenario(first, dir.path()), &Options::new(), from, TIMES).unwrap();
     assert_eq!(target.generator.from, index);
-    let document = target.generator.with_fault(&trials(4, "main")[0]).document;
-    let plan = target.plan(&document, &dir.path().join(SCENARIO), false).unwrap();
+    let document = target.generator.with_fault(&trial_at(4, "main")).document;
+    let plan = target.plan(&document, &dir.path().join(SCENARIO), true).unwrap();
     assert_eq!(plan.needs.checkpoints.iter().map(|checkpoint| &checkpoint.name).collect::<Vec<_>>(), checkpoints);
     let titles: Vec<&str> = plan.steps.iter().map(|step| step.title.as_str()).collect();
     let after_settling = titles.windows(2).filter(|two| two[0] == "settle main").map(|two| two[1]);
@@ -181,7 +182,7 @@ fn only_the_same_search_is_resumed_and_the_users_files_are_kept() {
     let refusal = |result: Result<SearchRecord>| result.map(drop).unwrap_err().to_string();
     let output = SearchOutputDir::open(dir.path()).unwrap();
     assert!(SearchOutputDir::open(dir.path()).map(drop).unwrap_err().to_string().contains("another search is using"));
-    std::fs::write(output.summary(), "my notes").unwrap();
+    std::fs::write(dir.path().join("search.md"), "my notes").unwrap();
     assert!(refusal(output.resume_or(new("a"), true)).contains("no search wrote"));
 
     let mut earlier = new("a");
@@ -201,7 +202,9 @@ fn only_the_same_search_is_resumed_and_the_users_files_are_kept() {
     }
     assert_eq!(output.resume_or(new("b"), true).unwrap().points, None);
     assert!(
-        !output.summary().exists() && !own.iter().any(|file| file.exists()) && users.iter().all(|file| file.exists())
+        !dir.path().join("search.md").exists()
+            && !own.iter().any(|file| file.exists())
+            && users.iter().all(|file| file.exists())
     );
 }
 
@@ -210,6 +213,9 @@ fn only_the_same_search_is_resumed_and_the_users_files_are_kept() {
 #[case(&[TrialResult::Harmless, TrialResult::Untried], Coverage::Incomplete)]
 #[case(&[TrialResult::Harmless, TrialResult::Inconclusive], Coverage::Incomplete)]
 #[case(&[TrialResult::Unreached], Coverage::Incomplete)]
+#[case(&[TrialResult::Pruned], Coverage::Incomplete)]
+#[case(&[TrialResult::Pruned, TrialResult::Recovered], Coverage::Complete)]
+#[case(&[TrialResult::Recovered, TrialResult::Suspect], Coverage::Incomplete)]
 fn a_search_is_complete_only_if_every_trial_has_a_result(#[case] results: &[TrialResult], #[case] coverage: Coverage) {
     let mut record = SearchRecord::new(String::new(), String::new(), String::new(), None);
     record.trials = results.iter().map(|result| entry(*result)).collect();
@@ -217,7 +223,8 @@ fn a_search_is_complete_only_if_every_trial_has_a_result(#[case] results: &[Tria
 }
 
 fn entry(result: TrialResult) -> TrialRecord {
-    TrialRecord { trial: trials(1, "main").remove(0), result, note: String::new() }
+    let scheduled = ScheduledTrial { trial: trial_at(1, "main"), process: Default::default(), pruned_by: None };
+    TrialRecord { result, ..TrialRecord::new(scheduled) }
 }
 
 #[test]
@@ -227,7 +234,7 @@ fn a_finding_takes_its_secrets_from_its_scenario() {
   - run: {command: [echo, 'log in with ZZpassword'], reads: []}";
     let scenario = own_scenario(first, dir.path());
     let target = SearchTarget::new(&scenario, &Options::new(), None, TIMES).unwrap();
-    let plans = finding(&target, &trials(4, "main")[0], &a_difference("main"), dir.path());
+    let plans = finding(&target, &trial_at(4, "main"), &a_difference("main"), dir.path());
     assert!(!std::fs::read_to_string(dir.path().join("findings/f.yaml")).unwrap().contains("ZZ"));
     for original in &Plan::of(&scenario, &Options::new()).unwrap()[0].steps {
         assert!(plans[1].steps.iter().any(|step| step.inputs.effect_hash() == original.inputs.effect_hash()));
@@ -248,7 +255,7 @@ steps: [apply: {{cluster: main, manifest: {secret}}}, eventually: {{cluster: mai
     std::fs::write(dir.path().join("s.yaml"), text).unwrap();
     let scenario = Scenario::find(&dir.path().join("s.yaml")).unwrap();
     let target = SearchTarget::new(&scenario, &Options::new(), None, TIMES).unwrap();
-    let plans = finding(&target, &trials(1, "main")[0], &a_difference("main"), dir.path());
+    let plans = finding(&target, &trial_at(1, "main"), &a_difference("main"), dir.path());
     let written = std::fs::read_to_string(dir.path().join("findings/f.yaml")).unwrap();
     assert!(!written.contains("918273645") && !written.contains("71717171"), "{written}");
     let apply = Plan::of(&scenario, &Options::new()).unwrap()[0].steps[0].inputs.effect_hash();
@@ -257,7 +264,7 @@ steps: [apply: {{cluster: main, manifest: {secret}}}, eventually: {{cluster: mai
 
 #[test]
 fn trial_ids_and_stored_field_names_do_not_change() {
-    let trial = trials(1, "main").remove(0);
+    let trial = trial_at(1, "main");
     assert_eq!(trial.id, "error-pods-aa99cc");
     assert_eq!(json!(trial)["harm"], "error");
     assert_eq!(json!(SearchRecord::new(String::new(), String::new(), String::new(), None))["unsteady"], 0);

@@ -14,9 +14,17 @@ pub enum InvalidRule {
     ClientRegex(#[source] regex::Error),
     #[error("`resource` must be a lower-case plural without an API group, such as `configmaps` or `pods/status`")]
     Resource,
-    #[error("`for` and `expire` require `effect: hold-watch`")]
+    #[error("`for` and `interval` require `effect: hold-watch` or `stale-restart`, and `expire` requires `hold-watch`")]
     NeedsHoldWatch,
-    #[error("`freeLeases` requires `effect: kill-client`")]
+    #[error("`expire` drops the held events, so there are none to deliver at an `interval`; remove one of the two")]
+    NothingToDeliver,
+    #[error(
+        "`stale-restart` needs `for`, the time until the restarted client's view catches up. It fires only once, so give `nth` and no `times`"
+    )]
+    IncompleteStaleRestart,
+    #[error("only an `update` or a `patch` can get a conflict")]
+    NotAnUpdate,
+    #[error("`freeLeases` requires `effect: kill-client` or `stale-restart`")]
     NeedsKillClient,
     #[error("status {0} is not an error; give a status from 400 to 599")]
     NotAnErrorStatus(u16),
@@ -47,13 +55,15 @@ pub struct Rule {
     pub times: Option<NonZeroU32>,
     #[serde(deserialize_with = "deserialize_effect")]
     pub effect: RuleEffect,
-    /// With `hold-watch`: how long each watch is held before it is released automatically.
+    /// With `hold-watch` or `stale-restart`: how long each watch is held before it is released automatically.
     #[serde(rename = "for")]
     pub hold_for: Option<Span>,
     /// With `hold-watch`: end the held watch with status 410 Gone, and drop the held events.
     #[serde(default)]
     pub expire: bool,
-    /// With `kill-client`: free the leader election Leases of the killed pod, so that its successor does not wait.
+    /// With `hold-watch` or `stale-restart`: deliver the held events one at a time, with this pause after each.
+    pub interval: Option<Span>,
+    /// With `kill-client` or `stale-restart`: free the leader election Leases of the killed pod, so that its successor does not wait.
     #[serde(default)]
     pub free_leases: bool,
 }
@@ -71,17 +81,21 @@ pub enum RequestVerb {
     DeleteCollection,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum RuleEffect {
     /// The client gets a response with this error status, and the request is not executed.
     Status(u16),
     /// The request is delayed by this duration, and then executed.
     Delay(Span),
+    /// The object changes just before the request, so that the API server rejects the request with 409 Conflict.
+    Conflict,
     /// The request is executed, but the client gets no response.
     LoseAnswer,
     /// The request is executed, and the client's process is killed before it gets the response.
     KillClient,
+    /// Like `kill-client`, and the restarted client lists the objects as they were when the rule was injected.
+    StaleRestart,
     /// The events of a watch are held back until the rule is lifted.
     HoldWatch,
     /// The watch ends with status 410 Gone, and any events that were held back are dropped.
@@ -90,13 +104,20 @@ pub enum RuleEffect {
 
 /// Adds the valid forms to serde's error message, which does not list them.
 fn deserialize_effect<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RuleEffect, D::Error> {
-    let forms = "{status: 500}, {delay: 5s}, lose-answer, kill-client, hold-watch or expire-watch";
+    let forms =
+        "{status: 500}, {delay: 5s}, conflict, lose-answer, kill-client, stale-restart, hold-watch or expire-watch";
     serde_json::from_value(Value::deserialize(deserializer)?)
         .map_err(|cause| serde::de::Error::custom(format!("write one of {forms} ({cause})")))
 }
 
 pub(super) fn is_rbac_resource(resource: &str) -> bool {
     !resource.is_empty() && resource.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-/".contains(c))
+}
+
+impl RuleEffect {
+    pub fn kills(self) -> bool {
+        matches!(self, Self::KillClient | Self::StaleRestart)
+    }
 }
 
 impl RequestVerb {
@@ -112,16 +133,28 @@ impl Rule {
         if !self.resource.as_deref().is_none_or(is_rbac_resource) {
             return Err(InvalidRule::Resource);
         }
-        if (self.hold_for.is_some() || self.expire) && !matches!(self.effect, RuleEffect::HoldWatch) {
+        let [holds, is_stale] = [RuleEffect::HoldWatch, RuleEffect::StaleRestart].map(|effect| self.effect == effect);
+        if (self.hold_for.is_some() || self.interval.is_some()) && !holds && !is_stale || self.expire && !holds {
             return Err(InvalidRule::NeedsHoldWatch);
         }
-        if self.free_leases && !matches!(self.effect, RuleEffect::KillClient) {
+        if self.expire && self.interval.is_some() {
+            return Err(InvalidRule::NothingToDeliver);
+        }
+        if self.free_leases && !self.effect.kills() {
             return Err(InvalidRule::NeedsKillClient);
         }
-        let names_other_verb = self.verb.is_some_and(|verb| verb != RequestVerb::Watch);
+        let names_other_than = |verbs: &[RequestVerb]| self.verb.is_some_and(|verb| !verbs.contains(&verb));
         match self.effect {
             RuleEffect::Status(code) if !(400..600).contains(&code) => Err(InvalidRule::NotAnErrorStatus(code)),
-            RuleEffect::HoldWatch | RuleEffect::ExpireWatch if names_other_verb => Err(InvalidRule::NotAWatch),
+            RuleEffect::HoldWatch | RuleEffect::ExpireWatch if names_other_than(&[RequestVerb::Watch]) => {
+                Err(InvalidRule::NotAWatch)
+            }
+            RuleEffect::Conflict if names_other_than(&[RequestVerb::Update, RequestVerb::Patch]) => {
+                Err(InvalidRule::NotAnUpdate)
+            }
+            RuleEffect::StaleRestart if self.hold_for.is_none() || self.last() != Some(self.first()) => {
+                Err(InvalidRule::IncompleteStaleRestart)
+            }
             _ => Ok(()),
         }
     }

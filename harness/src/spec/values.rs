@@ -24,7 +24,7 @@ pub enum DurationError {
 pub struct NotAScalar(Value);
 
 /// A duration such as `500ms`, `90s` or `1h30m`.
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
 #[schemars(with = "String")]
 pub struct Span(pub Duration);

@@ -6,10 +6,12 @@ use anyhow::Context;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::Instant;
 
+use super::journal::seconds_since_1970;
 use super::request::Target;
 use super::rules::{InjectedRule, RecordedFiring, Rules};
-use crate::protocol::{Command, MatchedRequest, Reply, RuleFiring, RuleReport};
+use crate::protocol::{Command, FiredFault, JournalPage, MatchedRequest, Reply, RuleFiring, RuleReport};
 
 #[derive(Debug, thiserror::Error)]
 enum CommandError {
@@ -44,13 +46,16 @@ async fn reply_to(line: &str, rules: &Rules) -> Reply<Value> {
 async fn execute(line: &str, rules: &Rules) -> Result<Value, CommandError> {
     let find = |id: String| rules.named(&id).ok_or(CommandError::UnknownRule(id));
     match serde_json::from_str(line)? {
-        Command::TakeJournal => Ok(json!(rules.journal.take())),
+        Command::TakeJournal => {
+            let (time, faults) = (seconds_since_1970(Instant::now()), fired_faults(rules));
+            Ok(json!(rules.journal.take().map(|requests| JournalPage { time, requests, faults })))
+        }
         Command::Inject { rule, definition } => {
             rules.inject(&rule, *definition)?;
             Ok(Value::Null)
         }
         Command::Lift { rule } => {
-            find(rule)?.lifted.cancel();
+            find(rule)?.lift();
             Ok(Value::Null)
         }
         Command::Read { rule, known } => Ok(json!(report(&*find(rule)?, known, rules))),
@@ -60,7 +65,40 @@ async fn execute(line: &str, rules: &Rules) -> Result<Value, CommandError> {
             rule.lifted.run_until_cancelled(stats.wait_for(|stats| stats.firings.len() > known)).await;
             Ok(json!(report(&rule, known, rules)))
         }
+        Command::Sweep { rules: added, limits } => {
+            rules.sweep.add(added, limits)?;
+            Ok(Value::Null)
+        }
+        Command::DropUnfired => {
+            rules.sweep.drop_unfired();
+            Ok(Value::Null)
+        }
+        Command::EndSweep => {
+            rules.sweep.end();
+            Ok(Value::Null)
+        }
+        Command::ReadFaults => Ok(json!(fired_faults(rules))),
+        Command::AwaitKills { known } => {
+            rules.sweep.wait_for_kills(known).await;
+            Ok(json!(fired_faults(rules)))
+        }
     }
+}
+
+fn fired_faults(rules: &Rules) -> Vec<FiredFault> {
+    let fired = |rule: &Arc<InjectedRule>| {
+        let (stats, progress) = (rule.stats.borrow(), *rule.progress());
+        let firing = stats.firings.first()?;
+        Some(FiredFault {
+            rule: rule.id().into(),
+            time: seconds_since_1970(firing.time),
+            peer: firing.info.peer,
+            request: report_firing(firing).request,
+            reacted_at: progress.reacted_at.map(seconds_since_1970),
+            closed_at: progress.closes_at().filter(|_| !progress.is_open()).map(seconds_since_1970),
+        })
+    };
+    rules.all().iter().filter_map(fired).collect()
 }
 
 fn report(rule: &InjectedRule, known: usize, rules: &Rules) -> RuleReport {
@@ -90,7 +128,6 @@ mod tests {
     use serde::de::DeserializeOwned;
 
     use super::*;
-    use crate::protocol::ProxiedRequest;
     use crate::server::rules::tests::request_info;
 
     /// Takes the command and its reply through JSON, as the control port does.
@@ -103,7 +140,7 @@ mod tests {
         let (rules, rule) = (Rules::default(), || "slow".to_owned());
         let reply: Reply<()> = send(Command::Lift { rule: rule() }, &rules).await;
         assert!(matches!(reply, Reply::Refused(reason) if reason.contains("no rule `slow`")));
-        let reply: Reply<Option<Vec<ProxiedRequest>>> = send(Command::TakeJournal, &rules).await;
+        let reply: Reply<Option<JournalPage>> = send(Command::TakeJournal, &rules).await;
         assert!(matches!(reply, Reply::Done(None)));
 
         let definition = json!({"client": "a", "first": 1, "effect": {"delay": {"secs": 1, "nanos": 0}}});

@@ -23,6 +23,8 @@ pub struct Metadata {
     pub name: String,
     #[prost(string, tag = "3")]
     pub namespace: String,
+    #[prost(string, tag = "5")]
+    pub uid: String,
     #[prost(string, tag = "6")]
     pub resource_version: String,
 }
@@ -44,6 +46,10 @@ impl Event {
     /// `None` for a bookmark or an error.
     pub fn changed(&self) -> Option<&Metadata> {
         ["ADDED", "MODIFIED", "DELETED"].contains(&self.kind.as_str()).then_some(&self.object.metadata)
+    }
+
+    pub fn into_metadata(self) -> Metadata {
+        self.object.metadata
     }
 }
 
@@ -97,7 +103,9 @@ mod message {
 impl Encoding {
     pub fn of(headers: &HeaderMap) -> Option<Self> {
         match headers.get(CONTENT_TYPE)?.to_str().ok()?.split(';').next()? {
-            "application/json" => Some(Self::Json),
+            "application/json" | "application/merge-patch+json" | "application/strategic-merge-patch+json" => {
+                Some(Self::Json)
+            }
             "application/vnd.kubernetes.protobuf" => Some(Self::Protobuf),
             _ => None,
         }

@@ -2,10 +2,14 @@
 //!
 //! Recording starts when the harness first asks for the journal.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::request::{RequestInfo, Target};
+use tokio::time::Instant;
+
+use super::encoding::Metadata;
+use super::request::{Client, RequestInfo, Target};
 use crate::protocol::ProxiedRequest;
 
 #[derive(Default)]
@@ -13,6 +17,22 @@ pub struct Journal {
     /// `None` until recording starts.
     requests: Mutex<Option<Vec<ProxiedRequest>>>,
     newest_version: AtomicU64,
+    /// Kept even while nothing is recorded, because a client lists only when it starts.
+    accept_stale_lists: Mutex<HashSet<Client>>,
+}
+
+/// What became of a request, or what a watch event reports.
+#[derive(Default)]
+pub struct Outcome {
+    pub status: u16,
+    pub event: Option<String>,
+    pub object: Metadata,
+    pub has_changed: bool,
+    pub is_faulted: bool,
+}
+
+pub fn seconds_since_1970(instant: Instant) -> f64 {
+    jiff::Timestamp::now().as_duration().as_secs_f64() - instant.elapsed().as_secs_f64()
 }
 
 impl Journal {
@@ -29,12 +49,38 @@ impl Journal {
         self.requests().replace(Vec::new())
     }
 
-    pub fn record(&self, info: &RequestInfo, status: u16, has_changed: bool) {
-        if let Some(requests) = &mut *self.requests() {
-            let (user, program) = (info.user.name.clone(), info.program().into());
-            let Target { verb, resource, namespace, name, .. } = info.target.clone();
-            requests.push(ProxiedRequest { user, program, verb, resource, namespace, name, status, has_changed });
+    fn accept_stale_lists(&self) -> MutexGuard<'_, HashSet<Client>> {
+        self.accept_stale_lists.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn note_arrival(&self, info: &RequestInfo) {
+        if info.target.accepts_a_stale_list() {
+            self.accept_stale_lists().insert(info.client());
         }
+    }
+
+    pub fn record(&self, info: &RequestInfo, time: Instant, outcome: Outcome) {
+        let Some(requests) = &mut *self.requests() else { return };
+        let Target { verb, resource, namespace, name, has_precondition, .. } = info.target.clone();
+        let Outcome { status, event, object, has_changed, is_faulted } = outcome;
+        requests.push(ProxiedRequest {
+            time: seconds_since_1970(time),
+            address: Some(info.peer.ip()),
+            user: info.user.name.clone(),
+            program: info.program().into(),
+            verb,
+            resource,
+            namespace,
+            name,
+            status,
+            event,
+            resource_version: object.resource_version,
+            uid: object.uid,
+            has_changed,
+            has_precondition,
+            accepts_stale_lists: self.accept_stale_lists().contains(&info.client()),
+            is_faulted,
+        });
     }
 
     /// The highest resource version in any response to a write. A later write gets a higher version, unless it changes

@@ -1,12 +1,15 @@
 //! Listens on the API server's port in its place, and forwards every request that no rule stops.
 
 mod blocked;
+mod conflict;
 mod control;
 mod encoding;
 mod journal;
+mod progress;
 mod relay;
 mod request;
 mod rules;
+mod sweep;
 mod tls;
 mod user;
 mod watch;

@@ -15,14 +15,16 @@ use hyper::upgrade::OnUpgrade;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::encoding::{self, Encoding, Metadata};
-use super::request::{RequestInfo, Target};
+use super::journal::Outcome;
+use super::request::{RequestInfo, Target, list_at_version};
 use super::rules::{InjectedRule, Rules};
 use super::user::User;
 use super::watch::ProxiedWatch;
-use super::{API_PORT, MAX_HEADER_BYTES, blocked, tls};
+use super::{API_PORT, MAX_HEADER_BYTES, blocked, conflict, tls};
 use crate::protocol::ProxyEffect;
 
 type Body = UnsyncBoxBody<Bytes, hyper::Error>;
@@ -57,16 +59,19 @@ impl Relay {
         if info.user.is_master {
             return self.forward(request).await;
         }
-        if let Some(encoding) = Encoding::of(request.headers()).filter(|_| info.target.has_name_in_body())
-            && (self.rules.any_is_active() || self.rules.journal.is_recording())
-        {
-            info.target.name = metadata_in(request.body_mut(), encoding).await?.name;
+        self.rules.journal.note_arrival(&info);
+        if self.rules.any_is_active() || self.rules.journal.is_recording() {
+            read_body_into(&mut info.target, &mut request).await?;
+        }
+        if let Some(rule) = self.rules.follow_restarts(&info) {
+            return self.pass_stale(rule, info, request).await;
         }
         let is_for_requests =
             |rule: &InjectedRule| ![ProxyEffect::HoldWatch, ProxyEffect::ExpireWatch].contains(&rule.effect());
-        match self.rules.first_to_fire(&info, is_for_requests) {
+        match self.rules.first_to_fire(&info, is_for_requests).or_else(|| self.rules.sweep.due(&info, is_for_requests))
+        {
             Some(rule) => self.fire(&rule, info, request).await,
-            None => self.pass(info, request).await,
+            None => self.pass(info, request, None).await,
         }
     }
 
@@ -85,6 +90,8 @@ impl Relay {
             ProxyEffect::Status(code) => {
                 rule.record_firing(&info);
                 blocked::log(&info, code)?;
+                let outcome = Outcome { status: code, is_faulted: true, ..Outcome::default() };
+                self.rules.journal.record(&info, Instant::now(), outcome);
                 // A client that is still sending would see a broken connection, and not the status.
                 request.into_body().collect().await?;
                 let status = encoding::failure(code, &format!("injected by hubspoke's rule `{}`", rule.id()));
@@ -94,54 +101,108 @@ impl Relay {
             ProxyEffect::Delay(delay) => {
                 rule.record_firing(&info);
                 rule.lifted.run_until_cancelled(tokio::time::sleep(delay)).await;
-                self.pass(info, request).await
+                self.pass(info, request, None).await
             }
+            ProxyEffect::Conflict => self.cause_conflict(rule, info, request).await,
             ProxyEffect::LoseAnswer | ProxyEffect::KillClient => {
-                self.forward_and_record(&info, request).await?;
+                self.forward_and_record(&info, request, true).await?;
                 rule.record_firing(&info);
                 if rule.effect() == ProxyEffect::KillClient {
-                    // The client must not continue before the harness has killed it.
+                    self.rules.sweep.note_kill();
+                    // The client must not continue before the harness has killed it, which cancels this future.
+                    let _client = WaitingClient(rule);
                     rule.lifted.cancelled().await;
                 }
                 bail!("rule `{}` has dropped a response", rule.id())
             }
-            ProxyEffect::HoldWatch | ProxyEffect::ExpireWatch => self.pass(info, request).await,
+            ProxyEffect::HoldWatch | ProxyEffect::ExpireWatch => self.pass(info, request, None).await,
         }
     }
 
-    /// Forwards a request. If it is a watch, the rules keep applying to its events for as long as it is open.
-    async fn pass(&self, info: RequestInfo, mut request: Request<Body>) -> Result<Response<Body>> {
+    /// The rule fires only if the API server itself responds with 409.
+    async fn cause_conflict(
+        &self,
+        rule: &InjectedRule,
+        info: RequestInfo,
+        request: Request<Body>,
+    ) -> Result<Response<Body>> {
+        let mut is_changed = false;
+        if info.target.has_precondition {
+            let changed = conflict::change_resource_version(request.uri().path(), &info.target).await;
+            is_changed = changed.inspect_err(|error| tracing::info!("cannot cause a conflict: {error:#}")).is_ok();
+        }
+        let response = self.forward_and_record(&info, request, is_changed).await?;
+        if is_changed && response.status() == StatusCode::CONFLICT {
+            rule.record_firing(&info);
+        } else {
+            rule.progress().close();
+        }
+        Ok(response)
+    }
+
+    /// Answers a restarted client as an API server would whose cache is still at the rule's resource version.
+    async fn pass_stale(
+        &self,
+        rule: Arc<InjectedRule>,
+        info: RequestInfo,
+        mut request: Request<Body>,
+    ) -> Result<Response<Body>> {
+        if let Some(version) = rule.stale_version().filter(|_| info.target.verb == "list") {
+            *request.uri_mut() = list_at_version(request.uri(), version)?;
+        }
+        self.pass(info, request, Some(rule)).await
+    }
+
+    /// Forwards a request. If it is a watch, the rules keep applying to its events for as long as it is open, and it
+    /// starts with a hold by `held_by`.
+    async fn pass(
+        &self,
+        info: RequestInfo,
+        mut request: Request<Body>,
+        held_by: Option<Arc<InjectedRule>>,
+    ) -> Result<Response<Body>> {
         if info.target.verb != "watch" {
-            return self.forward_and_record(&info, request).await;
+            return self.forward_and_record(&info, request, false).await;
         }
         request.headers_mut().remove(ACCEPT_ENCODING);
-        let response = self.forward(request).await?;
+        let response = self.forward_and_record(&info, request, false).await?;
         let Some(encoding) = Encoding::of(response.headers()).filter(|_| response.status() == StatusCode::OK) else {
             return Ok(response);
         };
         let (head, body) = response.into_parts();
         let chunks = until_broken(body.into_data_stream(), self.server_is_gone.clone());
-        let events = ProxiedWatch::new(info, encoding, self.rules.clone(), chunks.boxed()).into_stream();
+        let events =
+            ProxiedWatch::new(info, encoding, self.rules.clone(), chunks.boxed()).held_by(held_by).into_stream();
         Ok(Response::from_parts(head, StreamBody::new(events.map(|event| Ok(Frame::data(event)))).boxed_unsync()))
     }
 
     /// Forwards a request, and adds it to the journal if the journal is recording.
-    async fn forward_and_record(&self, info: &RequestInfo, mut request: Request<Body>) -> Result<Response<Body>> {
-        let journal = &self.rules.journal;
+    async fn forward_and_record(
+        &self,
+        info: &RequestInfo,
+        mut request: Request<Body>,
+        is_faulted: bool,
+    ) -> Result<Response<Body>> {
+        let (journal, target) = (&self.rules.journal, &info.target);
         if !journal.is_recording() {
             return self.forward(request).await;
         }
         request.headers_mut().remove(ACCEPT_ENCODING);
-        let known_version = journal.newest_version();
+        let (arrived, known_version) = (Instant::now(), journal.newest_version());
         let mut response = self.forward(request).await?;
-        let mut has_changed = info.target.is_write() && response.status().is_success();
-        if let Some(encoding) = Encoding::of(response.headers()).filter(|_| has_changed)
-            && let Ok(version) = metadata_in(response.body_mut(), encoding).await?.resource_version.parse()
-        {
-            has_changed = version > known_version || info.target.verb == "delete";
+        let status = response.status();
+        let has_changed = target.is_write() && status.is_success();
+        let mut outcome = Outcome { status: status.as_u16(), has_changed, is_faulted, ..Outcome::default() };
+        // The response for a subresource such as `pods/proxy` may be a stream that never ends.
+        let is_a_plain_get = target.verb == "get" && !target.resource.is_empty() && target.resource == target.plural();
+        if let Some(encoding) = Encoding::of(response.headers()).filter(|_| has_changed || is_a_plain_get) {
+            outcome.object = metadata_in(response.body_mut(), encoding).await?;
+        }
+        if has_changed && let Ok(version) = outcome.object.resource_version.parse() {
+            outcome.has_changed = version > known_version || target.verb == "delete";
             journal.record_version(version);
         }
-        journal.record(info, response.status().as_u16(), has_changed);
+        journal.record(info, arrived, outcome);
         Ok(response)
     }
 
@@ -165,6 +226,26 @@ impl Relay {
         }
         Ok(response.map(BodyExt::boxed_unsync))
     }
+}
+
+/// The client of a `kill-client` rule, for as long as it waits for its response.
+struct WaitingClient<'a>(&'a InjectedRule);
+
+impl Drop for WaitingClient<'_> {
+    fn drop(&mut self) {
+        self.0.progress().is_killed = true;
+    }
+}
+
+/// Adds what only the body tells: the name of a new object, and whether an update has a precondition.
+async fn read_body_into(target: &mut Target, request: &mut Request<Body>) -> Result<()> {
+    let Some(encoding) = Encoding::of(request.headers()) else { return Ok(()) };
+    if target.has_name_in_body() {
+        target.name = metadata_in(request.body_mut(), encoding).await?.name;
+    } else if target.is_update() {
+        target.has_precondition = !metadata_in(request.body_mut(), encoding).await?.resource_version.is_empty();
+    }
+    Ok(())
 }
 
 /// Ends the stream at its first error, because a broken HTTP/2 body repeats its error forever.

@@ -21,6 +21,21 @@ impl RequestInfo {
     pub fn program(&self) -> &str {
         self.agent.split('/').next().unwrap_or_default()
     }
+
+    pub fn client(&self) -> Client {
+        Client { user: self.user.name.clone(), program: self.program().into() }
+    }
+
+    pub fn has_client_of(&self, other: &Self) -> bool {
+        self.user.name == other.user.name && self.program() == other.program()
+    }
+}
+
+/// One program of one user.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Client {
+    user: String,
+    program: String,
 }
 
 /// What a request asks for. A field that does not apply is empty.
@@ -33,6 +48,10 @@ pub struct Target {
     pub name: String,
     /// Whether this is a watch that replaces a list, by starting with an event for each existing object.
     pub is_streaming_list: bool,
+    /// The `resourceVersion` parameter of a list or a watch.
+    pub from_version: Option<u64>,
+    /// Whether the body names the resource version that the object must have.
+    pub has_precondition: bool,
 }
 
 impl Target {
@@ -71,6 +90,8 @@ impl Target {
             namespace: namespace.into(),
             name,
             is_streaming_list: is_set("sendInitialEvents"),
+            from_version: parameter(uri, "resourceVersion").and_then(|version| version.parse().ok()),
+            has_precondition: false,
         }
     }
 
@@ -85,6 +106,32 @@ impl Target {
     pub fn has_name_in_body(&self) -> bool {
         self.verb == "create" && self.name.is_empty()
     }
+
+    pub fn is_update(&self) -> bool {
+        ["update", "patch"].contains(&self.verb.as_str())
+    }
+
+    /// Only such a list may be answered from the cache of an API server that has fallen behind.
+    pub fn accepts_a_stale_list(&self) -> bool {
+        self.verb == "list" && self.from_version == Some(0)
+    }
+
+    /// The resource without its subresource.
+    pub fn plural(&self) -> &str {
+        self.resource.split('/').next().unwrap_or_default()
+    }
+
+    pub fn has_object_of(&self, other: &Self) -> bool {
+        (self.plural(), &self.namespace, &self.name) == (other.plural(), &other.namespace, &other.name)
+    }
+}
+
+/// The same list, but of the objects as they were at `version`.
+pub fn list_at_version(uri: &Uri, version: u64) -> Result<Uri, http::uri::InvalidUri> {
+    let others = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+        .filter(|(key, _)| !key.starts_with("resourceVersion"));
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(others).finish();
+    format!("{}?{query}&resourceVersion={version}&resourceVersionMatch=Exact", uri.path()).parse()
 }
 
 fn parameter(uri: &Uri, name: &str) -> Option<String> {
@@ -103,6 +150,15 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
+
+    #[test]
+    fn a_stale_list_keeps_its_selectors() {
+        let uri = "/api/v1/pods?labelSelector=a%3Db&resourceVersion=0&resourceVersionMatch=NotOlderThan";
+        assert_eq!(
+            list_at_version(&uri.parse().unwrap(), 7).unwrap(),
+            "/api/v1/pods?labelSelector=a%3Db&resourceVersion=7&resourceVersionMatch=Exact"
+        );
+    }
 
     #[rstest]
     #[case("GET /api/v1/namespaces/a/pods/b", "get pods a b")]

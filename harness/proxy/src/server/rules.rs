@@ -2,14 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::Duration;
 
 use regex::Regex;
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::journal::Journal;
+use super::progress::FaultProgress;
 use super::request::{RequestInfo, Target};
+use super::sweep::Sweep;
 use crate::protocol::{HoldEnd, ProxyEffect, RuleDefinition};
 
 /// How many users, and how many unmatched requests, are kept to explain why a rule has not fired.
@@ -23,6 +26,7 @@ pub struct InjectedRule {
     client: Regex,
     pub lifted: CancellationToken,
     pub stats: watch::Sender<RuleStats>,
+    progress: Mutex<FaultProgress>,
 }
 
 #[derive(Default)]
@@ -39,6 +43,12 @@ pub struct RecordedFiring {
 }
 
 impl InjectedRule {
+    pub fn new(id: &str, serial: usize, definition: RuleDefinition) -> Result<Self, regex::Error> {
+        let client = Regex::new(&definition.client)?;
+        let (lifted, stats, progress) = Default::default();
+        Ok(Self { id: id.into(), serial, definition, client, lifted, stats, progress })
+    }
+
     pub fn id(&self) -> &str {
         &self.id
     }
@@ -51,28 +61,73 @@ impl InjectedRule {
         self.definition.hold
     }
 
+    pub fn first(&self) -> u64 {
+        self.definition.first
+    }
+
+    pub fn stale_version(&self) -> Option<u64> {
+        self.definition.stale_version
+    }
+
+    pub fn progress(&self) -> MutexGuard<'_, FaultProgress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn lift(&self) {
+        self.lifted.cancel();
+        self.progress().close();
+    }
+
     pub fn record_firing(&self, info: &RequestInfo) {
+        match self.effect() {
+            ProxyEffect::KillClient => self.progress().await_restart(),
+            _ => self.progress().keep_open(self.hold().time.unwrap_or_default()),
+        }
         self.stats.send_modify(|stats| stats.firings.push(RecordedFiring { time: Instant::now(), info: info.clone() }));
     }
 
-    /// Counts the request if it matches, and returns whether the rule fires on this match.
-    fn fires(&self, info: &RequestInfo) -> bool {
-        if !self.client.is_match(&info.user.name) {
+    /// Notes that a killed client is back. Returns true if `info` is one of its requests that get a stale view.
+    fn follow_restart(&self, info: &RequestInfo) -> bool {
+        let (stats, mut progress) = (self.stats.borrow(), self.progress());
+        let is_of_client = self.client.is_match(&info.user.name)
+            && stats.firings.first().is_some_and(|firing| firing.info.program() == info.program());
+        if !is_of_client || !progress.is_killed || !progress.is_open() {
             return false;
         }
-        let mut fires = false;
+        let Some(version) = self.stale_version() else {
+            progress.note_reaction(Duration::ZERO);
+            return false;
+        };
+        if info.target.accepts_a_stale_list() && progress.reacted_at.is_none() {
+            progress.note_reaction(self.hold().time.unwrap_or_default());
+        }
+        info.target.accepts_a_stale_list() || info.target.verb == "watch" && info.target.from_version == Some(version)
+    }
+
+    /// Counts the request if it matches, and returns its number among the matches.
+    pub fn count(&self, info: &RequestInfo) -> Option<u64> {
+        if !self.client.is_match(&info.user.name) {
+            return None;
+        }
+        let mut number = None;
         // Returning false keeps the subscribers asleep. Only a firing wakes them.
         self.stats.send_if_modified(|stats| {
             match self.miss(info) {
                 Some(miss) => add_hint(&mut stats.misses, &miss),
                 None => {
                     stats.matches += 1;
-                    fires = (self.definition.first..=self.definition.last.unwrap_or(u64::MAX)).contains(&stats.matches);
+                    number = Some(stats.matches);
                 }
             }
             false
         });
-        fires
+        number
+    }
+
+    /// Counts the request if it matches, and returns whether the rule fires on this match.
+    fn fires(&self, info: &RequestInfo) -> bool {
+        let due = self.definition.first..=self.definition.last.unwrap_or(u64::MAX);
+        self.count(info).is_some_and(|number| due.contains(&number))
     }
 
     /// Describes the request in enough detail to show why it does not match. Returns `None` if it matches.
@@ -103,6 +158,7 @@ pub struct Rules {
     /// The serial of the newest rule.
     pub newest: watch::Sender<usize>,
     pub journal: Journal,
+    pub sweep: Sweep,
 }
 
 #[derive(Default)]
@@ -118,14 +174,13 @@ impl Rules {
     }
 
     pub fn inject(&self, id: &str, definition: RuleDefinition) -> Result<(), regex::Error> {
-        let client = Regex::new(&definition.client)?;
+        let serial = *self.newest.borrow() + 1;
+        let rule = Arc::new(InjectedRule::new(id, serial, definition)?);
         let mut state = self.state();
         for earlier in state.rules.extract_if(.., |rule| rule.id == id) {
-            earlier.lifted.cancel();
+            earlier.lift();
         }
-        let serial = *self.newest.borrow() + 1;
-        let (lifted, stats) = Default::default();
-        state.rules.push(Arc::new(InjectedRule { id: id.into(), serial, definition, client, lifted, stats }));
+        state.rules.push(rule);
         self.newest.send_replace(serial);
         Ok(())
     }
@@ -134,8 +189,18 @@ impl Rules {
         self.state().rules.iter().find(|rule| rule.id == id).cloned()
     }
 
+    /// The injected rules, and the sweep's rules that have been due.
+    pub fn all(&self) -> Vec<Arc<InjectedRule>> {
+        [self.state().rules.clone(), self.sweep.begun()].concat()
+    }
+
+    /// Notes the restart of a killed client. Returns the rule that gives this request a stale view, if there is one.
+    pub fn follow_restarts(&self, info: &RequestInfo) -> Option<Arc<InjectedRule>> {
+        self.all().into_iter().find(|rule| rule.effect() == ProxyEffect::KillClient && rule.follow_restart(info))
+    }
+
     pub fn any_is_active(&self) -> bool {
-        self.state().rules.iter().any(|rule| !rule.lifted.is_cancelled())
+        self.sweep.is_active() || self.state().rules.iter().any(|rule| !rule.lifted.is_cancelled())
     }
 
     /// Matches the request against each active rule that `applies` accepts, and stops at the first rule that fires.

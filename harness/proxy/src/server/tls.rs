@@ -8,12 +8,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rcgen::{KeyPair, PublicKeyData, SigningKey};
+use rustls::client::WantsClientCert;
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
+use rustls::{
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme,
+};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -69,10 +72,9 @@ impl Keys {
     }
 
     pub async fn accept(self, socket: TcpStream) -> Result<(TlsStream<TcpStream>, TlsClient)> {
-        #[allow(deprecated, reason = "kube is built on ring, so the workspace has no other provider")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = provider();
         let algorithms = provider.signature_verification_algorithms;
-        let mut server = ServerConfig::builder_with_provider(provider.clone())
+        let mut server = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(Arc::new(AnyCertificate(algorithms)))
             .with_single_cert(self.serving.chain, self.serving.key)?;
@@ -82,11 +84,7 @@ impl Keys {
         let stream = TlsAcceptor::from(Arc::new(server)).accept(socket).await?;
         let (_, session) = stream.get_ref();
 
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(self.root.chain.clone());
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
+        let builder = client_that_trusts(&self.root)?;
         let (user, mut upstream) = match session.peer_certificates().and_then(<[_]>::first) {
             None => (None, builder.with_no_client_auth()),
             Some(presented) => {
@@ -101,6 +99,24 @@ impl Keys {
         upstream.resumption = rustls::client::Resumption::disabled();
         Ok((stream, TlsClient { user, speaks_http2, upstream }))
     }
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "kube is built on ring, so the workspace has no other provider")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn client_that_trusts(root: &CertificateAndKey) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(root.chain.clone());
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(roots))
+}
+
+/// The configuration for the proxy's own requests. The API server's client certificate is in `system:masters`.
+pub fn administrator(dir: &Path) -> Result<ClientConfig> {
+    let CertificateAndKey { chain, key } = CertificateAndKey::read(&dir.join("kubelet-client.pem"))?;
+    Ok(client_that_trusts(&Keys::read(dir)?.root)?.with_client_auth_cert(chain, key)?)
 }
 
 /// Copies a certificate with a new key. Without an `issuer`, the copy keeps the old signature, which is then invalid.

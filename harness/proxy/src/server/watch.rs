@@ -10,7 +10,8 @@ use http::StatusCode;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::encoding::Encoding;
+use super::encoding::{Encoding, Event};
+use super::journal::Outcome;
 use super::request::RequestInfo;
 use super::rules::{InjectedRule, Rules};
 use crate::protocol::ProxyEffect;
@@ -28,6 +29,8 @@ pub struct ProxiedWatch {
     backlog: BytesMut,
     hold: Option<Hold>,
     released: Released,
+    /// Whether the sweep has counted the first event of the backlog.
+    is_counted: bool,
     /// True during the initial events of a streaming list, which are not changes. The server's first bookmark ends them.
     is_listing: bool,
 }
@@ -37,16 +40,38 @@ struct Hold {
     until: Option<Instant>,
 }
 
-/// The first bytes of the backlog, which the rule with this serial has released and must not hold again.
+/// The first bytes of the backlog, which `rule` has released and must not hold again.
 #[derive(Default)]
 struct Released {
-    serial: usize,
+    rule: Option<Arc<InjectedRule>>,
     bytes: usize,
+    /// When the next of these events is due, if they are delivered one at a time.
+    next_at: Option<Instant>,
+}
+
+impl Released {
+    fn is_by(&self, rule: &InjectedRule) -> bool {
+        self.bytes > 0 && self.rule.as_deref().is_some_and(|own| std::ptr::eq(own, rule))
+    }
+
+    fn take(&mut self, length: usize) {
+        let pace = self.rule.as_ref().filter(|_| self.bytes > 0).and_then(|rule| Some((rule, rule.hold().interval?)));
+        self.bytes = self.bytes.saturating_sub(length);
+        self.next_at = pace.filter(|_| self.bytes > 0).map(|(rule, interval)| {
+            rule.progress().keep_open(interval * 2);
+            Instant::now() + interval
+        });
+    }
 }
 
 impl Hold {
     fn new(rule: Arc<InjectedRule>) -> Self {
         Self { until: rule.hold().time.map(|time| Instant::now() + time), rule }
+    }
+
+    fn while_open(rule: Arc<InjectedRule>) -> Self {
+        let until = rule.progress().closes_at();
+        Self { until, rule }
     }
 
     fn is_over(&self) -> bool {
@@ -70,11 +95,16 @@ impl ProxiedWatch {
             backlog: BytesMut::new(),
             hold: None,
             released: Released::default(),
+            is_counted: false,
             is_listing: info.target.is_streaming_list,
             info,
             encoding,
             rules,
         }
+    }
+
+    pub fn held_by(self, rule: Option<Arc<InjectedRule>>) -> Self {
+        Self { hold: rule.map(Hold::while_open), ..self }
     }
 
     pub fn into_stream(self) -> impl Stream<Item = Bytes> {
@@ -97,12 +127,13 @@ impl ProxiedWatch {
                 if rule.hold().expires {
                     return WatchOutput::Expiry;
                 }
-                self.released = Released { serial: rule.serial, bytes: self.backlog.len() };
+                self.released = Released { rule: Some(rule), bytes: self.backlog.len(), next_at: None };
             }
-            if self.hold.is_none() {
+            self.released.next_at.take_if(|due| *due <= Instant::now());
+            if self.hold.is_none() && self.released.next_at.is_none() {
                 match self.encoding.event_length(&self.backlog) {
-                    Some(length) => match self.holder_of(&self.backlog[..length]) {
-                        Some(rule) => self.hold = Some(Hold::new(rule)),
+                    Some(length) => match self.hold_for_next_event(length) {
+                        Some(hold) => self.hold = Some(hold),
                         None => return WatchOutput::Event(self.take_event(length)),
                     },
                     None if self.server.is_none() => return WatchOutput::End,
@@ -122,6 +153,7 @@ impl ProxiedWatch {
                 None => self.server = None,
             },
             Some(()) = OptionFuture::from(hold.map(Hold::end)) => {}
+            Some(()) = OptionFuture::from(self.released.next_at.map(sleep_until)) => {}
             _ = self.newest_rule.changed() => {}
         }
     }
@@ -139,8 +171,7 @@ impl ProxiedWatch {
     }
 
     /// The watch's request, with the name of the object in `event`. Returns `None` for a bookmark, an error or an initial event.
-    fn info_for(&self, event: &[u8]) -> Option<RequestInfo> {
-        let event = self.encoding.event(event)?;
+    fn info_for(&self, event: &Event) -> Option<RequestInfo> {
         let object = event.changed().filter(|_| !self.is_listing)?;
         let mut info = self.info.clone();
         info.target.namespace.clone_from(&object.namespace);
@@ -149,25 +180,37 @@ impl ProxiedWatch {
     }
 
     fn take_event(&mut self, length: usize) -> Bytes {
-        self.released.bytes = self.released.bytes.saturating_sub(length);
-        let event = self.backlog.split_to(length).freeze();
-        if self.rules.journal.is_recording()
-            && let Some(info) = self.info_for(&event)
+        self.released.take(length);
+        self.is_counted = false;
+        let bytes = self.backlog.split_to(length).freeze();
+        if (self.rules.journal.is_recording() || self.is_listing)
+            && let Some(event) = self.encoding.event(&bytes)
         {
-            self.rules.journal.record(&info, StatusCode::OK.as_u16(), false);
+            let info = self.info_for(&event);
+            self.is_listing &= event.kind != "BOOKMARK";
+            if let Some(info) = info {
+                let (status, kind) = (StatusCode::OK.as_u16(), Some(event.kind.clone()));
+                let outcome = Outcome { status, event: kind, object: event.into_metadata(), ..Outcome::default() };
+                self.rules.journal.record(&info, Instant::now(), outcome);
+            }
         }
-        self.is_listing = self.is_listing && self.encoding.event(&event).is_none_or(|event| event.kind != "BOOKMARK");
-        event
+        bytes
     }
 
-    fn holder_of(&self, event: &[u8]) -> Option<Arc<InjectedRule>> {
+    fn hold_for_next_event(&mut self, length: usize) -> Option<Hold> {
         if !self.rules.any_is_active() {
             return None;
         }
-        let info = self.info_for(event)?;
-        let has_released = |rule: &InjectedRule| self.released.bytes > 0 && self.released.serial == rule.serial;
-        let applies = |rule: &InjectedRule| rule.effect() == ProxyEffect::HoldWatch && !has_released(rule);
-        self.rules.first_to_fire(&info, applies).inspect(|rule| rule.record_firing(&info))
+        let info = self.info_for(&self.encoding.event(&self.backlog[..length])?)?;
+        if let Some(rule) = self.rules.sweep.holder_of(&info) {
+            return Some(Hold::while_open(rule));
+        }
+        let is_new = !std::mem::replace(&mut self.is_counted, true);
+        let applies = |rule: &InjectedRule| rule.effect() == ProxyEffect::HoldWatch && !self.released.is_by(rule);
+        let of_sweep = || is_new.then(|| self.rules.sweep.due(&info, applies)).flatten();
+        let rule = self.rules.first_to_fire(&info, applies).or_else(of_sweep)?;
+        rule.record_firing(&info);
+        Some(Hold::new(rule))
     }
 }
 
@@ -186,6 +229,7 @@ mod tests {
 
     use super::*;
     use crate::server::rules::tests::{inject, request_info};
+    use crate::server::sweep::tests as sweep;
 
     struct WatchFixture {
         encoding: Encoding,
@@ -260,6 +304,39 @@ mod tests {
             fixture.send(&[("ADDED", "z")]);
             assert_eq!(fixture.received(), "", "the next event is held again");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn held_events_can_be_released_one_at_a_time() {
+        let (rules, second) = (Arc::default(), std::time::Duration::from_secs(1));
+        let mut fixture = WatchFixture::new(Encoding::Json, &rules);
+        let hold = json!({"time": second, "expires": false, "interval": second});
+        inject(&rules, "hold", json!({"client": "a", "first": 1, "last": 1, "effect": "hold-watch", "hold": hold}));
+        fixture.send(&[("ADDED", "x"), ("ADDED", "y")]);
+        assert_eq!(fixture.received(), "");
+        tokio::time::advance(second).await;
+        fixture.send(&[("ADDED", "z")]);
+        assert_eq!(fixture.received(), "x");
+        tokio::time::advance(second).await;
+        assert_eq!(fixture.received(), "y z");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sweep_holds_a_clients_events_until_it_retries_or_its_time_is_up() {
+        let rules: Arc<Rules> = Arc::default();
+        let mut fixture = WatchFixture::new(Encoding::Json, &rules);
+        sweep::add(&rules.sweep, &json!({"status": 500}), &["a update x 1", "a update y 1"]);
+        assert!(sweep::fails(&rules.sweep, "a", "PUT", "x"));
+        fixture.send(&[("ADDED", "one")]);
+        assert_eq!(fixture.received(), "");
+        assert!(!sweep::fails(&rules.sweep, "a", "PUT", "x"));
+        assert_eq!(fixture.received(), "one");
+
+        assert!(sweep::fails(&rules.sweep, "a", "PUT", "y"));
+        fixture.send(&[("ADDED", "two")]);
+        assert_eq!(fixture.received(), "");
+        tokio::time::advance(sweep::LIMITS.retry).await;
+        assert_eq!(fixture.received(), "two");
     }
 
     #[rstest]

@@ -64,7 +64,7 @@ impl FaultEffect for Rule {
     }
 
     async fn inject(&self, env: &Environment) -> Result<()> {
-        env.cluster(&self.cluster)?.control_plane()?.inject_rule(self).await
+        env.cluster(&self.cluster)?.inject_rule(self).await
     }
 
     async fn lift(&self, env: &Environment) -> Result<()> {

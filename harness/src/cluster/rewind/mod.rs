@@ -130,11 +130,17 @@ impl Environment {
     }
 }
 
+impl Cluster {
+    /// etcd's current revision, which is the resource version of any list. `None` if the API server does not answer.
+    pub(super) async fn revision(&self) -> Option<u64> {
+        let namespaces = self.api.objects(&Resource::built_in::<Namespace>(false), None).metadata_only();
+        let list = namespaces.list(&ListParams::default().limit(1)).await.ok()?;
+        text(&list["metadata"]["resourceVersion"]).parse().ok()
+    }
+}
+
 async fn record(cluster: &Cluster) -> Option<(String, RecordedCluster)> {
-    // The resource version of any list is etcd's revision.
-    let namespaces = cluster.api.objects(&Resource::built_in::<Namespace>(false), None).metadata_only();
-    let list = namespaces.list(&ListParams::default().limit(1)).await.ok()?;
-    let revision = text(&list["metadata"]["resourceVersion"]).parse().ok()?;
+    let revision = cluster.revision().await?;
     Some((cluster.name.clone(), RecordedCluster { revision, epoch: cluster.epoch.load(Ordering::Relaxed) }))
 }
 

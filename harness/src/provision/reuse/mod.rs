@@ -3,6 +3,7 @@
 mod fit;
 mod rewind;
 mod rollout;
+mod shared;
 mod swap;
 
 use std::time::Instant;
@@ -10,6 +11,7 @@ use std::time::Instant;
 use indexmap::IndexSet;
 
 pub use rewind::{RewindPoint, RewindPoints};
+pub use shared::{PossibleStart, SharedClusters};
 pub use swap::ImageSwap;
 
 use super::kept_state::{KeptFile, KeptState};
@@ -75,7 +77,7 @@ pub async fn attach(plan: &Plan, reuse: &Reuse, events: &Emitter) -> Result<Prov
         }
     }
     let start = StartPoint { skipped, history, doubt, ..StartPoint::default() };
-    Ok(ProvidedClusters { kept, rewind_points, start, ..ProvidedClusters::new(env, images.workloads) })
+    Ok(ProvidedClusters { kept, rewind_points, start, is_reused: true, ..ProvidedClusters::new(env, images.workloads) })
 }
 
 /// The index of the step that `--from` names.

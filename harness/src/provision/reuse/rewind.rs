@@ -106,7 +106,7 @@ impl RewindPoints {
     }
 }
 
-fn check_skipped_steps_survive(plan: &Plan, skipped: usize) -> Result<(), NoRewind> {
+pub(super) fn check_skipped_steps_survive(plan: &Plan, skipped: usize) -> Result<(), NoRewind> {
     if let Some(step) = plan.steps[..skipped].iter().find(|step| step.inputs.starts_a_watch) {
         return Err(NoRewind::Watch(step.id.top()));
     }

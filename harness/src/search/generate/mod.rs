@@ -8,9 +8,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::Times;
-use super::oracles::{QUIET_PERIOD, Symptom};
+use super::oracles::{FAULT_STEP, QUIET_PERIOD, Symptom};
 use super::schedule::{RULE_NAME, Trial};
 use crate::plan::{DocumentStep, Plan, ScenarioDocument, StepBody};
+use crate::provision::PossibleStart;
 use crate::spec::{BUILT_IN_STACKS, Span, Verdict, YamlValue};
 use edits::{
     acts_on, escaped_step, extend_time_limits, injects_or_lifts, mark_checks_as_written, turn_judges_into_checks,
@@ -42,6 +43,30 @@ pub struct GeneratedScenario {
     pub document: ScenarioDocument,
     /// For each step, its index in the user's scenario, or `None` if the search has added the step.
     pub origins: Vec<Option<usize>>,
+    /// For each of the user's steps, the index at which it begins, including its fault and its watches.
+    pub beginnings: Vec<usize>,
+}
+
+/// What a generated scenario has besides the user's steps.
+#[derive(Default)]
+struct Additions<'a> {
+    trial: Option<&'a Trial>,
+    /// The bodies of the `watch` steps to start before the first step that may get a fault.
+    watches: &'a [Value],
+    /// Whether the clusters settle before the fault is injected, as they did for the trial's comparison there.
+    settles_first: bool,
+}
+
+impl GeneratedScenario {
+    /// The user's steps in `steps`, as steps that a run can be rewound to.
+    pub fn possible_starts(&self, steps: std::ops::RangeInclusive<usize>) -> Vec<PossibleStart> {
+        steps.map(|key| PossibleStart { key, skipped: self.beginnings[key] }).collect()
+    }
+
+    /// The index of the user's step that begins at the step with the index `index`.
+    pub fn step_beginning_at(&self, index: usize) -> Option<usize> {
+        self.beginnings.iter().position(|beginning| *beginning == index)
+    }
 }
 
 impl ScenarioGenerator {
@@ -73,21 +98,37 @@ impl ScenarioGenerator {
     }
 
     pub fn clean(&self) -> GeneratedScenario {
-        self.generate(None, &[])
+        self.generate(&Additions::default())
+    }
+
+    /// The driver of a sweep injects its rules, so the scenario has none.
+    pub fn for_sweep(&self) -> GeneratedScenario {
+        let mut scenario = self.clean();
+        scenario.document.steps.iter_mut().skip(scenario.beginnings[self.from]).for_each(mark_checks_as_written);
+        scenario
     }
 
     pub fn with_fault(&self, trial: &Trial) -> GeneratedScenario {
-        self.generate(Some(trial), &[])
+        self.generate(&Additions { trial: Some(trial), ..Additions::default() })
     }
 
     /// A scenario that reproduces `symptom`, with the variants [`FAULTY`] and [`CONTROL`].
     ///
-    /// `idle_images` are the overridden images that the fault has kept from running.
-    pub fn finding(&self, trial: &Trial, symptom: &Symptom, idle_images: &[String]) -> ScenarioDocument {
-        let mut document = match &symptom.failed_step {
-            Some(failed) => self.judged_by_step(trial, failed.number - 1),
-            None => self.judged_by_final_state(trial, symptom),
+    /// `idle_images` are the overridden images that the fault has kept from running. `settles_first` says that the trial
+    /// waited for the state of the clean runs before its fault.
+    pub fn finding(
+        &self,
+        trial: &Trial,
+        symptom: &Symptom,
+        idle_images: &[String],
+        settles_first: bool,
+    ) -> GeneratedScenario {
+        let additions = Additions { trial: Some(trial), watches: &[], settles_first };
+        let mut scenario = match &symptom.failed_step {
+            Some(failed) => self.judged_by_step(&additions, failed.number - 1),
+            None => self.judged_by_state(additions, symptom),
         };
+        let document = &mut scenario.document;
         for step in document.steps.iter_mut().filter(|step| injects_or_lifts(step, RULE_NAME)) {
             step.when = Some(YamlValue::Text(format!("params.{FAULT_PARAM}")));
         }
@@ -105,23 +146,22 @@ impl ScenarioGenerator {
         header["about"] = YamlValue::Text(format!("In {}, {trial}.", header["name"].as_str().unwrap_or_default()));
         header["name"] = trial.id.as_str().into();
         header["variants"] = YamlValue::map([(FAULTY, faulty), (CONTROL, control)]);
-        document
+        scenario
     }
 
     /// Ends the trial's scenario at the user's step with the index `failed`, which is wrapped in an `attempt`.
-    fn judged_by_step(&self, trial: &Trial, failed: usize) -> ScenarioDocument {
-        let GeneratedScenario { mut document, origins } = self.with_fault(trial);
-        let index = origins.iter().position(|origin| *origin == Some(failed)).unwrap_or_default();
-        document.steps.truncate(index + 1);
-        // A removed step may be the only one that reads a watch, or that shows a suspected typo to be none.
-        document.steps.iter_mut().for_each(mark_checks_as_written);
-        let attempted = document.steps.split_off(index);
-        document.steps.push(DocumentStep::new(StepBody::Attempt(attempted)));
-        document
+    fn judged_by_step(&self, additions: &Additions, failed: usize) -> GeneratedScenario {
+        let mut scenario = self.generate(additions);
+        let index = scenario.origins.iter().position(|origin| *origin == Some(failed)).unwrap_or_default();
+        let steps = &mut scenario.document.steps;
+        end_after(steps, index + 1);
+        let attempted = steps.split_off(index);
+        steps.push(DocumentStep::new(StepBody::Attempt(attempted)));
+        scenario
     }
 
-    /// Ends the trial's scenario with a judge that checks the first differences from the clean runs.
-    fn judged_by_final_state(&self, trial: &Trial, symptom: &Symptom) -> ScenarioDocument {
+    /// Ends the trial's scenario, where its differences lasted, with a judge that checks the first of them.
+    fn judged_by_state(&self, additions: Additions, symptom: &Symptom) -> GeneratedScenario {
         let differences = &symptom.differences[..symptom.differences.len().min(MAX_CHECKS)];
         let watches: Vec<Value> = differences.iter().filter_map(|difference| difference.watch.clone()).collect();
         let latest_end_of_fault = QUIET_PERIOD + self.times.hold;
@@ -133,14 +173,16 @@ impl ScenarioGenerator {
         });
         let mut judge = escaped_step("judge", body);
         mark_checks_as_written(&mut judge);
-        let mut document = self.generate(Some(trial), &watches).document;
-        document.steps.push(judge);
-        document
+        let mut scenario = self.generate(&Additions { watches: &watches, ..additions });
+        if let Some(number) = symptom.before_step {
+            end_after(&mut scenario.document.steps, scenario.beginnings[number - 1]);
+        }
+        scenario.document.steps.push(judge);
+        scenario
     }
 
-    /// `watches` are the bodies of the `watch` steps to start before the first step that may get a fault.
-    fn generate(&self, trial: Option<&Trial>, watches: &[Value]) -> GeneratedScenario {
-        let (mut steps, mut origins) = (Vec::new(), Vec::new());
+    fn generate(&self, &Additions { trial, watches, settles_first }: &Additions) -> GeneratedScenario {
+        let (mut steps, mut origins, mut beginnings) = (Vec::new(), Vec::new(), Vec::new());
         let mut injected: Option<&Trial> = None;
         let mut shared_steps = 0;
         for (index, step) in self.base.steps.iter().enumerate() {
@@ -152,17 +194,25 @@ impl ScenarioGenerator {
                     steps.extend([self.settle_step(), DocumentStep::leaf("checkpoint", "before-the-search")]);
                 }
                 shared_steps = steps.len();
+            }
+            let trial = trial.filter(|trial| trial.step_index() == index);
+            if trial.is_some() && settles_first {
+                steps.push(DocumentStep::leaf(
+                    "settle",
+                    json!({"clusters": self.clusters, "atMost": Span(QUIET_PERIOD)}),
+                ));
+            }
+            beginnings.push(steps.len());
+            if index == self.from {
                 steps.extend(watches.iter().map(|watch| escaped_step("watch", watch.clone())));
             }
-            // No rule may be active during an upgrade, and stopping or destroying a cluster ends its rules anyway.
-            if injected
-                .take_if(|trial| acts_on(step, &["upgrade", "stop", "destroy"], &trial.point.series.cluster))
-                .is_some()
-            {
+            if injected.take_if(|trial| self.ends_rules(index, &trial.point.series.cluster)).is_some() {
                 steps.push(DocumentStep::leaf("lift", RULE_NAME));
             }
-            if let Some(trial) = trial.filter(|trial| trial.point.step == index + 1) {
-                steps.push(escaped_step("inject", trial.rule(self.times.hold)));
+            if let Some(trial) = trial {
+                let mut inject = escaped_step("inject", trial.rule(RULE_NAME, self.times.hold));
+                inject.name = Some(FAULT_STEP.into());
+                steps.push(inject);
                 injected = Some(trial);
             }
             origins.resize(steps.len(), None);
@@ -176,7 +226,7 @@ impl ScenarioGenerator {
         let mut document = self.base.clone();
         document.header["variants"] = YamlValue::map([("search", self.variant.clone())]);
         document.steps = steps;
-        GeneratedScenario { document, origins }
+        GeneratedScenario { document, origins, beginnings }
     }
 
     /// After a restore, no controller is still working on the earlier steps. A run on new clusters has to wait for the
@@ -185,10 +235,26 @@ impl ScenarioGenerator {
         DocumentStep::leaf("settle", json!({"clusters": self.clusters}))
     }
 
+    /// No rule may be active during an upgrade, and stopping or destroying a cluster ends its rules anyway.
+    pub fn ends_rules(&self, index: usize, cluster: &str) -> bool {
+        acts_on(&self.base.steps[index], &["upgrade", "stop", "destroy"], cluster)
+    }
+
+    /// Whether the step at `index` only waits until a check is true.
+    pub fn is_a_wait(&self, index: usize) -> bool {
+        self.base.steps[index].verb() == "eventually"
+    }
+
     /// Whether the step at `index` may upgrade `cluster`. No rule can be active during such a step.
     pub fn may_upgrade(&self, index: usize, cluster: &str) -> bool {
         acts_on(&self.base.steps[index], &["upgrade"], cluster)
     }
+}
+
+fn end_after(steps: &mut Vec<DocumentStep>, count: usize) {
+    steps.truncate(count);
+    // A removed step may be the only one that reads a watch, or that shows a suspected typo to be none.
+    steps.iter_mut().for_each(mark_checks_as_written);
 }
 
 fn is_checkpoint(step: &DocumentStep) -> bool {

@@ -1,15 +1,21 @@
-//! Decides whether a trial has a symptom, by comparing the objects in its clusters with those of the clean runs.
-//! Every function here is pure.
+//! Decides whether a trial has a symptom, by comparing its objects, requests and containers with those of the clean
+//! runs. Every function here is pure.
 
+mod containers;
 mod fields;
+mod requests;
 mod secret_hashes;
 mod state;
+#[cfg(test)]
+mod state_tests;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use containers::{ContainerName, Containers, PANIC};
+pub use requests::CleanRequests;
 pub use state::{ObjectsOfKind, ObservedState, StateDifference};
 
 use crate::events::Redactor;
@@ -18,20 +24,25 @@ use secret_hashes::hashed_data;
 
 /// A clean run has settled once nothing has changed for this long. So a fault may fire this long after the last step.
 pub const QUIET_PERIOD: Duration = Duration::from_secs(10);
+/// The name of the step that injects a fault. A finding's checks count requests and log lines from there.
+pub const FAULT_STEP: &str = "the fault that the search injects";
 
 /// What went wrong in a trial: a failed step, differences from the clean runs, or both.
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Symptom {
     pub failed_step: Option<FailedStep>,
-    /// The differences at the time when the step failed, or else at the end of the run.
+    /// The number of the step before which the differences lasted. `None` at the end of the run, or if a step failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before_step: Option<usize>,
+    /// The differences that lasted, or those at the time when the step failed.
     pub differences: Vec<StateDifference>,
     /// The clusters could not be read, so there may be unknown differences.
     #[serde(default)]
     pub is_uncompared: bool,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct FailedStep {
     pub number: usize,
     pub title: String,
@@ -42,7 +53,7 @@ impl Symptom {
     pub fn headline(&self) -> String {
         match (&self.failed_step, self.differences.first()) {
             (Some(FailedStep { number, title, .. }), _) => format!("step {number}, `{title}`, fails"),
-            (None, first) => first.map(|first| format!("{} differs", first.subject)).unwrap_or_default(),
+            (None, first) => first.map(StateDifference::headline).unwrap_or_default(),
         }
     }
 

@@ -1,50 +1,95 @@
-//! Runs the scenario without a fault, to discover the search's trials and the final state that they should reach.
+//! Runs the scenario without a fault, to discover the search's trials and the states that they should reach.
 
+use super::clean_driver::{CleanDriver, CleanObservations};
+use super::runs::Start;
 use crate::error::{Error, Result};
-use crate::search::Searcher;
-use crate::search::oracles::ObservedState;
-use crate::search::output_dir::clean_run_name;
-use crate::search::record::{TrialRecord, TrialResult};
+use crate::search::oracles::CleanRequests;
+use crate::search::output_dir::{clean_run_name, read_points};
+use crate::search::record::{RunPurpose, TrialRecord};
 use crate::search::schedule::{self, CLEAN_RUNS, points};
+use crate::search::trace::TraceEntry;
+use crate::search::{Searcher, timeline};
+
+const DISAGREE: &str = "the clean runs disagree, so a trial cannot be compared with them";
 
 impl Searcher<'_> {
-    pub async fn do_clean_runs(&mut self) -> Result<()> {
-        let (mut runs, mut clean) = (Vec::new(), None::<ObservedState>);
+    pub async fn learn_points(&mut self) -> Result<()> {
+        let (mut runs, mut settled_at) = (Vec::new(), Vec::new());
         for number in 1..=CLEAN_RUNS {
             (self.say)(format!("clean run {number} of {CLEAN_RUNS}"));
-            // Clusters that are restored from one checkpoint share its random names and keys. One run uses new
-            // clusters, so that those values are seen to vary.
-            let (name, is_fresh) = (clean_run_name(number), number == 1);
-            let (run, observed) = self.run_observed(&name, self.target.generator.clean(), is_fresh, None).await?;
-            let (dir, disagree) =
-                (self.output.run(&name), "the clean runs disagree, so a trial cannot be compared with them");
-            if let Some(cause) = run.message {
-                let problem = if number == 1 { "the scenario does not pass without a fault" } else { disagree };
-                return Err(Error::input(format!("{problem}. Run {number} failed (see {}): {cause}", dir.display())));
-            }
-            if let Some(difference) = clean.as_ref().and_then(|clean| clean.disagreement(&observed.final_state)) {
-                let cause = format!(
-                    "{} ended as {}, and in run {number} as {}",
-                    difference.subject, difference.clean, difference.seen
-                );
-                return Err(Error::input(format!("{disagree}: {cause}. Add a step that waits until it has settled")));
-            }
-            clean.get_or_insert_with(|| observed.final_state.clone()).merge(&observed.final_state);
-            runs.push(observed.segments);
+            // A rewind keeps the random names and keys of the earlier steps. Two runs have new clusters, so that those
+            // values are seen to vary.
+            let start = if number < CLEAN_RUNS { Start::New } else { Start::Rewind(self.target.generator.from) };
+            let (trace, times) = self.do_clean_run(number, start).await?;
+            runs.push(trace);
+            settled_at.push(times);
         }
-        let mut discovered = points::discover(&runs, &self.settings.clients);
-        discovered.points.retain(|point| !self.target.generator.may_upgrade(point.step - 1, &point.series.cluster));
+        self.baseline.can_rewind = self.record.runs.last().is_some_and(|run| run.is_rewound);
+        self.baseline.requests = CleanRequests::of(&runs, &settled_at);
+        let names = &self.baseline.requests.names;
+        self.baseline.timeline = timeline::entries_of(&runs[CLEAN_RUNS - 1], names);
+
+        let mut discovered = points::discover(&runs, names, &self.settings.clients);
+        discovered
+            .points
+            .retain(|one| !self.target.generator.may_upgrade(one.point.step - 1, &one.point.series.cluster));
         if discovered.points.is_empty() {
             return Err(Error::input(format!("there is no point for a fault: {}", points::why_none(&runs))));
         }
-        let mut trials = schedule::in_order(&discovered.points);
-        trials.retain(|trial| self.settings.shard.is_none_or(|shard| shard.has(trial)));
-        self.record.trials = trials
-            .into_iter()
-            .map(|trial| TrialRecord { trial, result: TrialResult::Untried, note: String::new() })
-            .collect();
-        (self.record.points, self.record.unstable_series) = (Some(discovered.points.len()), discovered.unstable_series);
-        self.output.save_clean(&clean.unwrap_or_default())?;
+        let trials = schedule::in_order(&discovered.points, self.settings.times.hold);
+        self.set_trials(
+            trials.into_iter().map(TrialRecord::new).collect(),
+            discovered.points.len(),
+            discovered.unstable_series,
+        )
+    }
+
+    /// Takes the trials from the search in `dir`. One more clean run shows which values differ on this machine.
+    pub async fn take_points(&mut self, dir: &std::path::Path) -> Result<()> {
+        let (learned, baseline) = read_points(dir, &self.record)?;
+        self.baseline = baseline;
+        (self.say)("a clean run on this machine".into());
+        self.do_clean_run(1, Start::New).await?;
+        self.set_trials(learned.trials, learned.points.unwrap_or_default(), learned.unstable_series)
+    }
+
+    fn set_trials(&mut self, mut trials: Vec<TrialRecord>, points: usize, unstable_series: usize) -> Result<()> {
+        trials.retain(|entry| self.settings.shard.is_none_or(|shard| shard.has(&entry.trial)));
+        (self.record.trials, self.record.points, self.record.unstable_series) = (trials, Some(points), unstable_series);
+        self.output.save_baseline(&self.baseline)?;
         self.save()
+    }
+
+    /// Merges the run's states into the baseline. Returns its trace, and the times of its comparisons.
+    async fn do_clean_run(&mut self, number: usize, start: Start) -> Result<(Vec<TraceEntry>, Vec<f64>)> {
+        let (name, scenario) = (clean_run_name(number), self.target.generator.clean());
+        let setup = self.setup(&scenario, start);
+        let known = Some(&self.baseline.comparisons).filter(|known| !known.is_empty());
+        let driver = CleanDriver { setup: &setup, known, recorder: Default::default(), observed: Default::default() };
+        let (run, seconds) = self.run_generated(&name, &setup, &driver).await?;
+        if let Some(cause) = run.message {
+            let problem = if known.is_none() { "the scenario does not pass without a fault" } else { DISAGREE };
+            let dir = self.output.run(&name);
+            return Err(Error::input(format!("{problem}. Run {number} failed (see {}): {cause}", dir.display())));
+        }
+        let (recorded, observed) = driver.into_observations();
+        self.add_run(&name, RunPurpose::Clean, 0, &run, seconds);
+
+        let CleanObservations { comparisons, settled_at, troubled_containers, .. } = observed;
+        let [earlier, own] = [&self.baseline.comparisons, &comparisons].map(|all| all.values().next_back());
+        if let Some(difference) = earlier.zip(own).and_then(|(earlier, own)| earlier.state.disagreement(&own.state)) {
+            let cause = format!(
+                "{} ended as {}, and in run {number} as {}",
+                difference.subject, difference.clean, difference.seen
+            );
+            return Err(Error::input(format!("{DISAGREE}: {cause}. Add a step that waits until it has settled")));
+        }
+        for (step, comparison) in comparisons {
+            let merged = self.baseline.comparisons.entry(step).or_insert_with(|| comparison.clone());
+            merged.state.merge(&comparison.state);
+            merged.seconds = comparison.seconds;
+        }
+        self.baseline.troubled_containers.extend(troubled_containers);
+        Ok((recorded.trace, settled_at))
     }
 }

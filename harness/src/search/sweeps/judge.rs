@@ -1,0 +1,204 @@
+//! Gives each fault of a sweep its own result: recovered, suspect, or none yet.
+
+use std::collections::BTreeMap;
+
+use super::SweepPlanner;
+use crate::cluster::proxy::FiredFault;
+use crate::search::baseline::Baseline;
+use crate::search::record::{TrialRecord, TrialResult};
+use crate::search::schedule::{FaultKind, Trial};
+use crate::search::trace::TraceEntry;
+
+/// A trial runs alone once this many sweeps have left its recovery unclear.
+const MAX_UNCLEAR: usize = 3;
+/// A point is taken to be unreachable once this many sweeps have missed it.
+const MAX_MISSED: usize = 2;
+
+/// What a sweep has observed.
+pub struct SweepTrace<'a> {
+    pub trace: &'a [TraceEntry],
+    /// By the ID of the trial.
+    pub fired: &'a BTreeMap<String, FiredFault>,
+    /// The steps before which the state was like that of the clean runs, each with the time.
+    pub matched: &'a [(usize, f64)],
+    pub end: SweepEnd,
+}
+
+pub enum SweepEnd {
+    Matched,
+    /// A step has failed or the state has differed, as this text says.
+    Symptom(String),
+}
+
+enum Recovery {
+    Seen(&'static str),
+    Unclear(&'static str),
+    Missing(String),
+}
+
+impl SweepTrace<'_> {
+    /// Updates the `chosen` trials of the sweep `run`.
+    pub fn judge(
+        &self,
+        run: &str,
+        chosen: &[usize],
+        trials: &mut [TrialRecord],
+        baseline: &Baseline,
+        planner: &mut SweepPlanner,
+    ) {
+        let mut fired =
+            Vec::from_iter(chosen.iter().filter_map(|index| Some((*index, self.fired.get(&trials[*index].trial.id)?))));
+        // A half of a bisection then has as few clients as possible.
+        fired.sort_by_key(|(index, fault)| (trials[*index].trial.point.series.client_label(), fault.time.to_bits()));
+        self.count_misses(run, chosen, trials, baseline);
+
+        let (mut unexplained, mut has_a_suspect) = (Vec::new(), false);
+        for &(index, fault) in &fired {
+            let entry = &mut trials[index];
+            let compared = self.matched.iter().find(|(_, time)| *time > fault.time);
+            let recovery = match compared {
+                Some((step, _)) => self.recovery_before(*step, &entry.trial, fault, baseline),
+                None => self
+                    .own_symptom(&entry.trial, fault, baseline)
+                    .map_or(Recovery::Unclear("its sweeps had symptoms"), Recovery::Missing),
+            };
+            match recovery {
+                Recovery::Seen(how) => entry.conclude(TrialResult::Recovered, how, run),
+                Recovery::Missing(why) => {
+                    has_a_suspect |= compared.is_none();
+                    entry.conclude(TrialResult::Suspect, why, run);
+                }
+                Recovery::Unclear(_) if compared.is_none() => unexplained.push(index),
+                Recovery::Unclear(why) => {
+                    entry.sweeps.unclear += 1;
+                    if entry.sweeps.unclear >= MAX_UNCLEAR {
+                        entry.conclude(TrialResult::Suspect, why, run);
+                    }
+                }
+            }
+        }
+        let SweepEnd::Symptom(symptom) = &self.end else { return };
+        match unexplained[..] {
+            _ if has_a_suspect => {}
+            [] => self.give_up(run, symptom, chosen, trials, baseline, planner),
+            [only] => trials[only].conclude(TrialResult::Suspect, symptom, run),
+            _ => planner.bisect(&unexplained),
+        }
+    }
+
+    /// Why the trace alone makes a fault a suspect, if it does.
+    pub fn own_symptom(&self, trial: &Trial, fault: &FiredFault, baseline: &Baseline) -> Option<String> {
+        if let Some(why) = why_no_reaction(trial.fault, fault) {
+            return Some(why.into());
+        }
+        let later_faults = self.fired.values().filter(|other| is_same_client(other, fault) && other.time > fault.time);
+        let until = later_faults.map(|other| other.time).fold(f64::INFINITY, f64::min);
+        let is_its_effect =
+            |write: &&TraceEntry| is_by_client(write, fault) && (fault.time..until).contains(&write.time);
+        let write = baseline.requests.unexpected_writes(self.trace).into_iter().find(is_its_effect)?;
+        Some(format!("a {} of {} followed, which no clean run has", write.verb, write.resource))
+    }
+
+    /// The state was like that of the clean runs before `step`, but another fault or event may have repaired it.
+    fn recovery_before(&self, step: usize, trial: &Trial, fault: &FiredFault, baseline: &Baseline) -> Recovery {
+        if let Some(why) = why_no_reaction(trial.fault, fault) {
+            return Recovery::Missing(why.into());
+        }
+        // A fault that was still open has kept the run from a comparison, and a later step may have hidden the damage.
+        let has_skipped = baseline.comparison_after(trial.step_index()) < step;
+        if has_skipped && !baseline.requests.has_changes_of(&trial.point.series, trial.step_index()..step, self.trace) {
+            return Recovery::Unclear("the client did not make all writes of the clean runs");
+        }
+        if !trial.fault.fails_a_request() {
+            return Recovery::Seen("the state became that of the clean runs");
+        }
+        if self.has_another_trigger(trial, fault) {
+            return Recovery::Unclear("a watch event may have caused the retry");
+        }
+        Recovery::Seen("the client retried by itself")
+    }
+
+    /// A proxy holds only its own events until the retry, so one from another cluster can still reach the client.
+    fn has_another_trigger(&self, trial: &Trial, fault: &FiredFault) -> bool {
+        let cluster = &trial.point.series.cluster;
+        let Some(own) = self.trace.iter().find(|entry| entry.cluster == *cluster && is_by_client(entry, fault)) else {
+            return true;
+        };
+        let until_retry = fault.time..fault.reacted_at.unwrap_or(fault.time);
+        let mut events = self.trace.iter().filter(|entry| entry.event.is_some() && until_retry.contains(&entry.time));
+        events.any(|event| event.cluster != *cluster && event.may_share_a_process_with(own))
+    }
+
+    fn count_misses(&self, run: &str, chosen: &[usize], trials: &mut [TrialRecord], baseline: &Baseline) {
+        let fired = Vec::from_iter(
+            chosen.iter().map(|index| trials[*index].trial.clone()).filter(|trial| self.fired.contains_key(&trial.id)),
+        );
+        let passed = self.matched.last().map_or(0, |(step, _)| *step);
+        for &index in chosen {
+            let entry = &mut trials[index];
+            entry.sweeps.all += 1;
+            let own = &entry.trial;
+            // An earlier fault that was open, or that has changed the client's requests, may have hidden the point.
+            let may_have_hidden_it = |other: &Trial| {
+                other.point.series.has_client_of(&own.point.series)
+                    && other.step_index() < baseline.comparison_after(own.step_index())
+            };
+            if own.step_index() >= passed || fired.iter().any(may_have_hidden_it) {
+                continue;
+            }
+            entry.sweeps.missed += 1;
+            if own.fault == FaultKind::StaleRestart {
+                entry.conclude(TrialResult::Suspect, "a sweep cannot keep its rule until a later step", run);
+            } else if entry.sweeps.missed >= MAX_MISSED || fired.is_empty() {
+                entry.conclude(TrialResult::Unreached, "", run);
+            }
+        }
+    }
+
+    /// The run had a symptom before any of its faults, so the same sweep could fail again and again.
+    fn give_up(
+        &self,
+        run: &str,
+        symptom: &str,
+        chosen: &[usize],
+        trials: &mut [TrialRecord],
+        baseline: &Baseline,
+        planner: &mut SweepPlanner,
+    ) {
+        let mut open =
+            Vec::from_iter(chosen.iter().copied().filter(|index| trials[*index].result == TrialResult::Untried));
+        let compared_at =
+            |trials: &[TrialRecord], index: usize| baseline.comparison_after(trials[index].trial.step_index());
+        let first = open.iter().map(|index| compared_at(trials, *index)).min();
+        open.retain(|index| Some(compared_at(trials, *index)) == first);
+        for &index in &open {
+            trials[index].sweeps.unclear += 1;
+            if trials[index].sweeps.unclear >= MAX_UNCLEAR {
+                trials[index].conclude(TrialResult::Inconclusive, format!("without a fault, {symptom}"), run);
+                planner.give_up(&[index]);
+            }
+        }
+    }
+}
+
+fn why_no_reaction(kind: FaultKind, fault: &FiredFault) -> Option<&'static str> {
+    match kind {
+        _ if fault.reacted_at.is_some() || fault.closed_at.is_none() => None,
+        FaultKind::Error | FaultKind::Conflict | FaultKind::LostAnswer => Some("the client did not retry by itself"),
+        FaultKind::Kill => Some("the client did not come back"),
+        FaultKind::StaleRestart => Some("the client did not get a stale list"),
+        FaultKind::Hold | FaultKind::SlowWatch | FaultKind::Expiry => None,
+    }
+}
+
+fn program_of(fault: &FiredFault) -> &str {
+    fault.request.agent.split('/').next().unwrap_or_default()
+}
+
+fn is_by_client(entry: &TraceEntry, fault: &FiredFault) -> bool {
+    entry.user == fault.request.user && entry.program == program_of(fault)
+}
+
+fn is_same_client(one: &FiredFault, other: &FiredFault) -> bool {
+    one.request.user == other.request.user && program_of(one) == program_of(other)
+}

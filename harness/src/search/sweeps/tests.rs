@@ -1,0 +1,139 @@
+use std::collections::BTreeMap;
+
+use rstest::rstest;
+use serde_json::json;
+
+use super::*;
+use crate::cluster::proxy::FiredFault;
+use crate::search::baseline::Comparison;
+use crate::search::oracles::CleanRequests;
+use crate::search::record::TrialResult::{Inconclusive, Recovered, Suspect, Unreached, Untried};
+use crate::search::schedule::{FaultKind, ScheduledTrial, Trial, points::FaultPoint};
+use crate::search::trace::{StableNames, trace_of};
+
+const CLEAN: [&str; 4] =
+    ["1 a create pods w ! 201", "1 a create pods x ! 201", "1 b create pods y ! 201", "2 a patch pods x !"];
+
+/// A search with one trial for each line, and a comparison after each of three steps, of which the second is slow.
+struct Fixture {
+    trials: Vec<TrialRecord>,
+    baseline: Baseline,
+    planner: SweepPlanner,
+}
+
+impl Fixture {
+    fn new(fault: FaultKind, lines: &[&str]) -> Self {
+        let runs = [trace_of(lines)];
+        let trials = Vec::from_iter(runs[0].iter().map(|entry| {
+            let point = FaultPoint { series: StableNames::of(&runs).series_of(entry), step: entry.step + 1, nth: 1 };
+            TrialRecord::new(ScheduledTrial {
+                trial: Trial::new(fault, point),
+                process: entry.process(),
+                pruned_by: None,
+            })
+        }));
+        let comparisons =
+            [(1, 1.0), (2, 60.0), (3, 1.0)].map(|(step, seconds)| (step, Comparison { seconds, ..Default::default() }));
+        let baseline = Baseline {
+            comparisons: comparisons.into(),
+            requests: CleanRequests::of(&runs, &[vec![]]),
+            ..Default::default()
+        };
+        Self { planner: SweepPlanner::new(&trials, None), trials, baseline }
+    }
+
+    fn next(&mut self) -> Option<NextRun> {
+        self.planner.next(&self.trials, &self.baseline)
+    }
+
+    /// Each of `fired` is a trial, the time of its fault, and whether its client reacted half a second later. The state
+    /// matches at the time 100 before the step `matched`. With `None`, the run has a symptom.
+    fn sweep(&mut self, fired: &[(usize, f64, bool)], trace: &[&str], matched: Option<usize>) -> Vec<TrialResult> {
+        let fault = |&(index, time, has_reacted): &(usize, f64, bool)| {
+            let Trial { id, point, .. } = &self.trials[index].trial;
+            let (user, reacted_at) = (&point.series.client, has_reacted.then_some(time + 0.5));
+            let request = json!({"user": user, "agent": self.trials[index].process.program, "verb": "", "resource": "", "namespace": "", "name": ""});
+            let fault = json!({"rule": id, "time": time, "peer": "10.0.0.1:1", "request": request, "reactedAt": reacted_at, "closedAt": time + 0.5});
+            (id.clone(), serde_json::from_value::<FiredFault>(fault).unwrap())
+        };
+        let fired = BTreeMap::from_iter(fired.iter().map(fault));
+        let end = if matched.is_some() { SweepEnd::Matched } else { SweepEnd::Symptom("it differs".into()) };
+        let observed = SweepTrace {
+            trace: &trace_of(trace),
+            fired: &fired,
+            matched: &Vec::from_iter(matched.map(|step| (step, 100.0))),
+            end,
+        };
+        let chosen = Vec::from_iter((0..self.trials.len()).filter(|index| self.trials[*index].result == Untried));
+        observed.judge("sweep", &chosen, &mut self.trials, &self.baseline, &mut self.planner);
+        self.trials.iter().map(|entry| entry.result).collect()
+    }
+}
+
+#[test]
+fn a_matching_state_does_not_clear_a_request_that_was_not_retried() {
+    let mut search = Fixture::new(FaultKind::Error, &CLEAN);
+    assert_eq!(search.next(), Some(NextRun::Sweep(vec![0, 1, 2, 3])));
+    assert_eq!(
+        search.sweep(&[(0, 1.0, true), (2, 1.0, false)], &CLEAN, Some(1)),
+        [Recovered, Untried, Suspect, Untried]
+    );
+    assert_eq!([search.next(), search.next()], [Some(NextRun::Alone(2)), Some(NextRun::Sweep(vec![1, 3]))]);
+}
+
+#[rstest]
+#[case("1 c/a MODIFIED jobs j on:spoke @1.2", [Untried, Untried, Suspect])]
+#[case("1 c/a MODIFIED jobs j on:spoke @1.7", [Recovered; 3])]
+#[case("1 c/other MODIFIED jobs j on:spoke @1.2", [Recovered; 3])]
+fn a_retry_that_an_event_may_have_caused_does_not_count(#[case] event: &str, #[case] expected: [TrialResult; 3]) {
+    let mut search = Fixture::new(FaultKind::Error, &CLEAN);
+    assert_eq!([(); 3].map(|()| search.sweep(&[(0, 1.0, true)], &[CLEAN[0], event], Some(1))[0]), expected);
+}
+
+#[rstest]
+#[case(&CLEAN, Recovered)]
+#[case(&CLEAN[1..], Untried)]
+fn after_a_skipped_comparison_the_client_must_have_made_its_writes(
+    #[case] trace: &[&str],
+    #[case] expected: TrialResult,
+) {
+    assert_eq!(Fixture::new(FaultKind::Hold, &CLEAN).sweep(&[(0, 1.0, false)], trace, Some(2))[0], expected);
+}
+
+#[test]
+fn a_sweep_with_a_symptom_clears_nothing_and_is_bisected() {
+    let mut search = Fixture::new(FaultKind::Hold, &CLEAN);
+    assert_eq!(search.sweep(&[(0, 1.0, false), (1, 2.0, false), (2, 3.0, false)], &CLEAN, None), [Untried; 4]);
+    assert_eq!([search.next(), search.next()], [Some(NextRun::Alone(0)), Some(NextRun::Sweep(vec![1, 2]))]);
+}
+
+#[test]
+fn an_extra_create_points_at_the_fault_before_it() {
+    let mut search = Fixture::new(FaultKind::Hold, &CLEAN);
+    let trace = [CLEAN[1], "1 a create pods x ! 201 @2.5"];
+    assert_eq!(
+        search.sweep(&[(0, 1.0, false), (1, 2.0, false), (2, 2.0, false)], &trace, None),
+        [Untried, Suspect, Untried, Untried]
+    );
+}
+
+#[test]
+fn a_point_is_unreached_only_if_no_fault_of_its_client_can_have_hidden_it() {
+    let mut search = Fixture::new(FaultKind::Error, &CLEAN);
+    assert_eq!(search.sweep(&[(0, 1.0, true)], &CLEAN, Some(2)), [Recovered, Untried, Untried, Untried]);
+    assert_eq!(search.sweep(&[(1, 1.0, true)], &CLEAN, Some(2)), [Recovered, Recovered, Unreached, Untried]);
+}
+
+#[test]
+fn a_scenario_that_fails_without_a_fault_ends_the_sweeps() {
+    let mut search = Fixture::new(FaultKind::Error, &CLEAN[..3]);
+    assert_eq!([(); 3].map(|()| search.sweep(&[], &[], None)[0]), [Untried, Untried, Inconclusive]);
+    assert_eq!(search.next(), None);
+}
+
+#[rstest]
+#[case::slow_steps_between(&["1 a get pods x", "1 b get pods x", "3 a get pods x"], &[0, 1])]
+#[case::one_process_on_two_clusters(&["1 a/p get pods x", "1 b/p get pods x on:spoke", "1 c get pods x on:spoke"], &[0, 2])]
+fn some_trials_wait_for_another_sweep(#[case] lines: &[&str], #[case] expected: &[usize]) {
+    assert_eq!(Fixture::new(FaultKind::Error, lines).next(), Some(NextRun::Sweep(expected.into())));
+}

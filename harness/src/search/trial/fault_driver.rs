@@ -1,0 +1,230 @@
+//! Drives a run with one fault or with a sweep, and compares it with the clean runs between its steps.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use tokio::time::sleep;
+
+use super::recorder::{self, Recorded, Recorder};
+use super::runs::RunSetup;
+use super::sweep_rules::SweepRules;
+use crate::cluster::proxy::FiredFault;
+use crate::error::{Error, Result};
+use crate::host::lock;
+use crate::plan::Plan;
+use crate::provision::{Driver, LiveExecutor};
+use crate::search::Times;
+use crate::search::baseline::{Baseline, Observation};
+use crate::search::oracles::{Containers, QUIET_PERIOD, StateDifference};
+use crate::search::schedule::{RULE_NAME, Trial};
+use crate::search::sweeps::{SweepEnd, SweepTrace};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// After a fault has closed, its client gets this many seconds to do its damage.
+const REACTION_SECONDS: f64 = 1.0;
+/// Differences that a known finding or a suspect explains are not given the whole heal time, but only this long.
+const SHORT_HEAL: Duration = Duration::from_secs(5);
+
+pub struct FaultDriver<'a> {
+    pub setup: &'a RunSetup<'a>,
+    pub baseline: &'a Baseline,
+    pub times: Times,
+    /// The trials, by the names of their rules. The scenario itself injects the rule of a trial that runs alone.
+    pub trials: BTreeMap<&'a str, &'a Trial>,
+    /// `None` if a trial runs alone.
+    pub sweep: Option<SweepRules<'a>>,
+    /// Whether the run goes on after its faults have ended and its state has matched.
+    pub runs_all_steps: bool,
+    /// The headlines of the findings that this run could duplicate.
+    pub known_headlines: Vec<String>,
+    pub recorder: Recorder,
+    pub observed: Mutex<FaultObservations>,
+}
+
+#[derive(Default)]
+pub struct FaultObservations {
+    /// The steps before which the state matched that of the clean runs, each with the time.
+    pub matched: Vec<(usize, f64)>,
+    /// The differences that lasted before the step with this index.
+    pub lasting: Option<(usize, Vec<StateDifference>)>,
+    /// Set if a step has failed, unless the clusters could not be read.
+    pub at_failure: Option<Vec<StateDifference>>,
+    /// The subjects that differed before any fault.
+    pub noise: BTreeSet<String>,
+    /// Whether steps were left out at the end.
+    pub has_ended_early: bool,
+    first_containers: Option<Containers>,
+}
+
+#[derive(PartialEq)]
+enum Next {
+    GoOn,
+    End,
+}
+
+#[async_trait]
+impl Driver for FaultDriver<'_> {
+    async fn drive(&self, executor: &LiveExecutor, plan: &Plan) -> Result<()> {
+        match &self.sweep {
+            None => self.run_steps(executor, plan).await,
+            Some(sweep) => tokio::select! {
+                result = self.run_steps(executor, plan) => result,
+                error = sweep.kill_clients(executor.backend().env()) => error,
+            },
+        }
+    }
+}
+
+impl FaultDriver<'_> {
+    pub fn into_observations(self) -> (Recorded, FaultObservations) {
+        (std::mem::take(&mut self.recorder.recorded()), std::mem::take(&mut lock(&self.observed)))
+    }
+
+    async fn run_steps(&self, executor: &LiveExecutor, plan: &Plan) -> Result<()> {
+        let RunSetup { target, scenario, clock, .. } = self.setup;
+        let mut current = target.generator.from;
+        for step in executor.remaining(plan) {
+            if let Some(own) = scenario.step_beginning_at(step.id.top() - 1).filter(|own| *own >= target.generator.from)
+            {
+                current = own;
+                if clock.compare(self.before_step(own, executor)).await? == Next::End {
+                    lock(&self.observed).has_ended_early = true;
+                    return Ok(());
+                }
+            }
+            let result = executor.step(step).await;
+            if let Err(Error::Failed(_) | Error::Inconclusive(_)) = result {
+                match self.differences(self.baseline.comparison_after(current), executor).await {
+                    Ok(differences) => lock(&self.observed).at_failure = Some(differences),
+                    // The step's failure is a symptom even without the comparison.
+                    Err(error) => executor.events().warn(format!("cannot compare with the clean runs: {error}")),
+                }
+            }
+            result?;
+        }
+        clock.compare(self.compare(target.step_count(), executor)).await.map(drop)
+    }
+
+    async fn before_step(&self, step: usize, executor: &LiveExecutor) -> Result<Next> {
+        let (target, env) = (self.setup.target, executor.backend().env());
+        let is_compared = self.baseline.comparisons.contains_key(&step);
+        if lock(&self.observed).first_containers.is_none() {
+            let containers = recorder::containers(env).await?;
+            lock(&self.observed).first_containers = Some(containers);
+        } else if is_compared && self.compare(step, executor).await? == Next::End {
+            return Ok(Next::End);
+        }
+        let is_clean = self.trials.values().all(|trial| trial.step_index() >= step);
+        if is_clean && (step == target.generator.from || is_compared && target.changes_clusters(step)) {
+            self.setup.record_state(step, executor).await;
+        }
+        // The scenario's own timing stays as it is wherever nothing has to be read or injected.
+        let counts_anew = is_compared || target.changes_clusters(step);
+        if counts_anew || self.trials.values().any(|trial| trial.step_index() == step) {
+            self.recorder.begin_step(step, counts_anew, env).await?;
+        }
+        if let Some(sweep) = &self.sweep {
+            sweep.before_step(step, &target.generator, env).await?;
+        }
+        Ok(Next::GoOn)
+    }
+
+    /// Waits until the state is that of the clean runs before `step`, or until the heal time has passed.
+    async fn compare(&self, step: usize, executor: &LiveExecutor) -> Result<Next> {
+        let env = executor.backend().env();
+        self.recorder.read_journals(env).await?;
+        // A watch that is held, or a client that is down, may race with the next step. Waiting would hide that bug.
+        let precedes_a_change = self.baseline.comparisons.get(&step).is_some_and(|one| one.precedes_a_change);
+        if precedes_a_change
+            && self.any_fault(|trial, fault| fault.closed_at.is_none() && !trial.fault.fails_a_request())
+        {
+            return Ok(Next::GoOn);
+        }
+        let differences = self.lasting_differences(step, executor).await?;
+        let has_fired = self.any_fault(|_, _| true);
+        if has_fired && !differences.is_empty() {
+            lock(&self.observed).lasting = Some((step, differences));
+            return Ok(Next::End);
+        }
+        if let Some(sweep) = &self.sweep {
+            sweep.drop_unfired(env).await?;
+        }
+        let mut observed = lock(&self.observed);
+        observed.noise.extend(differences.into_iter().map(|difference| difference.subject));
+        observed.matched.push((step, self.recorder.recorded().time));
+        let is_over =
+            self.trials.values().all(|trial| trial.step_index() < step) && (has_fired || self.sweep.is_some());
+        Ok(if is_over && !self.runs_all_steps { Next::End } else { Next::GoOn })
+    }
+
+    async fn lasting_differences(&self, step: usize, executor: &LiveExecutor) -> Result<Vec<StateDifference>> {
+        let (began, mut calm_since) = (Instant::now(), Instant::now());
+        loop {
+            if self.is_a_fault_at_work() {
+                sleep(POLL_INTERVAL).await;
+                self.recorder.read_journals(executor.backend().env()).await?;
+                calm_since = Instant::now();
+                continue;
+            }
+            let differences = self.differences(step, executor).await?;
+            let heal = if self.are_explained(&differences) { SHORT_HEAL.min(self.times.heal) } else { self.times.heal };
+            let is_decided =
+                if differences.is_empty() { !self.may_still_fire(step, began) } else { calm_since.elapsed() >= heal };
+            // Another fault of the sweep may have fired while the objects were listed.
+            if is_decided && !self.is_a_fault_at_work() {
+                return Ok(differences);
+            }
+            sleep(POLL_INTERVAL + calm_since.elapsed() / 10).await;
+        }
+    }
+
+    async fn differences(&self, step: usize, executor: &LiveExecutor) -> Result<Vec<StateDifference>> {
+        let env = executor.backend().env();
+        let (containers, state) =
+            tokio::try_join!(recorder::containers(env), self.recorder.state(env, &executor.events().redactor))?;
+        let (recorded, observed) = (self.recorder.recorded(), lock(&self.observed));
+        let kills = self.faults(&recorded).filter(|(trial, _)| trial.fault.kills()).count() as u64;
+        let first_containers = observed.first_containers.as_ref().unwrap_or(&containers).clone();
+        let seen =
+            Observation { state, containers, first_containers, kills, trace: &recorded.trace, time: recorded.time };
+        let mut differences = self.baseline.differences(step, &seen, self.times.heal);
+        differences.retain(|difference| !observed.noise.contains(&difference.subject));
+        Ok(differences)
+    }
+
+    fn faults<'a>(&'a self, recorded: &'a Recorded) -> impl Iterator<Item = (&'a Trial, &'a FiredFault)> {
+        self.trials.iter().filter_map(|(rule, trial)| Some((*trial, recorded.fired.get(*rule)?)))
+    }
+
+    fn any_fault(&self, is_wanted: impl Fn(&Trial, &FiredFault) -> bool) -> bool {
+        self.faults(&self.recorder.recorded()).any(|(trial, fault)| is_wanted(trial, fault))
+    }
+
+    fn is_a_fault_at_work(&self) -> bool {
+        let now = self.recorder.recorded().time;
+        self.any_fault(|_, fault| fault.closed_at.is_none_or(|closed| now < closed + REACTION_SECONDS))
+    }
+
+    /// A point may come after the last change, for as long as the clean runs waited. That is only worth waiting for
+    /// if the steps since the previous comparison have had no fault.
+    fn may_still_fire(&self, step: usize, waiting_since: Instant) -> bool {
+        let is_due = |trial: &Trial| self.baseline.comparison_after(trial.step_index()) == step;
+        let limit = if self.trials.contains_key(RULE_NAME) { QUIET_PERIOD } else { QUIET_PERIOD / 3 };
+        self.trials.values().any(|trial| is_due(trial))
+            && !self.any_fault(|trial, _| is_due(trial))
+            && waiting_since.elapsed() < limit
+    }
+
+    fn are_explained(&self, differences: &[StateDifference]) -> bool {
+        let recorded = self.recorder.recorded();
+        let since = lock(&self.observed).matched.last().map_or(0.0, |(_, time)| *time);
+        let sweep = SweepTrace { trace: &recorded.trace, fired: &recorded.fired, matched: &[], end: SweepEnd::Matched };
+        let is_a_suspect = |(trial, fault): (&Trial, &FiredFault)| {
+            fault.time > since && sweep.own_symptom(trial, fault, self.baseline).is_some()
+        };
+        differences.first().is_some_and(|first| self.known_headlines.contains(&first.headline()))
+            || self.sweep.is_some() && self.faults(&recorded).any(is_a_suspect)
+    }
+}

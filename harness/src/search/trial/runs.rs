@@ -1,0 +1,146 @@
+//! Gives each run of a search its clusters and its report, and measures where its time goes.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+
+use super::sweep_rules::end_sweeps;
+use crate::error::{Error, Result};
+use crate::events::{Status, to_millis};
+use crate::executor::{RunContext, Stop};
+use crate::host::lock;
+use crate::plan::Plan;
+use crate::provision::{self, ClusterSource, Driver, LiveExecutor, Prefetch, SharedClusters};
+use crate::report::{Reporter, RunRecord, Style, Terminal};
+use crate::search::generate::GeneratedScenario;
+use crate::search::record::RunSeconds;
+use crate::search::target::SearchTarget;
+
+/// The clusters that a search keeps from one run to the next.
+#[derive(Default)]
+pub struct SearchClusters {
+    pub shared: std::sync::Arc<SharedClusters>,
+    prefetch: tokio::sync::Mutex<Prefetch>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    /// On new clusters, which later runs can rewind.
+    New,
+    /// By a rewind to the latest step that is possible, up to the one with this index.
+    Rewind(usize),
+    /// As the plan's options say, for a scenario that cannot be rewound. With `prefetch`, the next run has the same ones.
+    AsPlanned { prefetch: bool },
+}
+
+/// What the drivers need to know about their run.
+pub struct RunSetup<'a> {
+    pub target: &'a SearchTarget,
+    pub scenario: &'a GeneratedScenario,
+    pub start: Start,
+    pub clusters: &'a SearchClusters,
+    pub clock: RunClock,
+}
+
+#[derive(Default)]
+pub struct RunClock(Mutex<RunTimes>);
+
+#[derive(Default)]
+struct RunTimes {
+    steps: Option<(Instant, Instant)>,
+    compare: Duration,
+}
+
+impl RunClock {
+    /// Counts the time of `work` as waiting and comparing.
+    pub async fn compare<T>(&self, work: impl Future<Output = T>) -> T {
+        let began = Instant::now();
+        let output = work.await;
+        lock(&self.0).compare += began.elapsed();
+        output
+    }
+
+    fn seconds_since(&self, began: Instant) -> RunSeconds {
+        let (times, now) = (lock(&self.0), Instant::now());
+        let (first, last) = times.steps.unwrap_or((now, now));
+        let [start, steps, compare, finish] =
+            [first - began, (last - first).saturating_sub(times.compare), times.compare, now - last]
+                .map(|time| to_millis(time.as_secs_f64()));
+        RunSeconds { start, steps, compare, finish }
+    }
+}
+
+struct TimedDriver<'a>(&'a dyn Driver, &'a RunClock);
+
+#[async_trait]
+impl Driver for TimedDriver<'_> {
+    async fn drive(&self, executor: &LiveExecutor, plan: &Plan) -> Result<()> {
+        let began = Instant::now();
+        let result = self.0.drive(executor, plan).await;
+        lock(&self.1.0).steps = Some((began, Instant::now()));
+        result
+    }
+}
+
+impl RunSetup<'_> {
+    /// Lets later runs rewind to the user's step with the index `step`, which is about to begin.
+    pub async fn record_state(&self, step: usize, executor: &LiveExecutor) {
+        if matches!(self.start, Start::New | Start::Rewind(_)) {
+            self.clusters.shared.record(step, executor).await;
+        }
+    }
+
+    /// Runs `plan` with its report in `dir`. A failed step is in the returned record. Any other error ends the search.
+    pub async fn run(
+        &self,
+        plan: &Plan,
+        dir: &Path,
+        driver: &dyn Driver,
+        stop: &Stop,
+    ) -> Result<(RunRecord, RunSeconds)> {
+        let (began, driver) = (Instant::now(), TimedDriver(driver, &self.clock));
+        let mut reporter = Reporter::new(dir, Terminal::new(Style::Mute))?.with_redactor(self.target.redactor.clone());
+        let recording = reporter.begin(&plan.inputs.scenario.file.name, &plan.inputs.variant)?;
+        let context = RunContext { events: recording.events.clone(), out: recording.dir.clone(), stop: stop.clone() };
+        let source = self.cluster_source(plan).await?;
+        let outcome = if self.start == (Start::AsPlanned { prefetch: true }) {
+            self.clusters.prefetch.lock().await.run(plan, &driver, &context, true).await
+        } else {
+            provision::run(plan, source, &driver, &context).await
+        };
+        reporter.end(&recording)?;
+        let record = reporter.record_of(&recording).clone();
+        match outcome.error {
+            None | Some(Error::Failed(_) | Error::Inconclusive(_)) => {}
+            Some(Error::Input(_)) if record.steps.iter().any(|step| step.status == Status::Failed) => {}
+            Some(Error::Interrupted) => return Err(Error::Interrupted),
+            Some(error) => {
+                return Err(
+                    error.within(format!("the search can be resumed once this is fixed (see {})", dir.display()))
+                );
+            }
+        }
+        Ok((record, self.clock.seconds_since(began)))
+    }
+
+    async fn cluster_source(&self, plan: &Plan) -> Result<ClusterSource> {
+        let clusters = self.clusters.shared.clone();
+        let is_usable = match (self.start, clusters.env()) {
+            (Start::Rewind(_), Some(env)) => end_sweeps(&env).await.is_ok(),
+            _ => false,
+        };
+        if !is_usable {
+            clusters.remove().await?;
+        }
+        Ok(match self.start {
+            Start::New => ClusterSource::Shared { clusters, starts: Vec::new() },
+            Start::Rewind(latest) => ClusterSource::Shared {
+                clusters,
+                starts: self.scenario.possible_starts(self.target.generator.from..=latest),
+            },
+            Start::AsPlanned { .. } => ClusterSource::of(plan),
+        })
+    }
+}
