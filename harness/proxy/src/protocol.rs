@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub const CONTROL_PORT: u16 = 6444;
 /// The requests that a rule has kept from the API server, in the format of its audit log.
 pub const BLOCKED_REQUESTS_LOG: &str = "/var/log/kubernetes/blocked.log";
+/// The message of an injected error is this text, followed by the rule's name in backticks.
+pub const INJECTED_BY: &str = "injected by hubspoke's rule";
 
 /// What the harness asks of the proxy. `rule` is always a rule's ID.
 #[derive(Debug, Deserialize, Serialize)]

@@ -1,7 +1,9 @@
 //! Sends commands to the proxy in front of a node's API server. The crate `hubspoke-proxy` has the proxy and its protocol.
 
 use hubspoke_proxy::protocol::{CONTROL_PORT, Command, HoldEnd, MatchedRequest, ProxyEffect, Reply, RuleDefinition};
-pub use hubspoke_proxy::protocol::{FiredFault, JournalPage, ProxiedRequest, RuleFiring, RuleReport, SweepLimits};
+pub use hubspoke_proxy::protocol::{
+    FiredFault, INJECTED_BY, JournalPage, ProxiedRequest, RuleFiring, RuleReport, SweepLimits,
+};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 

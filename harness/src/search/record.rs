@@ -50,6 +50,10 @@ pub struct RunSummary {
     pub faults: usize,
     pub is_rewound: bool,
     pub seconds: RunSeconds,
+    /// What went wrong in a sweep.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub symptom: Option<String>,
+    /// Why the run could not start by a rewind, for example.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
 }

@@ -65,6 +65,14 @@ pub fn of(record: &SearchRecord) -> String {
             text += &format!("- `{}`, {}{note}\n", entry.trial.id, escaped(&entry.trial.to_string()));
         }
     }
+    let mut failed = record.runs.iter().filter(|run| run.symptom.is_some()).peekable();
+    if failed.peek().is_some() {
+        text +=
+            "\n## Sweeps with a symptom\n\nIf no finding has the same symptom, it may take two faults or a race.\n\n";
+        text.extend(
+            failed.map(|run| format!("- `{}`: {}\n", run.name, escaped(run.symptom.as_deref().unwrap_or_default()))),
+        );
+    }
     if !record.ignored.is_empty() {
         text += "\n## Not compared, because they differed without a fault\n\n";
         text.extend(record.ignored.iter().map(|subject| format!("- {}\n", escaped(subject))));

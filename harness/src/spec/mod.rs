@@ -45,7 +45,7 @@ pub use kubernetes::KubernetesVersion;
 pub use labels::LabelSelector;
 pub use node_target::{CONTROL_PLANE, NodeTarget};
 pub use partial::{METADATA_KEYS, MisplacedKey, PartialObject};
-pub use rule::{RequestVerb, Rule, RuleEffect};
+pub use rule::{RequestVerb, Rule, RuleEffect, SEARCH_RULE};
 pub use selection::Selection;
 pub use stack::{BUILT_IN as BUILT_IN_STACKS, Stack};
 pub use topology::{Capability, Provider, Topology, node_count};

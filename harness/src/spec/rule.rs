@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use super::Span;
 
+/// The name of the rule that a search injects. The names of a sweep's rules start with it.
+pub const SEARCH_RULE: &str = "search";
+
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidRule {
     #[error("`client` is not a valid regex: {0}")]

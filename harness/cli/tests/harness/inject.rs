@@ -67,6 +67,7 @@ async fn rules_on_one_cluster() {
     let (victim, bystander) = (&Account::new(main, "victim").await, &Account::new(main, "bystander").await);
     a_status_stops_the_request(main, victim, bystander).await;
     a_delay_only_postpones_it(main, victim, bystander).await;
+    a_conflict_comes_from_a_real_change(main, victim).await;
     a_lost_answer_hides_a_write(main, victim, bystander).await;
     a_held_watch_is_late_and_whole(main, victim, bystander).await;
     an_expired_watch_loses_what_was_held(main, victim, bystander).await;
@@ -109,6 +110,23 @@ async fn a_delay_only_postpones_it(main: &mut Clusters, victim: &Account, bystan
     });
     assert_eq!(late, Some(201));
     main.lift("short").await.unwrap();
+}
+
+async fn a_conflict_comes_from_a_real_change(main: &mut Clusters, victim: &Account) {
+    assert_eq!(victim.create("contested").await, Some(201));
+    let (before, mut events) = (victim.0.get("contested").await.unwrap(), victim.watch().await);
+    main.inject("conflict", "main", "victim", json!({"verb": "update", "effect": "conflict"})).await.unwrap();
+    let refusal = victim.0.replace("contested", &Default::default(), &before).await.unwrap_err();
+    assert_has(&refusal.to_string(), &["the object has been modified"]);
+    assert_has(&events.next().await, &["Modified"]);
+    main.lift("conflict").await.unwrap();
+    let mut after = victim.0.get("contested").await.unwrap();
+    assert_eq!(after.metadata.annotations, None);
+
+    after.metadata.resource_version = None;
+    main.inject("unconditional", "main", "victim", json!({"verb": "update", "effect": "conflict"})).await.unwrap();
+    victim.0.replace("contested", &Default::default(), &after).await.unwrap();
+    fails(main.lift("unconditional").await, &["never fired", "names a `resourceVersion`"]);
 }
 
 async fn a_lost_answer_hides_a_write(main: &mut Clusters, victim: &Account, bystander: &Account) {
@@ -252,4 +270,21 @@ fn rules_between_a_hub_and_a_spoke() {
 #[test]
 fn an_addon_leaves_nothing_though_the_bundled_controllers_miss_its_end() {
     Workdir::with(include_str!("leftovers.yaml")).exits(0, &["run", "s.yaml"]);
+}
+
+#[test]
+fn a_client_that_restarts_into_a_stale_view_catches_up_after_the_lift() {
+    let copier =
+        std::fs::read_to_string(hubspoke_test_support::repository().join("scenarios/examples/copier.yaml")).unwrap();
+    let steps = "
+  - inject: {as: stale, cluster: main, client: copier, verb: create, nth: 1, effect: stale-restart, for: 1h}
+  - name: create
+    apply: {cluster: main, manifest: {apiVersion: v1, kind: ConfigMap, metadata: {name: note, labels: {copier.example/copy: 'true'}}}}
+  - eventually: {cluster: main, requests: {client: copier, verb: list, since: create}}
+  - never: {for: 2s, cluster: main, object: &marked {apiVersion: v1, kind: ConfigMap, metadata: {annotations: {copier.example/copied: 'yes'}}}}
+  - lift: stale
+  - eventually: {cluster: main, object: *marked}
+";
+    let workdir = Workdir::with(&[copier.split_once("  - checkpoint").unwrap().0, steps].concat());
+    workdir.exits(0, &["run", "s.yaml", "--variant", "mended"]);
 }

@@ -26,6 +26,7 @@ mod kept;
 mod layout;
 mod library;
 mod logs;
+mod merge;
 mod mistakes;
 mod online;
 mod output;

@@ -1,7 +1,8 @@
-//! Opens report.html in a real browser. This needs no Docker.
+//! Opens report.html and search.html in a real browser. This needs no Docker.
 
 use serde_json::{Value, json};
 
+use crate::merge;
 use crate::support::*;
 
 const BROWSERS: [&str; 3] = ["chromium-headless-shell", "chromium", "google-chrome"];
@@ -24,6 +25,39 @@ onload = () => {
 };
 </script>"#;
 
+const SEARCH_DRIVER: &str = r#"<iframe src="all/search.html" width="1200" height="900"></iframe><script>
+onload = () => {
+  const page = frames[0].document;
+  const cells = id => [...page.getElementById(id).rows].map(row => [...row.cells].map(cell => cell.textContent.trim()));
+  const [clean, faulty] = [...page.querySelectorAll('.sides > div')].map(side => side.getBoundingClientRect());
+  const seen = JSON.stringify({
+    clients: cells('by-client'), faults: cells('by-fault'), times: cells('times')[1],
+    isBeside: clean.top == faulty.top && clean.right < faulty.left,
+    faultRows: page.querySelectorAll('.sides tr.fault').length,
+    bugReport: page.querySelector('.bug-report').textContent,
+    injected: !!page.getElementById('injected'),
+  });
+  document.title = seen.replaceAll('<', '\\u003c').replaceAll('>', '\\u003e');
+};
+</script>"#;
+
+/// Opens the page `driver`, and returns the JSON that it writes into its title.
+fn seen_by(driver: &str, workdir: &Workdir) -> Value {
+    workdir.write("driver.html", driver);
+    let is_installed = |name: &&str| tool(name).arg("--version").output().is_ok();
+    let mut browser = tool(BROWSERS.into_iter().find(is_installed).expect("no browser; run `ci/setup browser`"));
+    browser.args([
+        "--headless",
+        "--no-sandbox",
+        "--allow-file-access-from-files",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    ]);
+    browser.arg(format!("--user-data-dir={}", workdir.path("profile").display()));
+    let page = printed(browser.arg("--dump-dom").arg(workdir.path("driver.html")));
+    let title = page.split_once("<title>").unwrap().1.split_once("</title>").unwrap().0;
+    serde_json::from_str(title).unwrap()
+}
+
 fn change(number: usize) -> Value {
     let client = if number.is_multiple_of(5) { HOSTILE.into() } else { format!("client-{}", number % 5) };
     let (cluster, kind) = (["hub", "spoke"][number % 2], ["Pod", HOSTILE][number / 2 % 2]);
@@ -44,25 +78,29 @@ fn the_timeline_is_filtered_and_stays_text() {
     let events: String = start.into_iter().chain((0..10_000).map(change)).map(|event| format!("{event}\n")).collect();
     workdir.write("hubspoke-out/run/events.jsonl", events);
     workdir.exits(0, &["report"]);
-    workdir.write("driver.html", DRIVER);
-
-    let is_installed = |name: &&str| tool(name).arg("--version").output().is_ok();
-    let mut browser = tool(BROWSERS.into_iter().find(is_installed).expect("no browser; run `ci/setup browser`"));
-    browser.args([
-        "--headless",
-        "--no-sandbox",
-        "--allow-file-access-from-files",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-    ]);
-    browser.arg(format!("--user-data-dir={}", workdir.path("profile").display()));
-    let page = printed(browser.arg("--dump-dom").arg(workdir.path("driver.html")));
-    let title = page.split_once("<title>").unwrap().1.split_once("</title>").unwrap().0;
-    let seen: Value = serde_json::from_str(title).unwrap();
+    let seen = seen_by(DRIVER, &workdir);
 
     assert_eq!([&seen["counts"], &seen["injected"]], [&json!([10_001, 5_001, 2_501, 501]), &json!(false)]);
     assert_has(seen["step"].as_str().unwrap(), &["step 1: stop spoke"]);
     assert_has(
         seen["change"].as_str().unwrap(),
         &["Pod a/b changed by client-1", &format!("~ spec.text: 1 → {HOSTILE}")],
+    );
+}
+
+#[test]
+fn a_search_shows_its_coverage_and_both_timelines_as_text() {
+    let workdir = merge::workdir_with([merge::shard(1, "finding", HOSTILE), merge::shard(2, "pruned", "other")]);
+    workdir.exits(1, &["merge", "a", "b", "--out", "all"]);
+    let seen = seen_by(SEARCH_DRIVER, &workdir);
+
+    let clients =
+        json!([["Client", "findings", "pruned"], [format!("{HOSTILE} on hub"), "1", ""], ["other on hub", "", "1"]]);
+    assert_eq!([&seen["clients"], &seen["faults"][1]], [&clients, &json!(["a 500", "1", "1"])]);
+    assert_eq!(seen["times"], json!(["sweeps", "2", "2", "2.0 s", "4.0 s", "6.0 s", "8.0 s"]));
+    assert_eq!(json!([seen["isBeside"], seen["faultRows"], seen["injected"]]), json!([true, 1, false]));
+    assert_has(
+        seen["bugReport"].as_str().unwrap(),
+        &["### How to reproduce it", "    hubspoke run a/findings/t1.yaml"],
     );
 }

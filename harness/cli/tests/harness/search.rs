@@ -4,46 +4,105 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn search(workdir: &Workdir, status: i32, variant: &str, limit: &str) -> String {
-    workdir.exits(status, &["search", "copier", "--variant", variant, "--limit", limit, "--heal", "5s", "--out", "out"])
+fn search(workdir: &Workdir, status: i32, scenario: &str, flags: &str) -> String {
+    let line = format!("search {scenario} --hold 2s --heal 6s {flags}");
+    workdir.exits(status, &Vec::from_iter(line.split_whitespace()))
 }
 
-/// Of the first three trials.
-fn results(workdir: &Workdir) -> Value {
-    let record: Value = serde_json::from_str(&workdir.read("out/search.json")).unwrap();
-    let summary = |trial: &Value| json!([trial["harm"], trial["point"]["verb"], trial["result"]]);
-    record["trials"].as_array().unwrap().iter().take(3).map(summary).collect()
+fn record(workdir: &Workdir, dir: &str) -> Value {
+    serde_json::from_str(&workdir.read(&format!("{dir}/search.json"))).unwrap()
+}
+
+/// Each trial of a search with one of `results`, as its fault and its verb.
+fn trials_with(record: &Value, results: &[&str]) -> Vec<String> {
+    let trials = record["trials"].as_array().unwrap().iter();
+    let chosen = trials.filter(|trial| results.contains(&trial["result"].as_str().unwrap()));
+    let mut lines =
+        Vec::from_iter(chosen.map(|trial| format!("{} {}", trial["harm"], trial["point"]["verb"]).replace('"', "")));
+    lines.sort();
+    lines
 }
 
 #[test]
-fn the_broken_copier_loses_a_copy_to_one_error() {
+fn a_sweep_finds_that_the_broken_copier_loses_a_copy() {
     let workdir = Workdir::new();
-    search(&workdir, 4, "broken", "1");
-    let resumed = search(&workdir, 1, "broken", "2");
+    search(&workdir, 0, "copier", "--variant broken --learn --out out");
+    let resumed = search(&workdir, 1, "copier", "--variant broken --limit 4 --out out");
     assert!(!resumed.contains("clean run"), "{resumed}");
-    assert_eq!(
-        results(&workdir),
-        json!([["error", "patch", "harmless"], ["hold", "watch", "harmless"], ["error", "create", "finding"]])
-    );
+    assert_has(&resumed, &["sweep-1: a 500", "(the client did not retry by itself)"]);
+    let record = record(&workdir, "out");
+    assert_eq!(trials_with(&record, &["finding"]), ["error create"], "{resumed}");
+    let runs = record["runs"].as_array().unwrap();
+    assert!(runs.iter().filter(|run| run["purpose"] == "sweep").all(|run| run["isRewound"] == true), "{runs:?}");
+
     let row = "| main: ConfigMap default/note-copy | exists | does not exist |";
     assert_has(
         &workdir.read("out/search.md"),
         &[row, "## Trials: not tried", "hubspoke run out/findings/error-configmaps-"],
     );
+    assert_has(&workdir.read("out/search.html"), &["create configmaps default&#x2f;note-copy on main: 500"]);
     let [finding] = &files_under(&workdir.path("out/findings"))[..] else { panic!("there is one finding") };
-    assert_has(&workdir.exits(0, &["run", finding.to_str().unwrap(), "--variant", "faulty"]), &["reproduced"]);
-    assert_has(&search(&workdir, 2, "mended", "1"), &["holds a search of another scenario"]);
+    workdir.exits(0, &["check", finding.to_str().unwrap()]);
+    assert_has(&search(&workdir, 2, "copier", "--variant mended --out out"), &["holds a search of another scenario"]);
 }
 
 #[test]
-fn the_mended_copier_withstands_the_same_faults() {
+fn the_same_sweeps_find_nothing_in_the_mended_copier() {
     let workdir = Workdir::new();
-    search(&workdir, 4, "mended", "3");
-    assert_eq!(
-        results(&workdir),
-        json!([["error", "create", "harmless"], ["hold", "watch", "harmless"], ["error", "patch", "harmless"]])
-    );
+    let printed = search(&workdir, 4, "copier", "--variant mended --limit 4 --out out");
+    let cleared = trials_with(&record(&workdir, "out"), &["recovered", "harmless"]);
+    assert_eq!(cleared, ["error create", "error get", "error patch", "hold watch"], "{printed}");
     assert!(!workdir.path("out/findings").exists());
+}
+
+#[test]
+fn shards_share_their_points_and_a_recheck_finds_nothing_more() {
+    let workdir = Workdir::new();
+    search(&workdir, 0, "copier", "--variant broken --learn --out points");
+    for shard in [1, 2] {
+        let flags = format!(
+            "search copier --hold 2s --heal 6s --variant broken --points points --shard {shard}/2 --recheck 99 --out {shard}"
+        );
+        let output = workdir.command(&Vec::from_iter(flags.split(' '))).output().unwrap();
+        assert!([Some(0), Some(1)].contains(&output.status.code()), "{output:?}");
+    }
+    workdir.exits(1, &["merge", "1", "2", "--out", "all"]);
+    let (points, all) = (record(&workdir, "points"), record(&workdir, "all"));
+    assert_eq!(trials_with(&all, &["finding", "duplicate", "harmless"]), trials_with(&points, &["untried", "pruned"]));
+    assert_eq!(trials_with(&all, &["finding", "duplicate"]), ["error create", "kill patch", "lost-answer patch"]);
+    let mut rechecked =
+        all["trials"].as_array().unwrap().iter().filter(|trial| trial["beforeRecheck"].is_string()).peekable();
+    assert!(rechecked.peek().is_some() && rechecked.all(|trial| trial["result"] == "harmless"));
+
+    let command = all["findings"][0]["command"].as_str().unwrap();
+    assert_eq!(all["findings"].as_array().unwrap().len(), 1);
+    assert_has(&workdir.exits(0, &Vec::from_iter(command.split(' ').skip(1))), &["reproduced"]);
+}
+
+#[test]
+fn symptoms_outside_the_objects_are_found_and_confirmed() {
+    let copier =
+        std::fs::read_to_string(hubspoke_test_support::repository().join("scenarios/examples/copier.yaml")).unwrap();
+    let workdir = Workdir::with(&copier.replace("args: [copier,", "args: [copier, --misbehaves-after-an-error,"));
+    let printed = search(&workdir, 1, "s.yaml", "--variant mended --limit 1 --out out");
+    let finding = &record(&workdir, "out")["findings"][0];
+    let subjects =
+        Value::from_iter(finding["differences"].as_array().unwrap().iter().map(|one| one["subject"].clone()));
+    let expected = [
+        "panics of container copier",
+        "restarts of container copier",
+        "get of clusterroles",
+        "patch of configmaps",
+        "delete of configmaps",
+    ];
+    assert_has(&format!("{subjects} {printed}"), &expected);
+    let faulty = workdir.read(&format!("out/runs/{}/faulty/summary.md", finding["trial"]["id"].as_str().unwrap()));
+    let symptom = faulty.split_once("symptom").unwrap().1;
+    assert_eq!(
+        json!(["true", "false"].map(|truth| symptom.matches(&format!("  {truth}: ")).count() >= expected.len())),
+        json!([true, true]),
+        "{faulty}"
+    );
 }
 
 #[test]

@@ -25,7 +25,7 @@ use super::rules::{InjectedRule, Rules};
 use super::user::User;
 use super::watch::ProxiedWatch;
 use super::{API_PORT, MAX_HEADER_BYTES, blocked, conflict, tls};
-use crate::protocol::ProxyEffect;
+use crate::protocol::{INJECTED_BY, ProxyEffect};
 
 type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 
@@ -94,7 +94,7 @@ impl Relay {
                 self.rules.journal.record(&info, Instant::now(), outcome);
                 // A client that is still sending would see a broken connection, and not the status.
                 request.into_body().collect().await?;
-                let status = encoding::failure(code, &format!("injected by hubspoke's rule `{}`", rule.id()));
+                let status = encoding::failure(code, &format!("{INJECTED_BY} `{}`", rule.id()));
                 let response = Response::builder().status(code).header(CONTENT_TYPE, "application/json");
                 Ok(response.body(whole(status.to_string().into()))?)
             }

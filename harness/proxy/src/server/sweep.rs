@@ -13,9 +13,6 @@ use super::request::{RequestInfo, Target};
 use super::rules::InjectedRule;
 use crate::protocol::{ProxyEffect, RuleDefinition, SweepLimits};
 
-/// After a hold, the client gets this long to act on the events before its next fault.
-const REACTION_TIME: Duration = Duration::from_millis(300);
-
 #[derive(Default)]
 pub struct Sweep {
     state: Mutex<SweepState>,
@@ -54,12 +51,9 @@ impl SweptFault {
     /// The time between this fault's end and the client's next fault.
     fn pause(&self, limits: SweepLimits) -> Duration {
         let duration = self.rule.progress().duration();
-        match self.rule.effect() {
-            ProxyEffect::HoldWatch => REACTION_TIME,
-            // A work queue doubles its delay until a reconcile succeeds, and would soon be taken not to retry at all.
-            _ if self.expects_a_retry() && duration > limits.retry / 4 => duration.min(limits.retry / 2),
-            _ => Duration::ZERO,
-        }
+        // A work queue doubles its delay until a reconcile succeeds, and would soon be taken not to retry at all.
+        let is_backing_off = self.expects_a_retry() && duration > limits.retry / 4;
+        if is_backing_off { duration.min(limits.retry / 2) } else { Duration::ZERO }
     }
 }
 
@@ -123,6 +117,13 @@ impl Sweep {
     /// The rules that have been due. Such a rule fires once the API server has responded, if it needs a response.
     pub fn begun(&self) -> Vec<Arc<InjectedRule>> {
         self.state().faults.iter().map(|fault| fault.rule.clone()).collect()
+    }
+
+    /// Counts an event that has just been released from a hold. The client gets it together with the others.
+    pub fn count(&self, event: &RequestInfo) {
+        for rule in &self.state().waiting {
+            rule.count(event);
+        }
     }
 
     /// Counts a request or an event for each waiting rule that `applies` accepts, and returns the rule that is due.

@@ -205,10 +205,17 @@ impl ProxiedWatch {
         if let Some(rule) = self.rules.sweep.holder_of(&info) {
             return Some(Hold::while_open(rule));
         }
-        let is_new = !std::mem::replace(&mut self.is_counted, true);
         let applies = |rule: &InjectedRule| rule.effect() == ProxyEffect::HoldWatch && !self.released.is_by(rule);
-        let of_sweep = || is_new.then(|| self.rules.sweep.due(&info, applies)).flatten();
-        let rule = self.rules.first_to_fire(&info, applies).or_else(of_sweep)?;
+        let mut rule = self.rules.first_to_fire(&info, applies);
+        if rule.is_none() && !self.is_counted {
+            if self.released.bytes == 0 {
+                rule = self.rules.sweep.due(&info, applies);
+            } else {
+                self.rules.sweep.count(&info);
+            }
+            self.is_counted = true;
+        }
+        let rule = rule?;
         rule.record_firing(&info);
         Some(Hold::new(rule))
     }
@@ -337,6 +344,20 @@ mod tests {
         assert_eq!(fixture.received(), "");
         tokio::time::advance(sweep::LIMITS.retry).await;
         assert_eq!(fixture.received(), "two");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sweep_counts_each_event_once_and_does_not_hold_what_it_has_released() {
+        let (rules, second): (Arc<Rules>, _) = (Arc::default(), std::time::Duration::from_secs(1));
+        let mut fixture = WatchFixture::new(Encoding::Json, &rules);
+        sweep::add(&rules.sweep, &json!("hold-watch"), &["a watch x 1", "a watch x 2", "a watch x 3"]);
+        fixture.send(&[("ADDED", "x"), ("MODIFIED", "x")]);
+        assert_eq!(fixture.received(), "");
+        tokio::time::advance(second).await;
+        assert_eq!(fixture.received(), "x x");
+        fixture.send(&[("MODIFIED", "x")]);
+        assert_eq!(fixture.received(), "");
+        assert_eq!(Vec::from_iter(rules.sweep.begun().iter().map(|rule| rule.first())), [1, 3]);
     }
 
     #[rstest]

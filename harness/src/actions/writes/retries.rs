@@ -9,9 +9,10 @@ use super::errors::{MISSPELT_KIND, NOT_SERVED, is_malformed};
 use super::{is_typed_patch_error, write_error};
 use crate::cluster::Api;
 use crate::cluster::api::{ApiError, ApiResult, Resource};
+use crate::cluster::proxy::INJECTED_BY;
 use crate::error::Error;
 use crate::events::Emitter;
-use crate::spec::PartialObject;
+use crate::spec::{PartialObject, SEARCH_RULE};
 use crate::time_limits::Limit;
 use crate::typo::is_typo;
 
@@ -132,8 +133,14 @@ where
         {
             WriteAttempt::Retry(error)
         }
+        Err(error) if is_caused_by_a_search(&error) => WriteAttempt::Retry(error),
         Err(error) => WriteAttempt::Final(Err(error)),
     }
+}
+
+/// An admission webhook whose own request has failed is right to deny the write, and its user would try again.
+fn is_caused_by_a_search(error: &ApiError) -> bool {
+    error.to_string().contains(&format!("{INJECTED_BY} `{SEARCH_RULE}"))
 }
 
 fn is_server_error(error: &ApiError) -> bool {

@@ -22,6 +22,10 @@ fn steps(steps: &str) -> Files {
 #[case("client: x, effect: kill-client, nth: 0", "nth")]
 #[case("client: x, effect: kill-client, for: 5s", "require `effect: hold-watch`")]
 #[case("client: x, effect: hold-watch, freeLeases: true", "requires `effect: kill-client`")]
+#[case("client: x, effect: hold-watch, expire: true, interval: 1s", "remove one of the two")]
+#[case("client: x, effect: conflict, verb: create", "only an `update` or a `patch`")]
+#[case("client: x, effect: stale-restart, nth: 1", "needs `for`")]
+#[case("client: x, effect: stale-restart, for: 5s", "fires only once")]
 #[case("effect: kill-client", "client")]
 fn a_wrong_rule_is_refused(#[case] keys: &str, #[case] message: &str) {
     steps(&format!("inject: {{as: a, cluster: hub, {keys}}}")).is_refused(message);

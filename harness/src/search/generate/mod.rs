@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use super::Times;
 use super::oracles::{FAULT_STEP, QUIET_PERIOD, Symptom};
-use super::schedule::{RULE_NAME, Trial};
+use super::schedule::Trial;
 use crate::plan::{DocumentStep, Plan, ScenarioDocument, StepBody};
 use crate::provision::PossibleStart;
-use crate::spec::{BUILT_IN_STACKS, Span, Verdict, YamlValue};
+use crate::spec::{BUILT_IN_STACKS, SEARCH_RULE, Span, Verdict, YamlValue};
 use edits::{
     acts_on, escaped_step, extend_time_limits, injects_or_lifts, mark_checks_as_written, turn_judges_into_checks,
 };
@@ -129,7 +129,7 @@ impl ScenarioGenerator {
             None => self.judged_by_state(additions, symptom),
         };
         let document = &mut scenario.document;
-        for step in document.steps.iter_mut().filter(|step| injects_or_lifts(step, RULE_NAME)) {
+        for step in document.steps.iter_mut().filter(|step| injects_or_lifts(step, SEARCH_RULE)) {
             step.when = Some(YamlValue::Text(format!("params.{FAULT_PARAM}")));
         }
         let header = &mut document.header;
@@ -207,10 +207,10 @@ impl ScenarioGenerator {
                 steps.extend(watches.iter().map(|watch| escaped_step("watch", watch.clone())));
             }
             if injected.take_if(|trial| self.ends_rules(index, &trial.point.series.cluster)).is_some() {
-                steps.push(DocumentStep::leaf("lift", RULE_NAME));
+                steps.push(DocumentStep::leaf("lift", SEARCH_RULE));
             }
             if let Some(trial) = trial {
-                let mut inject = escaped_step("inject", trial.rule(RULE_NAME, self.times.hold));
+                let mut inject = escaped_step("inject", trial.rule(SEARCH_RULE, self.times.hold));
                 inject.name = Some(FAULT_STEP.into());
                 steps.push(inject);
                 injected = Some(trial);

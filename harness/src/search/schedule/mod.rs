@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use prune::PruneRule;
 pub use shard::Shard;
-pub use trial::{FaultKind, RULE_NAME, Trial};
+pub use trial::{FaultKind, Trial};
 
 use super::trace::{Process, RequestSeries, TraceEntry};
 use points::{FaultPoint, Place, TracedPoint};

@@ -47,7 +47,8 @@ pub fn rules_for(trials: &[(&TracedPoint, FaultKind)], hold: Duration) -> Vec<Op
     let mut alike: HashMap<_, Vec<usize>> = HashMap::new();
     for (index, (traced, fault)) in trials.iter().enumerate().filter(|(index, _)| rules[*index].is_none()) {
         let (series, entry) = (&traced.point.series, traced.entry());
-        let kind = (fault, traced.point.step, &series.cluster, series.client_label(), &entry.verb, &entry.resource);
+        let kind =
+            (fault, traced.point.step, &series.cluster, series.client_label(), &entry.verb, like_resource(entry));
         alike.entry((kind, &entry.event, entry.status)).or_default().push(index);
     }
     for indexes in alike.values() {
@@ -59,6 +60,12 @@ pub fn rules_for(trials: &[(&TracedPoint, FaultKind)], hold: Duration) -> Vec<Op
         }
     }
     rules
+}
+
+/// Operators apply a workload's ServiceAccount, roles and bindings in one loop.
+fn like_resource(entry: &TraceEntry) -> &str {
+    let is_for_access = ["serviceaccounts", "roles", "rolebindings", "clusterroles", "clusterrolebindings"];
+    if entry.event.is_none() && is_for_access.contains(&entry.resource.as_str()) { "roles" } else { &entry.resource }
 }
 
 fn rule_for_one(traced: &TracedPoint, fault: FaultKind, hold: f64) -> Option<PruneRule> {
@@ -111,7 +118,7 @@ fn is_list_of_an_informer(place: Place) -> bool {
 fn continues(earlier: &TracedPoint, later: &TracedPoint) -> bool {
     let (first, Place { trace, index }) = (earlier.entry(), later.places[0]);
     let interrupts = |between: &TraceEntry| {
-        between.is_change() && between.has_client_of(first) && between.resource != first.resource
+        between.is_change() && between.has_client_of(first) && like_resource(between) != like_resource(first)
     };
     let between = trace.get(earlier.places[0].index..index).unwrap_or_default();
     !first.is_write() || earlier.point.series == later.point.series || !between.iter().any(interrupts)

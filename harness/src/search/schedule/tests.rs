@@ -3,7 +3,7 @@ use rstest::rstest;
 use super::points::{Clients, discover};
 use super::*;
 use crate::search::trace::{StableNames, trace_of};
-use crate::spec::Rule;
+use crate::spec::{Rule, SEARCH_RULE};
 
 const HOLD: Duration = Duration::from_secs(5);
 
@@ -48,7 +48,7 @@ fn a_later_step_does_not_wait_for_all_events_of_an_earlier_one() {
 #[test]
 fn each_trial_has_a_valid_rule_and_is_in_one_shard() {
     for trial in trials(&ALL_KINDS) {
-        serde_json::from_value::<Rule>(trial.rule(RULE_NAME, HOLD)).unwrap().check().unwrap();
+        serde_json::from_value::<Rule>(trial.rule(SEARCH_RULE, HOLD)).unwrap().check().unwrap();
         assert_eq!(["1/3", "2/3", "3/3"].iter().filter(|shard| shard.parse::<Shard>().unwrap().has(&trial)).count(), 1);
     }
     assert!(["0/3", "4/3", "1/0", "3", "a/b"].iter().all(|shard| shard.parse::<Shard>().is_err()));
@@ -83,6 +83,7 @@ use PruneRule::{InformerList, LastWrite, LikeItsNeighbours, NoWriteFollows, Same
 #[case::first_of_its_client(&["1 a list pods x", "1 a watch pods x"], Error, None)]
 #[case::no_informer(&["1 a list jobs y", "1 a watch jobs y", "1 a list pods x"], Error, None)]
 #[case(&["1 a create pods w !", "1 a create pods x !", "1 a create pods y !"], Error, Some(LikeItsNeighbours))]
+#[case::rbac(&["1 a create serviceaccounts w !", "1 a create roles x !", "1 a create rolebindings y !"], Error, Some(LikeItsNeighbours))]
 #[case::last(&["1 a create pods v !", "1 a create pods w !", "1 a create pods x !"], Error, None)]
 #[case::apart(&["1 a create pods w !", "1 a create jobs j !", "1 a create pods x !", "1 a create pods y !"], Error, None)]
 #[case::other_step(&["1 a create pods w !", "2 a create pods x !", "2 a create pods y !"], Error, None)]

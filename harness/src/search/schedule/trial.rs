@@ -8,10 +8,8 @@ use serde_json::{Value, json};
 use super::points::FaultPoint;
 use crate::host::sha256;
 use crate::search::trace::RequestSeries;
-use crate::spec::Span;
+use crate::spec::{SEARCH_RULE, Span};
 
-/// The name of the proxy rule that injects the fault of a trial that runs alone.
-pub const RULE_NAME: &str = "search";
 /// Long enough for a controller to reconcile once.
 const EVENT_INTERVAL: Span = Span(Duration::from_millis(500));
 
@@ -71,6 +69,11 @@ impl Trial {
     /// The index in the user's scenario of the step before which the rule is injected.
     pub fn step_index(&self) -> usize {
         self.point.step - 1
+    }
+
+    /// The name of this trial's rule in a sweep.
+    pub fn sweep_rule_name(&self) -> String {
+        format!("{SEARCH_RULE}-{}", self.id)
     }
 
     /// The body of an `inject` step for this trial, with the rule's name `id`.

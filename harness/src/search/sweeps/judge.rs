@@ -17,7 +17,7 @@ const MAX_MISSED: usize = 2;
 /// What a sweep has observed.
 pub struct SweepTrace<'a> {
     pub trace: &'a [TraceEntry],
-    /// By the ID of the trial.
+    /// By the name of the rule.
     pub fired: &'a BTreeMap<String, FiredFault>,
     /// The steps before which the state was like that of the clean runs, each with the time.
     pub matched: &'a [(usize, f64)],
@@ -46,8 +46,9 @@ impl SweepTrace<'_> {
         baseline: &Baseline,
         planner: &mut SweepPlanner,
     ) {
-        let mut fired =
-            Vec::from_iter(chosen.iter().filter_map(|index| Some((*index, self.fired.get(&trials[*index].trial.id)?))));
+        let mut fired = Vec::from_iter(
+            chosen.iter().filter_map(|index| Some((*index, self.fired.get(&trials[*index].trial.sweep_rule_name())?))),
+        );
         // A half of a bisection then has as few clients as possible.
         fired.sort_by_key(|(index, fault)| (trials[*index].trial.point.series.client_label(), fault.time.to_bits()));
         self.count_misses(run, chosen, trials, baseline);
@@ -131,7 +132,10 @@ impl SweepTrace<'_> {
 
     fn count_misses(&self, run: &str, chosen: &[usize], trials: &mut [TrialRecord], baseline: &Baseline) {
         let fired = Vec::from_iter(
-            chosen.iter().map(|index| trials[*index].trial.clone()).filter(|trial| self.fired.contains_key(&trial.id)),
+            chosen
+                .iter()
+                .map(|index| trials[*index].trial.clone())
+                .filter(|trial| self.fired.contains_key(&trial.sweep_rule_name())),
         );
         let passed = self.matched.last().map_or(0, |(step, _)| *step);
         for &index in chosen {

@@ -50,11 +50,11 @@ impl Fixture {
     /// matches at the time 100 before the step `matched`. With `None`, the run has a symptom.
     fn sweep(&mut self, fired: &[(usize, f64, bool)], trace: &[&str], matched: Option<usize>) -> Vec<TrialResult> {
         let fault = |&(index, time, has_reacted): &(usize, f64, bool)| {
-            let Trial { id, point, .. } = &self.trials[index].trial;
+            let (id, point) = (self.trials[index].trial.sweep_rule_name(), &self.trials[index].trial.point);
             let (user, reacted_at) = (&point.series.client, has_reacted.then_some(time + 0.5));
             let request = json!({"user": user, "agent": self.trials[index].process.program, "verb": "", "resource": "", "namespace": "", "name": ""});
             let fault = json!({"rule": id, "time": time, "peer": "10.0.0.1:1", "request": request, "reactedAt": reacted_at, "closedAt": time + 0.5});
-            (id.clone(), serde_json::from_value::<FiredFault>(fault).unwrap())
+            (id, serde_json::from_value::<FiredFault>(fault).unwrap())
         };
         let fired = BTreeMap::from_iter(fired.iter().map(fault));
         let end = if matched.is_some() { SweepEnd::Matched } else { SweepEnd::Symptom("it differs".into()) };

@@ -8,8 +8,9 @@ use crate::report::RunRecord;
 use crate::search::Searcher;
 use crate::search::oracles::{FailedStep, Symptom};
 use crate::search::record::{Finding, RunPurpose, TrialResult};
-use crate::search::schedule::{FaultKind, RULE_NAME, Trial};
+use crate::search::schedule::{FaultKind, Trial};
 use crate::search::timeline::{self, Timelines};
+use crate::spec::SEARCH_RULE;
 
 impl Searcher<'_> {
     /// Returns the trial's result, and a note that explains it. Unless it `runs_all_steps`, the run ends at the first
@@ -23,7 +24,7 @@ impl Searcher<'_> {
             setup: &setup,
             baseline: &self.baseline,
             times: self.settings.times,
-            trials: [(RULE_NAME, trial)].into(),
+            trials: [(SEARCH_RULE.into(), trial)].into(),
             sweep: None,
             runs_all_steps,
             known_headlines: of_client.map(|known| known.symptom.headline()).collect(),
@@ -32,7 +33,7 @@ impl Searcher<'_> {
         };
         let (run, seconds) = self.run_generated(&trial.id, &setup, &driver).await?;
         let (recorded, observed) = driver.into_observations();
-        let has_fired = run.firings.iter().any(|firing| firing.rule == RULE_NAME);
+        let has_fired = run.firings.iter().any(|firing| firing.rule == SEARCH_RULE);
         self.add_run(&trial.id, RunPurpose::Alone, has_fired.into(), &run, seconds);
         self.ignore(observed.noise);
 
@@ -50,7 +51,7 @@ impl Searcher<'_> {
             (None, None) => (0, Symptom::default()),
         };
         let has_symptom = symptom.failed_step.is_some() || !symptom.differences.is_empty();
-        let fault = recorded.fired.get(RULE_NAME);
+        let fault = recorded.fired.get(SEARCH_RULE);
         let is_compared = fault.is_some_and(|fault| observed.matched.iter().any(|(_, time)| *time > fault.time));
         let failure = run.message.clone().unwrap_or_default();
         let result = if !has_fired {

@@ -18,7 +18,7 @@ use crate::provision::{Driver, LiveExecutor};
 use crate::search::Times;
 use crate::search::baseline::{Baseline, Observation};
 use crate::search::oracles::{Containers, QUIET_PERIOD, StateDifference};
-use crate::search::schedule::{RULE_NAME, Trial};
+use crate::search::schedule::Trial;
 use crate::search::sweeps::{SweepEnd, SweepTrace};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -32,7 +32,7 @@ pub struct FaultDriver<'a> {
     pub baseline: &'a Baseline,
     pub times: Times,
     /// The trials, by the names of their rules. The scenario itself injects the rule of a trial that runs alone.
-    pub trials: BTreeMap<&'a str, &'a Trial>,
+    pub trials: BTreeMap<String, &'a Trial>,
     /// `None` if a trial runs alone.
     pub sweep: Option<SweepRules<'a>>,
     /// Whether the run goes on after its faults have ended and its state has matched.
@@ -195,7 +195,7 @@ impl FaultDriver<'_> {
     }
 
     fn faults<'a>(&'a self, recorded: &'a Recorded) -> impl Iterator<Item = (&'a Trial, &'a FiredFault)> {
-        self.trials.iter().filter_map(|(rule, trial)| Some((*trial, recorded.fired.get(*rule)?)))
+        self.trials.iter().filter_map(|(rule, trial)| Some((*trial, recorded.fired.get(rule)?)))
     }
 
     fn any_fault(&self, is_wanted: impl Fn(&Trial, &FiredFault) -> bool) -> bool {
@@ -211,7 +211,7 @@ impl FaultDriver<'_> {
     /// if the steps since the previous comparison have had no fault.
     fn may_still_fire(&self, step: usize, waiting_since: Instant) -> bool {
         let is_due = |trial: &Trial| self.baseline.comparison_after(trial.step_index()) == step;
-        let limit = if self.trials.contains_key(RULE_NAME) { QUIET_PERIOD } else { QUIET_PERIOD / 3 };
+        let limit = if self.sweep.is_none() { QUIET_PERIOD } else { QUIET_PERIOD / 3 };
         self.trials.values().any(|trial| is_due(trial))
             && !self.any_fault(|trial, _| is_due(trial))
             && waiting_since.elapsed() < limit

@@ -49,6 +49,14 @@ impl Searcher<'_> {
 
     fn add_run(&mut self, name: &str, purpose: RunPurpose, faults: usize, run: &RunRecord, seconds: RunSeconds) {
         let (is_rewound, note) = (run.reused.is_some(), run.notes.join("\n"));
-        self.record.runs.push(RunSummary { name: name.into(), purpose, faults, is_rewound, seconds, note });
+        self.record.runs.push(RunSummary {
+            name: name.into(),
+            purpose,
+            faults,
+            is_rewound,
+            seconds,
+            symptom: None,
+            note,
+        });
     }
 }

@@ -30,7 +30,7 @@ impl Searcher<'_> {
             setup: &setup,
             baseline: &self.baseline,
             times: self.settings.times,
-            trials: trials.iter().map(|trial| (trial.id.as_str(), *trial)).collect(),
+            trials: trials.iter().map(|trial| (trial.sweep_rule_name(), *trial)).collect(),
             sweep: Some(SweepRules::new(&trials, self.settings.times)?),
             runs_all_steps: false,
             known_headlines: self.record.findings.iter().map(|finding| finding.symptom.headline()).collect(),
@@ -39,7 +39,7 @@ impl Searcher<'_> {
         };
         let (run, seconds) = self.run_generated(&name, &setup, &driver).await?;
         let (mut recorded, observed) = driver.into_observations();
-        recorded.fired.retain(|rule, _| trials.iter().any(|trial| trial.id == *rule));
+        recorded.fired.retain(|rule, _| trials.iter().any(|trial| trial.sweep_rule_name() == *rule));
 
         let failed_step = run.steps.iter().find(|step| step.status == Status::Failed);
         // What fails only at the end of a run, such as a watch that never fired, needs the steps that were left out.
@@ -63,7 +63,7 @@ impl Searcher<'_> {
             seconds.total()
         ));
         match (symptom, self.record.runs.last_mut()) {
-            (Some(symptom), Some(summary)) => summary.note = symptom,
+            (Some(symptom), Some(summary)) => summary.symptom = Some(symptom),
             _ => self.output.remove_run(&name)?,
         }
         Ok(())

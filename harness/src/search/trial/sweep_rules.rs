@@ -28,7 +28,8 @@ impl<'a> SweepRules<'a> {
         for trial in trials {
             rules.push((
                 *trial,
-                serde_json::from_value(trial.rule(&trial.id, hold)).input(format!("cannot inject {trial}"))?,
+                serde_json::from_value(trial.rule(&trial.sweep_rule_name(), hold))
+                    .input(format!("cannot inject {trial}"))?,
             ));
         }
         // The scenario's time limits are extended by the heal time, and several clients may be held up one after another.
