@@ -231,6 +231,9 @@ pub struct SearchArgs {
     /// Split the trials into N shards and run only shard I, such as 2/4
     #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
+    /// Do up to N runs at the same time. The default is as many as HUBSPOKE_SLOTS allows
+    #[arg(long, short, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
     /// Only do the clean runs, so that shards can take their points from --out
     #[arg(long, conflicts_with_all = ["shard", "points", "recheck"])]
     pub learn: bool,

@@ -19,9 +19,6 @@ pub struct Baseline {
     /// The containers that restarted or panicked in a clean run.
     pub troubled_containers: BTreeSet<ContainerName>,
     pub timeline: Vec<TimelineEntry>,
-    /// A copy of the subjects that the search's record lists as ignored.
-    #[serde(skip)]
-    pub ignored: BTreeSet<String>,
     pub can_rewind: bool,
 }
 
@@ -62,7 +59,6 @@ impl Baseline {
         };
         differences.extend(seen.containers.differences(&seen.first_containers, &self.troubled_containers, seen.kills));
         differences.extend(self.requests.differences(seen.trace, seen.time, heal));
-        differences.retain(|difference| !self.ignored.contains(&difference.subject));
         differences
     }
 }

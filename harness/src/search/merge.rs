@@ -60,7 +60,7 @@ fn check_are_all_shards(shards: &[(&Path, SearchRecord)]) -> Result<()> {
 fn add(merged: &mut SearchRecord, dir: &Path, mut shard: SearchRecord) {
     for mut finding in shard.findings {
         let id = finding.trial.id.clone();
-        let Some(original) = merged.original_of(&finding.trial, &finding.symptom) else {
+        let Some(original) = merged.original_of(&finding) else {
             point_at(dir, &mut finding);
             merged.findings.push(finding);
             continue;

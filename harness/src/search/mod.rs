@@ -27,10 +27,11 @@ mod timeline;
 mod trace;
 mod trial;
 
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use rand::seq::IteratorRandom;
+use futures::future::join_all;
 use serde::Serialize;
 
 pub use merge::merge;
@@ -41,12 +42,10 @@ use crate::error::{Error, Result};
 use crate::executor::Stop;
 use crate::options::Options;
 use crate::spec::Scenario;
-use baseline::Baseline;
 use output_dir::SearchOutputDir;
-use record::{SearchRecord, TrialResult};
-use sweeps::{NextRun, SweepPlanner};
+use record::SearchRecord;
 use target::SearchTarget;
-use trial::SearchClusters;
+use trial::JobClusters;
 
 pub struct Settings {
     pub out: PathBuf,
@@ -62,6 +61,8 @@ pub struct Settings {
     pub limit: Option<usize>,
     /// This many of the pruned and recovered trials are run alone as well.
     pub recheck: usize,
+    /// At most this many runs go on at the same time. By default, as many as this machine has slots for.
+    pub jobs: Option<usize>,
     /// Whether an earlier search in `out` is replaced.
     pub anew: bool,
 }
@@ -96,10 +97,9 @@ struct Searcher<'a> {
     target: SearchTarget,
     settings: &'a Settings,
     output: SearchOutputDir,
-    record: SearchRecord,
-    baseline: Baseline,
-    clusters: SearchClusters,
-    last_saved: Instant,
+    /// The jobs share it. They take turns on one task, and none holds it across an `await`.
+    record: RefCell<SearchRecord>,
+    last_saved: Cell<Instant>,
     stop: &'a Stop,
     say: &'a dyn Fn(String),
 }
@@ -124,69 +124,51 @@ pub async fn search(
         )));
     }
     say(format!("searching {}/{} from step {}", record.scenario, record.variant, target.generator.from + 1));
-    let (baseline, clusters) = Default::default();
-    let mut search = Searcher { target, settings, output, record, baseline, clusters, last_saved: began, stop, say };
+    let search = Searcher { target, settings, output, record: record.into(), last_saved: began.into(), stop, say };
     search.save()?;
-    let searched = Box::pin(search.run(began)).await;
-    let removed = search.clusters.shared.remove().await;
-    if search.record.points.is_some() {
-        say(format!("{}\nreport: {}", summary::counts(&search.record), search.output.page().display()));
+    let mut jobs = stop.unless_requested(search.reserve_jobs()).await?;
+    let searched = Box::pin(search.run(&mut jobs, began)).await;
+    let removed = remove_all(&jobs).await;
+    let record = search.record.into_inner();
+    if record.points.is_some() {
+        say(format!("{}\nreport: {}", summary::counts(&record), search.output.page().display()));
     }
     let has_only_learned = matches!(settings.points, PointSource::OnlyCleanRuns);
-    searched.and(removed).map(|()| if has_only_learned { Coverage::Complete } else { search.record.coverage() })
+    searched.and(removed).map(|()| if has_only_learned { Coverage::Complete } else { record.coverage() })
 }
 
 impl Searcher<'_> {
-    async fn run(&mut self, began: Instant) -> Result<()> {
-        match (self.record.points, &self.settings.points) {
-            (Some(_), _) => {
-                self.baseline = Baseline { ignored: self.record.ignored.clone(), ..self.output.baseline()? }
-            }
-            (None, PointSource::Learned(dir)) => self.take_points(dir).await?,
-            (None, _) => self.learn_points().await?,
-        }
+    async fn reserve_jobs(&self) -> Result<Vec<JobClusters>> {
+        let default = if self.target.can_share_a_machine() { usize::MAX } else { 1 };
+        let waiting = || (self.say)("waiting for a slot (HUBSPOKE_SLOTS)".into());
+        JobClusters::reserve(self.target.node_count(), self.settings.jobs.unwrap_or(default), waiting).await
+    }
+
+    async fn run(&self, jobs: &mut Vec<JobClusters>, began: Instant) -> Result<()> {
+        let has_points = self.record.borrow().points.is_some();
+        let baseline = match &self.settings.points {
+            _ if has_points => self.output.baseline()?,
+            PointSource::Learned(dir) => self.take_points(dir, &jobs[0]).await?,
+            PointSource::CleanRuns | PointSource::OnlyCleanRuns => self.learn_points(jobs).await?,
+        };
         if matches!(self.settings.points, PointSource::OnlyCleanRuns) {
             return Ok(());
         }
-        (self.say)(summary::counts(&self.record));
-        let budget = self.settings.budget;
-        let has_time = || budget.is_none_or(|budget| began.elapsed() < budget);
-        let mut planner = SweepPlanner::new(&self.record.trials, self.settings.limit);
-        while has_time()
-            && let Some(next) = planner.next(&self.record.trials, &self.baseline)
-        {
-            match next {
-                NextRun::Sweep(chosen) => self.run_sweep(&chosen, &mut planner).await?,
-                NextRun::Alone(index) => self.try_alone(index, false).await?,
-            }
-            self.save()?;
+        if !baseline.can_rewind {
+            (self.say)("this scenario cannot be rewound, so each run gets its own clusters".into());
+            remove_all(jobs).await?;
+            *jobs = vec![JobClusters::Restored(Default::default())];
         }
-        let is_cleared =
-            |index: &usize| matches!(self.record.trials[*index].result, TrialResult::Pruned | TrialResult::Recovered);
-        let count = self.settings.recheck.min(self.record.trials.len());
-        let sample = (0..self.record.trials.len()).filter(is_cleared).choose_multiple(&mut rand::rng(), count);
-        for index in sample.into_iter().take_while(|_| has_time()) {
-            let cleared_as = self.record.trials[index].result;
-            self.try_alone(index, true).await?;
-            self.record.trials[index].before_recheck = Some(cleared_as);
-            self.save()?;
-        }
-        Ok(())
+        (self.say)(format!("{}; jobs: {}", summary::counts(&self.record.borrow()), jobs.len()));
+        self.try_trials(&baseline, jobs, began).await
     }
 
-    async fn try_alone(&mut self, index: usize, runs_all_steps: bool) -> Result<()> {
-        let entry = &self.record.trials[index];
-        let (trial, reason) = (entry.trial.clone(), entry.note.lines().next().map(|why| format!(" ({why})")));
-        (self.say)(format!("alone: {trial}{}", reason.unwrap_or_default()));
-        let (result, note) = self.run_alone(&trial, runs_all_steps).await?;
-        let (word, first_line) = (format!("{result:?}").to_lowercase(), note.lines().next().unwrap_or_default());
-        (self.say)(format!("  {word} in {:.0?} {first_line}", self.last_saved.elapsed()));
-        self.record.trials[index].conclude(result, note, &trial.id);
-        Ok(())
+    fn save(&self) -> Result<()> {
+        self.record.borrow_mut().seconds += self.last_saved.replace(Instant::now()).elapsed().as_secs_f64();
+        self.output.save(&self.record.borrow())
     }
+}
 
-    fn save(&mut self) -> Result<()> {
-        self.record.seconds += std::mem::replace(&mut self.last_saved, Instant::now()).elapsed().as_secs_f64();
-        self.output.save(&self.record)
-    }
+async fn remove_all(jobs: &[JobClusters]) -> Result<()> {
+    join_all(jobs.iter().map(JobClusters::remove)).await.into_iter().collect()
 }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::baseline::Baseline;
 use super::generate::{CONTROL, FAULTY};
-use super::record::{SearchRecord, TrialResult};
+use super::record::{SearchRecord, TrialResult, sweep_name};
 use super::schedule::CLEAN_RUNS;
 use crate::error::{Context, Error, Result};
 use crate::host::Lock;
@@ -89,8 +89,8 @@ impl SearchOutputDir {
     /// Removes only the files that the search wrote, because the user may keep notes or edited copies beside them.
     fn remove_search(&self, earlier: &SearchRecord) -> Result<()> {
         let ids = || earlier.trials.iter().map(|entry| entry.trial.id.clone()).filter(|id| !id.contains('/'));
-        let runs = earlier.runs.iter().map(|run| run.name.clone()).filter(|name| !name.contains('/') && name != "..");
-        for name in ids().chain(runs).chain((1..=CLEAN_RUNS).map(clean_run_name)) {
+        let sweeps = (1..=earlier.sweeps).map(sweep_name);
+        for name in ids().chain(sweeps).chain((1..=CLEAN_RUNS).map(clean_run_name)) {
             self.remove_run(&name)?;
         }
         let own =

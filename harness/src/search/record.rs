@@ -35,7 +35,10 @@ pub struct SearchRecord {
     /// Every run so far, in order.
     #[serde(default)]
     pub runs: Vec<RunSummary>,
-    /// The subjects that are no longer compared, because they have differed in a run without a fault.
+    /// The number of sweeps that have begun.
+    #[serde(default)]
+    pub sweeps: usize,
+    /// The subjects that are no longer compared, because they have differed before any fault or in an unconfirmed trial.
     #[serde(default)]
     pub ignored: BTreeSet<String>,
 }
@@ -147,6 +150,10 @@ pub struct Finding {
     pub timelines: Timelines,
 }
 
+pub fn sweep_name(number: usize) -> String {
+    format!("sweep-{number}")
+}
+
 impl TrialResult {
     /// Each result with its name in a report, the most important first.
     pub const LABELS: [(Self, &str); 10] = [
@@ -201,6 +208,7 @@ impl SearchRecord {
             trials,
             findings,
             runs,
+            sweeps: 0,
             ignored,
         }
     }
@@ -216,6 +224,11 @@ impl SearchRecord {
 
     pub fn has_inputs_of(&self, other: &Self) -> bool {
         self.format == other.format && self.inputs == other.inputs
+    }
+
+    pub fn name_a_sweep(&mut self) -> String {
+        self.sweeps += 1;
+        sweep_name(self.sweeps)
     }
 
     pub fn count(&self, result: TrialResult) -> usize {
@@ -239,10 +252,13 @@ impl SearchRecord {
         self.trials.iter().filter(|entry| entry.result == TrialResult::Duplicate && entry.note == finding.trial.id)
     }
 
+    pub fn findings_of_client(&self, trial: &Trial) -> impl Iterator<Item = &Finding> {
+        let client = trial.point.series.client.clone();
+        self.findings.iter().filter(move |known| known.trial.point.series.client == client)
+    }
+
     /// The earlier finding in which the same client had the same symptom.
-    pub fn original_of(&self, trial: &Trial, symptom: &Symptom) -> Option<&Finding> {
-        let client = &trial.point.series.client;
-        let is_same = |known: &&Finding| known.trial.point.series.client == *client && known.symptom.is_like(symptom);
-        self.findings.iter().find(is_same)
+    pub fn original_of(&self, Finding { trial, symptom, .. }: &Finding) -> Option<&Finding> {
+        self.findings_of_client(trial).find(|known| known.symptom.is_like(symptom))
     }
 }

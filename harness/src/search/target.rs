@@ -14,7 +14,7 @@ use crate::host::sha256;
 use crate::options::Options;
 use crate::plan::{Plan, ScenarioDocument, StepInputs};
 use crate::provision::{RunImages, input_hash, learn_secrets};
-use crate::spec::{Capability, Located, Scenario, Verdict};
+use crate::spec::{Capability, Located, Scenario, Verdict, node_count};
 
 pub struct SearchTarget {
     original: Plan,
@@ -59,6 +59,16 @@ impl SearchTarget {
 
     pub fn variant(&self) -> &str {
         &self.original.inputs.variant
+    }
+
+    pub fn node_count(&self) -> usize {
+        node_count(&self.original.inputs.topology)
+    }
+
+    /// Another run at the same time would distort a measurement, and could disturb a program that runs on this machine.
+    pub fn can_share_a_machine(&self) -> bool {
+        let has_existing = self.original.inputs.topology.values().any(|provider| provider.settings().is_none());
+        !self.original.needs.is_timed && !has_existing && !self.generator.runs_a_program()
     }
 
     pub fn step_count(&self) -> usize {

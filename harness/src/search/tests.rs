@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::generate::CONTROL;
 use super::oracles::{FailedStep, ObjectsOfKind, ObservedState, StateDifference, Symptom};
 use super::output_dir::SCENARIO;
-use super::record::TrialRecord;
+use super::record::{TrialRecord, TrialResult};
 use super::schedule::{FaultKind, ScheduledTrial, Trial};
 use super::*;
 use crate::expr::{ConditionResult, Expr};

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn search(workdir: &Workdir, status: i32, scenario: &str, flags: &str) -> String {
-    let line = format!("search {scenario} --hold 2s --heal 6s {flags}");
+    let line = format!("search {scenario} --jobs 1 --hold 2s --heal 6s {flags}");
     workdir.exits(status, &Vec::from_iter(line.split_whitespace()))
 }
 
@@ -28,7 +28,7 @@ fn a_sweep_finds_that_the_broken_copier_loses_a_copy() {
     let workdir = Workdir::new();
     search(&workdir, 0, "copier", "--variant broken --learn --out out");
     let resumed = search(&workdir, 1, "copier", "--variant broken --limit 4 --out out");
-    assert!(!resumed.contains("clean run"), "{resumed}");
+    assert!(!resumed.contains("a clean run"), "{resumed}");
     assert_has(&resumed, &["sweep-1: a 500", "(the client did not retry by itself)"]);
     let record = record(&workdir, "out");
     assert_eq!(trials_with(&record, &["finding"]), ["error create"], "{resumed}");

@@ -184,7 +184,7 @@ pub mod tests {
         let parse = |rule: &&str| {
             let [client, verb, name, nth] = Vec::from_iter(rule.split(' ')).try_into().unwrap();
             let nth: u64 = nth.parse().unwrap();
-            let hold = json!({"time": (verb == "watch").then_some(Duration::from_secs(1))});
+            let hold = json!({"time": (verb == "watch").then_some(Duration::from_secs(1)), "expires": false});
             let definition =
                 json!({"client": client, "verb": verb, "name": name, "first": nth, "effect": effect, "hold": hold});
             ((*rule).to_owned(), serde_json::from_value(definition).unwrap())

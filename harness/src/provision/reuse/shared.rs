@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use super::{fit, rewind};
-use crate::cluster::{Environment, RecordedState};
+use crate::cluster::{Environment, RecordedState, Slots};
 use crate::error::Result;
 use crate::events::{Emitter, Event};
 use crate::executor::{StartPoint, StepHistory};
@@ -15,8 +15,9 @@ use crate::provision::images::ImageUsage;
 use crate::provision::{LiveExecutor, ProvidedClusters, RunImages};
 
 /// The runs must have the same topology and images, and take turns.
-#[derive(Default)]
 pub struct SharedClusters {
+    /// Held between the runs too, so that replacing the clusters never waits for another process.
+    _slots: Slots,
     env: Mutex<Option<Arc<Environment>>>,
     /// By [`PossibleStart::key`].
     states: Mutex<BTreeMap<usize, SavedState>>,
@@ -39,6 +40,11 @@ pub struct PossibleStart {
 }
 
 impl SharedClusters {
+    /// `slots` must be enough for the nodes of one run.
+    pub fn new(slots: Slots) -> Self {
+        Self { _slots: slots, env: Mutex::default(), states: Mutex::default() }
+    }
+
     /// The clusters that the previous run has left.
     pub fn env(&self) -> Option<Arc<Environment>> {
         lock(&self.env).clone()
@@ -92,7 +98,7 @@ impl SharedClusters {
             }
         }
         self.remove().await?;
-        let env = images.create_environment(plan, events).await?;
+        let env = images.create_environment_in(Slots::default(), plan).await?;
         *lock(&self.env) = Some(env.clone());
         Ok(ProvidedClusters { is_shared: true, ..ProvidedClusters::new(env, images.workloads) })
     }

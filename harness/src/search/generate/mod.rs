@@ -240,6 +240,13 @@ impl ScenarioGenerator {
         acts_on(&self.base.steps[index], &["upgrade", "stop", "destroy"], cluster)
     }
 
+    pub fn runs_a_program(&self) -> bool {
+        fn is_or_has_a_run(step: &DocumentStep) -> bool {
+            step.verb() == "run" || step.children().into_iter().any(is_or_has_a_run)
+        }
+        self.base.steps.iter().any(is_or_has_a_run)
+    }
+
     /// Whether the step at `index` only waits until a check is true.
     pub fn is_a_wait(&self, index: usize) -> bool {
         self.base.steps[index].verb() == "eventually"

@@ -49,7 +49,9 @@ pub fn rules_for(trials: &[(&TracedPoint, FaultKind)], hold: Duration) -> Vec<Op
         let (series, entry) = (&traced.point.series, traced.entry());
         let kind =
             (fault, traced.point.step, &series.cluster, series.client_label(), &entry.verb, like_resource(entry));
-        alike.entry((kind, &entry.event, entry.status)).or_default().push(index);
+        // These two faults differ from a hold by what they do to a whole series of events, whatever their types are.
+        let event = entry.event.as_ref().filter(|_| ![FaultKind::SlowWatch, FaultKind::Expiry].contains(fault));
+        alike.entry((kind, event, entry.status)).or_default().push(index);
     }
     for indexes in alike.values() {
         for three in indexes.windows(3) {

@@ -179,7 +179,7 @@ impl SweepTrace<'_> {
             trials[index].sweeps.unclear += 1;
             if trials[index].sweeps.unclear >= MAX_UNCLEAR {
                 trials[index].conclude(TrialResult::Inconclusive, format!("without a fault, {symptom}"), run);
-                planner.give_up(&[index]);
+                planner.give_up(index);
             }
         }
     }

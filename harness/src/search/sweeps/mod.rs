@@ -1,10 +1,12 @@
-//! Chooses the trials of each sweep, and gives each of its faults a result from the trace. Every function here is pure.
+//! Chooses the trials of each sweep, and gives each of its faults a result from the trace. It touches no cluster.
 
 mod judge;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeSet, HashMap};
+
+use rand::seq::IteratorRandom;
 
 pub use judge::{SweepEnd, SweepTrace};
 
@@ -26,46 +28,84 @@ pub struct SweepPlanner {
     pool: Vec<usize>,
     /// Halves of the faults of a sweep that failed without a suspect. The last one runs next.
     halves: Vec<Vec<usize>>,
+    /// The trials of the runs that have not ended.
+    under_way: BTreeSet<usize>,
+    /// How many more of the cleared trials are to run alone.
+    rechecks: usize,
+}
+
+impl NextRun {
+    fn trials(&self) -> &[usize] {
+        match self {
+            Self::Alone(index) => std::slice::from_ref(index),
+            Self::Sweep(indexes) => indexes,
+        }
+    }
 }
 
 impl SweepPlanner {
     /// Takes at most `limit` of the open trials. An inconclusive one gets another run alone, after all others.
-    pub fn new(trials: &[TrialRecord], limit: Option<usize>) -> Self {
+    pub fn new(trials: &[TrialRecord], limit: Option<usize>, rechecks: usize) -> Self {
         let order = [TrialResult::Suspect, TrialResult::Untried, TrialResult::Inconclusive];
         let open = order.iter().flat_map(|result| (0..trials.len()).filter(|index| trials[*index].result == *result));
-        Self { pool: open.take(limit.unwrap_or(usize::MAX)).collect(), halves: Vec::new() }
+        let (halves, under_way) = Default::default();
+        Self { pool: open.take(limit.unwrap_or(usize::MAX)).collect(), halves, under_way, rechecks }
     }
 
-    /// Suspects come first, because they are the most likely findings.
+    /// The run is under way until it is passed to [`Self::end`].
     pub fn next(&mut self, trials: &[TrialRecord], baseline: &Baseline) -> Option<NextRun> {
-        let with_result = |result: TrialResult| {
-            Vec::from_iter(self.pool.iter().copied().filter(|index| trials[*index].result == result))
-        };
-        let untried = with_result(TrialResult::Untried);
-        let mut chosen = with_result(TrialResult::Suspect);
-        chosen.truncate(1);
-        while chosen.is_empty()
-            && let Some(half) = self.halves.pop()
-        {
-            chosen = half.into_iter().filter(|index| untried.contains(index)).collect();
-        }
-        // The kinds of fault take turns, so that a search with a short budget has tried them all.
-        if chosen.is_empty()
-            && let Some(&first) = untried.iter().min_by_key(|index| trials[**index].sweeps.all)
-        {
-            chosen = sweep_around(first, &untried, trials, baseline);
-        }
+        let chosen = self.choose(trials, baseline);
+        self.under_way.extend(&chosen);
         match chosen[..] {
-            [] => self.take(*with_result(TrialResult::Inconclusive).first()?),
-            [only] => self.take(only),
+            [] => None,
+            [only] => {
+                // A trial runs alone at most once in an invocation, whatever its result.
+                self.give_up(only);
+                Some(NextRun::Alone(only))
+            }
             _ => Some(NextRun::Sweep(chosen)),
         }
     }
 
-    /// A trial runs alone at most once in an invocation, whatever its result.
-    fn take(&mut self, index: usize) -> Option<NextRun> {
-        self.pool.retain(|other| *other != index);
-        Some(NextRun::Alone(index))
+    pub fn end(&mut self, run: &NextRun) {
+        self.under_way.retain(|index| !run.trials().contains(index));
+    }
+
+    pub fn has_runs_under_way(&self) -> bool {
+        !self.under_way.is_empty()
+    }
+
+    /// Suspects come first, because they are the most likely findings.
+    fn choose(&mut self, trials: &[TrialRecord], baseline: &Baseline) -> Vec<usize> {
+        let [suspects, untried, inconclusive] = [TrialResult::Suspect, TrialResult::Untried, TrialResult::Inconclusive]
+            .map(|result| {
+                let free = self.pool.iter().copied().filter(|index| !self.under_way.contains(index));
+                Vec::from_iter(free.filter(|index| trials[*index].result == result))
+            });
+        if let Some(suspect) = suspects.first() {
+            return vec![*suspect];
+        }
+        while let Some(mut half) = self.halves.pop() {
+            half.retain(|index| untried.contains(index));
+            if !half.is_empty() {
+                return half;
+            }
+        }
+        // The kinds of fault take turns, so that a search with a short budget has tried them all.
+        if let Some(&first) = untried.iter().min_by_key(|index| trials[**index].sweeps.all) {
+            return sweep_around(first, &untried, trials, baseline);
+        }
+        Vec::from_iter(inconclusive.first().copied().or_else(|| self.choose_a_recheck(trials)))
+    }
+
+    /// The sample is drawn only once no sweep is left, so that every cleared trial has the same chance.
+    fn choose_a_recheck(&mut self, trials: &[TrialRecord]) -> Option<usize> {
+        if self.rechecks == 0 || self.pool.iter().any(|index| trials[*index].result == TrialResult::Untried) {
+            return None;
+        }
+        self.rechecks -= 1;
+        let is_cleared = |index: &usize| [TrialResult::Pruned, TrialResult::Recovered].contains(&trials[*index].result);
+        (0..trials.len()).filter(|index| is_cleared(index) && !self.under_way.contains(index)).choose(&mut rand::rng())
     }
 
     /// The next sweeps each get half of `faults`, which have together caused a symptom.
@@ -74,9 +114,9 @@ impl SweepPlanner {
         self.halves.extend([second.to_vec(), first.to_vec()]);
     }
 
-    /// Leaves `indexes` to a later invocation.
-    pub fn give_up(&mut self, indexes: &[usize]) {
-        self.pool.retain(|index| !indexes.contains(index));
+    /// Leaves the trial to a later invocation.
+    pub fn give_up(&mut self, index: usize) {
+        self.pool.retain(|other| *other != index);
     }
 }
 

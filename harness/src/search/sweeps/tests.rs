@@ -39,11 +39,11 @@ impl Fixture {
             requests: CleanRequests::of(&runs, &[vec![]]),
             ..Default::default()
         };
-        Self { planner: SweepPlanner::new(&trials, None), trials, baseline }
+        Self { planner: SweepPlanner::new(&trials, None, 0), trials, baseline }
     }
 
     fn next(&mut self) -> Option<NextRun> {
-        self.planner.next(&self.trials, &self.baseline)
+        self.planner.next(&self.trials, &self.baseline).inspect(|run| self.planner.end(run))
     }
 
     /// Each of `fired` is a trial, the time of its fault, and whether its client reacted half a second later. The state
@@ -136,4 +136,16 @@ fn a_scenario_that_fails_without_a_fault_ends_the_sweeps() {
 #[case::one_process_on_two_clusters(&["1 a/p get pods x", "1 b/p get pods x on:spoke", "1 c get pods x on:spoke"], &[0, 2])]
 fn some_trials_wait_for_another_sweep(#[case] lines: &[&str], #[case] expected: &[usize]) {
     assert_eq!(Fixture::new(FaultKind::Error, lines).next(), Some(NextRun::Sweep(expected.into())));
+}
+
+#[test]
+fn two_jobs_never_share_a_trial_and_rechecks_wait_for_the_sweeps() {
+    let mut search = Fixture::new(FaultKind::Error, &CLEAN);
+    search.trials[3].result = TrialResult::Pruned;
+    let mut planner = SweepPlanner::new(&search.trials, None, 9);
+    let sweep = planner.next(&search.trials, &search.baseline).unwrap();
+    assert_eq!((planner.next(&search.trials, &search.baseline), planner.has_runs_under_way()), (None, true));
+    search.trials[..3].iter_mut().for_each(|entry| entry.result = TrialResult::Harmless);
+    planner.end(&sweep);
+    assert_eq!([(); 2].map(|()| planner.next(&search.trials, &search.baseline)), [Some(NextRun::Alone(3)), None]);
 }

@@ -1,7 +1,9 @@
 //! Runs one trial with no other fault, and decides its result.
 
-use super::fault_driver::FaultDriver;
-use crate::cluster::proxy::FiredFault;
+use super::fault_driver::{FaultDriver, FaultObservations};
+use super::recorder::Recorded;
+use super::runs::Start;
+use super::{Job, summary_of};
 use crate::error::{Error, Result};
 use crate::events::Status;
 use crate::report::RunRecord;
@@ -12,83 +14,92 @@ use crate::search::schedule::{FaultKind, Trial};
 use crate::search::timeline::{self, Timelines};
 use crate::spec::SEARCH_RULE;
 
-impl Searcher<'_> {
+impl Job<'_> {
     /// Returns the trial's result, and a note that explains it. Unless it `runs_all_steps`, the run ends at the first
     /// comparison after its fault.
-    pub async fn run_alone(&mut self, trial: &Trial, runs_all_steps: bool) -> Result<(TrialResult, String)> {
-        let scenario = self.target.generator.with_fault(trial);
-        let setup = self.setup(&scenario, self.start_for(trial.step_index()));
-        let of_client =
-            self.record.findings.iter().filter(|known| known.trial.point.series.client == trial.point.series.client);
+    pub async fn run_alone(&self, trial: &Trial, runs_all_steps: bool) -> Result<(TrialResult, String)> {
+        let Searcher { target, settings, record, .. } = self.search;
+        let scenario = target.generator.with_fault(trial);
+        let setup = self.search.setup(&scenario, self.clusters, Start::AtOrBefore(trial.step_index()));
         let driver = FaultDriver {
             setup: &setup,
-            baseline: &self.baseline,
-            times: self.settings.times,
+            baseline: self.baseline,
+            times: settings.times,
             trials: [(SEARCH_RULE.into(), trial)].into(),
             sweep: None,
             runs_all_steps,
-            known_headlines: of_client.map(|known| known.symptom.headline()).collect(),
+            known_headlines: record.borrow().findings_of_client(trial).map(|known| known.symptom.headline()).collect(),
             recorder: Default::default(),
-            observed: Default::default(),
+            observed: FaultObservations::ignoring(record.borrow().ignored.clone()),
         };
-        let (run, seconds) = self.run_generated(&trial.id, &setup, &driver).await?;
+        let (run, seconds) = self.search.run_generated(&trial.id, &setup, &driver).await?;
         let (recorded, observed) = driver.into_observations();
         let has_fired = run.firings.iter().any(|firing| firing.rule == SEARCH_RULE);
-        self.add_run(&trial.id, RunPurpose::Alone, has_fired.into(), &run, seconds);
-        self.ignore(observed.noise);
+        record.borrow_mut().runs.push(summary_of(&trial.id, RunPurpose::Alone, has_fired.into(), &run, seconds));
+        self.search.ignore(observed.noise.clone());
 
-        let (last_step, symptom) = match (failed_step(&run, &scenario.origins), observed.lasting) {
-            (Some(failed), _) => {
-                let (last_step, is_uncompared) =
-                    (self.baseline.comparison_after(failed.number - 1), observed.at_failure.is_none());
-                let differences = observed.at_failure.unwrap_or_default();
-                (last_step, Symptom { failed_step: Some(failed), before_step: None, differences, is_uncompared })
-            }
-            (None, Some((step, differences))) => {
-                let before_step = (step < self.target.step_count()).then_some(step + 1);
-                (step, Symptom { before_step, differences, ..Symptom::default() })
-            }
-            (None, None) => (0, Symptom::default()),
-        };
-        let has_symptom = symptom.failed_step.is_some() || !symptom.differences.is_empty();
-        let fault = recorded.fired.get(SEARCH_RULE);
-        let is_compared = fault.is_some_and(|fault| observed.matched.iter().any(|(_, time)| *time > fault.time));
         let failure = run.message.clone().unwrap_or_default();
-        let result = if !has_fired {
-            (if symptom.failed_step.is_some() { TrialResult::Inconclusive } else { TrialResult::Unreached }, failure)
-        } else if symptom.failed_step.is_some() && !matches!(run.error, Some(Error::Failed(_))) {
-            (TrialResult::Inconclusive, failure)
-        } else if !has_symptom {
-            // What fails only at the end of a run, such as a watch that never fired, needs the steps that were left out.
-            let is_known =
-                is_compared && (run.error.is_none() || observed.has_ended_early) && was_complete(trial, fault);
-            if is_known { (TrialResult::Harmless, String::new()) } else { (TrialResult::Inconclusive, failure) }
-        } else if let Some(original) = self.record.original_of(trial, &symptom) {
-            (TrialResult::Duplicate, original.trial.id.clone())
-        } else {
-            let own = timeline::entries_of(&recorded.trace, &self.baseline.requests.names);
-            let (sides, steps) = ([&self.baseline.timeline[..], &own], trial.step_index()..last_step);
-            let timelines = Timelines::new(sides, &steps, (&trial.point.series, fault), &self.target.redactor);
-            let images = run
-                .images
-                .iter()
-                .filter(|image| image.ran)
-                .map(|image| format!("{}: {} ({})", image.name, image.source, image.digest));
-            let finding =
-                Finding { trial: trial.clone(), symptom, command: String::new(), images: images.collect(), timelines };
-            let idle = run.images.iter().filter(|image| image.overridden && !image.ran);
-            self.confirm(finding, &Vec::from_iter(idle.map(|image| image.name.clone()))).await?
+        let result = match self.symptom_of(failed_step(&run, &scenario.origins), &observed) {
+            None if !has_fired && observed.matched.is_empty() => (TrialResult::Inconclusive, failure),
+            None if !has_fired => (TrialResult::Unreached, failure),
+            None if is_known_to_be_harmless(trial, &run, &recorded, &observed) => {
+                (TrialResult::Harmless, String::new())
+            }
+            None => (TrialResult::Inconclusive, failure),
+            Some(symptom)
+                if !has_fired || symptom.failed_step.is_some() && !matches!(run.error, Some(Error::Failed(_))) =>
+            {
+                (TrialResult::Inconclusive, failure)
+            }
+            Some(symptom) => {
+                let idle = run.images.iter().filter(|image| image.overridden && !image.ran);
+                let idle = Vec::from_iter(idle.map(|image| image.name.clone()));
+                self.confirm(self.finding(trial, symptom, &run, &recorded), &idle).await?
+            }
         };
         if matches!(result.0, TrialResult::Harmless | TrialResult::Unreached) {
-            self.output.remove_run(&trial.id)?;
+            self.search.output.remove_run(&trial.id)?;
         }
         Ok(result)
     }
+
+    fn symptom_of(&self, failed_step: Option<FailedStep>, observed: &FaultObservations) -> Option<Symptom> {
+        if failed_step.is_some() {
+            let (differences, is_uncompared) =
+                (observed.at_failure.clone().unwrap_or_default(), observed.at_failure.is_none());
+            return Some(Symptom { failed_step, before_step: None, differences, is_uncompared });
+        }
+        let (step, differences) = observed.lasting.clone()?;
+        let before_step = (step < self.search.target.step_count()).then_some(step + 1);
+        Some(Symptom { before_step, differences, ..Symptom::default() })
+    }
+
+    /// The finding has no command until it is confirmed.
+    fn finding(&self, trial: &Trial, symptom: Symptom, run: &RunRecord, recorded: &Recorded) -> Finding {
+        let end = match (&symptom.failed_step, symptom.before_step) {
+            (Some(failed), _) => self.baseline.comparison_after(failed.number - 1),
+            (None, number) => number.map_or(usize::MAX, |number| number - 1),
+        };
+        let own = timeline::entries_of(&recorded.trace, &self.baseline.requests.names);
+        let fault = (&trial.point.series, recorded.fired.get(SEARCH_RULE));
+        let timelines = Timelines::new(
+            [&self.baseline.timeline, &own],
+            &(trial.step_index()..end),
+            fault,
+            &self.search.target.redactor,
+        );
+        let images = run.images.iter().filter(|image| image.ran);
+        let images = images.map(|image| format!("{}: {} ({})", image.name, image.source, image.digest)).collect();
+        Finding { trial: trial.clone(), symptom, command: String::new(), images, timelines }
+    }
 }
 
-/// A restart whose client got no stale list was only a kill.
-fn was_complete(trial: &Trial, fault: Option<&FiredFault>) -> bool {
-    trial.fault != FaultKind::StaleRestart || fault.is_some_and(|fault| fault.reacted_at.is_some())
+fn is_known_to_be_harmless(trial: &Trial, run: &RunRecord, recorded: &Recorded, observed: &FaultObservations) -> bool {
+    let Some(fault) = recorded.fired.get(SEARCH_RULE) else { return false };
+    let was_only_a_kill = trial.fault == FaultKind::StaleRestart && fault.reacted_at.is_none();
+    // What fails only at the end of a run, such as a watch that never fired, needs the steps that were left out.
+    let has_failed = run.error.is_some() && !observed.has_ended_early;
+    !was_only_a_kill && !has_failed && observed.matched.iter().any(|(_, time)| *time > fault.time)
 }
 
 /// Returns `None` if no step has failed, or if the failed step is one that the search has added.

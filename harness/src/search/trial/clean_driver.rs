@@ -16,7 +16,7 @@ use crate::provision::{Driver, LiveExecutor};
 use crate::search::baseline::Comparison;
 use crate::search::oracles::{ContainerName, Containers, ObservedState, QUIET_PERIOD};
 
-/// The first clean run has waited for [`QUIET_PERIOD`], so whatever changes later than this is seen to vary.
+/// The first clean runs have waited for [`QUIET_PERIOD`], so whatever changes later than this is seen to vary.
 const SHORT_QUIET_PERIOD: Duration = Duration::from_secs(3);
 /// A clean run waits at most this many quiet periods. Fields that keep changing are then left out of the comparison.
 const MAX_QUIET_PERIODS: u32 = 6;
@@ -24,7 +24,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct CleanDriver<'a> {
     pub setup: &'a RunSetup<'a>,
-    /// The comparisons of the first clean run, or `None` in that run.
+    /// The comparisons of the first clean runs, or `None` in those runs.
     pub known: Option<&'a BTreeMap<usize, Comparison>>,
     pub recorder: Recorder,
     pub observed: Mutex<CleanObservations>,

@@ -5,14 +5,16 @@ use std::path::Path;
 use async_trait::async_trait;
 
 use super::runs::{RunSetup, Start};
+use super::{Job, summary_of};
 use crate::error::Result;
 use crate::options::Options;
 use crate::plan::Plan;
 use crate::provision::{Driver, LiveExecutor};
 use crate::search::Searcher;
-use crate::search::generate::{CONTROL, FAULTY};
+use crate::search::generate::{CONTROL, FAULTY, GeneratedScenario};
 use crate::search::output_dir::CANDIDATE;
 use crate::search::record::{Finding, RunPurpose, TrialResult};
+use crate::search::schedule::Trial;
 use crate::spec::Scenario;
 
 /// Only runs the steps, and lets later runs rewind to those of the user's steps that are in `recorded`.
@@ -35,49 +37,69 @@ impl Driver for RecordingDriver<'_> {
     }
 }
 
-impl Searcher<'_> {
+impl Job<'_> {
     /// The `faulty` variant runs on new clusters, as it will for anyone who receives the finding. `idle_images` are the
     /// overridden images that the fault has kept from running.
-    pub(super) async fn confirm(
-        &mut self,
-        mut finding: Finding,
-        idle_images: &[String],
-    ) -> Result<(TrialResult, String)> {
-        let Finding { trial, symptom, .. } = &finding;
-        let (headline, step) = (symptom.headline(), trial.step_index());
-        (self.say)(format!("  {headline}; running it again, and then without the fault"));
-        let comparison = self.baseline.comparisons.get(&step);
-        let scenario = self.target.generator.finding(trial, symptom, idle_images, comparison.is_some());
-        let mut recorded = vec![self.target.generator.from];
-        recorded.extend(comparison.filter(|one| one.precedes_a_change).map(|_| step));
-        let candidate = self.output.run(&trial.id).join(CANDIDATE);
-        self.target.write(&scenario.document, &candidate, "")?;
-
-        for (variant, purpose, start) in
-            [(FAULTY, RunPurpose::Repeat, Start::New), (CONTROL, RunPurpose::Control, Start::Rewind(step))]
-        {
-            let start = if self.baseline.can_rewind { start } else { Start::AsPlanned { prefetch: false } };
-            let options = self.target.options_with_proxies(variant == CONTROL && !self.baseline.can_rewind);
-            let failure = match plan_file(&candidate, &Options { variant: Some(variant.into()), ..options }) {
-                Ok(plan) => {
-                    let (name, setup) = (format!("{}/{variant}", trial.id), self.setup(&scenario, start));
-                    let driver = RecordingDriver { setup: &setup, recorded: &recorded };
-                    let (run, seconds) =
-                        Box::pin(setup.run(&plan, &self.output.run(&name), &driver, self.stop)).await?;
-                    self.add_run(&name, purpose, (variant == FAULTY).into(), &run, seconds);
-                    run.message
+    pub(super) async fn confirm(&self, mut finding: Finding, idle_images: &[String]) -> Result<(TrialResult, String)> {
+        let Searcher { target, output, record, say, .. } = self.search;
+        let as_duplicate = |finding: &Finding| {
+            record.borrow().original_of(finding).map(|original| (TrialResult::Duplicate, original.trial.id.clone()))
+        };
+        if let Some(duplicate) = as_duplicate(&finding) {
+            return Ok(duplicate);
+        }
+        let (trial, headline) = (&finding.trial, finding.symptom.headline());
+        say(format!("  {}: {headline}; running it again, and then without the fault", trial.id));
+        let settles_first = self.baseline.comparisons.contains_key(&trial.step_index());
+        let scenario = target.generator.finding(trial, &finding.symptom, idle_images, settles_first);
+        target.write(&scenario.document, &output.run(&trial.id).join(CANDIDATE), "")?;
+        for variant in [FAULTY, CONTROL] {
+            if let Some(cause) = self.why_variant_fails(trial, &scenario, variant).await? {
+                // Otherwise every sweep in which this race happens again would be bisected.
+                if finding.symptom.failed_step.is_none() {
+                    self.search.ignore(finding.symptom.differences.iter().map(|one| one.subject.clone()).collect());
                 }
-                Err(error) => Some(error.to_string()),
-            };
-            if let Some(cause) = failure {
                 return Ok((TrialResult::Unconfirmed, format!("{headline}, but as `{variant}`: {cause}")));
             }
         }
-        let path = self.output.finding(&trial.id);
-        finding.command = self.target.command_for(&path);
-        self.target.write(&scenario.document, &path, &format!("With the fault, {headline}.\n{}", finding.command))?;
-        self.record.findings.push(finding);
+        // Another job may have confirmed the same symptom meanwhile.
+        if let Some(duplicate) = as_duplicate(&finding) {
+            return Ok(duplicate);
+        }
+        let path = output.finding(&trial.id);
+        finding.command = target.command_for(&path);
+        target.write(&scenario.document, &path, &format!("With the fault, {headline}.\n{}", finding.command))?;
+        record.borrow_mut().findings.push(finding);
         Ok((TrialResult::Finding, path.display().to_string()))
+    }
+
+    async fn why_variant_fails(
+        &self,
+        trial: &Trial,
+        scenario: &GeneratedScenario,
+        variant: &str,
+    ) -> Result<Option<String>> {
+        let Searcher { target, output, record, stop, .. } = self.search;
+        let step = trial.step_index();
+        let (purpose, start) = if variant == FAULTY {
+            (RunPurpose::Repeat, Start::New)
+        } else {
+            (RunPurpose::Control, Start::AtOrBefore(step))
+        };
+        let setup = self.search.setup(scenario, self.clusters, start);
+        let options =
+            Options { variant: Some(variant.into()), ..target.options_with_proxies(setup.uses_checkpoints()) };
+        let plan = match plan_file(&output.run(&trial.id).join(CANDIDATE), &options) {
+            Ok(plan) => plan,
+            Err(error) => return Ok(Some(error.to_string())),
+        };
+        let mut recorded = vec![target.generator.from];
+        recorded.extend(self.baseline.comparisons.get(&step).filter(|one| one.precedes_a_change).map(|_| step));
+        let (name, driver) =
+            (format!("{}/{variant}", trial.id), RecordingDriver { setup: &setup, recorded: &recorded });
+        let (run, seconds) = Box::pin(setup.run(&plan, &output.run(&name), &driver, stop)).await?;
+        record.borrow_mut().runs.push(summary_of(&name, purpose, (variant == FAULTY).into(), &run, seconds));
+        Ok(run.message)
     }
 }
 

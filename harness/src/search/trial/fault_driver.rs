@@ -51,11 +51,17 @@ pub struct FaultObservations {
     pub lasting: Option<(usize, Vec<StateDifference>)>,
     /// Set if a step has failed, unless the clusters could not be read.
     pub at_failure: Option<Vec<StateDifference>>,
-    /// The subjects that differed before any fault.
+    /// The subjects that have differed before any fault, in this run or an earlier one.
     pub noise: BTreeSet<String>,
     /// Whether steps were left out at the end.
     pub has_ended_early: bool,
     first_containers: Option<Containers>,
+}
+
+impl FaultObservations {
+    pub fn ignoring(noise: BTreeSet<String>) -> Mutex<Self> {
+        Mutex::new(Self { noise, ..Self::default() })
+    }
 }
 
 #[derive(PartialEq)]

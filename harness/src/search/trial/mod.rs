@@ -6,14 +6,18 @@ mod clean_driver;
 mod clean_runs;
 mod confirm;
 mod fault_driver;
+mod jobs;
 mod recorder;
 mod runs;
 mod sweep;
 mod sweep_rules;
 
-pub use runs::SearchClusters;
+use std::collections::BTreeSet;
+
+pub use runs::JobClusters;
 
 use super::Searcher;
+use super::baseline::Baseline;
 use super::generate::GeneratedScenario;
 use super::output_dir::SCENARIO;
 use super::record::{RunPurpose, RunSeconds, RunSummary};
@@ -22,14 +26,16 @@ use crate::provision::Driver;
 use crate::report::RunRecord;
 use runs::{RunClock, RunSetup, Start};
 
-impl Searcher<'_> {
-    fn setup<'a>(&'a self, scenario: &'a GeneratedScenario, start: Start) -> RunSetup<'a> {
-        RunSetup { target: &self.target, scenario, start, clusters: &self.clusters, clock: RunClock::default() }
-    }
+/// One of the jobs that try trials side by side, each on its own clusters.
+struct Job<'a> {
+    search: &'a Searcher<'a>,
+    baseline: &'a Baseline,
+    clusters: &'a JobClusters,
+}
 
-    /// How a run starts whose first fault is injected before the step with the index `step`.
-    fn start_for(&self, step: usize) -> Start {
-        if self.baseline.can_rewind { Start::Rewind(step) } else { Start::AsPlanned { prefetch: true } }
+impl Searcher<'_> {
+    fn setup<'a>(&'a self, scenario: &'a GeneratedScenario, clusters: &'a JobClusters, start: Start) -> RunSetup<'a> {
+        RunSetup { target: &self.target, scenario, start, clusters, clock: RunClock::default() }
     }
 
     /// Runs a generated scenario in the directory `name`.
@@ -40,23 +46,24 @@ impl Searcher<'_> {
         driver: &dyn Driver,
     ) -> Result<(RunRecord, RunSeconds)> {
         let (dir, document) = (self.output.run(name), &setup.scenario.document);
-        let plan = self.target.plan(document, &dir.join(SCENARIO), matches!(setup.start, Start::AsPlanned { .. }))?;
+        let plan = self.target.plan(document, &dir.join(SCENARIO), setup.uses_checkpoints())?;
         let run = Box::pin(setup.run(&plan, &dir, driver, self.stop)).await;
         // The file is written after the run, which may have discovered more secrets in it.
         self.target.write(document, &dir.join(SCENARIO), "")?;
         run
     }
 
-    fn add_run(&mut self, name: &str, purpose: RunPurpose, faults: usize, run: &RunRecord, seconds: RunSeconds) {
-        let (is_rewound, note) = (run.reused.is_some(), run.notes.join("\n"));
-        self.record.runs.push(RunSummary {
-            name: name.into(),
-            purpose,
-            faults,
-            is_rewound,
-            seconds,
-            symptom: None,
-            note,
-        });
+    /// Leaves `subjects` out of later comparisons, because they have differed whether or not there was a fault.
+    fn ignore(&self, subjects: BTreeSet<String>) {
+        for subject in subjects {
+            if self.record.borrow_mut().ignored.insert(subject.clone()) {
+                (self.say)(format!("no longer compared, because it does not depend on a fault alone: {subject}"));
+            }
+        }
     }
+}
+
+fn summary_of(name: &str, purpose: RunPurpose, faults: usize, run: &RunRecord, seconds: RunSeconds) -> RunSummary {
+    let (is_rewound, note) = (run.reused.is_some(), run.notes.join("\n"));
+    RunSummary { name: name.into(), purpose, faults, is_rewound, seconds, symptom: None, note }
 }

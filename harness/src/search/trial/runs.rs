@@ -1,14 +1,15 @@
 //! Gives each run of a search its clusters and its report, and measures where its time goes.
 
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
 use super::sweep_rules::end_sweeps;
+use crate::cluster::Slots;
 use crate::error::{Error, Result};
-use crate::events::{Status, to_millis};
+use crate::events::{Emitter, Redactor, Status, to_millis};
 use crate::executor::{RunContext, Stop};
 use crate::host::lock;
 use crate::plan::Plan;
@@ -18,21 +19,41 @@ use crate::search::generate::GeneratedScenario;
 use crate::search::record::RunSeconds;
 use crate::search::target::SearchTarget;
 
-/// The clusters that a search keeps from one run to the next.
-#[derive(Default)]
-pub struct SearchClusters {
-    pub shared: std::sync::Arc<SharedClusters>,
-    prefetch: tokio::sync::Mutex<Prefetch>,
+/// Where a job gets the clusters for its runs.
+pub enum JobClusters {
+    /// It keeps them from one run to the next.
+    Rewound(Arc<SharedClusters>),
+    /// The scenario cannot be rewound, so each run restores a checkpoint if it has one.
+    Restored(tokio::sync::Mutex<Prefetch>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Start {
-    /// On new clusters, which later runs can rewind.
+    /// On new clusters.
     New,
-    /// By a rewind to the latest step that is possible, up to the one with this index.
-    Rewind(usize),
-    /// As the plan's options say, for a scenario that cannot be rewound. With `prefetch`, the next run has the same ones.
-    AsPlanned { prefetch: bool },
+    /// From the latest step that is possible, up to the one with this index.
+    AtOrBefore(usize),
+}
+
+impl JobClusters {
+    /// Waits for room on this machine for one job. Returns up to `limit` jobs, if it has room for them now.
+    pub async fn reserve(nodes: usize, limit: usize, on_wait: impl FnOnce()) -> Result<Vec<Self>> {
+        let mut slots = Vec::from_iter(Slots::if_free(nodes)?);
+        if slots.is_empty() {
+            on_wait();
+            slots.push(Slots::for_nodes(nodes, &Emitter::new(Redactor::default(), |_| {})).await?);
+        }
+        while slots.len() < limit
+            && let Some(free) = Slots::if_free(nodes)?
+        {
+            slots.push(free);
+        }
+        Ok(slots.into_iter().map(|slots| Self::Rewound(Arc::new(SharedClusters::new(slots)))).collect())
+    }
+
+    pub async fn remove(&self) -> Result<()> {
+        if let Self::Rewound(shared) = self { shared.remove().await } else { Ok(()) }
+    }
 }
 
 /// What the drivers need to know about their run.
@@ -40,7 +61,7 @@ pub struct RunSetup<'a> {
     pub target: &'a SearchTarget,
     pub scenario: &'a GeneratedScenario,
     pub start: Start,
-    pub clusters: &'a SearchClusters,
+    pub clusters: &'a JobClusters,
     pub clock: RunClock,
 }
 
@@ -87,9 +108,13 @@ impl Driver for TimedDriver<'_> {
 impl RunSetup<'_> {
     /// Lets later runs rewind to the user's step with the index `step`, which is about to begin.
     pub async fn record_state(&self, step: usize, executor: &LiveExecutor) {
-        if matches!(self.start, Start::New | Start::Rewind(_)) {
-            self.clusters.shared.record(step, executor).await;
+        if let JobClusters::Rewound(shared) = self.clusters {
+            shared.record(step, executor).await;
         }
+    }
+
+    pub fn uses_checkpoints(&self) -> bool {
+        matches!(self.clusters, JobClusters::Restored(_)) && self.start != Start::New
     }
 
     /// Runs `plan` with its report in `dir`. A failed step is in the returned record. Any other error ends the search.
@@ -104,11 +129,9 @@ impl RunSetup<'_> {
         let mut reporter = Reporter::new(dir, Terminal::new(Style::Mute))?.with_redactor(self.target.redactor.clone());
         let recording = reporter.begin(&plan.inputs.scenario.file.name, &plan.inputs.variant)?;
         let context = RunContext { events: recording.events.clone(), out: recording.dir.clone(), stop: stop.clone() };
-        let source = self.cluster_source(plan).await?;
-        let outcome = if self.start == (Start::AsPlanned { prefetch: true }) {
-            self.clusters.prefetch.lock().await.run(plan, &driver, &context, true).await
-        } else {
-            provision::run(plan, source, &driver, &context).await
+        let outcome = match self.clusters {
+            JobClusters::Rewound(shared) => provision::run(plan, self.rewinding(shared).await, &driver, &context).await,
+            JobClusters::Restored(prefetch) => prefetch.lock().await.run(plan, &driver, &context, true).await,
         };
         reporter.end(&recording)?;
         let record = reporter.record_of(&recording).clone();
@@ -125,22 +148,13 @@ impl RunSetup<'_> {
         Ok((record, self.clock.seconds_since(began)))
     }
 
-    async fn cluster_source(&self, plan: &Plan) -> Result<ClusterSource> {
-        let clusters = self.clusters.shared.clone();
-        let is_usable = match (self.start, clusters.env()) {
-            (Start::Rewind(_), Some(env)) => end_sweeps(&env).await.is_ok(),
-            _ => false,
-        };
-        if !is_usable {
-            clusters.remove().await?;
+    async fn rewinding(&self, shared: &Arc<SharedClusters>) -> ClusterSource {
+        let mut starts = Vec::new();
+        if let (Start::AtOrBefore(latest), Some(env)) = (self.start, shared.env())
+            && end_sweeps(&env).await.is_ok()
+        {
+            starts = self.scenario.possible_starts(self.target.generator.from..=latest);
         }
-        Ok(match self.start {
-            Start::New => ClusterSource::Shared { clusters, starts: Vec::new() },
-            Start::Rewind(latest) => ClusterSource::Shared {
-                clusters,
-                starts: self.scenario.possible_starts(self.target.generator.from..=latest),
-            },
-            Start::AsPlanned { .. } => ClusterSource::of(plan),
-        })
+        ClusterSource::Shared { clusters: shared.clone(), starts }
     }
 }

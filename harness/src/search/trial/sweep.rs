@@ -1,80 +1,69 @@
 //! Runs one sweep, and records the result of each of its faults.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
 
-use super::fault_driver::FaultDriver;
+use super::fault_driver::{FaultDriver, FaultObservations};
+use super::runs::Start;
 use super::sweep_rules::SweepRules;
+use super::{Job, summary_of};
 use crate::error::Result;
 use crate::events::Status;
+use crate::report::RunRecord;
 use crate::search::Searcher;
-use crate::search::record::{RunPurpose, TrialResult};
+use crate::search::record::{RunPurpose, RunSummary, TrialResult};
 use crate::search::sweeps::{SweepEnd, SweepPlanner, SweepTrace};
 
-impl Searcher<'_> {
+impl Job<'_> {
     /// `chosen` are indexes of trials with the same kind of fault.
-    pub async fn run_sweep(&mut self, chosen: &[usize], planner: &mut SweepPlanner) -> Result<()> {
-        let name =
-            format!("sweep-{}", self.record.runs.iter().filter(|run| run.purpose == RunPurpose::Sweep).count() + 1);
-        let trials = Vec::from_iter(chosen.iter().map(|index| &self.record.trials[*index].trial));
+    pub async fn run_sweep(&self, chosen: &[usize], planner: &RefCell<SweepPlanner>) -> Result<()> {
+        let Searcher { target, settings, record, say, .. } = self.search;
+        let name = record.borrow_mut().name_a_sweep();
+        let trials = Vec::from_iter(chosen.iter().map(|index| record.borrow().trials[*index].trial.clone()));
         let first_step = trials.iter().map(|trial| trial.step_index()).min().unwrap_or_default();
-        (self.say)(format!(
-            "{name}: {} at {} points, from step {}",
-            trials[0].fault.label(),
-            trials.len(),
-            first_step + 1
-        ));
+        say(format!("{name}: {} at {} points, from step {}", trials[0].fault.label(), trials.len(), first_step + 1));
 
-        let scenario = self.target.generator.for_sweep();
-        let setup = self.setup(&scenario, self.start_for(first_step));
+        let scenario = target.generator.for_sweep();
+        let setup = self.search.setup(&scenario, self.clusters, Start::AtOrBefore(first_step));
         let driver = FaultDriver {
             setup: &setup,
-            baseline: &self.baseline,
-            times: self.settings.times,
-            trials: trials.iter().map(|trial| (trial.sweep_rule_name(), *trial)).collect(),
-            sweep: Some(SweepRules::new(&trials, self.settings.times)?),
+            baseline: self.baseline,
+            times: settings.times,
+            trials: trials.iter().map(|trial| (trial.sweep_rule_name(), trial)).collect(),
+            sweep: Some(SweepRules::new(&trials, settings.times)?),
             runs_all_steps: false,
-            known_headlines: self.record.findings.iter().map(|finding| finding.symptom.headline()).collect(),
+            known_headlines: record.borrow().findings.iter().map(|finding| finding.symptom.headline()).collect(),
             recorder: Default::default(),
-            observed: Default::default(),
+            observed: FaultObservations::ignoring(record.borrow().ignored.clone()),
         };
-        let (run, seconds) = self.run_generated(&name, &setup, &driver).await?;
+        let (run, seconds) = self.search.run_generated(&name, &setup, &driver).await?;
         let (mut recorded, observed) = driver.into_observations();
         recorded.fired.retain(|rule, _| trials.iter().any(|trial| trial.sweep_rule_name() == *rule));
+        let symptom = symptom_of(&run, &observed);
+        self.search.ignore(observed.noise);
 
-        let failed_step = run.steps.iter().find(|step| step.status == Status::Failed);
-        // What fails only at the end of a run, such as a watch that never fired, needs the steps that were left out.
-        let failure = failed_step
-            .map(|step| format!("`{}` fails", step.name))
-            .or(run.message.clone().filter(|_| !observed.has_ended_early));
-        let symptom = observed.lasting.as_ref().map(|(_, differences)| differences[0].headline()).or(failure);
-        let end = symptom.clone().map_or(SweepEnd::Matched, SweepEnd::Symptom);
+        let (mut record, end) = (record.borrow_mut(), symptom.clone().map_or(SweepEnd::Matched, SweepEnd::Symptom));
         let sweep = SweepTrace { trace: &recorded.trace, fired: &recorded.fired, matched: &observed.matched, end };
-        sweep.judge(&name, chosen, &mut self.record.trials, &self.baseline, planner);
-
-        self.add_run(&name, RunPurpose::Sweep, recorded.fired.len(), &run, seconds);
-        self.ignore(observed.noise);
-        let count =
-            |result: TrialResult| chosen.iter().filter(|index| self.record.trials[**index].result == result).count();
+        sweep.judge(&name, chosen, &mut record.trials, self.baseline, &mut planner.borrow_mut());
+        let count = |result: TrialResult| chosen.iter().filter(|index| record.trials[**index].result == result).count();
         let (fired, recovered, suspects) =
             (recorded.fired.len(), count(TrialResult::Recovered), count(TrialResult::Suspect));
         let ending = symptom.as_ref().map(|symptom| format!("; {symptom}")).unwrap_or_default();
-        (self.say)(format!(
-            "  fired: {fired}, recovered: {recovered}, suspects: {suspects}, in {:.0}s{ending}",
+        say(format!(
+            "  {name}: fired: {fired}, recovered: {recovered}, suspects: {suspects}, in {:.0}s{ending}",
             seconds.total()
         ));
-        match (symptom, self.record.runs.last_mut()) {
-            (Some(symptom), Some(summary)) => summary.symptom = Some(symptom),
-            _ => self.output.remove_run(&name)?,
+        if symptom.is_none() {
+            self.search.output.remove_run(&name)?;
         }
+        record.runs.push(RunSummary { symptom, ..summary_of(&name, RunPurpose::Sweep, fired, &run, seconds) });
         Ok(())
     }
+}
 
-    /// Leaves `subjects` out of later comparisons, because they have differed without a fault.
-    pub(super) fn ignore(&mut self, subjects: BTreeSet<String>) {
-        for subject in &subjects {
-            (self.say)(format!("  no longer compared, because it differs without a fault: {subject}"));
-        }
-        self.record.ignored.extend(subjects.iter().cloned());
-        self.baseline.ignored.extend(subjects);
-    }
+fn symptom_of(run: &RunRecord, observed: &FaultObservations) -> Option<String> {
+    let difference = observed.lasting.as_ref().map(|(_, differences)| differences[0].headline());
+    let failed_step = run.steps.iter().find(|step| step.status == Status::Failed);
+    // What fails only at the end of a run, such as a watch that never fired, needs the steps that were left out.
+    let failure = run.message.clone().filter(|_| !observed.has_ended_early);
+    difference.or(failed_step.map(|step| format!("`{}` fails", step.name))).or(failure)
 }

@@ -23,11 +23,11 @@ pub struct SweepRules<'a> {
 }
 
 impl<'a> SweepRules<'a> {
-    pub fn new(trials: &[&'a Trial], Times { hold, heal }: Times) -> Result<Self> {
+    pub fn new(trials: &'a [Trial], Times { hold, heal }: Times) -> Result<Self> {
         let mut rules = Vec::new();
         for trial in trials {
             rules.push((
-                *trial,
+                trial,
                 serde_json::from_value(trial.rule(&trial.sweep_rule_name(), hold))
                     .input(format!("cannot inject {trial}"))?,
             ));
