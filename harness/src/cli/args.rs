@@ -249,6 +249,9 @@ pub struct SearchArgs {
     /// How long the clusters may take to return to the state of the runs without a fault
     #[arg(long, value_name = "DURATION", default_value = "30s")]
     pub heal: Span,
+    /// Do not compare what matches this regex, such as a status field that records how a controller got there
+    #[arg(long, value_name = "REGEX")]
+    pub ignore: Vec<regex::Regex>,
     /// The directory for the report and the findings. If it holds an earlier search, that search is resumed
     #[arg(long, value_name = "DIR", default_value = "hubspoke-out/search")]
     pub out: PathBuf,

@@ -56,14 +56,15 @@ pub async fn run(run: RunArgs, options: Options, stop: &Stop) -> Result<u8> {
 }
 
 pub async fn search(search: SearchArgs, options: Options, stop: &Stop) -> Result<u8> {
-    let SearchArgs { scenario, flags, from, client, program, shard, learn, points, recheck, out, anew, .. } = search;
+    let SearchArgs { scenario, flags, from, client, program, shard, learn, points, recheck, ignore, out, anew, .. } =
+        search;
     let (budget, limit) = (search.budget.map(|budget| budget.0), search.limit.map(Into::into));
     let jobs = search.jobs.map(Into::into);
     let times = Times { hold: search.hold.0, heal: search.heal.0 };
     let clients = Clients { user: client, program };
     let points =
         if learn { PointSource::OnlyCleanRuns } else { points.map_or(PointSource::CleanRuns, PointSource::Learned) };
-    let settings = Settings { out, from, clients, shard, times, points, budget, limit, recheck, jobs, anew };
+    let settings = Settings { out, from, clients, shard, times, points, budget, limit, recheck, ignore, jobs, anew };
     let (scenario, options) = (Scenario::find(&scenario)?, flags.apply_to(options)?);
     search::search(&scenario, &options, &settings, stop, &print_line).await.map(search_status)
 }

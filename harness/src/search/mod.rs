@@ -61,6 +61,8 @@ pub struct Settings {
     pub limit: Option<usize>,
     /// This many of the pruned and recovered trials are run alone as well.
     pub recheck: usize,
+    /// Differences whose subjects match are no symptoms.
+    pub ignore: Vec<regex::Regex>,
     /// At most this many runs go on at the same time. By default, as many as this machine has slots for.
     pub jobs: Option<usize>,
     /// Whether an earlier search in `out` is replaced.
@@ -117,7 +119,8 @@ pub async fn search(
     let inputs = stop.unless_requested(target.input_hash(settings)).await?;
     let output = SearchOutputDir::open(&settings.out)?;
     let new = SearchRecord::new(inputs, scenario.file.name.clone(), target.variant().into(), settings.shard);
-    let record = output.resume_or(new, settings.anew)?;
+    let mut record = output.resume_or(new, settings.anew)?;
+    record.ignored.extend(settings.ignore.iter().map(|pattern| format!("--ignore {pattern}")));
     if let (Some(advice), Some(_)) = (target.step_inputs().unknown, record.points) {
         return Err(Error::input(format!(
             "--out: the earlier search cannot be resumed, because the inputs of a step are unknown ({advice}); replace it with --anew"

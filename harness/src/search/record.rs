@@ -38,7 +38,8 @@ pub struct SearchRecord {
     /// The number of sweeps that have begun.
     #[serde(default)]
     pub sweeps: usize,
-    /// The subjects that are no longer compared, because they have differed before any fault or in an unconfirmed trial.
+    /// The subjects that are no longer compared, because they have differed before any fault or in an unconfirmed
+    /// trial. Each `--ignore` flag is listed too.
     #[serde(default)]
     pub ignored: BTreeSet<String>,
 }

@@ -74,7 +74,7 @@ pub fn of(record: &SearchRecord) -> String {
         );
     }
     if !record.ignored.is_empty() {
-        text += "\n## No longer compared\n\nThese differed before any fault, or in an unconfirmed trial.\n\n";
+        text += "\n## No longer compared\n\nThese differed before any fault, or in an unconfirmed trial, or a flag names them.\n\n";
         text.extend(record.ignored.iter().map(|subject| format!("- {}\n", escaped(subject))));
     }
     text

@@ -9,13 +9,14 @@ use crate::events::REDACTED;
 use crate::json::as_text;
 
 /// These fields record an object's history, and not its state.
-const IGNORED_KEYS: [&str; 7] = [
+const IGNORED_KEYS: [&str; 8] = [
     "managedFields",
     "resourceVersion",
     "uid",
     "generation",
     "observedGeneration",
     "message",
+    "history",
     "deployment.kubernetes.io/revision",
 ];
 
@@ -63,7 +64,9 @@ impl ComparableValue {
     pub fn of(value: &Value) -> Option<Self> {
         let (shape, children): (BranchShape, Vec<(String, &Value)>) = match value {
             Value::Object(fields) => {
-                let kept = fields.iter().filter(|(key, _)| !IGNORED_KEYS.contains(&key.as_str()));
+                let kept = fields
+                    .iter()
+                    .filter(|(key, field)| !IGNORED_KEYS.contains(&key.as_str()) && !counts_retries(key, field));
                 (BranchShape::Map, kept.map(|(key, field)| (key.clone(), field)).collect())
             }
             Value::Array(items) => {
@@ -127,6 +130,11 @@ pub fn merge_entries(own: &mut BTreeMap<String, ComparableValue>, other: &BTreeM
     let differ = !own.keys().eq(other.keys());
     own.retain(|key, tree| other.get(key).map(|other| tree.merge(other)).is_some());
     differ
+}
+
+/// A controller that has recovered from a fault is right to count its attempts.
+fn counts_retries(key: &str, field: &Value) -> bool {
+    field.is_number() && ["retry", "retries", "attempt"].iter().any(|word| key.to_lowercase().contains(word))
 }
 
 fn is_compared(scalar: &Value) -> bool {
@@ -200,6 +208,7 @@ mod tests {
     #[case::order(json!({"a": [{"type": "x"}, {"type": "y"}], "b": [1, 2]}), json!({"a": [{"type": "y"}, {"type": "x"}], "b": [2, 1]}))]
     #[case::empty(json!({"a": 1, "b": 0, "c": [], "d": {"e": ""}}), json!({"a": 1, "f": false, "g": null}))]
     #[case::history(json!({"a": 1, "uid": "x", "at": "2026-01-01T00:00:00Z"}), json!({"a": 1, "message": "y"}))]
+    #[case::retries(json!({"a": 1}), json!({"a": 1, "retryCount": 1, "autoHealAttemptsCount": 2}))]
     #[case::secret(json!({"a": 1}), json!({"a": 1, "b": format!("is {REDACTED}")}))]
     fn these_values_do_not_differ(#[case] clean: Value, #[case] seen: Value) {
         assert_eq!(differences(&[clean], seen), json!({}));

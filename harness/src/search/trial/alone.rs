@@ -25,6 +25,7 @@ impl Job<'_> {
             setup: &setup,
             baseline: self.baseline,
             times: settings.times,
+            ignore: &settings.ignore,
             trials: [(SEARCH_RULE.into(), trial)].into(),
             sweep: None,
             runs_all_steps,

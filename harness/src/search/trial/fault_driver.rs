@@ -31,6 +31,7 @@ pub struct FaultDriver<'a> {
     pub setup: &'a RunSetup<'a>,
     pub baseline: &'a Baseline,
     pub times: Times,
+    pub ignore: &'a [regex::Regex],
     /// The trials, by the names of their rules. The scenario itself injects the rule of a trial that runs alone.
     pub trials: BTreeMap<String, &'a Trial>,
     /// `None` if a trial runs alone.
@@ -196,7 +197,10 @@ impl FaultDriver<'_> {
         let seen =
             Observation { state, containers, first_containers, kills, trace: &recorded.trace, time: recorded.time };
         let mut differences = self.baseline.differences(step, &seen, self.times.heal);
-        differences.retain(|difference| !observed.noise.contains(&difference.subject));
+        let is_ignored = |subject: &str| {
+            observed.noise.contains(subject) || self.ignore.iter().any(|pattern| pattern.is_match(subject))
+        };
+        differences.retain(|difference| !is_ignored(&difference.subject));
         Ok(differences)
     }
 

@@ -28,6 +28,7 @@ impl Job<'_> {
             setup: &setup,
             baseline: self.baseline,
             times: settings.times,
+            ignore: &settings.ignore,
             trials: trials.iter().map(|trial| (trial.sweep_rule_name(), trial)).collect(),
             sweep: Some(SweepRules::new(&trials, settings.times)?),
             runs_all_steps: false,
