@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::recorder::{self, Recorded, Recorder};
 use super::runs::RunSetup;
@@ -88,20 +89,31 @@ impl CleanDriver<'_> {
     /// If the clusters settle while the step still waits, then it waits for a controller's timer. A comparison before
     /// such a step lets a trial end without that wait.
     async fn wait_and_compare_if_slow(&self, own: usize, step: &TopLevelStep, executor: &LiveExecutor) -> Result<()> {
-        let compare = async {
-            sleep(POLL_INTERVAL).await;
-            self.record_comparison(own, executor).await?;
-            self.recorder.begin_step(own, true, executor.backend().env()).await?;
-            std::future::pending().await
+        // The comparison is not dropped when the step ends, because a journal that is being read would be lost.
+        let has_ended = CancellationToken::new();
+        let wait = async {
+            let _guard = has_ended.clone().drop_guard();
+            executor.step(step).await
         };
-        tokio::select! {
-            result = executor.step(step) => result,
-            error = compare => error,
-        }
+        let compare = async {
+            if has_ended.run_until_cancelled(sleep(POLL_INTERVAL)).await.is_some()
+                && let Some(state) = self.settled_state(executor, &has_ended).await?
+            {
+                self.add_comparison(own, state, executor).await?;
+                self.recorder.begin_step(own, true, executor.backend().env()).await?;
+            }
+            Ok(())
+        };
+        let (waited, compared) = tokio::join!(wait, compare);
+        waited.and(compared)
     }
 
     async fn record_comparison(&self, step: usize, executor: &LiveExecutor) -> Result<()> {
-        let state = self.settled_state(executor).await?;
+        let state = self.settled_state(executor, &CancellationToken::new()).await?;
+        self.add_comparison(step, state.unwrap_or_default(), executor).await
+    }
+
+    async fn add_comparison(&self, step: usize, state: ObservedState, executor: &LiveExecutor) -> Result<()> {
         let containers = recorder::containers(executor.backend().env()).await?;
         let target = self.setup.target;
         let mut observed = lock(&self.observed);
@@ -114,14 +126,21 @@ impl CleanDriver<'_> {
         Ok(())
     }
 
-    async fn settled_state(&self, executor: &LiveExecutor) -> Result<ObservedState> {
+    /// Returns `None` if it is `abandoned` first.
+    async fn settled_state(
+        &self,
+        executor: &LiveExecutor,
+        abandoned: &CancellationToken,
+    ) -> Result<Option<ObservedState>> {
         let observe = || self.recorder.state(executor.backend().env(), &executor.events().redactor);
         let quiet = if self.known.is_none() { QUIET_PERIOD } else { SHORT_QUIET_PERIOD };
         let (began, mut changed) = (Instant::now(), Instant::now());
         let mut state = observe().await?;
         let mut second_half: Option<ObservedState> = None;
         while changed.elapsed() < quiet {
-            sleep(POLL_INTERVAL).await;
+            if abandoned.run_until_cancelled(sleep(POLL_INTERVAL)).await.is_none() {
+                return Ok(None);
+            }
             let now = observe().await?;
             if now != state {
                 (state, changed) = (now, Instant::now());
@@ -130,9 +149,9 @@ impl CleanDriver<'_> {
                 second_half.get_or_insert_with(|| state.clone()).merge(&state);
             }
             if began.elapsed() >= quiet * MAX_QUIET_PERIODS {
-                return Ok(second_half.unwrap_or(state));
+                return Ok(second_half.or(Some(state)));
             }
         }
-        Ok(state)
+        Ok(Some(state))
     }
 }

@@ -58,6 +58,7 @@ impl Recorder {
         Ok(())
     }
 
+    /// Do not drop this future: a proxy forgets the entries that it has sent.
     pub async fn read_journals(&self, env: &Environment) -> Result<()> {
         let clusters = running_clusters(env);
         let mut reads = Vec::new();
