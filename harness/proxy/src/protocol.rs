@@ -128,7 +128,7 @@ pub struct HoldEnd {
     pub time: Option<Duration>,
     /// The watch expires when the hold ends, and the held events are dropped.
     pub expires: bool,
-    /// The held events are delivered one at a time, with this pause after each.
+    /// The held events are delivered one at a time, with this pause between them.
     pub interval: Option<Duration>,
 }
 

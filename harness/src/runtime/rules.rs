@@ -146,8 +146,8 @@ impl RuleFollower {
             return Ok(());
         }
         Err(Error::inconclusive(format!(
-            "the rule `{}` has killed its client, but the client got no stale view: it has not sent a list with \
-             `resourceVersion=0` since. Wait for its restart, or use `kill-client` if it lists consistently",
+            "the rule `{}` has killed its client, but the client got no stale view: no list with \
+             `resourceVersion=0` has succeeded since. Wait for its restart, or use `kill-client` if it lists consistently",
             self.rule.id
         )))
     }

@@ -52,10 +52,12 @@ impl Baseline {
 
     /// The differences before the step with the index `step`. `heal` is how long they may last.
     pub fn differences(&self, step: usize, seen: &Observation, heal: Duration) -> Vec<StateDifference> {
-        let mut states = self.comparisons.range(step..).map(|(_, comparison)| &comparison.state);
-        let mut differences = match (states.next(), states.next()) {
-            (Some(clean), Some(next)) => clean.differences_unless_early(next, &seen.state),
-            (clean, _) => clean.map(|clean| clean.differences(&seen.state)).unwrap_or_default(),
+        let mut comparisons = self.comparisons.range(step..).map(|(_, comparison)| comparison);
+        let mut differences = match (comparisons.next(), comparisons.next()) {
+            (Some(own), Some(next)) if !own.precedes_a_change => {
+                own.state.differences_unless_early(&next.state, &seen.state)
+            }
+            (own, _) => own.map(|own| own.state.differences(&seen.state)).unwrap_or_default(),
         };
         differences.extend(seen.containers.differences(&seen.first_containers, &self.troubled_containers, seen.kills));
         differences.extend(self.requests.differences(seen.trace, seen.time, heal));

@@ -40,6 +40,9 @@ fn check_are_all_shards(shards: &[(&Path, SearchRecord)]) -> Result<()> {
                 )
             }
             Some(_) if record.points.is_none() => "has not finished its clean runs".into(),
+            Some(_) if record.learned_trials != first.learned_trials => {
+                format!("has other --points than the one in {}", first_dir.display())
+            }
             Some(shard) if position > 0 && shards[position - 1].1.shard == record.shard => {
                 format!("is shard {}/{count}, which is given twice", shard.index)
             }

@@ -136,8 +136,11 @@ pub async fn search(
     if record.points.is_some() {
         say(format!("{}\nreport: {}", summary::counts(&record), search.output.page().display()));
     }
-    let has_only_learned = matches!(settings.points, PointSource::OnlyCleanRuns);
-    searched.and(removed).map(|()| if has_only_learned { Coverage::Complete } else { record.coverage() })
+    Ok(match (searched.and_then(|is_done| removed.map(|()| is_done))?, record.coverage(), &settings.points) {
+        (_, Coverage::Incomplete, PointSource::OnlyCleanRuns) => Coverage::Complete,
+        (false, Coverage::Complete, _) => Coverage::Incomplete,
+        (_, coverage, _) => coverage,
+    })
 }
 
 impl Searcher<'_> {
@@ -147,7 +150,8 @@ impl Searcher<'_> {
         JobClusters::reserve(self.target.node_count(), self.settings.jobs.unwrap_or(default), waiting).await
     }
 
-    async fn run(&self, jobs: &mut Vec<JobClusters>, began: Instant) -> Result<()> {
+    /// Returns false if the budget has left a run undone.
+    async fn run(&self, jobs: &mut Vec<JobClusters>, began: Instant) -> Result<bool> {
         let has_points = self.record.borrow().points.is_some();
         let baseline = match &self.settings.points {
             _ if has_points => self.output.baseline()?,
@@ -155,7 +159,7 @@ impl Searcher<'_> {
             PointSource::CleanRuns | PointSource::OnlyCleanRuns => self.learn_points(jobs).await?,
         };
         if matches!(self.settings.points, PointSource::OnlyCleanRuns) {
-            return Ok(());
+            return Ok(true);
         }
         if !baseline.can_rewind {
             (self.say)("this scenario cannot be rewound, so each run gets its own clusters".into());

@@ -22,6 +22,9 @@ pub struct SearchRecord {
     pub scenario: String,
     pub variant: String,
     pub shard: Option<Shard>,
+    /// With `--points`, a hash of the IDs of all shards' trials.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub learned_trials: Option<String>,
     /// The total running time, including the time before the search was resumed.
     pub seconds: f64,
     /// The number of points, or `None` until the clean runs have finished.
@@ -101,17 +104,21 @@ pub struct TrialRecord {
     #[serde(default)]
     pub process: Process,
     #[serde(default)]
-    pub sweeps: SweepCounts,
+    pub sweeps: SweepHistory,
 }
 
 /// The sweeps that had a trial, and gave it no result.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
-pub struct SweepCounts {
+#[serde(default, rename_all = "camelCase")]
+pub struct SweepHistory {
     pub all: usize,
     /// The fault did not fire, although its client had no other fault in that step.
     pub missed: usize,
     /// The fault fired, but the trace did not show whether the client recovered.
     pub unclear: usize,
+    pub has_fired: bool,
+    /// The index of the comparison at which a sweep with this fault had a symptom. Later runs go at least that far.
+    pub runs_until: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -180,7 +187,7 @@ impl TrialRecord {
     pub fn new(ScheduledTrial { trial, process, pruned_by }: ScheduledTrial) -> Self {
         let result = if pruned_by.is_some() { TrialResult::Pruned } else { TrialResult::Untried };
         let note = pruned_by.map(|rule| rule.description().into()).unwrap_or_default();
-        Self { trial, result, note, run: None, before_recheck: None, process, sweeps: SweepCounts::default() }
+        Self { trial, result, note, run: None, before_recheck: None, process, sweeps: SweepHistory::default() }
     }
 
     pub fn conclude(&mut self, result: TrialResult, note: impl Into<String>, run: &str) {
@@ -203,6 +210,7 @@ impl SearchRecord {
             scenario,
             variant,
             shard,
+            learned_trials: None,
             seconds: 0.0,
             points: None,
             unstable_series: 0,

@@ -14,7 +14,7 @@ use crate::host::sha256;
 use crate::options::Options;
 use crate::plan::{Plan, ScenarioDocument, StepInputs};
 use crate::provision::{RunImages, input_hash, learn_secrets};
-use crate::spec::{Capability, Located, Scenario, Verdict, node_count};
+use crate::spec::{Capability, Located, SEARCH_RULE, Scenario, Verdict, node_count};
 
 pub struct SearchTarget {
     original: Plan,
@@ -45,6 +45,11 @@ impl SearchTarget {
         }
         let (generator, options) =
             (ScenarioGenerator::new(&original, from, times), Options { variant: None, ..options.clone() });
+        if generator.has_a_rule_of_the_search() {
+            return Err(Error::input(format!(
+                "a search names its own rule `{SEARCH_RULE}`; give the scenario's rule another name"
+            )));
+        }
         let redactor = Redactor::default();
         learn_secrets(&original, &redactor);
         let mut target = Self { original, generator, options, redactor };
@@ -67,8 +72,11 @@ impl SearchTarget {
 
     /// Another run at the same time would distort a measurement, and could disturb a program that runs on this machine.
     pub fn can_share_a_machine(&self) -> bool {
-        let has_existing = self.original.inputs.topology.values().any(|provider| provider.settings().is_none());
-        !self.original.needs.is_timed && !has_existing && !self.generator.runs_a_program()
+        !self.original.needs.is_timed && !self.has_an_existing_cluster() && !self.generator.runs_a_program()
+    }
+
+    pub fn has_an_existing_cluster(&self) -> bool {
+        self.original.inputs.topology.values().any(|provider| provider.settings().is_none())
     }
 
     pub fn step_count(&self) -> usize {
@@ -117,7 +125,7 @@ impl SearchTarget {
     }
 
     /// A hash of everything that could change the points or their results. Computing it pulls or builds the images.
-    pub async fn input_hash(&self, Settings { clients, times, .. }: &Settings) -> Result<String> {
+    pub async fn input_hash(&self, Settings { clients, times, ignore, .. }: &Settings) -> Result<String> {
         let silent = Emitter::new(Redactor::default(), |_| {});
         let images = RunImages::gather(&self.original, &silent).await?;
         let inputs = &self.original.inputs;
@@ -125,7 +133,13 @@ impl SearchTarget {
         let plan = [input_hash(inputs, &self.step_inputs(), &images)?, proxy];
         let scenario = json!([inputs.scenario.source.value(), inputs.variant, inputs.all_params()]);
         let clients = [&clients.user, &clients.program].map(|regex| regex.as_ref().map(ToString::to_string));
-        let flags = json!([self.options.flags(), self.generator.from, clients, times]);
+        let flags = json!([
+            self.options.flags(),
+            self.generator.from,
+            clients,
+            times,
+            Vec::from_iter(ignore.iter().map(regex::Regex::as_str))
+        ]);
         Ok(sha256(json!([plan, scenario, flags]).to_string()))
     }
 

@@ -228,6 +228,14 @@ fn entry(result: TrialResult) -> TrialRecord {
 }
 
 #[test]
+fn a_scenario_may_not_have_a_rule_with_the_name_of_the_searchs() {
+    let dir = tempfile::tempdir().unwrap();
+    let scenario = own_scenario("inject: {as: search, cluster: main, client: a, effect: lose-answer}", dir.path());
+    let refusal = SearchTarget::new(&scenario, &Options::new(), None, TIMES).map(drop).unwrap_err();
+    assert!(refusal.to_string().contains("another name"), "{refusal}");
+}
+
+#[test]
 fn a_finding_takes_its_secrets_from_its_scenario() {
     let dir = tempfile::tempdir().unwrap();
     let first = "apply: {cluster: main, manifest: {apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {pin: ZZ1, login: ZZpassword}}}

@@ -64,7 +64,7 @@ pub struct Rule {
     /// With `hold-watch`: end the held watch with status 410 Gone, and drop the held events.
     #[serde(default)]
     pub expire: bool,
-    /// With `hold-watch` or `stale-restart`: deliver the held events one at a time, with this pause after each.
+    /// With `hold-watch` or `stale-restart`: deliver the held events one at a time, with this pause between them.
     pub interval: Option<Span>,
     /// With `kill-client` or `stale-restart`: free the leader election Leases of the killed pod, so that its successor does not wait.
     #[serde(default)]
@@ -155,7 +155,9 @@ impl Rule {
             RuleEffect::Conflict if names_other_than(&[RequestVerb::Update, RequestVerb::Patch]) => {
                 Err(InvalidRule::NotAnUpdate)
             }
-            RuleEffect::StaleRestart if self.hold_for.is_none() || self.last() != Some(self.first()) => {
+            RuleEffect::StaleRestart
+                if self.hold_for.is_none_or(|span| span.0.is_zero()) || self.last() != Some(self.first()) =>
+            {
                 Err(InvalidRule::IncompleteStaleRestart)
             }
             _ => Ok(()),

@@ -57,6 +57,7 @@ fn a_symptom_that_two_shards_have_found_is_one_finding(#[case] second: &str, #[c
 #[case(&["a", "a", "b"], json!({}), "given twice")]
 #[case(&["a", "c"], json!({}), "c/search.json")]
 #[case(&["a", "b"], json!({"inputs": "other"}), "another scenario")]
+#[case(&["a", "b"], json!({"learnedTrials": "other"}), "has other --points")]
 #[case(&["a", "b"], json!({"shard": null}), "not run with --shard")]
 #[case(&["a", "b"], json!({"points": null}), "has not finished its clean runs")]
 #[case(&["a", "b", "--out", "a"], json!({}), "holds a search")]

@@ -29,6 +29,10 @@ impl FaultProgress {
         self.keep_open(RESTART_LIMIT);
     }
 
+    pub fn is_restarting(&self) -> bool {
+        self.opened_at.is_some_and(|opened| opened.elapsed() < RESTART_LIMIT)
+    }
+
     /// Closes the fault after `delay`.
     pub fn note_reaction(&mut self, delay: Duration) {
         let now = Instant::now();

@@ -147,10 +147,16 @@ impl Relay {
         info: RequestInfo,
         mut request: Request<Body>,
     ) -> Result<Response<Body>> {
-        if let Some(version) = rule.stale_version().filter(|_| info.target.verb == "list") {
-            *request.uri_mut() = list_at_version(request.uri(), version)?;
+        let Some(version) = rule.stale_version().filter(|_| info.target.verb == "list") else {
+            return self.pass(info, request, Some(rule)).await;
+        };
+        *request.uri_mut() = list_at_version(request.uri(), version)?;
+        let response = self.forward_and_record(&info, request, false).await?;
+        // If etcd has compacted that version, the client gets a 410 and lists the current state.
+        if response.status().is_success() {
+            rule.note_stale_list(&info.target.resource);
         }
-        self.pass(info, request, Some(rule)).await
+        Ok(response)
     }
 
     /// Forwards a request. If it is a watch, the rules keep applying to its events for as long as it is open, and it

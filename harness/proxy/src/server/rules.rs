@@ -35,6 +35,8 @@ pub struct RuleStats {
     pub firings: Vec<RecordedFiring>,
     /// A sample of the requests that came from the rule's client but did not match its other selectors.
     pub misses: BTreeSet<String>,
+    /// The resources of which the restarted client has received a stale list.
+    stale_lists: BTreeSet<String>,
 }
 
 pub struct RecordedFiring {
@@ -91,17 +93,31 @@ impl InjectedRule {
         let (stats, mut progress) = (self.stats.borrow(), self.progress());
         let is_of_client = self.client.is_match(&info.user.name)
             && stats.firings.first().is_some_and(|firing| firing.info.program() == info.program());
-        if !is_of_client || !progress.is_killed || !progress.is_open() {
+        if !is_of_client || !progress.is_killed || self.lifted.is_cancelled() {
             return false;
         }
         let Some(version) = self.stale_version() else {
-            progress.note_reaction(Duration::ZERO);
+            if progress.is_open() {
+                progress.note_reaction(Duration::ZERO);
+            }
             return false;
         };
-        if info.target.accepts_a_stale_list() && progress.reacted_at.is_none() {
-            progress.note_reaction(self.hold().time.unwrap_or_default());
+        if info.target.accepts_a_stale_list() {
+            // Most informers start only after the leader election, which may be later than the first list by any time.
+            return progress.is_open()
+                || progress.is_restarting() && !stats.stale_lists.contains(&info.target.resource);
         }
-        info.target.accepts_a_stale_list() || info.target.verb == "watch" && info.target.from_version == Some(version)
+        progress.is_open() && info.target.verb == "watch" && info.target.from_version == Some(version)
+    }
+
+    /// The view of each resource stays behind for the rule's time after its first list.
+    pub fn note_stale_list(&self, resource: &str) {
+        self.stats.send_if_modified(|stats| {
+            if stats.stale_lists.insert(resource.into()) {
+                self.progress().note_reaction(self.hold().time.unwrap_or_default());
+            }
+            false
+        });
     }
 
     /// Counts the request if it matches, and returns its number among the matches.

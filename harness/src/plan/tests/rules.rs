@@ -25,6 +25,7 @@ fn steps(steps: &str) -> Files {
 #[case("client: x, effect: hold-watch, expire: true, interval: 1s", "remove one of the two")]
 #[case("client: x, effect: conflict, verb: create", "only an `update` or a `patch`")]
 #[case("client: x, effect: stale-restart, nth: 1", "needs `for`")]
+#[case("client: x, effect: stale-restart, nth: 1, for: 0s", "needs `for`")]
 #[case("client: x, effect: stale-restart, for: 5s", "fires only once")]
 #[case("effect: kill-client", "client")]
 fn a_wrong_rule_is_refused(#[case] keys: &str, #[case] message: &str) {

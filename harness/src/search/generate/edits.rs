@@ -86,6 +86,10 @@ pub fn acts_on(step: &DocumentStep, verbs: &[&str], cluster: &str) -> bool {
     }
 }
 
+pub fn is_or_contains(step: &DocumentStep, is_wanted: &dyn Fn(&DocumentStep) -> bool) -> bool {
+    is_wanted(step) || step.children().into_iter().any(|inner| is_or_contains(inner, is_wanted))
+}
+
 /// Whether `step` injects or lifts the rule named `rule`.
 pub fn injects_or_lifts(step: &DocumentStep, rule: &str) -> bool {
     match &step.body {

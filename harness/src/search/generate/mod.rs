@@ -14,7 +14,8 @@ use crate::plan::{DocumentStep, Plan, ScenarioDocument, StepBody};
 use crate::provision::PossibleStart;
 use crate::spec::{BUILT_IN_STACKS, SEARCH_RULE, Span, Verdict, YamlValue};
 use edits::{
-    acts_on, escaped_step, extend_time_limits, injects_or_lifts, mark_checks_as_written, turn_judges_into_checks,
+    acts_on, escaped_step, extend_time_limits, injects_or_lifts, is_or_contains, mark_checks_as_written,
+    turn_judges_into_checks,
 };
 
 /// The variant of a finding that injects the fault and expects the symptom.
@@ -241,10 +242,11 @@ impl ScenarioGenerator {
     }
 
     pub fn runs_a_program(&self) -> bool {
-        fn is_or_has_a_run(step: &DocumentStep) -> bool {
-            step.verb() == "run" || step.children().into_iter().any(is_or_has_a_run)
-        }
-        self.base.steps.iter().any(is_or_has_a_run)
+        self.base.steps.iter().any(|step| is_or_contains(step, &|step| step.verb() == "run"))
+    }
+
+    pub fn has_a_rule_of_the_search(&self) -> bool {
+        self.base.steps.iter().any(|step| is_or_contains(step, &|step| injects_or_lifts(step, SEARCH_RULE)))
     }
 
     /// Whether the step at `index` only waits until a check is true.

@@ -9,16 +9,8 @@ use crate::events::REDACTED;
 use crate::json::as_text;
 
 /// These fields record an object's history, and not its state.
-const IGNORED_KEYS: [&str; 8] = [
-    "managedFields",
-    "resourceVersion",
-    "uid",
-    "generation",
-    "observedGeneration",
-    "message",
-    "history",
-    "deployment.kubernetes.io/revision",
-];
+const IGNORED_KEYS: [&str; 6] =
+    ["managedFields", "resourceVersion", "uid", "message", "history", "deployment.kubernetes.io/revision"];
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -64,9 +56,7 @@ impl ComparableValue {
     pub fn of(value: &Value) -> Option<Self> {
         let (shape, children): (BranchShape, Vec<(String, &Value)>) = match value {
             Value::Object(fields) => {
-                let kept = fields
-                    .iter()
-                    .filter(|(key, field)| !IGNORED_KEYS.contains(&key.as_str()) && !counts_retries(key, field));
+                let kept = fields.iter().filter(|(key, field)| !records_history(key, field));
                 (BranchShape::Map, kept.map(|(key, field)| (key.clone(), field)).collect())
             }
             Value::Array(items) => {
@@ -132,9 +122,12 @@ pub fn merge_entries(own: &mut BTreeMap<String, ComparableValue>, other: &BTreeM
     differ
 }
 
-/// A controller that has recovered from a fault is right to count its attempts.
-fn counts_retries(key: &str, field: &Value) -> bool {
-    field.is_number() && ["retry", "retries", "attempt"].iter().any(|word| key.to_lowercase().contains(word))
+/// A controller that has recovered from a fault is right to count its attempts, and to copy a generation that has grown.
+fn records_history(key: &str, field: &Value) -> bool {
+    let lower_case = key.to_lowercase();
+    let counts_retries =
+        field.is_number() && ["retry", "retries", "attempt"].iter().any(|word| lower_case.contains(word));
+    IGNORED_KEYS.contains(&key) || lower_case.ends_with("generation") || counts_retries
 }
 
 fn is_compared(scalar: &Value) -> bool {
@@ -209,6 +202,7 @@ mod tests {
     #[case::empty(json!({"a": 1, "b": 0, "c": [], "d": {"e": ""}}), json!({"a": 1, "f": false, "g": null}))]
     #[case::history(json!({"a": 1, "uid": "x", "at": "2026-01-01T00:00:00Z"}), json!({"a": 1, "message": "y"}))]
     #[case::retries(json!({"a": 1}), json!({"a": 1, "retryCount": 1, "autoHealAttemptsCount": 2}))]
+    #[case::generation(json!({"a": 1, "x.io/generation": "1"}), json!({"a": 1, "x.io/generation": "3", "observedGeneration": 3}))]
     #[case::secret(json!({"a": 1}), json!({"a": 1, "b": format!("is {REDACTED}")}))]
     fn these_values_do_not_differ(#[case] clean: Value, #[case] seen: Value) {
         assert_eq!(differences(&[clean], seen), json!({}));

@@ -89,6 +89,16 @@ impl ObservedState {
         }
     }
 
+    /// Adds the creations before a run's rewind, which `start` has, so that the counts cover the same steps as a clean run's.
+    pub fn add_creations_of(&mut self, start: &Self) {
+        for (objects, then) in self.0.iter_mut().filter_map(|(name, objects)| Some((objects, start.0.get(name)?))) {
+            for (id, count) in &mut objects.creations {
+                // An object that existed at the start is counted once already.
+                *count += then.creations.get(id).copied().unwrap_or(1) - usize::from(!then.deleted.contains(id));
+            }
+        }
+    }
+
     /// Keeps only what this state has in common with `other`.
     pub fn merge(&mut self, other: &Self) {
         for (name, objects) in &other.0 {
@@ -112,8 +122,8 @@ impl ObservedState {
         differences
     }
 
-    /// Like [`Self::differences`], but accepts whatever is already as it is in the `next` state of the clean runs. A
-    /// fault makes a run late, so a controller's timer may fire one step earlier than it did there.
+    /// Like [`Self::differences`], but accepts whatever is already as it is in the `next` state of the clean runs, which
+    /// follows by a controller's timer alone. A fault makes a run late, so that timer may have fired already.
     pub fn differences_unless_early(&self, next: &Self, seen: &Self) -> Vec<StateDifference> {
         let (mut differences, from_next) = (self.differences(seen), next.differences(seen));
         differences

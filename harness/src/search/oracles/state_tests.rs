@@ -86,3 +86,12 @@ fn an_object_may_be_recreated_as_often_as_in_any_clean_run() {
     clean.merge(&created(2));
     assert_eq!([lines(&clean, &created(2)).len(), lines(&clean, &created(3)).len()], [0, 1]);
 }
+
+#[test]
+fn a_recreation_before_a_rewind_does_not_excuse_one_after_it() {
+    let [mut clean, mut rewound] = [(); 2].map(|()| state("K", &[("a", "True")]));
+    clean.add_history(&trace_of(&["1 u create ks n/a ! 201"; 2]));
+    rewound.add_history(&trace_of(&["2 u delete ks n/a !", "2 u create ks n/a ! 201"]));
+    rewound.add_creations_of(&clean);
+    assert_eq!(lines(&clean, &rewound), ["hub: K n/a times made: 2, 3"]);
+}

@@ -106,7 +106,8 @@ pub fn discover<'a>(runs: &'a [Vec<TraceEntry>], names: &StableNames, clients: &
 
 fn places_by_series(trace: &[TraceEntry]) -> HashMap<RequestSeries, Vec<Place<'_>>> {
     let mut places: HashMap<_, Vec<_>> = HashMap::new();
-    for (index, entry) in trace.iter().enumerate().filter(|(_, entry)| !entry.starts_a_watch()) {
+    // A rule does not count the requests that one of the scenario's own rules has taken.
+    for (index, entry) in trace.iter().enumerate().filter(|(_, entry)| !entry.starts_a_watch() && !entry.is_faulted) {
         for series in RequestSeries::all_matching(entry) {
             places.entry(series).or_default().push(Place { trace, index });
         }

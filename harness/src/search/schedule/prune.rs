@@ -22,6 +22,10 @@ pub enum PruneRule {
 }
 
 impl PruneRule {
+    pub fn needs_all_writes(self) -> bool {
+        matches!(self, Self::NoWriteFollows | Self::LastWrite)
+    }
+
     pub fn description(self) -> &'static str {
         match self {
             Self::NoWriteFollows => "no write of the client follows this event",

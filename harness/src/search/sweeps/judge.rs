@@ -26,14 +26,17 @@ pub struct SweepTrace<'a> {
 
 pub enum SweepEnd {
     Matched,
-    /// A step has failed or the state has differed, as this text says.
-    Symptom(String),
+    /// A step has failed or the state has differed, at or before the comparison with this index.
+    Symptom {
+        text: String,
+        comparison: usize,
+    },
 }
 
 enum Recovery {
     Seen(&'static str),
     Unclear(&'static str),
-    Missing(String),
+    Missing(&'static str),
 }
 
 impl SweepTrace<'_> {
@@ -53,37 +56,51 @@ impl SweepTrace<'_> {
         fired.sort_by_key(|(index, fault)| (trials[*index].trial.point.series.client_label(), fault.time.to_bits()));
         self.count_misses(run, chosen, trials, baseline);
 
-        let (mut unexplained, mut has_a_suspect) = (Vec::new(), false);
-        for &(index, fault) in &fired {
+        for &(index, _) in &fired {
+            trials[index].sweeps.has_fired = true;
+        }
+        let SweepEnd::Symptom { text, comparison } = &self.end else {
+            for (index, fault) in fired {
+                self.judge_recovery(run, &mut trials[index], fault, baseline);
+            }
+            return;
+        };
+        // A fault may do its damage only in a later step, so even one that a matching state has followed is not cleared.
+        let last_match = self.matched.last().map_or(0.0, |(_, time)| *time);
+        let (mut earlier, mut later, mut has_a_suspect) = (Vec::new(), Vec::new(), false);
+        for (index, fault) in fired {
             let entry = &mut trials[index];
-            let compared = self.matched.iter().find(|(_, time)| *time > fault.time);
-            let recovery = match compared {
-                Some((step, _)) => self.recovery_before(*step, &entry.trial, fault, baseline),
-                None => self
-                    .own_symptom(&entry.trial, fault, baseline)
-                    .map_or(Recovery::Unclear("its sweeps had symptoms"), Recovery::Missing),
-            };
-            match recovery {
-                Recovery::Seen(how) => entry.conclude(TrialResult::Recovered, how, run),
-                Recovery::Missing(why) => {
-                    has_a_suspect |= compared.is_none();
+            entry.sweeps.runs_until = entry.sweeps.runs_until.max(*comparison);
+            match self.own_symptom(&entry.trial, fault, baseline) {
+                Some(why) => {
+                    has_a_suspect = true;
                     entry.conclude(TrialResult::Suspect, why, run);
                 }
-                Recovery::Unclear(_) if compared.is_none() => unexplained.push(index),
-                Recovery::Unclear(why) => {
-                    entry.sweeps.unclear += 1;
-                    if entry.sweeps.unclear >= MAX_UNCLEAR {
-                        entry.conclude(TrialResult::Suspect, why, run);
-                    }
-                }
+                None if fault.time < last_match => earlier.push(index),
+                None => later.push(index),
             }
         }
-        let SweepEnd::Symptom(symptom) = &self.end else { return };
-        match unexplained[..] {
+        match (&earlier[..], &later[..]) {
             _ if has_a_suspect => {}
-            [] => self.give_up(run, symptom, chosen, trials, baseline, planner),
-            [only] => trials[only].conclude(TrialResult::Suspect, symptom, run),
-            _ => planner.bisect(&unexplained),
+            ([], []) => self.give_up(run, text, chosen, trials, baseline, planner),
+            ([only], []) | ([], [only]) => trials[*only].conclude(TrialResult::Suspect, text, run),
+            (all, []) | ([], all) => planner.bisect(all.split_at(all.len() / 2)),
+            (earlier, later) => planner.bisect((later, earlier)),
+        }
+    }
+
+    fn judge_recovery(&self, run: &str, entry: &mut TrialRecord, fault: &FiredFault, baseline: &Baseline) {
+        let compared = self.matched.iter().find(|(_, time)| *time > fault.time);
+        let recovery = compared.map(|(step, _)| self.recovery_before(*step, &entry.trial, fault, baseline));
+        match recovery.unwrap_or(Recovery::Unclear("the fault fired after the last comparison")) {
+            Recovery::Seen(how) => entry.conclude(TrialResult::Recovered, how, run),
+            Recovery::Missing(why) => entry.conclude(TrialResult::Suspect, why, run),
+            Recovery::Unclear(why) => {
+                entry.sweeps.unclear += 1;
+                if entry.sweeps.unclear >= MAX_UNCLEAR {
+                    entry.conclude(TrialResult::Suspect, why, run);
+                }
+            }
         }
     }
 
@@ -103,7 +120,7 @@ impl SweepTrace<'_> {
     /// The state was like that of the clean runs before `step`, but another fault or event may have repaired it.
     fn recovery_before(&self, step: usize, trial: &Trial, fault: &FiredFault, baseline: &Baseline) -> Recovery {
         if let Some(why) = why_no_reaction(trial.fault, fault) {
-            return Recovery::Missing(why.into());
+            return Recovery::Missing(why);
         }
         // A fault that was still open has kept the run from a comparison, and a later step may have hidden the damage.
         let has_skipped = baseline.comparison_after(trial.step_index()) < step;

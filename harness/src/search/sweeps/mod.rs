@@ -108,9 +108,8 @@ impl SweepPlanner {
         (0..trials.len()).filter(|index| is_cleared(index) && !self.under_way.contains(index)).choose(&mut rand::rng())
     }
 
-    /// The next sweeps each get half of `faults`, which have together caused a symptom.
-    pub fn bisect(&mut self, faults: &[usize]) {
-        let (first, second) = faults.split_at(faults.len() / 2);
+    /// The next sweeps each get one part of the faults that have together caused a symptom.
+    pub fn bisect(&mut self, (first, second): (&[usize], &[usize])) {
         self.halves.extend([second.to_vec(), first.to_vec()]);
     }
 

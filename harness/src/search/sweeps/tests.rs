@@ -19,6 +19,8 @@ struct Fixture {
     trials: Vec<TrialRecord>,
     baseline: Baseline,
     planner: SweepPlanner,
+    /// Whether a sweep has a symptom even after a match.
+    fails_later: bool,
 }
 
 impl Fixture {
@@ -39,7 +41,7 @@ impl Fixture {
             requests: CleanRequests::of(&runs, &[vec![]]),
             ..Default::default()
         };
-        Self { planner: SweepPlanner::new(&trials, None, 0), trials, baseline }
+        Self { planner: SweepPlanner::new(&trials, None, 0), trials, baseline, fails_later: false }
     }
 
     fn next(&mut self) -> Option<NextRun> {
@@ -57,7 +59,11 @@ impl Fixture {
             (id, serde_json::from_value::<FiredFault>(fault).unwrap())
         };
         let fired = BTreeMap::from_iter(fired.iter().map(fault));
-        let end = if matched.is_some() { SweepEnd::Matched } else { SweepEnd::Symptom("it differs".into()) };
+        let end = if matched.is_some() && !self.fails_later {
+            SweepEnd::Matched
+        } else {
+            SweepEnd::Symptom { text: "it differs".into(), comparison: 3 }
+        };
         let observed = SweepTrace {
             trace: &trace_of(trace),
             fired: &fired,
@@ -148,4 +154,12 @@ fn two_jobs_never_share_a_trial_and_rechecks_wait_for_the_sweeps() {
     search.trials[..3].iter_mut().for_each(|entry| entry.result = TrialResult::Harmless);
     planner.end(&sweep);
     assert_eq!([(); 2].map(|()| planner.next(&search.trials, &search.baseline)), [Some(NextRun::Alone(3)), None]);
+}
+
+#[test]
+fn a_fault_whose_damage_shows_in_a_later_step_is_not_cleared() {
+    let mut search = Fixture::new(FaultKind::Error, &CLEAN);
+    search.fails_later = true;
+    assert_eq!(search.sweep(&[(0, 1.0, true)], &CLEAN, Some(1))[0], Suspect);
+    assert_eq!(search.trials[0].sweeps.runs_until, 3);
 }

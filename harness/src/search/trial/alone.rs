@@ -15,9 +15,9 @@ use crate::search::timeline::{self, Timelines};
 use crate::spec::SEARCH_RULE;
 
 impl Job<'_> {
-    /// Returns the trial's result, and a note that explains it. Unless it `runs_all_steps`, the run ends at the first
-    /// comparison after its fault.
-    pub async fn run_alone(&self, trial: &Trial, runs_all_steps: bool) -> Result<(TrialResult, String)> {
+    /// Returns the trial's result, and a note that explains it. The run ends at the first comparison after its
+    /// fault that is not before the step `runs_until`.
+    pub async fn run_alone(&self, trial: &Trial, runs_until: usize) -> Result<(TrialResult, String)> {
         let Searcher { target, settings, record, .. } = self.search;
         let scenario = target.generator.with_fault(trial);
         let setup = self.search.setup(&scenario, self.clusters, Start::AtOrBefore(trial.step_index()));
@@ -28,7 +28,7 @@ impl Job<'_> {
             ignore: &settings.ignore,
             trials: [(SEARCH_RULE.into(), trial)].into(),
             sweep: None,
-            runs_all_steps,
+            runs_until,
             known_headlines: record.borrow().findings_of_client(trial).map(|known| known.symptom.headline()).collect(),
             recorder: Default::default(),
             observed: FaultObservations::ignoring(record.borrow().ignored.clone()),

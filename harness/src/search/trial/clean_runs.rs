@@ -8,6 +8,7 @@ use super::clean_driver::{CleanDriver, CleanObservations};
 use super::runs::Start;
 use super::{JobClusters, summary_of};
 use crate::error::{Error, Result};
+use crate::host::sha256;
 use crate::search::baseline::Baseline;
 use crate::search::oracles::CleanRequests;
 use crate::search::output_dir::{clean_run_name, read_points};
@@ -56,8 +57,13 @@ impl Searcher<'_> {
         if discovered.points.is_empty() {
             return Err(Error::input(format!("there is no point for a fault: {}", points::why_none(&traces))));
         }
-        let trials = schedule::in_order(&discovered.points, self.settings.times.hold).into_iter().map(TrialRecord::new);
-        self.set_trials(trials.collect(), discovered.points.len(), discovered.unstable_series, baseline)
+        let mut trials = schedule::in_order(&discovered.points, self.settings.times.hold);
+        // An existing cluster has no proxy, so the traces lack the writes to it.
+        for trial in trials.iter_mut().filter(|_| self.target.has_an_existing_cluster()) {
+            trial.pruned_by.take_if(|rule| rule.needs_all_writes());
+        }
+        let trials = trials.into_iter().map(TrialRecord::new).collect();
+        self.set_trials(trials, discovered.points.len(), discovered.unstable_series, baseline)
     }
 
     /// Takes the trials from the search in `dir`. One more clean run shows which values differ on this machine.
@@ -65,6 +71,8 @@ impl Searcher<'_> {
         let (learned, mut baseline) = read_points(dir, &self.record.borrow())?;
         let run = self.do_clean_run(1, job, Start::New, Some(&baseline)).await?;
         add_states(&mut baseline, &run)?;
+        let ids = Vec::from_iter(learned.trials.iter().map(|entry| entry.trial.id.as_str()));
+        self.record.borrow_mut().learned_trials = Some(sha256(ids.join(" ")));
         self.set_trials(learned.trials, learned.points.unwrap_or_default(), learned.unstable_series, baseline)
     }
 

@@ -15,7 +15,13 @@ use crate::search::generate::{CONTROL, FAULTY, GeneratedScenario};
 use crate::search::output_dir::CANDIDATE;
 use crate::search::record::{Finding, RunPurpose, TrialResult};
 use crate::search::schedule::Trial;
-use crate::spec::Scenario;
+use crate::spec::{Scenario, Verdict};
+
+enum VariantResult {
+    AsExpected,
+    OtherVerdict(String),
+    Unknown(String),
+}
 
 /// Only runs the steps, and lets later runs rewind to those of the user's steps that are in `recorded`.
 struct RecordingDriver<'a> {
@@ -54,13 +60,16 @@ impl Job<'_> {
         let scenario = target.generator.finding(trial, &finding.symptom, idle_images, settles_first);
         target.write(&scenario.document, &output.run(&trial.id).join(CANDIDATE), "")?;
         for variant in [FAULTY, CONTROL] {
-            if let Some(cause) = self.why_variant_fails(trial, &scenario, variant).await? {
-                // Otherwise every sweep in which this race happens again would be bisected.
-                if finding.symptom.failed_step.is_none() {
-                    self.search.ignore(finding.symptom.differences.iter().map(|one| one.subject.clone()).collect());
-                }
-                return Ok((TrialResult::Unconfirmed, format!("{headline}, but as `{variant}`: {cause}")));
+            let (result, cause) = match self.run_variant(trial, &scenario, variant).await? {
+                VariantResult::AsExpected => continue,
+                VariantResult::OtherVerdict(cause) => (TrialResult::Unconfirmed, cause),
+                VariantResult::Unknown(cause) => (TrialResult::Inconclusive, cause),
+            };
+            // Otherwise every sweep in which this race happens again would be bisected.
+            if result == TrialResult::Unconfirmed && finding.symptom.failed_step.is_none() {
+                self.search.ignore(finding.symptom.differences.iter().map(|one| one.subject.clone()).collect());
             }
+            return Ok((result, format!("{headline}, but as `{variant}`: {cause}")));
         }
         // Another job may have confirmed the same symptom meanwhile.
         if let Some(duplicate) = as_duplicate(&finding) {
@@ -73,12 +82,7 @@ impl Job<'_> {
         Ok((TrialResult::Finding, path.display().to_string()))
     }
 
-    async fn why_variant_fails(
-        &self,
-        trial: &Trial,
-        scenario: &GeneratedScenario,
-        variant: &str,
-    ) -> Result<Option<String>> {
+    async fn run_variant(&self, trial: &Trial, scenario: &GeneratedScenario, variant: &str) -> Result<VariantResult> {
         let Searcher { target, output, record, stop, .. } = self.search;
         let step = trial.step_index();
         let (purpose, start) = if variant == FAULTY {
@@ -91,7 +95,7 @@ impl Job<'_> {
             Options { variant: Some(variant.into()), ..target.options_with_proxies(setup.uses_checkpoints()) };
         let plan = match plan_file(&output.run(&trial.id).join(CANDIDATE), &options) {
             Ok(plan) => plan,
-            Err(error) => return Ok(Some(error.to_string())),
+            Err(error) => return Ok(VariantResult::Unknown(target.redactor.text(&error.to_string()))),
         };
         let mut recorded = vec![target.generator.from];
         recorded.extend(self.baseline.comparisons.get(&step).filter(|one| one.precedes_a_change).map(|_| step));
@@ -99,7 +103,11 @@ impl Job<'_> {
             (format!("{}/{variant}", trial.id), RecordingDriver { setup: &setup, recorded: &recorded });
         let (run, seconds) = Box::pin(setup.run(&plan, &output.run(&name), &driver, stop)).await?;
         record.borrow_mut().runs.push(summary_of(&name, purpose, (variant == FAULTY).into(), &run, seconds));
-        Ok(run.message)
+        Ok(match (run.message, run.verdict) {
+            (None, _) => VariantResult::AsExpected,
+            (Some(cause), Some(Verdict::Healthy | Verdict::Reproduced)) => VariantResult::OtherVerdict(cause),
+            (Some(cause), _) => VariantResult::Unknown(cause),
+        })
     }
 }
 

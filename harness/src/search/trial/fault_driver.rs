@@ -36,8 +36,8 @@ pub struct FaultDriver<'a> {
     pub trials: BTreeMap<String, &'a Trial>,
     /// `None` if a trial runs alone.
     pub sweep: Option<SweepRules<'a>>,
-    /// Whether the run goes on after its faults have ended and its state has matched.
-    pub runs_all_steps: bool,
+    /// The run goes on until the comparison before the step with this index, even if its faults have ended earlier.
+    pub runs_until: usize,
     /// The headlines of the findings that this run could duplicate.
     pub known_headlines: Vec<String>,
     pub recorder: Recorder,
@@ -50,6 +50,8 @@ pub struct FaultObservations {
     pub matched: Vec<(usize, f64)>,
     /// The differences that lasted before the step with this index.
     pub lasting: Option<(usize, Vec<StateDifference>)>,
+    /// The index of the comparison that the run has reached, or was heading for.
+    pub reached: usize,
     /// Set if a step has failed, unless the clusters could not be read.
     pub at_failure: Option<Vec<StateDifference>>,
     /// The subjects that have differed before any fault, in this run or an earlier one.
@@ -57,6 +59,8 @@ pub struct FaultObservations {
     /// Whether steps were left out at the end.
     pub has_ended_early: bool,
     first_containers: Option<Containers>,
+    /// The index of the first step that the run has not skipped.
+    first_step: usize,
 }
 
 impl FaultObservations {
@@ -86,7 +90,12 @@ impl Driver for FaultDriver<'_> {
 
 impl FaultDriver<'_> {
     pub fn into_observations(self) -> (Recorded, FaultObservations) {
-        (std::mem::take(&mut self.recorder.recorded()), std::mem::take(&mut lock(&self.observed)))
+        let mut recorded = std::mem::take(&mut *self.recorder.recorded());
+        // Without a kill, the client's next request was no restart.
+        for rule in self.sweep.iter().flat_map(|sweep| lock(&sweep.failed_kills).clone()) {
+            recorded.fired.entry(rule).and_modify(|fault| fault.reacted_at = None);
+        }
+        (recorded, std::mem::take(&mut lock(&self.observed)))
     }
 
     async fn run_steps(&self, executor: &LiveExecutor, plan: &Plan) -> Result<()> {
@@ -101,6 +110,7 @@ impl FaultDriver<'_> {
                     return Ok(());
                 }
             }
+            lock(&self.observed).reached = self.baseline.comparison_after(current);
             let result = executor.step(step).await;
             if let Err(Error::Failed(_) | Error::Inconclusive(_)) = result {
                 match self.differences(self.baseline.comparison_after(current), executor).await {
@@ -119,7 +129,8 @@ impl FaultDriver<'_> {
         let is_compared = self.baseline.comparisons.contains_key(&step);
         if lock(&self.observed).first_containers.is_none() {
             let containers = recorder::containers(env).await?;
-            lock(&self.observed).first_containers = Some(containers);
+            let mut observed = lock(&self.observed);
+            (observed.first_containers, observed.first_step) = (Some(containers), step);
         } else if is_compared && self.compare(step, executor).await? == Next::End {
             return Ok(Next::End);
         }
@@ -144,7 +155,9 @@ impl FaultDriver<'_> {
         self.recorder.read_journals(env).await?;
         // A watch that is held, or a client that is down, may race with the next step. Waiting would hide that bug.
         let precedes_a_change = self.baseline.comparisons.get(&step).is_some_and(|one| one.precedes_a_change);
+        let ends_a_rule = |trial: &&Trial| self.setup.target.generator.ends_rules(step, &trial.point.series.cluster);
         if precedes_a_change
+            && !self.trials.values().any(ends_a_rule)
             && self.any_fault(|trial, fault| fault.closed_at.is_none() && !trial.fault.fails_a_request())
         {
             return Ok(Next::GoOn);
@@ -163,7 +176,7 @@ impl FaultDriver<'_> {
         observed.matched.push((step, self.recorder.recorded().time));
         let is_over =
             self.trials.values().all(|trial| trial.step_index() < step) && (has_fired || self.sweep.is_some());
-        Ok(if is_over && !self.runs_all_steps { Next::End } else { Next::GoOn })
+        Ok(if is_over && step >= self.runs_until { Next::End } else { Next::GoOn })
     }
 
     async fn lasting_differences(&self, step: usize, executor: &LiveExecutor) -> Result<Vec<StateDifference>> {
@@ -189,9 +202,12 @@ impl FaultDriver<'_> {
 
     async fn differences(&self, step: usize, executor: &LiveExecutor) -> Result<Vec<StateDifference>> {
         let env = executor.backend().env();
-        let (containers, state) =
+        let (containers, mut state) =
             tokio::try_join!(recorder::containers(env), self.recorder.state(env, &executor.events().redactor))?;
         let (recorded, observed) = (self.recorder.recorded(), lock(&self.observed));
+        if let Some(start) = self.baseline.comparisons.get(&observed.first_step) {
+            state.add_creations_of(&start.state);
+        }
         let kills = self.faults(&recorded).filter(|(trial, _)| trial.fault.kills()).count() as u64;
         let first_containers = observed.first_containers.as_ref().unwrap_or(&containers).clone();
         let seen =

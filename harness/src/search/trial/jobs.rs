@@ -23,8 +23,8 @@ struct Queue {
 }
 
 impl Searcher<'_> {
-    /// The budget counts from `began`.
-    pub async fn try_trials(&self, baseline: &Baseline, jobs: &[JobClusters], began: Instant) -> Result<()> {
+    /// Returns false if the budget, which counts from `began`, has left a run undone.
+    pub async fn try_trials(&self, baseline: &Baseline, jobs: &[JobClusters], began: Instant) -> Result<bool> {
         let planner = SweepPlanner::new(&self.record.borrow().trials, self.settings.limit, self.settings.recheck);
         let queue = Queue { planner: planner.into(), run_has_ended: Notify::new(), has_failed: false.into(), began };
         let work = async |clusters: &JobClusters| {
@@ -34,7 +34,8 @@ impl Searcher<'_> {
             result
         };
         // After an error, the other jobs finish their runs, so that those results and reports are not lost.
-        join_all(jobs.iter().map(work)).await.into_iter().collect()
+        join_all(jobs.iter().map(work)).await.into_iter().collect::<Result<()>>()?;
+        Ok(queue.planner.borrow_mut().next(&self.record.borrow().trials, baseline).is_none())
     }
 }
 
@@ -60,13 +61,19 @@ impl Job<'_> {
 
     async fn try_alone(&self, index: usize) -> Result<()> {
         let Searcher { record, say, .. } = self.search;
-        let (trial, before, reason) = {
+        let (trial, before, sweeps, reason) = {
             let entry = &record.borrow().trials[index];
-            (entry.trial.clone(), entry.result, entry.note.lines().next().map(|why| format!(" ({why})")))
+            (entry.trial.clone(), entry.result, entry.sweeps, entry.note.lines().next().map(|why| format!(" ({why})")))
         };
         say(format!("{}: {trial}{}", trial.id, reason.unwrap_or_default()));
         let (began, is_a_recheck) = (Instant::now(), [TrialResult::Pruned, TrialResult::Recovered].contains(&before));
-        let (result, note) = self.run_alone(&trial, is_a_recheck).await?;
+        let (result, note) =
+            match self.run_alone(&trial, if is_a_recheck { usize::MAX } else { sweeps.runs_until }).await? {
+                (TrialResult::Unreached, why) if sweeps.has_fired && !is_a_recheck => {
+                    (TrialResult::Inconclusive, format!("the fault fired in a sweep, but not alone: {why}"))
+                }
+                other => other,
+            };
         let (word, first_line) = (format!("{result:?}").to_lowercase(), note.lines().next().unwrap_or_default());
         say(format!("  {}: {word} in {:.0?} {first_line}", trial.id, began.elapsed()));
         let entry = &mut record.borrow_mut().trials[index];

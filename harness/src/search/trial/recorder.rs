@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
@@ -35,6 +36,8 @@ pub struct Recorded {
     pub fired: BTreeMap<String, FiredFault>,
     /// The nodes' time when the journals were last read.
     pub time: f64,
+    /// Keeps `time` running while no cluster is.
+    read_at: Option<Instant>,
     /// For each cluster whose journal is recording, the step that its entries are counted from.
     steps: HashMap<String, usize>,
     /// By cluster, when the run began. A proxy still knows the rules of the runs before a rewind.
@@ -68,6 +71,10 @@ impl Recorder {
         let pages = try_join_all(reads).await?;
         let mut recorded = self.recorded();
         // A rule that its proxy has forgotten, or whose cluster is down, holds nothing back.
+        let since_last_read = recorded.read_at.replace(Instant::now()).map(|last| last.elapsed()).unwrap_or_default();
+        if pages.iter().all(Option::is_none) {
+            recorded.time += since_last_read.as_secs_f64();
+        }
         let time = recorded.time;
         for fault in recorded.fired.values_mut() {
             fault.closed_at.get_or_insert(time);

@@ -19,6 +19,8 @@ impl Job<'_> {
         let Searcher { target, settings, record, say, .. } = self.search;
         let name = record.borrow_mut().name_a_sweep();
         let trials = Vec::from_iter(chosen.iter().map(|index| record.borrow().trials[*index].trial.clone()));
+        let runs_until =
+            chosen.iter().map(|index| record.borrow().trials[*index].sweeps.runs_until).max().unwrap_or_default();
         let first_step = trials.iter().map(|trial| trial.step_index()).min().unwrap_or_default();
         say(format!("{name}: {} at {} points, from step {}", trials[0].fault.label(), trials.len(), first_step + 1));
 
@@ -31,7 +33,7 @@ impl Job<'_> {
             ignore: &settings.ignore,
             trials: trials.iter().map(|trial| (trial.sweep_rule_name(), trial)).collect(),
             sweep: Some(SweepRules::new(&trials, settings.times)?),
-            runs_all_steps: false,
+            runs_until,
             known_headlines: record.borrow().findings.iter().map(|finding| finding.symptom.headline()).collect(),
             recorder: Default::default(),
             observed: FaultObservations::ignoring(record.borrow().ignored.clone()),
@@ -42,7 +44,10 @@ impl Job<'_> {
         let symptom = symptom_of(&run, &observed);
         self.search.ignore(observed.noise);
 
-        let (mut record, end) = (record.borrow_mut(), symptom.clone().map_or(SweepEnd::Matched, SweepEnd::Symptom));
+        let (mut record, end) = (
+            record.borrow_mut(),
+            symptom.clone().map_or(SweepEnd::Matched, |text| SweepEnd::Symptom { text, comparison: observed.reached }),
+        );
         let sweep = SweepTrace { trace: &recorded.trace, fired: &recorded.fired, matched: &observed.matched, end };
         sweep.judge(&name, chosen, &mut record.trials, self.baseline, &mut planner.borrow_mut());
         let count = |result: TrialResult| chosen.iter().filter(|index| record.trials[**index].result == result).count();

@@ -1,6 +1,7 @@
 //! Sends the rules of a sweep to the proxies, step by step, and kills the clients that those rules have caught.
 
 use std::collections::HashSet;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -9,6 +10,7 @@ use super::recorder::running_clusters;
 use crate::cluster::proxy::SweepLimits;
 use crate::cluster::{Cluster, Environment};
 use crate::error::{Context, Result};
+use crate::host::lock;
 use crate::search::Times;
 use crate::search::generate::ScenarioGenerator;
 use crate::search::schedule::Trial;
@@ -20,6 +22,8 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(300);
 pub struct SweepRules<'a> {
     rules: Vec<(&'a Trial, Rule)>,
     limits: SweepLimits,
+    /// The names of the rules that have found no process to kill.
+    pub failed_kills: Mutex<Vec<String>>,
 }
 
 impl<'a> SweepRules<'a> {
@@ -33,7 +37,11 @@ impl<'a> SweepRules<'a> {
             ));
         }
         // The scenario's time limits are extended by the heal time, and several clients may be held up one after another.
-        Ok(Self { rules, limits: SweepLimits { retry: hold, total: heal.max(hold) * 2 / 3 } })
+        Ok(Self {
+            rules,
+            failed_kills: Mutex::default(),
+            limits: SweepLimits { retry: hold, total: heal.max(hold) * 2 / 3 },
+        })
     }
 
     pub async fn before_step(&self, step: usize, generator: &ScenarioGenerator, env: &Environment) -> Result<()> {
@@ -83,8 +91,8 @@ impl<'a> SweepRules<'a> {
                 tokio::time::sleep(RETRY_INTERVAL).await;
             }
             for (rule, peer) in own {
-                if killed.insert(&rule.id) {
-                    env.kill_client(rule, peer).await?;
+                if killed.insert(&rule.id) && !env.kill_client(rule, peer).await? {
+                    lock(&self.failed_kills).push(rule.id.clone());
                 }
             }
         }
