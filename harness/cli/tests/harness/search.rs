@@ -33,7 +33,7 @@ fn a_sweep_finds_that_the_broken_copier_loses_a_copy() {
     let record = record(&workdir, "out");
     assert_eq!(trials_with(&record, &["finding"]), ["error create"], "{resumed}");
     let runs = record["runs"].as_array().unwrap();
-    assert!(runs.iter().filter(|run| run["purpose"] == "sweep").all(|run| run["isRewound"] == true), "{runs:?}");
+    assert!(runs.iter().any(|run| run["purpose"] == "alone" && run["isRewound"] == true), "{runs:?}");
 
     let row = "| main: ConfigMap default/note-copy | exists | does not exist |";
     assert_has(

@@ -166,8 +166,9 @@ impl ScenarioGenerator {
         let differences = &symptom.differences[..symptom.differences.len().min(MAX_CHECKS)];
         let watches: Vec<Value> = differences.iter().filter_map(|difference| difference.watch.clone()).collect();
         let latest_end_of_fault = QUIET_PERIOD + self.times.hold;
+        let end_of_fault = if symptom.has_fired_late { latest_end_of_fault } else { self.times.hold };
         let body = json!({
-            "within": Span(latest_end_of_fault + self.times.heal),
+            "within": Span((end_of_fault + self.times.heal).max(latest_end_of_fault)),
             "after": Span(latest_end_of_fault),
             "symptom": [{"any": Value::from_iter(differences.iter().map(|difference| difference.symptom.clone()))}],
             "healthy": Value::from_iter(differences.iter().map(|difference| difference.healthy.clone())),

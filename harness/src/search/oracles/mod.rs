@@ -35,6 +35,9 @@ pub struct Symptom {
     /// The number of the step before which the differences lasted. `None` at the end of the run, or if a step failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before_step: Option<usize>,
+    /// Whether the fault fired only after the steps before those differences had ended.
+    #[serde(default)]
+    pub has_fired_late: bool,
     /// The differences that lasted, or those at the time when the step failed.
     pub differences: Vec<StateDifference>,
     /// The clusters could not be read, so there may be unknown differences.

@@ -68,11 +68,11 @@ impl Job<'_> {
         if failed_step.is_some() {
             let (differences, is_uncompared) =
                 (observed.at_failure.clone().unwrap_or_default(), observed.at_failure.is_none());
-            return Some(Symptom { failed_step, before_step: None, differences, is_uncompared });
+            return Some(Symptom { failed_step, differences, is_uncompared, ..Symptom::default() });
         }
         let (step, differences) = observed.lasting.clone()?;
         let before_step = (step < self.search.target.step_count()).then_some(step + 1);
-        Some(Symptom { before_step, differences, ..Symptom::default() })
+        Some(Symptom { before_step, differences, has_fired_late: observed.has_fired_late, ..Symptom::default() })
     }
 
     /// The finding has no command until it is confirmed.

@@ -50,6 +50,8 @@ pub struct FaultObservations {
     pub matched: Vec<(usize, f64)>,
     /// The differences that lasted before the step with this index.
     pub lasting: Option<(usize, Vec<StateDifference>)>,
+    /// Whether the first fault fired only during the comparison in which they lasted.
+    pub has_fired_late: bool,
     /// The index of the comparison that the run has reached, or was heading for.
     pub reached: usize,
     /// Set if a step has failed, unless the clusters could not be read.
@@ -162,10 +164,12 @@ impl FaultDriver<'_> {
         {
             return Ok(Next::GoOn);
         }
+        let had_fired = self.any_fault(|_, _| true);
         let differences = self.lasting_differences(step, executor).await?;
         let has_fired = self.any_fault(|_, _| true);
         if has_fired && !differences.is_empty() {
-            lock(&self.observed).lasting = Some((step, differences));
+            let mut observed = lock(&self.observed);
+            (observed.lasting, observed.has_fired_late) = (Some((step, differences)), !had_fired);
             return Ok(Next::End);
         }
         if let Some(sweep) = &self.sweep {
@@ -196,7 +200,7 @@ impl FaultDriver<'_> {
             if is_decided && !self.is_a_fault_at_work() {
                 return Ok(differences);
             }
-            sleep(POLL_INTERVAL + calm_since.elapsed() / 10).await;
+            sleep((calm_since.elapsed() / 10).min(heal.saturating_sub(calm_since.elapsed())).max(POLL_INTERVAL)).await;
         }
     }
 
