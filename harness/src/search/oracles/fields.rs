@@ -105,6 +105,7 @@ impl ComparableValue {
             (Some(Self::Branch(clean)), Some(Self::Branch(seen))) if clean.shape == seen.shape => {
                 clean.differences(seen)
             }
+            (Some(Self::Leaf(clean)), Some(Self::Leaf(seen))) if are_the_same_list(clean, seen) => Vec::new(),
             _ if clean == seen => Vec::new(),
             _ => {
                 let (clean, seen) = (clean.and_then(Self::to_value), seen.and_then(Self::to_value));
@@ -128,6 +129,15 @@ fn records_history(key: &str, field: &Value) -> bool {
     let counts_retries =
         field.is_number() && ["retry", "retries", "attempt"].iter().any(|word| lower_case.contains(word));
     IGNORED_KEYS.contains(&key) || lower_case.ends_with("generation") || counts_retries
+}
+
+/// An annotation may hold a JSON list that a Go controller has built from a map, in a random order.
+fn are_the_same_list(one: &Value, other: &Value) -> bool {
+    let sorted = |value: &Value| {
+        let list: Vec<Value> = serde_json::from_str(value.as_str()?).ok()?;
+        Some(BTreeSet::from_iter(list.iter().map(Value::to_string)))
+    };
+    sorted(one).is_some_and(|list| Some(list) == sorted(other))
 }
 
 fn is_compared(scalar: &Value) -> bool {
@@ -203,6 +213,7 @@ mod tests {
     #[case::history(json!({"a": 1, "uid": "x", "at": "2026-01-01T00:00:00Z"}), json!({"a": 1, "message": "y"}))]
     #[case::retries(json!({"a": 1}), json!({"a": 1, "retryCount": 1, "autoHealAttemptsCount": 2}))]
     #[case::generation(json!({"a": 1, "x.io/generation": "1"}), json!({"a": 1, "x.io/generation": "3", "observedGeneration": 3}))]
+    #[case::order_in_a_string(json!({"a": "[1, 2]"}), json!({"a": "[2,1]"}))]
     #[case::secret(json!({"a": 1}), json!({"a": 1, "b": format!("is {REDACTED}")}))]
     fn these_values_do_not_differ(#[case] clean: Value, #[case] seen: Value) {
         assert_eq!(differences(&[clean], seen), json!({}));
