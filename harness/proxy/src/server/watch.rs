@@ -322,8 +322,8 @@ mod tests {
         fixture.send(&[("ADDED", "x"), ("ADDED", "y")]);
         assert_eq!(fixture.received(), "");
         tokio::time::advance(second).await;
-        fixture.send(&[("ADDED", "z")]);
         assert_eq!(fixture.received(), "x");
+        fixture.send(&[("ADDED", "z")]);
         tokio::time::advance(second).await;
         assert_eq!(fixture.received(), "y z");
     }
