@@ -51,6 +51,12 @@ pub fn as_text(value: &Value) -> String {
     }
 }
 
+/// One object with the fields of all `objects`, in their order.
+pub fn joined(objects: impl IntoIterator<Item = Value>) -> Value {
+    let fields = |object: Value| if let Value::Object(fields) = object { fields } else { Default::default() };
+    objects.into_iter().flat_map(fields).collect()
+}
+
 /// Takes the objects out of a list response.
 pub fn take_items(list: &mut Value) -> Vec<Value> {
     match list.get_mut("items") {

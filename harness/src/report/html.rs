@@ -32,7 +32,9 @@ pub fn render_page(name: &str, template: &str, values: &Value) -> Result<String>
     templates.add_filter("seconds", |seconds: Option<f64>| {
         seconds.map_or("–".into(), |seconds| format!("{seconds:.1} s"))
     });
-    templates.add_template("style.css", include_str!("style.css")).environment(&context)?;
+    for (part, text) in [("head.html", include_str!("head.html")), ("style.css", include_str!("style.css"))] {
+        templates.add_template(part, text).environment(&context)?;
+    }
     templates.render_named_str(name, template, Serde(values)).environment(context)
 }
 

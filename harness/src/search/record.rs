@@ -177,6 +177,11 @@ impl TrialResult {
         (Self::Untried, "not tried"),
     ];
 
+    /// Whether the trial has its result without having run alone.
+    pub fn is_cleared(self) -> bool {
+        matches!(self, Self::Pruned | Self::Recovered)
+    }
+
     /// Whether a resumed search still has to try the trial.
     pub fn is_open(self) -> bool {
         matches!(self, Self::Untried | Self::Suspect | Self::Inconclusive)

@@ -96,6 +96,11 @@ impl SearchTarget {
         self.changes_clusters(step) && has_waited && self.may_pause_before(step)
     }
 
+    /// Whether a later run may be rewound to `step`. That takes idle clusters, as at `from` or after a comparison.
+    pub fn can_start_at(&self, step: usize, is_compared: bool) -> bool {
+        step == self.generator.from || is_compared && self.changes_clusters(step)
+    }
+
     /// While one of the scenario's own faults is active, the state depends on how long that fault has lasted.
     pub fn may_pause_before(&self, step: usize) -> bool {
         step > self.generator.from && self.original.steps[step].faults_before.iter().next().is_none()

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::cluster::proxy::ProxiedRequest;
 
@@ -101,6 +102,17 @@ pub struct RequestSeries {
 impl RequestSeries {
     pub fn client_regex(&self) -> String {
         format!("^{}{}", regex::escape(&self.client), if self.client.ends_with(':') { "" } else { "$" })
+    }
+
+    /// The keys by which both an `inject` rule and a `requests` check select this series.
+    pub fn selectors(&self) -> Value {
+        let mut keys = json!({"client": self.client_regex(), "verb": self.verb, "resource": self.resource});
+        for (key, value) in [("program", &self.program), ("namespace", &self.namespace), ("name", &self.name)] {
+            if let Some(value) = value {
+                keys[key] = value.as_str().into();
+            }
+        }
+        keys
     }
 
     /// The client as users read it.

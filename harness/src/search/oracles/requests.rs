@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{FAULT_STEP, StateDifference};
+use crate::json::joined;
 use crate::search::trace::{RequestSeries, StableNames, TraceEntry};
 use crate::spec::Span;
 
@@ -171,15 +172,9 @@ fn loop_of(entries: &[&TraceEntry], now: f64) -> Option<Loop> {
 }
 
 /// `probe` has the further keys of the `requests` check, and `is_symptom` is its `where`.
-fn difference(series: &RequestSeries, [clean, seen]: [&str; 2], mut probe: Value, is_symptom: &str) -> StateDifference {
-    let RequestSeries { cluster, program, verb, resource, namespace, name, .. } = series;
-    (probe["client"], probe["since"]) = (series.client_regex().into(), FAULT_STEP.into());
-    (probe["verb"], probe["resource"]) = (verb.as_str().into(), resource.as_str().into());
-    for (key, value) in [("program", program), ("namespace", namespace), ("name", name)] {
-        if let Some(value) = value {
-            probe[key] = value.as_str().into();
-        }
-    }
+fn difference(series: &RequestSeries, [clean, seen]: [&str; 2], probe: Value, is_symptom: &str) -> StateDifference {
+    let RequestSeries { cluster, verb, .. } = series;
+    let probe = joined([series.selectors(), json!({"since": FAULT_STEP}), probe]);
     let check = |condition: String| json!({"cluster": cluster, "requests": probe, "where": condition});
     StateDifference {
         subject: format!("{cluster}: {verb} of {} by {}", series.object_label(), series.client_label()),

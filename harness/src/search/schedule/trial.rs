@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::points::FaultPoint;
 use crate::host::sha256;
-use crate::search::trace::RequestSeries;
+use crate::json::joined;
 use crate::spec::{SEARCH_RULE, Span};
 
 /// Long enough for a controller to reconcile once.
@@ -79,15 +79,6 @@ impl Trial {
     /// The body of an `inject` step for this trial, with the rule's name `id`.
     pub fn rule(&self, id: &str, hold: Duration) -> Value {
         let FaultPoint { series, nth, .. } = &self.point;
-        let RequestSeries { cluster, program, verb, resource, namespace, name, .. } = series;
-        let mut rule =
-            json!({"as": id, "cluster": cluster, "client": series.client_regex(), "verb": verb, "resource": resource});
-        for (key, value) in [("program", program), ("namespace", namespace), ("name", name)] {
-            if let Some(value) = value {
-                rule[key] = value.as_str().into();
-            }
-        }
-        rule["nth"] = json!(nth);
         let (hold, interval) = (Span(hold), EVENT_INTERVAL);
         let effect = match self.fault {
             FaultKind::Error => json!({"effect": {"status": 500}}),
@@ -101,10 +92,7 @@ impl Trial {
                 json!({"effect": "stale-restart", "for": hold, "interval": interval, "freeLeases": true})
             }
         };
-        for (key, value) in effect.as_object().into_iter().flatten() {
-            rule[key] = value.clone();
-        }
-        rule
+        joined([json!({"as": id, "cluster": series.cluster}), series.selectors(), json!({"nth": nth}), effect])
     }
 }
 

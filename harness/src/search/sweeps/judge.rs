@@ -52,7 +52,7 @@ impl SweepTrace<'_> {
         let mut fired = Vec::from_iter(
             chosen.iter().filter_map(|index| Some((*index, self.fired.get(&trials[*index].trial.sweep_rule_name())?))),
         );
-        // A half of a bisection then has as few clients as possible.
+        // Sorted by client, so that a bisection separates the clients first.
         fired.sort_by_key(|(index, fault)| (trials[*index].trial.point.series.client_label(), fault.time.to_bits()));
         self.count_misses(run, chosen, trials, baseline);
 
@@ -71,7 +71,7 @@ impl SweepTrace<'_> {
         for (index, fault) in fired {
             let entry = &mut trials[index];
             entry.sweeps.runs_until = entry.sweeps.runs_until.max(*comparison);
-            match self.own_symptom(&entry.trial, fault, baseline) {
+            match why_suspect(&entry.trial, fault, self.fired, self.trace, baseline) {
                 Some(why) => {
                     has_a_suspect = true;
                     entry.conclude(TrialResult::Suspect, why, run);
@@ -102,19 +102,6 @@ impl SweepTrace<'_> {
                 }
             }
         }
-    }
-
-    /// Why the trace alone makes a fault a suspect, if it does.
-    pub fn own_symptom(&self, trial: &Trial, fault: &FiredFault, baseline: &Baseline) -> Option<String> {
-        if let Some(why) = why_no_reaction(trial.fault, fault) {
-            return Some(why.into());
-        }
-        let later_faults = self.fired.values().filter(|other| is_same_client(other, fault) && other.time > fault.time);
-        let until = later_faults.map(|other| other.time).fold(f64::INFINITY, f64::min);
-        let is_its_effect =
-            |write: &&TraceEntry| is_by_client(write, fault) && (fault.time..until).contains(&write.time);
-        let write = baseline.requests.unexpected_writes(self.trace).into_iter().find(is_its_effect)?;
-        Some(format!("a {} of {} followed, which no clean run has", write.verb, write.resource))
     }
 
     /// The state was like that of the clean runs before `step`, but another fault or event may have repaired it.
@@ -200,6 +187,24 @@ impl SweepTrace<'_> {
             }
         }
     }
+}
+
+/// Why the trace alone makes a fault a suspect, if it does.
+pub fn why_suspect(
+    trial: &Trial,
+    fault: &FiredFault,
+    all_fired: &BTreeMap<String, FiredFault>,
+    trace: &[TraceEntry],
+    baseline: &Baseline,
+) -> Option<String> {
+    if let Some(why) = why_no_reaction(trial.fault, fault) {
+        return Some(why.into());
+    }
+    let later_faults = all_fired.values().filter(|other| is_same_client(other, fault) && other.time > fault.time);
+    let until = later_faults.map(|other| other.time).fold(f64::INFINITY, f64::min);
+    let is_its_effect = |write: &&TraceEntry| is_by_client(write, fault) && (fault.time..until).contains(&write.time);
+    let write = baseline.requests.unexpected_writes(trace).into_iter().find(is_its_effect)?;
+    Some(format!("a {} of {} followed, which no clean run has", write.verb, write.resource))
 }
 
 fn why_no_reaction(kind: FaultKind, fault: &FiredFault) -> Option<&'static str> {

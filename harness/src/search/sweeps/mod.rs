@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use rand::seq::IteratorRandom;
 
-pub use judge::{SweepEnd, SweepTrace};
+pub use judge::{SweepEnd, SweepTrace, why_suspect};
 
 use super::baseline::Baseline;
 use super::record::{TrialRecord, TrialResult};
@@ -104,7 +104,7 @@ impl SweepPlanner {
             return None;
         }
         self.rechecks -= 1;
-        let is_cleared = |index: &usize| [TrialResult::Pruned, TrialResult::Recovered].contains(&trials[*index].result);
+        let is_cleared = |index: &usize| trials[*index].result.is_cleared();
         (0..trials.len()).filter(|index| is_cleared(index) && !self.under_way.contains(index)).choose(&mut rand::rng())
     }
 

@@ -1,6 +1,6 @@
 //! Runs one trial with no other fault, and decides its result.
 
-use super::fault_driver::{FaultDriver, FaultObservations};
+use super::fault_driver::{FaultDriver, FaultObservations, RunFaults};
 use super::recorder::Recorded;
 use super::runs::Start;
 use super::{Job, summary_of};
@@ -18,21 +18,10 @@ impl Job<'_> {
     /// Returns the trial's result, and a note that explains it. The run ends at the first comparison after its
     /// fault that is not before the step `runs_until`.
     pub async fn run_alone(&self, trial: &Trial, runs_until: usize) -> Result<(TrialResult, String)> {
-        let Searcher { target, settings, record, .. } = self.search;
+        let Searcher { target, record, .. } = self.search;
         let scenario = target.generator.with_fault(trial);
         let setup = self.search.setup(&scenario, self.clusters, Start::AtOrBefore(trial.step_index()));
-        let driver = FaultDriver {
-            setup: &setup,
-            baseline: self.baseline,
-            times: settings.times,
-            ignore: &settings.ignore,
-            trials: [(SEARCH_RULE.into(), trial)].into(),
-            sweep: None,
-            runs_until,
-            known_headlines: record.borrow().findings_of_client(trial).map(|known| known.symptom.headline()).collect(),
-            recorder: Default::default(),
-            observed: FaultObservations::ignoring(record.borrow().ignored.clone()),
-        };
+        let driver = FaultDriver::new(self, &setup, RunFaults::Alone(trial), runs_until)?;
         let (run, seconds) = self.search.run_generated(&trial.id, &setup, &driver).await?;
         let (recorded, observed) = driver.into_observations();
         let has_fired = run.firings.iter().any(|firing| firing.rule == SEARCH_RULE);

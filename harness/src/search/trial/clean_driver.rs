@@ -45,10 +45,9 @@ pub struct CleanObservations {
 #[async_trait]
 impl Driver for CleanDriver<'_> {
     async fn drive(&self, executor: &LiveExecutor, plan: &Plan) -> Result<()> {
-        let RunSetup { target, scenario, .. } = self.setup;
+        let RunSetup { target, .. } = self.setup;
         for step in executor.remaining(plan) {
-            let own = scenario.step_beginning_at(step.id.top() - 1).filter(|own| *own >= target.generator.from);
-            let Some(own) = own else {
+            let Some(own) = self.setup.searched_step_at(step) else {
                 executor.step(step).await?;
                 continue;
             };
@@ -79,7 +78,7 @@ impl CleanDriver<'_> {
         } else if is_compared {
             self.record_comparison(step, executor).await?;
         }
-        if step == target.generator.from || is_compared && target.changes_clusters(step) {
+        if target.can_start_at(step, is_compared) {
             self.setup.record_state(step, executor).await;
         }
         // The requests during a check are caused by the step before it.

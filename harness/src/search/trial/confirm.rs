@@ -33,7 +33,7 @@ struct RecordingDriver<'a> {
 impl Driver for RecordingDriver<'_> {
     async fn drive(&self, executor: &LiveExecutor, plan: &Plan) -> Result<()> {
         for step in executor.remaining(plan) {
-            let own = self.setup.scenario.step_beginning_at(step.id.top() - 1);
+            let own = self.setup.searched_step_at(step);
             if let Some(own) = own.filter(|own| self.recorded.contains(own)) {
                 self.setup.record_state(own, executor).await;
             }

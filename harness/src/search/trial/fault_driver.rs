@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use tokio::time::sleep;
 
+use super::Job;
 use super::recorder::{self, Recorded, Recorder};
 use super::runs::RunSetup;
 use super::sweep_rules::SweepRules;
@@ -18,30 +19,38 @@ use crate::provision::{Driver, LiveExecutor};
 use crate::search::Times;
 use crate::search::baseline::{Baseline, Observation};
 use crate::search::oracles::{Containers, QUIET_PERIOD, StateDifference};
+use crate::search::record::Finding;
 use crate::search::schedule::Trial;
-use crate::search::sweeps::{SweepEnd, SweepTrace};
+use crate::search::sweeps::why_suspect;
+use crate::spec::SEARCH_RULE;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// After a fault has closed, its client gets this many seconds to do its damage.
+/// After a fault has closed, the comparison waits this many seconds for the client's next writes.
 const REACTION_SECONDS: f64 = 1.0;
 /// Differences that a known finding or a suspect explains are not given the whole heal time, but only this long.
 const SHORT_HEAL: Duration = Duration::from_secs(5);
 
 pub struct FaultDriver<'a> {
-    pub setup: &'a RunSetup<'a>,
-    pub baseline: &'a Baseline,
-    pub times: Times,
-    pub ignore: &'a [regex::Regex],
-    /// The trials, by the names of their rules. The scenario itself injects the rule of a trial that runs alone.
-    pub trials: BTreeMap<String, &'a Trial>,
+    setup: &'a RunSetup<'a>,
+    baseline: &'a Baseline,
+    times: Times,
+    ignore: &'a [regex::Regex],
+    /// The trials, by the names of their rules.
+    trials: BTreeMap<String, &'a Trial>,
     /// `None` if a trial runs alone.
-    pub sweep: Option<SweepRules<'a>>,
+    sweep: Option<SweepRules<'a>>,
     /// The run goes on until the comparison before the step with this index, even if its faults have ended earlier.
-    pub runs_until: usize,
+    runs_until: usize,
     /// The headlines of the findings that this run could duplicate.
-    pub known_headlines: Vec<String>,
-    pub recorder: Recorder,
-    pub observed: Mutex<FaultObservations>,
+    known_headlines: Vec<String>,
+    recorder: Recorder,
+    observed: Mutex<FaultObservations>,
+}
+
+pub enum RunFaults<'a> {
+    /// The scenario itself injects this trial's rule.
+    Alone(&'a Trial),
+    Sweep(&'a [Trial]),
 }
 
 #[derive(Default)]
@@ -50,7 +59,7 @@ pub struct FaultObservations {
     pub matched: Vec<(usize, f64)>,
     /// The differences that lasted before the step with this index.
     pub lasting: Option<(usize, Vec<StateDifference>)>,
-    /// Whether the first fault fired only during the comparison in which they lasted.
+    /// Whether the first fault fired only during the comparison that found the `lasting` differences.
     pub has_fired_late: bool,
     /// The index of the comparison that the run has reached, or was heading for.
     pub reached: usize,
@@ -63,12 +72,6 @@ pub struct FaultObservations {
     first_containers: Option<Containers>,
     /// The index of the first step that the run has not skipped.
     first_step: usize,
-}
-
-impl FaultObservations {
-    pub fn ignoring(noise: BTreeSet<String>) -> Mutex<Self> {
-        Mutex::new(Self { noise, ..Self::default() })
-    }
 }
 
 #[derive(PartialEq)]
@@ -90,10 +93,36 @@ impl Driver for FaultDriver<'_> {
     }
 }
 
-impl FaultDriver<'_> {
+impl<'a> FaultDriver<'a> {
+    pub fn new(job: &Job<'a>, setup: &'a RunSetup<'a>, faults: RunFaults<'a>, runs_until: usize) -> Result<Self> {
+        let (settings, record) = (job.search.settings, job.search.record.borrow());
+        let (trials, sweep, known): (_, _, Vec<&Finding>) = match faults {
+            RunFaults::Alone(trial) => {
+                ([(SEARCH_RULE.into(), trial)].into(), None, record.findings_of_client(trial).collect())
+            }
+            RunFaults::Sweep(trials) => (
+                trials.iter().map(|trial| (trial.sweep_rule_name(), trial)).collect(),
+                Some(SweepRules::new(trials, settings.times)?),
+                record.findings.iter().collect(),
+            ),
+        };
+        Ok(Self {
+            setup,
+            baseline: job.baseline,
+            times: settings.times,
+            ignore: &settings.ignore,
+            trials,
+            sweep,
+            runs_until,
+            known_headlines: known.iter().map(|finding| finding.symptom.headline()).collect(),
+            recorder: Recorder::default(),
+            observed: Mutex::new(FaultObservations { noise: record.ignored.clone(), ..FaultObservations::default() }),
+        })
+    }
+
     pub fn into_observations(self) -> (Recorded, FaultObservations) {
         let mut recorded = std::mem::take(&mut *self.recorder.recorded());
-        // Without a kill, the client's next request was no restart.
+        // If no process was killed, the client's next request does not show a restart.
         for rule in self.sweep.iter().flat_map(|sweep| lock(&sweep.failed_kills).clone()) {
             recorded.fired.entry(rule).and_modify(|fault| fault.reacted_at = None);
         }
@@ -101,21 +130,20 @@ impl FaultDriver<'_> {
     }
 
     async fn run_steps(&self, executor: &LiveExecutor, plan: &Plan) -> Result<()> {
-        let RunSetup { target, scenario, clock, .. } = self.setup;
-        let mut current = target.generator.from;
+        let RunSetup { target, clock, .. } = self.setup;
+        let mut next_comparison = self.baseline.comparison_after(target.generator.from);
         for step in executor.remaining(plan) {
-            if let Some(own) = scenario.step_beginning_at(step.id.top() - 1).filter(|own| *own >= target.generator.from)
-            {
-                current = own;
+            if let Some(own) = self.setup.searched_step_at(step) {
+                next_comparison = self.baseline.comparison_after(own);
                 if clock.compare(self.before_step(own, executor)).await? == Next::End {
                     lock(&self.observed).has_ended_early = true;
                     return Ok(());
                 }
             }
-            lock(&self.observed).reached = self.baseline.comparison_after(current);
+            lock(&self.observed).reached = next_comparison;
             let result = executor.step(step).await;
             if let Err(Error::Failed(_) | Error::Inconclusive(_)) = result {
-                match self.differences(self.baseline.comparison_after(current), executor).await {
+                match self.differences(next_comparison, executor).await {
                     Ok(differences) => lock(&self.observed).at_failure = Some(differences),
                     // The step's failure is a symptom even without the comparison.
                     Err(error) => executor.events().warn(format!("cannot compare with the clean runs: {error}")),
@@ -137,7 +165,7 @@ impl FaultDriver<'_> {
             return Ok(Next::End);
         }
         let is_clean = self.trials.values().all(|trial| trial.step_index() >= step);
-        if is_clean && (step == target.generator.from || is_compared && target.changes_clusters(step)) {
+        if is_clean && target.can_start_at(step, is_compared) {
             self.setup.record_state(step, executor).await;
         }
         // The scenario's own timing stays as it is wherever nothing has to be read or injected.
@@ -186,7 +214,7 @@ impl FaultDriver<'_> {
     async fn lasting_differences(&self, step: usize, executor: &LiveExecutor) -> Result<Vec<StateDifference>> {
         let (began, mut calm_since) = (Instant::now(), Instant::now());
         loop {
-            if self.is_a_fault_at_work() {
+            if self.has_an_open_or_recent_fault() {
                 sleep(POLL_INTERVAL).await;
                 self.recorder.read_journals(executor.backend().env()).await?;
                 calm_since = Instant::now();
@@ -197,7 +225,7 @@ impl FaultDriver<'_> {
             let is_decided =
                 if differences.is_empty() { !self.may_still_fire(step, began) } else { calm_since.elapsed() >= heal };
             // Another fault of the sweep may have fired while the objects were listed.
-            if is_decided && !self.is_a_fault_at_work() {
+            if is_decided && !self.has_an_open_or_recent_fault() {
                 return Ok(differences);
             }
             sleep((calm_since.elapsed() / 10).min(heal.saturating_sub(calm_since.elapsed())).max(POLL_INTERVAL)).await;
@@ -224,7 +252,7 @@ impl FaultDriver<'_> {
         Ok(differences)
     }
 
-    fn faults<'a>(&'a self, recorded: &'a Recorded) -> impl Iterator<Item = (&'a Trial, &'a FiredFault)> {
+    fn faults<'r>(&'r self, recorded: &'r Recorded) -> impl Iterator<Item = (&'r Trial, &'r FiredFault)> {
         self.trials.iter().filter_map(|(rule, trial)| Some((*trial, recorded.fired.get(rule)?)))
     }
 
@@ -232,7 +260,7 @@ impl FaultDriver<'_> {
         self.faults(&self.recorder.recorded()).any(|(trial, fault)| is_wanted(trial, fault))
     }
 
-    fn is_a_fault_at_work(&self) -> bool {
+    fn has_an_open_or_recent_fault(&self) -> bool {
         let now = self.recorder.recorded().time;
         self.any_fault(|_, fault| fault.closed_at.is_none_or(|closed| now < closed + REACTION_SECONDS))
     }
@@ -250,9 +278,8 @@ impl FaultDriver<'_> {
     fn are_explained(&self, differences: &[StateDifference]) -> bool {
         let recorded = self.recorder.recorded();
         let since = lock(&self.observed).matched.last().map_or(0.0, |(_, time)| *time);
-        let sweep = SweepTrace { trace: &recorded.trace, fired: &recorded.fired, matched: &[], end: SweepEnd::Matched };
         let is_a_suspect = |(trial, fault): (&Trial, &FiredFault)| {
-            fault.time > since && sweep.own_symptom(trial, fault, self.baseline).is_some()
+            fault.time > since && why_suspect(trial, fault, &recorded.fired, &recorded.trace, self.baseline).is_some()
         };
         differences.first().is_some_and(|first| self.known_headlines.contains(&first.headline()))
             || self.sweep.is_some() && self.faults(&recorded).any(is_a_suspect)

@@ -66,7 +66,7 @@ impl Job<'_> {
             (entry.trial.clone(), entry.result, entry.sweeps, entry.note.lines().next().map(|why| format!(" ({why})")))
         };
         say(format!("{}: {trial}{}", trial.id, reason.unwrap_or_default()));
-        let (began, is_a_recheck) = (Instant::now(), [TrialResult::Pruned, TrialResult::Recovered].contains(&before));
+        let (began, is_a_recheck) = (Instant::now(), before.is_cleared());
         let (result, note) =
             match self.run_alone(&trial, if is_a_recheck { usize::MAX } else { sweeps.runs_until }).await? {
                 (TrialResult::Unreached, why) if sweeps.has_fired && !is_a_recheck => {

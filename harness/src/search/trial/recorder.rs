@@ -36,7 +36,7 @@ pub struct Recorded {
     pub fired: BTreeMap<String, FiredFault>,
     /// The nodes' time when the journals were last read.
     pub time: f64,
-    /// Keeps `time` running while no cluster is.
+    /// When this machine last read the journals. It advances `time` while all clusters are down.
     read_at: Option<Instant>,
     /// For each cluster whose journal is recording, the step that its entries are counted from.
     steps: HashMap<String, usize>,
@@ -70,11 +70,11 @@ impl Recorder {
         }
         let pages = try_join_all(reads).await?;
         let mut recorded = self.recorded();
-        // A rule that its proxy has forgotten, or whose cluster is down, holds nothing back.
         let since_last_read = recorded.read_at.replace(Instant::now()).map(|last| last.elapsed()).unwrap_or_default();
         if pages.iter().all(Option::is_none) {
             recorded.time += since_last_read.as_secs_f64();
         }
+        // A rule that its proxy has forgotten, or whose cluster is down, is closed. The pages overwrite all others.
         let time = recorded.time;
         for fault in recorded.fired.values_mut() {
             fault.closed_at.get_or_insert(time);

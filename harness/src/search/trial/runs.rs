@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::events::{Emitter, Redactor, Status, to_millis};
 use crate::executor::{RunContext, Stop};
 use crate::host::lock;
-use crate::plan::Plan;
+use crate::plan::{Plan, TopLevelStep};
 use crate::provision::{self, ClusterSource, Driver, LiveExecutor, Prefetch, SharedClusters};
 use crate::report::{Reporter, RunRecord, Style, Terminal};
 use crate::search::generate::GeneratedScenario;
@@ -106,6 +106,11 @@ impl Driver for TimedDriver<'_> {
 }
 
 impl RunSetup<'_> {
+    /// The index of the user's step that begins at `step`, if that step may get a fault.
+    pub fn searched_step_at(&self, step: &TopLevelStep) -> Option<usize> {
+        self.scenario.step_beginning_at(step.id.top() - 1).filter(|own| *own >= self.target.generator.from)
+    }
+
     /// Lets later runs rewind to the user's step with the index `step`, which is about to begin.
     pub async fn record_state(&self, step: usize, executor: &LiveExecutor) {
         if let JobClusters::Rewound(shared) = self.clusters {

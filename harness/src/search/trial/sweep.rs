@@ -2,9 +2,8 @@
 
 use std::cell::RefCell;
 
-use super::fault_driver::{FaultDriver, FaultObservations};
+use super::fault_driver::{FaultDriver, FaultObservations, RunFaults};
 use super::runs::Start;
-use super::sweep_rules::SweepRules;
 use super::{Job, summary_of};
 use crate::error::Result;
 use crate::events::Status;
@@ -16,7 +15,7 @@ use crate::search::sweeps::{SweepEnd, SweepPlanner, SweepTrace};
 impl Job<'_> {
     /// `chosen` are indexes of trials with the same kind of fault.
     pub async fn run_sweep(&self, chosen: &[usize], planner: &RefCell<SweepPlanner>) -> Result<()> {
-        let Searcher { target, settings, record, say, .. } = self.search;
+        let Searcher { target, record, say, .. } = self.search;
         let name = record.borrow_mut().name_a_sweep();
         let trials = Vec::from_iter(chosen.iter().map(|index| record.borrow().trials[*index].trial.clone()));
         let runs_until =
@@ -26,18 +25,7 @@ impl Job<'_> {
 
         let scenario = target.generator.for_sweep();
         let setup = self.search.setup(&scenario, self.clusters, Start::AtOrBefore(first_step));
-        let driver = FaultDriver {
-            setup: &setup,
-            baseline: self.baseline,
-            times: settings.times,
-            ignore: &settings.ignore,
-            trials: trials.iter().map(|trial| (trial.sweep_rule_name(), trial)).collect(),
-            sweep: Some(SweepRules::new(&trials, settings.times)?),
-            runs_until,
-            known_headlines: record.borrow().findings.iter().map(|finding| finding.symptom.headline()).collect(),
-            recorder: Default::default(),
-            observed: FaultObservations::ignoring(record.borrow().ignored.clone()),
-        };
+        let driver = FaultDriver::new(self, &setup, RunFaults::Sweep(&trials), runs_until)?;
         let (run, seconds) = self.search.run_generated(&name, &setup, &driver).await?;
         let (mut recorded, observed) = driver.into_observations();
         recorded.fired.retain(|rule, _| trials.iter().any(|trial| trial.sweep_rule_name() == *rule));
