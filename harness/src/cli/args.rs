@@ -45,7 +45,7 @@ pub enum Command {
     /// Search for bugs: rerun a passing scenario with faults in its API requests and watches
     #[command(
         after_help = "Exit status: 0 no findings; 1 findings; 2 bad input, or a scenario that cannot be searched; \
-        3 the environment failed; 4 no findings, but some trials have no result."
+        3 the environment failed; 4 no findings, but some trials have no result or a symptom is unexplained."
     )]
     Search(SearchArgs),
     /// Combine the shards of a search into one report. The exit status is that of the whole search

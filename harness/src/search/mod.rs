@@ -43,7 +43,7 @@ use crate::executor::Stop;
 use crate::options::Options;
 use crate::spec::Scenario;
 use output_dir::SearchOutputDir;
-use record::SearchRecord;
+use record::{IGNORE_FLAG, SearchRecord};
 use target::SearchTarget;
 use trial::JobClusters;
 
@@ -91,7 +91,7 @@ pub enum Coverage {
     HasFindings,
     /// Every trial of its shard has a result, and none is a finding.
     Complete,
-    /// There is no finding, but some trial is untried or inconclusive, or no fault has fired.
+    /// There is no finding, but some trial has no result, a symptom is unexplained, or no fault has fired.
     Incomplete,
 }
 
@@ -120,7 +120,7 @@ pub async fn search(
     let output = SearchOutputDir::open(&settings.out)?;
     let new = SearchRecord::new(inputs, scenario.file.name.clone(), target.variant().into(), settings.shard);
     let mut record = output.resume_or(new, settings.anew)?;
-    record.ignored.extend(settings.ignore.iter().map(|pattern| format!("--ignore {pattern}")));
+    record.ignored.extend(settings.ignore.iter().map(|pattern| format!("{IGNORE_FLAG}{pattern}")));
     if let (Some(advice), Some(_)) = (target.step_inputs().unknown, record.points) {
         return Err(Error::input(format!(
             "--out: the earlier search cannot be resumed, because the inputs of a step are unknown ({advice}); replace it with --anew"

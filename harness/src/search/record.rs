@@ -11,6 +11,8 @@ use super::timeline::Timelines;
 use super::trace::Process;
 
 const FORMAT: u32 = 1;
+/// Marks the entries of [`SearchRecord::ignored`] that the user has asked for.
+pub const IGNORE_FLAG: &str = "--ignore ";
 const MERGED: &str = "merged";
 
 #[derive(Deserialize, Serialize)]
@@ -249,13 +251,23 @@ impl SearchRecord {
         self.trials.iter().filter(|entry| entry.result == result).count()
     }
 
+    /// Whether a sweep had a symptom, or a difference is no longer compared although no `--ignore` names it. Either may
+    /// hide a bug.
+    pub fn has_an_unexplained_symptom(&self) -> bool {
+        let has_stopped_comparing = self.ignored.iter().any(|subject| !subject.starts_with(IGNORE_FLAG));
+        self.findings.is_empty() && (has_stopped_comparing || self.runs.iter().any(|run| run.symptom.is_some()))
+    }
+
     pub fn coverage(&self) -> Coverage {
         let (unreached, pruned) = (self.count(TrialResult::Unreached), self.count(TrialResult::Pruned));
         // A shard may have no trial to run, but a whole search that has injected nothing has tested nothing.
         let has_none_fired = unreached + pruned == self.trials.len() && (unreached > 0 || self.shard.is_none());
         if !self.findings.is_empty() {
             Coverage::HasFindings
-        } else if has_none_fired || self.trials.iter().any(|entry| entry.result.is_open()) {
+        } else if has_none_fired
+            || self.has_an_unexplained_symptom()
+            || self.trials.iter().any(|entry| entry.result.is_open())
+        {
             Coverage::Incomplete
         } else {
             Coverage::Complete

@@ -10,7 +10,9 @@ const MAX_CELL: usize = 200;
 /// The number of trials with each result, such as `of 12 trials, findings: 1, ...`.
 pub fn counts(record: &SearchRecord) -> String {
     let counts = TrialResult::LABELS.map(|(result, label)| format!("{label}: {}", record.count(result)));
-    format!("of {} trials, {}", record.trials.len(), counts.join(", "))
+    let doubt = "; a run had a symptom that no finding explains, which the report lists";
+    let doubt = if record.has_an_unexplained_symptom() { doubt } else { "" };
+    format!("of {} trials, {}{doubt}", record.trials.len(), counts.join(", "))
 }
 
 /// What `--recheck` has shown, if it was used.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Span;
 
-/// The name of the rule that a search injects. The names of a sweep's rules start with it.
+/// The name of the rule that a search injects. A sweep's rules are `search/ID`, which no scenario can name a rule.
 pub const SEARCH_RULE: &str = "search";
 
 #[derive(Debug, thiserror::Error)]

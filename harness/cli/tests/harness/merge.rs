@@ -21,7 +21,7 @@ pub fn shard(index: usize, result: &str, subject: &str) -> Value {
         "format": 1, "inputs": "same", "scenario": "s", "variant": "v", "shard": {"index": index, "count": 2}, "seconds": 1, "points": 2, "unsteady": 0,
         "trials": [{"id": trial["id"], "harm": "error", "point": point, "result": result}],
         "findings": Vec::from_iter((result == "finding").then_some(finding)),
-        "runs": [{"name": "sweep-1", "purpose": "sweep", "faults": 1, "isRewound": true, "seconds": seconds, "symptom": subject}],
+        "runs": [{"name": "sweep-1", "purpose": "sweep", "faults": 1, "isRewound": true, "seconds": seconds, "symptom": (result == "finding").then_some(subject)}],
     })
 }
 
@@ -41,6 +41,18 @@ fn the_status_is_that_of_the_whole_search(#[case] result: &str, #[case] status: 
     let workdir = workdir_with([shard(1, "recovered", "x"), shard(2, result, "x")]);
     assert_has(&workdir.exits(status, &["merge", "b", "a"]), &["of 2 trials", "recovered in a sweep: 1"]);
     workdir.exits(status, &["merge", "a", "b"]);
+}
+
+#[rstest]
+#[case("/runs/0/symptom", json!("a copy differs"), 4)]
+#[case("/ignored", json!(["hub: ConfigMap default/copy"]), 4)]
+#[case("/ignored", json!(["--ignore copy"]), 0)]
+fn a_symptom_without_a_finding_is_no_pass(#[case] pointer: &str, #[case] value: Value, #[case] status: i32) {
+    let mut second = shard(2, "recovered", "x");
+    second["ignored"] = json!([]);
+    *second.pointer_mut(pointer).unwrap() = value;
+    let printed = workdir_with([shard(1, "harmless", "x"), second]).exits(status, &["merge", "a", "b"]);
+    assert_eq!(printed.contains("no finding explains"), status == 4, "{printed}");
 }
 
 #[rstest]

@@ -140,7 +140,7 @@ where
 
 /// An admission webhook whose own request has failed is right to deny the write, and its user would try again.
 fn is_caused_by_a_search(error: &ApiError) -> bool {
-    error.to_string().contains(&format!("{INJECTED_BY} `{SEARCH_RULE}"))
+    ['`', '/'].iter().any(|end| error.to_string().contains(&format!("{INJECTED_BY} `{SEARCH_RULE}{end}")))
 }
 
 fn is_server_error(error: &ApiError) -> bool {
@@ -159,6 +159,14 @@ mod tests {
 
     fn refusal(code: u16) -> ApiError {
         ApiError::Refused { code, message: "no".into() }
+    }
+
+    #[test]
+    fn only_the_errors_of_a_searchs_rules_make_a_denial_transient() {
+        let denial = |rule: &str| ApiError::Refused { code: 403, message: format!("denied: {INJECTED_BY} `{rule}`") };
+        let retried =
+            ["search", "search/error-pods-1", "search-index", "flaky"].map(|rule| is_caused_by_a_search(&denial(rule)));
+        assert_eq!(retried, [true, true, false, false]);
     }
 
     #[rstest::rstest]

@@ -73,7 +73,7 @@ impl Trial {
 
     /// The name of this trial's rule in a sweep.
     pub fn sweep_rule_name(&self) -> String {
-        format!("{SEARCH_RULE}-{}", self.id)
+        format!("{SEARCH_RULE}/{}", self.id)
     }
 
     /// The body of an `inject` step for this trial, with the rule's name `id`.
