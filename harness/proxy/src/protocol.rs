@@ -170,6 +170,17 @@ pub struct MatchedRequest {
     pub name: String,
 }
 
+impl MatchedRequest {
+    pub fn program(&self) -> &str {
+        program_of(&self.agent)
+    }
+}
+
+/// A User-Agent up to its first `/`, which leaves out the versions.
+pub fn program_of(agent: &str) -> &str {
+    agent.split('/').next().unwrap_or_default()
+}
+
 /// The journal since it was last taken.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct JournalPage {

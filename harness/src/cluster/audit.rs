@@ -68,9 +68,8 @@ impl AuditEvent {
         }
     }
 
-    /// The User-Agent up to its first `/`.
     pub fn program(&self) -> &str {
-        self.user_agent.split('/').next().unwrap_or_default()
+        hubspoke_proxy::protocol::program_of(&self.user_agent)
     }
 
     /// The name that a write leaves in `managedFields`.

@@ -116,6 +116,16 @@ impl<B: Backend> Executor<B> {
         result.and(self.save_history())
     }
 
+    /// Like [`Self::step`], but the step fails if `given_up` returns first.
+    pub async fn step_unless(&self, step: &TopLevelStep, given_up: impl Future<Output = Error>) -> Result<()> {
+        let error = tokio::select! {
+            result = self.step(step) => return result,
+            error = given_up => error,
+        };
+        self.interpreter.open_steps.fail_inside(&StepId::ROOT, &error.to_string());
+        Err(error)
+    }
+
     /// Runs the remaining steps of `plan`, up to the first that fails.
     pub async fn all_steps(&self, plan: &Plan) -> Result<()> {
         for step in self.remaining(plan) {

@@ -43,10 +43,13 @@ pub struct SearchRecord {
     /// The number of sweeps that have begun.
     #[serde(default)]
     pub sweeps: usize,
-    /// The subjects that are no longer compared, because they have differed before any fault or in an unconfirmed
-    /// trial. Each `--ignore` flag is listed too.
+    /// The subjects that are no longer compared, because they have differed without a fault, or twice without a cause.
+    /// Each `--ignore` flag is listed too.
     #[serde(default)]
     pub ignored: BTreeSet<String>,
+    /// The subjects that have differed once in a run with faults, and not when those faults were repeated.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unexplained: BTreeSet<String>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -160,6 +163,11 @@ pub struct Finding {
     pub timelines: Timelines,
 }
 
+/// The entry of [`SearchRecord::ignored`] for a subject that is left out only before the step with the index `step`.
+pub fn subject_before(step: usize, subject: &str) -> String {
+    format!("{subject}, after step {step}")
+}
+
 pub fn sweep_name(number: usize) -> String {
     format!("sweep-{number}")
 }
@@ -182,6 +190,11 @@ impl TrialResult {
     /// Whether the trial has its result without having run alone.
     pub fn is_cleared(self) -> bool {
         matches!(self, Self::Pruned | Self::Recovered)
+    }
+
+    /// Whether the trial had a symptom when it ran alone.
+    pub fn has_a_symptom(self) -> bool {
+        matches!(self, Self::Finding | Self::Duplicate | Self::Unconfirmed)
     }
 
     /// Whether a resumed search still has to try the trial.
@@ -210,7 +223,7 @@ impl RunSeconds {
 
 impl SearchRecord {
     pub fn new(inputs: String, scenario: String, variant: String, shard: Option<Shard>) -> Self {
-        let (trials, findings, runs, ignored) = Default::default();
+        let (trials, findings, runs, ignored, unexplained) = Default::default();
         Self {
             format: FORMAT,
             inputs,
@@ -226,6 +239,7 @@ impl SearchRecord {
             runs,
             sweeps: 0,
             ignored,
+            unexplained,
         }
     }
 

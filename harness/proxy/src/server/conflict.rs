@@ -8,8 +8,7 @@ use bytes::Bytes;
 use http::Request;
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use http_body_util::Full;
-use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::{Client, connect::HttpConnector};
+use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 
@@ -22,9 +21,7 @@ const ANNOTATION: &str = "hubspoke.local/conflict";
 pub async fn change_resource_version(path: &str, target: &Target) -> Result<()> {
     let subresource = &target.resource[target.plural().len()..];
     let url = format!("https://127.0.0.1:{API_PORT}{}", path.strip_suffix(subresource).unwrap_or(path));
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    let connector = HttpsConnector::from((tcp, tls::administrator(Path::new(PKI_DIR))?));
+    let connector = tls::connector(tls::administrator(Path::new(PKI_DIR))?);
     let client = Client::builder(TokioExecutor::new()).build(connector);
     for value in [json!("yes"), Value::Null] {
         let patch = json!({"metadata": {"annotations": {ANNOTATION: value}}}).to_string();

@@ -41,14 +41,11 @@ pub struct Relay {
 
 impl Relay {
     pub fn new(client: tls::TlsClient, peer: SocketAddr, rules: Arc<Rules>) -> Self {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
         let server = legacy::Client::builder(TokioExecutor::new())
             .http2_only(client.speaks_http2)
             .http2_max_header_list_size(MAX_HEADER_BYTES)
             .pool_idle_timeout(None)
-            .build(HttpsConnector::from((tcp, client.upstream)));
+            .build(tls::connector(client.upstream));
         Self { server, user_of_certificate: client.user, peer, rules, server_is_gone: CancellationToken::new() }
     }
 

@@ -17,9 +17,8 @@ pub struct RequestInfo {
 }
 
 impl RequestInfo {
-    /// The User-Agent up to its first `/`, which leaves out the versions.
     pub fn program(&self) -> &str {
-        self.agent.split('/').next().unwrap_or_default()
+        crate::protocol::program_of(&self.agent)
     }
 
     pub fn client(&self) -> Client {

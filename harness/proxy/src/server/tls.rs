@@ -7,6 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::connect::HttpConnector;
 use rcgen::{KeyPair, PublicKeyData, SigningKey};
 use rustls::client::WantsClientCert;
 use rustls::client::danger::HandshakeSignatureValid;
@@ -117,6 +119,13 @@ fn client_that_trusts(root: &CertificateAndKey) -> Result<ConfigBuilder<ClientCo
 pub fn administrator(dir: &Path) -> Result<ClientConfig> {
     let CertificateAndKey { chain, key } = CertificateAndKey::read(&dir.join("kubelet-client.pem"))?;
     Ok(client_that_trusts(&Keys::read(dir)?.root)?.with_client_auth_cert(chain, key)?)
+}
+
+pub fn connector(config: ClientConfig) -> HttpsConnector<HttpConnector> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    HttpsConnector::from((tcp, config))
 }
 
 /// Copies a certificate with a new key. Without an `issuer`, the copy keeps the old signature, which is then invalid.

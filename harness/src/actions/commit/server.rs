@@ -74,7 +74,7 @@ impl GitServer<'_> {
         request["period"] = "200ms".into();
         let is_served =
             Vec::from_iter(refs.iter().map(|name| format!("response.body.contains('{id} {name}\\n')"))).join(" && ");
-        let check = json!({"cluster": self.observer.api.cluster, "http": request, "where": is_served});
+        let check = json!({"cluster": *self.observer.api.cluster, "http": request, "where": is_served});
         match wait_for(step, serde_json::from_value(check).input("invalid check")?, Span(SERVE_TIMEOUT.get())).await? {
             Some(unmet) => {
                 Err(Error::inconclusive(format!("the git server does not serve the commit: {}", unmet.error)))

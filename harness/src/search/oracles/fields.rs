@@ -11,6 +11,8 @@ use crate::json::as_text;
 /// These fields record an object's history, and not its state.
 const IGNORED_KEYS: [&str; 6] =
     ["managedFields", "resourceVersion", "uid", "message", "history", "deployment.kubernetes.io/revision"];
+/// A checkpoint's objects may be a few days old.
+const RECENT_SECONDS: u64 = 7 * 24 * 3600;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -140,8 +142,16 @@ fn are_the_same_list(one: &Value, other: &Value) -> bool {
     sorted(one).is_some_and(|list| Some(list) == sorted(other))
 }
 
+/// Two clean runs at the same time may well have the same one, as in the label `modifiedAt` of a Helm release.
+fn is_a_recent_unix_time(scalar: &Value) -> bool {
+    let Ok(number) = as_text(scalar).parse::<u64>() else { return false };
+    let now = jiff::Timestamp::now().as_second().unsigned_abs();
+    [1, 1000].iter().any(|per_second| now.abs_diff(number / per_second) < RECENT_SECONDS)
+}
+
 fn is_compared(scalar: &Value) -> bool {
     match scalar {
+        _ if is_a_recent_unix_time(scalar) => false,
         Value::String(text) => !text.is_empty() && !text.contains(REDACTED) && text.parse::<jiff::Timestamp>().is_err(),
         other => !other.is_null() && *other != 0 && *other != false,
     }
@@ -214,6 +224,8 @@ mod tests {
     #[case::retries(json!({"a": 1}), json!({"a": 1, "retryCount": 1, "autoHealAttemptsCount": 2}))]
     #[case::generation(json!({"a": 1, "x.io/generation": "1"}), json!({"a": 1, "x.io/generation": "3", "observedGeneration": 3}))]
     #[case::order_in_a_string(json!({"a": "[1, 2]"}), json!({"a": "[2,1]"}))]
+    #[case::unix_time(json!({"a": 1}), json!({"a": 1, "at": jiff::Timestamp::now().as_second().to_string()}))]
+    #[case::unix_millis(json!({"a": 1}), json!({"a": 1, "at": jiff::Timestamp::now().as_millisecond()}))]
     #[case::secret(json!({"a": 1}), json!({"a": 1, "b": format!("is {REDACTED}")}))]
     fn these_values_do_not_differ(#[case] clean: Value, #[case] seen: Value) {
         assert_eq!(differences(&[clean], seen), json!({}));

@@ -16,6 +16,7 @@ const WAIT_BETWEEN_STEPS: f64 = 5.0;
 pub enum PruneRule {
     NoWriteFollows,
     SameAsHold,
+    InAnEarlierHold,
     LastWrite,
     InformerList,
     LikeItsNeighbours,
@@ -30,6 +31,7 @@ impl PruneRule {
         match self {
             Self::NoWriteFollows => "no write of the client follows this event",
             Self::SameAsHold => "with these events, the client would see the same as after a held watch",
+            Self::InAnEarlierHold => "the same fault at an earlier event of this watch holds this event too",
             Self::LastWrite => "this is the last write of its reconcile, so a kill leaves nothing half written",
             Self::InformerList => "an informer retries its list, and another list of this client is tried",
             Self::LikeItsNeighbours => "it is between like requests, of which the first and the last are tried",
@@ -47,15 +49,14 @@ pub fn rules_for(trials: &[(&TracedPoint, FaultKind)], hold: Duration) -> Vec<Op
             .filter(|rule| *rule != PruneRule::InformerList || !clients_with_a_list.insert(client))
     };
     let mut rules: Vec<Option<PruneRule>> = trials.iter().map(&mut rule_for).collect();
+    prune_covered_events(trials, hold.as_secs_f64(), &mut rules);
 
     let mut alike: HashMap<_, Vec<usize>> = HashMap::new();
     for (index, (traced, fault)) in trials.iter().enumerate().filter(|(index, _)| rules[*index].is_none()) {
         let (series, entry) = (&traced.point.series, traced.entry());
         let kind =
             (fault, traced.point.step, &series.cluster, series.client_label(), &entry.verb, like_resource(entry));
-        // These two faults differ from a hold by what they do to a whole series of events, whatever their types are.
-        let event = entry.event.as_ref().filter(|_| ![FaultKind::SlowWatch, FaultKind::Expiry].contains(fault));
-        alike.entry((kind, event, entry.status)).or_default().push(index);
+        alike.entry((kind, &entry.event, entry.status)).or_default().push(index);
     }
     for indexes in alike.values() {
         for three in indexes.windows(3) {
@@ -66,6 +67,30 @@ pub fn rules_for(trials: &[(&TracedPoint, FaultKind)], hold: Duration) -> Vec<Op
         }
     }
     rules
+}
+
+/// These two faults differ from a plain hold by what they do to all held events, so one trial covers all of them.
+fn prune_covered_events(trials: &[(&TracedPoint, FaultKind)], hold: f64, rules: &mut [Option<PruneRule>]) {
+    let mut latest_kept: HashMap<_, &TracedPoint> = HashMap::new();
+    for (&(traced, fault), rule) in trials.iter().zip(rules) {
+        if rule.is_some() || ![FaultKind::SlowWatch, FaultKind::Expiry].contains(&fault) {
+            continue;
+        }
+        let series = &traced.point.series;
+        let watch = (fault, traced.point.step, &series.cluster, series.client_label(), &series.resource);
+        let covers = |earlier: &&TracedPoint| {
+            // After an expiry from its creation on, the client would never know the object, and so miss no deletion.
+            let hides_the_object = earlier.entry().event.as_deref() == Some("ADDED") && traced.entry().is_deletion();
+            let mut delays =
+                earlier.places.iter().zip(&traced.places).map(|(one, own)| own.entry().time - one.entry().time);
+            !(fault == FaultKind::Expiry && hides_the_object) && delays.all(|delay| (0.0..hold).contains(&delay))
+        };
+        if latest_kept.get(&watch).is_some_and(covers) {
+            *rule = Some(PruneRule::InAnEarlierHold);
+        } else {
+            latest_kept.insert(watch, traced);
+        }
+    }
 }
 
 /// Operators apply a workload's ServiceAccount, roles and bindings in one loop.

@@ -65,7 +65,7 @@ fn a_restart_gets_a_stale_view_only_if_the_client_accepts_one(#[case] lines: &[&
 }
 
 use FaultKind::{Error, Expiry, Hold, Kill, SlowWatch};
-use PruneRule::{InformerList, LastWrite, LikeItsNeighbours, NoWriteFollows, SameAsHold};
+use PruneRule::{InAnEarlierHold, InformerList, LastWrite, LikeItsNeighbours, NoWriteFollows, SameAsHold};
 
 /// `expected` is for the first trial with `fault` on the object `x`.
 #[rstest]
@@ -77,6 +77,10 @@ use PruneRule::{InformerList, LastWrite, LikeItsNeighbours, NoWriteFollows, Same
 #[case(&["1 a ADDED pods x", "1 a ADDED pods z", "1 a create jobs y !"], Expiry, Some(SameAsHold))]
 #[case(&["1 a ADDED pods x", "1 a MODIFIED pods x", "1 a create jobs y !"], Expiry, None)]
 #[case(&["1 a DELETED pods x", "1 a create jobs y !"], Expiry, None)]
+#[case(&["1 a ADDED pods w", "1 a ADDED pods x", "1 a ADDED pods z", "1 a create jobs y !"], SlowWatch, Some(InAnEarlierHold))]
+#[case(&["1 a ADDED pods w", "1 a ADDED pods x @7", "1 a ADDED pods z @8", "1 a create jobs y ! @9"], SlowWatch, None)]
+#[case(&["1 a MODIFIED pods w", "1 a DELETED pods x", "1 a create jobs y !"], Expiry, Some(InAnEarlierHold))]
+#[case(&["1 a ADDED pods w", "1 a DELETED pods x", "1 a create jobs y !"], Expiry, None)]
 #[case(&["1 a create pods x !", "1 a create jobs y ! @9"], Kill, Some(LastWrite))]
 #[case(&["1 a create pods x !", "1 a create jobs y !"], Kill, None)]
 #[case(&["1 a list jobs y", "1 a watch jobs y", "1 a list pods x", "1 a watch pods x"], Error, Some(InformerList))]

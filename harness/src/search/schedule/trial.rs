@@ -71,6 +71,14 @@ impl Trial {
         self.point.step - 1
     }
 
+    /// Whether both disturb the same client's use of one resource in one step.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let (own, other) = (&self.point, &other.point);
+        own.step == other.step
+            && own.series.has_client_of(&other.series)
+            && own.series.resource == other.series.resource
+    }
+
     /// The name of this trial's rule in a sweep.
     pub fn sweep_rule_name(&self) -> String {
         format!("{SEARCH_RULE}/{}", self.id)

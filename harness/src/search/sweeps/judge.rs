@@ -1,8 +1,10 @@
 //! Gives each fault of a sweep its own result: recovered, suspect, or none yet.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::SweepPlanner;
+use super::bisection::{Bisection, Candidates};
+use super::{SweepPlanner, SweepSymptom};
 use crate::cluster::proxy::FiredFault;
 use crate::search::baseline::Baseline;
 use crate::search::record::{TrialRecord, TrialResult};
@@ -21,16 +23,8 @@ pub struct SweepTrace<'a> {
     pub fired: &'a BTreeMap<String, FiredFault>,
     /// The steps before which the state was like that of the clean runs, each with the time.
     pub matched: &'a [(usize, f64)],
-    pub end: SweepEnd,
-}
-
-pub enum SweepEnd {
-    Matched,
-    /// A step has failed or the state has differed, at or before the comparison with this index.
-    Symptom {
-        text: String,
-        comparison: usize,
-    },
+    /// Set if a step has failed, or the state has differed.
+    pub symptom: Option<SweepSymptom>,
 }
 
 enum Recovery {
@@ -49,44 +43,62 @@ impl SweepTrace<'_> {
         baseline: &Baseline,
         planner: &mut SweepPlanner,
     ) {
-        let mut fired = Vec::from_iter(
+        let fired = Vec::from_iter(
             chosen.iter().filter_map(|index| Some((*index, self.fired.get(&trials[*index].trial.sweep_rule_name())?))),
         );
-        // Sorted by client, so that a bisection separates the clients first.
-        fired.sort_by_key(|(index, fault)| (trials[*index].trial.point.series.client_label(), fault.time.to_bits()));
         self.count_misses(run, chosen, trials, baseline);
-
         for &(index, _) in &fired {
             trials[index].sweeps.has_fired = true;
         }
-        let SweepEnd::Symptom { text, comparison } = &self.end else {
-            for (index, fault) in fired {
-                self.judge_recovery(run, &mut trials[index], fault, baseline);
+        match &self.symptom {
+            None => {
+                fired.iter().for_each(|(index, fault)| self.judge_recovery(run, &mut trials[*index], fault, baseline))
             }
-            return;
+            Some(symptom) if fired.is_empty() => self.give_up(run, &symptom.text, chosen, trials, baseline, planner),
+            Some(symptom) => {
+                let candidates = self.candidates(run, symptom, fired, trials, baseline);
+                planner.bisect(chosen, Bisection::new(run, symptom.clone(), candidates));
+            }
+        }
+    }
+
+    /// Sorts the `fired` faults by how likely they have caused `symptom`. Those that a matching state has followed get
+    /// their results, which the bisection takes back if it finds no other cause.
+    fn candidates(
+        &self,
+        run: &str,
+        symptom: &SweepSymptom,
+        mut fired: Vec<(usize, &FiredFault)>,
+        trials: &mut [TrialRecord],
+        baseline: &Baseline,
+    ) -> Candidates {
+        let has_made_its_writes = |trial: &Trial| {
+            baseline.requests.has_changes_of(&trial.point.series, trial.step_index()..symptom.comparison, self.trace)
         };
-        // A fault may do its damage only in a later step, so even one that a matching state has followed is not cleared.
+        // A fault that stops the work keeps the later points from being reached, so it is among the last that fired.
+        fired.sort_by_cached_key(|(index, fault)| {
+            (has_made_its_writes(&trials[*index].trial), Reverse(fault.time.to_bits()))
+        });
         let last_match = self.matched.last().map_or(0.0, |(_, time)| *time);
-        let (mut earlier, mut later, mut has_a_suspect) = (Vec::new(), Vec::new(), false);
+        let mut candidates = Candidates::default();
         for (index, fault) in fired {
+            let is_like_a_finding =
+                trials.iter().any(|other| other.result.has_a_symptom() && other.trial.is_like(&trials[index].trial));
             let entry = &mut trials[index];
-            entry.sweeps.runs_until = entry.sweeps.runs_until.max(*comparison);
-            match why_suspect(&entry.trial, fault, self.fired, self.trace, baseline) {
-                Some(why) => {
-                    has_a_suspect = true;
-                    entry.conclude(TrialResult::Suspect, why, run);
-                }
-                None if fault.time < last_match => earlier.push(index),
-                None => later.push(index),
+            entry.sweeps.runs_until = entry.sweeps.runs_until.max(symptom.comparison);
+            if let Some(why) = why_suspect(&entry.trial, fault, self.fired, self.trace, baseline) {
+                entry.conclude(TrialResult::Suspect, why, run);
+            } else if fault.time < last_match {
+                self.judge_recovery(run, entry, fault, baseline);
+            }
+            match entry.result {
+                TrialResult::Suspect => candidates.suspects.push(index),
+                _ if fault.time < last_match => candidates.earlier.push(index),
+                _ if is_like_a_finding => candidates.likely.push(index),
+                _ => candidates.others.push(index),
             }
         }
-        match (&earlier[..], &later[..]) {
-            _ if has_a_suspect => {}
-            ([], []) => self.give_up(run, text, chosen, trials, baseline, planner),
-            ([only], []) | ([], [only]) => trials[*only].conclude(TrialResult::Suspect, text, run),
-            (all, []) | ([], all) => planner.bisect(all.split_at(all.len() / 2)),
-            (earlier, later) => planner.bisect((later, earlier)),
-        }
+        candidates
     }
 
     fn judge_recovery(&self, run: &str, entry: &mut TrialRecord, fault: &FiredFault, baseline: &Baseline) {
@@ -217,14 +229,10 @@ fn why_no_reaction(kind: FaultKind, fault: &FiredFault) -> Option<&'static str> 
     }
 }
 
-fn program_of(fault: &FiredFault) -> &str {
-    fault.request.agent.split('/').next().unwrap_or_default()
-}
-
 fn is_by_client(entry: &TraceEntry, fault: &FiredFault) -> bool {
-    entry.user == fault.request.user && entry.program == program_of(fault)
+    entry.user == fault.request.user && entry.program == fault.request.program()
 }
 
 fn is_same_client(one: &FiredFault, other: &FiredFault) -> bool {
-    one.request.user == other.request.user && program_of(one) == program_of(other)
+    one.request.user == other.request.user && one.request.program() == other.request.program()
 }

@@ -1,5 +1,6 @@
 //! Chooses the trials of each sweep, and gives each of its faults a result from the trace. It touches no cluster.
 
+mod bisection;
 mod judge;
 #[cfg(test)]
 mod tests;
@@ -8,10 +9,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use rand::seq::IteratorRandom;
 
-pub use judge::{SweepEnd, SweepTrace, why_suspect};
+pub use bisection::SweepSymptom;
+pub use judge::{SweepTrace, why_suspect};
 
 use super::baseline::Baseline;
 use super::record::{TrialRecord, TrialResult};
+use bisection::{Bisection, Progress};
 
 /// A sweep runs through steps in which it has no fault, unless a rewind to the steps after them is faster than this.
 const REWIND_SECONDS: f64 = 10.0;
@@ -26,8 +29,7 @@ pub enum NextRun {
 pub struct SweepPlanner {
     /// The trials that this invocation may try, with the most promising first.
     pool: Vec<usize>,
-    /// Halves of the faults of a sweep that failed without a suspect. The last one runs next.
-    halves: Vec<Vec<usize>>,
+    bisections: Vec<Bisection>,
     /// The trials of the runs that have not ended.
     under_way: BTreeSet<usize>,
     /// How many more of the cleared trials are to run alone.
@@ -48,8 +50,8 @@ impl SweepPlanner {
     pub fn new(trials: &[TrialRecord], limit: Option<usize>, rechecks: usize) -> Self {
         let order = [TrialResult::Suspect, TrialResult::Untried, TrialResult::Inconclusive];
         let open = order.iter().flat_map(|result| (0..trials.len()).filter(|index| trials[*index].result == *result));
-        let (halves, under_way) = Default::default();
-        Self { pool: open.take(limit.unwrap_or(usize::MAX)).collect(), halves, under_way, rechecks }
+        let (bisections, under_way) = Default::default();
+        Self { pool: open.take(limit.unwrap_or(usize::MAX)).collect(), bisections, under_way, rechecks }
     }
 
     /// The run is under way until it is passed to [`Self::end`].
@@ -67,8 +69,22 @@ impl SweepPlanner {
         }
     }
 
-    pub fn end(&mut self, run: &NextRun) {
+    /// Returns the symptoms whose bisections have ended without a cause.
+    pub fn end(&mut self, run: &NextRun, trials: &mut [TrialRecord]) -> Vec<SweepSymptom> {
         self.under_way.retain(|index| !run.trials().contains(index));
+        let is_pending = |index: usize, entry: &TrialRecord| {
+            self.under_way.contains(&index) || entry.result == TrialResult::Suspect && self.pool.contains(&index)
+        };
+        let mut unexplained = Vec::new();
+        self.bisections.retain_mut(|bisection| match bisection.advance(trials, is_pending) {
+            Progress::Searching => true,
+            Progress::Narrowed => false,
+            Progress::Unexplained => {
+                unexplained.push(bisection.symptom.clone());
+                false
+            }
+        });
+        unexplained
     }
 
     pub fn has_runs_under_way(&self) -> bool {
@@ -77,20 +93,20 @@ impl SweepPlanner {
 
     /// Suspects come first, because they are the most likely findings.
     fn choose(&mut self, trials: &[TrialRecord], baseline: &Baseline) -> Vec<usize> {
-        let [suspects, untried, inconclusive] = [TrialResult::Suspect, TrialResult::Untried, TrialResult::Inconclusive]
-            .map(|result| {
+        let [suspects, mut untried, inconclusive] =
+            [TrialResult::Suspect, TrialResult::Untried, TrialResult::Inconclusive].map(|result| {
                 let free = self.pool.iter().copied().filter(|index| !self.under_way.contains(index));
                 Vec::from_iter(free.filter(|index| trials[*index].result == result))
             });
         if let Some(suspect) = suspects.first() {
             return vec![*suspect];
         }
-        while let Some(mut half) = self.halves.pop() {
-            half.retain(|index| untried.contains(index));
-            if !half.is_empty() {
-                return half;
-            }
+        if let Some(bisection) = self.bisections.iter_mut().find(|bisection| bisection.is_due) {
+            bisection.is_due = false;
+            return bisection.tested.clone();
         }
+        let reserved = BTreeSet::from_iter(self.bisections.iter().flat_map(Bisection::reserved));
+        untried.retain(|index| !reserved.contains(index));
         // The kinds of fault take turns, so that a search with a short budget has tried them all.
         if let Some(&first) = untried.iter().min_by_key(|index| trials[**index].sweeps.all) {
             return sweep_around(first, &untried, trials, baseline);
@@ -100,7 +116,10 @@ impl SweepPlanner {
 
     /// The sample is drawn only once no sweep is left, so that every cleared trial has the same chance.
     fn choose_a_recheck(&mut self, trials: &[TrialRecord]) -> Option<usize> {
-        if self.rechecks == 0 || self.pool.iter().any(|index| trials[*index].result == TrialResult::Untried) {
+        if self.rechecks == 0
+            || !self.bisections.is_empty()
+            || self.pool.iter().any(|index| trials[*index].result == TrialResult::Untried)
+        {
             return None;
         }
         self.rechecks -= 1;
@@ -108,9 +127,10 @@ impl SweepPlanner {
         (0..trials.len()).filter(|index| is_cleared(index) && !self.under_way.contains(index)).choose(&mut rand::rng())
     }
 
-    /// The next sweeps each get one part of the faults that have together caused a symptom.
-    pub fn bisect(&mut self, (first, second): (&[usize], &[usize])) {
-        self.halves.extend([second.to_vec(), first.to_vec()]);
+    /// `bisection` is for a sweep of the `chosen` trials. It replaces the one whose symptom that sweep has repeated.
+    fn bisect(&mut self, chosen: &[usize], bisection: Bisection) {
+        self.bisections.retain(|earlier| earlier.tested != chosen || earlier.symptom.text != bisection.symptom.text);
+        self.bisections.push(bisection);
     }
 
     /// Leaves the trial to a later invocation.
@@ -132,11 +152,13 @@ fn sweep_around(first: usize, untried: &[usize], trials: &[TrialRecord], baselin
     let gaps_before = |index: usize| long_gaps.partition_point(|gap| *gap < compared_at(index));
     chosen.retain(|index| gaps_before(*index) == gaps_before(first));
 
-    // Each proxy keeps a client to one open fault, so a process that calls two clusters gets faults from only one.
+    // Each proxy keeps a client to one open fault, so a process that calls two clusters gets faults from only one
+    // until the next comparison.
     let mut cluster_of = HashMap::new();
     let mut is_on_the_chosen_cluster = |index: usize| {
         let TrialRecord { trial, process, .. } = &trials[index];
-        *cluster_of.entry(process).or_insert(&trial.point.series.cluster) == &trial.point.series.cluster
+        *cluster_of.entry((process, compared_at(index))).or_insert(&trial.point.series.cluster)
+            == &trial.point.series.cluster
     };
     is_on_the_chosen_cluster(first);
     chosen.retain(|index| is_on_the_chosen_cluster(*index));

@@ -7,7 +7,7 @@ use super::*;
 use crate::cluster::proxy::FiredFault;
 use crate::search::baseline::Comparison;
 use crate::search::oracles::CleanRequests;
-use crate::search::record::TrialResult::{Inconclusive, Recovered, Suspect, Unreached, Untried};
+use crate::search::record::TrialResult::{Finding, Harmless, Inconclusive, Recovered, Suspect, Unreached, Untried};
 use crate::search::schedule::{FaultKind, ScheduledTrial, Trial, points::FaultPoint};
 use crate::search::trace::{StableNames, trace_of};
 
@@ -21,6 +21,8 @@ struct Fixture {
     planner: SweepPlanner,
     /// Whether a sweep has a symptom even after a match.
     fails_later: bool,
+    /// How many bisections have ended without a cause.
+    unexplained: usize,
 }
 
 impl Fixture {
@@ -41,16 +43,50 @@ impl Fixture {
             requests: CleanRequests::of(&runs, &[vec![]]),
             ..Default::default()
         };
-        Self { planner: SweepPlanner::new(&trials, None, 0), trials, baseline, fails_later: false }
+        Self { planner: SweepPlanner::new(&trials, None, 0), trials, baseline, fails_later: false, unexplained: 0 }
     }
 
     fn next(&mut self) -> Option<NextRun> {
-        self.planner.next(&self.trials, &self.baseline).inspect(|run| self.planner.end(run))
+        self.planner.next(&self.trials, &self.baseline).inspect(|run| self.end(run))
+    }
+
+    fn end(&mut self, run: &NextRun) {
+        self.unexplained += self.planner.end(run, &mut self.trials).len();
+    }
+
+    /// Plays runs until none is left, and returns their trials. A run has a symptom if it has all of `culprits`.
+    fn play(&mut self, culprits: &[usize]) -> Vec<Vec<usize>> {
+        let mut runs = Vec::new();
+        while let Some(run) = self.planner.next(&self.trials, &self.baseline) {
+            let fails = culprits.iter().all(|culprit| run.trials().contains(culprit));
+            match &run {
+                NextRun::Alone(index) => self.trials[*index].result = if fails { Finding } else { Harmless },
+                NextRun::Sweep(chosen) => {
+                    let fired = Vec::from_iter(chosen.iter().map(|index| (*index, 50.0 - *index as f64, true)));
+                    self.judge(chosen, &fired, &[], (!fails).then_some(1));
+                }
+            }
+            self.end(&run);
+            runs.push(run.trials().to_vec());
+        }
+        runs
+    }
+
+    fn results(&self) -> Vec<TrialResult> {
+        self.trials.iter().map(|entry| entry.result).collect()
+    }
+
+    /// Ends a sweep of all untried trials.
+    fn sweep(&mut self, fired: &[(usize, f64, bool)], trace: &[&str], matched: Option<usize>) -> Vec<TrialResult> {
+        let chosen = Vec::from_iter((0..self.trials.len()).filter(|index| self.trials[*index].result == Untried));
+        self.judge(&chosen, fired, trace, matched);
+        self.end(&NextRun::Sweep(chosen));
+        self.results()
     }
 
     /// Each of `fired` is a trial, the time of its fault, and whether its client reacted half a second later. The state
     /// matches at the time 100 before the step `matched`. With `None`, the run has a symptom.
-    fn sweep(&mut self, fired: &[(usize, f64, bool)], trace: &[&str], matched: Option<usize>) -> Vec<TrialResult> {
+    fn judge(&mut self, chosen: &[usize], fired: &[(usize, f64, bool)], trace: &[&str], matched: Option<usize>) {
         let fault = |&(index, time, has_reacted): &(usize, f64, bool)| {
             let (id, point) = (self.trials[index].trial.sweep_rule_name(), &self.trials[index].trial.point);
             let (user, reacted_at) = (&point.series.client, has_reacted.then_some(time + 0.5));
@@ -59,20 +95,14 @@ impl Fixture {
             (id, serde_json::from_value::<FiredFault>(fault).unwrap())
         };
         let fired = BTreeMap::from_iter(fired.iter().map(fault));
-        let end = if matched.is_some() && !self.fails_later {
-            SweepEnd::Matched
-        } else {
-            SweepEnd::Symptom { text: "it differs".into(), comparison: 3 }
-        };
+        let symptom = SweepSymptom { text: "it differs".into(), comparison: 3, subjects: Default::default() };
         let observed = SweepTrace {
             trace: &trace_of(trace),
             fired: &fired,
             matched: &Vec::from_iter(matched.map(|step| (step, 100.0))),
-            end,
+            symptom: (matched.is_none() || self.fails_later).then_some(symptom),
         };
-        let chosen = Vec::from_iter((0..self.trials.len()).filter(|index| self.trials[*index].result == Untried));
-        observed.judge("sweep", &chosen, &mut self.trials, &self.baseline, &mut self.planner);
-        self.trials.iter().map(|entry| entry.result).collect()
+        observed.judge("sweep", chosen, &mut self.trials, &self.baseline, &mut self.planner);
     }
 }
 
@@ -106,11 +136,60 @@ fn after_a_skipped_comparison_the_client_must_have_made_its_writes(
     assert_eq!(Fixture::new(FaultKind::Hold, &CLEAN).sweep(&[(0, 1.0, false)], trace, Some(2))[0], expected);
 }
 
+fn eight_holds() -> Fixture {
+    let lines = Vec::from_iter((0..8).map(|number| format!("1 client-{number} ADDED pods x")));
+    Fixture::new(FaultKind::Hold, &Vec::from_iter(lines.iter().map(String::as_str)))
+}
+
 #[test]
-fn a_sweep_with_a_symptom_clears_nothing_and_is_bisected() {
-    let mut search = Fixture::new(FaultKind::Hold, &CLEAN);
-    assert_eq!(search.sweep(&[(0, 1.0, false), (1, 2.0, false), (2, 3.0, false)], &CLEAN, None), [Untried; 4]);
-    assert_eq!([search.next(), search.next()], [Some(NextRun::Alone(0)), Some(NextRun::Sweep(vec![1, 2]))]);
+fn a_bisection_finds_any_fault_and_clears_all_others() {
+    for culprit in 0..8 {
+        let mut search = eight_holds();
+        let runs = search.play(&[culprit]);
+        assert!(runs.len() <= 6, "{runs:?}");
+        for (index, result) in search.results().into_iter().enumerate() {
+            assert!(if index == culprit { result == Finding } else { [Recovered, Harmless].contains(&result) });
+        }
+        assert_eq!(search.unexplained, 0);
+    }
+}
+
+#[test]
+fn a_symptom_that_takes_two_faults_is_unexplained() {
+    let mut search = eight_holds();
+    assert_eq!(search.play(&[0, 7])[1..], [vec![0, 1, 2, 3], vec![4, 5], vec![6], vec![7]]);
+    assert_eq!(search.unexplained, 1);
+}
+
+#[test]
+fn a_fault_like_that_of_a_finding_is_tested_first() {
+    let lines = ["1 a ADDED pods w", "1 b ADDED pods x", "1 c ADDED pods y", "1 c ADDED pods z"];
+    let mut search = Fixture::new(FaultKind::Hold, &lines);
+    search.trials[3].result = Finding;
+    assert_eq!(search.play(&[2]), [vec![0, 1, 2], vec![2], vec![0, 1]]);
+}
+
+#[test]
+fn another_job_does_not_take_the_faults_of_a_bisection() {
+    let mut search = eight_holds();
+    search.sweep(&[0, 1, 2, 3].map(|index| (index, 9.0 - index as f64, true)), &[], None);
+    let runs = [(); 3].map(|()| search.planner.next(&search.trials, &search.baseline));
+    assert_eq!(runs, [Some(NextRun::Sweep(vec![0, 1])), Some(NextRun::Sweep(vec![4, 5, 6, 7])), None]);
+}
+
+#[rstest]
+#[case::the_later_fault_is_the_cause(Finding, Recovered)]
+#[case::the_later_fault_is_harmless(Harmless, Suspect)]
+fn a_fault_before_a_matching_state_stays_cleared_only_if_the_symptom_has_another_cause(
+    #[case] later: TrialResult,
+    #[case] earlier: TrialResult,
+) {
+    let mut search = Fixture::new(FaultKind::Error, &CLEAN);
+    search.fails_later = true;
+    search.sweep(&[(0, 1.0, true), (3, 101.0, true)], &CLEAN, Some(1));
+    search.trials[3].result = later;
+    search.end(&NextRun::Alone(3));
+    assert_eq!(search.trials[0].result, earlier);
 }
 
 #[test]
@@ -152,7 +231,7 @@ fn two_jobs_never_share_a_trial_and_rechecks_wait_for_the_sweeps() {
     let sweep = planner.next(&search.trials, &search.baseline).unwrap();
     assert_eq!((planner.next(&search.trials, &search.baseline), planner.has_runs_under_way()), (None, true));
     search.trials[..3].iter_mut().for_each(|entry| entry.result = TrialResult::Harmless);
-    planner.end(&sweep);
+    planner.end(&sweep, &mut search.trials);
     assert_eq!([(); 2].map(|()| planner.next(&search.trials, &search.baseline)), [Some(NextRun::Alone(3)), None]);
 }
 

@@ -65,9 +65,14 @@ impl Job<'_> {
                 VariantResult::OtherVerdict(cause) => (TrialResult::Unconfirmed, cause),
                 VariantResult::Unknown(cause) => (TrialResult::Inconclusive, cause),
             };
-            // Otherwise every sweep in which this race happens again would be bisected.
             if result == TrialResult::Unconfirmed && finding.symptom.failed_step.is_none() {
-                self.search.ignore(finding.symptom.differences.iter().map(|one| one.subject.clone()).collect());
+                let subjects = finding.symptom.differences.iter().map(|one| one.subject.clone()).collect();
+                let step = finding.symptom.before_step.map_or(target.step_count(), |number| number - 1);
+                if variant == CONTROL {
+                    self.search.ignore(subjects)
+                } else {
+                    self.search.note_unexplained(step, &subjects)
+                }
             }
             return Ok((result, format!("{headline}, but as `{variant}`: {cause}")));
         }

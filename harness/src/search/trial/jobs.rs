@@ -41,7 +41,7 @@ impl Searcher<'_> {
 
 impl Job<'_> {
     async fn work(&self, queue: &Queue) -> Result<()> {
-        let Searcher { record, settings, .. } = self.search;
+        let Searcher { record, settings, say, .. } = self.search;
         while !queue.has_failed.get() && settings.budget.is_none_or(|budget| queue.began.elapsed() < budget) {
             let next = queue.planner.borrow_mut().next(&record.borrow().trials, self.baseline);
             match &next {
@@ -51,7 +51,11 @@ impl Job<'_> {
                 None => break,
             }
             if let Some(ended) = next {
-                queue.planner.borrow_mut().end(&ended);
+                let unexplained = queue.planner.borrow_mut().end(&ended, &mut record.borrow_mut().trials);
+                for symptom in unexplained {
+                    say(format!("no single fault has caused this: {}", symptom.text));
+                    self.search.note_unexplained(symptom.comparison, &symptom.subjects);
+                }
                 self.search.save()?;
                 queue.run_has_ended.notify_waiters();
             }

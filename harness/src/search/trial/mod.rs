@@ -20,7 +20,7 @@ use super::Searcher;
 use super::baseline::Baseline;
 use super::generate::GeneratedScenario;
 use super::output_dir::SCENARIO;
-use super::record::{RunPurpose, RunSeconds, RunSummary};
+use super::record::{RunPurpose, RunSeconds, RunSummary, subject_before};
 use crate::error::Result;
 use crate::provision::Driver;
 use crate::report::RunRecord;
@@ -60,6 +60,14 @@ impl Searcher<'_> {
                 (self.say)(format!("no longer compared, because it does not depend on a fault alone: {subject}"));
             }
         }
+    }
+
+    /// Notes differences before `step` that did not come again with the same faults. The second time, they are left out
+    /// of that comparison, because each sweep in which their race happens would be bisected.
+    fn note_unexplained(&self, step: usize, subjects: &BTreeSet<String>) {
+        let mut repeated = BTreeSet::from_iter(subjects.iter().map(|subject| subject_before(step, subject)));
+        repeated.retain(|subject| !self.record.borrow_mut().unexplained.insert(subject.clone()));
+        self.ignore(repeated);
     }
 }
 

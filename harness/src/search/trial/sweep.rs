@@ -2,15 +2,16 @@
 
 use std::cell::RefCell;
 
-use super::fault_driver::{FaultDriver, FaultObservations, RunFaults};
+use super::fault_driver::{FaultDriver, FaultObservations, RunFaults, STEP_TIME};
 use super::runs::Start;
 use super::{Job, summary_of};
 use crate::error::Result;
 use crate::events::Status;
 use crate::report::RunRecord;
 use crate::search::Searcher;
+use crate::search::oracles::StateDifference;
 use crate::search::record::{RunPurpose, RunSummary, TrialResult};
-use crate::search::sweeps::{SweepEnd, SweepPlanner, SweepTrace};
+use crate::search::sweeps::{SweepPlanner, SweepSymptom, SweepTrace};
 
 impl Job<'_> {
     /// `chosen` are indexes of trials with the same kind of fault.
@@ -32,15 +33,13 @@ impl Job<'_> {
         let symptom = symptom_of(&run, &observed);
         self.search.ignore(observed.noise);
 
-        let (mut record, end) = (
-            record.borrow_mut(),
-            symptom.clone().map_or(SweepEnd::Matched, |text| SweepEnd::Symptom { text, comparison: observed.reached }),
-        );
-        let sweep = SweepTrace { trace: &recorded.trace, fired: &recorded.fired, matched: &observed.matched, end };
+        let mut record = record.borrow_mut();
+        let sweep = SweepTrace { trace: &recorded.trace, fired: &recorded.fired, matched: &observed.matched, symptom };
         sweep.judge(&name, chosen, &mut record.trials, self.baseline, &mut planner.borrow_mut());
         let count = |result: TrialResult| chosen.iter().filter(|index| record.trials[**index].result == result).count();
         let (fired, recovered, suspects) =
             (recorded.fired.len(), count(TrialResult::Recovered), count(TrialResult::Suspect));
+        let symptom = sweep.symptom.map(|symptom| symptom.text);
         let ending = symptom.as_ref().map(|symptom| format!("; {symptom}")).unwrap_or_default();
         say(format!(
             "  {name}: fired: {fired}, recovered: {recovered}, suspects: {suspects}, in {:.0}s{ending}",
@@ -54,10 +53,14 @@ impl Job<'_> {
     }
 }
 
-fn symptom_of(run: &RunRecord, observed: &FaultObservations) -> Option<String> {
-    let difference = observed.lasting.as_ref().map(|(_, differences)| differences[0].headline());
+fn symptom_of(run: &RunRecord, observed: &FaultObservations) -> Option<SweepSymptom> {
+    let differences = observed.lasting.iter().flat_map(|(_, differences)| differences);
     let failed_step = run.steps.iter().find(|step| step.status == Status::Failed);
     // What fails only at the end of a run, such as a watch that never fired, needs the steps that were left out.
     let failure = run.message.clone().filter(|_| !observed.has_ended_early);
-    difference.or(failed_step.map(|step| format!("`{}` fails", step.name))).or(failure)
+    let failed_step = failed_step.map(|step| format!("`{}` fails", step.name));
+    let text = differences.clone().next().map(StateDifference::headline).or(failed_step).or(failure)?;
+    let subjects = differences.map(|difference| difference.subject.clone());
+    let subjects = subjects.chain(observed.is_overdue.then(|| STEP_TIME.into())).collect();
+    Some(SweepSymptom { text, comparison: observed.reached, subjects })
 }

@@ -1,11 +1,15 @@
 //! Drives a run with one fault or with a sweep, and compares it with the clean runs between its steps.
 
+mod overdue;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use tokio::time::sleep;
+
+pub use overdue::STEP_TIME;
 
 use super::Job;
 use super::recorder::{self, Recorded, Recorder};
@@ -18,8 +22,8 @@ use crate::plan::Plan;
 use crate::provision::{Driver, LiveExecutor};
 use crate::search::Times;
 use crate::search::baseline::{Baseline, Observation};
-use crate::search::oracles::{Containers, QUIET_PERIOD, StateDifference};
-use crate::search::record::Finding;
+use crate::search::oracles::{Containers, QUIET_PERIOD, StateDifference, Symptom};
+use crate::search::record::{Finding, subject_before};
 use crate::search::schedule::Trial;
 use crate::search::sweeps::why_suspect;
 use crate::spec::SEARCH_RULE;
@@ -41,8 +45,8 @@ pub struct FaultDriver<'a> {
     sweep: Option<SweepRules<'a>>,
     /// The run goes on until the comparison before the step with this index, even if its faults have ended earlier.
     runs_until: usize,
-    /// The headlines of the findings that this run could duplicate.
-    known_headlines: Vec<String>,
+    /// Of the findings that this run could duplicate.
+    known_symptoms: Vec<Symptom>,
     recorder: Recorder,
     observed: Mutex<FaultObservations>,
 }
@@ -67,6 +71,8 @@ pub struct FaultObservations {
     pub at_failure: Option<Vec<StateDifference>>,
     /// The subjects that have differed before any fault, in this run or an earlier one.
     pub noise: BTreeSet<String>,
+    /// Whether a step was given up before its time limit.
+    pub is_overdue: bool,
     /// Whether steps were left out at the end.
     pub has_ended_early: bool,
     first_containers: Option<Containers>,
@@ -114,7 +120,7 @@ impl<'a> FaultDriver<'a> {
             trials,
             sweep,
             runs_until,
-            known_headlines: known.iter().map(|finding| finding.symptom.headline()).collect(),
+            known_symptoms: known.iter().map(|finding| finding.symptom.clone()).collect(),
             recorder: Recorder::default(),
             observed: Mutex::new(FaultObservations { noise: record.ignored.clone(), ..FaultObservations::default() }),
         })
@@ -141,7 +147,7 @@ impl<'a> FaultDriver<'a> {
                 }
             }
             lock(&self.observed).reached = next_comparison;
-            let result = executor.step(step).await;
+            let result = self.run_unless_overdue(step, next_comparison, executor).await;
             if let Err(Error::Failed(_) | Error::Inconclusive(_)) = result {
                 match self.differences(next_comparison, executor).await {
                     Ok(differences) => lock(&self.observed).at_failure = Some(differences),
@@ -246,7 +252,9 @@ impl<'a> FaultDriver<'a> {
             Observation { state, containers, first_containers, kills, trace: &recorded.trace, time: recorded.time };
         let mut differences = self.baseline.differences(step, &seen, self.times.heal);
         let is_ignored = |subject: &str| {
-            observed.noise.contains(subject) || self.ignore.iter().any(|pattern| pattern.is_match(subject))
+            observed.noise.contains(subject)
+                || observed.noise.contains(&subject_before(step, subject))
+                || self.ignore.iter().any(|pattern| pattern.is_match(subject))
         };
         differences.retain(|difference| !is_ignored(&difference.subject));
         Ok(differences)
@@ -281,7 +289,9 @@ impl<'a> FaultDriver<'a> {
         let is_a_suspect = |(trial, fault): (&Trial, &FiredFault)| {
             fault.time > since && why_suspect(trial, fault, &recorded.fired, &recorded.trace, self.baseline).is_some()
         };
-        differences.first().is_some_and(|first| self.known_headlines.contains(&first.headline()))
+        differences
+            .first()
+            .is_some_and(|first| self.known_symptoms.iter().any(|known| known.headline() == first.headline()))
             || self.sweep.is_some() && self.faults(&recorded).any(is_a_suspect)
     }
 }
