@@ -120,7 +120,7 @@ impl<B: Backend> Executor<B> {
     pub async fn step_unless(&self, step: &TopLevelStep, given_up: impl Future<Output = Error>) -> Result<()> {
         let error = tokio::select! {
             result = self.step(step) => return result,
-            error = given_up => error,
+            error = given_up => self.interpreter.with_details(error),
         };
         self.interpreter.open_steps.fail_inside(&StepId::ROOT, &error.to_string());
         Err(error)

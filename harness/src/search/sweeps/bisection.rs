@@ -73,17 +73,25 @@ impl Bisection {
         if self.tested.iter().any(|index| trials[*index].result.has_a_symptom()) {
             return Progress::Narrowed;
         }
-        if self.is_due || self.tested.iter().any(|index| is_pending(*index, &trials[*index])) {
+        // An earlier fault may be a suspect, whose run must end before the fault is tried again.
+        let mut own = self.tested.iter().chain(self.groups.front().into_iter().flatten());
+        if self.is_due || own.any(|index| is_pending(*index, &trials[*index])) {
             return Progress::Searching;
         }
-        let Some(group) = self.groups.pop_front() else { return Progress::Unexplained };
+        let Some(mut group) = self.groups.pop_front() else { return Progress::Unexplained };
+        group.retain(|index| !trials[*index].result.has_a_symptom());
         for &index in &group {
-            let result = if group.len() == 1 { TrialResult::Suspect } else { TrialResult::Untried };
-            let note = if group.len() == 1 { self.symptom.text.as_str() } else { "" };
-            trials[index].conclude(result, note, &self.run);
+            let (result, note) = if group.len() == 1 {
+                (TrialResult::Suspect, self.symptom.text.as_str())
+            } else {
+                (TrialResult::Untried, "")
+            };
+            let entry = &mut trials[index];
+            entry.conclude(result, note, &self.run);
+            entry.sweeps.runs_until = entry.sweeps.runs_until.max(self.symptom.comparison);
         }
         (self.is_due, self.tested) = (group.len() > 1, group);
-        Progress::Searching
+        if self.tested.is_empty() { self.advance(trials, is_pending) } else { Progress::Searching }
     }
 }
 

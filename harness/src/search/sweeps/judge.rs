@@ -85,15 +85,18 @@ impl SweepTrace<'_> {
             let is_like_a_finding =
                 trials.iter().any(|other| other.result.has_a_symptom() && other.trial.is_like(&trials[index].trial));
             let entry = &mut trials[index];
-            entry.sweeps.runs_until = entry.sweeps.runs_until.max(symptom.comparison);
             if let Some(why) = why_suspect(&entry.trial, fault, self.fired, self.trace, baseline) {
                 entry.conclude(TrialResult::Suspect, why, run);
             } else if fault.time < last_match {
                 self.judge_recovery(run, entry, fault, baseline);
             }
+            if fault.time < last_match {
+                candidates.earlier.push(index);
+                continue;
+            }
+            entry.sweeps.runs_until = entry.sweeps.runs_until.max(symptom.comparison);
             match entry.result {
                 TrialResult::Suspect => candidates.suspects.push(index),
-                _ if fault.time < last_match => candidates.earlier.push(index),
                 _ if is_like_a_finding => candidates.likely.push(index),
                 _ => candidates.others.push(index),
             }

@@ -190,6 +190,7 @@ fn a_fault_before_a_matching_state_stays_cleared_only_if_the_symptom_has_another
     search.trials[3].result = later;
     search.end(&NextRun::Alone(3));
     assert_eq!(search.trials[0].result, earlier);
+    assert_eq!(search.trials[0].sweeps.runs_until, if earlier == Suspect { 3 } else { 0 });
 }
 
 #[test]

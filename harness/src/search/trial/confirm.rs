@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use async_trait::async_trait;
-
-use super::runs::{RunSetup, Start};
+use super::fault_driver::STEP_TIME;
+use super::runs::Start;
 use super::{Job, summary_of};
 use crate::error::Result;
 use crate::options::Options;
 use crate::plan::Plan;
-use crate::provision::{Driver, LiveExecutor};
+use crate::provision::AllSteps;
 use crate::search::Searcher;
 use crate::search::generate::{CONTROL, FAULTY, GeneratedScenario};
+use crate::search::oracles::Symptom;
 use crate::search::output_dir::CANDIDATE;
 use crate::search::record::{Finding, RunPurpose, TrialResult};
 use crate::search::schedule::Trial;
@@ -21,26 +21,6 @@ enum VariantResult {
     AsExpected,
     OtherVerdict(String),
     Unknown(String),
-}
-
-/// Only runs the steps, and lets later runs rewind to those of the user's steps that are in `recorded`.
-struct RecordingDriver<'a> {
-    setup: &'a RunSetup<'a>,
-    recorded: &'a [usize],
-}
-
-#[async_trait]
-impl Driver for RecordingDriver<'_> {
-    async fn drive(&self, executor: &LiveExecutor, plan: &Plan) -> Result<()> {
-        for step in executor.remaining(plan) {
-            let own = self.setup.searched_step_at(step);
-            if let Some(own) = own.filter(|own| self.recorded.contains(own)) {
-                self.setup.record_state(own, executor).await;
-            }
-            executor.step(step).await?;
-        }
-        Ok(())
-    }
 }
 
 impl Job<'_> {
@@ -65,14 +45,8 @@ impl Job<'_> {
                 VariantResult::OtherVerdict(cause) => (TrialResult::Unconfirmed, cause),
                 VariantResult::Unknown(cause) => (TrialResult::Inconclusive, cause),
             };
-            if result == TrialResult::Unconfirmed && finding.symptom.failed_step.is_none() {
-                let subjects = finding.symptom.differences.iter().map(|one| one.subject.clone()).collect();
-                let step = finding.symptom.before_step.map_or(target.step_count(), |number| number - 1);
-                if variant == CONTROL {
-                    self.search.ignore(subjects)
-                } else {
-                    self.search.note_unexplained(step, &subjects)
-                }
+            if result == TrialResult::Unconfirmed {
+                self.note_unconfirmed(&finding.symptom, variant);
             }
             return Ok((result, format!("{headline}, but as `{variant}`: {cause}")));
         }
@@ -87,26 +61,40 @@ impl Job<'_> {
         Ok((TrialResult::Finding, path.display().to_string()))
     }
 
+    fn note_unconfirmed(&self, symptom: &Symptom, variant: &str) {
+        let subjects = symptom.differences.iter().map(|one| one.subject.clone()).collect();
+        let step = symptom.before_step.map_or(self.search.target.step_count(), |number| number - 1);
+        match &symptom.failed_step {
+            Some(failed) => {
+                let step = self.baseline.comparison_after(failed.number - 1);
+                self.search.note_unexplained(step, &[STEP_TIME.into()].into())
+            }
+            None if variant == CONTROL => self.search.ignore(subjects),
+            None => self.search.note_unexplained(step, &subjects),
+        }
+    }
+
     async fn run_variant(&self, trial: &Trial, scenario: &GeneratedScenario, variant: &str) -> Result<VariantResult> {
         let Searcher { target, output, record, stop, .. } = self.search;
-        let step = trial.step_index();
         let (purpose, start) = if variant == FAULTY {
             (RunPurpose::Repeat, Start::New)
         } else {
-            (RunPurpose::Control, Start::AtOrBefore(step))
+            (RunPurpose::Control, Start::AtOrBefore(trial.step_index()))
         };
-        let setup = self.search.setup(scenario, self.clusters, start);
+        let own_clusters = self.clusters.temporary().filter(|_| start == Start::New);
+        let setup = self.search.setup(scenario, own_clusters.as_ref().unwrap_or(self.clusters), start);
         let options =
             Options { variant: Some(variant.into()), ..target.options_with_proxies(setup.uses_checkpoints()) };
         let plan = match plan_file(&output.run(&trial.id).join(CANDIDATE), &options) {
             Ok(plan) => plan,
             Err(error) => return Ok(VariantResult::Unknown(target.redactor.text(&error.to_string()))),
         };
-        let mut recorded = vec![target.generator.from];
-        recorded.extend(self.baseline.comparisons.get(&step).filter(|one| one.precedes_a_change).map(|_| step));
-        let (name, driver) =
-            (format!("{}/{variant}", trial.id), RecordingDriver { setup: &setup, recorded: &recorded });
-        let (run, seconds) = Box::pin(setup.run(&plan, &output.run(&name), &driver, stop)).await?;
+        let name = format!("{}/{variant}", trial.id);
+        let ran = Box::pin(setup.run(&plan, &output.run(&name), &AllSteps, stop)).await;
+        if let Some(clusters) = &own_clusters {
+            clusters.remove().await?;
+        }
+        let (run, seconds) = ran?;
         record.borrow_mut().runs.push(summary_of(&name, purpose, (variant == FAULTY).into(), &run, seconds));
         Ok(match (run.message, run.verdict) {
             (None, _) => VariantResult::AsExpected,

@@ -51,6 +51,12 @@ impl JobClusters {
         Ok(slots.into_iter().map(|slots| Self::Rewound(Arc::new(SharedClusters::new(slots)))).collect())
     }
 
+    /// For a run that needs new clusters. The job's own stay idle meanwhile, because it takes many steps to record their
+    /// states again. `None` if the job keeps no clusters.
+    pub fn temporary(&self) -> Option<Self> {
+        matches!(self, Self::Rewound(_)).then(|| Self::Rewound(Arc::new(SharedClusters::new(Slots::default()))))
+    }
+
     pub async fn remove(&self) -> Result<()> {
         if let Self::Rewound(shared) = self { shared.remove().await } else { Ok(()) }
     }

@@ -22,7 +22,7 @@ use crate::plan::Plan;
 use crate::provision::{Driver, LiveExecutor};
 use crate::search::Times;
 use crate::search::baseline::{Baseline, Observation};
-use crate::search::oracles::{Containers, QUIET_PERIOD, StateDifference, Symptom};
+use crate::search::oracles::{Containers, QUIET_PERIOD, StateDifference};
 use crate::search::record::{Finding, subject_before};
 use crate::search::schedule::Trial;
 use crate::search::sweeps::why_suspect;
@@ -45,8 +45,8 @@ pub struct FaultDriver<'a> {
     sweep: Option<SweepRules<'a>>,
     /// The run goes on until the comparison before the step with this index, even if its faults have ended earlier.
     runs_until: usize,
-    /// Of the findings that this run could duplicate.
-    known_symptoms: Vec<Symptom>,
+    /// The headlines of the findings that this run could duplicate.
+    known_headlines: Vec<String>,
     recorder: Recorder,
     observed: Mutex<FaultObservations>,
 }
@@ -120,7 +120,7 @@ impl<'a> FaultDriver<'a> {
             trials,
             sweep,
             runs_until,
-            known_symptoms: known.iter().map(|finding| finding.symptom.clone()).collect(),
+            known_headlines: known.iter().map(|finding| finding.symptom.headline()).collect(),
             recorder: Recorder::default(),
             observed: Mutex::new(FaultObservations { noise: record.ignored.clone(), ..FaultObservations::default() }),
         })
@@ -289,9 +289,7 @@ impl<'a> FaultDriver<'a> {
         let is_a_suspect = |(trial, fault): (&Trial, &FiredFault)| {
             fault.time > since && why_suspect(trial, fault, &recorded.fired, &recorded.trace, self.baseline).is_some()
         };
-        differences
-            .first()
-            .is_some_and(|first| self.known_symptoms.iter().any(|known| known.headline() == first.headline()))
+        differences.first().is_some_and(|first| self.known_headlines.contains(&first.headline()))
             || self.sweep.is_some() && self.faults(&recorded).any(is_a_suspect)
     }
 }

@@ -1,4 +1,4 @@
-//! Gives up a step that takes much longer than in the clean runs, unless its failure could become a new finding.
+//! Gives up a step that takes much longer than in the clean runs. A finding's own runs get the whole time limit.
 
 use std::time::Duration;
 
@@ -10,10 +10,9 @@ use crate::error::{Error, Result};
 use crate::host::lock;
 use crate::plan::TopLevelStep;
 use crate::provision::LiveExecutor;
-use crate::search::oracles::Symptom;
 use crate::search::record::subject_before;
 
-/// The subject of a sweep's symptom if a step was given up.
+/// The subject of a run's symptom if a step was given up.
 pub const STEP_TIME: &str = "the time that the steps take";
 /// After its last fault, a step gets this many times the time of the clean runs, and the heal time.
 const SLOWDOWN: f64 = 2.0;
@@ -38,7 +37,7 @@ impl FaultDriver<'_> {
         };
         // This is not dropped when the step ends, because a journal that is being read would be lost.
         let supervise = async {
-            if self.waits_in_vain(step, comparison, &has_ended, executor).await? {
+            if self.waits_in_vain(comparison, &has_ended, executor).await? {
                 is_overdue.cancel();
             }
             Ok(())
@@ -50,7 +49,6 @@ impl FaultDriver<'_> {
     /// Returns false once the step `has_ended`, or if it has to get its whole time limit.
     async fn waits_in_vain(
         &self,
-        step: &TopLevelStep,
         comparison: usize,
         has_ended: &CancellationToken,
         executor: &LiveExecutor,
@@ -67,15 +65,7 @@ impl FaultDriver<'_> {
             let Some(calm) = self.time_since_last_fault() else { return Ok(false) };
             left = patience.saturating_sub(calm);
         }
-        if self.sweep.is_some() {
-            return Ok(true);
-        }
-        let Ok(differences) = self.differences(comparison, executor).await else { return Ok(false) };
-        let step = self.setup.scenario.origins[step.id.top() - 1];
-        Ok(self.known_symptoms.iter().any(|known| {
-            let own = Symptom { differences: differences.clone(), ..known.clone() };
-            known.failed_step.as_ref().is_some_and(|failed| Some(failed.number - 1) == step) && own.is_like(known)
-        }))
+        Ok(true)
     }
 
     /// `None` if no fault has fired.
