@@ -81,6 +81,7 @@ fn add(merged: &mut SearchRecord, dir: &Path, mut shard: SearchRecord) {
     merged.trials.extend(shard.trials);
     merged.runs.extend(shard.runs);
     merged.ignored.extend(shard.ignored);
+    merged.without_a_fault.extend(shard.without_a_fault.into_iter().filter(|(_, was_seen)| *was_seen));
 }
 
 /// The shard's directory may have been downloaded to another place than where it was written.

@@ -16,6 +16,7 @@ const PURPOSES: [(RunPurpose, &str); 5] = [
     (RunPurpose::Alone, "trials alone"),
     (RunPurpose::Repeat, "repeats of a symptom"),
     (RunPurpose::Control, "controls"),
+    (RunPurpose::Slow, "slow runs without faults"),
 ];
 
 pub fn render(record: &SearchRecord) -> Result<String> {
@@ -37,6 +38,7 @@ pub fn render(record: &SearchRecord) -> Result<String> {
     };
     let page = json!({
         "search": record,
+        "withoutAFault": Vec::from_iter(record.seen_without_a_fault()),
         "coverage": format!("{:?}", record.coverage()),
         "rechecks": summary::rechecks(record),
         "results": Value::from_iter(results.iter().map(trials_with)),

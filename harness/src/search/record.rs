@@ -1,6 +1,6 @@
 //! Defines search.json, which records everything that a search has discovered and tried, so that it can be resumed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -43,13 +43,16 @@ pub struct SearchRecord {
     /// The number of sweeps that have begun.
     #[serde(default)]
     pub sweeps: usize,
-    /// The subjects that are no longer compared, because they have differed without a fault, or twice without a cause.
+    /// The subjects that are no longer compared, because they have differed in a control, or twice without a cause.
     /// Each `--ignore` flag is listed too.
     #[serde(default)]
     pub ignored: BTreeSet<String>,
     /// The subjects that have differed once in a run with faults, and not when those faults were repeated.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unexplained: BTreeSet<String>,
+    /// Whether a run without faults has had each of these differences, which is then no symptom at that comparison.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub without_a_fault: BTreeMap<String, bool>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -78,6 +81,8 @@ pub enum RunPurpose {
     Alone,
     Repeat,
     Control,
+    /// A run without faults that takes as long as one with a symptom took.
+    Slow,
 }
 
 /// Where the time of a run went.
@@ -223,7 +228,7 @@ impl RunSeconds {
 
 impl SearchRecord {
     pub fn new(inputs: String, scenario: String, variant: String, shard: Option<Shard>) -> Self {
-        let (trials, findings, runs, ignored, unexplained) = Default::default();
+        let (trials, findings, runs, ignored, unexplained, without_a_fault) = Default::default();
         Self {
             format: FORMAT,
             inputs,
@@ -240,6 +245,7 @@ impl SearchRecord {
             sweeps: 0,
             ignored,
             unexplained,
+            without_a_fault,
         }
     }
 
@@ -263,6 +269,10 @@ impl SearchRecord {
 
     pub fn count(&self, result: TrialResult) -> usize {
         self.trials.iter().filter(|entry| entry.result == result).count()
+    }
+
+    pub fn seen_without_a_fault(&self) -> impl Iterator<Item = &String> {
+        self.without_a_fault.iter().filter_map(|(difference, was_seen)| was_seen.then_some(difference))
     }
 
     /// Whether a sweep had a symptom, or a difference is no longer compared although no `--ignore` names it. Either may

@@ -75,8 +75,12 @@ pub fn of(record: &SearchRecord) -> String {
             failed.map(|run| format!("- `{}`: {}\n", run.name, escaped(run.symptom.as_deref().unwrap_or_default()))),
         );
     }
+    if record.seen_without_a_fault().next().is_some() {
+        text += "\n## Also seen without a fault\n\nThese values are no symptoms at these steps.\n\n";
+        text.extend(record.seen_without_a_fault().map(|difference| format!("- {}\n", escaped(difference))));
+    }
     if !record.ignored.is_empty() {
-        text += "\n## No longer compared\n\nThese differed before any fault, or in an unconfirmed trial, or a flag names them.\n\n";
+        text += "\n## No longer compared\n\nThese differed in a control, or twice without a cause, or a flag names them.\n\n";
         text.extend(record.ignored.iter().map(|subject| format!("- {}\n", escaped(subject))));
     }
     text

@@ -9,6 +9,10 @@ fn search(workdir: &Workdir, status: i32, scenario: &str, flags: &str) -> String
     workdir.exits(status, &Vec::from_iter(line.split_whitespace()))
 }
 
+fn copier() -> String {
+    std::fs::read_to_string(hubspoke_test_support::repository().join("scenarios/examples/copier.yaml")).unwrap()
+}
+
 fn record(workdir: &Workdir, dir: &str) -> Value {
     serde_json::from_str(&workdir.read(&format!("{dir}/search.json"))).unwrap()
 }
@@ -81,9 +85,7 @@ fn shards_share_their_points_and_a_recheck_finds_nothing_more() {
 
 #[test]
 fn symptoms_outside_the_objects_are_found_and_confirmed() {
-    let copier =
-        std::fs::read_to_string(hubspoke_test_support::repository().join("scenarios/examples/copier.yaml")).unwrap();
-    let workdir = Workdir::with(&copier.replace("args: [copier,", "args: [copier, --misbehaves-after-an-error,"));
+    let workdir = Workdir::with(&copier().replace("args: [copier,", "args: [copier, --misbehaves-after-an-error,"));
     let printed = search(&workdir, 1, "s.yaml", "--variant mended --limit 1 --out out");
     let finding = &record(&workdir, "out")["findings"][0];
     let subjects =
@@ -103,6 +105,41 @@ fn symptoms_outside_the_objects_are_found_and_confirmed() {
         json!([true, true]),
         "{faulty}"
     );
+}
+
+#[test]
+fn a_trial_gives_up_a_stuck_step_and_its_repeat_waits_for_the_whole_limit() {
+    let waits = "  - eventually: {within: 20s, cluster: main, object: configmap/note-copy, namespace: default}\n";
+    let workdir = Workdir::with(&(copier() + waits));
+    let printed = search(&workdir, 1, "s.yaml", "--variant broken --limit 1 --out out");
+    let finding = &record(&workdir, "out")["findings"][0];
+    assert_has(&format!("{} {printed}", finding["failedStep"]), &["much longer than in the clean runs", "note-copy"]);
+    let faulty = workdir.read(&format!("out/runs/{}/faulty/summary.md", finding["trial"]["id"].as_str().unwrap()));
+    assert_has(&faulty, &["reproduced", "28s"]);
+}
+
+#[test]
+fn a_timer_that_fires_only_in_a_slow_run_is_no_symptom() {
+    let becomes_available_late = "
+  - apply:
+      cluster: main
+      manifest:
+        apiVersion: apps/v1
+        kind: StatefulSet
+        metadata: {name: late}
+        spec:
+          minReadySeconds: 40
+          selector: {matchLabels: {app: late}}
+          template:
+            metadata: {labels: {app: late}}
+            spec: {containers: [{name: late, image: '${images.shell}', command: [sleep, '3600']}]}";
+    let workdir = Workdir::with(&copier().replace("\n  - checkpoint: installed", becomes_available_late));
+    let line = "search s.yaml --variant mended --from 5 --jobs 1 --hold 50s --heal 6s --limit 2 --out out";
+    let printed = workdir.exits(4, &Vec::from_iter(line.split(' ')));
+    let record = record(&workdir, "out");
+    assert_eq!(trials_with(&record, &["harmless"]), ["error create", "hold watch"], "{printed}");
+    assert_has(&workdir.read("out/search.md"), &["Also seen without a fault", "late .status.availableReplicas is 1"]);
+    assert_eq!(record["ignored"], json!([]));
 }
 
 #[test]

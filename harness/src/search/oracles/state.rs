@@ -12,6 +12,7 @@ use crate::json::{items, key};
 use crate::search::trace::TraceEntry;
 
 const MISSING: &str = "does not exist";
+const NO_FIELD: &str = "not there";
 
 /// The objects of one kind on one cluster.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
@@ -57,6 +58,15 @@ pub struct StateDifference {
 impl StateDifference {
     pub fn headline(&self) -> String {
         format!("{} differs", self.subject)
+    }
+
+    pub fn with_value(&self) -> String {
+        format!("{} is {}", self.subject, self.seen)
+    }
+
+    /// Whether only fields differ, and one of them has a new value. That is what a controller's timer usually causes.
+    pub fn may_come_from_a_timer(all: &[Self]) -> bool {
+        all.iter().all(|one| one.subject.contains(" .")) && all.iter().any(|one| one.seen != NO_FIELD)
     }
 
     pub fn is_in_a_condition(&self) -> bool {
@@ -216,7 +226,7 @@ impl ObjectsOfKind {
         id: &str,
         DifferingField { path, clean, seen, mut partial }: DifferingField,
     ) -> StateDifference {
-        let shown = |value: &Option<Value>| value.as_ref().map_or("not there".into(), Value::to_string);
+        let shown = |value: &Option<Value>| value.as_ref().map_or(NO_FIELD.into(), Value::to_string);
         let difference = self.difference(&format!("{id} {path}"), &shown(&clean), &shown(&seen));
         let hashes =
             partial.as_object_mut().filter(|_| self.kind == "Secret").and_then(|fields| fields.shift_remove("data"));

@@ -23,10 +23,14 @@ impl Job<'_> {
         let setup = self.search.setup(&scenario, self.clusters, Start::AtOrBefore(trial.step_index()));
         let driver = FaultDriver::new(self, &setup, RunFaults::Alone(trial), runs_until)?;
         let (run, seconds) = self.search.run_generated(&trial.id, &setup, &driver).await?;
-        let (recorded, observed) = driver.into_observations();
+        let (recorded, mut observed) = driver.into_observations();
         let has_fired = run.firings.iter().any(|firing| firing.rule == SEARCH_RULE);
         record.borrow_mut().runs.push(summary_of(&trial.id, RunPurpose::Alone, has_fired.into(), &run, seconds));
-        self.search.ignore(observed.noise.clone());
+        let stopped_at = observed.lasting.as_ref().map(|(step, _)| *step);
+        self.discount_timers(&trial.id, &mut observed, seconds, recorded.time).await?;
+        if observed.lasting.is_none() && stopped_at.is_some_and(|step| step < runs_until.min(target.step_count())) {
+            return Box::pin(self.run_alone(trial, runs_until)).await;
+        }
 
         let failure = run.message.clone().unwrap_or_default();
         let result = match self.symptom_of(failed_step(&run, &scenario.origins), &observed) {

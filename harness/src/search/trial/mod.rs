@@ -11,6 +11,7 @@ mod recorder;
 mod runs;
 mod sweep;
 mod sweep_rules;
+mod timers;
 
 use std::collections::BTreeSet;
 
@@ -53,7 +54,7 @@ impl Searcher<'_> {
         run
     }
 
-    /// Leaves `subjects` out of later comparisons, because they have differed whether or not there was a fault.
+    /// Leaves `subjects` out of later comparisons, because no fault explains their differences.
     fn ignore(&self, subjects: BTreeSet<String>) {
         for subject in subjects {
             if self.record.borrow_mut().ignored.insert(subject.clone()) {

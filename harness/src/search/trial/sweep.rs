@@ -28,10 +28,10 @@ impl Job<'_> {
         let setup = self.search.setup(&scenario, self.clusters, Start::AtOrBefore(first_step));
         let driver = FaultDriver::new(self, &setup, RunFaults::Sweep(&trials), runs_until)?;
         let (run, seconds) = self.search.run_generated(&name, &setup, &driver).await?;
-        let (mut recorded, observed) = driver.into_observations();
+        let (mut recorded, mut observed) = driver.into_observations();
         recorded.fired.retain(|rule, _| trials.iter().any(|trial| trial.sweep_rule_name() == *rule));
+        self.discount_timers(&name, &mut observed, seconds, recorded.time).await?;
         let symptom = symptom_of(&run, &observed);
-        self.search.ignore(observed.noise);
 
         let mut record = record.borrow_mut();
         let sweep = SweepTrace { trace: &recorded.trace, fired: &recorded.fired, matched: &observed.matched, symptom };

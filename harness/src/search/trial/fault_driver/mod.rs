@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
 
 pub use overdue::STEP_TIME;
 
@@ -39,6 +39,10 @@ pub struct FaultDriver<'a> {
     baseline: &'a Baseline,
     times: Times,
     ignore: &'a [regex::Regex],
+    /// What earlier runs have shown not to be a symptom.
+    ignored: BTreeSet<String>,
+    /// The run's last comparison begins no earlier than this long after its first step.
+    lasts: Duration,
     /// The trials, by the names of their rules.
     trials: BTreeMap<String, &'a Trial>,
     /// `None` if a trial runs alone.
@@ -51,10 +55,14 @@ pub struct FaultDriver<'a> {
     observed: Mutex<FaultObservations>,
 }
 
+#[derive(Clone, Copy)]
 pub enum RunFaults<'a> {
     /// The scenario itself injects this trial's rule.
     Alone(&'a Trial),
     Sweep(&'a [Trial]),
+    None {
+        lasts: Duration,
+    },
 }
 
 #[derive(Default)]
@@ -69,15 +77,15 @@ pub struct FaultObservations {
     pub reached: usize,
     /// Set if a step has failed, unless the clusters could not be read.
     pub at_failure: Option<Vec<StateDifference>>,
-    /// The subjects that have differed before any fault, in this run or an earlier one.
-    pub noise: BTreeSet<String>,
+    /// The differences that have lasted before any fault, each with the index of its comparison.
+    pub without_a_fault: Vec<(usize, StateDifference)>,
     /// Whether a step was given up before its time limit.
     pub is_overdue: bool,
     /// Whether steps were left out at the end.
     pub has_ended_early: bool,
     first_containers: Option<Containers>,
     /// The index of the first step that the run has not skipped.
-    first_step: usize,
+    pub first_step: usize,
 }
 
 #[derive(PartialEq)]
@@ -111,18 +119,21 @@ impl<'a> FaultDriver<'a> {
                 Some(SweepRules::new(trials, settings.times)?),
                 record.findings.iter().collect(),
             ),
+            RunFaults::None { .. } => Default::default(),
         };
         Ok(Self {
             setup,
             baseline: job.baseline,
             times: settings.times,
             ignore: &settings.ignore,
+            ignored: record.ignored.iter().chain(record.seen_without_a_fault()).cloned().collect(),
+            lasts: if let RunFaults::None { lasts } = faults { lasts } else { Duration::ZERO },
             trials,
             sweep,
             runs_until,
             known_headlines: known.iter().map(|finding| finding.symptom.headline()).collect(),
             recorder: Recorder::default(),
-            observed: Mutex::new(FaultObservations { noise: record.ignored.clone(), ..FaultObservations::default() }),
+            observed: Mutex::default(),
         })
     }
 
@@ -137,10 +148,14 @@ impl<'a> FaultDriver<'a> {
 
     async fn run_steps(&self, executor: &LiveExecutor, plan: &Plan) -> Result<()> {
         let RunSetup { target, clock, .. } = self.setup;
+        let began = Instant::now();
         let mut next_comparison = self.baseline.comparison_after(target.generator.from);
         for step in executor.remaining(plan) {
             if let Some(own) = self.setup.searched_step_at(step) {
                 next_comparison = self.baseline.comparison_after(own);
+                if own == self.runs_until {
+                    clock.compare(sleep_until((began + self.lasts).into())).await;
+                }
                 if clock.compare(self.before_step(own, executor)).await? == Next::End {
                     lock(&self.observed).has_ended_early = true;
                     return Ok(());
@@ -157,6 +172,7 @@ impl<'a> FaultDriver<'a> {
             }
             result?;
         }
+        clock.compare(sleep_until((began + self.lasts).into())).await;
         clock.compare(self.compare(target.step_count(), executor)).await.map(drop)
     }
 
@@ -210,10 +226,10 @@ impl<'a> FaultDriver<'a> {
             sweep.drop_unfired(env).await?;
         }
         let mut observed = lock(&self.observed);
-        observed.noise.extend(differences.into_iter().map(|difference| difference.subject));
+        observed.without_a_fault.extend(differences.into_iter().map(|difference| (step, difference)));
         observed.matched.push((step, self.recorder.recorded().time));
-        let is_over =
-            self.trials.values().all(|trial| trial.step_index() < step) && (has_fired || self.sweep.is_some());
+        let is_over = self.trials.values().all(|trial| trial.step_index() < step)
+            && (has_fired || !self.trials.contains_key(SEARCH_RULE));
         Ok(if is_over && step >= self.runs_until { Next::End } else { Next::GoOn })
     }
 
@@ -227,7 +243,8 @@ impl<'a> FaultDriver<'a> {
                 continue;
             }
             let differences = self.differences(step, executor).await?;
-            let heal = if self.are_explained(&differences) { SHORT_HEAL.min(self.times.heal) } else { self.times.heal };
+            let is_short = self.any_fault(|_, _| true) && self.are_explained(&differences);
+            let heal = if is_short { SHORT_HEAL.min(self.times.heal) } else { self.times.heal };
             let is_decided =
                 if differences.is_empty() { !self.may_still_fire(step, began) } else { calm_since.elapsed() >= heal };
             // Another fault of the sweep may have fired while the objects were listed.
@@ -251,12 +268,13 @@ impl<'a> FaultDriver<'a> {
         let seen =
             Observation { state, containers, first_containers, kills, trace: &recorded.trace, time: recorded.time };
         let mut differences = self.baseline.differences(step, &seen, self.times.heal);
-        let is_ignored = |subject: &str| {
-            observed.noise.contains(subject)
-                || observed.noise.contains(&subject_before(step, subject))
-                || self.ignore.iter().any(|pattern| pattern.is_match(subject))
-        };
-        differences.retain(|difference| !is_ignored(&difference.subject));
+        differences.retain(|difference| {
+            let (subject, value) = (&difference.subject, difference.with_value());
+            let names = [subject.clone(), subject_before(step, subject), subject_before(step, &value)];
+            !names.iter().any(|name| self.ignored.contains(name))
+                && !self.ignore.iter().any(|pattern| pattern.is_match(subject))
+                && !observed.without_a_fault.iter().any(|(_, earlier)| earlier.with_value() == value)
+        });
         Ok(differences)
     }
 

@@ -53,7 +53,7 @@ impl FaultDriver<'_> {
         has_ended: &CancellationToken,
         executor: &LiveExecutor,
     ) -> Result<bool> {
-        let is_ignored = lock(&self.observed).noise.contains(&subject_before(comparison, STEP_TIME));
+        let is_ignored = self.ignored.contains(&subject_before(comparison, STEP_TIME));
         let Some(clean) = self.baseline.comparisons.get(&comparison).filter(|_| !is_ignored) else { return Ok(false) };
         let patience = self.times.heal + Duration::from_secs_f64(clean.seconds * SLOWDOWN);
         let mut left = patience;

@@ -1,0 +1,65 @@
+//! Tells a symptom from the effect of a controller's timer. Faults make a run slower than the clean runs, so a timer may
+//! fire in it that never fired in them.
+
+use std::time::Duration;
+
+use super::fault_driver::{FaultDriver, FaultObservations, RunFaults};
+use super::runs::Start;
+use super::{Job, summary_of};
+use crate::error::Result;
+use crate::search::Searcher;
+use crate::search::oracles::StateDifference;
+use crate::search::record::{RunPurpose, RunSeconds, subject_before};
+
+impl Job<'_> {
+    /// Takes the lasting differences out of `observed` if a run without faults has them after the same `seconds`. The
+    /// state then counts as having matched at the time `now` of the trace.
+    pub async fn discount_timers(
+        &self,
+        run: &str,
+        observed: &mut FaultObservations,
+        seconds: RunSeconds,
+        now: f64,
+    ) -> Result<()> {
+        let record = &self.search.record;
+        self.note_seen_without_a_fault(observed);
+        let Some((step, differences)) = &mut observed.lasting else { return Ok(()) };
+        let name_of = |difference: &StateDifference| subject_before(*step, &difference.with_value());
+        let is_unknown =
+            |difference: &StateDifference| !record.borrow().without_a_fault.contains_key(&name_of(difference));
+        if StateDifference::may_come_from_a_timer(differences) && differences.iter().any(is_unknown) {
+            let lasts = Duration::from_secs_f64(seconds.steps + seconds.compare);
+            self.run_slowly(&format!("{run}-without-faults"), observed.first_step, *step, lasts).await?;
+            for difference in differences.iter() {
+                record.borrow_mut().without_a_fault.entry(name_of(difference)).or_insert(false);
+            }
+        }
+        differences.retain(|difference| record.borrow().without_a_fault.get(&name_of(difference)) != Some(&true));
+        if differences.is_empty() {
+            observed.matched.push((*step, now));
+            observed.lasting = None;
+        }
+        Ok(())
+    }
+
+    async fn run_slowly(&self, name: &str, first_step: usize, comparison: usize, lasts: Duration) -> Result<()> {
+        let Searcher { target, output, record, say, .. } = self.search;
+        say(format!("{name}: a run without faults that takes as long"));
+        let scenario = target.generator.for_sweep();
+        let setup = self.search.setup(&scenario, self.clusters, Start::AtOrBefore(first_step));
+        let driver = FaultDriver::new(self, &setup, RunFaults::None { lasts }, comparison)?;
+        let (run, seconds) = self.search.run_generated(name, &setup, &driver).await?;
+        self.note_seen_without_a_fault(&driver.into_observations().1);
+        record.borrow_mut().runs.push(summary_of(name, RunPurpose::Slow, 0, &run, seconds));
+        output.remove_run(name)
+    }
+
+    fn note_seen_without_a_fault(&self, observed: &FaultObservations) {
+        for (step, difference) in &observed.without_a_fault {
+            let name = subject_before(*step, &difference.with_value());
+            if self.search.record.borrow_mut().without_a_fault.insert(name.clone(), true) != Some(true) {
+                (self.search.say)(format!("also seen without a fault: {name}"));
+            }
+        }
+    }
+}
