@@ -10,7 +10,7 @@ use super::summary;
 use crate::error::Result;
 use crate::report::render_page;
 
-const PURPOSES: [(RunPurpose, &str); 5] = [
+const PURPOSES: [(RunPurpose, &str); 6] = [
     (RunPurpose::Clean, "clean runs"),
     (RunPurpose::Sweep, "sweeps"),
     (RunPurpose::Alone, "trials alone"),

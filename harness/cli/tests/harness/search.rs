@@ -132,8 +132,9 @@ fn a_timer_that_fires_only_in_a_slow_run_is_no_symptom() {
           selector: {matchLabels: {app: late}}
           template:
             metadata: {labels: {app: late}}
-            spec: {containers: [{name: late, image: '${images.shell}', command: [sleep, '3600']}]}";
-    let workdir = Workdir::with(&copier().replace("\n  - checkpoint: installed", becomes_available_late));
+            spec: {containers: [{name: late, image: '${images.sleep}', args: ['3600']}]}";
+    let scenario = copier().replace("images:\n", "images:\n  sleep: {binary: sleep}\n");
+    let workdir = Workdir::with(&scenario.replace("\n  - checkpoint: installed", becomes_available_late));
     let line = "search s.yaml --variant mended --from 5 --jobs 1 --hold 50s --heal 6s --limit 2 --out out";
     let printed = workdir.exits(4, &Vec::from_iter(line.split(' ')));
     let record = record(&workdir, "out");

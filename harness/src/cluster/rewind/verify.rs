@@ -85,7 +85,15 @@ fn describe_difference(then: &Value, now: &Value, later: &[Value]) -> Option<Str
 }
 
 fn changed_paths(one: &Value, other: &Value) -> Vec<String> {
-    changed_fields(Some(one), other).into_iter().filter(|field| !field.is_time()).map(|field| field.path).collect()
+    let is_a_timestamp = |object: &Value, pointer: &Option<String>| {
+        let value = pointer.as_ref().and_then(|pointer| object.pointer(pointer));
+        value.is_some_and(|value| text(value).parse::<jiff::Timestamp>().is_ok())
+    };
+    let mut fields = changed_fields(Some(one), other);
+    fields.retain(|field| {
+        !(field.is_time() || is_a_timestamp(one, &field.before) && is_a_timestamp(other, &field.after))
+    });
+    fields.into_iter().map(|field| field.path).collect()
 }
 
 /// Decodes the `value` that `key` had at `revision`. Null stands for no object.
@@ -136,6 +144,13 @@ mod tests {
     #[case(Value::Null, Some("Thing a was deleted"))]
     fn only_times_may_differ(#[case] now: Value, #[case] expected: Option<&str>) {
         assert_eq!(describe_difference(&thing("1", json!({"ready": true})), &now, &[]).as_deref(), expected);
+    }
+
+    #[test]
+    fn a_timestamp_may_change_whatever_its_name_but_only_to_another_one() {
+        let [then, now] = [1, 2].map(|day| thing("1", json!({"lastConnect": format!("2026-01-0{day}T00:00:00Z")})));
+        assert_eq!(describe_difference(&then, &now, &[]), None);
+        assert!(describe_difference(&thing("1", json!({"lastConnect": "never"})), &now, &[]).is_some());
     }
 
     #[test]
