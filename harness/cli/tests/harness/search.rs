@@ -111,7 +111,7 @@ fn symptoms_outside_the_objects_are_found_and_confirmed() {
 fn a_trial_gives_up_a_stuck_step_and_its_repeat_waits_for_the_whole_limit() {
     let waits = "  - eventually: {within: 20s, cluster: main, object: configmap/note-copy, namespace: default}\n";
     let workdir = Workdir::with(&(copier() + waits));
-    let printed = search(&workdir, 1, "s.yaml", "--variant broken --limit 1 --out out");
+    let printed = search(&workdir, 1, "s.yaml", "--variant broken --limit 4 --out out");
     let finding = &record(&workdir, "out")["findings"][0];
     assert_has(&format!("{} {printed}", finding["failedStep"]), &["much longer than in the clean runs", "note-copy"]);
     let faulty = workdir.read(&format!("out/runs/{}/faulty/summary.md", finding["trial"]["id"].as_str().unwrap()));
