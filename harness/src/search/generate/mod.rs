@@ -25,7 +25,7 @@ pub const CONTROL: &str = "control";
 /// The param in which those two variants differ.
 const FAULT_PARAM: &str = "injected";
 /// A finding's judge checks at most this many of its differences.
-const MAX_CHECKS: usize = 5;
+pub const MAX_CHECKS: usize = 5;
 
 pub struct ScenarioGenerator {
     /// The user's scenario without its variants, and with the edits that all runs share.

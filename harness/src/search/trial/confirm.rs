@@ -10,7 +10,7 @@ use crate::options::Options;
 use crate::plan::Plan;
 use crate::provision::AllSteps;
 use crate::search::Searcher;
-use crate::search::generate::{CONTROL, FAULTY, GeneratedScenario};
+use crate::search::generate::{CONTROL, FAULTY, GeneratedScenario, MAX_CHECKS};
 use crate::search::oracles::Symptom;
 use crate::search::output_dir::CANDIDATE;
 use crate::search::record::{Finding, RunPurpose, TrialResult};
@@ -62,7 +62,8 @@ impl Job<'_> {
     }
 
     fn note_unconfirmed(&self, symptom: &Symptom, variant: &str) {
-        let subjects = symptom.differences.iter().map(|one| one.subject.clone()).collect();
+        // The finding has checked only the first differences, so nothing is known about the others.
+        let subjects = symptom.differences.iter().take(MAX_CHECKS).map(|one| one.subject.clone()).collect();
         let step = symptom.before_step.map_or(self.search.target.step_count(), |number| number - 1);
         match &symptom.failed_step {
             Some(failed) => {
