@@ -43,8 +43,8 @@ pub struct SearchRecord {
     /// The number of sweeps that have begun.
     #[serde(default)]
     pub sweeps: usize,
-    /// The subjects that are no longer compared, because they have differed in a control, or twice without a cause.
-    /// Each `--ignore` flag is listed too.
+    /// The subjects that are no longer compared, because they have differed without a fault, or twice without a
+    /// cause. Each `--ignore` flag is listed too.
     #[serde(default)]
     pub ignored: BTreeSet<String>,
     /// The subjects that have differed once in a run with faults, and not when those faults were repeated.
@@ -275,11 +275,13 @@ impl SearchRecord {
         self.without_a_fault.iter().filter_map(|(difference, was_seen)| was_seen.then_some(difference))
     }
 
-    /// Whether a sweep had a symptom, or a difference is no longer compared although no `--ignore` names it. Either may
-    /// hide a bug.
+    /// Whether a sweep had a symptom, a trial is unconfirmed, or a difference is no longer compared although no `--ignore`
+    /// names it. Each may hide a bug.
     pub fn has_an_unexplained_symptom(&self) -> bool {
         let has_stopped_comparing = self.ignored.iter().any(|subject| !subject.starts_with(IGNORE_FLAG));
-        self.findings.is_empty() && (has_stopped_comparing || self.runs.iter().any(|run| run.symptom.is_some()))
+        let had_a_symptom =
+            self.count(TrialResult::Unconfirmed) > 0 || self.runs.iter().any(|run| run.symptom.is_some());
+        self.findings.is_empty() && (has_stopped_comparing || had_a_symptom)
     }
 
     pub fn coverage(&self) -> Coverage {

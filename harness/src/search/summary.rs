@@ -80,7 +80,7 @@ pub fn of(record: &SearchRecord) -> String {
         text.extend(record.seen_without_a_fault().map(|difference| format!("- {}\n", escaped(difference))));
     }
     if !record.ignored.is_empty() {
-        text += "\n## No longer compared\n\nThese differed in a control, or twice without a cause, or a flag names them.\n\n";
+        text += "\n## No longer compared\n\nThese differed before any fault, in a control, or twice without a cause, or --ignore names them.\n\n";
         text.extend(record.ignored.iter().map(|subject| format!("- {}\n", escaped(subject))));
     }
     text

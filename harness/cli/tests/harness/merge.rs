@@ -46,6 +46,7 @@ fn the_status_is_that_of_the_whole_search(#[case] result: &str, #[case] status: 
 #[rstest]
 #[case("/runs/0/symptom", json!("a copy differs"), 4)]
 #[case("/ignored", json!(["hub: ConfigMap default/copy"]), 4)]
+#[case("/trials/0/result", json!("unconfirmed"), 4)]
 #[case("/ignored", json!(["--ignore copy"]), 0)]
 fn a_symptom_without_a_finding_is_no_pass(#[case] pointer: &str, #[case] value: Value, #[case] status: i32) {
     let mut second = shard(2, "recovered", "x");

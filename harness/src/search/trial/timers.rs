@@ -22,16 +22,20 @@ impl Job<'_> {
         now: f64,
     ) -> Result<()> {
         let record = &self.search.record;
-        self.note_seen_without_a_fault(observed);
+        self.search.ignore(observed.without_a_fault.iter().map(|(_, difference)| difference.subject.clone()).collect());
         let Some((step, differences)) = &mut observed.lasting else { return Ok(()) };
         let name_of = |difference: &StateDifference| subject_before(*step, &difference.with_value());
         let is_unknown =
             |difference: &StateDifference| !record.borrow().without_a_fault.contains_key(&name_of(difference));
         if StateDifference::may_come_from_a_timer(differences) && differences.iter().any(is_unknown) {
             let lasts = Duration::from_secs_f64(seconds.steps + seconds.compare);
-            self.run_slowly(&format!("{run}-without-faults"), observed.first_step, *step, lasts).await?;
-            for difference in differences.iter() {
-                record.borrow_mut().without_a_fault.entry(name_of(difference)).or_insert(false);
+            let seen = self.run_slowly(&format!("{run}-without-faults"), observed.first_step, *step, lasts).await?;
+            for name in differences.iter().map(name_of) {
+                let was_seen = seen.contains(&name);
+                if was_seen {
+                    (self.search.say)(format!("also seen without a fault: {name}"));
+                }
+                *record.borrow_mut().without_a_fault.entry(name).or_default() |= was_seen;
             }
         }
         differences.retain(|difference| record.borrow().without_a_fault.get(&name_of(difference)) != Some(&true));
@@ -42,24 +46,23 @@ impl Job<'_> {
         Ok(())
     }
 
-    async fn run_slowly(&self, name: &str, first_step: usize, comparison: usize, lasts: Duration) -> Result<()> {
+    /// Returns the run's differences, as keys of the record's `without_a_fault`.
+    async fn run_slowly(
+        &self,
+        name: &str,
+        first_step: usize,
+        comparison: usize,
+        lasts: Duration,
+    ) -> Result<Vec<String>> {
         let Searcher { target, output, record, say, .. } = self.search;
         say(format!("{name}: a run without faults that takes as long"));
         let scenario = target.generator.for_sweep();
         let setup = self.search.setup(&scenario, self.clusters, Start::AtOrBefore(first_step));
         let driver = FaultDriver::new(self, &setup, RunFaults::None { lasts }, comparison)?;
         let (run, seconds) = self.search.run_generated(name, &setup, &driver).await?;
-        self.note_seen_without_a_fault(&driver.into_observations().1);
         record.borrow_mut().runs.push(summary_of(name, RunPurpose::Slow, 0, &run, seconds));
-        output.remove_run(name)
-    }
-
-    fn note_seen_without_a_fault(&self, observed: &FaultObservations) {
-        for (step, difference) in &observed.without_a_fault {
-            let name = subject_before(*step, &difference.with_value());
-            if self.search.record.borrow_mut().without_a_fault.insert(name.clone(), true) != Some(true) {
-                (self.search.say)(format!("also seen without a fault: {name}"));
-            }
-        }
+        output.remove_run(name)?;
+        let seen = driver.into_observations().1.without_a_fault;
+        Ok(seen.iter().map(|(step, difference)| subject_before(*step, &difference.with_value())).collect())
     }
 }

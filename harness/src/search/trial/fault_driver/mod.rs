@@ -273,7 +273,8 @@ impl<'a> FaultDriver<'a> {
             let names = [subject.clone(), subject_before(step, subject), subject_before(step, &value)];
             !names.iter().any(|name| self.ignored.contains(name))
                 && !self.ignore.iter().any(|pattern| pattern.is_match(subject))
-                && !observed.without_a_fault.iter().any(|(_, earlier)| earlier.with_value() == value)
+                && (self.trials.is_empty()
+                    || !observed.without_a_fault.iter().any(|(_, earlier)| earlier.with_value() == value))
         });
         Ok(differences)
     }
