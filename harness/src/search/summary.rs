@@ -76,7 +76,7 @@ pub fn of(record: &SearchRecord) -> String {
         );
     }
     if record.seen_without_a_fault().next().is_some() {
-        text += "\n## Also seen without a fault\n\nThese values are no symptoms at these steps.\n\n";
+        text += "\n## Also seen without a fault\n\nAn equally slow run without faults had these values too, so they are not symptoms after these steps.\n\n";
         text.extend(record.seen_without_a_fault().map(|difference| format!("- {}\n", escaped(difference))));
     }
     if !record.ignored.is_empty() {

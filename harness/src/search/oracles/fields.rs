@@ -142,7 +142,7 @@ fn are_the_same_list(one: &Value, other: &Value) -> bool {
     sorted(one).is_some_and(|list| Some(list) == sorted(other))
 }
 
-/// Two clean runs at the same time may well have the same one, as in the label `modifiedAt` of a Helm release.
+/// Clean runs that go on side by side may write the same Unix time, so it is not seen to vary. Helm's label `modifiedAt` is one.
 fn is_a_recent_unix_time(scalar: &Value) -> bool {
     let Ok(number) = as_text(scalar).parse::<u64>() else { return false };
     let now = jiff::Timestamp::now().as_second().unsigned_abs();

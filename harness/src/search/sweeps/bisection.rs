@@ -10,7 +10,7 @@ pub struct SweepSymptom {
     pub text: String,
     /// The index of the comparison at or before which it showed.
     pub comparison: usize,
-    /// The subjects of the lasting differences. Empty if a step has failed.
+    /// The subjects of the lasting differences, or the time of the steps if one of them was given up.
     pub subjects: BTreeSet<String>,
 }
 

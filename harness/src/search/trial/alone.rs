@@ -68,12 +68,17 @@ impl Job<'_> {
         Some(Symptom { before_step, differences, has_fired_late: observed.has_fired_late, ..Symptom::default() })
     }
 
+    /// The index of the comparison at or before which `symptom` showed.
+    pub(super) fn comparison_of(&self, symptom: &Symptom) -> usize {
+        match (&symptom.failed_step, symptom.before_step) {
+            (Some(failed), _) => self.baseline.comparison_after(failed.number - 1),
+            (None, number) => number.map_or(self.search.target.step_count(), |number| number - 1),
+        }
+    }
+
     /// The finding has no command until it is confirmed.
     fn finding(&self, trial: &Trial, symptom: Symptom, run: &RunRecord, recorded: &Recorded) -> Finding {
-        let end = match (&symptom.failed_step, symptom.before_step) {
-            (Some(failed), _) => self.baseline.comparison_after(failed.number - 1),
-            (None, number) => number.map_or(usize::MAX, |number| number - 1),
-        };
+        let end = self.comparison_of(&symptom);
         let own = timeline::entries_of(&recorded.trace, &self.baseline.requests.names);
         let fault = (&trial.point.series, recorded.fired.get(SEARCH_RULE));
         let timelines = Timelines::new(

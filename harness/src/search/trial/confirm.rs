@@ -64,12 +64,9 @@ impl Job<'_> {
     fn note_unconfirmed(&self, symptom: &Symptom, variant: &str) {
         // The finding has checked only the first differences, so nothing is known about the others.
         let subjects = symptom.differences.iter().take(MAX_CHECKS).map(|one| one.subject.clone()).collect();
-        let step = symptom.before_step.map_or(self.search.target.step_count(), |number| number - 1);
-        match &symptom.failed_step {
-            Some(failed) => {
-                let step = self.baseline.comparison_after(failed.number - 1);
-                self.search.note_unexplained(step, &[STEP_TIME.into()].into())
-            }
+        let step = self.comparison_of(symptom);
+        match symptom.failed_step {
+            Some(_) => self.search.note_unexplained(step, &[STEP_TIME.into()].into()),
             None if variant == CONTROL => self.search.ignore(subjects),
             None => self.search.note_unexplained(step, &subjects),
         }

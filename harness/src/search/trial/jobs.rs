@@ -53,7 +53,7 @@ impl Job<'_> {
             if let Some(ended) = next {
                 let unexplained = queue.planner.borrow_mut().end(&ended, &mut record.borrow_mut().trials);
                 for symptom in unexplained {
-                    say(format!("no single fault has caused this: {}", symptom.text));
+                    say(format!("no single fault of the sweep reproduces its symptom: {}", symptom.text));
                     self.search.note_unexplained(symptom.comparison, &symptom.subjects);
                 }
                 self.search.save()?;

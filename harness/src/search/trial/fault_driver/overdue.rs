@@ -14,11 +14,11 @@ use crate::search::record::subject_before;
 
 /// The subject of a run's symptom if a step was given up.
 pub const STEP_TIME: &str = "the time that the steps take";
-/// After its last fault, a step gets this many times the time of the clean runs, and the heal time.
+/// After the last fault, a step may take the heal time plus this multiple of its duration in the clean runs.
 const SLOWDOWN: f64 = 2.0;
 
 impl FaultDriver<'_> {
-    /// `comparison` is the index of the next one.
+    /// `comparison` is the index of the next comparison with the clean runs.
     pub(super) async fn run_unless_overdue(
         &self,
         step: &TopLevelStep,
@@ -31,7 +31,7 @@ impl FaultDriver<'_> {
             let overdue = async {
                 is_overdue.cancelled().await;
                 lock(&self.observed).is_overdue = true;
-                Error::failed("it takes much longer than in the clean runs")
+                Error::failed("the step takes much longer than in the clean runs")
             };
             executor.step_unless(step, overdue).await
         };
