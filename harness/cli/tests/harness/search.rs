@@ -120,26 +120,21 @@ fn a_trial_gives_up_a_stuck_step_and_its_repeat_waits_for_the_whole_limit() {
 
 #[test]
 fn a_timer_that_fires_only_in_a_slow_run_is_no_symptom() {
-    let becomes_available_late = "
+    let completes_late = "
   - apply:
       cluster: main
       manifest:
-        apiVersion: apps/v1
-        kind: StatefulSet
+        apiVersion: batch/v1
+        kind: Job
         metadata: {name: late}
-        spec:
-          minReadySeconds: 40
-          selector: {matchLabels: {app: late}}
-          template:
-            metadata: {labels: {app: late}}
-            spec: {containers: [{name: late, image: '${images.sleep}', args: ['3600']}]}";
+        spec: {template: {spec: {restartPolicy: Never, containers: [{name: late, image: '${images.sleep}', args: ['40']}]}}}";
     let scenario = copier().replace("images:\n", "images:\n  sleep: {binary: sleep}\n");
-    let workdir = Workdir::with(&scenario.replace("\n  - checkpoint: installed", becomes_available_late));
+    let workdir = Workdir::with(&scenario.replace("\n  - checkpoint: installed", completes_late));
     let line = "search s.yaml --variant mended --from 5 --jobs 1 --hold 50s --heal 6s --limit 2 --out out";
     let printed = workdir.exits(4, &Vec::from_iter(line.split(' ')));
     let record = record(&workdir, "out");
     assert_eq!(trials_with(&record, &["harmless"]), ["error create", "hold watch"], "{printed}");
-    assert_has(&workdir.read("out/search.md"), &["Also seen without a fault", "late .status.availableReplicas is 1"]);
+    assert_has(&workdir.read("out/search.md"), &["Also seen without a fault", "late .status.succeeded is 1"]);
     assert_eq!(record["ignored"], json!([]));
 }
 
