@@ -1,7 +1,7 @@
 //! Updates the Leases of a restored cluster, so that neither the elapsed time nor the lost processes delay its
 //! controllers.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -17,11 +17,11 @@ const LEADER_ANNOTATION: &str = "control-plane.alpha.kubernetes.io/leader";
 
 /// Releases the leader election Leases, and advances each heartbeat by the time since the snapshot.
 pub async fn reset_after_restore(api: &Api, saved_at: Timestamp) -> Result<()> {
-    let elapsed = Timestamp::now().duration_since(saved_at);
+    let now = Timestamp::now();
     for lease in list::<Lease>(api).await? {
         if is_leader_election(&lease) {
             release(api, &lease).await?;
-        } else if let Some(renewed) = renewed_later(&lease, elapsed) {
+        } else if let Some(renewed) = renewed_later(&lease, saved_at, now) {
             // A hub would consider a spoke with an old heartbeat lost, and move its work.
             patch::<Lease>(api, &lease, None, json!({"spec": {"renewTime": MicroTime(renewed)}})).await?;
         }
@@ -51,6 +51,26 @@ fn is_leader_election(lease: &Value) -> bool {
     lease["spec"]["acquireTime"].is_string()
 }
 
-fn renewed_later(lease: &Value, by: SignedDuration) -> Option<Timestamp> {
-    text(&lease["spec"]["renewTime"]).parse::<Timestamp>().ok()?.checked_add(by).ok()
+/// The result is never after `now`, although a kubelet may have renewed its Lease since `saved_at`. The node controller
+/// ignores heartbeats that are older than one it has seen, and would mark the node as not ready.
+fn renewed_later(lease: &Value, saved_at: Timestamp, now: Timestamp) -> Option<Timestamp> {
+    let renewed = text(&lease["spec"]["renewTime"]).parse::<Timestamp>().ok()?;
+    Some(renewed.checked_add(now.duration_since(saved_at)).ok()?.min(now)).filter(|later| *later > renewed)
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case::restored(90, Some(190))]
+    #[case::renewed_since(195, Some(200))]
+    #[case::from_a_clock_that_is_ahead(300, None)]
+    fn a_heartbeat_is_advanced_but_not_into_the_future(#[case] renewed: i64, #[case] expected: Option<i64>) {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let lease = json!({"spec": {"renewTime": at(renewed)}});
+        assert_eq!(renewed_later(&lease, at(100), at(200)), expected.map(at));
+    }
 }
