@@ -47,6 +47,7 @@ pub use config::{AUDIT_LOG, kubeconfig, kubeconfig_variable};
 pub use handle::{Cluster, ClusterEndpoint};
 pub use health::HealthCheckDepth;
 pub use node::{Node, NodeRole, Power, RunNetwork};
+pub use processes::KilledPod;
 pub use rewind::{CannotRewind, RecordedState};
 pub use slots::Slots;
 pub use snapshot::Snapshot;

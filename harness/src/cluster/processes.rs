@@ -7,14 +7,23 @@ use std::time::Instant;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::ListParams;
+use kube::api::{DeleteParams, ListParams};
 
+use super::api::Resource;
 use super::health::NodeComponent;
 use super::snapshot::leases;
 use super::{Cluster, Environment, HealthCheckDepth, Node, Power};
 use crate::error::{Context, Result};
 use crate::host::lock;
+use crate::json::{items, text};
 use crate::spec::Rule;
+
+/// A pod whose process was killed.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct KilledPod {
+    pub cluster: String,
+    pub name: String,
+}
 
 impl Cluster {
     /// Sends SIGKILL to every running container of the selected pods. Returns how many there were.
@@ -55,15 +64,15 @@ impl Cluster {
 
 impl Environment {
     /// Sends SIGKILL to the process behind a connection that the proxy of `rule` sees as coming from `peer`. Returns
-    /// whether such a process was found.
-    pub async fn kill_client(&self, rule: &Rule, peer: SocketAddr) -> Result<bool> {
+    /// its pod, if such a process was found.
+    pub async fn kill_client(&self, rule: &Rule, peer: SocketAddr) -> Result<Option<KilledPod>> {
         // A connection from a pod on another node has that node's address as its source.
         let own = self.cluster(&rule.cluster)?;
         let has_peer = |cluster: &'_ Arc<Cluster>| cluster.nodes().iter().position(|node| peer.ip() == node.address);
         let found = self.clusters().find_map(|cluster| Some((cluster, &cluster.nodes()[has_peer(cluster)?])));
         let (client_cluster, node) = found.unwrap_or((own, own.control_plane()?));
         if node.power() != Power::Running {
-            return Ok(false);
+            return Ok(None);
         }
         let (address, port) = (peer.ip().to_string(), peer.port().to_string());
         let pods = node.container.shell(include_str!("scripts/kill-client.sh"), &[&address, &port]).await;
@@ -71,7 +80,26 @@ impl Environment {
         for pod in pods.lines().filter(|_| rule.free_leases) {
             leases::release_held_by(&client_cluster.api, pod).await?;
         }
-        Ok(!pods.is_empty())
+        Ok(pods.lines().next().map(|name| KilledPod { cluster: client_cluster.name.clone(), name: name.into() }))
+    }
+
+    /// Deletes `pod` if a workload creates it again. The new pod starts without the kubelet's restart back-off.
+    pub async fn replace_pod(&self, pod: &KilledPod) -> Result<()> {
+        let (api, cannot) = (&self.cluster(&pod.cluster)?.api, || format!("cannot replace pod {}", pod.name));
+        let (pods, named) = (Resource::built_in::<Pod>(true), format!("metadata.name={}", pod.name));
+        let listed =
+            api.objects(&pods, None).list(&ListParams::default().fields(&named)).await.inconclusive(cannot())?;
+        // A StatefulSet's pod may have the same name in several namespaces.
+        let [only] = items(&listed["items"]) else { return Ok(()) };
+        if !["ReplicaSet", "StatefulSet", "DaemonSet"].contains(&text(&only["metadata"]["ownerReferences"][0]["kind"]))
+        {
+            return Ok(());
+        }
+        let at_once = DeleteParams::default().grace_period(0);
+        match api.objects(&pods, Some(text(&only["metadata"]["namespace"]))).delete(&pod.name, &at_once).await {
+            Err(error) if error.is(404) => Ok(()),
+            deleted => deleted.inconclusive(cannot()),
+        }
     }
 }
 

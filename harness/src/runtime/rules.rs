@@ -168,7 +168,7 @@ impl RuleFollower {
                 seconds_ago: to_millis(seconds_ago + began.elapsed().as_secs_f64()),
                 request: request.clone(),
             });
-            let found_no_process = rule.effect.kills() && !self.env.kill_client(rule, *peer).await?;
+            let found_no_process = rule.effect.kills() && self.env.kill_client(rule, *peer).await?.is_none();
             self.match_count.send_modify(|match_count| match_count.add(|| request.to_string()));
             // Only the first firing has to find a process. A later one may come from a process that is already killed.
             if found_no_process && self.count() == 1 {

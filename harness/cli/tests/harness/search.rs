@@ -139,6 +139,17 @@ fn a_timer_that_fires_only_in_a_slow_run_is_no_symptom() {
 }
 
 #[test]
+fn many_kills_in_one_sweep_do_not_keep_a_client_down() {
+    let copier = copier();
+    let (_, steps) = copier.split_once("  - checkpoint: installed\n").unwrap();
+    let more = String::from_iter((1..6).map(|number| steps.replace("name: note", &format!("name: note-{number}"))));
+    let workdir = Workdir::with(&format!("{copier}{more}"));
+    let printed = search(&workdir, 0, "s.yaml", "--variant mended --out out");
+    let recovered = trials_with(&record(&workdir, "out"), &["recovered"]);
+    assert_eq!(recovered.iter().filter(|trial| *trial == "kill create").count(), 6, "{printed}");
+}
+
+#[test]
 fn a_search_does_not_go_on_after_a_file_has_changed() {
     let workdir = Workdir::with("{name: s, clusters: {main: {}}, steps: [run: {command: ['true'], reads: [chart]}]}");
     workdir.write("chart/values.yaml", "old");

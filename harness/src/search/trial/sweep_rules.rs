@@ -1,6 +1,7 @@
 //! Sends the rules of a sweep to the proxies, step by step, and kills the clients that those rules have caught.
 
 use std::collections::HashSet;
+use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use futures::future::try_join_all;
 
 use super::recorder::running_clusters;
 use crate::cluster::proxy::SweepLimits;
-use crate::cluster::{Cluster, Environment};
+use crate::cluster::{Cluster, Environment, KilledPod};
 use crate::error::{Context, Result};
 use crate::host::lock;
 use crate::search::Times;
@@ -24,6 +25,8 @@ pub struct SweepRules<'a> {
     limits: SweepLimits,
     /// The names of the rules that have found no process to kill.
     pub failed_kills: Mutex<Vec<String>>,
+    /// The pods whose containers have been restarted after a kill.
+    restarted: Mutex<HashSet<KilledPod>>,
 }
 
 impl<'a> SweepRules<'a> {
@@ -40,6 +43,7 @@ impl<'a> SweepRules<'a> {
         Ok(Self {
             rules,
             failed_kills: Mutex::default(),
+            restarted: Mutex::default(),
             limits: SweepLimits { retry: hold, total: heal.max(hold) * 2 / 3 },
         })
     }
@@ -91,11 +95,25 @@ impl<'a> SweepRules<'a> {
                 tokio::time::sleep(RETRY_INTERVAL).await;
             }
             for (rule, peer) in own {
-                if killed.insert(&rule.id) && !env.kill_client(rule, peer).await? {
-                    lock(&self.failed_kills).push(rule.id.clone());
+                if killed.insert(&rule.id) {
+                    self.kill_client(rule, peer, env).await?;
                 }
             }
         }
+    }
+
+    /// The kubelet delays a container's second restart by 10 s, and doubles that each time. A client would soon stay
+    /// down for longer than the heal time, so its pod is replaced after every second kill.
+    async fn kill_client(&self, rule: &Rule, peer: SocketAddr, env: &Environment) -> Result<()> {
+        let Some(pod) = env.kill_client(rule, peer).await? else {
+            lock(&self.failed_kills).push(rule.id.clone());
+            return Ok(());
+        };
+        if lock(&self.restarted).insert(pod.clone()) {
+            return Ok(());
+        }
+        lock(&self.restarted).remove(&pod);
+        env.replace_pod(&pod).await
     }
 }
 
