@@ -52,15 +52,26 @@ impl Baseline {
 
     /// The differences before the step with the index `step`. `heal` is how long they may last.
     pub fn differences(&self, step: usize, seen: &Observation, heal: Duration) -> Vec<StateDifference> {
-        let mut comparisons = self.comparisons.range(step..).map(|(_, comparison)| comparison);
-        let mut differences = match (comparisons.next(), comparisons.next()) {
-            (Some(own), Some(next)) if !own.precedes_a_change => {
-                own.state.differences_unless_early(&next.state, &seen.state)
-            }
-            (own, _) => own.map(|own| own.state.differences(&seen.state)).unwrap_or_default(),
-        };
-        differences.extend(seen.containers.differences(&seen.first_containers, &self.troubled_containers, seen.kills));
+        // A panic or a restart comes first, because it is likely the cause of the other differences.
+        let mut differences =
+            seen.containers.differences(&seen.first_containers, &self.troubled_containers, seen.kills);
+        differences.extend(match (self.comparisons.range(step..).next(), self.state_after_timer(step)) {
+            (Some((_, own)), Some(next)) => own.state.differences_unless_early(next, &seen.state),
+            (own, _) => own.map(|(_, own)| own.state.differences(&seen.state)).unwrap_or_default(),
+        });
         differences.extend(self.requests.differences(seen.trace, seen.time, heal));
         differences
+    }
+
+    /// Whether only the next comparison can tell if `differences` before the step with the index `step` are a symptom.
+    pub fn are_pending(&self, step: usize, differences: &[StateDifference]) -> bool {
+        let states = self.comparisons.get(&step).zip(self.state_after_timer(step));
+        states.is_some_and(|(own, next)| own.state.are_pending_until(next, differences))
+    }
+
+    /// The state at the next comparison, if the scenario only waits until then.
+    fn state_after_timer(&self, step: usize) -> Option<&ObservedState> {
+        let mut comparisons = self.comparisons.range(step..).map(|(_, comparison)| comparison);
+        comparisons.next().filter(|own| !own.precedes_a_change).and(comparisons.next()).map(|next| &next.state)
     }
 }

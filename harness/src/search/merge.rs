@@ -61,6 +61,7 @@ fn check_are_all_shards(shards: &[(&Path, SearchRecord)]) -> Result<()> {
 }
 
 fn add(merged: &mut SearchRecord, dir: &Path, mut shard: SearchRecord) {
+    let rechecks = shard.rechecked().count() + shard.rechecks_left();
     for mut finding in shard.findings {
         let id = finding.trial.id.clone();
         let Some(original) = merged.original_of(&finding) else {
@@ -76,6 +77,7 @@ fn add(merged: &mut SearchRecord, dir: &Path, mut shard: SearchRecord) {
     shard.runs.iter_mut().for_each(|run| run.name = in_shard(&run.name));
     shard.trials.iter_mut().for_each(|entry| entry.run = entry.run.as_deref().map(in_shard));
     merged.seconds += shard.seconds;
+    merged.rechecks += rechecks;
     merged.points = merged.points.max(shard.points);
     merged.unstable_series = merged.unstable_series.max(shard.unstable_series);
     merged.trials.extend(shard.trials);

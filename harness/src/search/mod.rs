@@ -91,7 +91,7 @@ pub enum Coverage {
     HasFindings,
     /// Every trial of its shard has a result, and none is a finding.
     Complete,
-    /// There is no finding, but some trial has no result, a symptom is unexplained, or no fault has fired.
+    /// There is no finding, but some trial or recheck has no result, a symptom is unexplained, or no fault has fired.
     Incomplete,
 }
 
@@ -120,6 +120,7 @@ pub async fn search(
     let output = SearchOutputDir::open(&settings.out)?;
     let new = SearchRecord::new(inputs, scenario.file.name.clone(), target.variant().into(), settings.shard);
     let mut record = output.resume_or(new, settings.anew)?;
+    record.rechecks = settings.recheck;
     record.ignored.extend(settings.ignore.iter().map(|pattern| format!("{IGNORE_FLAG}{pattern}")));
     if let (Some(advice), Some(_)) = (target.step_inputs().unknown, record.points) {
         return Err(Error::input(format!(
@@ -136,10 +137,10 @@ pub async fn search(
     if record.points.is_some() {
         say(format!("{}\nreport: {}", summary::counts(&record), search.output.page().display()));
     }
-    Ok(match (searched.and_then(|is_done| removed.map(|()| is_done))?, record.coverage(), &settings.points) {
-        (_, Coverage::Incomplete, PointSource::OnlyCleanRuns) => Coverage::Complete,
-        (false, Coverage::Complete, _) => Coverage::Incomplete,
-        (_, coverage, _) => coverage,
+    searched.and(removed)?;
+    Ok(match (record.coverage(), &settings.points) {
+        (Coverage::Incomplete, PointSource::OnlyCleanRuns) => Coverage::Complete,
+        (coverage, _) => coverage,
     })
 }
 
@@ -150,8 +151,7 @@ impl Searcher<'_> {
         JobClusters::reserve(self.target.node_count(), self.settings.jobs.unwrap_or(default), waiting).await
     }
 
-    /// Returns false if the budget has left a run undone.
-    async fn run(&self, jobs: &mut Vec<JobClusters>, began: Instant) -> Result<bool> {
+    async fn run(&self, jobs: &mut Vec<JobClusters>, began: Instant) -> Result<()> {
         let has_points = self.record.borrow().points.is_some();
         let baseline = match &self.settings.points {
             _ if has_points => self.output.baseline()?,
@@ -159,7 +159,7 @@ impl Searcher<'_> {
             PointSource::CleanRuns | PointSource::OnlyCleanRuns => self.learn_points(jobs).await?,
         };
         if matches!(self.settings.points, PointSource::OnlyCleanRuns) {
-            return Ok(true);
+            return Ok(());
         }
         if !baseline.can_rewind {
             (self.say)("this scenario cannot be rewound, so each run gets its own clusters".into());

@@ -43,6 +43,9 @@ pub struct SearchRecord {
     /// The number of sweeps that have begun.
     #[serde(default)]
     pub sweeps: usize,
+    /// The number of cleared trials that `--recheck` has asked for.
+    #[serde(default)]
+    pub rechecks: usize,
     /// The subjects that are no longer compared, because they have differed without a fault, or twice without a
     /// cause. Each `--ignore` flag is listed too.
     #[serde(default)]
@@ -65,7 +68,7 @@ pub struct RunSummary {
     pub faults: usize,
     pub is_rewound: bool,
     pub seconds: RunSeconds,
-    /// What went wrong in a sweep.
+    /// What went wrong in a sweep, or in a trial that ran alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub symptom: Option<String>,
     /// Why the run could not start by a rewind, for example.
@@ -108,7 +111,7 @@ pub struct TrialRecord {
     /// The name of the run that gave the result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<String>,
-    /// The result that the trial had before `--recheck` ran it alone.
+    /// The result that the trial had before `--recheck` chose it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before_recheck: Option<TrialResult>,
     #[serde(default)]
@@ -129,6 +132,9 @@ pub struct SweepHistory {
     pub has_fired: bool,
     /// The index of the comparison at which a sweep with this fault had a symptom. Later runs go at least that far.
     pub runs_until: usize,
+    /// The index of the comparison at which a sweep with this fault had a symptom, while that sweep is being bisected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bisected_at: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -218,6 +224,12 @@ impl TrialRecord {
     pub fn conclude(&mut self, result: TrialResult, note: impl Into<String>, run: &str) {
         (self.result, self.note, self.run) = (result, note.into(), Some(run.into()));
     }
+
+    /// Opens a cleared trial again, so that a search that is interrupted during its run goes on with it.
+    pub fn begin_recheck(&mut self) {
+        self.before_recheck = Some(self.result);
+        (self.result, self.note, self.run) = (TrialResult::Suspect, "chosen by --recheck".into(), None);
+    }
 }
 
 impl RunSeconds {
@@ -243,6 +255,7 @@ impl SearchRecord {
             findings,
             runs,
             sweeps: 0,
+            rechecks: 0,
             ignored,
             unexplained,
             without_a_fault,
@@ -271,12 +284,22 @@ impl SearchRecord {
         self.trials.iter().filter(|entry| entry.result == result).count()
     }
 
+    pub fn rechecked(&self) -> impl Iterator<Item = &TrialRecord> {
+        self.trials.iter().filter(|entry| entry.before_recheck.is_some())
+    }
+
+    /// How many of the cleared trials `--recheck` has yet to choose.
+    pub fn rechecks_left(&self) -> usize {
+        let cleared = self.trials.iter().filter(|entry| entry.result.is_cleared()).count();
+        self.rechecks.saturating_sub(self.rechecked().count()).min(cleared)
+    }
+
     pub fn seen_without_a_fault(&self) -> impl Iterator<Item = &String> {
         self.without_a_fault.iter().filter_map(|(difference, was_seen)| was_seen.then_some(difference))
     }
 
-    /// Whether a sweep had a symptom, a trial is unconfirmed, or a difference is no longer compared although no `--ignore`
-    /// names it. Each may hide a bug.
+    /// Whether the search has no finding, although a run had a symptom or a difference is no longer compared that no
+    /// `--ignore` names. Each may hide a bug.
     pub fn has_an_unexplained_symptom(&self) -> bool {
         let has_stopped_comparing = self.ignored.iter().any(|subject| !subject.starts_with(IGNORE_FLAG));
         let had_a_symptom =
@@ -292,6 +315,7 @@ impl SearchRecord {
             Coverage::HasFindings
         } else if has_none_fired
             || self.has_an_unexplained_symptom()
+            || self.rechecks_left() > 0
             || self.trials.iter().any(|entry| entry.result.is_open())
         {
             Coverage::Incomplete

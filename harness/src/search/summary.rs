@@ -17,11 +17,11 @@ pub fn counts(record: &SearchRecord) -> String {
 
 /// What `--recheck` has shown, if it was used.
 pub fn rechecks(record: &SearchRecord) -> Option<String> {
-    let rechecked = Vec::from_iter(record.trials.iter().filter(|entry| entry.before_recheck.is_some()));
+    let rechecked = Vec::from_iter(record.rechecked());
     let count = |results: &[TrialResult]| rechecked.iter().filter(|entry| results.contains(&entry.result)).count();
     let (harmless, missed) = (count(&[TrialResult::Harmless]), count(&[TrialResult::Finding, TrialResult::Duplicate]));
     let all = rechecked.len();
-    (all > 0).then(|| format!("Of {all} pruned or recovered trials that also ran alone, {harmless} were harmless, and {missed} had a finding's symptom."))
+    (all > 0).then(|| format!("Of {all} pruned or recovered trials that were chosen to run alone too, {harmless} were harmless, and {missed} had a finding's symptom."))
 }
 
 /// A finding as Markdown that can be pasted into a bug tracker.
@@ -69,8 +69,7 @@ pub fn of(record: &SearchRecord) -> String {
     }
     let mut failed = record.runs.iter().filter(|run| run.symptom.is_some()).peekable();
     if failed.peek().is_some() {
-        text +=
-            "\n## Sweeps with a symptom\n\nIf no finding has the same symptom, it may take two faults or a race.\n\n";
+        text += "\n## Runs with a symptom\n\nIf no finding has the same symptom, it may take two faults or a race.\n\n";
         text.extend(
             failed.map(|run| format!("- `{}`: {}\n", run.name, escaped(run.symptom.as_deref().unwrap_or_default()))),
         );

@@ -222,6 +222,40 @@ fn a_search_is_complete_only_if_every_trial_has_a_result(#[case] results: &[Tria
     assert_eq!(record.coverage(), coverage);
 }
 
+#[rstest]
+#[case("--ignore status", Coverage::Complete)]
+#[case("main: K a .status", Coverage::Incomplete)]
+fn only_the_user_may_leave_something_out_of_a_complete_search(#[case] ignored: &str, #[case] coverage: Coverage) {
+    let mut record = SearchRecord::new(String::new(), String::new(), String::new(), None);
+    (record.trials, record.ignored) = (vec![entry(TrialResult::Harmless)], [ignored.into()].into());
+    assert_eq!(record.coverage(), coverage);
+}
+
+#[rstest]
+#[case::not_begun(None, Coverage::Incomplete)]
+#[case::interrupted(Some(TrialResult::Suspect), Coverage::Incomplete)]
+#[case::done(Some(TrialResult::Harmless), Coverage::Complete)]
+fn a_merged_search_is_complete_only_after_the_rechecks_of_each_shard(
+    #[case] recheck: Option<TrialResult>,
+    #[case] coverage: Coverage,
+) {
+    let dir = tempfile::tempdir().unwrap();
+    let dirs = [1, 2].map(|index| {
+        let mut record =
+            SearchRecord::new(String::new(), String::new(), String::new(), Some(Shard { index, count: 2 }));
+        record.trials = vec![entry(TrialResult::Recovered), entry(TrialResult::Pruned)];
+        (record.points, record.rechecks) = (Some(2), usize::from(index == 2));
+        if let Some(result) = recheck.filter(|_| index == 2) {
+            record.trials[0].begin_recheck();
+            record.trials[0].result = result;
+        }
+        let out = dir.path().join(index.to_string());
+        SearchOutputDir::open(&out).unwrap().save(&record).unwrap();
+        out
+    });
+    assert_eq!(merge(&dirs, &dir.path().join("all"), &|_| {}).unwrap(), coverage);
+}
+
 fn entry(result: TrialResult) -> TrialRecord {
     let scheduled = ScheduledTrial { trial: trial_at(1, "main"), process: Default::default(), pruned_by: None };
     TrialRecord { result, ..TrialRecord::new(scheduled) }

@@ -141,6 +141,14 @@ impl ObservedState {
         differences
     }
 
+    /// Whether all `differences` from this state are in fields that a controller's timer changes before the `next` one.
+    /// A fault may leave such a field at a third value until then.
+    pub fn are_pending_until(&self, next: &Self, differences: &[StateDifference]) -> bool {
+        let changes = self.differences(next);
+        let changes_later = |subject: &str| changes.iter().any(|change| subject.starts_with(&change.subject));
+        differences.iter().all(|one| one.seen != MISSING && changes_later(&one.subject))
+    }
+
     /// Finds a condition whose status differs in `other`. Ignoring such a condition would hide the very symptoms that
     /// a search looks for.
     pub fn disagreement(&self, other: &Self) -> Option<StateDifference> {

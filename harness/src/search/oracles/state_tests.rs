@@ -75,6 +75,16 @@ fn a_change_may_come_one_step_early_but_an_object_may_not_be_missing() {
 }
 
 #[test]
+fn only_a_field_that_a_timer_changes_is_left_to_the_next_comparison() {
+    let clean = state("K", &[("a", "False"), ("b", "True"), ("c", "True")]);
+    let next = state("K", &[("a", "True"), ("b", "True")]);
+    let is_pending = |seen: &[(&str, &str)]| clean.are_pending_until(&next, &clean.differences(&state("K", seen)));
+    assert!(is_pending(&[("a", "Unknown"), ("b", "True"), ("c", "True")]));
+    assert!(!is_pending(&[("a", "Unknown"), ("b", "False"), ("c", "True")]));
+    assert!(!is_pending(&[("a", "False"), ("b", "True")]));
+}
+
+#[test]
 fn an_object_may_be_recreated_as_often_as_in_any_clean_run() {
     let created = |times: usize| {
         let mut state = state("K", &[("a", "True")]);

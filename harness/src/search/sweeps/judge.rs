@@ -172,6 +172,8 @@ impl SweepTrace<'_> {
             entry.sweeps.missed += 1;
             if own.fault == FaultKind::StaleRestart {
                 entry.conclude(TrialResult::Suspect, "a sweep cannot keep its rule until a later step", run);
+            } else if entry.sweeps.has_fired {
+                entry.conclude(TrialResult::Suspect, "one sweep did not clear the fault, and the next missed it", run);
             } else if entry.sweeps.missed >= MAX_MISSED || fired.is_empty() {
                 entry.conclude(TrialResult::Unreached, "", run);
             }

@@ -47,7 +47,8 @@ impl NextRun {
 
 impl SweepPlanner {
     /// Takes at most `limit` of the open trials. An inconclusive one gets another run alone, after all others.
-    pub fn new(trials: &[TrialRecord], limit: Option<usize>, rechecks: usize) -> Self {
+    pub fn new(trials: &mut [TrialRecord], limit: Option<usize>, rechecks: usize) -> Self {
+        trials.iter_mut().for_each(reopen_if_bisected);
         let order = [TrialResult::Suspect, TrialResult::Untried, TrialResult::Inconclusive];
         let open = order.iter().flat_map(|result| (0..trials.len()).filter(|index| trials[*index].result == *result));
         let (bisections, under_way) = Default::default();
@@ -61,7 +62,7 @@ impl SweepPlanner {
         match chosen[..] {
             [] => None,
             [only] => {
-                // A trial runs alone at most once in an invocation, whatever its result.
+                // Only a bisection lets a trial run alone twice in one invocation.
                 self.give_up(only);
                 Some(NextRun::Alone(only))
             }
@@ -84,7 +85,22 @@ impl SweepPlanner {
                 false
             }
         });
+        self.note_bisected_trials(trials);
         unexplained
+    }
+
+    fn note_bisected_trials(&mut self, trials: &mut [TrialRecord]) {
+        trials.iter_mut().for_each(|entry| entry.sweeps.bisected_at = None);
+        for bisection in &self.bisections {
+            for index in bisection.reserved() {
+                trials[index].sweeps.bisected_at = Some(bisection.symptom.comparison);
+                // A trial that has run alone is opened again if its run did not get as far as the symptom.
+                let is_open = matches!(trials[index].result, TrialResult::Untried | TrialResult::Suspect);
+                if is_open && !self.pool.contains(&index) && !self.under_way.contains(&index) {
+                    self.pool.push(index);
+                }
+            }
+        }
     }
 
     pub fn has_runs_under_way(&self) -> bool {
@@ -136,6 +152,17 @@ impl SweepPlanner {
     /// Leaves the trial to a later invocation.
     pub fn give_up(&mut self, index: usize) {
         self.pool.retain(|other| *other != index);
+    }
+}
+
+/// A bisection is not saved, so a search that is resumed tries its faults again, as far as their sweep's symptom.
+fn reopen_if_bisected(entry: &mut TrialRecord) {
+    let Some(comparison) = entry.sweeps.bisected_at.take() else { return };
+    if entry.sweeps.runs_until < comparison && !entry.result.has_a_symptom() {
+        entry.sweeps.runs_until = comparison;
+        if !entry.result.is_open() {
+            (entry.result, entry.note, entry.run) = (TrialResult::Untried, String::new(), None);
+        }
     }
 }
 

@@ -28,7 +28,7 @@ struct Fixture {
 impl Fixture {
     fn new(fault: FaultKind, lines: &[&str]) -> Self {
         let runs = [trace_of(lines)];
-        let trials = Vec::from_iter(runs[0].iter().map(|entry| {
+        let mut trials = Vec::from_iter(runs[0].iter().map(|entry| {
             let point = FaultPoint { series: StableNames::of(&runs).series_of(entry), step: entry.step + 1, nth: 1 };
             TrialRecord::new(ScheduledTrial {
                 trial: Trial::new(fault, point),
@@ -43,7 +43,7 @@ impl Fixture {
             requests: CleanRequests::of(&runs, &[vec![]]),
             ..Default::default()
         };
-        Self { planner: SweepPlanner::new(&trials, None, 0), trials, baseline, fails_later: false, unexplained: 0 }
+        Self { planner: SweepPlanner::new(&mut trials, None, 0), trials, baseline, fails_later: false, unexplained: 0 }
     }
 
     fn next(&mut self) -> Option<NextRun> {
@@ -228,7 +228,7 @@ fn some_trials_wait_for_another_sweep(#[case] lines: &[&str], #[case] expected: 
 fn two_jobs_never_share_a_trial_and_rechecks_wait_for_the_sweeps() {
     let mut search = Fixture::new(FaultKind::Error, &CLEAN);
     search.trials[3].result = TrialResult::Pruned;
-    let mut planner = SweepPlanner::new(&search.trials, None, 9);
+    let mut planner = SweepPlanner::new(&mut search.trials, None, 9);
     let sweep = planner.next(&search.trials, &search.baseline).unwrap();
     assert_eq!((planner.next(&search.trials, &search.baseline), planner.has_runs_under_way()), (None, true));
     search.trials[..3].iter_mut().for_each(|entry| entry.result = TrialResult::Harmless);
@@ -242,4 +242,46 @@ fn a_fault_whose_damage_shows_in_a_later_step_is_not_cleared() {
     search.fails_later = true;
     assert_eq!(search.sweep(&[(0, 1.0, true)], &CLEAN, Some(1))[0], Suspect);
     assert_eq!(search.trials[0].sweeps.runs_until, 3);
+}
+
+#[test]
+fn a_fault_that_has_fired_once_is_never_unreached() {
+    let mut search = Fixture::new(FaultKind::Hold, &CLEAN);
+    assert_eq!(search.sweep(&[(0, 1.0, false)], &CLEAN[1..], Some(2))[0], Untried);
+    assert_eq!(search.sweep(&[], &CLEAN, Some(2))[..2], [Suspect, Unreached]);
+}
+
+#[rstest]
+#[case::during_the_bisection(None, Untried, 3)]
+#[case::after_it_has_found_the_cause(Some(Finding), Recovered, 0)]
+fn a_resumed_search_tries_the_faults_of_an_unfinished_bisection_again(
+    #[case] later: Option<TrialResult>,
+    #[case] earlier: TrialResult,
+    #[case] runs_until: usize,
+) {
+    let mut search = Fixture::new(FaultKind::Error, &CLEAN);
+    search.fails_later = true;
+    assert_eq!(search.sweep(&[(0, 1.0, true), (3, 101.0, true)], &CLEAN, Some(1))[0], Recovered);
+    if let Some(later) = later {
+        search.trials[3].result = later;
+        search.end(&NextRun::Alone(3));
+    }
+    let mut saved: Vec<TrialRecord> = serde_json::from_value(json!(search.trials)).unwrap();
+    SweepPlanner::new(&mut saved, None, 0);
+    assert_eq!((saved[0].result, saved[0].sweeps.runs_until), (earlier, runs_until));
+}
+
+#[test]
+fn a_suspect_that_was_harmless_in_its_own_step_runs_again_as_far_as_the_symptom() {
+    let mut search = Fixture::new(FaultKind::Error, &CLEAN[..1]);
+    search.fails_later = true;
+    search.sweep(&[(0, 1.0, false)], &CLEAN, Some(1));
+    let mut ends = Vec::new();
+    while let Some(run) = search.planner.next(&search.trials, &search.baseline) {
+        let end = search.trials[0].sweeps.runs_until;
+        search.trials[0].result = if end == 3 { Finding } else { Harmless };
+        search.end(&run);
+        ends.push(end);
+    }
+    assert_eq!((ends, search.unexplained), (vec![0, 3], 0));
 }

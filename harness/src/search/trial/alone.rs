@@ -25,17 +25,17 @@ impl Job<'_> {
         let (run, seconds) = self.search.run_generated(&trial.id, &setup, &driver).await?;
         let (recorded, mut observed) = driver.into_observations();
         let has_fired = run.firings.iter().any(|firing| firing.rule == SEARCH_RULE);
+        let position = record.borrow().runs.len();
         record.borrow_mut().runs.push(summary_of(&trial.id, RunPurpose::Alone, has_fired.into(), &run, seconds));
-        let stopped_at = observed.lasting.as_ref().map(|(step, _)| *step);
         self.discount_timers(&trial.id, &mut observed, seconds, recorded.time).await?;
-        if observed.lasting.is_none() && stopped_at.is_some_and(|step| step < runs_until.min(target.step_count())) {
+        if observed.was_cut_short_before(runs_until.min(target.step_count())) {
             return Box::pin(self.run_alone(trial, runs_until)).await;
         }
 
+        let has_passed_its_step = observed.matched.iter().any(|(step, _)| *step > trial.step_index());
         let failure = run.message.clone().unwrap_or_default();
         let result = match self.symptom_of(failed_step(&run, &scenario.origins), &observed) {
-            None if !has_fired && observed.matched.is_empty() => (TrialResult::Inconclusive, failure),
-            None if !has_fired => (TrialResult::Unreached, failure),
+            None if !has_fired && has_passed_its_step => (TrialResult::Unreached, failure),
             None if is_known_to_be_harmless(trial, &run, &recorded, &observed) => {
                 (TrialResult::Harmless, String::new())
             }
@@ -46,6 +46,9 @@ impl Job<'_> {
                 (TrialResult::Inconclusive, failure)
             }
             Some(symptom) => {
+                // The symptom stays on record even if its confirmation is interrupted, and a later run is harmless.
+                record.borrow_mut().runs[position].symptom = Some(symptom.headline());
+                self.search.save()?;
                 let idle = run.images.iter().filter(|image| image.overridden && !image.ran);
                 let idle = Vec::from_iter(idle.map(|image| image.name.clone()));
                 self.confirm(self.finding(trial, symptom, &run, &recorded), &idle).await?

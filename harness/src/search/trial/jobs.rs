@@ -23,9 +23,10 @@ struct Queue {
 }
 
 impl Searcher<'_> {
-    /// Returns false if the budget, which counts from `began`, has left a run undone.
-    pub async fn try_trials(&self, baseline: &Baseline, jobs: &[JobClusters], began: Instant) -> Result<bool> {
-        let planner = SweepPlanner::new(&self.record.borrow().trials, self.settings.limit, self.settings.recheck);
+    /// The budget counts from `began`.
+    pub async fn try_trials(&self, baseline: &Baseline, jobs: &[JobClusters], began: Instant) -> Result<()> {
+        let rechecks = self.settings.recheck.saturating_sub(self.record.borrow().rechecked().count());
+        let planner = SweepPlanner::new(&mut self.record.borrow_mut().trials, self.settings.limit, rechecks);
         let queue = Queue { planner: planner.into(), run_has_ended: Notify::new(), has_failed: false.into(), began };
         let work = async |clusters: &JobClusters| {
             let result = Box::pin(Job { search: self, baseline, clusters }.work(&queue)).await;
@@ -34,8 +35,7 @@ impl Searcher<'_> {
             result
         };
         // After an error, the other jobs finish their runs, so that those results and reports are not lost.
-        join_all(jobs.iter().map(work)).await.into_iter().collect::<Result<()>>()?;
-        Ok(queue.planner.borrow_mut().next(&self.record.borrow().trials, baseline).is_none())
+        join_all(jobs.iter().map(work)).await.into_iter().collect()
     }
 }
 
@@ -65,12 +65,17 @@ impl Job<'_> {
 
     async fn try_alone(&self, index: usize) -> Result<()> {
         let Searcher { record, say, .. } = self.search;
-        let (trial, before, sweeps, reason) = {
-            let entry = &record.borrow().trials[index];
-            (entry.trial.clone(), entry.result, entry.sweeps, entry.note.lines().next().map(|why| format!(" ({why})")))
+        let (trial, sweeps, is_a_recheck) = {
+            let entry = &mut record.borrow_mut().trials[index];
+            if entry.result.is_cleared() {
+                entry.begin_recheck();
+            }
+            let reason = entry.note.lines().next().map(|why| format!(" ({why})"));
+            say(format!("{}: {}{}", entry.trial.id, entry.trial, reason.unwrap_or_default()));
+            (entry.trial.clone(), entry.sweeps, entry.before_recheck.is_some())
         };
-        say(format!("{}: {trial}{}", trial.id, reason.unwrap_or_default()));
-        let (began, is_a_recheck) = (Instant::now(), before.is_cleared());
+        self.search.save()?;
+        let began = Instant::now();
         let (result, note) =
             match self.run_alone(&trial, if is_a_recheck { usize::MAX } else { sweeps.runs_until }).await? {
                 (TrialResult::Unreached, why) if sweeps.has_fired && !is_a_recheck => {
@@ -80,9 +85,7 @@ impl Job<'_> {
             };
         let (word, first_line) = (format!("{result:?}").to_lowercase(), note.lines().next().unwrap_or_default());
         say(format!("  {}: {word} in {:.0?} {first_line}", trial.id, began.elapsed()));
-        let entry = &mut record.borrow_mut().trials[index];
-        entry.conclude(result, note, &trial.id);
-        entry.before_recheck = entry.before_recheck.or(is_a_recheck.then_some(before));
+        record.borrow_mut().trials[index].conclude(result, note, &trial.id);
         Ok(())
     }
 }

@@ -31,6 +31,11 @@ impl Job<'_> {
         let (mut recorded, mut observed) = driver.into_observations();
         recorded.fired.retain(|rule, _| trials.iter().any(|trial| trial.sweep_rule_name() == *rule));
         self.discount_timers(&name, &mut observed, seconds, recorded.time).await?;
+        let summary = summary_of(&name, RunPurpose::Sweep, recorded.fired.len(), &run, seconds);
+        if observed.was_cut_short_before(runs_until.min(target.step_count())) {
+            record.borrow_mut().runs.push(summary);
+            return Box::pin(self.run_sweep(chosen, planner)).await;
+        }
         let symptom = symptom_of(&run, &observed);
 
         let mut record = record.borrow_mut();
@@ -48,7 +53,7 @@ impl Job<'_> {
         if symptom.is_none() {
             self.search.output.remove_run(&name)?;
         }
-        record.runs.push(RunSummary { symptom, ..summary_of(&name, RunPurpose::Sweep, fired, &run, seconds) });
+        record.runs.push(RunSummary { symptom, ..summary });
         Ok(())
     }
 }

@@ -41,7 +41,7 @@ impl Job<'_> {
         differences.retain(|difference| record.borrow().without_a_fault.get(&name_of(difference)) != Some(&true));
         if differences.is_empty() {
             observed.matched.push((*step, now));
-            observed.lasting = None;
+            (observed.ended_at_a_timer, observed.lasting) = (Some(*step), None);
         }
         Ok(())
     }

@@ -71,6 +71,8 @@ pub struct FaultObservations {
     pub matched: Vec<(usize, f64)>,
     /// The differences that lasted before the step with this index.
     pub lasting: Option<(usize, Vec<StateDifference>)>,
+    /// The index of the comparison at which the run ended, if its differences have turned out to come from a timer.
+    pub ended_at_a_timer: Option<usize>,
     /// Whether the first fault fired only during the comparison that found the `lasting` differences.
     pub has_fired_late: bool,
     /// The index of the comparison that the run has reached, or was heading for.
@@ -86,6 +88,13 @@ pub struct FaultObservations {
     first_containers: Option<Containers>,
     /// The index of the first step that the run has not skipped.
     pub first_step: usize,
+}
+
+impl FaultObservations {
+    /// Whether a timer has ended the run before the comparison with this index. The next run will pass that timer.
+    pub fn was_cut_short_before(&self, comparison: usize) -> bool {
+        self.ended_at_a_timer.is_some_and(|step| step < comparison)
+    }
 }
 
 #[derive(PartialEq)]
@@ -217,6 +226,9 @@ impl<'a> FaultDriver<'a> {
         let had_fired = self.any_fault(|_, _| true);
         let differences = self.lasting_differences(step, executor).await?;
         let has_fired = self.any_fault(|_, _| true);
+        if !differences.is_empty() && self.baseline.are_pending(step, &differences) {
+            return Ok(Next::GoOn);
+        }
         if has_fired && !differences.is_empty() {
             let mut observed = lock(&self.observed);
             (observed.lasting, observed.has_fired_late) = (Some((step, differences)), !had_fired);
