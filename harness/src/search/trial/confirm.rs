@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::fault_driver::STEP_TIME;
 use super::runs::Start;
-use super::{Job, summary_of};
+use super::{Job, JobClusters, summary_of};
 use crate::error::Result;
 use crate::options::Options;
 use crate::plan::Plan;
@@ -35,12 +35,12 @@ impl Job<'_> {
             return Ok(duplicate);
         }
         let (trial, headline) = (&finding.trial, finding.symptom.headline());
-        say(format!("  {}: {headline}; running it again, and then without the fault", trial.id));
+        say(format!("  {}: {headline}; running it again, and without the fault", trial.id));
         let settles_first = self.baseline.comparisons.contains_key(&trial.step_index());
         let scenario = target.generator.finding(trial, &finding.symptom, idle_images, settles_first);
         target.write(&scenario.document, &output.run(&trial.id).join(CANDIDATE), "")?;
-        for variant in [FAULTY, CONTROL] {
-            let (result, cause) = match self.run_variant(trial, &scenario, variant).await? {
+        for (variant, result) in self.run_variants(trial, &scenario).await? {
+            let (result, cause) = match result {
                 VariantResult::AsExpected => continue,
                 VariantResult::OtherVerdict(cause) => (TrialResult::Unconfirmed, cause),
                 VariantResult::Unknown(cause) => (TrialResult::Inconclusive, cause),
@@ -72,15 +72,35 @@ impl Job<'_> {
         }
     }
 
-    async fn run_variant(&self, trial: &Trial, scenario: &GeneratedScenario, variant: &str) -> Result<VariantResult> {
+    /// Leaves out a result that cannot change the trial's.
+    async fn run_variants(&self, trial: &Trial, scenario: &GeneratedScenario) -> Result<Vec<(&str, VariantResult)>> {
+        let control = || self.run_variant(trial, scenario, CONTROL, self.clusters);
+        let Some(new_clusters) = self.clusters.temporary() else {
+            return Ok(match self.run_variant(trial, scenario, FAULTY, self.clusters).await? {
+                VariantResult::AsExpected => vec![(CONTROL, control().await?)],
+                other => vec![(FAULTY, other)],
+            });
+        };
+        // Both runs mostly wait, and they share no cluster.
+        let (repeat, control) = tokio::join!(self.run_variant(trial, scenario, FAULTY, &new_clusters), control());
+        new_clusters.remove().await?;
+        Ok(vec![(FAULTY, repeat?), (CONTROL, control?)])
+    }
+
+    async fn run_variant(
+        &self,
+        trial: &Trial,
+        scenario: &GeneratedScenario,
+        variant: &str,
+        clusters: &JobClusters,
+    ) -> Result<VariantResult> {
         let Searcher { target, output, record, stop, .. } = self.search;
         let (purpose, start) = if variant == FAULTY {
             (RunPurpose::Repeat, Start::New)
         } else {
             (RunPurpose::Control, Start::AtOrBefore(trial.step_index()))
         };
-        let own_clusters = self.clusters.temporary().filter(|_| start == Start::New);
-        let setup = self.search.setup(scenario, own_clusters.as_ref().unwrap_or(self.clusters), start);
+        let setup = self.search.setup(scenario, clusters, start);
         let options =
             Options { variant: Some(variant.into()), ..target.options_with_proxies(setup.uses_checkpoints()) };
         let plan = match plan_file(&output.run(&trial.id).join(CANDIDATE), &options) {
@@ -88,11 +108,7 @@ impl Job<'_> {
             Err(error) => return Ok(VariantResult::Unknown(target.redactor.text(&error.to_string()))),
         };
         let name = format!("{}/{variant}", trial.id);
-        let ran = Box::pin(setup.run(&plan, &output.run(&name), &AllSteps, stop)).await;
-        if let Some(clusters) = &own_clusters {
-            clusters.remove().await?;
-        }
-        let (run, seconds) = ran?;
+        let (run, seconds) = Box::pin(setup.run(&plan, &output.run(&name), &AllSteps, stop)).await?;
         record.borrow_mut().runs.push(summary_of(&name, purpose, (variant == FAULTY).into(), &run, seconds));
         Ok(match (run.message, run.verdict) {
             (None, _) => VariantResult::AsExpected,
