@@ -26,6 +26,8 @@ pub struct CleanRequests {
     pub names: StableNames,
     /// The deletes of any clean run.
     deletes: BTreeSet<RequestSeries>,
+    /// The objects that anyone deleted in a clean run, each with the step. The series name no client.
+    deleted_objects: BTreeSet<(usize, RequestSeries)>,
     /// The series that were looping in a clean run when its state was recorded.
     loops: BTreeSet<RequestSeries>,
     /// The changes that every clean run made, each with its step.
@@ -48,6 +50,8 @@ impl CleanRequests {
         for (run, times) in runs.iter().zip(settled_at) {
             let deletes = run.iter().filter(|entry| entry.is_change() && entry.verb == "delete");
             clean.deletes.extend(deletes.map(|entry| clean.names.series_of(entry)));
+            let deletions = run.iter().filter(|entry| entry.is_deletion());
+            clean.deleted_objects.extend(deletions.map(|entry| deleted_object(&clean.names, entry)));
             clean.creates.extend(numbered_creates(&clean.names, run).map(|(_, create)| create));
             for &time in times {
                 let so_far = &run[..run.partition_point(|entry| entry.time <= time)];
@@ -88,9 +92,13 @@ impl CleanRequests {
             };
             self.names.series_of(delete).name.is_none() && trace.iter().any(is_its_create)
         };
+        // Several controllers may race to delete an object, so another one may win than in the clean runs.
+        let is_expected = |delete: &TraceEntry| {
+            self.deletes.contains(&self.names.series_of(delete))
+                || self.deleted_objects.contains(&deleted_object(&self.names, delete))
+        };
         trace.iter().filter(move |entry| {
-            let is_delete = entry.is_change() && entry.verb == "delete";
-            is_delete && !self.deletes.contains(&self.names.series_of(entry)) && !is_an_extra_object(entry)
+            entry.is_change() && entry.verb == "delete" && !is_expected(entry) && !is_an_extra_object(entry)
         })
     }
 
@@ -130,6 +138,11 @@ impl CleanRequests {
         }
         differences
     }
+}
+
+fn deleted_object(names: &StableNames, deletion: &TraceEntry) -> (usize, RequestSeries) {
+    let series = names.series_of(deletion);
+    (deletion.step, RequestSeries { client: String::new(), program: None, verb: String::new(), ..series })
 }
 
 fn numbered_creates<'a>(
@@ -213,6 +226,8 @@ mod tests {
     #[case::burst(&[], &WRITES, 2.0, &[])]
     #[case::hot_when_clean(&WRITES, &WRITES, 0.5, &[])]
     #[case::delete(&["1 a delete pods y !"], &["1 a delete pods x !", "1 a delete pods y !"], 9.0, &["happens"])]
+    #[case::delete_by_another_client(&["1 b delete pods x !"], &["1 a delete pods x !"], 9.0, &[])]
+    #[case::delete_too_early(&["2 b delete pods x !"], &["1 a delete pods x !"], 9.0, &["happens"])]
     #[case::delete_of_nothing(&[], &["1 a delete pods x 404"], 9.0, &[])]
     #[case::delete_of_an_extra_object(&[], &["1 a create pods r1 ! 201", "1 a delete pods r1 !"], 9.0, &[])]
     #[case::delete_of_an_older_object(&[], &["1 a delete pods r1 !"], 9.0, &["happens"])]
