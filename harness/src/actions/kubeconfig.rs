@@ -32,6 +32,9 @@ pub struct Kubeconfig {
     /// Uses the address of the `kubernetes` Service, for a pod in the same cluster.
     #[serde(default)]
     in_cluster: bool,
+    /// The API server's URL, for a client that cannot use the usual one. An empty URL changes nothing.
+    #[serde(default)]
+    server: String,
     /// How long the token is valid. The API server accepts it for up to 70 s longer.
     lifetime: Option<Span>,
 }
@@ -72,11 +75,14 @@ impl Action for Kubeconfig {
             Some(lifetime) => cluster.shorten_token(&token, lifetime).await?,
             None => token,
         };
-        let endpoint = if self.in_cluster {
+        let mut endpoint = if self.in_cluster {
             in_cluster_endpoint(&cluster.api, &self.namespace).await?
         } else {
             cluster.endpoint()
         };
+        if !self.server.is_empty() {
+            endpoint.server.clone_from(&self.server);
+        }
         let kubeconfig = crate::cluster::kubeconfig(&cluster.name, &endpoint, Some(json!({"token": token})));
         step.events().redactor.learn_file(&kubeconfig);
         Ok(Output::saving(&self.name, kubeconfig.into()))

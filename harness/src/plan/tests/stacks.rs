@@ -65,3 +65,19 @@ fn a_chart_value_that_the_stack_would_override_is_refused(
 ) {
     Files::scenario(&format!("stack: upstream\nsteps: [{step}, with: {{values: {values}}}}}]")).is_refused(message);
 }
+
+#[rstest]
+#[case("{}", "{}", "does not use `${runsOn}`")]
+#[case("{}", "{kubeconfig: k}", "cannot reach a kind hub")]
+fn a_fleet_that_would_not_run_where_it_is_told_is_refused(
+    #[case] hub: &str,
+    #[case] load: &str,
+    #[case] message: &str,
+) {
+    let steps = "steps: [fleet: {hub: hub, count: 1, runsOn: load}]";
+    Files::scenario("")
+        .with("k", "")
+        .with("stack.yaml", "{name: own, fleet: {steps: [settle: {clusters: ['${hub}']}], cleanup: []}}")
+        .with("s.yaml", &format!("name: s\nstack: .\nclusters: {{hub: {hub}, load: {load}}}\n{steps}"))
+        .is_refused(message);
+}
