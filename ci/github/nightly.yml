@@ -52,3 +52,23 @@ jobs:
       - if: always()
         uses: actions/upload-artifact@v7
         with: {name: "${{ matrix.part }}", path: tonight}
+  # In the repository's settings, set the source of Pages to GitHub Actions.
+  trend:
+    needs: nightly
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-24.04
+    permissions: {contents: read, pages: write, id-token: write}
+    environment: {name: github-pages, url: "${{ steps.publish.outputs.page_url }}"}
+    steps:
+      - uses: actions/checkout@v7
+      - run: rustup update stable
+      - uses: actions/download-artifact@v8
+        with: {path: tonight, merge-multiple: true}
+      # Unlike the baseline of the comparison, this history has the failed nights too.
+      - uses: actions/cache@v6
+        with: {path: history, key: "trend.${{ github.run_id }}", restore-keys: trend.}
+      - run: ci/trend tonight history site
+      - uses: actions/upload-pages-artifact@v4
+        with: {path: site}
+      - id: publish
+        uses: actions/deploy-pages@v4

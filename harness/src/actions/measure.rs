@@ -1,10 +1,12 @@
-//! `measure` records in the background when each subject, such as a spoke, reaches each of a list of stages.
+//! `measure` records in the background when each subject, such as a spoke, reaches each of a list of stages,
+//! and what that costs.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 
 use super::{Action, Changes, Effects, Output, Role, Skip};
 use crate::error::{Error, Result};
@@ -12,8 +14,8 @@ use crate::expr::Expr;
 use crate::json::as_text;
 use crate::observe::FilteredWatch;
 use crate::params::Validator;
-use crate::runtime::{ActiveMeasurement, StepContext};
-use crate::spec::PartialObject;
+use crate::runtime::{ActiveMeasurement, StageArrivals, StepContext};
+use crate::spec::{Budget, PartialObject, Profiles};
 use crate::verdict::{Change, UnknownReason};
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -27,6 +29,12 @@ pub struct Measure {
     #[serde(default)]
     #[schemars(!default)]
     stages: Vec<Stage>,
+    /// Limits on the costs. The run fails at its end unless all are met.
+    #[serde(default)]
+    #[schemars(!default)]
+    budgets: Vec<Budget>,
+    /// Saves CPU and heap profiles of Go programs at the end of each stage.
+    profiles: Option<Profiles>,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -52,31 +60,36 @@ impl Action for Measure {
             validator.selection(&stage.object, stage.filter.as_mut())?;
             validator.value(&mut stage.by)?;
         }
-        Ok(())
+        if self.stages.is_empty() && self.budgets.iter().any(|budget| !matches!(budget, Budget::P99 { .. })) {
+            return Err(
+                validator.error("a budget for each subject, or for growth, needs `stages` that count the subjects")
+            );
+        }
+        let validate = |profiles: &Profiles| profiles.validate(!self.stages.is_empty());
+        self.profiles.iter().try_for_each(validate).map_err(|cause| validator.error(cause))
     }
 
     fn effects(&self) -> Effects {
         let reason = "a restored run would not have this measurement; put the checkpoint before the `measure`";
         let skip = Skip::NotByCheckpoint { restart: false, reason };
-        Effects { is_timed: true, ..Effects::new(Role::Support, Changes::Nothing, skip).on([&self.cluster]) }
+        let role = if self.budgets.is_empty() { Role::Support } else { Role::Check };
+        let profiled = self.profiles.iter().flat_map(|profiles| &profiles.pods);
+        let sent = profiled.map(|pods| json!(pods.tls.as_ref().map(|tls| &tls.key))).collect();
+        Effects { is_timed: true, sent, ..Effects::new(role, Changes::Nothing, skip).on([&self.cluster]) }
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let observer = step.cluster_observer(&self.cluster)?;
-        let measurement = ActiveMeasurement::new(
-            &self.name,
-            &self.cluster,
-            self.stages.iter().map(|stage| stage.name.clone()).collect(),
-        );
+        let arrivals = StageArrivals::new(self.stages.iter().map(|stage| stage.name.clone()).collect());
         for (index, stage) in self.stages.iter().enumerate() {
             let watch = FilteredWatch::new(&observer, &stage.object, stage.filter.as_ref(), Some(&stage.by));
-            let mut recorder =
-                StageRecorder { stage: stage.name.clone(), index, watch, measurement: measurement.clone() };
+            let mut recorder = StageRecorder { stage: stage.name.clone(), index, watch, arrivals: arrivals.clone() };
             // The watch has to be established before the next step causes the changes that it measures.
             recorder.record_next().await?;
             step.background().spawn(recorder.record_until_ended());
         }
-        step.start_measurement(measurement);
+        let (cluster, budgets, profiles) = (observer.cluster.clone(), self.budgets.clone(), self.profiles.clone());
+        step.start_measurement(ActiveMeasurement::start(&self.name, cluster, arrivals, budgets, profiles).await);
         Ok(Output::default())
     }
 }
@@ -86,12 +99,12 @@ struct StageRecorder {
     stage: String,
     index: usize,
     watch: FilteredWatch,
-    measurement: Arc<ActiveMeasurement>,
+    arrivals: Arc<StageArrivals>,
 }
 
 impl StageRecorder {
     async fn record_until_ended(mut self) -> Result<()> {
-        let ended = self.measurement.ended.clone();
+        let ended = self.arrivals.ended.clone();
         while let Some(result) = ended.run_until_cancelled(self.record_next()).await {
             result?;
         }
@@ -102,15 +115,15 @@ impl StageRecorder {
         let add_context = |error: Error| error.within(format!("measured stage `{}`", self.stage));
         match self.watch.next().await.map_err(add_context)? {
             change @ (Change::Listed(_) | Change::Changed(_)) => {
-                let at = self.measurement.elapsed();
+                let at = self.arrivals.elapsed();
                 for object in change.objects() {
                     if let Some(subject) = self.watch.value(object).map_err(add_context)? {
-                        self.measurement.record_arrival(self.index, as_text(&subject), at);
+                        self.arrivals.record(self.index, as_text(&subject), at);
                     }
                 }
             }
             Change::Unknown(UnknownReason::Gap(_)) => {
-                self.measurement
+                self.arrivals
                     .note(format!("the watch for `{}` had a gap, so some of its times may be late", self.stage));
             }
             _ => {}

@@ -50,6 +50,20 @@ pub struct Clusters {
     recording: RunRecording,
     last_failure: Option<Error>,
     next_name: Option<String>,
+    budget_guard: BudgetGuard,
+}
+
+/// Budgets are checked when the run finishes, so a test that only dropped its clusters would pass whatever they cost.
+#[derive(Default)]
+struct BudgetGuard {
+    is_armed: bool,
+}
+
+impl Drop for BudgetGuard {
+    fn drop(&mut self) {
+        let is_unchecked = self.is_armed && !std::thread::panicking();
+        assert!(!is_unchecked, "the budgets of a `measure` were not checked; end the test with `Clusters::finish`");
+    }
 }
 
 /// Takes the place of the scenario's file name in messages. Relative paths start from the current directory.
@@ -97,7 +111,15 @@ impl PendingRun {
         let env = executor.backend().env();
         let planner = Planner::new(plan.inputs.clone(), env.active_faults(), env.backups());
         let Self { reporter, recording, .. } = self;
-        Ok(Clusters { executor, planner, reporter, recording, last_failure: None, next_name: None })
+        Ok(Clusters {
+            executor,
+            planner,
+            reporter,
+            recording,
+            last_failure: None,
+            next_name: None,
+            budget_guard: BudgetGuard::default(),
+        })
     }
 }
 
@@ -188,6 +210,8 @@ impl Clusters {
         let result =
             executor.backend().check_health(depth).await.and(result).map_err(|error| events.clean_error(error));
         self.last_failure = result.clone().err();
+        // A panic would hide the error of a step that ends the test.
+        self.budget_guard.is_armed = result.is_ok() && executor.backend().has_budgets();
         result
     }
 
@@ -228,6 +252,7 @@ impl Clusters {
     /// Like [`finish`](Self::finish), but returns an [`Outcome`] that holds any failure, the warnings and the output
     /// directory. Returns an error only if the reports cannot be written.
     pub async fn into_outcome(mut self) -> Result<Outcome> {
+        self.budget_guard.is_armed = false;
         let steps = match self.last_failure.take() {
             Some(error) => Err(error),
             None => self.executor.backend().check_overrides_were_named().and(self.planner.check_watches_are_read()),

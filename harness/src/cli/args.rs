@@ -48,11 +48,11 @@ pub enum Command {
         3 the environment failed; 4 no findings, but some trials have no result or a symptom is unexplained."
     )]
     Search(SearchArgs),
-    /// Combine the shards of a search into one report. The exit status is that of the whole search
+    /// Combine the reports of several `run` commands, or the shards of a search. The exit status is that of the whole
     Merge {
-        /// The --out directory of every shard
+        /// The --out directory of every command or shard
         #[arg(required = true, value_name = "DIR")]
-        shards: Vec<PathBuf>,
+        dirs: Vec<PathBuf>,
         /// The directory for the combined report
         #[arg(long, value_name = "DIR", default_value = "hubspoke-out/merged")]
         out: PathBuf,
@@ -128,7 +128,19 @@ pub enum Command {
         /// The report.json to check for regressions
         #[arg(required = true)]
         later: PathBuf,
-        /// The allowed increase, in percent, in the duration of a run or a stage and in a client's number of requests
+        /// The allowed increase of each figure, in percent
+        #[arg(long, default_value_t = 25)]
+        tolerance: u32,
+    },
+    /// Write one page with each figure over many nights, its usual spread, and each change
+    Trend {
+        /// For each night, a report.json, its directory, or a directory of such directories
+        #[arg(required = true, value_name = "NIGHT")]
+        nights: Vec<PathBuf>,
+        /// The directory for trend.html
+        #[arg(long, value_name = "DIR", default_value = "hubspoke-out")]
+        out: PathBuf,
+        /// By how many percent a figure has to leave its usual spread to count as changed
         #[arg(long, default_value_t = 25)]
         tolerance: u32,
     },

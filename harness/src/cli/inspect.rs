@@ -1,4 +1,4 @@
-//! Implements the commands that change no clusters or images: `list`, `doctor`, `report` and `compare`.
+//! Implements the commands that change no clusters or images: `list`, `doctor`, `report`, `compare` and `trend`.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use crate::cluster::preflight::{Machine, ResourceDemand};
 use crate::docker::Engine;
 use crate::error::{Error, Result};
 use crate::options::Options;
-use crate::report::{Reporter, Style, Terminal, compare, headline, replay};
+use crate::report::{Reporter, Style, Terminal, compare, headline, replay, stored, trend};
 use crate::spec::{BUILT_IN_STACKS, Scenario, Stack};
 
 pub fn list() -> Result<()> {
@@ -60,11 +60,20 @@ pub fn report(path: &Path) -> Result<()> {
 }
 
 pub fn compare(earlier: &[PathBuf], later: &Path, tolerance: u32) -> Result<()> {
-    let earlier = earlier.iter().map(|path| compare::read(path)).collect::<Result<Vec<_>>>()?;
-    let regressions = compare::regressions(&earlier, &compare::read(later)?, tolerance);
+    let earlier = earlier.iter().map(|path| stored::read(path)).collect::<Result<Vec<_>>>()?;
+    let compare::Comparison { regressions, from_the_machine } =
+        compare::compare(&earlier, &stored::read(later)?, tolerance);
+    if !from_the_machine.is_empty() {
+        print_line(format!("a slower machine explains these increases:\n  {}", from_the_machine.join("\n  ")));
+    }
     if !regressions.is_empty() {
         return Err(Error::failed(format!("{} has regressions:\n  {}", later.display(), regressions.join("\n  "))));
     }
     print_line("no regression");
+    Ok(())
+}
+
+pub fn trend(nights: &[PathBuf], out: &Path, tolerance: u32) -> Result<()> {
+    trend::write(nights, out, tolerance)?.into_iter().for_each(print_line);
     Ok(())
 }

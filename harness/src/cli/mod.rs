@@ -90,7 +90,7 @@ async fn dispatch(cli: Cli) -> Result<u8> {
     match cli.command {
         Command::Run(args) => return run::run(args, options, &stop_on_signals()?).await,
         Command::Search(args) => return run::search(args, options, &stop_on_signals()?).await,
-        Command::Merge { shards, out } => return run::merge(&shards, &out),
+        Command::Merge { dirs, out } => return run::merge(&dirs, &out),
         Command::Up { spokes, flags } => {
             return run::up(spokes, flags.apply_to(options)?, &stop_on_signals()?).await;
         }
@@ -107,6 +107,7 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         Command::List => inspect::list()?,
         Command::Doctor => inspect::doctor(&options).await?,
         Command::Compare { earlier, later, tolerance } => inspect::compare(&earlier, &later, tolerance)?,
+        Command::Trend { nights, out, tolerance } => inspect::trend(&nights, &out, tolerance)?,
         Command::Report { dir } => inspect::report(&dir)?,
         Command::Schema => print_line(format!("{:#}", crate::plan::schema::schema())),
         Command::Completions { shell } => {

@@ -17,7 +17,8 @@ use crate::options::{Keep, Options, Reuse};
 use crate::plan::Plan;
 use crate::provision::{self, AllSteps, ClusterSource};
 use crate::report::files::remove_reports;
-use crate::report::{RecordBuilder, Reporter, Style, Terminal};
+use crate::report::merge::copy_runs;
+use crate::report::{RecordBuilder, Reporter, Style, Terminal, headline};
 use crate::search::{self, Clients, Coverage, PointSource, Settings, Times};
 use crate::spec::stack::split_choice;
 use crate::spec::{Located, Scenario, Stack};
@@ -69,8 +70,16 @@ pub async fn search(search: SearchArgs, options: Options, stop: &Stop) -> Result
     search::search(&scenario, &options, &settings, stop, &print_line).await.map(search_status)
 }
 
-pub fn merge(shards: &[PathBuf], out: &Path) -> Result<u8> {
-    search::merge(shards, out, &print_line).map(search_status)
+pub fn merge(dirs: &[PathBuf], out: &Path) -> Result<u8> {
+    if dirs.iter().any(|dir| search::is_in(dir)) {
+        return search::merge(dirs, out, &print_line).map(search_status);
+    }
+    let records = copy_runs(dirs, out)?;
+    records.iter().for_each(|record| print_line(headline(record)));
+    let worst = records.iter().filter_map(|record| Some(error_status(record.error.as_ref()?, false))).max();
+    let mut reporter = Reporter::new(out, Terminal::new(Style::Live))?;
+    reporter.add(records)?;
+    reporter.close().map(|()| worst.unwrap_or(0))
 }
 
 fn search_status(coverage: Coverage) -> u8 {

@@ -16,6 +16,9 @@ use crate::host::blocking;
 #[serde(rename_all = "camelCase")]
 pub struct AuditEvent {
     pub request_received_timestamp: Timestamp,
+    /// When the line was written, which for most requests is the end of the response.
+    #[serde(default, skip_serializing)]
+    pub stage_timestamp: Timestamp,
     #[serde(default, rename = "auditID", skip_serializing)]
     pub id: String,
     #[serde(skip_serializing)]
@@ -92,6 +95,15 @@ impl AuditEvent {
     pub fn is_counted(&self) -> bool {
         let is_accepted_watch = self.verb == "watch" && self.response_status.code == 200;
         if is_accepted_watch { self.opens_watch() } else { self.stage != "ResponseStarted" }
+    }
+
+    /// `None` for a request that stays open as long as its client wants.
+    pub fn latency_seconds(&self) -> Option<f64> {
+        const STREAMS: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
+        let is_stream = self.verb == "watch"
+            || STREAMS.contains(&self.object_ref.subresource.as_str())
+            || self.uri.starts_with("/debug/pprof/");
+        (!is_stream).then(|| self.stage_timestamp.duration_since(self.request_received_timestamp).as_secs_f64())
     }
 
     pub fn resource(&self) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Node;
+use super::{Cluster, Node};
 use crate::error::{Context, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,38 +15,80 @@ pub struct ContainerUsage {
     pub read_at: f64,
 }
 
+/// What runs in one node, or in all nodes of a cluster.
+#[derive(Debug, Default, PartialEq)]
+pub struct NodeUsage {
+    /// By containerd ID.
+    pub containers: HashMap<String, ContainerUsage>,
+    /// The systemd units of an API-only cluster, by the component's name.
+    pub components: HashMap<String, ContainerUsage>,
+    pub etcd_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Cgroup<'a> {
+    Container(&'a str),
+    Component(&'a str),
+}
+
 impl Node {
-    /// The usage of each running container, by its containerd ID.
-    pub async fn container_usage(&self) -> Result<HashMap<String, ContainerUsage>> {
+    pub async fn usage(&self) -> Result<NodeUsage> {
         parse(&self.container.shell(include_str!("scripts/usage.sh"), &[]).await?)
     }
 }
 
-fn parse(printed: &str) -> Result<HashMap<String, ContainerUsage>> {
-    let mut lines = printed.lines();
-    let nanoseconds: f64 = lines.next().unwrap_or_default().parse().environment("cannot read the node's time")?;
-    let mut figures: HashMap<&str, HashMap<&str, i64>> = HashMap::new();
-    for (container, name, value) in lines.filter_map(parse_line) {
-        figures.entry(container).or_default().insert(name, value);
+impl Cluster {
+    /// The usage in all running nodes.
+    pub async fn usage(&self) -> Result<NodeUsage> {
+        let mut all = NodeUsage::default();
+        for node in self.running_nodes() {
+            let NodeUsage { containers, components, etcd_bytes } = node.usage().await?;
+            all.containers.extend(containers);
+            all.components.extend(components);
+            all.etcd_bytes = all.etcd_bytes.or(etcd_bytes);
+        }
+        Ok(all)
     }
-    let usage_of = |(container, figures): (&str, HashMap<&str, i64>)| {
-        let either = |one: &str, other: &str| figures.get(one).or(figures.get(other)).copied();
-        let memory = either("memory.current", "memory.usage_in_bytes")?;
-        let inactive = either("total_inactive_file", "inactive_file")?;
-        let cpu = figures.get("cpuacct.usage").copied().or(figures.get("usage_usec").map(|micros| micros * 1000))?;
-        let (memory_bytes, cpu_seconds) = ((memory - inactive).max(0), cpu as f64 / 1e9);
-        Some((container.to_owned(), ContainerUsage { memory_bytes, cpu_seconds, read_at: nanoseconds / 1e9 }))
-    };
-    Ok(figures.into_iter().filter_map(usage_of).collect())
 }
 
-/// The container's ID, the figure's name and its value. A file with a single figure gives it its name.
-fn parse_line(line: &str) -> Option<(&str, &str, i64)> {
-    let (container, rest) = line.rsplit_once("containerd-")?.1.split_once(".scope/")?;
+fn parse(printed: &str) -> Result<NodeUsage> {
+    let mut lines = printed.lines();
+    let nanoseconds: f64 = lines.next().unwrap_or_default().parse().environment("cannot read the node's time")?;
+    let etcd_bytes = lines.next().and_then(|line| line.split_whitespace().next()?.parse().ok());
+    let mut figures: HashMap<Cgroup, HashMap<&str, i64>> = HashMap::new();
+    for (cgroup, name, value) in lines.filter_map(parse_line) {
+        figures.entry(cgroup).or_default().insert(name, value);
+    }
+    let mut node = NodeUsage { etcd_bytes, ..NodeUsage::default() };
+    for (cgroup, figures) in figures {
+        let Some(usage) = usage_of(&figures, nanoseconds / 1e9) else { continue };
+        match cgroup {
+            Cgroup::Container(id) => node.containers.insert(id.into(), usage),
+            Cgroup::Component(name) => node.components.insert(name.into(), usage),
+        };
+    }
+    Ok(node)
+}
+
+fn usage_of(figures: &HashMap<&str, i64>, read_at: f64) -> Option<ContainerUsage> {
+    let either = |one: &str, other: &str| figures.get(one).or(figures.get(other)).copied();
+    let memory = either("memory.current", "memory.usage_in_bytes")?;
+    let inactive = either("total_inactive_file", "inactive_file")?;
+    let cpu = figures.get("cpuacct.usage").copied().or(figures.get("usage_usec").map(|micros| micros * 1000))?;
+    Some(ContainerUsage { memory_bytes: (memory - inactive).max(0), cpu_seconds: cpu as f64 / 1e9, read_at })
+}
+
+/// The cgroup, the figure's name and its value. A file with a single figure gives it its name.
+fn parse_line(line: &str) -> Option<(Cgroup<'_>, &str, i64)> {
+    let named = |prefix: &str, suffix: &str| line.rsplit_once(prefix)?.1.split_once(suffix);
+    let (cgroup, rest) = match named("containerd-", ".scope/") {
+        Some((id, rest)) => (Cgroup::Container(id), rest),
+        None => named("hubspoke-component@", ".service/").map(|(name, rest)| (Cgroup::Component(name), rest))?,
+    };
     let (file, content) = rest.split_once(':')?;
     let (name, value) = content.split_once(' ').unwrap_or((file, content));
     // A cgroup inside the container's is already part of its figures.
-    (!file.contains('/')).then_some((container, name, value.parse().ok()?))
+    (!file.contains('/')).then_some((cgroup, name, value.parse().ok()?))
 }
 
 #[cfg(test)]
@@ -56,6 +98,10 @@ mod tests {
     #[test]
     fn both_cgroup_versions_give_the_working_set() {
         let printed = "5000000000
+4096\t/var/lib/etcd/member/snap/db
+./s/hubspoke-component@etcd.service/memory.current:700
+./s/hubspoke-component@etcd.service/memory.stat:inactive_file 0
+./s/hubspoke-component@etcd.service/cpu.stat:usage_usec 1500000
 memory/p/cri-containerd-old.scope/memory.usage_in_bytes:900
 memory/p/cri-containerd-old.scope/memory.stat:inactive_file 1
 memory/p/cri-containerd-old.scope/memory.stat:total_inactive_file 200
@@ -66,6 +112,8 @@ cpuacct/p/cri-containerd-old.scope/cpuacct.usage:1500000000
 ./p/cri-containerd-new.scope/cpu.stat:usage_usec 1500000
 ./p/cri-containerd-exited.scope/memory.current:900";
         let expected = ContainerUsage { memory_bytes: 700, cpu_seconds: 1.5, read_at: 5.0 };
-        assert_eq!(parse(printed).unwrap(), [("old".into(), expected), ("new".into(), expected)].into());
+        let containers = [("old".into(), expected), ("new".into(), expected)].into();
+        let components = [("etcd".into(), expected)].into();
+        assert_eq!(parse(printed).unwrap(), NodeUsage { containers, components, etcd_bytes: Some(4096) });
     }
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::{BudgetResult, Latency, MachineSpeed, MissingFigure, Profile, Resources};
+
 const CLIENTS_SHOWN: usize = 4;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -24,6 +26,20 @@ pub struct Measurement {
     /// The number of 429 responses, over all clients.
     pub throttled: u64,
     pub notes: Vec<String>,
+    // Earlier releases stored none of the following fields.
+    /// The number of subjects that had reached the last stage before the measurement began.
+    #[serde(default)]
+    pub finished_at_start: usize,
+    pub resources: Option<Resources>,
+    #[serde(default)]
+    pub latency: Latency,
+    pub machine: Option<MachineSpeed>,
+    #[serde(default)]
+    pub profiles: Vec<Profile>,
+    #[serde(default)]
+    pub budgets: Vec<BudgetResult>,
+    #[serde(default)]
+    pub missing: Vec<MissingFigure>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -69,6 +85,14 @@ pub struct RequestRate {
 }
 
 impl Measurement {
+    /// The name in `missing` of all figures that come from the audit log.
+    pub(crate) const REQUESTS: &str = "requests and their latency";
+
+    /// How many subjects reached the last stage during the measurement.
+    pub(crate) fn finished(&self) -> usize {
+        self.stages.last().map_or(0, |stage| stage.reached.saturating_sub(self.finished_at_start))
+    }
+
     /// Returns the busiest clients, each with its `rows` most frequent requests. In a single ranking, a fleet's traffic
     /// would crowd out the one controller that is stuck at its rate limit.
     pub(crate) fn requests_by_client(&self, rows: usize) -> Vec<(&str, Vec<&RequestRate>)> {
@@ -87,13 +111,18 @@ impl Measurement {
 
     /// Returns the strings that came from a cluster, so that they can be sanitized.
     pub(super) fn untrusted_strings(&mut self) -> Vec<&mut String> {
-        let requests = self.requests.iter_mut().flat_map(|rate| [&mut rate.client, &mut rate.verb, &mut rate.resource]);
-        self.stragglers
-            .iter_mut()
-            .map(|straggler| &mut straggler.subject)
-            .chain(requests)
-            .chain(&mut self.notes)
-            .collect()
+        let Latency { requests: latencies, priority_levels, .. } = &mut self.latency;
+        let mut strings = Vec::from_iter(&mut self.notes);
+        strings.extend(self.stragglers.iter_mut().map(|straggler| &mut straggler.subject));
+        strings
+            .extend(self.requests.iter_mut().flat_map(|rate| [&mut rate.client, &mut rate.verb, &mut rate.resource]));
+        strings.extend(latencies.iter_mut().flatten().flat_map(|row| [&mut row.verb, &mut row.resource]));
+        strings.extend(priority_levels.iter_mut().flatten().map(|level| &mut level.name));
+        strings.extend(self.resources.iter_mut().flat_map(|all| &mut all.containers).map(|one| &mut one.name));
+        strings.extend(self.profiles.iter_mut().map(|profile| &mut profile.program));
+        strings.extend(self.budgets.iter_mut().map(|budget| &mut budget.message));
+        strings.extend(self.missing.iter_mut().flat_map(|missing| [&mut missing.figure, &mut missing.cause]));
+        strings
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The stream is stored in events.jsonl, so the reports can be regenerated later.
 
+mod costs;
 mod emitter;
 mod event;
 mod measurement;
@@ -9,6 +10,10 @@ mod object_change;
 mod redact;
 mod step_id;
 
+pub use costs::{
+    BudgetResult, BudgetStatus, ContainerResources, Latency, MachineSpeed, MissingFigure, PriorityLevelWait, Profile,
+    ProfileKind, RequestLatency, Resources, Unit,
+};
 pub use emitter::Emitter;
 pub use event::{Event, Firing, ImageRecord, NO_STACK, RunStart, Status, TimedEvent, Workload, to_millis};
 pub use measurement::{Measurement, RequestRate, StageTimes, Straggler};

@@ -34,6 +34,20 @@ pub fn has_finished(pod: &Value) -> bool {
     matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
 }
 
+/// The pod's controller, or else the pod. A ReplicaSet's name is its Deployment's, followed by the template's hash.
+pub fn workload_of(pod: &Value) -> String {
+    let metadata = &pod["metadata"];
+    let (kind, name) = match items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true) {
+        Some(owner) => (text(&owner["kind"]), text(&owner["name"])),
+        None => ("Pod", text(&metadata["name"])),
+    };
+    let namespace = text(&metadata["namespace"]);
+    match name.strip_suffix(&format!("-{}", text(&metadata["labels"]["pod-template-hash"]))) {
+        Some(deployment) if kind == "ReplicaSet" => format!("Deployment {namespace}/{deployment}"),
+        _ => format!("{kind} {namespace}/{name}"),
+    }
+}
+
 /// `namespace/name`, or only the name for a cluster-scoped object.
 pub fn key(object: &Value) -> String {
     let metadata = &object["metadata"];

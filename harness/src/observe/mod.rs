@@ -26,6 +26,7 @@ pub use counter::{CatchUpRequest, Counter, CounterSender};
 pub use filtered_watch::FilteredWatch;
 pub use monitor::{Monitor, SharedCheckState};
 pub use pods::{container_statuses, has_started};
+pub use poll::{HttpClient, series_named};
 pub use run_observer::{CheckOrigin, RunObserver};
 pub use scope::{NameOwner, NameScope};
 pub use watcher::{Recovery, Watcher};

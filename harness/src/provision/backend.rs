@@ -90,6 +90,10 @@ impl LiveBackend {
         self.services.observer.take_likely_mistakes()
     }
 
+    pub fn has_budgets(&self) -> bool {
+        self.services.has_budgets()
+    }
+
     /// For a Rust test, whose steps are not known in advance: fails on an image override that no step has named.
     pub fn check_overrides_were_named(&self) -> Result<()> {
         self.images.check_overrides_named(&self.inputs)
@@ -298,7 +302,7 @@ impl Backend for LiveBackend {
             Err(Error::Inconclusive(cause)) => events.warn(cause.to_string()),
             _ => {}
         }
-        result = result.and(stop.unless_requested(self.services.finish_measurements(None)).await);
+        result = result.and(stop.unless_requested(self.services.conclude_measurements()).await);
         if !self.images.overrides_ran(&[]) {
             stop.unless_requested(self.watches().catch_up_on_images().map(Ok)).await?;
         }

@@ -30,26 +30,23 @@ pub fn ticks(end: f64, length: f64) -> Vec<Tick> {
 #[derive(Serialize)]
 pub struct LineChart {
     title: String,
+    /// Of the x axis.
+    unit: &'static str,
     x: Vec<Tick>,
     y: Vec<Tick>,
-    lines: Vec<Polyline>,
+    lines: Vec<Line>,
 }
 
 #[derive(Serialize)]
-struct Polyline {
+struct Line {
     name: String,
-    /// The `points` attribute of an SVG polyline.
-    points: String,
+    path: String,
 }
 
-struct DataSeries {
-    name: String,
-    points: Vec<DataPoint>,
-}
-
-struct DataPoint {
-    seconds: f64,
-    value: f64,
+pub struct DataSeries {
+    pub name: String,
+    /// Each is an x and a y, or `None` where the figure is missing.
+    pub points: Vec<Option<(f64, f64)>>,
 }
 
 pub fn curves(measurement: &Measurement) -> Vec<LineChart> {
@@ -57,17 +54,16 @@ pub fn curves(measurement: &Measurement) -> Vec<LineChart> {
     let mut charts = Vec::new();
     let mut stages = Vec::new();
     for stage in &measurement.stages {
-        let point =
-            |(index, count): (usize, &usize)| DataPoint { seconds: index as f64 * interval, value: *count as f64 };
+        let point = |(index, count): (usize, &usize)| Some((index as f64 * interval, *count as f64));
         stages
             .push(DataSeries { name: stage.name.clone(), points: stage.curve.iter().enumerate().map(point).collect() });
     }
     if !stages.is_empty() {
-        charts.push(chart("Subjects that have reached each stage".into(), seconds, stages));
+        charts.push(chart("Subjects that have reached each stage".into(), "s", seconds, stages));
     }
     for (client, rates) in measurement.requests_by_client(LINES_PER_CLIENT) {
         let series = rates.into_iter().map(|rate| request_series(rate, interval)).collect();
-        charts.push(chart(format!("Requests per second from {client}"), seconds, series));
+        charts.push(chart(format!("Requests per second from {client}"), "s", seconds, series));
     }
     charts
 }
@@ -75,27 +71,30 @@ pub fn curves(measurement: &Measurement) -> Vec<LineChart> {
 fn request_series(rate: &RequestRate, interval: f64) -> DataSeries {
     // Omit the last interval, which is incomplete and would look like a drop.
     let complete = &rate.series[..rate.series.len().saturating_sub(1)];
-    let point = |(index, count): (usize, &u64)| DataPoint {
-        seconds: (index as f64 + 0.5) * interval,
-        value: *count as f64 / interval,
-    };
+    let point = |(index, count): (usize, &u64)| Some(((index as f64 + 0.5) * interval, *count as f64 / interval));
     DataSeries {
         name: format!("{} {}", rate.verb, rate.resource),
         points: complete.iter().enumerate().map(point).collect(),
     }
 }
 
-fn chart(title: String, seconds: f64, all: Vec<DataSeries>) -> LineChart {
-    let top = all.iter().flat_map(|series| &series.points).map(|point| point.value).fold(1.0, f64::max);
-    let end = seconds.max(1.0);
-    let mut lines = Vec::new();
-    for series in all {
-        let mut points = String::new();
-        for point in series.points {
-            points +=
-                &format!("{:.1},{:.1} ", point.seconds.min(end) / end * WIDTH, HEIGHT - point.value / top * HEIGHT);
+pub fn chart(title: String, unit: &'static str, end: f64, all: Vec<DataSeries>) -> LineChart {
+    let top = all.iter().flat_map(|series| series.points.iter().flatten()).map(|(_, y)| *y).fold(1.0, f64::max);
+    let end = end.max(1.0);
+    let place = |(x, y): (f64, f64)| (x.min(end) / end * WIDTH, HEIGHT - y / top * HEIGHT);
+    let line =
+        |DataSeries { name, points }| Line { name, path: svg_path(points.into_iter().map(|point| point.map(place))) };
+    LineChart { title, unit, x: ticks(end, WIDTH), y: ticks(top, HEIGHT), lines: all.into_iter().map(line).collect() }
+}
+
+/// The `d` attribute of an SVG path. A missing point leaves a gap, and a point between two gaps is a dot.
+pub fn svg_path(points: impl Iterator<Item = Option<(f64, f64)>>) -> String {
+    let (mut path, mut is_drawing) = (String::new(), false);
+    for point in points {
+        if let Some((x, y)) = point {
+            path += &if is_drawing { format!("L{x:.1},{y:.1}") } else { format!("M{x:.1},{y:.1}h0") };
         }
-        lines.push(Polyline { name: series.name, points });
+        is_drawing = point.is_some();
     }
-    LineChart { title, x: ticks(end, WIDTH), y: ticks(top, HEIGHT), lines }
+    path
 }

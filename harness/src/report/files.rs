@@ -8,6 +8,7 @@ use std::path::Path;
 use crate::error::{Context, Error, Result};
 
 pub const TICKET: &str = "ticket.tar.gz";
+pub const TREND: &str = "trend.html";
 
 /// Each report file, with the strings that identify it as written by any release of hubspoke.
 const SIGNATURES: [(&str, &[&str]); 5] = [
@@ -21,14 +22,15 @@ const TAR_HEADER: u64 = 512;
 
 /// Fails if a report would replace a file that hubspoke did not write.
 pub fn check_no_user_file_is_replaced(dir: &Path) -> Result<()> {
-    for (name, words) in SIGNATURES {
-        let path = dir.join(name);
-        if path.symlink_metadata().is_ok() && !is_report(&path, words) {
-            let path = path.display();
-            return Err(Error::input(format!(
-                "--out: hubspoke did not write {path}; move it, or name another directory"
-            )));
-        }
+    SIGNATURES.into_iter().try_for_each(|(name, words)| check_is_no_user_file(dir, name, words))
+}
+
+/// Fails if the file exists, and lacks one of the `words` that hubspoke always writes into it.
+pub fn check_is_no_user_file(dir: &Path, name: &str, words: &[&str]) -> Result<()> {
+    let path = dir.join(name);
+    if path.symlink_metadata().is_ok() && !is_report(&path, words) {
+        let path = path.display();
+        return Err(Error::input(format!("--out: hubspoke did not write {path}; move it, or name another directory")));
     }
     Ok(())
 }

@@ -6,10 +6,17 @@ use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::{Value, json};
 
-use super::{RunRecord, change_log, charts, timeline};
+use super::{RunRecord, change_log, charts, cost_charts, timeline};
 use crate::error::{Context, Result};
+use crate::events::Unit;
 
 const MAX_FAILED_RUNS_WITH_CHANGES: usize = 5;
+/// The templates that a page may include.
+const PARTS: [(&str, &str); 3] = [
+    ("head.html", include_str!("head.html")),
+    ("style.css", include_str!("style.css")),
+    ("measurement.html", include_str!("measurement.html")),
+];
 
 pub fn render(records: &[RunRecord]) -> Result<String> {
     let mut runs: Vec<Value> = records.iter().map(run).collect();
@@ -32,7 +39,8 @@ pub fn render_page(name: &str, template: &str, values: &Value) -> Result<String>
     templates.add_filter("seconds", |seconds: Option<f64>| {
         seconds.map_or("–".into(), |seconds| format!("{seconds:.1} s"))
     });
-    for (part, text) in [("head.html", include_str!("head.html")), ("style.css", include_str!("style.css"))] {
+    templates.add_filter("duration", |seconds: f64| Unit::Seconds.format(seconds));
+    for (part, text) in PARTS {
         templates.add_template(part, text).environment(&context)?;
     }
     templates.render_named_str(name, template, Serde(values)).environment(context)
@@ -47,6 +55,7 @@ fn run(record: &RunRecord) -> Value {
     run["timeline"] = json!(timeline::timeline(record));
     for (index, measurement) in record.measurements.iter().enumerate() {
         run["measurements"][index]["charts"] = json!(charts::curves(measurement));
+        run["measurements"][index]["costs"] = json!(cost_charts::view(measurement));
     }
     for (index, step) in record.steps.iter().enumerate() {
         let inside: Vec<_> = record.inner_steps.iter().filter(|inner| inner.id.is_inside(&step.id)).collect();

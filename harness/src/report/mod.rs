@@ -5,17 +5,23 @@
 mod change_log;
 mod charts;
 pub mod compare;
+mod cost_charts;
+mod figures;
 pub mod files;
 mod html;
 mod junit;
+mod measurement_text;
+pub mod merge;
 mod rates;
 mod record;
 mod record_builder;
 pub mod replay;
 mod spinner;
+pub mod stored;
 mod terminal;
 mod ticket;
 mod timeline;
+pub mod trend;
 mod waiting;
 
 use std::fs::File;
@@ -140,7 +146,7 @@ impl Reporter {
     fn write_reports(&self) -> Result<()> {
         let records = &self.records;
         let report = json!({"format": FORMAT, "runs": records, "rates": rates::rates(records)});
-        self.write("report.json", &format!("{report:#}\n"))?;
+        self.write(stored::REPORT, &format!("{report:#}\n"))?;
         self.write("junit.xml", &junit::render(records)?)?;
         self.write("report.html", &html::render(records)?)?;
         self.write("summary.md", &ticket::summary(records))

@@ -19,6 +19,8 @@ pub struct RunRecord {
     pub stack: String,
     pub about: String,
     pub source: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
     pub params: Map<String, Value>,
     pub images: Vec<ImageRecord>,
     pub passed: bool,

@@ -121,6 +121,7 @@ impl RecordBuilder {
             source: start.source,
             variant: start.variant,
             stack: start.stack,
+            started_at: start.time,
             params: start.params,
             expected: start.expected,
             command: start.command,

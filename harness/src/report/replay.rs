@@ -2,8 +2,6 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use jiff::Timestamp;
-
 use super::{EVENTS, RecordBuilder, RunRecord, files};
 use crate::error::{Context, Error, Result};
 use crate::events::{Event, TimedEvent};
@@ -35,8 +33,8 @@ pub fn records(dir: &Path) -> Result<Vec<RunRecord>> {
         let advice = "name the directory that was given to --out";
         return Err(Error::input(format!("{} holds no run with events in an {EVENTS}; {advice}", dir.display())));
     }
-    runs.sort_by_key(|run| run.began);
-    Ok(runs.into_iter().map(|run| run.record).collect())
+    runs.sort_by_key(|run| run.started_at);
+    Ok(runs)
 }
 
 /// Removes the reports in `dir`, and each run's events and evidence. Other files are kept, along with their
@@ -44,7 +42,7 @@ pub fn records(dir: &Path) -> Result<Vec<RunRecord>> {
 pub fn remove_output(dir: &Path) -> Result<()> {
     files::remove_reports(dir)?;
     for run in reader::entries(dir).unwrap_or_default() {
-        let Ok(Some(ReplayedRun { record, .. })) = replay(&run) else { continue };
+        let Ok(Some(record)) = replay(&run) else { continue };
         let is_inside = |name: &&String| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
         for path in record.evidence.iter().filter(is_inside).map(|name| run.join(name)).chain([run.join(EVENTS)]) {
             files::remove(&path)?;
@@ -59,25 +57,20 @@ pub fn remove_output(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-struct ReplayedRun {
-    began: Option<Timestamp>,
-    record: RunRecord,
-}
-
 /// Returns `None` for a run that was killed before its first event.
-fn replay(run: &Path) -> Result<Option<ReplayedRun>> {
+fn replay(run: &Path) -> Result<Option<RunRecord>> {
     let path = run.join(EVENTS);
     let entries = read_entries(&path)?;
-    let began = match entries.first().map(|entry| &entry.event) {
+    match entries.first().map(|entry| &entry.event) {
         None => return Ok(None),
-        Some(Event::RunStarted(start)) => start.time,
+        Some(Event::RunStarted(_)) => {}
         Some(_) => return Err(Error::input(format!("{}:1: the run's first event is missing", path.display()))),
-    };
+    }
     let mut builder = RecordBuilder::new(run.file_name().unwrap_or_default().to_string_lossy().into_owned());
     for entry in &entries {
         builder.add_event(entry);
     }
-    Ok(Some(ReplayedRun { began, record: builder.into_record() }))
+    Ok(Some(builder.into_record()))
 }
 
 fn read_entries(path: &Path) -> Result<Vec<TimedEvent>> {

@@ -5,14 +5,13 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use super::RunRecord;
+use super::measurement_text::measurement_lines;
 use super::rates::rates;
 use super::spinner::Spinner;
 use super::waiting::{PrintedStates, one_line};
 use crate::error::Error;
-use crate::events::{Event, Measurement, NO_STACK, Status, TimedEvent};
+use crate::events::{Event, NO_STACK, Status, TimedEvent};
 use crate::host::lock;
-
-const ROWS_PER_CLIENT: usize = 3;
 
 /// Where progress is printed, and how much of it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -197,45 +196,4 @@ pub fn headline(record: &RunRecord) -> String {
     };
     let origin = record.origin().map(|origin| format!(", partial: {origin}")).unwrap_or_default();
     format!("{mark} {title}: {outcome}{expected} (stack {}, {:.0}s{origin}){warnings}", record.stack, record.seconds)
-}
-
-pub fn measurement_lines(measurement: &Measurement) -> Vec<String> {
-    let Measurement { name, subjects, seconds, stragglers, requests, throttled, notes, .. } = measurement;
-    let mut lines = vec![format!("measured {name}: {subjects} subjects over {seconds:.0}s")];
-    lines.extend(stage_table(measurement));
-    for straggler in stragglers.iter().take(3) {
-        lines.push(match &straggler.waiting_for {
-            Some(stage) => {
-                format!("  straggler {} has waited {:.0}s for {stage}", straggler.subject, straggler.seconds)
-            }
-            None => format!("  straggler {} finished at {:.0}s", straggler.subject, straggler.seconds),
-        });
-    }
-    for rate in measurement.requests_by_client(ROWS_PER_CLIENT).into_iter().flat_map(|(_, rates)| rates) {
-        lines.push(format!("  {:>7.1}/s  {} {} {}", rate.per_second, rate.client, rate.verb, rate.resource));
-    }
-    if !requests.is_empty() {
-        lines.push(format!("  {throttled} requests were answered with 429"));
-    }
-    lines.extend(notes.iter().map(|note| format!("  note: {note}")));
-    lines
-}
-
-fn stage_table(measurement: &Measurement) -> Vec<String> {
-    if measurement.stages.is_empty() {
-        return Vec::new();
-    }
-    let row = |[stage, reached, waiting, p50, p95, max, rate]: [&str; 7]| {
-        format!("  {stage:<24}{reached:>8}{waiting:>8}{p50:>9}{p95:>9}{max:>9}{rate:>12}")
-    };
-    let time = |seconds: Option<f64>| seconds.map_or("-".into(), |seconds| format!("{seconds:.1}s"));
-    let mut rows = vec![row(["stage", "reached", "waiting", "p50", "p95", "max", "per minute"])];
-    for stage in &measurement.stages {
-        let [reached, waiting] = [stage.reached, stage.waiting].map(|count| count.to_string());
-        let [p50, p95, max] = [stage.p50, stage.p95, stage.max].map(time);
-        let rate = stage.per_minute.map_or("-".into(), |rate| format!("{rate:.1}"));
-        let note = if measurement.bottleneck.as_ref() == Some(&stage.name) { " <- bottleneck" } else { "" };
-        rows.push(row([&stage.name, &reached, &waiting, &p50, &p95, &max, &rate]) + note);
-    }
-    rows
 }

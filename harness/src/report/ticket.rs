@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::terminal::{headline, measurement_lines};
+use super::measurement_text::measurement_lines;
+use super::terminal::headline;
 use super::{RunRecord, files};
 use crate::error::Result;
 use crate::events::Status;

@@ -93,7 +93,7 @@ impl StepContext<'_> {
 
     /// Ends the cluster's measurements and saves its evidence. Call it before the cluster's data is destroyed.
     pub async fn save_evidence(&self, cluster: &str) -> Result<()> {
-        self.services.finish_measurements(Some(cluster)).await?;
+        self.services.finish_measurements(Some(cluster)).await;
         self.services.evidence.collect_before_destroy(self.env().cluster(cluster)?).await;
         Ok(())
     }
@@ -191,7 +191,7 @@ impl StepContext<'_> {
     }
 
     /// The measurement continues until the run ends, or until its cluster is destroyed.
-    pub fn start_measurement(&self, measurement: Arc<ActiveMeasurement>) {
+    pub fn start_measurement(&self, measurement: ActiveMeasurement) {
         lock(&self.services.measurements).push(measurement);
     }
 

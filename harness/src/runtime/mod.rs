@@ -19,7 +19,7 @@ mod services;
 mod start_gate;
 
 pub use context::StepContext;
-pub use measuring::ActiveMeasurement;
+pub use measuring::{ActiveMeasurement, StageArrivals};
 pub use pod_secrets::PodSecrets;
 pub use problems::{PodProblems, report_denials, report_refused_pods};
 pub use program::{HostProgram, ProgramError};

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use super::ActiveMeasurement;
 use super::background::Background;
 use super::evidence::Evidence;
+use super::measuring::{ActiveMeasurement, check_are_met};
 use super::rules::ActiveRules;
 use crate::cluster::{Environment, HealthCheckDepth};
 use crate::error::Result;
-use crate::events::{Emitter, Event};
+use crate::events::{BudgetResult, Emitter, Event};
 use crate::host::lock;
 use crate::observe::RunObserver;
 use crate::options::Options;
@@ -25,7 +25,9 @@ pub struct Services {
     pub observer: RunObserver,
     pub evidence: Evidence,
     pub rules: ActiveRules,
-    pub(super) measurements: Mutex<Vec<Arc<ActiveMeasurement>>>,
+    pub(super) measurements: Mutex<Vec<ActiveMeasurement>>,
+    /// Of each measurement that has ended. They are checked at the end of the run, so that no `attempt` can hide them.
+    budget_results: Mutex<Vec<(String, Vec<BudgetResult>)>>,
     pub options: Options,
     /// What a check claims if it shows a bug. That depends on whether the scenario has a control variant.
     pub symptom_claim: Claim,
@@ -44,6 +46,7 @@ impl Services {
             events,
             observer: RunObserver::default(),
             measurements: Mutex::default(),
+            budget_results: Mutex::default(),
             options: Options::new(),
             symptom_claim: Claim::Symptom,
             earlier_counts: BTreeMap::new(),
@@ -57,15 +60,26 @@ impl Services {
     }
 
     /// Ends and reports the measurements on one cluster, or on all clusters.
-    pub async fn finish_measurements(&self, cluster: Option<&str>) -> Result<()> {
-        let is_due = |active: &mut Arc<ActiveMeasurement>| cluster.is_none_or(|name| name == active.cluster);
-        let due: Vec<Arc<ActiveMeasurement>> = lock(&self.measurements).extract_if(.., is_due).collect();
-        // All of them end first, because counting the requests of one takes a while.
-        let summaries: Vec<_> = due.iter().map(|active| active.end()).collect();
-        for (active, mut measurement) in due.iter().zip(summaries) {
-            active.count_requests(self.env.cluster(&active.cluster)?, &mut measurement).await?;
+    pub(super) async fn finish_measurements(&self, cluster: Option<&str>) {
+        let is_due = |active: &mut ActiveMeasurement| cluster.is_none_or(|name| name == active.cluster.name);
+        let due: Vec<ActiveMeasurement> = lock(&self.measurements).extract_if(.., is_due).collect();
+        // All of them end first, because completing one takes a while.
+        let summaries: Vec<_> = due.iter().map(ActiveMeasurement::end).collect();
+        for (active, summary) in due.into_iter().zip(summaries) {
+            let measurement = active.complete(summary, &self.evidence).await;
+            lock(&self.budget_results).push((measurement.name.clone(), measurement.budgets.clone()));
             self.events.emit(Event::Measured(Box::new(measurement)));
         }
-        Ok(())
+    }
+
+    pub fn has_budgets(&self) -> bool {
+        lock(&self.measurements).iter().any(|active| !active.budgets.is_empty())
+            || lock(&self.budget_results).iter().any(|(_, results)| !results.is_empty())
+    }
+
+    /// Ends all measurements, and fails unless each has met its budgets.
+    pub async fn conclude_measurements(&self) -> Result<()> {
+        self.finish_measurements(None).await;
+        check_are_met(&lock(&self.budget_results))
     }
 }

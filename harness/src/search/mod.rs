@@ -35,6 +35,7 @@ use futures::future::join_all;
 use serde::Serialize;
 
 pub use merge::merge;
+pub use output_dir::is_in;
 pub use schedule::Shard;
 pub use schedule::points::Clients;
 

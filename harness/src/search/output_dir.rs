@@ -146,6 +146,11 @@ pub fn read_record(dir: &Path, context: &str) -> Result<SearchRecord> {
     read(dir, RECORD, context)
 }
 
+/// Whether `dir` holds a search.
+pub fn is_in(dir: &Path) -> bool {
+    dir.join(RECORD).is_file()
+}
+
 /// Reads what the search in `dir` has learned, for the search whose record is `own`.
 pub fn read_points(dir: &Path, own: &SearchRecord) -> Result<(SearchRecord, Baseline)> {
     let context = "--points: name the --out of a search with --learn";

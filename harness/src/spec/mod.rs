@@ -2,6 +2,7 @@
 //! a cluster.
 
 pub mod allowed;
+mod budget;
 mod check;
 mod cluster_settings;
 mod component_flags;
@@ -18,6 +19,7 @@ pub mod names;
 mod node;
 mod node_target;
 mod partial;
+mod profiles;
 pub mod reader;
 mod rule;
 pub mod search;
@@ -29,6 +31,7 @@ mod values;
 mod yaml;
 mod yaml_value;
 
+pub use budget::{Budget, CostLimit, RequestFilter};
 pub use check::{
     Check, ClusterQuery, Count, ExecProbe, HttpProbe, LogQuery, MetricProbe, PolledQuery, Port, Probe, RequestsProbe,
     TlsSettings, UsageProbe, is_object_form,
@@ -45,6 +48,7 @@ pub use kubernetes::KubernetesVersion;
 pub use labels::LabelSelector;
 pub use node_target::{CONTROL_PLANE, NodeTarget};
 pub use partial::{METADATA_KEYS, MisplacedKey, PartialObject};
+pub use profiles::Profiles;
 pub use rule::{RequestVerb, Rule, RuleEffect, SEARCH_RULE};
 pub use selection::Selection;
 pub use stack::{BUILT_IN as BUILT_IN_STACKS, Stack};

@@ -2,13 +2,13 @@
 
 use crate::support::*;
 
-/// One shard, with more spokes than it lets return at once.
+/// One shard on another cluster, with more spokes than it lets return at once.
 const OUTAGE: &str = r#"
 name: fleet-outage
-clusters: {hub: {}}
+clusters: {hub: {}, load: {}}
 steps:
   - install: {cluster: hub, component: hub}
-  - fleet: {hub: hub, count: 40}
+  - fleet: {hub: hub, count: 40, runsOn: load}
   - outage: hub
   - restore: hub
   - measure: {as: afterwards, cluster: hub, stages: []}
@@ -32,6 +32,8 @@ fn a_fleet_works_on_after_an_outage_and_its_requests_are_counted() {
     let mut requests = report["measurements"][0]["requests"].as_array().unwrap().iter();
     let csrs = requests.find(|rate| rate["verb"] == "create" && rate["resource"] == "certificatesigningrequests");
     assert_eq!(csrs.map(|rate| (&rate["client"], &rate["total"])), Some((&"virtual-spoke".into(), &40.into())));
+    let on_the_hub = report["measurements"][0]["resources"]["containers"].to_string();
+    assert!(on_the_hub.contains("late-manager") && !on_the_hub.contains("fleet"), "{on_the_hub}");
     let page = workdir.read("hubspoke-out/report.html");
     assert_has(&page, &["Requests per second from late-manager"]);
 }

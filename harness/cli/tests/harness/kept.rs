@@ -2,6 +2,8 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use serde_json::json;
+
 use crate::support::*;
 
 fn kind_clusters() -> String {
@@ -42,18 +44,13 @@ fn a_fleet_leaves_an_existing_hub_as_it_found_it() {
     };
     let Kept(run) = &Kept(exported("HUBSPOKE_RUN").into());
     let kinds = "managedclusters,namespaces,clusterroles,clusterrolebindings,certificatesigningrequests";
-    let inventory = || {
-        docker(&[
-            "exec",
-            &node(run, "hub"),
-            "kubectl",
-            "--kubeconfig=/etc/kubernetes/admin.conf",
-            "get",
-            kinds,
-            "-o",
-            "name",
-        ])
+    let kubectl = |cluster: &str, arguments: &[&str]| {
+        docker(
+            &[&["exec", &node(run, cluster), "kubectl", "--kubeconfig=/etc/kubernetes/admin.conf"], arguments].concat(),
+        )
     };
+    let inventory =
+        || kubectl("hub", &["get", kinds, "-o", "name"]) + &kubectl("spoke1", &["get", "namespaces", "-o", "name"]);
     let before = inventory();
     assert_has(&before, &["managedcluster.cluster.open-cluster-management.io/spoke1"]);
 
@@ -61,4 +58,25 @@ fn a_fleet_leaves_an_existing_hub_as_it_found_it() {
     workdir.exits(0, &["run", "fleet-join", "--set", &hub, "--set", "clusters=7", "--set", "shards=2"]);
     assert_eq!(workdir.report()["measurements"][0]["stages"][1]["reached"], 8, "the fleet and the kind spoke");
     assert_eq!(inventory(), before);
+    let measurement = &workdir.report()["measurements"][0];
+    assert!(measurement["resources"].is_null() && measurement["latency"]["priorityLevels"].is_array(), "{measurement}");
+    assert_has(&measurement["missing"].to_string(), &["existing cluster"]);
+
+    let run_on_the_spoke = |status, server: &str| {
+        let clusters = json!({"hub": {"kubeconfig": exported("KUBECONFIG_HUB")}, "load": {"kubeconfig": exported("KUBECONFIG_SPOKE1")}});
+        let fleet = json!({"hub": "hub", "count": 7, "shards": 2, "runsOn": "load", "with": {"server": server}});
+        let shards = json!({"cluster": "load", "object": "pods", "selector": "app=fleet", "count": 2});
+        workdir.write(
+            "s.yaml",
+            json!({"name": "s", "clusters": clusters, "steps": [{"fleet": fleet}, {"eventually": shards}]}).to_string(),
+        );
+        let said = workdir.exits(status, &["run", "s.yaml"]);
+        assert_eq!(inventory(), before);
+        said
+    };
+    // The hub's kubeconfig has a loopback address, which in a pod is the pod itself.
+    assert_has(&run_on_the_spoke(1, ""), &["cannot reach the hub at https://127.0.0.1:"]);
+    let address =
+        kubectl("hub", &["get", "endpointslices", "kubernetes", "-o", "jsonpath={.endpoints[0].addresses[0]}"]);
+    run_on_the_spoke(0, &format!("https://{}:6443", address.trim()));
 }

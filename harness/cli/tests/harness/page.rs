@@ -1,9 +1,9 @@
-//! Opens report.html and search.html in a real browser. This needs no Docker.
+//! Opens report.html, search.html and trend.html in a real browser. This needs no Docker.
 
 use serde_json::{Value, json};
 
-use crate::merge;
 use crate::support::*;
+use crate::{merge, nights};
 
 const BROWSERS: [&str; 3] = ["chromium-headless-shell", "chromium", "google-chrome"];
 const HOSTILE: &str = r#"</style></option></pre><img src=x id="injected">"#;
@@ -36,6 +36,27 @@ onload = () => {
     faultRows: page.querySelectorAll('.sides tr.fault').length,
     bugReport: page.querySelector('.bug-report').textContent,
     injected: !!page.getElementById('injected'),
+  });
+  document.title = seen.replaceAll('<', '\\u003c').replaceAll('>', '\\u003e');
+};
+</script>"#;
+
+const COSTS_DRIVER: &str = r#"<iframe src="night-4/report.html" width="1200" height="900"></iframe>
+<iframe src="hubspoke-out/trend.html" width="1200" height="900"></iframe><script>
+onload = () => {
+  const [report, trend] = [frames[0].document, frames[1].document];
+  const cells = row => [...row.cells].map(cell => cell.textContent.trim());
+  const memory = report.querySelector('.by-subjects path');
+  const isDrawnAt = (x, y) => memory.isPointInStroke(new DOMPoint(x, y));
+  const figure = [...trend.querySelector('.figures').rows].find(row => row.textContent.startsWith('peak memory'));
+  const band = figure.querySelector('rect').getBoundingClientRect();
+  const isInBand = point => { const {y, height} = point.getBoundingClientRect(); return band.top <= y + height / 2 && y + height / 2 <= band.bottom; };
+  const seen = JSON.stringify({
+    resources: cells(report.querySelector('.resources').rows[1]), missing: report.querySelector('.missing').textContent,
+    drawn: [isDrawnAt(0, 199), isDrawnAt(100, 199), isDrawnAt(250, 199), isDrawnAt(1000, 0)],
+    change: cells(trend.querySelector('.changes').rows[1]), spread: cells(figure).slice(2),
+    points: [...figure.querySelectorAll('circle')].map(point => [isInBand(point), point.matches('.change')]),
+    injected: [report, trend].some(page => page.getElementById('injected')),
   });
   document.title = seen.replaceAll('<', '\\u003c').replaceAll('>', '\\u003e');
 };
@@ -103,4 +124,25 @@ fn a_search_shows_its_coverage_and_both_timelines_as_text() {
         seen["bugReport"].as_str().unwrap(),
         &["### How to reproduce it", "    hubspoke run a/findings/t1.yaml"],
     );
+}
+
+#[test]
+fn costs_are_plotted_against_subjects_and_nights_and_a_missing_figure_is_not_zero() {
+    let workdir = Workdir::new();
+    for (day, mebibytes) in (1..).zip([100, 110, 190, 200]) {
+        nights::write_run(&workdir, &format!("night-{day}"), day, nights::measurement(HOSTILE, mebibytes), None);
+    }
+    workdir.exits(0, &["trend", "night-1", "night-2", "night-3", "night-4"]);
+    let seen = seen_by(COSTS_DRIVER, &workdir);
+
+    assert_eq!(seen["resources"], json!([HOSTILE, "200.0 MiB", "2.0 MiB", "2.0s", "20.0ms", "–", "0", "–"]));
+    assert_eq!(seen["missing"], format!("Missing etcd's size: {HOSTILE}"));
+    // The samples are at 0, 10, 25 and 100 subjects, and the second is missing.
+    assert_eq!(seen["drawn"], json!([true, false, true, true]));
+    let (figure, image) = (format!("peak memory of join/{HOSTILE}"), format!("manager sha256:{}", 190 << 20));
+    let machine = "the machine's speed is unknown";
+    assert_eq!(seen["change"], json!(["2027-01-03 (night-3)", figure, "110.0 MiB", "190.0 MiB", machine, image]));
+    assert_eq!(seen["spread"], json!(["190.0 MiB to 200.0 MiB", "200.0 MiB"]));
+    assert_eq!(seen["points"], json!([[false, false], [false, false], [true, true], [true, false]]));
+    assert_eq!(seen["injected"], false);
 }

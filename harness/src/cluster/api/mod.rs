@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use bytes::Bytes;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::api::PostParams;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -109,6 +110,15 @@ impl Api {
         self.call(|client| async move { client.request_text(plain_get(path)?).await }).await
     }
 
+    /// Gets a non-resource path whose response is not text. A status other than 2xx is no error.
+    pub async fn get_bytes(&self, path: &str) -> ApiResult<http::Response<Bytes>> {
+        let get = |client: kube::Client| async move {
+            let (head, body) = client.send(plain_get(path)?.map(Into::into)).await?.into_parts();
+            Ok(http::Response::from_parts(head, body.collect_bytes().await?))
+        };
+        self.call(get).await
+    }
+
     pub async fn ping(&self) -> ApiResult<()> {
         timeout(PING_TIMEOUT.get(), self.get_text("/version"))
             .await
@@ -129,8 +139,7 @@ impl Api {
 
     /// The API server's own time, in whole seconds.
     pub async fn date(&self) -> ApiResult<jiff::Timestamp> {
-        let response =
-            self.call(|client| async move { client.send(plain_get("/version")?.map(Into::into)).await }).await?;
+        let response = self.get_bytes("/version").await?;
         let header = response.headers().get(http::header::DATE).map(http::HeaderValue::as_bytes).unwrap_or_default();
         Ok(jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).map_err(Unreachable::NoDateHeader)?)
     }

@@ -1,10 +1,14 @@
 #!/bin/sh
-# Runs in a node. Prints the time in nanoseconds, and then `FILE:LINE` for the lines about memory and CPU in the cgroups
-# of all containers. Each cgroup version has its own files.
+# Runs in a node. Prints the time in nanoseconds, the disk space of etcd's database, and then `FILE:LINE` for the lines
+# about memory and CPU in the cgroups of all containers, and of an API-only cluster's components. Each cgroup version has
+# its own files.
 date +%s%N
+# The file is sparse, and a worker has none.
+du --block-size=1 /var/lib/etcd/member/snap/db 2>/dev/null || echo
 cd /sys/fs/cgroup || exit
-if [ -e cgroup.controllers ]; then set -- .; else set -- memory/ cpuacct/; fi
+# With cgroup v1, systemd may count the CPU time of its units only in the `unified` hierarchy.
+if [ -e cgroup.controllers ]; then set -- .; else set -- memory/ cpuacct/ unified/; fi
 # A container may exit meanwhile.
-find "$@" -path '*containerd-*' \( -name memory.current -o -name memory.usage_in_bytes -o -name memory.stat \
-    -o -name cpu.stat -o -name cpuacct.usage \) \
+find "$@" \( -path '*containerd-*' -o -path '*/hubspoke-component@*' \) \
+    \( -name memory.current -o -name memory.usage_in_bytes -o -name memory.stat -o -name cpu.stat -o -name cpuacct.usage \) \
     -exec grep -HE '^([0-9]|(total_)?inactive_file |usage_usec )' {} + 2>/dev/null || true

@@ -29,6 +29,7 @@ const TOKEN_LIFETIME: Duration = Duration::from_secs(600);
 /// If the pod refuses the connection, the kubelet's explanation comes about as soon as the end of the stream.
 const EXPLANATION_DELAY: Duration = Duration::from_millis(200);
 
+type Response = http::Response<bytes::Bytes>;
 type TransportResult<T> = Result<T, Box<dyn StdError + Send + Sync>>;
 
 pub struct HttpClient {
@@ -37,10 +38,10 @@ pub struct HttpClient {
     token: Option<(String, Instant)>,
 }
 
-/// A pod, with its response as the CEL variable `response`, or the reason why it gave none.
-pub struct PodResponse {
+/// A pod, with its response or the reason why it gave none.
+pub struct PodResponse<R = Value> {
     pub pod: Value,
-    pub response: Result<Value, String>,
+    pub response: Result<R, String>,
 }
 
 impl HttpClient {
@@ -53,7 +54,13 @@ impl HttpClient {
         Ok(self.responses(api).await?.into_iter().map(reading).collect())
     }
 
+    /// Each response is the value of the CEL variable `response`.
     pub async fn responses(&mut self, api: &Api) -> PollResult<Vec<PodResponse>> {
+        let convert = |PodResponse { pod, response }| PodResponse { pod, response: response.map(as_variable) };
+        Ok(self.raw_responses(api).await?.into_iter().map(convert).collect())
+    }
+
+    pub async fn raw_responses(&mut self, api: &Api) -> PollResult<Vec<PodResponse<Response>>> {
         let tls = self.probe.tls.as_ref().map(connector).transpose().map_err(PollError::Mistake)?;
         let (pods, port) = http_targets(api, &self.probe).await?;
         self.renew_token(api).await?;
@@ -78,7 +85,13 @@ impl HttpClient {
         Ok(())
     }
 
-    async fn request(&self, api: &Api, pod: &Value, port: &str, tls: Option<&TlsConnector>) -> Result<Value, String> {
+    async fn request(
+        &self,
+        api: &Api,
+        pod: &Value,
+        port: &str,
+        tls: Option<&TlsConnector>,
+    ) -> Result<Response, String> {
         if running_ids(pod, None).is_empty() {
             return Err("it is not running".into());
         }
@@ -104,7 +117,7 @@ impl HttpClient {
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
         tls: Option<&TlsConnector>,
-    ) -> TransportResult<Value> {
+    ) -> TransportResult<Response> {
         let mut request = self.probe.request()?;
         if let Some((token, _)) = &self.token {
             request.headers_mut().insert(AUTHORIZATION, format!("Bearer {token}").parse()?);
@@ -125,17 +138,14 @@ impl Drop for Tunnel {
     }
 }
 
-async fn send(stream: impl AsyncRead + AsyncWrite + Unpin, request: http::Request<String>) -> TransportResult<Value> {
+async fn send(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    request: http::Request<String>,
+) -> TransportResult<Response> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     let exchange = async {
         let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();
-        let mut headers = Map::new();
-        for name in head.headers.keys() {
-            let values = head.headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
-            headers.insert(name.to_string(), Vec::from_iter(values).join(", ").into());
-        }
-        Ok(json!({"status": head.status.as_u16(), "headers": headers, "body": String::from_utf8_lossy(&body)}))
+        Ok(Response::from_parts(head, Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes()))
     };
     // If the connection fails, the exchange fails too, with the cause.
     let drive = async {
@@ -146,6 +156,15 @@ async fn send(stream: impl AsyncRead + AsyncWrite + Unpin, request: http::Reques
         response = exchange => response,
         response = drive => response,
     }
+}
+
+fn as_variable(response: Response) -> Value {
+    let mut headers = Map::new();
+    for name in response.headers().keys() {
+        let values = response.headers().get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        headers.insert(name.to_string(), Vec::from_iter(values).join(", ").into());
+    }
+    json!({"status": response.status().as_u16(), "headers": headers, "body": String::from_utf8_lossy(response.body())})
 }
 
 fn connector(settings: &TlsSettings) -> crate::error::Result<TlsConnector> {

@@ -17,6 +17,8 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use growth::{Baseline, baseline_key};
+pub use http::HttpClient;
+pub use prometheus::series_named;
 
 use super::ClusterObserver;
 use super::monitor::{SourceMessage, UpdateSource};

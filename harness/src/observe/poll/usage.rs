@@ -42,7 +42,7 @@ impl UsagePoller {
         let mut current = HashMap::new();
         for node in cluster.running_nodes() {
             if pods.iter().any(|pod| pod["spec"]["nodeName"] == node.hostname) {
-                current.extend(node.container_usage().await.map_err(|error| PollError::Unknown(error.to_string()))?);
+                current.extend(node.usage().await.map_err(|error| PollError::Unknown(error.to_string()))?.containers);
             }
         }
         let mut samples = Vec::new();

@@ -17,7 +17,7 @@ use crate::docker::archive::ImageArchive;
 use crate::error::{Error, Result};
 use crate::events::{Emitter, ImageRecord, Workload};
 use crate::host::lock;
-use crate::json::{items, text};
+use crate::json::{items, text, workload_of};
 use crate::observe::has_started;
 use crate::params::ImageKey;
 use crate::plan::{Needs, PlanInputs};
@@ -257,20 +257,6 @@ fn fail_if_missing(missing: &[String]) -> Result<()> {
         return Ok(());
     }
     Err(Error::environment(format!("images are missing; pass:\n  {}", missing.join("\n  "))))
-}
-
-/// The pod's controller, or else the pod. A ReplicaSet's name is its Deployment's, followed by the template's hash.
-pub(super) fn workload_of(pod: &Value) -> String {
-    let metadata = &pod["metadata"];
-    let (kind, name) = match items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true) {
-        Some(owner) => (text(&owner["kind"]), text(&owner["name"])),
-        None => ("Pod", text(&metadata["name"])),
-    };
-    let namespace = text(&metadata["namespace"]);
-    match name.strip_suffix(&format!("-{}", text(&metadata["labels"]["pod-template-hash"]))) {
-        Some(deployment) if kind == "ReplicaSet" => format!("Deployment {namespace}/{deployment}"),
-        _ => format!("{kind} {namespace}/{name}"),
-    }
 }
 
 #[cfg(test)]

@@ -1,46 +1,20 @@
 //! Finds regressions: results in one report.json that are worse than in every one of several earlier reports.
 
 mod completion;
-mod metrics;
+mod increases;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
 use serde_json::Value;
 
-use crate::error::{Context, Error, Result};
+use super::stored::{all_passed, by_inputs, inputs_of};
 use crate::events::NO_STACK;
-use crate::json::{items, text};
 
-pub fn read(path: &Path) -> Result<Value> {
-    let content = std::fs::read(path).input(format!("cannot read {}", path.display()))?;
-    let report: Value = serde_json::from_slice(&content).input(format!("{} is not a report.json", path.display()))?;
-    match report["format"].as_u64() {
-        Some(format) if format == u64::from(super::FORMAT) => Ok(report),
-        _ => Err(Error::input(format!("{} is not a report of format {}", path.display(), super::FORMAT))),
-    }
-}
-
-/// Returns the key by which runs are paired. Runs are comparable if all their inputs except the images are equal.
-fn inputs_of(run: &Value, stack: &str) -> String {
-    let mut params = run["params"].clone();
-    params.sort_all_objects();
-    let start = run["reused"]["from"].as_str().map(|step| format!(" from step {step}")).unwrap_or_default();
-    format!("{}/{}{start} on {stack} with {params}", text(&run["scenario"]), text(&run["variant"]))
-}
-
-fn by_inputs(report: &Value) -> BTreeMap<String, Vec<&Value>> {
-    let mut groups: BTreeMap<String, Vec<&Value>> = BTreeMap::new();
-    for run in items(&report["runs"]) {
-        groups.entry(inputs_of(run, text(&run["stack"]))).or_default().push(run);
-    }
-    groups
-}
-
-fn all_passed(runs: &[&Value]) -> bool {
-    runs.iter().all(|run| run["passed"] == true)
+#[derive(Default)]
+pub struct Comparison {
+    pub regressions: Vec<String>,
+    /// The figures that have risen, but by no more than a slower machine explains.
+    pub from_the_machine: Vec<String>,
 }
 
 fn failures(runs: &[&Value]) -> usize {
@@ -51,10 +25,10 @@ fn failure_rate(runs: &[&Value]) -> f64 {
     failures(runs) as f64 / runs.len() as f64
 }
 
-/// Describes each regression in `later`. `earlier` is ordered oldest first, and its last report decides which runs
-/// `later` must contain. `tolerance` is a percentage.
-pub fn regressions(earlier: &[Value], later: &Value, tolerance: u32) -> Vec<String> {
-    let mut found = Vec::new();
+/// `earlier` is ordered oldest first, and its last report decides which runs `later` must contain.
+/// `tolerance` is a percentage.
+pub fn compare(earlier: &[Value], later: &Value, tolerance: u32) -> Comparison {
+    let (mut found, mut from_the_machine) = (Vec::new(), Vec::new());
     let earlier: Vec<_> = earlier.iter().map(by_inputs).collect();
     let later = by_inputs(later);
     for (inputs, last) in earlier.last().into_iter().flatten() {
@@ -64,7 +38,6 @@ pub fn regressions(earlier: &[Value], later: &Value, tolerance: u32) -> Vec<Stri
             continue;
         };
         let all: Vec<&[&Value]> = earlier.iter().filter_map(|report| report.get(inputs)).map(Vec::as_slice).collect();
-        // A failed run may have ended early or timed out, so its figures are no baseline.
         let passed: Vec<&[&Value]> = all.iter().copied().filter(|runs| all_passed(runs)).collect();
         if !passed.is_empty() && !all_passed(now) {
             found.push(format!("{inputs}: passed before, and fails now"));
@@ -80,8 +53,10 @@ pub fn regressions(earlier: &[Value], later: &Value, tolerance: u32) -> Vec<Stri
             continue;
         }
         let mut worse = completion::stalled_stages(if passed.is_empty() { &all } else { &passed }, now, tolerance);
-        worse.extend(metrics::increases(&passed, now, tolerance));
+        let increases = increases::increases(&passed, now, tolerance);
+        worse.extend(increases.regressions);
+        from_the_machine.extend(increases.from_the_machine.iter().map(|what| format!("{inputs}: {what}")));
         found.extend(worse.iter().map(|what| format!("{inputs}: {what}")));
     }
-    found
+    Comparison { regressions: found, from_the_machine }
 }

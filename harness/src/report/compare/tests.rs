@@ -2,6 +2,10 @@ use super::*;
 use rstest::rstest;
 use serde_json::json;
 
+fn regressions(earlier: &[Value], later: &Value, tolerance: u32) -> Vec<String> {
+    compare(earlier, later, tolerance).regressions
+}
+
 fn report(variant: &str, passed: bool, seconds: f64, p95: f64) -> Value {
     let measurement = json!({"name": "m", "subjects": 3, "stages": [{"name": "s", "reached": 3, "p95": p95}]});
     json!({"runs": [{"scenario": "a", "variant": variant, "passed": passed, "seconds": seconds, "measurements": [measurement]}]})
@@ -119,4 +123,60 @@ fn finds_that_more_repeats_fail(
     let report =
         |(failed, all)| json!({"runs": Value::from_iter((0..all).map(|run| json!({"passed": run >= failed})))});
     assert_finds(&report(old), &report(new), expected);
+}
+
+/// A report with costs, in which each JSON pointer into the measurement has been given a new value.
+fn with_costs(changes: &[(&str, Value)]) -> Value {
+    let container =
+        json!({"name": "manager", "peakMemoryBytes": 100 << 20, "totalCpuSeconds": 20, "restarts": 0, "oomKills": 0});
+    let mut measurement = json!({
+        "name": "m", "subjects": 3, "stages": [{"name": "s", "reached": 3, "p50": 20}],
+        "machine": {"cores": 2, "loopSeconds": 0.02, "steal": 0},
+        "resources": {"containers": [container], "etcdBytes": [0, null, 100 << 20]},
+        "latency": {
+            "requests": [{"verb": "get", "resource": "pods", "count": 500, "p99": 1}],
+            "priorityLevels": [{"name": "low", "requests": 100, "waitSeconds": 20}],
+        },
+        "missing": [{"figure": "resources", "cause": "no Docker"}],
+    });
+    for (pointer, value) in changes {
+        *measurement.pointer_mut(pointer).unwrap() = value.clone();
+    }
+    json!({"runs": [{"passed": true, "measurements": [measurement]}]})
+}
+
+const MEMORY: &str = "/resources/containers/0/peakMemoryBytes";
+const CPU: &str = "/resources/containers/0/totalCpuSeconds";
+const LOOP: &str = "/machine/loopSeconds";
+const P50: &str = "/stages/0/p50";
+
+#[rstest]
+#[case::memory(&[(MEMORY, json!(130 << 20))], Some("peak memory of m/manager is 130.0 MiB, up from 100.0 MiB"), 0)]
+#[case::less_memory(&[(MEMORY, json!(10 << 20))], None, 0)]
+#[case::cpu(&[(CPU, json!(30))], Some("CPU time of m/manager is 30.0s, up from 20.0s; the machine was as fast"), 0)]
+#[case::one_restart(&[("/resources/containers/0/restarts", json!(1))], Some("restarts of m/manager: 1"), 0)]
+#[case::etcd(&[("/resources/etcdBytes/2", json!(200 << 20))], Some("etcd's size of m is 200.0 MiB"), 0)]
+#[case::latency(&[("/latency/requests/0/p99", json!(2))], Some("p99 latency of m/get pods"), 0)]
+#[case::queues(&[("/latency/priorityLevels/0/waitSeconds", json!(50))], Some("level of m/low is 500.0ms"), 0)]
+#[case::unread(&[("/resources", Value::Null)], Some("resources of m are missing this time: no Docker"), 0)]
+#[case::slower_cores(&[(LOOP, json!(0.04)), (CPU, json!(40)), (P50, json!(40))], None, 2)]
+#[case::stolen_time(&[("/machine/steal", json!(0.5)), (P50, json!(40))], None, 1)]
+#[case::fewer_cores_use_no_more_cpu(&[("/machine/cores", json!(1)), (CPU, json!(40)), (P50, json!(40))], Some("CPU time"), 1)]
+#[case::slower_than_the_machine(&[(LOOP, json!(0.03)), (P50, json!(60))], Some("0.67 times the speed"), 0)]
+#[case::a_slow_machine_excuses_no_memory(&[(LOOP, json!(0.04)), (MEMORY, json!(200 << 20))], Some("peak memory"), 0)]
+#[case::a_fast_machine_hides_no_cpu_time(&[(LOOP, json!(0.01))], Some("CPU time of m/manager is 20.0s, up from 10.0s"), 0)]
+#[case::an_unknown_machine_excuses_nothing(&[("/machine", Value::Null), (P50, json!(40))], Some("p50 of m/s"), 0)]
+fn a_cost_is_blamed_on_the_product_or_on_the_machine(
+    #[case] changes: &[(&str, Value)],
+    #[case] regression: Option<&str>,
+    #[case] from_the_machine: usize,
+) {
+    let found = compare(&[(); 3].map(|()| with_costs(&[])), &with_costs(changes), 25);
+    let all = format!("{:?} and {:?}", found.regressions, found.from_the_machine);
+    assert_eq!(
+        (found.regressions.len(), found.from_the_machine.len()),
+        (regression.iter().len(), from_the_machine),
+        "{all}"
+    );
+    assert!(regression.is_none_or(|part| found.regressions[0].contains(part)), "{all}");
 }

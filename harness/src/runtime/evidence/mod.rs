@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::join_all;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -102,6 +103,18 @@ impl Evidence {
         self.collect(cluster, &format!("before-destroy-{nth}")).await;
     }
 
+    /// Returns the profile's path in the run's directory. If there is no profile, the run gets a warning.
+    pub(super) fn save_profile(&self, name: &str, content: Result<Bytes>) -> Result<String> {
+        let save = |content: Bytes| {
+            let numbered = |number: u32| format!("evidence/profiles/{name}-{number}.pb.gz");
+            let unused = (1..).map(numbered).find(|file| !self.dir.join(file).exists()).unwrap_or_default();
+            self.append(&unused, &content)?;
+            self.events.emit(Event::Evidence { files: vec![unused.clone()] });
+            Ok(unused)
+        };
+        content.and_then(save).inspect_err(|cause| self.events.warn(format!("a profile is missing: {cause}")))
+    }
+
     async fn collect(&self, cluster: &Cluster, moment: &str) {
         let folder = &folder_of(cluster, moment);
         self.write(folder, Ok(self.history_of(cluster)));
@@ -160,7 +173,7 @@ impl Evidence {
                 continue;
             }
             let is_new = !self.dir.join(&relative).exists();
-            match self.append(&relative, &text) {
+            match self.append(&relative, text.as_bytes()) {
                 Ok(()) => files.extend(is_new.then_some(relative)),
                 Err(cause) => self.events.progress(format!("the evidence is incomplete: {cause}")),
             }
@@ -170,12 +183,12 @@ impl Evidence {
         }
     }
 
-    fn append(&self, relative: &str, text: &str) -> Result<()> {
+    fn append(&self, relative: &str, content: &[u8]) -> Result<()> {
         let path = self.dir.join(relative);
         let context = format!("cannot write {}", path.display());
         std::fs::create_dir_all(path.parent().unwrap_or(&self.dir)).environment(&context)?;
         let mut file = File::options().create(true).append(true).open(&path).environment(&context)?;
-        file.write_all(text.as_bytes()).environment(&context)
+        file.write_all(content).environment(&context)
     }
 
     fn redacted(&self, content: EvidenceContent) -> String {

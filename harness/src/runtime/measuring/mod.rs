@@ -1,119 +1,134 @@
-//! Collects the data of a running `measure` step: when each subject reached each stage, and which requests the API
-//! server received meanwhile.
+//! Runs a `measure` step in the background: when each subject reached each stage, and what that cost in requests, API
+//! latency, CPU time and memory. A figure that cannot be read is reported as missing, with the cause.
 
+mod arrivals;
+mod budgets;
+mod containers;
+mod linear;
+mod priority_levels;
+mod profiler;
+mod requests;
+mod resources;
+mod sampler;
 mod summary;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::Arc;
 
-use jiff::Timestamp;
-use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::cluster::{Cluster, audit};
-use crate::error::Result;
-use crate::events::{Measurement, RequestRate};
-use crate::host::lock;
-use crate::spec::Capability;
+pub use arrivals::StageArrivals;
+pub use budgets::check_are_met;
 
+use super::evidence::Evidence;
+use crate::cluster::{Cluster, Node, SpeedReading};
+use crate::error::{Context, Error, Result};
+use crate::events::{Measurement, MissingFigure, Profile, ProfileKind, to_millis};
+use crate::spec::{Budget, Profiles};
+use priority_levels::WaitCounters;
+use profiler::{Download, Profiler};
+use sampler::{Sampler, Samples, in_time};
+
+/// For the rates and the latencies in the report. Budgets see all rows.
 const MAX_REQUEST_ROWS: usize = 100;
 
 pub struct ActiveMeasurement {
     name: String,
-    pub cluster: String,
-    stages: Vec<String>,
-    began: Instant,
-    /// The start as wall-clock time, for comparison with the audit log.
-    began_at: Timestamp,
-    /// For each stage, the arrival time of each subject in seconds from the start.
-    arrivals: Mutex<Vec<HashMap<String, f64>>>,
-    notes: Mutex<BTreeSet<String>>,
-    pub ended: CancellationToken,
+    pub cluster: Arc<Cluster>,
+    arrivals: Arc<StageArrivals>,
+    finished_at_start: usize,
+    pub(super) budgets: Vec<Budget>,
+    speed_at_start: Result<SpeedReading>,
+    waits_at_start: Result<WaitCounters>,
+    sampler: Result<AbortOnDropHandle<Samples>>,
+    profiler: Option<AbortOnDropHandle<Vec<Download>>>,
 }
 
 impl ActiveMeasurement {
-    pub fn new(name: &str, cluster: &str, stages: Vec<String>) -> Arc<Self> {
-        Arc::new(Self {
-            name: name.into(),
-            cluster: cluster.into(),
-            arrivals: Mutex::new(vec![HashMap::new(); stages.len()]),
-            stages,
-            began: Instant::now(),
-            began_at: Timestamp::now(),
-            notes: Mutex::default(),
-            ended: CancellationToken::new(),
-        })
-    }
-
-    pub fn elapsed(&self) -> f64 {
-        self.began.elapsed().as_secs_f64()
-    }
-
-    /// Only a subject's first arrival counts.
-    pub fn record_arrival(&self, stage: usize, subject: String, at: f64) {
-        lock(&self.arrivals)[stage].entry(subject).or_insert(at);
-    }
-
-    pub fn note(&self, note: String) {
-        lock(&self.notes).insert(note);
-    }
-
-    /// Ends the measurement and summarizes it. [`Self::count_requests`] adds the requests afterwards.
-    pub(super) fn end(&self) -> Measurement {
-        self.ended.cancel();
-        let names: Vec<&str> = self.stages.iter().map(String::as_str).collect();
-        Measurement {
-            name: self.name.clone(),
-            cluster: self.cluster.clone(),
-            notes: lock(&self.notes).iter().cloned().collect(),
-            ..summary::summarize(&names, &lock(&self.arrivals), self.elapsed())
-        }
-    }
-
-    pub(super) async fn count_requests(&self, cluster: &Cluster, measurement: &mut Measurement) -> Result<()> {
-        let Ok(node) = cluster.control_plane_for(Capability::NodeLogs) else {
-            measurement.notes.push("requests are not counted: an existing cluster's audit log cannot be read".into());
-            return Ok(());
+    /// `arrivals` must already have the subjects that are there from the start.
+    pub async fn start(
+        name: &str,
+        cluster: Arc<Cluster>,
+        arrivals: Arc<StageArrivals>,
+        budgets: Vec<Budget>,
+        profiles: Option<Profiles>,
+    ) -> Self {
+        let speed_at_start = read_speed(&cluster).await;
+        let waits_at_start = in_time(WaitCounters::read(&cluster.api)).await;
+        let sampler = match control_plane(&cluster) {
+            Ok(_) => Ok(spawn(Sampler::start(cluster.clone(), arrivals.clone()).await.sample_until_ended())),
+            Err(error) => Err(error),
         };
-        let (seconds, interval) = (measurement.seconds, measurement.interval_seconds);
-        let empty = RequestCounts { began: self.began_at, seconds, interval, rates: BTreeMap::new() };
-        let mut requests: Vec<RequestRate> =
-            audit::fold(node, "", empty, RequestCounts::add).await?.rates.into_values().collect();
-        measurement.throttled = requests.iter().map(|rate| rate.throttled).sum();
-        requests.sort_by_key(|rate| std::cmp::Reverse(rate.total));
-        requests.truncate(MAX_REQUEST_ROWS);
-        measurement.requests = requests;
-        Ok(())
+        let profiler = profiles
+            .map(|wanted| spawn(Profiler::new(cluster.api.clone(), wanted, arrivals.clone()).profile_until_ended()));
+        let (name, finished_at_start) = (name.into(), arrivals.finished());
+        Self { name, cluster, arrivals, finished_at_start, budgets, speed_at_start, waits_at_start, sampler, profiler }
+    }
+
+    /// Ends the measured period, and summarizes its stages. [`Self::complete`] adds the rest.
+    pub(super) fn end(&self) -> Measurement {
+        let (name, cluster) = (self.name.clone(), self.cluster.name.clone());
+        Measurement { name, cluster, finished_at_start: self.finished_at_start, ..self.arrivals.end() }
+    }
+
+    pub(super) async fn complete(self, mut measurement: Measurement, evidence: &Evidence) -> Measurement {
+        let (cluster, mut missing) = (&self.cluster, Vec::new());
+        let samples = async { self.sampler?.await.environment("the sampler ended") }.await;
+        let samples = or_missing(samples, "resources", &mut missing);
+        measurement.resources = samples.and_then(|samples| resources::summarize(&samples, &mut missing));
+
+        let waits = async { self.waits_at_start?.until(&in_time(WaitCounters::read(&cluster.api)).await?) }.await;
+        measurement.latency.priority_levels = or_missing(waits, "the waits in priority and fairness", &mut missing);
+        let speed = async { Ok(self.speed_at_start?.until(read_speed(cluster).await?)) }.await;
+        measurement.machine = or_missing(speed, "the machine's speed", &mut missing);
+
+        if let Some(profiler) = self.profiler {
+            let downloads = or_missing(profiler.await.environment("the profiler ended"), "profiles", &mut missing);
+            measurement.profiles = save(downloads.unwrap_or_default(), &self.arrivals.stages, evidence, &mut missing);
+        }
+        let began = self.arrivals.began_at;
+        let counted = async { requests::add_from_audit_log(control_plane(cluster)?, began, &mut measurement).await };
+        or_missing(counted.await, Measurement::REQUESTS, &mut missing);
+
+        measurement.missing = missing;
+        measurement.budgets = budgets::evaluate(&self.budgets, &measurement);
+        measurement.requests.truncate(MAX_REQUEST_ROWS);
+        measurement.latency.requests.iter_mut().for_each(|rows| rows.truncate(MAX_REQUEST_ROWS));
+        measurement
     }
 }
 
-struct RequestCounts {
-    began: Timestamp,
-    seconds: f64,
-    interval: f64,
-    /// By client, verb and resource.
-    rates: BTreeMap<[String; 3], RequestRate>,
+fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> AbortOnDropHandle<T> {
+    AbortOnDropHandle::new(tokio::spawn(task))
 }
 
-impl RequestCounts {
-    fn add(&mut self, request: audit::AuditEvent) {
-        let at = request.request_received_timestamp.duration_since(self.began).as_secs_f64();
-        if !(0.0..self.seconds).contains(&at) || request.is_from_the_cluster_itself() {
-            return;
-        }
-        let key = [request.client().to_owned(), request.verb.clone(), request.resource()];
-        let rate = self.rates.entry(key).or_insert_with_key(|key| {
-            let [client, verb, resource] = key.clone();
-            let series = vec![0; (self.seconds / self.interval).ceil() as usize];
-            RequestRate { client, verb, resource, series, ..Default::default() }
-        });
-        if let Some(count) = rate.series.get_mut((at / self.interval) as usize) {
-            *count += 1;
-        }
-        rate.total += 1;
-        rate.per_second = rate.total as f64 / self.seconds;
-        if request.response_status.code == 429 {
-            rate.throttled += 1;
+fn control_plane(cluster: &Cluster) -> Result<&Node> {
+    cluster.nodes().first().ok_or_else(|| Error::inconclusive("the nodes of an existing cluster cannot be read"))
+}
+
+async fn read_speed(cluster: &Cluster) -> Result<SpeedReading> {
+    in_time(control_plane(cluster)?.read_speed()).await
+}
+
+fn or_missing<T>(read: Result<T>, figure: &str, missing: &mut Vec<MissingFigure>) -> Option<T> {
+    read.map_err(|cause| missing.push(MissingFigure::new(figure, cause))).ok()
+}
+
+fn save(
+    downloads: Vec<Download>,
+    stages: &[String],
+    evidence: &Evidence,
+    missing: &mut Vec<MissingFigure>,
+) -> Vec<Profile> {
+    let mut profiles = Vec::new();
+    for Download { stage, kind, seconds, program, content } in downloads {
+        let moment = stage.map_or("end".into(), |index| format!("stage-{}", index + 1));
+        let kind_name = if kind == ProfileKind::Cpu { "cpu" } else { "heap" };
+        let name = format!("{moment}-{program}-{kind_name}");
+        let saved = evidence.save_profile(&name, content.map_err(Error::inconclusive));
+        let stage = stage.map(|index| stages[index].clone());
+        if let Some(file) = or_missing(saved, &format!("the profile {name}"), missing) {
+            profiles.push(Profile { program, kind, stage, seconds: to_millis(seconds), file });
         }
     }
+    profiles
 }

@@ -98,7 +98,7 @@ fn stage_times(name: &str, reached: usize, waits: &[StageWait]) -> StageTimes {
     }
 }
 
-fn percentile(sorted: &[f64], percent: usize) -> Option<f64> {
+pub fn percentile(sorted: &[f64], percent: usize) -> Option<f64> {
     let rank = (sorted.len() * percent).div_ceil(100);
     sorted.get(rank.checked_sub(1)?).copied()
 }

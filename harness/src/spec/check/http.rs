@@ -77,7 +77,7 @@ pub(super) fn get_method() -> String {
 }
 
 impl HttpProbe {
-    pub(super) fn validate(&self) -> Result<(), CheckSyntaxError> {
+    pub(in crate::spec) fn validate(&self) -> Result<(), CheckSyntaxError> {
         let problem = match &self.tls {
             _ if self.selector.is_some() == self.service.is_some() => "give either `selector` or `service`",
             _ if !self.path.starts_with('/') => "`path` must start with `/`",

@@ -1,0 +1,148 @@
+//! Implements `hubspoke trend`: one page with each figure over many nights, its usual spread, and each change.
+
+mod changes;
+mod nights;
+mod plot;
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::figures::{Figure, NightFigures, slowdown};
+use super::{files, render_page, stored};
+use crate::error::{Context, Result};
+use changes::{Change, FigureHistory};
+use nights::Night;
+use plot::Plot;
+
+/// The runs that have the same inputs on all nights.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct RunTrend {
+    inputs: String,
+    /// The nights on which it failed or did not run, each with the reason.
+    nights_left_out: Vec<String>,
+    changes: Vec<ChangeRow>,
+    figures: Vec<FigureRow>,
+}
+
+#[derive(Serialize)]
+struct FigureRow {
+    name: String,
+    plot: Plot,
+    usual: String,
+    /// `None` if the last night lacks the figure.
+    latest: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ChangeRow {
+    figure: String,
+    night: String,
+    from: String,
+    to: String,
+    is_regression: bool,
+    remark: String,
+    images: Vec<String>,
+}
+
+/// Writes the page into `out`. Returns the lines to print, of which the last names the page.
+pub fn write(paths: &[PathBuf], out: &Path, tolerance: u32) -> Result<Vec<String>> {
+    let nights = nights::read(paths)?;
+    let inputs: BTreeSet<String> =
+        nights.iter().flat_map(|night| stored::by_inputs(&night.report).into_keys()).collect();
+    let runs =
+        Vec::from_iter(inputs.into_iter().map(|inputs| RunNights::new(&inputs, &nights).trend(inputs, tolerance)));
+    let names = Vec::from_iter(nights.iter().map(|night| &night.name));
+    let page = render_page(files::TREND, include_str!("trend.html"), &json!({"runs": runs, "nights": names}))?;
+    std::fs::create_dir_all(out).input(format!("--out: cannot create {}", out.display()))?;
+    files::check_is_no_user_file(out, files::TREND, &["<title>hubspoke trend"])?;
+    files::write(out, files::TREND, |mut file| file.write_all(page.as_bytes()))?;
+    let mut lines = Vec::from_iter(runs.iter().flat_map(RunTrend::lines));
+    if runs.iter().all(|run| run.changes.is_empty()) {
+        lines.push(format!("no figure has changed; nights: {}", nights.len()));
+    }
+    lines.push(format!("trend: {}", out.join(files::TREND).display()));
+    Ok(lines)
+}
+
+/// One run's repeats and figures on each night. A night on which a repeat failed has no figures.
+struct RunNights<'a> {
+    nights: &'a [Night],
+    repeats: Vec<Vec<&'a Value>>,
+    figures: Vec<NightFigures>,
+}
+
+impl<'a> RunNights<'a> {
+    fn new(inputs: &str, nights: &'a [Night]) -> Self {
+        let on = |night: &'a Night| stored::by_inputs(&night.report).remove(inputs).unwrap_or_default();
+        let repeats = Vec::from_iter(nights.iter().map(on));
+        let figures = |runs: &Vec<&Value>| NightFigures::of(if stored::all_passed(runs) { runs } else { &[] });
+        Self { nights, figures: repeats.iter().map(figures).collect(), repeats }
+    }
+
+    fn trend(&self, inputs: String, tolerance: u32) -> RunTrend {
+        let (mut changes, mut figures) = (Vec::new(), Vec::new());
+        for figure in BTreeSet::from_iter(self.figures.iter().flat_map(|night| night.values.keys())) {
+            let history = changes::history(figure, &self.figures, tolerance);
+            changes.extend(history.changes.iter().map(|change| (change.night, self.change_row(figure, change))));
+            figures.push(self.figure_row(figure, &history));
+        }
+        changes.sort_by_key(|(night, _)| std::cmp::Reverse(*night));
+        let left_out = |(night, runs): (&Night, &Vec<&Value>)| match runs[..] {
+            [] => Some(format!("did not run on {}", night.name)),
+            _ => (!stored::all_passed(runs)).then(|| format!("failed on {}", night.name)),
+        };
+        let nights_left_out = self.nights.iter().zip(&self.repeats).filter_map(left_out).collect();
+        RunTrend { inputs, nights_left_out, changes: changes.into_iter().map(|(_, row)| row).collect(), figures }
+    }
+
+    fn figure_row(&self, figure: &Figure, history: &FigureHistory) -> FigureRow {
+        let values = Vec::from_iter(self.figures.iter().map(|night| night.values.get(figure).copied()));
+        let usual = || history.usual_nights.iter().filter_map(|night| values[*night]);
+        let spread = [usual().fold(f64::INFINITY, f64::min), usual().fold(0.0, f64::max)];
+        let unit = figure.kind.unit();
+        FigureRow {
+            name: figure.to_string(),
+            plot: Plot::new(&values, unit, spread, history),
+            usual: spread.map(|end| unit.format(end)).join(" to "),
+            latest: values.last().copied().flatten().map(|value| unit.format(value)),
+        }
+    }
+
+    fn change_row(&self, figure: &Figure, change: &Change) -> ChangeRow {
+        let Change { night, previous_night, deviation, is_spike } = *change;
+        let machine = match slowdown(self.figures[previous_night].machine, self.figures[night].machine) {
+            _ if deviation.is_from_the_machine => "the machine's speed explains it".into(),
+            None => "the machine's speed is unknown".into(),
+            Some(1.0) => "the machine was as fast".into(),
+            Some(factor) => format!("the machine had {:.2} times the speed, which does not explain it", 1.0 / factor),
+        };
+        ChangeRow {
+            figure: figure.to_string(),
+            night: self.nights[night].name.clone(),
+            from: figure.kind.unit().format(deviation.earlier),
+            to: figure.kind.unit().format(deviation.value),
+            is_regression: deviation.is_rise() && !deviation.is_from_the_machine,
+            remark: if is_spike { format!("for one night; {machine}") } else { machine },
+            images: nights::changed_images(&self.repeats[previous_night], &self.repeats[night]),
+        }
+    }
+}
+
+impl RunTrend {
+    fn lines(&self) -> Vec<String> {
+        let line = |ChangeRow { figure, night, from, to, remark, images, .. }: &ChangeRow| {
+            let images =
+                if images.is_empty() { "no image changed".into() } else { format!("new image: {}", images.join(", ")) };
+            format!("  {night}: {figure} went from {from} to {to}; {remark}; {images}")
+        };
+        let left_out = self.nights_left_out.iter().map(|reason| format!("  {reason}"));
+        let lines = Vec::from_iter(self.changes.iter().map(line).chain(left_out));
+        if lines.is_empty() { lines } else { [vec![format!("{}:", self.inputs)], lines].concat() }
+    }
+}
