@@ -67,7 +67,7 @@ jobs:
       # Unlike the baseline of the comparison, this history has the failed nights too.
       - uses: actions/cache@v6
         with: {path: history, key: "trend.${{ github.run_id }}", restore-keys: trend.}
-      - run: ci/trend tonight history site
+      - run: ci/trend tonight history site && mv site/trend.html site/index.html
       - uses: actions/upload-pages-artifact@v4
         with: {path: site}
       - id: publish

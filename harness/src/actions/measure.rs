@@ -71,11 +71,14 @@ impl Action for Measure {
 
     fn effects(&self) -> Effects {
         let reason = "a restored run would not have this measurement; put the checkpoint before the `measure`";
-        let skip = Skip::NotByCheckpoint { restart: false, reason };
-        let role = if self.budgets.is_empty() { Role::Support } else { Role::Check };
+        let skip = if self.budgets.is_empty() {
+            Skip::NotByCheckpoint { restart: false, reason }
+        } else {
+            Skip::Never { reason: "its budgets would not be checked; start at the `measure` or before it" }
+        };
         let profiled = self.profiles.iter().flat_map(|profiles| &profiles.pods);
         let sent = profiled.map(|pods| json!(pods.tls.as_ref().map(|tls| &tls.key))).collect();
-        Effects { is_timed: true, sent, ..Effects::new(role, Changes::Nothing, skip).on([&self.cluster]) }
+        Effects { is_timed: true, sent, ..Effects::new(Role::Support, Changes::Nothing, skip).on([&self.cluster]) }
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {

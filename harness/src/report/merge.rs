@@ -1,6 +1,7 @@
 //! Combines the output directories of several `run` commands, such as the jobs of a CI matrix, into one.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
@@ -52,13 +53,15 @@ fn reported_runs(dir: &Path) -> Result<Vec<RunRecord>> {
 
 fn copy_directory(from: &Path, to: &Path) -> Result<()> {
     let cannot = format!("cannot copy {} to {}", from.display(), to.display());
-    for entry in WalkDir::new(from) {
-        let entry = entry.input(&cannot)?;
+    // `to` may be inside `from`, so all entries are listed first.
+    for entry in WalkDir::new(from).into_iter().collect::<Result<Vec<_>, _>>().input(&cannot)? {
         let target = to.join(entry.path().strip_prefix(from).input(&cannot)?);
         if entry.path().is_dir() {
             std::fs::create_dir_all(target).environment(&cannot)?;
-        } else if entry.file_type().is_file() {
-            std::fs::copy(entry.path(), target).environment(&cannot)?;
+        } else if let Some(dir) = target.parent().filter(|_| entry.file_type().is_file()) {
+            // The target may be a link to this very file, which a plain copy would empty.
+            let copy = |mut file: &File| std::io::copy(&mut File::open(entry.path())?, &mut file).map(drop);
+            files::write(dir, &entry.file_name().to_string_lossy(), copy)?;
         }
     }
     Ok(())

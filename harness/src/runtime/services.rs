@@ -66,7 +66,7 @@ impl Services {
         // All of them end first, because completing one takes a while.
         let summaries: Vec<_> = due.iter().map(ActiveMeasurement::end).collect();
         for (active, summary) in due.into_iter().zip(summaries) {
-            let measurement = active.complete(summary, &self.evidence).await;
+            let measurement = active.complete(summary, self.env.id(), &self.evidence).await;
             lock(&self.budget_results).push((measurement.name.clone(), measurement.budgets.clone()));
             self.events.emit(Event::Measured(Box::new(measurement)));
         }

@@ -50,6 +50,28 @@ fn nights_are_ordered_by_date_and_a_failed_one_has_no_figures() {
     assert_eq!(said.matches("went from").count(), 1, "{said}");
 }
 
+#[test]
+fn a_night_that_stalls_or_loses_its_figures_is_named() {
+    let workdir = Workdir::new();
+    let mut stalled = measurement("manager", 100);
+    (stalled["stages"][0]["reached"], stalled["resources"]) = (json!(3), Value::Null);
+    write_run(&workdir, "a", 1, measurement("manager", 100), None);
+    write_run(&workdir, "b", 2, stalled, None);
+    let lost = "lost figures on 2027-01-02 (b): peak memory of join/all pods";
+    assert_has(&workdir.exits(0, &["trend", "a", "b"]), &["unfinished subjects of join went from 0 to 97", lost]);
+}
+
+#[test]
+fn a_merge_into_links_to_its_input_loses_nothing() {
+    let workdir = Workdir::new();
+    write_run(&workdir, "a", 1, measurement("manager", 1), None);
+    let events = workdir.read("a/run-a/events.jsonl");
+    std::fs::create_dir(workdir.path("out")).unwrap();
+    std::os::unix::fs::symlink(workdir.path("a/run-a"), workdir.path("out/run-a")).unwrap();
+    workdir.exits(0, &["merge", "a", "--out", "out"]);
+    assert_eq!(workdir.read("a/run-a/events.jsonl"), events);
+}
+
 #[rstest]
 #[case(&["trend", "a", "empty"], "empty has no run")]
 #[case(&["trend", "a", "nowhere"], "cannot read nowhere")]

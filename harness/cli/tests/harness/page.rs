@@ -48,7 +48,7 @@ onload = () => {
   const cells = row => [...row.cells].map(cell => cell.textContent.trim());
   const memory = report.querySelector('.by-subjects path');
   const isDrawnAt = (x, y) => memory.isPointInStroke(new DOMPoint(x, y));
-  const figure = [...trend.querySelector('.figures').rows].find(row => row.textContent.startsWith('peak memory'));
+  const figure = [...trend.querySelector('.figures').rows].findLast(row => row.textContent.startsWith('peak memory'));
   const band = figure.querySelector('rect').getBoundingClientRect();
   const isInBand = point => { const {y, height} = point.getBoundingClientRect(); return band.top <= y + height / 2 && y + height / 2 <= band.bottom; };
   const seen = JSON.stringify({

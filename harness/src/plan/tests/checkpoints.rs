@@ -20,6 +20,7 @@ fn judge() -> String {
 #[case::a_judge(&judge(), "a restored run would not have this verdict")]
 #[case::a_watch("watch: {as: w, SEEN}", "would not have this watch's count")]
 #[case::a_measurement("measure: {as: m, cluster: hub}", "would not have this measurement")]
+#[case::a_budget("measure: {as: m, cluster: hub, budgets: [p99: 1s]}", "its budgets would not be checked")]
 #[case::a_fleet("fleet: {hub: hub, count: 1}", "virtual spokes live in memory")]
 #[case::a_command("run: {command: [make]}", "list the files that this command reads")]
 #[case::a_missing_file("run: {command: [make], reads: [Makefile]}", "Makefile, which does not exist")]

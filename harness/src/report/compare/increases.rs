@@ -1,11 +1,8 @@
 //! Finds the figures that have risen, and those that can no longer be read.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
 
 use super::Comparison;
-use crate::json::{items, text};
 use crate::report::figures::{Deviation, Figure, FigureKind, NightFigures, deviation, slowdown};
 
 /// Compares each figure with its values in the `earlier` reports.
@@ -18,14 +15,22 @@ pub fn increases(earlier: &[&[&Value]], later: &[&Value], tolerance: u32) -> Com
         Some(factor) => format!("; the machine had {:.2} times the speed of the previous report's", 1.0 / factor),
     };
     let mut found = Comparison::default();
-    for figure in now.values.keys() {
-        let Some(rise) = deviation(figure, &nights, &now, tolerance).filter(|change| change.is_rise()) else {
-            continue;
-        };
-        let list = if rise.is_from_the_machine { &mut found.from_the_machine } else { &mut found.regressions };
-        list.push(describe(figure, rise, &machine));
+    // The stages' own comparison covers the unfinished subjects.
+    let figures = now.values.keys().filter(|figure| figure.kind != FigureKind::Unfinished);
+    let mut rises =
+        Vec::from_iter(figures.filter_map(|figure| Some((figure, deviation(figure, &nights, &now, tolerance)?))));
+    rises.retain(|(_, change)| change.is_rise());
+    for (figure, rise) in &rises {
+        if !rises
+            .iter()
+            .any(|(part, other)| figure.includes(part) && other.is_from_the_machine <= rise.is_from_the_machine)
+        {
+            let list = if rise.is_from_the_machine { &mut found.from_the_machine } else { &mut found.regressions };
+            list.push(describe(figure, *rise, &machine));
+        }
     }
-    found.regressions.extend(earlier.last().into_iter().flat_map(|last| newly_missing(last, later)));
+    let lost = nights.last().and_then(|last| now.lost_since(last));
+    found.regressions.extend(lost.map(|lost| format!("missing this time: {lost}")));
     found
 }
 
@@ -38,36 +43,10 @@ fn describe(figure: &Figure, Deviation { value, earlier, .. }: Deviation, machin
         FigureKind::CpuTime | FigureKind::LatencyP99 | FigureKind::QueueWait => {
             format!("{figure} is {value}, up from {earlier}{machine}")
         }
-        FigureKind::Requests => format!("{} sent {value} requests, up from {earlier}", figure.of),
+        FigureKind::Requests => format!("{} sent {value} requests, up from {earlier}", figure.owner()),
         FigureKind::PeakMemory | FigureKind::EtcdSize => format!("{figure} is {value}, up from {earlier}"),
-        FigureKind::Restarts | FigureKind::OomKills => format!("{figure}: {value}, up from {earlier}"),
-    }
-}
-
-/// Without these figures, a regression would pass unseen.
-fn newly_missing(earlier: &[&Value], later: &[&Value]) -> BTreeSet<String> {
-    fn measurements<'a>(runs: &[&'a Value]) -> impl Iterator<Item = &'a Value> {
-        runs.iter().flat_map(|run| items(&run["measurements"]))
-    }
-    let mut found = BTreeSet::new();
-    for before in measurements(earlier) {
-        let (name, now) =
-            (text(&before["name"]), Vec::from_iter(measurements(later).filter(|now| now["name"] == before["name"])));
-        // A missing measurement that has stages is reported by its stages.
-        if now.is_empty() && items(&before["stages"]).is_empty() {
-            found.insert(format!("{name} was not measured this time"));
-        }
-        for (pointer, figures) in [("/resources", "resources"), ("/latency/requests", "requests")] {
-            let has_them = |measurement: &Value| measurement.pointer(pointer).is_some_and(|value| !value.is_null());
-            if let Some(now) = now.iter().find(|now| has_them(before) && !has_them(now)) {
-                let is_about_them = |missing: &&Value| text(&missing["figure"]).starts_with(figures);
-                let cause = items(&now["missing"]).iter().find(is_about_them).map(|missing| text(&missing["cause"]));
-                found.insert(format!(
-                    "the {figures} of {name} are missing this time: {}",
-                    cause.unwrap_or("no cause is given")
-                ));
-            }
+        FigureKind::Unfinished | FigureKind::Restarts | FigureKind::OomKills => {
+            format!("{figure}: {value}, up from {earlier}")
         }
     }
-    found
 }

@@ -5,6 +5,8 @@ mod increases;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::stored::{all_passed, by_inputs, inputs_of};
@@ -31,10 +33,13 @@ pub fn compare(earlier: &[Value], later: &Value, tolerance: u32) -> Comparison {
     let (mut found, mut from_the_machine) = (Vec::new(), Vec::new());
     let earlier: Vec<_> = earlier.iter().map(by_inputs).collect();
     let later = by_inputs(later);
-    for (inputs, last) in earlier.last().into_iter().flatten() {
+    let latest: BTreeMap<&String, &Vec<&Value>> = earlier.iter().flatten().collect();
+    for (inputs, last) in latest {
         // Reports of earlier releases name the chosen stack even for a run that used none.
         let Some(now) = later.get(inputs).or_else(|| later.get(&inputs_of(last[0], NO_STACK))) else {
-            found.push(format!("{inputs}: not run this time"));
+            if earlier.last().is_some_and(|report| report.contains_key(inputs)) {
+                found.push(format!("{inputs}: not run this time"));
+            }
             continue;
         };
         let all: Vec<&[&Value]> = earlier.iter().filter_map(|report| report.get(inputs)).map(Vec::as_slice).collect();

@@ -158,7 +158,10 @@ const P50: &str = "/stages/0/p50";
 #[case::etcd(&[("/resources/etcdBytes/2", json!(200 << 20))], Some("etcd's size of m is 200.0 MiB"), 0)]
 #[case::latency(&[("/latency/requests/0/p99", json!(2))], Some("p99 latency of m/get pods"), 0)]
 #[case::queues(&[("/latency/priorityLevels/0/waitSeconds", json!(50))], Some("level of m/low is 500.0ms"), 0)]
-#[case::unread(&[("/resources", Value::Null)], Some("resources of m are missing this time: no Docker"), 0)]
+#[case::unread(&[("/resources", Value::Null)], Some("etcd's size of m; no Docker"), 0)]
+#[case::no_pod_list(&[("/resources/containers/0/oomKills", Value::Null)], Some("this time: OOM kills of m/all pods"), 0)]
+#[case::renamed(&[("/resources/containers/0/name", json!("new"))], None, 0)]
+#[case::renamed_and_larger(&[("/resources/containers/0/name", json!("new")), (MEMORY, json!(200 << 20))], Some("m/all pods"), 0)]
 #[case::slower_cores(&[(LOOP, json!(0.04)), (CPU, json!(40)), (P50, json!(40))], None, 2)]
 #[case::stolen_time(&[("/machine/steal", json!(0.5)), (P50, json!(40))], None, 1)]
 #[case::fewer_cores_use_no_more_cpu(&[("/machine/cores", json!(1)), (CPU, json!(40)), (P50, json!(40))], Some("CPU time"), 1)]
@@ -179,4 +182,35 @@ fn a_cost_is_blamed_on_the_product_or_on_the_machine(
         "{all}"
     );
     assert!(regression.is_none_or(|part| found.regressions[0].contains(part)), "{all}");
+}
+
+#[test]
+fn slow_nights_excuse_nothing_on_the_usual_machine() {
+    let earlier = [with_costs(&[]), with_costs(&[(LOOP, json!(0.04)), (CPU, json!(40)), (P50, json!(40))])];
+    let found = regressions(&earlier, &with_costs(&[(P50, json!(45))]), 25);
+    assert!(matches!(&found[..], [only] if only.contains("took 45.0s, up from 20.0s")), "{found:?}");
+}
+
+#[rstest]
+#[case(2, None)]
+#[case(30, Some("p99 latency"))]
+fn after_one_night_a_p99_has_to_triple(#[case] seconds: u32, #[case] expected: Option<&str>) {
+    assert_finds(&with_costs(&[]), &with_costs(&[("/latency/requests/0/p99", json!(seconds))]), expected);
+}
+
+#[test]
+fn a_run_that_was_left_out_once_is_still_compared() {
+    let earlier = [report("v", true, 100.0, 10.0), json!({"runs": []})];
+    assert!(regressions(&earlier, &report("v", false, 100.0, 10.0), 25)[0].contains("fails now"));
+    assert_eq!(regressions(&earlier, &json!({"runs": []}), 25), [""; 0]);
+}
+
+#[test]
+fn measurements_with_one_name_are_told_apart_by_their_clusters() {
+    let report = |totals: [u32; 2]| {
+        let on =
+            |cluster, total| json!({"name": "m", "cluster": cluster, "requests": [{"client": "c", "total": total}]});
+        json!({"runs": [{"passed": true, "measurements": [on("a", totals[0]), on("b", totals[1])]}]})
+    };
+    assert_finds(&report([200, 2000]), &report([1900, 2000]), Some("m on a/c sent 1900"));
 }

@@ -4,8 +4,9 @@ use super::{Figure, FigureKind, NightFigures};
 use crate::events::MachineSpeed;
 
 const MIB: f64 = 1024.0 * 1024.0;
-/// With fewer earlier nights than this, the normal variation of a high percentile is unknown.
+/// With fewer earlier nights than this, the normal variation of a high percentile is unknown, so it has to triple.
 const MIN_NIGHTS_FOR_A_TAIL: usize = 3;
+const UNKNOWN_TAIL_FACTOR: f64 = 3.0;
 /// The fixed loop varies by less than this factor on one machine.
 const SAME_SPEED: f64 = 1.1;
 
@@ -32,7 +33,7 @@ impl FigureKind {
             Self::Requests => 100.0,
             Self::PeakMemory | Self::EtcdSize => 16.0 * MIB,
             Self::CpuTime => 2.0,
-            Self::Restarts | Self::OomKills => 0.0,
+            Self::Unfinished | Self::Restarts | Self::OomKills => 0.0,
             Self::LatencyP99 => 0.5,
             Self::QueueWait => 0.1,
         }
@@ -63,21 +64,26 @@ fn unless_same(factor: f64) -> f64 {
 /// `None` if the figure is within `tolerance` percent of the range of the `earlier` nights, or cannot be compared.
 pub fn deviation(figure: &Figure, earlier: &[&NightFigures], now: &NightFigures, tolerance: u32) -> Option<Deviation> {
     let value = *now.values.get(figure)?;
-    let known = Vec::from_iter(earlier.iter().filter_map(|night| Some((*night.values.get(figure)?, night.machine))));
-    let needs_more_nights = known.len() < MIN_NIGHTS_FOR_A_TAIL
-        && match figure.kind {
-            FigureKind::LatencyP99 | FigureKind::QueueWait => true,
-            FigureKind::StageP95 => {
-                let p50 = Figure { kind: FigureKind::StageP50, of: figure.of.clone() };
-                now.values.contains_key(&p50) && deviation(&p50, earlier, now, tolerance).is_none()
-            }
-            _ => false,
-        };
-    if known.is_empty() || needs_more_nights {
-        return None;
+    let mut known =
+        Vec::from_iter(earlier.iter().filter_map(|night| Some((*night.values.get(figure)?, night.machine))));
+    // Nights on a machine like this one need no estimate, and those on a slower one would only widen the range.
+    let is_alike = |(_, machine): &(f64, _)| figure.kind.machine_factors(*machine, now.machine) == [1.0; 2];
+    if known.iter().any(is_alike) {
+        known.retain(is_alike);
     }
-    let exceeds =
-        |high: f64, low: f64| high > low * (1.0 + f64::from(tolerance) / 100.0) && high > low + figure.kind.noise();
+    let is_a_tail = match figure.kind {
+        FigureKind::LatencyP99 | FigureKind::QueueWait => true,
+        FigureKind::StageP95 => {
+            let p50 = Figure { kind: FigureKind::StageP50, ..figure.clone() };
+            now.values.contains_key(&p50) && deviation(&p50, earlier, now, tolerance).is_none()
+        }
+        _ => false,
+    };
+    let mut factor = 1.0 + f64::from(tolerance) / 100.0;
+    if is_a_tail && known.len() < MIN_NIGHTS_FOR_A_TAIL {
+        factor = factor.max(UNKNOWN_TAIL_FACTOR);
+    }
+    let exceeds = |high: f64, low: f64| high > low * factor && high > low + figure.kind.noise();
     // The end of the range that `value` lies beyond.
     let passed_end = |values: &[f64]| {
         let (low, high) = (values.iter().copied().reduce(f64::min)?, values.iter().copied().reduce(f64::max)?);

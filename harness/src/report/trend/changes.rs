@@ -66,10 +66,10 @@ mod tests {
     #[case::after_a_gap(&[1000, 0, 0, 2000], &[(3, false)])]
     #[case::creeping(&[1000, 1100, 1200, 1300, 1400, 1500, 1600, 1700, 1800, 1900], &[(8, false)])]
     fn each_change_has_its_first_night(#[case] values: &[u32], #[case] expected: &[(usize, bool)]) {
-        let figure = Figure { kind: FigureKind::Requests, of: "m/client".into() };
+        let figure = Figure { kind: FigureKind::Requests, measurement: "m".into(), item: None };
         let night = |value: &u32| NightFigures {
             values: (*value > 0).then(|| (figure.clone(), f64::from(*value))).into_iter().collect(),
-            machine: None,
+            ..NightFigures::default()
         };
         let changes = history(&figure, &Vec::from_iter(values.iter().map(night)), 25).changes;
         assert_eq!(Vec::from_iter(changes.iter().map(|change| (change.night, change.is_spike))), expected);

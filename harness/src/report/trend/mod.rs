@@ -20,11 +20,10 @@ use plot::Plot;
 
 /// The runs that have the same inputs on all nights.
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 struct RunTrend {
     inputs: String,
-    /// The nights on which it failed or did not run, each with the reason.
-    nights_left_out: Vec<String>,
+    /// The nights on which it failed, did not run, or lost figures.
+    gaps: Vec<String>,
     changes: Vec<ChangeRow>,
     figures: Vec<FigureRow>,
 }
@@ -89,16 +88,32 @@ impl<'a> RunNights<'a> {
         let (mut changes, mut figures) = (Vec::new(), Vec::new());
         for figure in BTreeSet::from_iter(self.figures.iter().flat_map(|night| night.values.keys())) {
             let history = changes::history(figure, &self.figures, tolerance);
-            changes.extend(history.changes.iter().map(|change| (change.night, self.change_row(figure, change))));
             figures.push(self.figure_row(figure, &history));
+            changes.extend(history.changes.into_iter().map(|change| (figure, change)));
         }
-        changes.sort_by_key(|(night, _)| std::cmp::Reverse(*night));
-        let left_out = |(night, runs): (&Night, &Vec<&Value>)| match runs[..] {
-            [] => Some(format!("did not run on {}", night.name)),
-            _ => (!stored::all_passed(runs)).then(|| format!("failed on {}", night.name)),
-        };
-        let nights_left_out = self.nights.iter().zip(&self.repeats).filter_map(left_out).collect();
-        RunTrend { inputs, nights_left_out, changes: changes.into_iter().map(|(_, row)| row).collect(), figures }
+        changes.sort_by_key(|(_, change)| std::cmp::Reverse(change.night));
+        let has_a_changed_part =
+            |sum: &Figure, night| changes.iter().any(|(part, other)| sum.includes(part) && other.night == night);
+        let shown = changes.iter().filter(|(figure, change)| !has_a_changed_part(figure, change.night));
+        let changes = shown.map(|(figure, change)| self.change_row(figure, change)).collect();
+        RunTrend {
+            inputs,
+            gaps: (0..self.nights.len()).filter_map(|night| self.gap_on(night)).collect(),
+            changes,
+            figures,
+        }
+    }
+
+    fn gap_on(&self, night: usize) -> Option<String> {
+        let (name, runs) = (&self.nights[night].name, &self.repeats[night]);
+        if runs.is_empty() {
+            return Some(format!("did not run on {name}"));
+        }
+        if !stored::all_passed(runs) {
+            return Some(format!("failed on {name}"));
+        }
+        let previous = self.figures[..night].iter().rfind(|figures| !figures.values.is_empty())?;
+        Some(format!("lost figures on {name}: {}", self.figures[night].lost_since(previous)?))
     }
 
     fn figure_row(&self, figure: &Figure, history: &FigureHistory) -> FigureRow {
@@ -141,7 +156,7 @@ impl RunTrend {
                 if images.is_empty() { "no image changed".into() } else { format!("new image: {}", images.join(", ")) };
             format!("  {night}: {figure} went from {from} to {to}; {remark}; {images}")
         };
-        let left_out = self.nights_left_out.iter().map(|reason| format!("  {reason}"));
+        let left_out = self.gaps.iter().map(|reason| format!("  {reason}"));
         let lines = Vec::from_iter(self.changes.iter().map(line).chain(left_out));
         if lines.is_empty() { lines } else { [vec![format!("{}:", self.inputs)], lines].concat() }
     }

@@ -70,11 +70,15 @@ impl ActiveMeasurement {
         Measurement { name, cluster, finished_at_start: self.finished_at_start, ..self.arrivals.end() }
     }
 
-    pub(super) async fn complete(self, mut measurement: Measurement, evidence: &Evidence) -> Measurement {
+    pub(super) async fn complete(self, mut measurement: Measurement, run_id: &str, evidence: &Evidence) -> Measurement {
         let (cluster, mut missing) = (&self.cluster, Vec::new());
         let samples = async { self.sampler?.await.environment("the sampler ended") }.await;
         let samples = or_missing(samples, "resources", &mut missing);
         measurement.resources = samples.and_then(|samples| resources::summarize(&samples, &mut missing));
+        // A container needs the same name on each night.
+        for container in measurement.resources.iter_mut().flat_map(|resources| &mut resources.containers) {
+            container.name = container.name.replace(run_id, "RUN");
+        }
 
         let waits = async { self.waits_at_start?.until(&in_time(WaitCounters::read(&cluster.api)).await?) }.await;
         measurement.latency.priority_levels = or_missing(waits, "the waits in priority and fairness", &mut missing);
