@@ -13,6 +13,8 @@ pub const CONTROL_PORT: u16 = 6444;
 pub const BLOCKED_REQUESTS_LOG: &str = "/var/log/kubernetes/blocked.log";
 /// The message of an injected error is this text, followed by the rule's name in backticks.
 pub const INJECTED_BY: &str = "injected by hubspoke's rule";
+/// The name of the rule that a search injects. A sweep's rules are `search/ID`, which no scenario can name a rule.
+pub const SEARCH_RULE: &str = "search";
 
 /// What the harness asks of the proxy. `rule` is always a rule's ID.
 #[derive(Debug, Deserialize, Serialize)]

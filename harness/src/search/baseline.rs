@@ -1,6 +1,7 @@
 //! Defines what a search has learned from its clean runs, and compares a trial with it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,9 @@ use super::trace::TraceEntry;
 pub struct Baseline {
     /// Where a run is compared with the clean runs, by the index of the step that comes next.
     pub comparisons: BTreeMap<usize, Comparison>,
+    /// The steps with a change that follows a wait, where no comparison is possible.
+    #[serde(default)]
+    pub uncompared_changes: BTreeSet<usize>,
     pub requests: CleanRequests,
     /// The containers that restarted or panicked in a clean run.
     pub troubled_containers: BTreeSet<ContainerName>,
@@ -48,6 +52,11 @@ impl Baseline {
     /// The index of the first comparison after the start of the step `step`.
     pub fn comparison_after(&self, step: usize) -> usize {
         self.comparisons.range(step + 1..).next().map_or(usize::MAX, |(index, _)| *index)
+    }
+
+    /// Whether one of `steps` may have removed a fault's damage, although the scenario had waited for its controllers.
+    pub fn has_an_uncompared_change(&self, steps: Range<usize>) -> bool {
+        self.uncompared_changes.iter().any(|step| steps.contains(step))
     }
 
     /// The differences before the step with the index `step`. `heal` is how long they may last.

@@ -1,18 +1,19 @@
 //! Chooses what a search tests, which is one variant of a scenario from one step on, and plans and writes the
 //! scenarios that are generated from it.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::json;
 
 use super::generate::ScenarioGenerator;
 use super::{Settings, Times, export};
-use crate::actions::Changes;
+use crate::actions::{Changes, Role};
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Redactor};
 use crate::host::sha256;
 use crate::options::Options;
-use crate::plan::{Plan, ScenarioDocument, StepInputs};
+use crate::plan::{Plan, ScenarioDocument, Step, StepInputs, StepKind};
 use crate::provision::{RunImages, input_hash, learn_secrets};
 use crate::spec::{Capability, Located, SEARCH_RULE, Scenario, Verdict, node_count};
 
@@ -92,8 +93,27 @@ impl SearchTarget {
     pub fn is_compared_before(&self, step: usize) -> bool {
         let previous_change = (0..step).rfind(|earlier| self.changes_clusters(*earlier)).unwrap_or(0);
         let since = &self.original.steps[previous_change..step];
-        let has_waited = since.iter().any(|earlier| earlier.walk().any(|inner| inner.role.is_check()));
+        let has_waited = since.iter().any(|earlier| waits(earlier));
         self.changes_clusters(step) && has_waited && self.may_pause_before(step)
+    }
+
+    /// The steps in which a change follows a wait, or a command that may wait, with no comparison between the two.
+    /// Such a change may remove what a fault has damaged.
+    pub fn uncompared_changes(&self) -> BTreeSet<usize> {
+        let (mut steps, mut has_waited) = (BTreeSet::new(), false);
+        for (index, step) in self.original.steps.iter().enumerate().skip(self.generator.from) {
+            has_waited &= !self.is_compared_before(index);
+            let is_own = |inner: &&Step| {
+                inner.position.is_in_scenario() && matches!(inner.kind, StepKind::Action(_) | StepKind::Call(_))
+            };
+            for own in step.walk().filter(is_own) {
+                if has_waited && own.walk().any(|inner| inner.changes == Changes::Clusters) {
+                    steps.insert(index);
+                }
+                has_waited |= waits(own) || has_verb(own, "run");
+            }
+        }
+        steps
     }
 
     /// Whether a later run may be rewound to `step`. That takes idle clusters, as at `from` or after a comparison.
@@ -154,4 +174,15 @@ impl SearchTarget {
         let words: Vec<String> = words.iter().map(|word| self.redactor.text(word)).collect();
         shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
     }
+}
+
+fn waits(step: &Step) -> bool {
+    step.walk().any(|inner| {
+        let saves_from_a_cluster = has_verb(inner, "save") && inner.role == Role::Operation;
+        inner.role.is_check() || has_verb(inner, "settle") || saves_from_a_cluster
+    })
+}
+
+fn has_verb(step: &Step, verb: &str) -> bool {
+    matches!(step.kind, StepKind::Action(_)) && step.source.value().get(verb).is_some()
 }

@@ -261,6 +261,33 @@ fn entry(result: TrialResult) -> TrialRecord {
     TrialRecord { result, ..TrialRecord::new(scheduled) }
 }
 
+#[rstest]
+#[case("CHANGE, CHANGE", &[], &[])]
+#[case("CHANGE, WAIT, CHANGE", &[2], &[])]
+#[case("CHANGE, {settle: {clusters: [main]}}, CHANGE", &[2], &[])]
+#[case("CHANGE, {settle: {clusters: [main]}}, {stop: main}", &[2], &[])]
+#[case("CHANGE, {run: {command: ['true']}}, CHANGE", &[], &[2])]
+#[case("{repeat: {times: 1, steps: [CHANGE, WAIT]}}, CHANGE", &[1], &[])]
+#[case("{repeat: {times: 2, steps: [CHANGE, WAIT]}}, CHANGE", &[1], &[0])]
+#[case("{parallel: [[CHANGE, WAIT, CHANGE], [WAIT]]}", &[], &[0])]
+#[case("{install: {cluster: main, component: hub}}, CHANGE", &[1], &[])]
+fn a_change_after_a_wait_is_compared_or_known_not_to_be(
+    #[case] steps: &str,
+    #[case] compared: &[usize],
+    #[case] uncompared: &[usize],
+) {
+    let object = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";
+    let steps = steps
+        .replace("CHANGE", &format!("{{apply: {{cluster: main, manifest: {object}}}}}"))
+        .replace("WAIT", &format!("{{eventually: {{cluster: main, object: {object}}}}}"));
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("s.yaml");
+    std::fs::write(&file, format!("{{name: s, clusters: {{main: {{}}}}, steps: [{steps}]}}")).unwrap();
+    let target = SearchTarget::new(&Scenario::find(&file).unwrap(), &Options::new(), None, TIMES).unwrap();
+    assert_eq!(Vec::from_iter((0..target.step_count()).filter(|step| target.is_compared_before(*step))), compared);
+    assert_eq!(Vec::from_iter(target.uncompared_changes()), uncompared);
+}
+
 #[test]
 fn a_scenario_may_not_have_a_rule_with_the_name_of_the_searchs() {
     let dir = tempfile::tempdir().unwrap();

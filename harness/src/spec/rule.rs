@@ -8,8 +8,7 @@ use serde_json::Value;
 
 use super::Span;
 
-/// The name of the rule that a search injects. A sweep's rules are `search/ID`, which no scenario can name a rule.
-pub const SEARCH_RULE: &str = "search";
+pub use hubspoke_proxy::protocol::SEARCH_RULE;
 
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidRule {

@@ -150,6 +150,38 @@ fn many_kills_in_one_sweep_do_not_keep_a_client_down() {
 }
 
 #[test]
+fn a_request_that_the_scenario_delays_still_gets_its_faults() {
+    let delay = "  - inject: {as: slow, cluster: main, client: copier, resource: configmaps, verb: create, effect: {delay: 50ms}}\n";
+    let checkpoint = "  - checkpoint: installed\n";
+    let workdir = Workdir::with(&copier().replace(checkpoint, &format!("{checkpoint}{delay}")));
+    let printed = search(&workdir, 1, "s.yaml", "--variant broken --limit 4 --out out");
+    assert_eq!(trials_with(&record(&workdir, "out"), &["finding"]), ["error create"], "{printed}");
+}
+
+#[test]
+fn damage_that_a_nested_step_removes_is_not_harmless() {
+    let copier = copier();
+    let (setup, steps) = copier.split_once("  - checkpoint: installed\n").unwrap();
+    let steps = format!(
+        "{steps}  - settle: {{clusters: [main], for: 1s}}
+  - delete: {{cluster: main, ifPresent: true, object: {{apiVersion: v1, kind: ConfigMap, metadata: {{name: note-copy}}}}}}"
+    );
+    let nested = steps.replace('\n', "\n    ");
+    let workdir =
+        Workdir::with(&format!("{setup}  - checkpoint: installed\n  - repeat:\n      times: 1\n      steps:{nested}"));
+    let printed = search(&workdir, 4, "s.yaml", "--variant broken --limit 4 --out out");
+    assert_eq!(trials_with(&record(&workdir, "out"), &["inconclusive"]), ["error create"], "{printed}");
+    assert_has(&printed, &["make that change a top-level step"]);
+}
+
+#[test]
+fn a_search_may_not_ignore_everything() {
+    for pattern in ["", ".", "status|"] {
+        assert_has(&Workdir::new().exits(2, &["search", "copier", "--ignore", pattern]), &["matches any text"]);
+    }
+}
+
+#[test]
 fn a_search_does_not_go_on_after_a_file_has_changed() {
     let workdir = Workdir::with("{name: s, clusters: {main: {}}, steps: [run: {command: ['true'], reads: [chart]}]}");
     workdir.write("chart/values.yaml", "old");

@@ -63,8 +63,7 @@ impl Relay {
         if let Some(rule) = self.rules.follow_restarts(&info) {
             return self.pass_stale(rule, info, request).await;
         }
-        let is_for_requests =
-            |rule: &InjectedRule| ![ProxyEffect::HoldWatch, ProxyEffect::ExpireWatch].contains(&rule.effect());
+        let is_for_requests = InjectedRule::is_for_requests;
         match self.rules.first_to_fire(&info, is_for_requests).or_else(|| self.rules.sweep.due(&info, is_for_requests))
         {
             Some(rule) => self.fire(&rule, info, request).await,
@@ -98,7 +97,10 @@ impl Relay {
             ProxyEffect::Delay(delay) => {
                 rule.record_firing(&info);
                 rule.lifted.run_until_cancelled(tokio::time::sleep(delay)).await;
-                self.pass(info, request, None).await
+                match self.rules.search_rule_after(rule, &info) {
+                    Some(next) => Box::pin(self.fire(&next, info, request)).await,
+                    None => self.pass(info, request, None).await,
+                }
             }
             ProxyEffect::Conflict => self.cause_conflict(rule, info, request).await,
             ProxyEffect::LoseAnswer | ProxyEffect::KillClient => {

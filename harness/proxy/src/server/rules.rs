@@ -13,7 +13,7 @@ use super::journal::Journal;
 use super::progress::FaultProgress;
 use super::request::{RequestInfo, Target};
 use super::sweep::Sweep;
-use crate::protocol::{HoldEnd, ProxyEffect, RuleDefinition};
+use crate::protocol::{HoldEnd, ProxyEffect, RuleDefinition, SEARCH_RULE};
 
 /// How many users, and how many unmatched requests, are kept to explain why a rule has not fired.
 const MAX_HINTS: usize = 20;
@@ -141,6 +141,11 @@ impl InjectedRule {
     }
 
     /// Counts the request if it matches, and returns whether the rule fires on this match.
+    /// False for a rule that acts on the events of a watch.
+    pub fn is_for_requests(&self) -> bool {
+        ![ProxyEffect::HoldWatch, ProxyEffect::ExpireWatch].contains(&self.effect())
+    }
+
     fn fires(&self, info: &RequestInfo) -> bool {
         let due = self.definition.first..=self.definition.last.unwrap_or(u64::MAX);
         self.count(info).is_some_and(|number| due.contains(&number))
@@ -230,6 +235,14 @@ impl Rules {
         state.rules.iter().find(|rule| !rule.lifted.is_cancelled() && applies(rule) && rule.fires(info)).cloned()
     }
 
+    /// The search's rule that fires on a request that `delay` has taken. The clean runs count a delayed request as a
+    /// point, so the search has to reach it.
+    pub fn search_rule_after(&self, delay: &InjectedRule, info: &RequestInfo) -> Option<Arc<InjectedRule>> {
+        let has_not_seen_it = |rule: &InjectedRule| rule.id == SEARCH_RULE && rule.serial > delay.serial;
+        let alone = self.first_to_fire(info, |rule| has_not_seen_it(rule) && rule.is_for_requests());
+        alone.or_else(|| self.sweep.due(info, InjectedRule::is_for_requests))
+    }
+
     /// The first few users that have sent a request.
     pub fn users(&self) -> BTreeSet<String> {
         self.state().users.clone()
@@ -270,6 +283,18 @@ pub mod tests {
         };
         assert_eq!(["one/v1 (linux/amd64)", "one", "ones/v1"].map(fires), [true, true, false]);
         assert_eq!(json!(rule.stats.borrow().misses), json!(["requests of the program `ones`"]));
+    }
+
+    #[test]
+    fn only_the_searchs_rule_sees_a_request_that_an_older_rule_has_taken() {
+        let rules = Rules::default();
+        let definition = json!({"client": "a", "first": 1, "last": 1, "effect": "lose-answer"});
+        let [older, other, search, newer] =
+            ["older", "other", SEARCH_RULE, "newer"].map(|id| inject(&rules, id, definition.clone()));
+        let info = request_info("a", "GET /api/v1/pods");
+        assert!(rules.search_rule_after(&newer, &info).is_none());
+        assert_eq!(rules.search_rule_after(&older, &info).unwrap().id, SEARCH_RULE);
+        assert_eq!([other, search].map(|rule| rule.stats.borrow().matches), [0, 1]);
     }
 
     #[test]

@@ -136,6 +136,18 @@ fn after_a_skipped_comparison_the_client_must_have_made_its_writes(
     assert_eq!(Fixture::new(FaultKind::Hold, &CLEAN).sweep(&[(0, 1.0, false)], trace, Some(2))[0], expected);
 }
 
+#[rstest]
+#[case(&CLEAN, Recovered)]
+#[case(&CLEAN[1..], Untried)]
+fn after_an_uncompared_change_the_client_must_have_made_its_writes(
+    #[case] trace: &[&str],
+    #[case] expected: TrialResult,
+) {
+    let mut search = Fixture::new(FaultKind::Kill, &CLEAN);
+    search.baseline.uncompared_changes.insert(0);
+    assert_eq!(search.sweep(&[(0, 1.0, true)], trace, Some(1))[0], expected);
+}
+
 fn eight_holds() -> Fixture {
     let lines = Vec::from_iter((0..8).map(|number| format!("1 client-{number} ADDED pods x")));
     Fixture::new(FaultKind::Hold, &Vec::from_iter(lines.iter().map(String::as_str)))

@@ -14,6 +14,9 @@ use crate::search::schedule::{FaultKind, Trial};
 use crate::search::timeline::{self, Timelines};
 use crate::spec::SEARCH_RULE;
 
+const HIDDEN_DAMAGE: &str = "the client did not make all writes of the clean runs, and the scenario changed the clusters \
+    again before a comparison; make that change a top-level step after a check, outside the scenario's own faults";
+
 impl Job<'_> {
     /// Returns the trial's result, and a note that explains it. The run ends at the first comparison after its
     /// fault that is not before the step `runs_until`.
@@ -36,6 +39,9 @@ impl Job<'_> {
         let failure = run.message.clone().unwrap_or_default();
         let result = match self.symptom_of(failed_step(&run, &scenario.origins), &observed) {
             None if !has_fired && has_passed_its_step => (TrialResult::Unreached, failure),
+            None if has_fired && has_passed_its_step && self.may_have_hidden_damage(trial, &recorded) => {
+                (TrialResult::Inconclusive, HIDDEN_DAMAGE.into())
+            }
             None if is_known_to_be_harmless(trial, &run, &recorded, &observed) => {
                 (TrialResult::Harmless, String::new())
             }
@@ -58,6 +64,12 @@ impl Job<'_> {
             self.search.output.remove_run(&trial.id)?;
         }
         Ok(result)
+    }
+
+    fn may_have_hidden_damage(&self, trial: &Trial, recorded: &Recorded) -> bool {
+        let steps = trial.step_index()..self.baseline.comparison_after(trial.step_index());
+        self.baseline.has_an_uncompared_change(steps.clone())
+            && !self.baseline.requests.has_changes_of(&trial.point.series, steps, &recorded.trace)
     }
 
     fn symptom_of(&self, failed_step: Option<FailedStep>, observed: &FaultObservations) -> Option<Symptom> {

@@ -34,7 +34,7 @@ impl Searcher<'_> {
             .zip(jobs.iter().cycle())
             .map(|(number, job)| self.do_clean_run(number, job, Start::New, None));
         let (mut results, mut runs) = (futures::stream::iter(on_new_clusters).buffered(jobs.len()), Vec::new());
-        let mut baseline = Baseline::default();
+        let mut baseline = Baseline { uncompared_changes: self.target.uncompared_changes(), ..Baseline::default() };
         while let Some(run) = results.next().await.transpose()? {
             add_states(&mut baseline, &run)?;
             runs.push(run);
