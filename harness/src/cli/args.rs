@@ -325,7 +325,7 @@ fn address_range(text: &str) -> Result<Ipv4Net, FlagValueError> {
 
 fn selective_regex(text: &str) -> Result<regex::Regex, FlagValueError> {
     let regex = regex::Regex::new(text)?;
-    // No subject of a comparison has this character.
+    // No object or field has a NUL in its name, so only a catch-all regex matches one.
     if regex.is_match("\0") { Err(FlagValueError::MatchesEverything) } else { Ok(regex) }
 }
 

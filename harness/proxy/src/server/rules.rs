@@ -140,12 +140,12 @@ impl InjectedRule {
         number
     }
 
-    /// Counts the request if it matches, and returns whether the rule fires on this match.
     /// False for a rule that acts on the events of a watch.
     pub fn is_for_requests(&self) -> bool {
         ![ProxyEffect::HoldWatch, ProxyEffect::ExpireWatch].contains(&self.effect())
     }
 
+    /// Counts the request if it matches, and returns whether the rule fires on this match.
     fn fires(&self, info: &RequestInfo) -> bool {
         let due = self.definition.first..=self.definition.last.unwrap_or(u64::MAX);
         self.count(info).is_some_and(|number| due.contains(&number))
