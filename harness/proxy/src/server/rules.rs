@@ -20,7 +20,7 @@ const MAX_HINTS: usize = 20;
 
 pub struct InjectedRule {
     id: String,
-    /// Numbers the rules in the order of their injection, from 1.
+    /// Numbers the rules in the order of their injection, from 1. A sweep's rules have 0.
     pub serial: usize,
     definition: RuleDefinition,
     client: Regex,
@@ -53,6 +53,10 @@ impl InjectedRule {
 
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    pub fn is_of_a_sweep(&self) -> bool {
+        self.serial == 0
     }
 
     pub fn effect(&self) -> ProxyEffect {

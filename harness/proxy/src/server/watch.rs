@@ -54,6 +54,10 @@ impl Released {
         self.bytes > 0 && self.rule.as_deref().is_some_and(|own| std::ptr::eq(own, rule))
     }
 
+    fn is_by_a_sweep(&self) -> bool {
+        self.bytes > 0 && self.rule.as_ref().is_some_and(|rule| rule.is_of_a_sweep())
+    }
+
     fn take(&mut self, length: usize) {
         let pace = self.rule.as_ref().filter(|_| self.bytes > 0).and_then(|rule| Some((rule, rule.hold().interval?)));
         self.bytes = self.bytes.saturating_sub(length);
@@ -208,7 +212,8 @@ impl ProxiedWatch {
         let applies = |rule: &InjectedRule| rule.effect() == ProxyEffect::HoldWatch && !self.released.is_by(rule);
         let mut rule = self.rules.first_to_fire(&info, applies);
         if rule.is_none() && !self.is_counted {
-            if self.released.bytes == 0 {
+            // The clean runs count an event that the scenario's own rule has held, so a sweep has to reach it.
+            if !self.released.is_by_a_sweep() {
                 rule = self.rules.sweep.due(&info, applies);
             } else {
                 self.rules.sweep.count(&info);
@@ -358,6 +363,21 @@ mod tests {
         fixture.send(&[("MODIFIED", "x")]);
         assert_eq!(fixture.received(), "");
         assert_eq!(Vec::from_iter(rules.sweep.begun().iter().map(|rule| rule.first())), [1, 3]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sweep_holds_an_event_after_the_scenarios_own_rule() {
+        let (rules, second): (Arc<Rules>, _) = (Arc::default(), std::time::Duration::from_secs(1));
+        let mut fixture = WatchFixture::new(Encoding::Json, &rules);
+        let hold = json!({"time": second, "expires": false});
+        inject(&rules, "own", json!({"client": "a", "first": 1, "last": 1, "effect": "hold-watch", "hold": hold}));
+        sweep::add(&rules.sweep, &json!("hold-watch"), &["a watch x 1"]);
+        fixture.send(&[("ADDED", "x")]);
+        for received in ["", "", "x"] {
+            assert_eq!(fixture.received(), received);
+            tokio::time::advance(second).await;
+        }
+        assert_eq!(rules.sweep.begun().len(), 1);
     }
 
     #[rstest]
