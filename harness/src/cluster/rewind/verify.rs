@@ -93,7 +93,9 @@ fn changed_paths(one: &Value, other: &Value) -> Vec<String> {
     fields.retain(|field| {
         !(field.is_time() || is_a_timestamp(one, &field.before) && is_a_timestamp(other, &field.after))
     });
-    fields.into_iter().map(|field| field.path).collect()
+    // A restarted controller may word a condition differently, for example with the time or an address in it.
+    let is_a_message = |path: &String| path.contains("conditions[") && path.ends_with("].message");
+    fields.into_iter().map(|field| field.path).filter(|path| !is_a_message(path)).collect()
 }
 
 /// Decodes the `value` that `key` had at `revision`. Null stands for no object.
@@ -151,6 +153,15 @@ mod tests {
         let [then, now] = [1, 2].map(|day| thing("1", json!({"lastConnect": format!("2026-01-0{day}T00:00:00Z")})));
         assert_eq!(describe_difference(&then, &now, &[]), None);
         assert!(describe_difference(&thing("1", json!({"lastConnect": "never"})), &now, &[]).is_some());
+    }
+
+    #[test]
+    fn a_conditions_message_may_change_but_not_its_reason() {
+        let with = |reason, message| {
+            thing("1", json!({"conditions": [{"type": "Ready", "reason": reason, "message": message}]}))
+        };
+        assert_eq!(describe_difference(&with("Up", "one"), &with("Up", "two"), &[]), None);
+        assert!(describe_difference(&with("Up", "one"), &with("Down", "two"), &[]).is_some());
     }
 
     #[test]
