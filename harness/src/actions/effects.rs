@@ -12,6 +12,8 @@ use crate::spec::{Capability, Check, KubernetesVersion, NodeTarget};
 pub struct Effects {
     pub role: Role,
     pub changes: Changes,
+    /// Whether the step gives the controllers time to act, although it is no check.
+    pub waits: Waits,
     pub skip: Skip,
 
     /// The clusters that the step acts on or reads. The images that it names are loaded into the first.
@@ -74,6 +76,14 @@ pub enum Changes {
     Clusters,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waits {
+    No,
+    /// The step runs a program, which may wait.
+    Maybe,
+    Yes,
+}
+
 /// Whether a run that starts from a checkpoint or on kept clusters may skip a step. Each `reason` tells the user what to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Skip {
@@ -117,6 +127,7 @@ impl Effects {
         Self {
             role,
             changes,
+            waits: Waits::No,
             skip,
             clusters: Vec::new(),
             capability: None,

@@ -46,7 +46,7 @@ use serde_json::Value;
 
 pub use apply::{ManifestObjects, source as manifest_source};
 pub use certificate::client_configs;
-pub use effects::{Changes, ClusterChange, Effects, Role, Skip, WatchName};
+pub use effects::{Changes, ClusterChange, Effects, Role, Skip, Waits, WatchName};
 pub use helm::{RemoteChart, RequiredCharts};
 pub use image_map::ImageMap;
 pub use output::{Judgment, Output};

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tokio::process::Command;
 
-use super::{Action, Changes, Effects, Output, PrepareContext, Role, Skip};
+use super::{Action, Changes, Effects, Output, PrepareContext, Role, Skip, Waits};
 use crate::error::Result;
 use crate::host_inputs::{HostCommand, HostInputs};
 use crate::json::text;
@@ -112,6 +112,7 @@ impl Action for RunCommand {
             sent: vec![words.into(), env],
             saves: self.saves.clone(),
             is_lost_with_pods: self.saves.is_some(),
+            waits: Waits::Maybe,
             ..Effects::new(role, Changes::Clusters, skip).on(&self.cluster)
         }
     }

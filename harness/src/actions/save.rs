@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 
 use super::wait::{conclude, expand_with_nested_check, explain_only_check};
 use super::writes::unless_typo;
-use super::{Action, Changes, Effects, Output, PrepareContext, Role, Skip};
+use super::{Action, Changes, Effects, Output, PrepareContext, Role, Skip, Waits};
 use crate::error::{Error, Result};
 use crate::events::is_secret_name;
 use crate::expr::Expr;
@@ -93,7 +93,8 @@ impl Action for Save {
         let Some(check) = &self.check else { return effects(Role::Support) };
         let reads_a_pod =
             |(_, query): (_, &ClusterQuery)| query.partial().is_none_or(|partial| partial.kind() == "Pod");
-        let effects = Effects { is_lost_with_pods: check.query().is_some_and(reads_a_pod), ..effects(Role::Operation) };
+        let is_lost_with_pods = check.query().is_some_and(reads_a_pod);
+        let effects = Effects { is_lost_with_pods, waits: Waits::Yes, ..effects(Role::Operation) };
         if check.probe().is_some() { effects.checking([check]) } else { effects.on(check.clusters()) }
     }
 

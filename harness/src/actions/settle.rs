@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Action, Changes, Effects, Output, Role, Skip};
+use super::{Action, Changes, Effects, Output, Role, Skip, Waits};
 use crate::error::{Context, Result};
 use crate::json::{key, text};
 use crate::params::Validator;
@@ -45,7 +45,7 @@ impl Action for Settle {
     }
 
     fn effects(&self) -> Effects {
-        Effects::new(Role::Support, Changes::Nothing, Skip::Allowed).on(&self.clusters)
+        Effects { waits: Waits::Yes, ..Effects::new(Role::Support, Changes::Nothing, Skip::Allowed) }.on(&self.clusters)
     }
 
     async fn run(&self, step: &StepContext) -> Result<Output> {

@@ -262,7 +262,7 @@ pub struct SearchArgs {
     #[arg(long, value_name = "DURATION", default_value = "30s")]
     pub heal: Span,
     /// Do not compare what matches this regex, such as a status field that records how a controller got there
-    #[arg(long, value_name = "REGEX", value_parser = selective_regex)]
+    #[arg(long, value_name = "REGEX")]
     pub ignore: Vec<regex::Regex>,
     /// The directory for the report and the findings. If it holds an earlier search, that search is resumed
     #[arg(long, value_name = "DIR", default_value = "hubspoke-out/search")]
@@ -308,10 +308,6 @@ pub struct OptionFlags {
 
 #[derive(Debug, thiserror::Error)]
 enum FlagValueError {
-    #[error(transparent)]
-    NotARegex(#[from] regex::Error),
-    #[error("it matches any text, so nothing would be compared; name a field or an object")]
-    MatchesEverything,
     #[error("give an IPv4 address, or a range such as 10.0.8.0/24; the firewall cannot match host names")]
     NotAnAddressRange(#[source] AddrParseError),
     #[error("it has no `=`")]
@@ -321,12 +317,6 @@ enum FlagValueError {
 fn address_range(text: &str) -> Result<Ipv4Net, FlagValueError> {
     let range = text.trim().parse().or_else(|_| text.trim().parse::<Ipv4Addr>().map(Ipv4Net::from));
     range.map_err(FlagValueError::NotAnAddressRange)
-}
-
-fn selective_regex(text: &str) -> Result<regex::Regex, FlagValueError> {
-    let regex = regex::Regex::new(text)?;
-    // No object or field has a NUL in its name, so only a catch-all regex matches one.
-    if regex.is_match("\0") { Err(FlagValueError::MatchesEverything) } else { Ok(regex) }
 }
 
 fn assignment(text: &str) -> Result<Assignment, FlagValueError> {

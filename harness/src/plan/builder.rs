@@ -9,7 +9,7 @@ use serde_json::json;
 use super::parse::{Body, ParsedStep};
 use super::state::PlannedState;
 use super::{DeferredStep, Needs, PlanInputs, Step, StepInputs, StepKind};
-use crate::actions::{Changes, ManifestCache, PrepareContext, Role};
+use crate::actions::{Changes, ManifestCache, PrepareContext, Role, Waits};
 use crate::error::Result;
 use crate::events::StepId;
 use crate::params::{KnownValues, RuntimeValue, Vars, WhenResult};
@@ -153,7 +153,8 @@ impl TreeBuilder {
         };
         let (images, clusters, runtime_values) = (builder.images(), builder.clusters, builder.runtime_values);
         let (source, changes) = (source.clone(), effects.changes);
-        Ok((Step { id, source, position, name, title, clusters, images, role, changes, kind }, runtime_values))
+        let waits = if matches!(kind, StepKind::Disabled) { Waits::No } else { effects.waits };
+        Ok((Step { id, source, position, name, title, clusters, images, role, changes, waits, kind }, runtime_values))
     }
 }
 

@@ -11,10 +11,11 @@ use crate::spec::{Capability, NodeTarget, Provider};
 
 impl StepBuilder<'_> {
     pub(super) fn record_effects(&mut self, effects: Effects) -> Result<()> {
-        // No `..` here, so that a new field cannot be forgotten. The first four are used when the step is parsed.
+        // No `..` here, so that a new field cannot be forgotten. The first five are used when the step is parsed.
         let Effects {
             role: _,
             changes: _,
+            waits: _,
             clusters: _,
             checks: _,
             skip,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::StepInputs;
-use crate::actions::{Action, Changes, Role};
+use crate::actions::{Action, Changes, Role, Waits};
 use crate::cluster::faults::Faults;
 use crate::events::StepId;
 use crate::params::{DeferredValue, RuntimeValue, Vars};
@@ -26,6 +26,7 @@ pub struct Step {
     pub role: Role,
     /// What the step itself changes, without the steps inside it.
     pub changes: Changes,
+    pub waits: Waits,
     pub kind: StepKind,
 }
 

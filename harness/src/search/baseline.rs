@@ -1,12 +1,12 @@
 //! Defines what a search has learned from its clean runs, and compares a trial with it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::oracles::{CleanRequests, ContainerName, Containers, ObservedState, StateDifference};
+use super::schedule::Trial;
 use super::timeline::TimelineEntry;
 use super::trace::TraceEntry;
 
@@ -54,9 +54,14 @@ impl Baseline {
         self.comparisons.range(step + 1..).next().map_or(usize::MAX, |(index, _)| *index)
     }
 
-    /// Whether one of `steps` may have removed a fault's damage, although the scenario had waited for its controllers.
-    pub fn has_an_uncompared_change(&self, steps: Range<usize>) -> bool {
-        self.uncompared_changes.iter().any(|step| steps.contains(step))
+    /// Whether a matching state before the step `compared` says nothing about the fault of `trial`. That is so if the
+    /// client has left out a write of the clean runs, and a change without a comparison may have removed the damage.
+    pub fn may_hide_damage(&self, trial: &Trial, compared: usize, trace: &[TraceEntry]) -> bool {
+        let steps = trial.step_index()..compared;
+        // A fault that was still open has kept the run from an earlier comparison.
+        let has_skipped_one = self.comparison_after(trial.step_index()) < compared;
+        (has_skipped_one || self.uncompared_changes.iter().any(|step| steps.contains(step)))
+            && !self.requests.has_changes_of(&trial.point.series, steps, trace)
     }
 
     /// The differences before the step with the index `step`. `heal` is how long they may last.

@@ -117,6 +117,7 @@ pub async fn search(
 ) -> Result<Coverage> {
     let began = Instant::now();
     let target = SearchTarget::new(scenario, options, settings.from.as_deref(), settings.times)?;
+    settings.ignore.iter().try_for_each(|ignore| target.check_is_selective(ignore))?;
     let inputs = stop.unless_requested(target.input_hash(settings)).await?;
     let output = SearchOutputDir::open(&settings.out)?;
     let new = SearchRecord::new(inputs, scenario.file.name.clone(), target.variant().into(), settings.shard);

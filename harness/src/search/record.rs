@@ -210,7 +210,7 @@ impl TrialResult {
 
     /// Whether a resumed search still has to try the trial.
     pub fn is_open(self) -> bool {
-        matches!(self, Self::Untried | Self::Suspect | Self::Inconclusive)
+        matches!(self, Self::Untried | Self::Suspect | Self::Inconclusive | Self::Unreached)
     }
 }
 
@@ -308,9 +308,8 @@ impl SearchRecord {
     }
 
     pub fn coverage(&self) -> Coverage {
-        let (unreached, pruned) = (self.count(TrialResult::Unreached), self.count(TrialResult::Pruned));
         // A shard may have no trial to run, but a whole search that has injected nothing has tested nothing.
-        let has_none_fired = unreached + pruned == self.trials.len() && (unreached > 0 || self.shard.is_none());
+        let has_none_fired = self.count(TrialResult::Pruned) == self.trials.len() && self.shard.is_none();
         if !self.findings.is_empty() {
             Coverage::HasFindings
         } else if has_none_fired

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::generate::ScenarioGenerator;
 use super::{Settings, Times, export};
-use crate::actions::{Changes, Role};
+use crate::actions::{Changes, Waits};
 use crate::error::{Error, Result};
 use crate::events::{Emitter, Redactor};
 use crate::host::sha256;
@@ -63,6 +63,16 @@ impl SearchTarget {
         Ok(target)
     }
 
+    /// Each subject of a comparison starts with its cluster's name, so a regex that matches that start matches them all.
+    pub fn check_is_selective(&self, ignore: &regex::Regex) -> Result<()> {
+        match self.original.inputs.topology.keys().find(|cluster| ignore.is_match(&format!("{cluster}: "))) {
+            Some(cluster) => Err(Error::input(format!(
+                "--ignore `{ignore}` matches everything on the cluster {cluster}; name a field or an object"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     pub fn variant(&self) -> &str {
         &self.original.inputs.variant
     }
@@ -110,7 +120,7 @@ impl SearchTarget {
                 if has_waited && own.walk().any(|inner| inner.changes == Changes::Clusters) {
                     steps.insert(index);
                 }
-                has_waited |= waits(own) || has_verb(own, "run");
+                has_waited |= waits(own) || own.waits == Waits::Maybe;
             }
         }
         steps
@@ -177,12 +187,5 @@ impl SearchTarget {
 }
 
 fn waits(step: &Step) -> bool {
-    step.walk().any(|inner| {
-        let saves_from_a_cluster = has_verb(inner, "save") && inner.role == Role::Operation;
-        inner.role.is_check() || has_verb(inner, "settle") || saves_from_a_cluster
-    })
-}
-
-fn has_verb(step: &Step, verb: &str) -> bool {
-    matches!(step.kind, StepKind::Action(_)) && step.source.value().get(verb).is_some()
+    step.walk().any(|inner| inner.role.is_check() || inner.waits == Waits::Yes)
 }

@@ -209,7 +209,7 @@ fn only_the_same_search_is_resumed_and_the_users_files_are_kept() {
 }
 
 #[rstest]
-#[case(&[TrialResult::Harmless, TrialResult::Unreached], Coverage::Complete)]
+#[case(&[TrialResult::Harmless, TrialResult::Unreached], Coverage::Incomplete)]
 #[case(&[TrialResult::Harmless, TrialResult::Untried], Coverage::Incomplete)]
 #[case(&[TrialResult::Harmless, TrialResult::Inconclusive], Coverage::Incomplete)]
 #[case(&[TrialResult::Unreached], Coverage::Incomplete)]

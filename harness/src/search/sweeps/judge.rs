@@ -124,12 +124,7 @@ impl SweepTrace<'_> {
         if let Some(why) = why_no_reaction(trial.fault, fault) {
             return Recovery::Missing(why);
         }
-        // A fault that was still open has kept the run from a comparison, and a later step may have hidden the damage.
-        let has_skipped = baseline.comparison_after(trial.step_index()) < step;
-        let steps = trial.step_index()..step;
-        if (has_skipped || baseline.has_an_uncompared_change(steps.clone()))
-            && !baseline.requests.has_changes_of(&trial.point.series, steps, self.trace)
-        {
+        if baseline.may_hide_damage(trial, step, self.trace) {
             return Recovery::Unclear("the client did not make all writes of the clean runs");
         }
         if !trial.fault.fails_a_request() {

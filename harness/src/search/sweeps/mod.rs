@@ -49,6 +49,10 @@ impl SweepPlanner {
     /// Takes at most `limit` of the open trials. An inconclusive one gets another run alone, after all others.
     pub fn new(trials: &mut [TrialRecord], limit: Option<usize>, rechecks: usize) -> Self {
         trials.iter_mut().for_each(reopen_if_bisected);
+        // They wait for all other trials, because a search with a limit would otherwise try the same ones each time.
+        if !trials.iter().any(|entry| entry.result == TrialResult::Untried) {
+            trials.iter_mut().for_each(reopen_if_unreached);
+        }
         let order = [TrialResult::Suspect, TrialResult::Untried, TrialResult::Inconclusive];
         let open = order.iter().flat_map(|result| (0..trials.len()).filter(|index| trials[*index].result == *result));
         let (bisections, under_way) = Default::default();
@@ -160,9 +164,17 @@ fn reopen_if_bisected(entry: &mut TrialRecord) {
     let Some(comparison) = entry.sweeps.bisected_at.take() else { return };
     if entry.sweeps.runs_until < comparison && !entry.result.has_a_symptom() {
         entry.sweeps.runs_until = comparison;
-        if !entry.result.is_open() {
+        if !matches!(entry.result, TrialResult::Suspect | TrialResult::Inconclusive) {
             (entry.result, entry.note, entry.run) = (TrialResult::Untried, String::new(), None);
         }
+    }
+}
+
+/// The controllers may race differently in another run. A recheck has to run alone again.
+fn reopen_if_unreached(entry: &mut TrialRecord) {
+    if entry.result == TrialResult::Unreached {
+        entry.result = if entry.before_recheck.is_some() { TrialResult::Suspect } else { TrialResult::Untried };
+        (entry.note, entry.run, entry.sweeps.missed) = (String::new(), None, 0);
     }
 }
 

@@ -297,3 +297,16 @@ fn a_suspect_that_was_harmless_in_its_own_step_runs_again_as_far_as_the_symptom(
     }
     assert_eq!((ends, search.unexplained), (vec![0, 3], 0));
 }
+
+#[rstest]
+#[case::once_all_others_are_tried(Recovered, [Untried, Suspect])]
+#[case::not_before(Untried, [Unreached, Unreached])]
+fn a_resumed_search_tries_its_unreached_trials_again(#[case] other: TrialResult, #[case] expected: [TrialResult; 2]) {
+    let mut search = Fixture::new(FaultKind::Error, &CLEAN[..3]);
+    search.trials[1].begin_recheck();
+    for (entry, result) in search.trials.iter_mut().zip([Unreached, Unreached, other]) {
+        entry.result = result;
+    }
+    SweepPlanner::new(&mut search.trials, None, 0);
+    assert_eq!(search.results()[..2], expected);
+}

@@ -36,10 +36,14 @@ impl Job<'_> {
         }
 
         let has_passed_its_step = observed.matched.iter().any(|(step, _)| *step > trial.step_index());
+        let compared = self.baseline.comparison_after(trial.step_index());
         let failure = run.message.clone().unwrap_or_default();
         let result = match self.symptom_of(failed_step(&run, &scenario.origins), &observed) {
             None if !has_fired && has_passed_its_step => (TrialResult::Unreached, failure),
-            None if has_fired && has_passed_its_step && self.may_have_hidden_damage(trial, &recorded) => {
+            None if has_fired
+                && has_passed_its_step
+                && self.baseline.may_hide_damage(trial, compared, &recorded.trace) =>
+            {
                 (TrialResult::Inconclusive, HIDDEN_DAMAGE.into())
             }
             None if is_known_to_be_harmless(trial, &run, &recorded, &observed) => {
@@ -64,12 +68,6 @@ impl Job<'_> {
             self.search.output.remove_run(&trial.id)?;
         }
         Ok(result)
-    }
-
-    fn may_have_hidden_damage(&self, trial: &Trial, recorded: &Recorded) -> bool {
-        let steps = trial.step_index()..self.baseline.comparison_after(trial.step_index());
-        self.baseline.has_an_uncompared_change(steps.clone())
-            && !self.baseline.requests.has_changes_of(&trial.point.series, steps, &recorded.trace)
     }
 
     fn symptom_of(&self, failed_step: Option<FailedStep>, observed: &FaultObservations) -> Option<Symptom> {
