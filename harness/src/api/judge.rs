@@ -47,6 +47,12 @@ impl Judge {
         self
     }
 
+    /// Sets `early`: the verdict is `reproduced` as soon as the symptom has held, without waiting for the limit.
+    pub fn early(mut self) -> Self {
+        self.times["early"] = true.into();
+        self
+    }
+
     /// Adds a check that is true while the bug is present.
     pub fn symptom(mut self, check: Check) -> Self {
         self.symptom.push(check.0);

@@ -18,6 +18,9 @@ pub struct Judge {
     pub span: Span,
     /// The minimum time before the verdict can be `healthy`.
     pub after: Option<Span>,
+    /// Gives `reproduced` as soon as the symptom has held. Only for a symptom that a healthy system never passes through.
+    #[serde(default)]
+    pub early: bool,
     /// Turns the step into an ordinary check that passes on this verdict, and does not affect the verdict of the run.
     #[schemars(with = "Option<String>", extend("enum" = ["reproduced", "healthy"]))]
     pub expect: Option<Verdict>,

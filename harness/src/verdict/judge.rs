@@ -21,6 +21,7 @@ pub struct JudgeWindow {
     within: Span,
     span: Span,
     after: Duration,
+    early: bool,
     began: Option<Duration>,
     state: JudgeState,
     /// When `state` last changed. This field and `barrier` are measured from `began`.
@@ -35,6 +36,7 @@ impl JudgeWindow {
             within: judge.within,
             span: judge.span,
             after: judge.after.map_or(Duration::ZERO, |after| after.0),
+            early: judge.early,
             began: None,
             state: JudgeState::Unknown,
             since: Duration::ZERO,
@@ -71,14 +73,18 @@ impl JudgeWindow {
         self.has_held(JudgeState::Healthy, at) && at >= self.after
     }
 
+    fn is_reproduced_early(&self, at: Duration) -> bool {
+        self.early && self.has_held(JudgeState::Symptom, at)
+    }
+
     /// Decides once every update up to `at` has arrived. Returns `None` to keep waiting.
     fn decide(&self, at: Duration) -> Option<(Verdict, String)> {
         let Self { span, within, .. } = self;
         if self.is_healthy(at) {
             return Some((Verdict::Healthy, format!("the healthy state held for {span}")));
         }
-        // A healthy system passes through states that look like the symptom, so nothing else ends the wait early.
-        if at < within.0 {
+        // A healthy system passes through states that look like most symptoms.
+        if at < within.0 && !self.is_reproduced_early(at) {
             return None;
         }
         if self.has_held(JudgeState::Symptom, at) {
@@ -126,7 +132,7 @@ impl Window for JudgeWindow {
         {
             return WindowAction::Done((verdict, format!("{verdict}: {reason}\n{}", Self::explain(check_state))));
         }
-        if self.is_healthy(now) || now >= self.within.0 {
+        if self.is_healthy(now) || self.is_reproduced_early(now) || now >= self.within.0 {
             self.barrier = Some(now);
             return WindowAction::Barrier;
         }

@@ -35,8 +35,8 @@ struct RequestCounts {
     probe: RequestsProbe,
     /// The matching requests since the check's start.
     count: usize,
-    /// When the latest matching requests were received, for the rate.
-    recent: VecDeque<Timestamp>,
+    /// When the latest matching requests were received, each with the seconds until its response.
+    recent: VecDeque<(Timestamp, f64)>,
     /// When each matching watch was opened, by its audit ID.
     open_watches: HashMap<String, Timestamp>,
     has_client_called: bool,
@@ -138,7 +138,8 @@ impl RequestCounts {
         }
         let received = request.request_received_timestamp;
         self.count += usize::from(received >= since);
-        self.recent.push_back(received);
+        // The proxy logs no end for a request that it has blocked.
+        self.recent.push_back((received, request.latency_seconds().unwrap_or_default().max(0.0)));
         if request.opens_watch() {
             self.open_watches.insert(request.id, received);
         }
@@ -182,13 +183,15 @@ impl RequestCounts {
         let window = SignedDuration::try_from(self.probe.rate_over.0).unwrap_or(SignedDuration::MAX);
         let window_start =
             position.now.checked_sub(window).unwrap_or(Timestamp::MIN).max(rate_from).max(position.log_began);
-        self.recent.retain(|received| *received > window_start);
+        self.recent.retain(|(received, _)| *received > window_start);
         // The watches of an API server that was killed have ended without a line in the log.
         self.open_watches.retain(|_, opened| position.api_server_started.is_some_and(|started| *opened >= started));
 
-        let rate = self.recent.len() as f64
-            / position.now.duration_since(window_start).max(window.min(MIN_RATE_WINDOW)).as_secs_f64();
-        let mut reading = Reading::new("the client".into(), Ok(json!({"atLeast": self.count, "rate": rate})));
+        let seconds = position.now.duration_since(window_start).max(window.min(MIN_RATE_WINDOW)).as_secs_f64();
+        let rate = self.recent.len() as f64 / seconds;
+        let in_flight = self.recent.iter().fold(0.0, |sum, (_, latency)| sum + latency) / seconds;
+        let fields = json!({"atLeast": self.count, "rate": rate, "inFlight": (in_flight * 1000.0).round() / 1000.0});
+        let mut reading = Reading::new("the client".into(), Ok(fields));
         let has_all_watches = position
             .api_server_started
             .is_none_or(|started| position.log_began.duration_since(started) <= MAX_START_TIME);
@@ -219,13 +222,14 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    /// Each line of the log is `SECOND USER VERB NAME STAGE`, and its name is also its ID.
+    /// Each line of the log is `SECOND USER VERB NAME STAGE`, and its name is also its ID. Each takes 2 s.
     fn read(probe: Value, log: &[&str], log_began: i64, api_server_started: i64) -> PollResult<Reading> {
         let mut counts = RequestCounts::new(serde_json::from_value(probe).unwrap());
         for line in log {
             let [second, user, verb, name, stage] = line.split(' ').collect::<Vec<_>>()[..] else { panic!() };
+            let second = second.parse().unwrap();
             let request = json!({
-                "requestReceivedTimestamp": at(second.parse().unwrap()), "auditID": name, "requestURI": "",
+                "requestReceivedTimestamp": at(second), "stageTimestamp": at(second + 2), "auditID": name, "requestURI": "",
                 "stage": format!("Response{stage}"), "user": {"username": user, "groups": [user]}, "verb": verb,
                 "objectRef": {"resource": "pods", "name": name}, "responseStatus": {"code": 200},
             });
@@ -249,7 +253,10 @@ mod tests {
     #[test]
     fn a_count_has_a_start_and_a_rate_has_a_window() {
         let fields = |api_server_started| read(json!({"client": "agent"}), LOG, 0, api_server_started).unwrap().fields;
-        assert_eq!(Value::from(fields(0)), json!({"atLeast": 3, "count": 3, "rate": 0.1, "openWatches": 2}));
+        assert_eq!(
+            Value::from(fields(0)),
+            json!({"atLeast": 3, "count": 3, "rate": 0.1, "inFlight": 0.2, "openWatches": 2})
+        );
         assert_eq!(fields(20)["openWatches"], 1);
     }
 
@@ -259,6 +266,15 @@ mod tests {
             read(json!({"client": "agent", "rateOver": "24h"}), LOG, log_began, 0).unwrap().fields["rate"].clone()
         };
         assert_eq!([rate(0), rate(90)], [4.0 / 80.0, 0.1]);
+    }
+
+    #[test]
+    fn a_watch_is_not_in_flight() {
+        let in_flight = |verb| {
+            read(json!({"client": "agent", "verb": verb, "rateOver": "24h"}), LOG, 0, 0).unwrap().fields["inFlight"]
+                .clone()
+        };
+        assert_eq!(["get", "watch"].map(in_flight), [4.0 / 80.0, 0.0]);
     }
 
     #[test]

@@ -148,6 +148,20 @@ async fn the_judge_ends_early_only_when_healthy_and_once_after_has_passed() {
     assert_eq!(judge(&history, json!({"after": "10s"})).await.0, Verdict::Reproduced);
 }
 
+#[rstest]
+#[case::a_lasting_symptom(8000, true, Verdict::Reproduced)]
+#[case::a_shorter_one(4000, true, Verdict::Healthy)]
+#[case::only_on_request(8000, false, Verdict::Healthy)]
+#[tokio::test(start_paused = true)]
+async fn an_early_judge_does_not_wait_for_its_deadline(
+    #[case] recovers_at: u64,
+    #[case] early: bool,
+    #[case] verdict: Verdict,
+) {
+    let history = ServerHistory::of(&[set(0, 0), set(recovers_at, 1)]);
+    assert_eq!(judge(&history, json!({"early": early})).await.0, verdict);
+}
+
 fn seen_monitor(counter: &std::sync::Arc<Counter>, count: usize) -> Monitor {
     let check_state = CheckState::new(&[check(json!({"seen": "it", "count": count}))]);
     Monitor::new(check_state, vec![counter.source(vec![0], &[Count { min: count, max: Some(count) }])])

@@ -84,7 +84,12 @@ impl Probe {
                 ("cpu", Shape::Quantity),
                 ("cpuSeconds", number()),
             ]),
-            Self::Requests(_) => Shape::record([("count", integer()), ("rate", number()), ("openWatches", integer())]),
+            Self::Requests(_) => Shape::record([
+                ("count", integer()),
+                ("rate", number()),
+                ("inFlight", number()),
+                ("openWatches", integer()),
+            ]),
         })
     }
 
