@@ -2,11 +2,10 @@ name: addon-rollout
 about: When an addon is enabled on a whole fleet at once, its rollout reaches almost no clusters.
 
 params:
-  # Change these four together. ci/nightly derives the other three from `clusters`.
   clusters: 100
-  deadline: 150s
-  few: 10
-  recent: 60s   # during this final period the manager must still make progress, and the control addon must already be done
+  deadline: 15m # only a time limit: the judge ends as soon as it has observed either state
+  few: 10       # at least this many clusters must be waiting for the addon
+  recent: 30s   # the period over which the manager's requests are observed, after the control addon is done
   shards: 1
   control: true # false omits the control addon's load for a benchmark; the verdict then cannot be `reproduced`
   # The settings of the addon's manager.
@@ -15,10 +14,12 @@ params:
   burst: 10
   cached: false
   renders: 2
+  # Where the stack runs that manager.
+  managerNamespace: open-cluster-management-hub
+  managerAccount: multicluster-observability-addon-manager
+  managerPods: app=multicluster-observability-addon-manager
 paramsOn:
-  # The real manager's works are 0.8 MB each. On 2 cores even the fixed manager needs over 5 min, and by then the
-  # broken one has started its second pass through the queue.
-  upstream: {deadline: 390s, few: 50}
+  upstream: {managerNamespace: open-cluster-management-observability, managerAccount: manager, managerPods: app=observability-manager}
 
 clusters:
   hub: {}
@@ -61,7 +62,7 @@ steps:
           object: &csr {apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {labels: {open-cluster-management.io/addon-name: *name}}}
           by: object.metadata.labels['open-cluster-management.io/cluster-name']
         - name: CSR approved
-          object: &approved {<<: *csr, status: {conditions: [{type: Approved}]}}
+          object: {<<: *csr, status: {conditions: [{type: Approved}]}}
           by: object.metadata.labels['open-cluster-management.io/cluster-name']
         - name: "deploy: work created"
           object: &work {apiVersion: work.open-cluster-management.io/v1, kind: ManifestWork, metadata: {name: addon-multicluster-observability-addon-deploy-0}}
@@ -72,13 +73,6 @@ steps:
         - name: "deploy: available"
           object: &available {<<: *addon, status: *is-available}
           by: object.metadata.namespace
-  # Approvals are cheap, so only a rate limit can delay one until the control addon has reached `few` clusters.
-  # With the kind spoke there are `clusters` + 1 spokes, so `max` means that at least one CSR is not yet approved.
-  - watch:
-      as: control-overtakes-approvals
-      all:
-        - {cluster: hub, object: &control {<<: *available, metadata: {name: control}}, count: {min: "${few}"}}
-        - {cluster: hub, object: *approved, count: {max: "${clusters}"}}
   - name: disable the old addon
     delete: {cluster: hub, object: {apiVersion: addon.open-cluster-management.io/v1alpha1, kind: ClusterManagementAddOn, metadata: {name: old-metrics}}}
   - name: enable the new one
@@ -86,6 +80,14 @@ steps:
       cluster: hub
       component: observability
       with: {spoke: spoke, workers: "${workers}", qps: "${qps}", burst: "${burst}", cached: "${cached}", renders: "${renders}"}
+  - watch:
+      as: reads-exceed-the-default-limit
+      cluster: hub
+      requests: &secret-reads
+        <<: &of-the-manager {client: ":${managerNamespace}:${managerAccount}$", period: 5s, rateOver: "${recent}"}
+        verb: get
+        resource: secrets
+      where: requests.rate > 6
   # The control addon does the same deploy work on the same machine at the same time, but without a rate limit.
   - name: enable the control
     when: params.control
@@ -96,17 +98,20 @@ steps:
 
   - judge:
       within: "${deadline}"
+      early: true
       symptom:
         - {cluster: hub, object: *addon, count: *whole-fleet}
-        - {cluster: hub, object: *available, count: {max: "${few}"}}
-        - any:
-            - {cluster: hub, object: *approved, recent: "${recent}"}
-            - {cluster: hub, object: *work, recent: "${recent}"}
-            - {cluster: hub, object: *available, recent: "${recent}"}
-        # CPU starvation would stall any rollout. Rule it out: the control addon is available everywhere, and has been for a while.
-        - {cluster: hub, object: *control, count: *whole-fleet}
+        - cluster: hub
+          object: *addon
+          where: "!object.?status.?conditions.orValue([]).exists(c, c.type == 'Available' && c.status == 'True')"
+          count: {min: "${few}"}
+        # The manager reads at client-go's default limit of 5 requests/s. It is neither waiting for the API server nor computing.
+        - {cluster: hub, requests: *secret-reads, where: requests.rate > 3 && requests.rate <= 6}
+        - {cluster: hub, requests: *of-the-manager, where: requests.inFlight < 0.5}
+        - {cluster: hub, usage: {namespace: "${managerNamespace}", selector: "${managerPods}", period: 5s}, where: usage.cpu < 0.5}
+        # Nor is it waiting for a core: the control addon has done the same work, and was done before that period began.
+        - {cluster: hub, object: &control {<<: *available, metadata: {name: control}}, count: *whole-fleet}
         - {cluster: hub, object: *control, recent: "${recent}", count: 0}
-        - {seen: control-overtakes-approvals}
         - &fleet-is-up
           cluster: hub
           every: {apiVersion: cluster.open-cluster-management.io/v1, kind: ManagedCluster, status: {conditions: [{type: ManagedClusterConditionAvailable, status: "True"}]}}
@@ -114,4 +119,8 @@ steps:
         - {cluster: hub, object: *addon, count: *whole-fleet}
         - {cluster: hub, every: *available}
         - {cluster: hub, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: spoke, name: multicluster-observability-addon-report}}}
+        # The broken manager finishes too, in the end. A healthy one has exceeded that limit, or reads Secrets from a cache.
+        - any:
+            - {seen: reads-exceed-the-default-limit}
+            - {cluster: hub, requests: {<<: *secret-reads, since: enable the new one}, count: {max: "${clusters}"}}
         - *fleet-is-up

@@ -38,11 +38,11 @@ fn a_fleet_works_on_after_an_outage_and_its_requests_are_counted() {
     assert_has(&page, &["Requests per second from late-manager"]);
 }
 
-/// Cut short, the fixed manager looks as it does on a starved machine: approvals advance, and few are available.
+/// Cut short, the fixed manager looks as it does on a starved machine: most clusters are still waiting for the addon.
 #[test]
 fn a_rollout_that_is_only_late_is_not_the_reported_bug() {
     let workdir = Workdir::new();
-    let said = workdir.exits(1, &["run", "addon-rollout", "--variant=fixed", "--set=deadline=8s", "--set=few=100"]);
+    let said = workdir.exits(1, &["run", "addon-rollout", "--variant=fixed", "--set=deadline=8s"]);
     // Either the control is not everywhere yet, or it got there only just now.
     let mut objections = said.lines().filter(|line| line.trim_start().starts_with("false"));
     assert!(objections.any(|line| line.contains("control")), "{said}");
