@@ -58,14 +58,19 @@ fn advice(nearest: Option<usize>) -> String {
 /// Pairs the first `skipped` steps with the completed ones in `history`. Any later completed steps become leftovers.
 pub fn align(history: &mut StepHistory, plan: &Plan, skipped: usize) -> Result<(), ReuseMismatch> {
     let mut count = 0;
-    for step in plan.steps[..skipped].iter().filter(|step| step.inputs.changes != Changes::Nothing) {
-        pair(step, history.steps.get_mut(count)).map_err(|reason| ReuseMismatch::Step {
+    for step in &plan.steps[..skipped] {
+        let fits = if step.inputs.changes == Changes::Nothing {
+            check_inputs_are_known(step)
+        } else {
+            count += 1;
+            pair(step, history.steps.get_mut(count - 1))
+        };
+        fits.map_err(|reason| ReuseMismatch::Step {
             title: step.title.clone(),
             place: step.source.place(),
             id: step.id.clone(),
             reason: Box::new(reason),
         })?;
-        count += 1;
     }
     history.truncate(count);
     Ok(())
@@ -76,14 +81,16 @@ fn pair(step: &TopLevelStep, completed: Option<&mut CompletedStep>) -> Result<()
     if completed.effect_hash != step.inputs.effect_hash() {
         return Err(CannotSkip::Differs(completed.title.clone()));
     }
-    if let Some(advice) = &step.inputs.unknown {
-        return Err(CannotSkip::UnknownInputs(advice.clone()));
-    }
+    check_inputs_are_known(step)?;
     if let Some(input) = completed.host.difference(&Fingerprint::of(&step.inputs.host)?) {
         return Err(CannotSkip::InputChanged(input.into()));
     }
     completed.number = step.id.top();
     Ok(())
+}
+
+fn check_inputs_are_known(step: &TopLevelStep) -> Result<(), CannotSkip> {
+    step.inputs.unknown.clone().map_or(Ok(()), |advice| Err(CannotSkip::UnknownInputs(advice)))
 }
 
 /// Checks what running a step again cannot undo: which clusters there are, their versions, and their faults.
@@ -153,4 +160,25 @@ fn describe_topology(topology: &Topology) -> String {
 
 fn describe_faults(faults: &Faults) -> String {
     if *faults == Faults::default() { "no fault".into() } else { json!(faults).to_string().replace('"', "") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::options::Options;
+    use crate::spec::Scenario;
+
+    #[test]
+    fn a_measure_may_be_skipped_only_without_budgets() {
+        let dir = tempfile::tempdir().unwrap();
+        let skip = |budgets: &str| {
+            let (file, measure) = (dir.path().join("s.yaml"), format!("as: m, cluster: main, budgets: [{budgets}]"));
+            std::fs::write(&file, format!("{{name: s, clusters: {{main: {{}}}}, steps: [measure: {{{measure}}}]}}"))
+                .unwrap();
+            let plans = Plan::of(&Scenario::find(&file).unwrap(), &Options::new()).unwrap();
+            align(&mut StepHistory::default(), &plans[0], 1)
+        };
+        skip("").unwrap();
+        assert!(skip("p99: 1s").unwrap_err().to_string().contains("its budgets would not be checked"));
+    }
 }
