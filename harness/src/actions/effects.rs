@@ -76,10 +76,10 @@ pub enum Changes {
     Clusters,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Waits {
     No,
-    /// The step runs a program, which may wait.
+    /// For example, the step runs a program, which may wait.
     Maybe,
     Yes,
 }

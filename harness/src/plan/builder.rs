@@ -153,7 +153,11 @@ impl TreeBuilder {
         };
         let (images, clusters, runtime_values) = (builder.images(), builder.clusters, builder.runtime_values);
         let (source, changes) = (source.clone(), effects.changes);
-        let waits = if matches!(kind, StepKind::Disabled) { Waits::No } else { effects.waits };
+        let waits = match when {
+            Some(WhenResult::False) => Waits::No,
+            Some(WhenResult::LikelyFalse) => effects.waits.min(Waits::Maybe),
+            None | Some(WhenResult::True | WhenResult::LikelyTrue) => effects.waits,
+        };
         Ok((Step { id, source, position, name, title, clusters, images, role, changes, waits, kind }, runtime_values))
     }
 }

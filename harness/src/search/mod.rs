@@ -124,7 +124,7 @@ pub async fn search(
     let mut record = output.resume_or(new, settings.anew)?;
     record.rechecks = settings.recheck;
     record.ignored.extend(settings.ignore.iter().map(|pattern| format!("{IGNORE_FLAG}{pattern}")));
-    if let (Some(advice), Some(_)) = (target.step_inputs().unknown, record.points) {
+    if let (Some(advice), Some(_)) = (&target.unknown_inputs, record.points) {
         return Err(Error::input(format!(
             "--out: the earlier search cannot be resumed, because the inputs of a step are unknown ({advice}); replace it with --anew"
         )));

@@ -24,6 +24,8 @@ pub struct SearchTarget {
     pub options: Options,
     /// All runs share one redactor, so that a secret that one run discovers is redacted in every later run.
     pub redactor: Redactor,
+    /// Why a later search cannot tell whether a step has changed, if it cannot.
+    pub unknown_inputs: Option<String>,
 }
 
 impl SearchTarget {
@@ -53,19 +55,22 @@ impl SearchTarget {
         }
         let redactor = Redactor::default();
         learn_secrets(&original, &redactor);
-        let mut target = Self { original, generator, options, redactor };
+        let mut target = Self { original, generator, options, redactor, unknown_inputs: None };
 
         let plan_clean_run =
             |target: &Self| target.plan(&target.generator.clean().document, scenario.source.file(), true);
         // The earlier steps may include one that a checkpoint cannot replace.
         target.generator.adds_checkpoint &= plan_clean_run(&target).is_ok();
-        plan_clean_run(&target).map_err(|error| error.within("cannot search this scenario"))?;
+        let clean = plan_clean_run(&target).map_err(|error| error.within("cannot search this scenario"))?;
+        // The clean run has no budgets, but only the user's own file has the right line numbers.
+        target.unknown_inputs = clean.inputs_of_steps(clean.steps.len()).unknown.and(target.step_inputs().unknown);
         Ok(target)
     }
 
-    /// Each subject of a comparison starts with its cluster's name, so a regex that matches that start matches them all.
+    /// A regex that matches a field of a made-up object would match those of the real objects too.
     pub fn check_is_selective(&self, ignore: &regex::Regex) -> Result<()> {
-        match self.original.inputs.topology.keys().find(|cluster| ignore.is_match(&format!("{cluster}: "))) {
+        let matches_all_of = |cluster: &&String| ignore.is_match(&format!("{cluster}: Zq zq/zq .zq"));
+        match self.original.inputs.topology.keys().find(matches_all_of) {
             Some(cluster) => Err(Error::input(format!(
                 "--ignore `{ignore}` matches everything on the cluster {cluster}; name a field or an object"
             ))),
@@ -113,10 +118,7 @@ impl SearchTarget {
         let (mut steps, mut has_waited) = (BTreeSet::new(), false);
         for (index, step) in self.original.steps.iter().enumerate().skip(self.generator.from) {
             has_waited &= !self.is_compared_before(index);
-            let is_own = |inner: &&Step| {
-                inner.position.is_in_scenario() && matches!(inner.kind, StepKind::Action(_) | StepKind::Call(_))
-            };
-            for own in step.walk().filter(is_own) {
+            for own in step.walk().filter(|inner| is_a_verb_of_the_scenario(inner)) {
                 if has_waited && own.walk().any(|inner| inner.changes == Changes::Clusters) {
                     steps.insert(index);
                 }
@@ -155,7 +157,7 @@ impl SearchTarget {
         export::write(document, path, comment, &original, &self.redactor)
     }
 
-    pub fn step_inputs(&self) -> StepInputs {
+    fn step_inputs(&self) -> StepInputs {
         self.original.inputs_of_steps(self.original.steps.len())
     }
 
@@ -188,4 +190,14 @@ impl SearchTarget {
 
 fn waits(step: &Step) -> bool {
     step.walk().any(|inner| inner.role.is_check() || inner.waits == Waits::Yes)
+}
+
+/// False for a block such as `repeat`, and for the steps that a stack gives.
+fn is_a_verb_of_the_scenario(step: &Step) -> bool {
+    step.position.is_in_scenario()
+        && match step.kind {
+            StepKind::Action(_) | StepKind::Call(_) => true,
+            StepKind::Deferred(_) => step.children().iter().all(|inner| !inner.position.is_in_scenario()),
+            _ => false,
+        }
 }

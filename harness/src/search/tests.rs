@@ -269,6 +269,7 @@ fn entry(result: TrialResult) -> TrialRecord {
 #[case("CHANGE, {run: {command: ['true']}}, CHANGE", &[], &[2])]
 #[case("{repeat: {times: 1, steps: [CHANGE, WAIT]}}, CHANGE", &[1], &[])]
 #[case("{repeat: {times: 2, steps: [CHANGE, WAIT]}}, CHANGE", &[1], &[0])]
+#[case::a_saved_value("{save: {as: x, value: '1'}}, {repeat: {times: 1, steps: [WAIT, {run: {command: [echo, '${x}']}}]}}", &[], &[1])]
 #[case("{parallel: [[CHANGE, WAIT, CHANGE], [WAIT]]}", &[], &[0])]
 #[case("{install: {cluster: main, component: hub}}, CHANGE", &[1], &[])]
 fn a_change_after_a_wait_is_compared_or_known_not_to_be(
@@ -286,6 +287,21 @@ fn a_change_after_a_wait_is_compared_or_known_not_to_be(
     let target = SearchTarget::new(&Scenario::find(&file).unwrap(), &Options::new(), None, TIMES).unwrap();
     assert_eq!(Vec::from_iter((0..target.step_count()).filter(|step| target.is_compared_before(*step))), compared);
     assert_eq!(Vec::from_iter(target.uncompared_changes()), uncompared);
+}
+
+#[test]
+fn a_search_checks_no_budgets_and_can_be_resumed_despite_them() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("s.yaml");
+    std::fs::write(
+        &file,
+        "{name: s, clusters: {main: {}}, steps: [measure: {as: m, cluster: main, budgets: [p99: 1s]}]}",
+    )
+    .unwrap();
+    let target = SearchTarget::new(&Scenario::find(&file).unwrap(), &Options::new(), None, TIMES).unwrap();
+    assert_eq!(target.unknown_inputs, None);
+    let plan = target.plan(&target.generator.clean().document, &file, false).unwrap();
+    assert_eq!(plan.steps[0].source.value()["measure"], json!({"as": "m", "cluster": "main"}));
 }
 
 #[test]

@@ -176,7 +176,7 @@ fn damage_that_a_nested_step_removes_is_not_harmless() {
 
 #[test]
 fn a_search_may_not_ignore_everything() {
-    for pattern in ["", ".", "status|", r"\w", "main"] {
+    for pattern in ["", ".", "status|", r"\w", "main", "main: .+", r"\S$"] {
         assert_has(
             &Workdir::new().exits(2, &["search", "copier", "--ignore", pattern]),
             &["matches everything on the cluster main"],

@@ -31,6 +31,16 @@ pub fn turn_judges_into_checks(step: &mut DocumentStep, expected: Option<Verdict
     step.children_mut().into_iter().for_each(|inner| turn_judges_into_checks(inner, expected));
 }
 
+/// A run of a search covers only some of the steps, and its faults cost requests and time, so no budget fits it.
+pub fn remove_budgets(step: &mut DocumentStep) {
+    if let StepBody::Leaf { verb, value } = &mut step.body
+        && verb == "measure"
+    {
+        value.remove("budgets");
+    }
+    step.children_mut().into_iter().for_each(remove_budgets);
+}
+
 /// Adds `asWritten: true` to each check, which disables the detection of typos. The clean runs have shown that the
 /// checks are right, and after a fault an object may really be missing while one with a similar name exists.
 pub fn mark_checks_as_written(step: &mut DocumentStep) {
@@ -61,11 +71,14 @@ pub fn mark_checks_as_written(step: &mut DocumentStep) {
 pub fn extend_time_limits(step: &mut DocumentStep, extra: Duration, params: &Map<String, Value>) {
     match &mut step.body {
         StepBody::Leaf { verb, value } if ["eventually", "delete", "save", "judge"].contains(&verb.as_str()) => {
+            if value["expect"] == json!(Verdict::Reproduced).into() {
+                return;
+            }
+            // A symptom may last as long as the fault does.
+            value.remove("early");
             let written = value["within"].as_str().unwrap_or_default();
             let param = written.strip_prefix("${").and_then(|rest| params.get(rest.strip_suffix('}')?));
-            if value["expect"] != json!(Verdict::Reproduced).into()
-                && let Ok(Span(limit)) = param.map_or(written.into(), as_text).parse()
-            {
+            if let Ok(Span(limit)) = param.map_or(written.into(), as_text).parse() {
                 value["within"] = json!(Span(limit + extra)).into();
             }
         }
@@ -116,5 +129,15 @@ mod tests {
         extend_time_limits(&mut step, Duration::from_secs(35), json!({"soon": "10s"}).as_object().unwrap());
         let StepBody::Leaf { value, .. } = step.body else { panic!("the step is still a leaf") };
         assert_eq!(value["within"], within.into());
+    }
+
+    #[rstest]
+    #[case("healthy", Value::Null)]
+    #[case("reproduced", json!(true))]
+    fn a_judge_that_expects_health_waits_until_the_fault_has_healed(#[case] expect: &str, #[case] early: Value) {
+        let mut step = DocumentStep::leaf("judge", json!({"expect": expect, "early": true}));
+        extend_time_limits(&mut step, Duration::from_secs(35), &Map::new());
+        let StepBody::Leaf { value, .. } = step.body else { panic!("the step is still a leaf") };
+        assert_eq!(value["early"], early.into());
     }
 }

@@ -15,7 +15,7 @@ use crate::provision::PossibleStart;
 use crate::spec::{BUILT_IN_STACKS, SEARCH_RULE, Span, Verdict, YamlValue};
 use edits::{
     acts_on, escaped_step, extend_time_limits, injects_or_lifts, is_or_contains, mark_checks_as_written,
-    turn_judges_into_checks,
+    remove_budgets, turn_judges_into_checks,
 };
 
 /// The variant of a finding that injects the fault and expects the symptom.
@@ -74,6 +74,7 @@ impl ScenarioGenerator {
     pub fn new(plan: &Plan, from: usize, times: Times) -> Self {
         let mut base = plan.document();
         base.steps.iter_mut().for_each(|step| turn_judges_into_checks(step, plan.expect));
+        base.steps.iter_mut().for_each(remove_budgets);
         let [params, _] = plan.inputs.all_params();
         for step in base.steps.iter_mut().skip(from) {
             extend_time_limits(step, times.hold + times.heal, &params);

@@ -107,6 +107,7 @@ impl ComparableValue {
             (Some(Self::Branch(clean)), Some(Self::Branch(seen))) if clean.shape == seen.shape => {
                 clean.differences(seen)
             }
+            (Some(Self::Branch(clean)), None) if clean.is_a_changing_condition() => Vec::new(),
             (Some(Self::Leaf(clean)), Some(Self::Leaf(seen))) if are_the_same_list(clean, seen) => Vec::new(),
             _ if clean == seen => Vec::new(),
             _ => {
@@ -158,6 +159,12 @@ fn is_compared(scalar: &Value) -> bool {
 }
 
 impl ComparableBranch {
+    /// The status differed between the clean runs, so its controller had not finished. In another run, that controller
+    /// may not have set the condition at all.
+    fn is_a_changing_condition(&self) -> bool {
+        self.entries.contains_key("type") && self.entries.get("status") == Some(&ComparableValue::Varies)
+    }
+
     fn differences(&self, seen: &Self) -> Vec<DifferingField> {
         let mut keys: BTreeSet<&String> = self.entries.keys().collect();
         if !self.has_varying_keys {
@@ -256,5 +263,17 @@ mod tests {
                 ".conditions[B].status": {"conditions": [condition("B", "True")]},
             })
         );
+    }
+
+    #[test]
+    fn a_condition_may_be_missing_only_if_the_clean_runs_differ_in_its_status() {
+        let tree = |conditions: Value| ComparableValue::of(&json!({"conditions": conditions})).unwrap();
+        let applied = json!({"type": "Applied", "status": "True"});
+        let with_ready = |status: &str| tree(json!([applied, {"type": "Ready", "status": status}]));
+        for (other_status, differences) in [("True", 1), ("False", 0)] {
+            let mut clean = with_ready("True");
+            clean.merge(&with_ready(other_status));
+            assert_eq!(ComparableValue::differences(Some(&clean), Some(&tree(json!([applied])))).len(), differences);
+        }
     }
 }
