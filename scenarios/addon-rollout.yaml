@@ -80,14 +80,14 @@ steps:
       cluster: hub
       component: observability
       with: {spoke: spoke, workers: "${workers}", qps: "${qps}", burst: "${burst}", cached: "${cached}", renders: "${renders}"}
+  - name: its manager has called the API server
+    eventually: {within: 5m, cluster: hub, requests: {client: &manager ":${managerNamespace}:${managerAccount}$", since: enable the new one}}
   - watch:
       as: reads-exceed-the-default-limit
       cluster: hub
-      requests: &secret-reads
-        <<: &of-the-manager {client: ":${managerNamespace}:${managerAccount}$", period: 5s, rateOver: "${recent}"}
-        verb: get
-        resource: secrets
-      where: requests.rate > 6
+      requests: {<<: &secret-reads {client: *manager, verb: get, resource: secrets, period: 5s}, rateOver: 30s}
+      # A burst is no higher limit, so at least 100 reads must have come before these 30 s.
+      where: requests.rate > 6 && double(requests.count) - 30.0 * requests.rate >= 100.0
   # The control addon does the same deploy work on the same machine at the same time, but without a rate limit.
   - name: enable the control
     when: params.control
@@ -99,6 +99,7 @@ steps:
   - judge:
       within: "${deadline}"
       early: true
+      for: 15s
       symptom:
         - {cluster: hub, object: *addon, count: *whole-fleet}
         - cluster: hub
@@ -106,8 +107,9 @@ steps:
           where: "!object.?status.?conditions.orValue([]).exists(c, c.type == 'Available' && c.status == 'True')"
           count: {min: "${few}"}
         # The manager reads at client-go's default limit of 5 requests/s. It is neither waiting for the API server nor computing.
-        - {cluster: hub, requests: *secret-reads, where: requests.rate > 3 && requests.rate <= 6}
-        - {cluster: hub, requests: *of-the-manager, where: requests.inFlight < 0.5}
+        - {cluster: hub, requests: {<<: *secret-reads, rateOver: "${recent}"}, where: requests.rate > 4 && requests.rate < 5.5}
+        - {seen: reads-exceed-the-default-limit, count: 0}
+        - {cluster: hub, requests: {client: *manager, period: 5s, rateOver: "${recent}"}, where: requests.inFlight < 0.5}
         - {cluster: hub, usage: {namespace: "${managerNamespace}", selector: "${managerPods}", period: 5s}, where: usage.cpu < 0.5}
         # Nor is it waiting for a core: the control addon has done the same work, and was done before that period began.
         - {cluster: hub, object: &control {<<: *available, metadata: {name: control}}, count: *whole-fleet}

@@ -41,7 +41,7 @@ impl Judge {
         self
     }
 
-    /// Sets `after`: the verdict cannot be healthy before this time has passed.
+    /// Sets `after`: the verdict cannot be healthy, or be given early, before this time has passed.
     pub fn after(mut self, time: Duration) -> Self {
         self.times["after"] = duration_text(time).into();
         self

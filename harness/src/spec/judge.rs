@@ -16,7 +16,7 @@ pub struct Judge {
     #[serde(rename = "for", default = "seconds::<5>")]
     #[schemars(!default)]
     pub span: Span,
-    /// The minimum time before the verdict can be `healthy`.
+    /// The minimum time before the verdict can be `healthy`, or with `early` any verdict.
     pub after: Option<Span>,
     /// Gives `reproduced` as soon as the symptom has held. Only for a symptom that a healthy system never passes through.
     #[serde(default)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{CheckState, Claim, LikelyMistake, SeenObjects, Truth, Window, WindowAction};
-use crate::spec::{Check, Judge, Span, Verdict};
+use crate::spec::{Check, ClusterQuery, Judge, Span, Verdict};
 
 const SYMPTOM: usize = 0;
 const HEALTHY: usize = 1;
@@ -21,7 +21,8 @@ pub struct JudgeWindow {
     within: Span,
     span: Span,
     after: Duration,
-    early: bool,
+    /// With `early`, the time from which the verdict can be `reproduced`.
+    early_from: Option<Duration>,
     began: Option<Duration>,
     state: JudgeState,
     /// When `state` last changed. This field and `barrier` are measured from `began`.
@@ -32,11 +33,12 @@ pub struct JudgeWindow {
 
 impl JudgeWindow {
     pub fn new(judge: &Judge) -> Self {
+        let after = judge.after.map_or(Duration::ZERO, |after| after.0);
         Self {
             within: judge.within,
             span: judge.span,
-            after: judge.after.map_or(Duration::ZERO, |after| after.0),
-            early: judge.early,
+            after,
+            early_from: judge.early.then(|| longest_recent(&judge.symptom).max(after)),
             began: None,
             state: JudgeState::Unknown,
             since: Duration::ZERO,
@@ -74,7 +76,7 @@ impl JudgeWindow {
     }
 
     fn is_reproduced_early(&self, at: Duration) -> bool {
-        self.early && self.has_held(JudgeState::Symptom, at)
+        self.early_from.is_some_and(|from| at >= from) && self.has_held(JudgeState::Symptom, at)
     }
 
     /// Decides once every update up to `at` has arrived. Returns `None` to keep waiting.
@@ -101,6 +103,15 @@ impl JudgeWindow {
         };
         Some((Verdict::Inconclusive, reason))
     }
+}
+
+/// A check with `recent` knows nothing about the time before its step began.
+fn longest_recent(checks: &[Check]) -> Duration {
+    let recent = |check: &Check| match check.query()? {
+        (_, ClusterQuery::Objects { recent, .. }) => recent.map(|span| span.0),
+        _ => None,
+    };
+    checks.iter().flat_map(Check::leaves).filter_map(recent).max().unwrap_or_default()
 }
 
 impl Window for JudgeWindow {

@@ -42,7 +42,7 @@ fn a_fleet_works_on_after_an_outage_and_its_requests_are_counted() {
 #[test]
 fn a_rollout_that_is_only_late_is_not_the_reported_bug() {
     let workdir = Workdir::new();
-    let said = workdir.exits(1, &["run", "addon-rollout", "--variant=fixed", "--set=deadline=8s"]);
+    let said = workdir.exits(1, &["run", "addon-rollout", "--variant=fixed", "--set=deadline=16s"]);
     // Either the control is not everywhere yet, or it got there only just now.
     let mut objections = said.lines().filter(|line| line.trim_start().starts_with("false"));
     assert!(objections.any(|line| line.contains("control")), "{said}");

@@ -94,7 +94,8 @@ fn changed_paths(one: &Value, other: &Value) -> Vec<String> {
         !(field.is_time() || is_a_timestamp(one, &field.before) && is_a_timestamp(other, &field.after))
     });
     // A restarted controller may word a condition differently, for example with the time or an address in it.
-    let is_a_message = |path: &String| path.contains("conditions[") && path.ends_with("].message");
+    let is_a_message =
+        |path: &String| path.starts_with("status.") && path.contains("conditions[") && path.ends_with("].message");
     fields.into_iter().map(|field| field.path).filter(|path| !is_a_message(path)).collect()
 }
 

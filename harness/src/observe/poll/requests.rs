@@ -35,8 +35,8 @@ struct RequestCounts {
     probe: RequestsProbe,
     /// The matching requests since the check's start.
     count: usize,
-    /// When the latest matching requests were received, each with the seconds until its response.
-    recent: VecDeque<(Timestamp, f64)>,
+    /// When the latest matching requests were received, and when their responses ended.
+    recent: VecDeque<(Timestamp, Timestamp)>,
     /// When each matching watch was opened, by its audit ID.
     open_watches: HashMap<String, Timestamp>,
     has_client_called: bool,
@@ -139,7 +139,8 @@ impl RequestCounts {
         let received = request.request_received_timestamp;
         self.count += usize::from(received >= since);
         // The proxy logs no end for a request that it has blocked.
-        self.recent.push_back((received, request.latency_seconds().unwrap_or_default().max(0.0)));
+        let ended = request.latency_seconds().map_or(received, |_| request.stage_timestamp.max(received));
+        self.recent.push_back((received, ended));
         if request.opens_watch() {
             self.open_watches.insert(request.id, received);
         }
@@ -183,13 +184,14 @@ impl RequestCounts {
         let window = SignedDuration::try_from(self.probe.rate_over.0).unwrap_or(SignedDuration::MAX);
         let window_start =
             position.now.checked_sub(window).unwrap_or(Timestamp::MIN).max(rate_from).max(position.log_began);
-        self.recent.retain(|(received, _)| *received > window_start);
+        self.recent.retain(|(_, ended)| *ended > window_start);
         // The watches of an API server that was killed have ended without a line in the log.
         self.open_watches.retain(|_, opened| position.api_server_started.is_some_and(|started| *opened >= started));
 
         let seconds = position.now.duration_since(window_start).max(window.min(MIN_RATE_WINDOW)).as_secs_f64();
-        let rate = self.recent.len() as f64 / seconds;
-        let in_flight = self.recent.iter().fold(0.0, |sum, (_, latency)| sum + latency) / seconds;
+        let rate = self.recent.iter().filter(|(received, _)| *received > window_start).count() as f64 / seconds;
+        let times = self.recent.iter().map(|(received, ended)| ended.duration_since(window_start.max(*received)));
+        let in_flight = times.sum::<SignedDuration>().as_secs_f64() / seconds;
         let fields = json!({"atLeast": self.count, "rate": rate, "inFlight": (in_flight * 1000.0).round() / 1000.0});
         let mut reading = Reading::new("the client".into(), Ok(fields));
         let has_all_watches = position
@@ -275,6 +277,12 @@ mod tests {
                 .clone()
         };
         assert_eq!(["get", "watch"].map(in_flight), [4.0 / 80.0, 0.0]);
+    }
+
+    #[test]
+    fn a_request_from_before_the_window_is_in_flight_for_the_rest_of_its_time() {
+        let fields = read(json!({"client": "agent"}), &["89 agent get settings Complete"], 0, 0).unwrap().fields;
+        assert_eq!([&fields["rate"], &fields["inFlight"]], [0.0, 0.1]);
     }
 
     #[test]

@@ -162,6 +162,16 @@ async fn an_early_judge_does_not_wait_for_its_deadline(
     assert_eq!(judge(&history, json!({"early": early})).await.0, verdict);
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_early_judge_waits_for_after_and_for_the_period_of_recent() {
+    let mut quiet = is(2);
+    (quiet["recent"], quiet["count"]) = ("10s".into(), 0.into());
+    for changes in [json!({"early": true, "after": "10s"}), json!({"early": true, "symptom": [is(0), quiet]})] {
+        let history = ServerHistory::of(&[set(0, 0), set(8000, 1)]);
+        assert_eq!(judge(&history, changes).await.0, Verdict::Healthy);
+    }
+}
+
 fn seen_monitor(counter: &std::sync::Arc<Counter>, count: usize) -> Monitor {
     let check_state = CheckState::new(&[check(json!({"seen": "it", "count": count}))]);
     Monitor::new(check_state, vec![counter.source(vec![0], &[Count { min: count, max: Some(count) }])])
