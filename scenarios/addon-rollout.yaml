@@ -86,7 +86,7 @@ steps:
       as: reads-exceed-the-default-limit
       cluster: hub
       requests: {<<: &secret-reads {client: *manager, verb: get, resource: secrets, period: 5s}, rateOver: 30s}
-      # A burst is no higher limit, so at least 100 reads must have come before these 30 s.
+      # The rate limiter's initial burst must not count, so at least 100 reads must have come before these 30 s.
       where: requests.rate > 6 && double(requests.count) - 30.0 * requests.rate >= 100.0
   # The control addon does the same deploy work on the same machine at the same time, but without a rate limit.
   - name: enable the control

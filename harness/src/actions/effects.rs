@@ -12,7 +12,7 @@ use crate::spec::{Capability, Check, KubernetesVersion, NodeTarget};
 pub struct Effects {
     pub role: Role,
     pub changes: Changes,
-    /// Whether the step gives the controllers time to act, although it is no check.
+    /// Whether the step gives the controllers time to act. A check always does, and need not set this.
     pub waits: Waits,
     pub skip: Skip,
 

@@ -24,7 +24,7 @@ pub struct SearchTarget {
     pub options: Options,
     /// All runs share one redactor, so that a secret that one run discovers is redacted in every later run.
     pub redactor: Redactor,
-    /// Why a later search cannot tell whether a step has changed, if it cannot.
+    /// Set if a step's inputs are unknown, so that the search cannot be resumed. It says how to make them known.
     pub unknown_inputs: Option<String>,
 }
 
@@ -62,7 +62,8 @@ impl SearchTarget {
         // The earlier steps may include one that a checkpoint cannot replace.
         target.generator.adds_checkpoint &= plan_clean_run(&target).is_ok();
         let clean = plan_clean_run(&target).map_err(|error| error.within("cannot search this scenario"))?;
-        // The clean run has no budgets, but only the user's own file has the right line numbers.
+        // Budgets count as unknown inputs, and the clean run has none, so its plan decides. The message comes from the
+        // user's own file, which has the right line numbers.
         target.unknown_inputs = clean.inputs_of_steps(clean.steps.len()).unknown.and(target.step_inputs().unknown);
         Ok(target)
     }

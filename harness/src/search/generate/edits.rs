@@ -74,7 +74,7 @@ pub fn extend_time_limits(step: &mut DocumentStep, extra: Duration, params: &Map
             if value["expect"] == json!(Verdict::Reproduced).into() {
                 return;
             }
-            // A symptom may last as long as the fault does.
+            // An early judge would report a symptom that ends when the fault does.
             value.remove("early");
             let written = value["within"].as_str().unwrap_or_default();
             let param = written.strip_prefix("${").and_then(|rest| params.get(rest.strip_suffix('}')?));

@@ -49,7 +49,7 @@ impl SweepPlanner {
     /// Takes at most `limit` of the open trials. An inconclusive one gets another run alone, after all others.
     pub fn new(trials: &mut [TrialRecord], limit: Option<usize>, rechecks: usize) -> Self {
         trials.iter_mut().for_each(reopen_if_bisected);
-        // They wait for all other trials, because a search with a limit would otherwise try the same ones each time.
+        // Unreached trials come last, because a search with `--limit` would otherwise retry the same ones each time.
         if !trials.iter().any(|entry| entry.result == TrialResult::Untried) {
             trials.iter_mut().for_each(reopen_if_unreached);
         }
