@@ -52,7 +52,10 @@ pub fn container_rows(measurement: &Measurement) -> Vec<ContainerRow> {
     let mut containers = Vec::from_iter(measurement.resources.iter().flat_map(|resources| &resources.containers));
     containers
         .sort_by(|one, other| other.total_cpu_seconds.unwrap_or(0.0).total_cmp(&one.total_cpu_seconds.unwrap_or(0.0)));
-    let each = |total: Option<f64>| Some(total? / measurement.finished() as f64).filter(|_| measurement.finished() > 0);
+    // The work on unfinished subjects is in the totals too, so they cannot be divided yet.
+    let is_done =
+        measurement.finished() > 0 && measurement.finished_at_start + measurement.finished() == measurement.subjects;
+    let each = |total: Option<f64>| Some(total? / measurement.finished() as f64).filter(|_| is_done);
     let number = |value: Option<u64>| value.map(|value| value as f64);
     let row = |container: &ContainerResources| {
         let cells = [
@@ -126,5 +129,27 @@ impl Figures {
         };
         let end = self.moments.last().map_or(0.0, position);
         chart(self.title.clone(), unit, end, self.lines.iter().map(series).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::events::StageTimes;
+
+    #[rstest::rstest]
+    #[case::all_have_finished(6, Some(2.0))]
+    #[case::some_are_under_way(3, None)]
+    fn the_cost_per_subject_needs_every_subject_to_finish(#[case] reached: usize, #[case] seconds: Option<f64>) {
+        let container = ContainerResources { total_cpu_seconds: Some(8.0), ..Default::default() };
+        let measurement = Measurement {
+            subjects: 6,
+            finished_at_start: 2,
+            stages: vec![StageTimes { reached, ..Default::default() }],
+            resources: Some(Resources { containers: vec![container], ..Default::default() }),
+            ..Default::default()
+        };
+        let [_, _, _, cpu_per_subject, ..] = &container_rows(&measurement)[0].cells;
+        assert_eq!(*cpu_per_subject, seconds.map(|seconds| Unit::Seconds.format(seconds)));
     }
 }
