@@ -109,7 +109,7 @@ steps:
         # The manager reads at client-go's default limit of 5 requests/s. It is neither waiting for the API server nor computing.
         - {cluster: hub, requests: {<<: *secret-reads, rateOver: "${recent}"}, where: requests.rate > 4 && requests.rate < 5.5}
         - {seen: reads-exceed-the-default-limit, count: 0}
-        - {cluster: hub, requests: {client: *manager, period: 5s, rateOver: "${recent}"}, where: requests.inFlight < 0.5}
+        - {cluster: hub, requests: {client: *manager, period: 5s, rateOver: "${recent}"}, where: requests.rate * requests.latency < 0.5}
         - {cluster: hub, usage: {namespace: "${managerNamespace}", selector: "${managerPods}", period: 5s}, where: usage.cpu < 0.5}
         # Nor is it waiting for a core: the control addon has done the same work, and was done before that period began.
         - {cluster: hub, object: &control {<<: *available, metadata: {name: control}}, count: *whole-fleet}

@@ -93,6 +93,7 @@ impl Monitor {
     }
 
     pub async fn run<W: Window>(&mut self, mut window: W) -> Result<W::Outcome> {
+        lock(&self.check_state).ends_when = window.ends_when();
         loop {
             self.advance().await?;
             let next = window.evaluate(&lock(&self.check_state), self.is_caught_up());

@@ -31,6 +31,8 @@ enum LeafState {
 struct Leaf {
     check: Check,
     root: usize,
+    /// It is under an odd number of `not`s.
+    is_negated: bool,
     state: LeafState,
     has_response: bool,
     truth: Truth,
@@ -39,9 +41,14 @@ struct Leaf {
 }
 
 impl Leaf {
-    fn truth_at(&self, now: Duration) -> Truth {
+    fn truth_at(&self, now: Duration, ends_when: bool) -> Truth {
         match &self.state {
-            LeafState::Objects(objects) => objects.truth(now),
+            LeafState::Objects(objects) => {
+                // Time before the step must not help to end it.
+                let (truth, ending) = (objects.truth(now), ends_when != self.is_negated);
+                let is_ending = truth == ending.into();
+                is_ending.then(|| objects.unobserved_period(ending, now)).flatten().map_or(truth, Truth::Unknown)
+            }
             LeafState::Counted(wanted, match_count) => match_count.truth(*wanted),
             LeafState::Polled(polled) => polled.truth(),
         }
@@ -110,6 +117,8 @@ pub struct CheckState {
     changes: u64,
     /// The last update said that a source has resumed without losing events.
     has_resumed: bool,
+    /// See [`Window::ends_when`](super::Window::ends_when).
+    pub ends_when: bool,
 }
 
 /// The state of every leaf at one moment.
@@ -134,13 +143,14 @@ impl CheckState {
             has_later_updates: false,
             changes: 0,
             has_resumed: false,
+            ends_when: true,
         };
-        state.roots = checks.iter().enumerate().map(|(root, check)| state.add(check, root)).collect();
+        state.roots = checks.iter().enumerate().map(|(root, check)| state.add(check, root, false)).collect();
         state.update_truths(Duration::ZERO);
         state
     }
 
-    fn add(&mut self, check: &Check, root: usize) -> CheckNode {
+    fn add(&mut self, check: &Check, root: usize, is_negated: bool) -> CheckNode {
         let new_count = |count: &Count| {
             LeafState::Counted(
                 *count,
@@ -150,10 +160,11 @@ impl CheckState {
                 },
             )
         };
+        let mut add_all = |checks: &[Check]| checks.iter().map(|check| self.add(check, root, is_negated)).collect();
         let state = match check {
-            Check::Any(checks) => return CheckNode::Any(checks.iter().map(|check| self.add(check, root)).collect()),
-            Check::All(checks) => return CheckNode::All(checks.iter().map(|check| self.add(check, root)).collect()),
-            Check::Not(check) => return CheckNode::Not(Box::new(self.add(check, root))),
+            Check::Any(checks) => return CheckNode::Any(add_all(checks)),
+            Check::All(checks) => return CheckNode::All(add_all(checks)),
+            Check::Not(check) => return CheckNode::Not(Box::new(self.add(check, root, !is_negated))),
             Check::Seen { count, .. } => new_count(count),
             Check::On { form, .. } => match &**form {
                 ClusterQuery::Log { count, .. } => new_count(count),
@@ -173,6 +184,7 @@ impl CheckState {
         self.leaves.push(Leaf {
             check: check.clone(),
             root,
+            is_negated,
             state,
             has_response: false,
             truth: ignored(),
@@ -227,7 +239,7 @@ impl CheckState {
         self.now = now;
         self.last_updated.clear();
         for leaf in &mut self.leaves {
-            let truth = leaf.truth_at(now);
+            let truth = leaf.truth_at(now, self.ends_when);
             if truth != leaf.truth {
                 leaf.transitions += 1;
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{CheckState, Claim, LikelyMistake, SeenObjects, Truth, Window, WindowAction};
-use crate::spec::{Check, ClusterQuery, Judge, Span, Verdict};
+use crate::spec::{Check, Judge, Span, Verdict};
 
 const SYMPTOM: usize = 0;
 const HEALTHY: usize = 1;
@@ -21,8 +21,7 @@ pub struct JudgeWindow {
     within: Span,
     span: Span,
     after: Duration,
-    /// With `early`, the time from which the verdict can be `reproduced`.
-    early_from: Option<Duration>,
+    early: bool,
     began: Option<Duration>,
     state: JudgeState,
     /// When `state` last changed. This field and `barrier` are measured from `began`.
@@ -33,12 +32,11 @@ pub struct JudgeWindow {
 
 impl JudgeWindow {
     pub fn new(judge: &Judge) -> Self {
-        let after = judge.after.map_or(Duration::ZERO, |after| after.0);
         Self {
             within: judge.within,
             span: judge.span,
-            after,
-            early_from: judge.early.then(|| longest_recent(&judge.symptom).max(after)),
+            after: judge.after.map_or(Duration::ZERO, |after| after.0),
+            early: judge.early,
             began: None,
             state: JudgeState::Unknown,
             since: Duration::ZERO,
@@ -76,7 +74,7 @@ impl JudgeWindow {
     }
 
     fn is_reproduced_early(&self, at: Duration) -> bool {
-        self.early_from.is_some_and(|from| at >= from) && self.has_held(JudgeState::Symptom, at)
+        self.early && self.has_held(JudgeState::Symptom, at) && at >= self.after
     }
 
     /// Decides once every update up to `at` has arrived. Returns `None` to keep waiting.
@@ -103,15 +101,6 @@ impl JudgeWindow {
         };
         Some((Verdict::Inconclusive, reason))
     }
-}
-
-/// A check with `recent` knows nothing about the time before its step began.
-fn longest_recent(checks: &[Check]) -> Duration {
-    let recent = |check: &Check| match check.query()? {
-        (_, ClusterQuery::Objects { recent, .. }) => recent.map(|span| span.0),
-        _ => None,
-    };
-    checks.iter().flat_map(Check::leaves).filter_map(recent).max().unwrap_or_default()
 }
 
 impl Window for JudgeWindow {

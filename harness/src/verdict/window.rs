@@ -23,6 +23,11 @@ pub enum WindowAction<T> {
 pub trait Window {
     type Outcome;
 
+    /// The value of the check that can end the window before its time is up.
+    fn ends_when(&self) -> bool {
+        true
+    }
+
     /// Called after every update, and as time passes. `caught_up` is false while a barrier is pending.
     fn evaluate(&mut self, check_state: &CheckState, caught_up: bool) -> WindowAction<Self::Outcome>;
 }
@@ -111,6 +116,10 @@ impl ThroughoutWindow {
 
 impl Window for ThroughoutWindow {
     type Outcome = Result<()>;
+
+    fn ends_when(&self) -> bool {
+        self.expected == Truth::False
+    }
 
     fn evaluate(&mut self, check_state: &CheckState, caught_up: bool) -> WindowAction<Self::Outcome> {
         if !check_state.has_started() {

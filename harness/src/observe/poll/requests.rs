@@ -35,8 +35,10 @@ struct RequestCounts {
     probe: RequestsProbe,
     /// The matching requests since the check's start.
     count: usize,
-    /// When the latest matching requests were received, and when their responses ended.
-    recent: VecDeque<(Timestamp, Timestamp)>,
+    /// When the latest matching requests were received.
+    received: VecDeque<Timestamp>,
+    /// When the API server finished its latest responses to them, and the seconds that each took.
+    responses: VecDeque<(Timestamp, f64)>,
     /// When each matching watch was opened, by its audit ID.
     open_watches: HashMap<String, Timestamp>,
     has_client_called: bool,
@@ -121,8 +123,9 @@ async fn check_is_served(api: &Api, resource: &str, has_namespace: bool) -> Poll
 
 impl RequestCounts {
     fn new(probe: RequestsProbe) -> Self {
-        let (count, recent, open_watches, has_client_called, other_clients, spellings) = Default::default();
-        Self { probe, count, recent, open_watches, has_client_called, other_clients, spellings }
+        let (count, received, responses, open_watches, has_client_called, other_clients, spellings) =
+            Default::default();
+        Self { probe, count, received, responses, open_watches, has_client_called, other_clients, spellings }
     }
 
     fn add(&mut self, request: AuditEvent, since: Timestamp) {
@@ -138,9 +141,9 @@ impl RequestCounts {
         }
         let received = request.request_received_timestamp;
         self.count += usize::from(received >= since);
-        // The proxy logs no end for a request that it has blocked.
-        let ended = request.latency_seconds().map_or(received, |_| request.stage_timestamp.max(received));
-        self.recent.push_back((received, ended));
+        self.received.push_back(received);
+        // The proxy logs no end for a request that it has blocked, so that one is never in the window.
+        self.responses.extend(request.latency_seconds().map(|seconds| (request.stage_timestamp, seconds)));
         if request.opens_watch() {
             self.open_watches.insert(request.id, received);
         }
@@ -184,30 +187,35 @@ impl RequestCounts {
         let window = SignedDuration::try_from(self.probe.rate_over.0).unwrap_or(SignedDuration::MAX);
         let window_start =
             position.now.checked_sub(window).unwrap_or(Timestamp::MIN).max(rate_from).max(position.log_began);
-        self.recent.retain(|(_, ended)| *ended > window_start);
+        self.received.retain(|received| *received > window_start);
+        self.responses.retain(|(ended, _)| *ended > window_start);
         // The watches of an API server that was killed have ended without a line in the log.
         self.open_watches.retain(|_, opened| position.api_server_started.is_some_and(|started| *opened >= started));
 
         let seconds = position.now.duration_since(window_start).max(window.min(MIN_RATE_WINDOW)).as_secs_f64();
-        let rate = self.recent.iter().filter(|(received, _)| *received > window_start).count() as f64 / seconds;
-        let times = self.recent.iter().map(|(received, ended)| ended.duration_since(window_start.max(*received)));
-        let in_flight = times.sum::<SignedDuration>().as_secs_f64() / seconds;
-        let fields = json!({"atLeast": self.count, "rate": rate, "inFlight": (in_flight * 1000.0).round() / 1000.0});
+        let fields = json!({"atLeast": self.count, "rate": self.received.len() as f64 / seconds});
         let mut reading = Reading::new("the client".into(), Ok(fields));
         let has_all_watches = position
             .api_server_started
             .is_none_or(|started| position.log_began.duration_since(started) <= MAX_START_TIME);
+        let response_seconds: f64 = self.responses.iter().map(|(_, seconds)| seconds).sum();
+        let latency = (!self.responses.is_empty()).then(|| response_seconds / self.responses.len() as f64);
+        let count = (position.log_began <= since).then_some(self.count);
+        let open_watches = has_all_watches.then_some(self.open_watches.len());
         let figures = [
-            ("count", self.count, position.log_began <= since),
-            ("openWatches", self.open_watches.len(), has_all_watches),
+            ("count", json!(count), "the audit log no longer has all of that time"),
+            ("openWatches", json!(open_watches), "the audit log no longer has the start of every watch"),
+            ("latency", json!(latency), "no such request got a response during `rateOver`"),
         ];
-        for (name, figure, is_known) in figures {
-            if is_known {
-                reading.fields.insert(name.into(), figure.into());
+        let mut causes = Vec::new();
+        for (name, figure, cause) in figures {
+            if figure.is_null() {
+                causes.push(format!("`{name}` is unknown, because {cause}"));
             } else {
-                reading.problem = Some("the audit log no longer has all of that time".into());
+                reading.fields.insert(name.into(), figure);
             }
         }
+        reading.problem = (!causes.is_empty()).then(|| causes.join("; "));
         reading.typo = self.spellings.iter().find_map(|spelling| match spelling {
             Spelling::Close(close) => Some(format!("the client never used that name; did you mean `{close}`?")),
             Spelling::Unused | Spelling::Used => None,
@@ -257,7 +265,7 @@ mod tests {
         let fields = |api_server_started| read(json!({"client": "agent"}), LOG, 0, api_server_started).unwrap().fields;
         assert_eq!(
             Value::from(fields(0)),
-            json!({"atLeast": 3, "count": 3, "rate": 0.1, "inFlight": 0.2, "openWatches": 2})
+            json!({"atLeast": 3, "count": 3, "rate": 0.1, "latency": 2.0, "openWatches": 2})
         );
         assert_eq!(fields(20)["openWatches"], 1);
     }
@@ -271,18 +279,21 @@ mod tests {
     }
 
     #[test]
-    fn a_watch_is_not_in_flight() {
-        let in_flight = |verb| {
-            read(json!({"client": "agent", "verb": verb, "rateOver": "24h"}), LOG, 0, 0).unwrap().fields["inFlight"]
-                .clone()
-        };
-        assert_eq!(["get", "watch"].map(in_flight), [4.0 / 80.0, 0.0]);
+    fn latency_is_unknown_without_a_response_in_the_window() {
+        for probe in [
+            json!({"client": "agent", "verb": "watch", "rateOver": "24h"}),
+            json!({"client": "agent", "rateOver": "2s"}),
+        ] {
+            let reading = read(probe, LOG, 0, 0).unwrap();
+            assert!(!reading.fields.contains_key("latency"));
+            assert!(reading.problem.unwrap().contains("got a response"));
+        }
     }
 
     #[test]
-    fn a_request_from_before_the_window_is_in_flight_for_the_rest_of_its_time() {
+    fn latency_includes_a_request_that_began_before_the_window() {
         let fields = read(json!({"client": "agent"}), &["89 agent get settings Complete"], 0, 0).unwrap().fields;
-        assert_eq!([&fields["rate"], &fields["inFlight"]], [0.0, 0.1]);
+        assert_eq!([&fields["rate"], &fields["latency"]], [0.0, 2.0]);
     }
 
     #[test]

@@ -163,13 +163,42 @@ async fn an_early_judge_does_not_wait_for_its_deadline(
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_early_judge_waits_for_after_and_for_the_period_of_recent() {
-    let mut quiet = is(2);
-    (quiet["recent"], quiet["count"]) = ("10s".into(), 0.into());
-    for changes in [json!({"early": true, "after": "10s"}), json!({"early": true, "symptom": [is(0), quiet]})] {
-        let history = ServerHistory::of(&[set(0, 0), set(8000, 1)]);
-        assert_eq!(judge(&history, changes).await.0, Verdict::Healthy);
-    }
+async fn an_early_judge_waits_for_after() {
+    let history = ServerHistory::of(&[set(0, 0), set(8000, 1)]);
+    assert_eq!(judge(&history, json!({"early": true, "after": "10s"})).await.0, Verdict::Healthy);
+}
+
+/// True if `count` objects took the value 0 in the last 10 s.
+fn recently_zero(count: usize) -> Value {
+    let mut check = is(0);
+    (check["recent"], check["count"]) = ("10s".into(), count.into());
+    check
+}
+
+#[rstest]
+#[tokio::test(start_paused = true)]
+async fn a_wait_for_no_recent_object_observes_the_whole_period(
+    #[values(recently_zero(0), json!({"not": recently_zero(1)}))] quiet: Value,
+) {
+    let history = ServerHistory::of(&[set(0, 0)]);
+    let message = eventually(&history, quiet.clone(), 5000).await.unwrap_err();
+    assert!(message.contains("unknown") && message.contains("watched for less than 10s"), "{message}");
+    eventually(&history, quiet.clone(), 11_000).await.unwrap();
+
+    let changes_later = ServerHistory::of(&[set(0, 0), set(8000, 1)]);
+    let early = json!({"early": true, "symptom": [is(0), quiet]});
+    assert_eq!(judge(&changes_later, early).await.0, Verdict::Healthy);
+    let swapped = json!({"symptom": [is(1)], "healthy": [is(0), quiet]});
+    assert_eq!(judge(&changes_later, swapped).await.0, Verdict::Reproduced);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_about_the_step_itself_does_not_wait_for_the_period_of_recent() {
+    let history = ServerHistory::of(&[set(0, 0)]);
+    never(&history, recently_zero(1), 1000).await.unwrap();
+    let holds = ThroughoutWindow::new(span(1000), true);
+    history.monitor(&[check(recently_zero(0))]).run(holds).await.unwrap().unwrap();
+    eventually(&ServerHistory::of(&[set(0, 1), set(500, 0)]), recently_zero(1), 1000).await.unwrap();
 }
 
 fn seen_monitor(counter: &std::sync::Arc<Counter>, count: usize) -> Monitor {

@@ -87,7 +87,7 @@ impl Probe {
             Self::Requests(_) => Shape::record([
                 ("count", integer()),
                 ("rate", number()),
-                ("inFlight", number()),
+                ("latency", number()),
                 ("openWatches", integer()),
             ]),
         })

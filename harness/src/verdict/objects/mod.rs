@@ -66,7 +66,7 @@ pub struct ObjectCheck {
     /// Set if the kind's schema lacks something that the check names. An upgrade may still add it.
     pub type_mismatch: Option<String>,
     unknown_reason: Option<UnknownReason>,
-    listed: bool,
+    first_listed_at: Option<Duration>,
     /// When the last update arrived that left the objects known.
     last_known_at: Duration,
     entries: BTreeMap<String, SelectedObject>,
@@ -88,7 +88,7 @@ impl ObjectCheck {
             matcher: None,
             type_mismatch: None,
             unknown_reason: Some(UnknownReason::NotYet("no answer yet".into())),
-            listed: false,
+            first_listed_at: None,
             last_known_at: Duration::ZERO,
             entries: BTreeMap::new(),
             matching: 0,
@@ -103,8 +103,8 @@ impl ObjectCheck {
             Change::Listed(objects) => {
                 // For an object that matches in the first list, nobody knows when it began to match.
                 let earliest = if self.unknown_reason.is_some() { self.last_known_at } else { now };
-                self.replace_all(objects, self.listed.then_some(MatchStart { earliest, latest: now }))?;
-                self.listed = true;
+                self.replace_all(objects, self.first_listed_at.map(|_| MatchStart { earliest, latest: now }))?;
+                self.first_listed_at.get_or_insert(now);
                 self.unknown_reason = None;
             }
             Change::Changed(object) => {
@@ -237,10 +237,25 @@ impl ObjectCheck {
         }
     }
 
+    /// Why `result` is not certain yet: it needs few objects to be recent, and those in the first list may be.
+    pub fn unobserved_period(&self, result: bool, now: Duration) -> Option<UnknownReason> {
+        let RequiredMatches::Recent(_, recent) = self.required else { return None };
+        if now.saturating_sub(self.first_listed_at?) >= recent.0 || self.is_met_by(0) != result {
+            return None;
+        }
+        let of_unknown_age = self.with_result(MatchResult::Matches).filter(|entry| entry.matched_at.is_none()).count();
+        let least = self.counted(now);
+        (least..=least + of_unknown_age).any(|matching| self.is_met_by(matching) != result).then(|| {
+            UnknownReason::NotYet(format!(
+                "the step has watched for less than {recent}, so {of_unknown_age} objects that matched at its start may be recent"
+            ))
+        })
+    }
+
     /// The truth after the last event, even while a broken watch catches up. `None` if the truth also depends on time.
     pub fn replayed_truth(&self, now: Duration) -> Option<Truth> {
         let depends_on_time = self.reads_time || matches!(self.required, RequiredMatches::Recent(..));
-        let is_replayable = self.listed && self.type_mismatch.is_none() && !depends_on_time;
+        let is_replayable = self.first_listed_at.is_some() && self.type_mismatch.is_none() && !depends_on_time;
         is_replayable.then(|| self.truth_of_entries(now))
     }
 
