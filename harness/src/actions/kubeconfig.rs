@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::time::{Instant, sleep};
 
 use super::writes::{unless_typo, write_error};
 use super::{Action, Changes, Effects, Output, Role, Skip};
@@ -15,10 +16,13 @@ use crate::cluster::{Api, Cluster, ClusterEndpoint};
 use crate::error::{Context, Result};
 use crate::runtime::StepContext;
 use crate::spec::{Capability, PartialObject, Span};
+use crate::time_limits::Limit;
 
 const DEFAULT_LIFETIME: Duration = Duration::from_hours(7 * 24);
 /// The API server issues no token for less than this.
 const MIN_REQUESTED_LIFETIME: Duration = Duration::from_mins(10);
+const CREATION_TIMEOUT: Limit = Limit::seconds(30);
+const CREATION_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -97,7 +101,8 @@ impl Kubeconfig {
     async fn token(&self, cluster: &Cluster) -> ApiResult<String> {
         let name = &self.service_account;
         let accounts = |client| kube::Api::<ServiceAccount>::namespaced(client, &self.namespace);
-        let account = cluster.api.call(|client| async move { accounts(client).get(name).await }).await?;
+        let get = || cluster.api.call(|client| async move { accounts(client).get(name).await });
+        let account = if name == "default" { once_created(get).await } else { get().await }?;
         let lifetime = self.lifetime.map_or(DEFAULT_LIFETIME, |span| span.0).max(MIN_REQUESTED_LIFETIME);
         let token = cluster.api.token(&self.namespace, name, lifetime).await?;
         Ok(if self.lifetime.is_some() {
@@ -112,7 +117,37 @@ impl Kubeconfig {
 async fn in_cluster_endpoint(api: &Api, namespace: &str) -> Result<ClusterEndpoint> {
     let read =
         |client| async move { kube::Api::<ConfigMap>::namespaced(client, namespace).get("kube-root-ca.crt").await };
-    let root = api.call(read).await.inconclusive("cannot read the cluster's CA")?;
+    let root = once_created(|| api.call(read)).await.inconclusive("cannot read the cluster's CA")?;
     let ca_certificate = root.data.unwrap_or_default().remove("ca.crt").unwrap_or_default();
     Ok(ClusterEndpoint { server: "https://kubernetes.default.svc".into(), ca_certificate })
+}
+
+/// Gets an object that the controller manager adds to each namespace, which a new namespace still lacks.
+async fn once_created<T, F: Future<Output = ApiResult<T>>>(get: impl Fn() -> F) -> ApiResult<T> {
+    let deadline = Instant::now() + CREATION_TIMEOUT.get();
+    loop {
+        match get().await {
+            Err(error) if error.is(404) && Instant::now() < deadline => sleep(CREATION_POLL).await,
+            response => return response,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::api::ApiError;
+
+    #[rstest::rstest]
+    #[case::created_late(404, 5, true)]
+    #[case::never_created(404, 3600, false)]
+    #[case::forbidden(403, 5, false)]
+    #[tokio::test(start_paused = true)]
+    async fn only_a_missing_object_is_awaited(#[case] code: u16, #[case] seconds: u64, #[case] is_found: bool) {
+        let readable_at = Instant::now() + Duration::from_secs(seconds);
+        let get = || async move {
+            if Instant::now() < readable_at { Err(ApiError::Refused { code, message: String::new() }) } else { Ok(()) }
+        };
+        assert_eq!(once_created(get).await.is_ok(), is_found);
+    }
 }
