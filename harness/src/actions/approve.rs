@@ -74,7 +74,7 @@ impl Approve {
                 _ => continue,
             };
             for request in requests {
-                if !watch.matches(&request)? || !items(&request["status"]["conditions"]).is_empty() {
+                if !watch.filter.matches(&request)? || !items(&request["status"]["conditions"]).is_empty() {
                     continue;
                 }
                 match approve(&observer.api, Arc::unwrap_or_clone(request)).await {

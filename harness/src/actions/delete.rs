@@ -170,9 +170,9 @@ impl Delete {
         };
         let mut objects = Vec::new();
         for object in listed {
-            if watch.matches(&object).map_err(add_context)? {
+            if watch.filter.matches(&object).map_err(add_context)? {
                 objects.push(object);
-            } else if let Some(typo) = watch.typo(&object).filter(|_| !self.all && !self.if_present) {
+            } else if let Some(typo) = watch.filter.typo(&object).filter(|_| !self.all && !self.if_present) {
                 return Err(self.failure(Error::inconclusive, &typo));
             }
         }

@@ -4,18 +4,19 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Action, Changes, Effects, Output, Role, Skip};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::expr::Expr;
 use crate::json::as_text;
-use crate::observe::FilteredWatch;
+use crate::observe::{ObjectFilter, Recovery, Watcher};
 use crate::params::Validator;
 use crate::runtime::{ActiveMeasurement, StageArrivals, StepContext};
-use crate::spec::{Budget, PartialObject, Profiles};
+use crate::spec::{Budget, PartialObject, Profiles, Selection};
 use crate::verdict::{Change, UnknownReason};
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -84,9 +85,16 @@ impl Action for Measure {
     async fn run(&self, step: &StepContext) -> Result<Output> {
         let observer = step.cluster_observer(&self.cluster)?;
         let arrivals = StageArrivals::new(self.stages.iter().map(|stage| stage.name.clone()).collect());
+        // Each watch costs the API server CPU time, so the stages that select the same objects share one.
+        let mut by_selection: IndexMap<Selection, Vec<StageFilter>> = IndexMap::new();
         for (index, stage) in self.stages.iter().enumerate() {
-            let watch = FilteredWatch::new(&observer, &stage.object, stage.filter.as_ref(), Some(&stage.by));
-            let mut recorder = StageRecorder { stage: stage.name.clone(), index, watch, arrivals: arrivals.clone() };
+            let filter = ObjectFilter::new(&observer, &stage.object, stage.filter.as_ref(), Some(&stage.by));
+            let stages = by_selection.entry(Selection::of(&stage.object)).or_default();
+            stages.push(StageFilter { name: stage.name.clone(), index, filter });
+        }
+        for (selection, stages) in by_selection {
+            let watcher = observer.watcher(selection, Recovery::Relist);
+            let mut recorder = StageRecorder { watcher, stages, arrivals: arrivals.clone() };
             // The watch has to be established before the next step causes the changes that it measures.
             recorder.record_next().await?;
             step.background().spawn(recorder.record_until_ended());
@@ -97,12 +105,17 @@ impl Action for Measure {
     }
 }
 
-/// Watches the objects of one stage, and records when each subject reaches it.
+/// Watches one selection, and records when each subject reaches the stages that have that selection.
 struct StageRecorder {
-    stage: String,
-    index: usize,
-    watch: FilteredWatch,
+    watcher: Watcher,
+    stages: Vec<StageFilter>,
     arrivals: Arc<StageArrivals>,
+}
+
+struct StageFilter {
+    name: String,
+    index: usize,
+    filter: ObjectFilter,
 }
 
 impl StageRecorder {
@@ -114,20 +127,35 @@ impl StageRecorder {
         Ok(())
     }
 
+    /// Records the next change that is about objects, and not about their kind.
     async fn record_next(&mut self) -> Result<()> {
-        let add_context = |error: Error| error.within(format!("measured stage `{}`", self.stage));
-        match self.watch.next().await.map_err(add_context)? {
-            change @ (Change::Listed(_) | Change::Changed(_)) => {
-                let at = self.arrivals.elapsed();
+        loop {
+            let change = self.watcher.next().await;
+            let at = self.arrivals.elapsed();
+            for stage in &mut self.stages {
+                let recorded = stage.record(&change, at, &self.arrivals);
+                recorded.map_err(|error| error.within(format!("measured stage `{}`", stage.name)))?;
+            }
+            if !matches!(change, Change::Served(_)) {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl StageFilter {
+    fn record(&mut self, change: &Change, at: f64, arrivals: &StageArrivals) -> Result<()> {
+        self.filter.apply(change)?;
+        match change {
+            Change::Listed(_) | Change::Changed(_) => {
                 for object in change.objects() {
-                    if let Some(subject) = self.watch.value(object).map_err(add_context)? {
-                        self.arrivals.record(self.index, as_text(&subject), at);
+                    if let Some(subject) = self.filter.value(object)? {
+                        arrivals.record(self.index, as_text(&subject), at);
                     }
                 }
             }
             Change::Unknown(UnknownReason::Gap(_)) => {
-                self.arrivals
-                    .note(format!("the watch for `{}` had a gap, so some of its times may be late", self.stage));
+                arrivals.note(format!("the watch for `{}` had a gap, so some of its times may be late", self.name));
             }
             _ => {}
         }

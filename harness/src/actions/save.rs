@@ -180,10 +180,10 @@ impl Save {
         let mut values = Vec::new();
         for object in &objects {
             learn_if_secret(step, object);
-            match (watch.value(object)?, watch.typo(object).filter(|_| self.looks_for_typos(step))) {
+            match (watch.filter.value(object)?, watch.filter.typo(object).filter(|_| self.looks_for_typos(step))) {
                 (Some(value), _) => values.push(value),
                 (None, Some(typo)) => return Err(Error::inconclusive(format!("{}: {typo}", key(object)))),
-                (None, None) if watch.matches(object)? => {
+                (None, None) if watch.filter.matches(object)? => {
                     let cause = format!("`{}` reads a field that is not there", self.value.text);
                     return Err(Error::inconclusive(format!("{}: {cause}", key(object))));
                 }
@@ -218,10 +218,11 @@ impl Save {
             let mut values = Vec::new();
             for object in objects {
                 learn_if_secret(step, &object);
-                values.extend(watch.value(&object)?);
+                values.extend(watch.filter.value(&object)?);
                 let missing = || format!("`{}` reads a field that is not there", self.value.text);
-                let cause = format!("{}: {}", key(&object), watch.mismatch_reason(&object).unwrap_or_else(missing));
-                *lock(why_no_value) = match watch.typo(&object) {
+                let cause =
+                    format!("{}: {}", key(&object), watch.filter.mismatch_reason(&object).unwrap_or_else(missing));
+                *lock(why_no_value) = match watch.filter.typo(&object) {
                     Some(typo) => Error::inconclusive(format!("{cause}\n{typo}")),
                     None => Error::failed(cause),
                 };

@@ -12,6 +12,11 @@ use crate::verdict::{Change, InvalidMatcher, ObjectMatcher, ServedKind, misspelt
 
 pub struct FilteredWatch {
     watcher: Watcher,
+    pub filter: ObjectFilter,
+}
+
+/// Matches the objects that a watcher delivers. Several filters with one selection can share a watcher.
+pub struct ObjectFilter {
     partial: PartialObject,
     filter: Option<Expr>,
     value: Option<Expr>,
@@ -33,19 +38,40 @@ impl FilteredWatch {
         value: Option<&Expr>,
     ) -> Self {
         let watcher = observer.watcher(Selection::of(partial), Recovery::Relist);
-        let [filter, value] = [filter, value].map(|expression| expression.map(|one| observer.with_clock(one)));
-        Self { watcher, partial: partial.clone(), filter, value, validated: None }
+        Self { watcher, filter: ObjectFilter::new(observer, partial, filter, value) }
     }
 
     pub async fn next(&mut self) -> Result<Change> {
         loop {
-            match self.watcher.next().await {
-                Change::Served(kind) => self.validated = Some(self.validate(&kind).map_err(Error::input)?),
-                Change::Refused(cause) => return Err(Error::input(cause)),
-                Change::Forbidden(cause) => return Err(Error::inconclusive(cause)),
-                change => return Ok(change),
+            let change = self.watcher.next().await;
+            self.filter.apply(&change)?;
+            if !matches!(change, Change::Served(_)) {
+                return Ok(change);
             }
         }
+    }
+}
+
+impl ObjectFilter {
+    pub fn new(
+        observer: &Arc<ClusterObserver>,
+        partial: &PartialObject,
+        filter: Option<&Expr>,
+        value: Option<&Expr>,
+    ) -> Self {
+        let [filter, value] = [filter, value].map(|expression| expression.map(|one| observer.with_clock(one)));
+        Self { partial: partial.clone(), filter, value, validated: None }
+    }
+
+    /// Call this with each of the watcher's changes. It fails if the filter does not fit the kind, or the watch was refused.
+    pub fn apply(&mut self, change: &Change) -> Result<()> {
+        match change {
+            Change::Served(kind) => self.validated = Some(self.validate(kind).map_err(Error::input)?),
+            Change::Refused(cause) => return Err(Error::input(cause.clone())),
+            Change::Forbidden(cause) => return Err(Error::inconclusive(cause.clone())),
+            _ => {}
+        }
+        Ok(())
     }
 
     fn validate(&self, kind: &ServedKind) -> Result<ValidatedFilter, InvalidMatcher> {

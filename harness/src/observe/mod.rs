@@ -23,7 +23,7 @@ mod watcher;
 pub use close_objects::find_close_object;
 pub use cluster_observer::ClusterObserver;
 pub use counter::{CatchUpRequest, Counter, CounterSender};
-pub use filtered_watch::FilteredWatch;
+pub use filtered_watch::{FilteredWatch, ObjectFilter};
 pub use monitor::{Monitor, SharedCheckState};
 pub use pods::{container_statuses, has_started};
 pub use poll::{HttpClient, series_named};
