@@ -41,13 +41,13 @@ struct Leaf {
 }
 
 impl Leaf {
-    fn truth_at(&self, now: Duration, ends_when: bool) -> Truth {
+    fn truth_at(&self, now: Duration, ends_when: &[bool]) -> Truth {
         match &self.state {
             LeafState::Objects(objects) => {
                 // Time before the step must not help to end it.
-                let (truth, ending) = (objects.truth(now), ends_when != self.is_negated);
-                let is_ending = truth == ending.into();
-                is_ending.then(|| objects.unobserved_period(ending, now)).flatten().map_or(truth, Truth::Unknown)
+                let truth = objects.truth(now);
+                let ending = ends_when.iter().map(|root| *root != self.is_negated).find(|leaf| truth == (*leaf).into());
+                ending.and_then(|result| objects.unobserved_period(result, now)).map_or(truth, Truth::Unknown)
             }
             LeafState::Counted(wanted, match_count) => match_count.truth(*wanted),
             LeafState::Polled(polled) => polled.truth(),
@@ -118,7 +118,7 @@ pub struct CheckState {
     /// The last update said that a source has resumed without losing events.
     has_resumed: bool,
     /// See [`Window::ends_when`](super::Window::ends_when).
-    pub ends_when: bool,
+    pub ends_when: &'static [bool],
 }
 
 /// The state of every leaf at one moment.
@@ -143,7 +143,7 @@ impl CheckState {
             has_later_updates: false,
             changes: 0,
             has_resumed: false,
-            ends_when: true,
+            ends_when: &[true],
         };
         state.roots = checks.iter().enumerate().map(|(root, check)| state.add(check, root, false)).collect();
         state.update_truths(Duration::ZERO);

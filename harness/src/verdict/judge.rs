@@ -107,6 +107,10 @@ impl Window for JudgeWindow {
     /// The verdict and its explanation.
     type Outcome = (Verdict, String);
 
+    fn ends_when(&self) -> &'static [bool] {
+        &[true, false]
+    }
+
     fn evaluate(&mut self, check_state: &CheckState, caught_up: bool) -> WindowAction<Self::Outcome> {
         if !check_state.has_started() {
             return WindowAction::Wait;

@@ -23,9 +23,9 @@ pub enum WindowAction<T> {
 pub trait Window {
     type Outcome;
 
-    /// The value of the check that can end the window before its time is up.
-    fn ends_when(&self) -> bool {
-        true
+    /// The values of a check that can end the window before its time is up.
+    fn ends_when(&self) -> &'static [bool] {
+        &[true]
     }
 
     /// Called after every update, and as time passes. `caught_up` is false while a barrier is pending.
@@ -117,8 +117,8 @@ impl ThroughoutWindow {
 impl Window for ThroughoutWindow {
     type Outcome = Result<()>;
 
-    fn ends_when(&self) -> bool {
-        self.expected == Truth::False
+    fn ends_when(&self) -> &'static [bool] {
+        if self.expected == Truth::True { &[false] } else { &[true] }
     }
 
     fn evaluate(&mut self, check_state: &CheckState, caught_up: bool) -> WindowAction<Self::Outcome> {

@@ -218,7 +218,7 @@ async fn rust_has_the_verbs(main: &mut Clusters) {
 
     main.named("start").apply("main", shell_pod("talker", "echo hello; read -r")).await.unwrap();
     let said = Check::log("main", "default", "app=talker", "hello").since("start");
-    let judge = Judge::within(LONG).hold(BRIEF).after(BRIEF).symptom(has("files").recent(LONG));
+    let judge = Judge::within(LONG).hold(BRIEF).after(BRIEF).symptom(has("files").recent(BRIEF));
     assert_eq!(main.decide(judge.healthy(has("files")).healthy(said)).await, Ok(Verdict::Healthy));
 
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "talker"}});

@@ -193,6 +193,14 @@ async fn a_wait_for_no_recent_object_observes_the_whole_period(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_symptom_with_recent_is_false_only_after_the_whole_period() {
+    let (history, began) = (ServerHistory::of(&[set(0, 0)]), Instant::now());
+    let rules = json!({"symptom": [recently_zero(1)], "healthy": [is(0)]});
+    assert_eq!(judge(&history, rules).await.0, Verdict::Healthy);
+    assert!(began.elapsed() >= Duration::from_secs(15));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_claim_about_the_step_itself_does_not_wait_for_the_period_of_recent() {
     let history = ServerHistory::of(&[set(0, 0)]);
     never(&history, recently_zero(1), 1000).await.unwrap();
