@@ -60,14 +60,31 @@ pub fn report(path: &Path) -> Result<()> {
 }
 
 pub fn compare(earlier: &[PathBuf], later: &Path, tolerance: u32) -> Result<()> {
+    let report = stored::read(later)?;
+    // A report that is its own baseline can never be worse.
+    if let Some(same) = earlier.iter().find(|path| path.canonicalize().ok() == later.canonicalize().ok()) {
+        return Err(Error::input(format!(
+            "{} is the report to check; remove it from the earlier reports",
+            same.display()
+        )));
+    }
     let earlier = earlier.iter().map(|path| stored::read(path)).collect::<Result<Vec<_>>>()?;
-    let compare::Comparison { regressions, from_the_machine } =
-        compare::compare(&earlier, &stored::read(later)?, tolerance);
+    let compare::Comparison { regressions, from_the_machine, paired, without_baseline } =
+        compare::compare(&earlier, &report, tolerance);
+    if !without_baseline.is_empty() {
+        print_line(format!("these figures have no baseline:\n  {}", without_baseline.join("\n  ")));
+    }
     if !from_the_machine.is_empty() {
         print_line(format!("a slower machine explains these increases:\n  {}", from_the_machine.join("\n  ")));
     }
     if !regressions.is_empty() {
         return Err(Error::failed(format!("{} has regressions:\n  {}", later.display(), regressions.join("\n  "))));
+    }
+    if paired == 0 {
+        return Err(Error::input(format!(
+            "no run of {} is in an earlier report, so nothing was compared",
+            later.display()
+        )));
     }
     print_line("no regression");
     Ok(())

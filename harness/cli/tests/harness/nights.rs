@@ -62,6 +62,26 @@ fn a_night_that_stalls_or_loses_its_figures_is_named() {
 }
 
 #[test]
+fn compare_says_what_it_could_not_compare() {
+    let workdir = Workdir::new();
+    let mut renamed = measurement("manager", 100);
+    renamed["name"] = "other".into();
+    write_run(&workdir, "failed", 1, measurement("manager", 1), Some("late"));
+    write_run(&workdir, "other", 1, renamed, None);
+    write_run(&workdir, "new", 2, measurement("manager", 100), None);
+    workdir.write("empty/report.json", r#"{"format": 1, "runs": []}"#);
+    for (earlier, status, message) in [
+        ("failed", 0, "it failed in every earlier report"),
+        ("other", 1, "the measurement join is new"),
+        ("empty", 2, "nothing was compared"),
+        ("./new", 2, "is the report to check"),
+    ] {
+        let earlier = format!("{earlier}/report.json");
+        assert_has(&workdir.exits(status, &["compare", &earlier, "new/report.json"]), &[message]);
+    }
+}
+
+#[test]
 fn a_merge_into_links_to_its_input_loses_nothing() {
     let workdir = Workdir::new();
     write_run(&workdir, "a", 1, measurement("manager", 1), None);
