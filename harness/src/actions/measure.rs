@@ -97,7 +97,7 @@ impl Action for Measure {
             let mut recorder = StageRecorder { watcher, stages, arrivals: arrivals.clone() };
             // The watch has to be established before the next step causes the changes that it measures.
             recorder.record_next().await?;
-            step.background().spawn(recorder.record_until_ended());
+            step.background().spawn(arrivals.recorders.track_future(recorder.record_until_ended()));
         }
         let (cluster, budgets, profiles) = (observer.cluster.clone(), self.budgets.clone(), self.profiles.clone());
         step.start_measurement(ActiveMeasurement::start(&self.name, cluster, arrivals, budgets, profiles).await);
@@ -120,15 +120,18 @@ struct StageFilter {
 
 impl StageRecorder {
     async fn record_until_ended(mut self) -> Result<()> {
-        let ended = self.arrivals.ended.clone();
-        while let Some(result) = ended.run_until_cancelled(self.record_next()).await {
+        let closing = self.arrivals.closing.clone();
+        while let Some(result) = closing.run_until_cancelled(self.record_next()).await {
             result?;
         }
+        // If the watcher has ended, its error is the next change.
+        let _ = self.watcher.requests.send(());
+        while !matches!(self.record_next().await?, Change::CaughtUp) {}
         Ok(())
     }
 
     /// Records the next change that is about objects, and not about their kind.
-    async fn record_next(&mut self) -> Result<()> {
+    async fn record_next(&mut self) -> Result<Change> {
         loop {
             let change = self.watcher.next().await;
             let at = self.arrivals.elapsed();
@@ -137,7 +140,7 @@ impl StageRecorder {
                 recorded.map_err(|error| error.within(format!("measured stage `{}`", stage.name)))?;
             }
             if !matches!(change, Change::Served(_)) {
-                return Ok(());
+                return Ok(change);
             }
         }
     }

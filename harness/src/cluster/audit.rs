@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read};
 
+use hubspoke_proxy::protocol::BLOCKED_REQUESTS_LOG;
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
@@ -97,13 +98,19 @@ impl AuditEvent {
         if is_accepted_watch { self.opens_watch() } else { self.stage != "ResponseStarted" }
     }
 
-    /// `None` for a request that stays open as long as its client wants.
+    /// Whether the proxy answered it in place of the API server. The proxy logs no end time.
+    pub fn is_blocked(&self) -> bool {
+        self.stage_timestamp == Timestamp::default()
+    }
+
+    /// `None` for a request that stays open as long as its client wants, or that the API server never got.
     pub fn latency_seconds(&self) -> Option<f64> {
         const STREAMS: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
         let is_stream = self.verb == "watch"
             || STREAMS.contains(&self.object_ref.subresource.as_str())
             || self.uri.starts_with("/debug/pprof/");
-        (!is_stream).then(|| self.stage_timestamp.duration_since(self.request_received_timestamp).as_secs_f64())
+        (!is_stream && !self.is_blocked())
+            .then(|| self.stage_timestamp.duration_since(self.request_received_timestamp).as_secs_f64())
     }
 
     pub fn resource(&self) -> String {
@@ -160,4 +167,14 @@ pub async fn fold<S: Send + 'static>(
         Ok(())
     })
     .await
+}
+
+/// The requests that an `inject` rule has kept from the API server, and so from its audit log.
+pub async fn blocked_requests(node: &Node) -> Result<Vec<AuditEvent>> {
+    if node.proxy.is_none() {
+        return Ok(Vec::new());
+    }
+    let log = node.container.shell(r#"[ ! -e "$1" ] || cat "$1""#, &[BLOCKED_REQUESTS_LOG]).await?;
+    // The last line may be half written.
+    Ok(log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
 }

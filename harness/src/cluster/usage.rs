@@ -15,11 +15,20 @@ pub struct ContainerUsage {
     pub read_at: f64,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct ContainerName {
+    pub namespace: String,
+    pub pod: String,
+    pub container: String,
+}
+
 /// What runs in one node, or in all nodes of a cluster.
 #[derive(Debug, Default, PartialEq)]
 pub struct NodeUsage {
     /// By containerd ID.
     pub containers: HashMap<String, ContainerUsage>,
+    /// By containerd ID. A pod's sandbox has no name.
+    pub names: HashMap<String, ContainerName>,
     /// The systemd units of an API-only cluster, by the component's name.
     pub components: HashMap<String, ContainerUsage>,
     pub etcd_bytes: Option<u64>,
@@ -42,8 +51,9 @@ impl Cluster {
     pub async fn usage(&self) -> Result<NodeUsage> {
         let mut all = NodeUsage::default();
         for node in self.running_nodes() {
-            let NodeUsage { containers, components, etcd_bytes } = node.usage().await?;
+            let NodeUsage { containers, names, components, etcd_bytes } = node.usage().await?;
             all.containers.extend(containers);
+            all.names.extend(names);
             all.components.extend(components);
             all.etcd_bytes = all.etcd_bytes.or(etcd_bytes);
         }
@@ -55,11 +65,12 @@ fn parse(printed: &str) -> Result<NodeUsage> {
     let mut lines = printed.lines();
     let nanoseconds: f64 = lines.next().unwrap_or_default().parse().environment("cannot read the node's time")?;
     let etcd_bytes = lines.next().and_then(|line| line.split_whitespace().next()?.parse().ok());
+    let names = lines.clone().filter_map(parse_log_link).collect();
     let mut figures: HashMap<Cgroup, HashMap<&str, i64>> = HashMap::new();
     for (cgroup, name, value) in lines.filter_map(parse_line) {
         figures.entry(cgroup).or_default().insert(name, value);
     }
-    let mut node = NodeUsage { etcd_bytes, ..NodeUsage::default() };
+    let mut node = NodeUsage { names, etcd_bytes, ..NodeUsage::default() };
     for (cgroup, figures) in figures {
         let Some(usage) = usage_of(&figures, nanoseconds / 1e9) else { continue };
         match cgroup {
@@ -68,6 +79,13 @@ fn parse(printed: &str) -> Result<NodeUsage> {
         };
     }
     Ok(node)
+}
+
+/// The link is named `POD_NAMESPACE_CONTAINER-ID.log`.
+fn parse_log_link(line: &str) -> Option<(String, ContainerName)> {
+    let (names, id) = line.strip_prefix("/var/log/containers/")?.strip_suffix(".log")?.rsplit_once('-')?;
+    let [pod, namespace, container] = Vec::from_iter(names.split('_').map(String::from)).try_into().ok()?;
+    Some((id.into(), ContainerName { namespace, pod, container }))
 }
 
 fn usage_of(figures: &HashMap<&str, i64>, read_at: f64) -> Option<ContainerUsage> {
@@ -99,6 +117,7 @@ mod tests {
     fn both_cgroup_versions_give_the_working_set() {
         let printed = "5000000000
 4096\t/var/lib/etcd/member/snap/db
+/var/log/containers/web-0_shop_side-car-new.log
 ./s/hubspoke-component@etcd.service/memory.current:700
 ./s/hubspoke-component@etcd.service/memory.stat:inactive_file 0
 ./s/hubspoke-component@etcd.service/cpu.stat:usage_usec 1500000
@@ -114,6 +133,8 @@ cpuacct/p/cri-containerd-old.scope/cpuacct.usage:1500000000
         let expected = ContainerUsage { memory_bytes: 700, cpu_seconds: 1.5, read_at: 5.0 };
         let containers = [("old".into(), expected), ("new".into(), expected)].into();
         let components = [("etcd".into(), expected)].into();
-        assert_eq!(parse(printed).unwrap(), NodeUsage { containers, components, etcd_bytes: Some(4096) });
+        let name = ContainerName { namespace: "shop".into(), pod: "web-0".into(), container: "side-car".into() };
+        let names = [("new".into(), name)].into();
+        assert_eq!(parse(printed).unwrap(), NodeUsage { containers, names, components, etcd_bytes: Some(4096) });
     }
 }

@@ -93,6 +93,13 @@ impl Measurement {
         self.stages.last().map_or(0, |stage| stage.reached.saturating_sub(self.finished_at_start))
     }
 
+    /// A stage that no subject reached, unless that only shows where the rollout has stalled.
+    pub(crate) fn doubtful_stage(&self) -> Option<&str> {
+        let index = self.stages.iter().position(|stage| stage.reached == 0)?;
+        let is_passed_over = self.stages[index..].iter().any(|stage| stage.reached > 0);
+        (index == 0 || is_passed_over).then(|| self.stages[index].name.as_str())
+    }
+
     /// Returns the busiest clients, each with its `rows` most frequent requests. In a single ranking, a fleet's traffic
     /// would crowd out the one controller that is stuck at its rate limit.
     pub(crate) fn requests_by_client(&self, rows: usize) -> Vec<(&str, Vec<&RequestRate>)> {
@@ -129,6 +136,18 @@ impl Measurement {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[rstest::rstest]
+    #[case::nothing_was_measured(&[0, 0], Some("0"))]
+    #[case::passed_over(&[5, 0, 5], Some("1"))]
+    #[case::stalled(&[5, 0, 0], None)]
+    #[case::no_stages(&[], None)]
+    fn a_stage_that_nothing_reached_may_be_doubtful(#[case] reached: &[usize], #[case] doubtful: Option<&str>) {
+        let stage =
+            |(index, &reached): (usize, _)| StageTimes { name: index.to_string(), reached, ..Default::default() };
+        let measurement = Measurement { stages: reached.iter().enumerate().map(stage).collect(), ..Default::default() };
+        assert_eq!(measurement.doubtful_stage(), doubtful);
+    }
 
     #[test]
     fn a_busy_client_does_not_hide_a_quiet_one() {

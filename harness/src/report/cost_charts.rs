@@ -55,9 +55,10 @@ pub fn container_rows(measurement: &Measurement) -> Vec<ContainerRow> {
     // The work on unfinished subjects is in the totals too, so they cannot be divided yet.
     let is_done =
         measurement.finished() > 0 && measurement.finished_at_start + measurement.finished() == measurement.subjects;
-    let each = |total: Option<f64>| Some(total? / measurement.finished() as f64).filter(|_| is_done);
     let number = |value: Option<u64>| value.map(|value| value as f64);
     let row = |container: &ContainerResources| {
+        let is_whole = is_done && container.incomplete.is_none();
+        let each = |total: Option<f64>| Some(total? / measurement.finished() as f64).filter(|_| is_whole);
         let cells = [
             (Unit::Bytes, number(container.peak_memory_bytes)),
             (Unit::Bytes, each(number(container.memory_growth_bytes()))),
@@ -138,10 +139,15 @@ mod tests {
     use crate::events::StageTimes;
 
     #[rstest::rstest]
-    #[case::all_have_finished(6, Some(2.0))]
-    #[case::some_are_under_way(3, None)]
-    fn the_cost_per_subject_needs_every_subject_to_finish(#[case] reached: usize, #[case] seconds: Option<f64>) {
-        let container = ContainerResources { total_cpu_seconds: Some(8.0), ..Default::default() };
+    #[case::all_have_finished(6, None, Some(2.0))]
+    #[case::some_are_under_way(3, None, None)]
+    #[case::the_container_stopped(6, Some("it stopped".into()), None)]
+    fn the_cost_per_subject_needs_the_whole_cost(
+        #[case] reached: usize,
+        #[case] incomplete: Option<String>,
+        #[case] seconds: Option<f64>,
+    ) {
+        let container = ContainerResources { total_cpu_seconds: Some(8.0), incomplete, ..Default::default() };
         let measurement = Measurement {
             subjects: 6,
             finished_at_start: 2,

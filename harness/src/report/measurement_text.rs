@@ -59,14 +59,15 @@ fn resource_table(measurement: &Measurement) -> Vec<String> {
         format!("  {memory:>12}{memory_each:>13}{cpu:>10}{cpu_each:>13}{restarts:>10}  {name}")
     };
     let mut rows = Vec::new();
-    for (index, ContainerRow { name, cells, .. }) in container_rows(measurement).iter().enumerate() {
+    for (index, ContainerRow { name, cells, incomplete }) in container_rows(measurement).iter().enumerate() {
         let [memory, memory_each, cpu, cpu_each, _, restarts, _] =
             cells.each_ref().map(|cell| cell.as_deref().unwrap_or("-"));
         if index == 0 {
             rows.push(row(["peak memory", "per subject", "CPU time", "per subject", "restarts", "container"]));
         }
         if index < CONTAINERS_SHOWN || !["0", "-"].contains(&restarts) {
-            rows.push(row([memory, memory_each, cpu, cpu_each, restarts, name]));
+            let note = if incomplete.is_some() { " (incomplete)" } else { "" };
+            rows.push(row([memory, memory_each, cpu, cpu_each, restarts, name]) + note);
         }
     }
     rows
@@ -78,7 +79,7 @@ fn latency_lines(latency: &Latency) -> Vec<String> {
         format!("  the highest p99 is {}, for {} {}", Unit::Seconds.format(row.p99), row.verb, row.resource)
     });
     let waited =
-        latency.priority_levels.as_ref().map(|levels| levels.iter().map(|level| level.wait_seconds).sum::<f64>());
+        latency.priority_levels.as_ref().map(|levels| levels.iter().fold(0.0, |sum, level| sum + level.wait_seconds));
     let waited = waited
         .map(|seconds| format!("  requests waited {} in all in priority and fairness", Unit::Seconds.format(seconds)));
     slowest.into_iter().chain(waited).collect()

@@ -64,9 +64,15 @@ impl Services {
         let is_due = |active: &mut ActiveMeasurement| cluster.is_none_or(|name| name == active.cluster.name);
         let due: Vec<ActiveMeasurement> = lock(&self.measurements).extract_if(.., is_due).collect();
         // All of them end first, because completing one takes a while.
-        let summaries: Vec<_> = due.iter().map(ActiveMeasurement::end).collect();
+        let summaries = futures::future::join_all(due.iter().map(ActiveMeasurement::end)).await;
         for (active, summary) in due.into_iter().zip(summaries) {
             let measurement = active.complete(summary, self.env.id(), &self.evidence).await;
+            if let Some(stage) = measurement.doubtful_stage() {
+                let name = &measurement.name;
+                self.events.warn(format!(
+                    "in `{name}`, no subject reached the stage `{stage}`; check its `object`, `where` and `by`"
+                ));
+            }
             lock(&self.budget_results).push((measurement.name.clone(), measurement.budgets.clone()));
             self.events.emit(Event::Measured(Box::new(measurement)));
         }

@@ -115,6 +115,27 @@ fn costs_and_profiles_are_reported_and_an_exceeded_budget_fails_the_run() {
 }
 
 #[test]
+fn a_short_measurement_has_the_control_plane_and_its_last_subject() {
+    let workdir = Workdir::with(
+        r#"name: s
+clusters: {main: {}}
+steps:
+  - measure:
+      as: short
+      cluster: main
+      stages: [{name: created, object: {apiVersion: v1, kind: ConfigMap, metadata: {labels: {measured: "yes"}}}, by: object.metadata.name}]
+  - apply: {cluster: main, manifest: {apiVersion: v1, kind: ConfigMap, metadata: {name: last, labels: {measured: "yes"}}}}
+"#,
+    );
+    assert_has(&workdir.exits(0, &["run", "s.yaml"]), &["measured short: 1 subjects"]);
+    let report = workdir.report();
+    for name in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
+        let container = named(&report["measurements"][0]["resources"]["containers"], "name", name);
+        assert!(container["controlPlane"] == true && container["peakMemoryBytes"].as_u64() > Some(0), "{container}");
+    }
+}
+
+#[test]
 fn an_api_only_cluster_has_costs_and_a_budget_outlives_its_cluster() {
     let workdir = Workdir::with(
         "name: s

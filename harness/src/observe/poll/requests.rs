@@ -142,7 +142,6 @@ impl RequestCounts {
         let received = request.request_received_timestamp;
         self.count += usize::from(received >= since);
         self.received.push_back(received);
-        // The proxy logs no end for a request that it has blocked, so that one is never in the window.
         self.responses.extend(request.latency_seconds().map(|seconds| (request.stage_timestamp, seconds)));
         if request.opens_watch() {
             self.open_watches.insert(request.id, received);

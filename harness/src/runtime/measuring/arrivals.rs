@@ -4,10 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
+use super::sampler::in_time;
 use super::summary;
 use crate::events::Measurement;
 use crate::host::lock;
@@ -20,7 +23,10 @@ pub struct StageArrivals {
     /// For each stage, the arrival time of each subject in seconds from the start.
     times: watch::Sender<Vec<HashMap<String, f64>>>,
     notes: Mutex<BTreeSet<String>>,
-    pub ended: CancellationToken,
+    /// The tasks that record arrivals. Once `closing` is cancelled, each catches up with the cluster and ends.
+    pub recorders: TaskTracker,
+    pub closing: CancellationToken,
+    pub(super) ended: CancellationToken,
 }
 
 impl StageArrivals {
@@ -31,6 +37,8 @@ impl StageArrivals {
             began: Instant::now(),
             began_at: Timestamp::now(),
             notes: Mutex::default(),
+            recorders: TaskTracker::new(),
+            closing: CancellationToken::new(),
             ended: CancellationToken::new(),
         })
     }
@@ -66,7 +74,13 @@ impl StageArrivals {
     }
 
     /// Ends the measurement, and summarizes its stages.
-    pub(super) fn end(&self) -> Measurement {
+    pub(super) async fn end(&self) -> Measurement {
+        // The last step may have seen an arrival that the stages' own watches have not delivered yet.
+        self.closing.cancel();
+        self.recorders.close();
+        if let Err(cause) = in_time(self.recorders.wait().map(Ok)).await {
+            self.note(format!("the last arrivals may be missing, because {cause}"));
+        }
         self.ended.cancel();
         let names: Vec<&str> = self.stages.iter().map(String::as_str).collect();
         let notes = lock(&self.notes).iter().cloned().collect();

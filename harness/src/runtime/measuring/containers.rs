@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::json::{text, uid, workload_of};
+use crate::cluster::{ContainerName, NodeUsage};
+use crate::json::{key, text, uid, workload_of};
 use crate::observe::container_statuses;
 
 #[derive(Default)]
 pub struct ContainerIndex {
     /// By the container's name in the report.
     pub containers: BTreeMap<String, KnownContainer>,
+    /// Each listed pod's workload, by the pod's namespace and name. It is `None` for a pod of the control plane.
+    workloads: HashMap<String, Option<String>>,
     has_listed: bool,
 }
 
@@ -35,14 +38,32 @@ impl ContainerIndex {
             let metadata = &pod["metadata"];
             let is_control_plane =
                 metadata["ownerReferences"][0]["kind"] == "Node" && metadata["namespace"] == "kube-system";
+            let workload = (!is_control_plane).then(|| workload_of(pod));
             for status in container_statuses(pod) {
-                let name = text(&status["name"]);
-                let name = if is_control_plane { name.into() } else { format!("{}: {name}", workload_of(pod)) };
-                let known = self.containers.entry(name).or_default();
-                known.is_control_plane = is_control_plane;
-                known.add(uid(pod), status, is_first);
+                self.entry(workload.as_deref(), text(&status["name"])).add(uid(pod), status, is_first);
             }
+            self.workloads.insert(key(pod), workload);
         }
+    }
+
+    /// Adds the containers that ran in a sample, after the last list. A pod's status shows a container late, and the
+    /// control plane's pods are not in the API during a cluster's first seconds.
+    pub fn add_running(&mut self, usage: &NodeUsage) {
+        for (id, name) in usage.names.iter().filter(|(id, _)| usage.containers.contains_key(*id)) {
+            let ContainerName { namespace, pod, container } = name;
+            let workload = match self.workloads.get(&format!("{namespace}/{pod}")) {
+                Some(workload) => workload.clone(),
+                None if namespace == "kube-system" && pod.ends_with("-control-plane") => None,
+                None => Some(format!("Pod {namespace}/{pod}")),
+            };
+            self.entry(workload.as_deref(), container).ids.insert(id.clone());
+        }
+    }
+
+    fn entry(&mut self, workload: Option<&str>, container: &str) -> &mut KnownContainer {
+        let name = workload.map_or(container.into(), |workload| format!("{workload}: {container}"));
+        let is_control_plane = workload.is_none();
+        self.containers.entry(name).or_insert_with(|| KnownContainer { is_control_plane, ..Default::default() })
     }
 }
 
@@ -74,5 +95,33 @@ impl KnownContainer {
 
     pub fn oom_kills(&self) -> u64 {
         self.oom_killed_ids.len() as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::ContainerUsage;
+
+    #[test]
+    fn a_running_container_is_known_before_a_pod_status_shows_it() {
+        let mut usage = NodeUsage::default();
+        for (namespace, pod, container) in
+            [("kube-system", "etcd-hub-control-plane", "etcd"), ("shop", "web-0", "app"), ("shop", "job", "ended")]
+        {
+            let name = ContainerName { namespace: namespace.into(), pod: pod.into(), container: container.into() };
+            usage.names.insert(container.into(), name);
+        }
+        let running = ContainerUsage { memory_bytes: 1, cpu_seconds: 1.0, read_at: 1.0 };
+        usage.containers = ["etcd", "app", "sandbox"].map(|id| (id.into(), running)).into();
+        let owner = json!({"controller": true, "kind": "StatefulSet", "name": "web"});
+        let mut index = ContainerIndex::default();
+        index.add(&[json!({"metadata": {"namespace": "shop", "name": "web-0", "ownerReferences": [owner]}})]);
+        index.add_running(&usage);
+        let known =
+            index.containers.iter().map(|(name, known)| (name.as_str(), known.is_control_plane, known.ids.len()));
+        assert_eq!(Vec::from_iter(known), [("StatefulSet shop/web: app", false, 1), ("etcd", true, 1)]);
     }
 }

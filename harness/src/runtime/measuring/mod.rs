@@ -65,9 +65,9 @@ impl ActiveMeasurement {
     }
 
     /// Ends the measured period, and summarizes its stages. [`Self::complete`] adds the rest.
-    pub(super) fn end(&self) -> Measurement {
+    pub(super) async fn end(&self) -> Measurement {
         let (name, cluster) = (self.name.clone(), self.cluster.name.clone());
-        Measurement { name, cluster, finished_at_start: self.finished_at_start, ..self.arrivals.end() }
+        Measurement { name, cluster, finished_at_start: self.finished_at_start, ..self.arrivals.end().await }
     }
 
     pub(super) async fn complete(self, mut measurement: Measurement, run_id: &str, evidence: &Evidence) -> Measurement {

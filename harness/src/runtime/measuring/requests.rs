@@ -13,7 +13,9 @@ use crate::events::{Measurement, RequestLatency, RequestRate};
 /// Adds the requests since `began`, and their latency, to `measurement`.
 pub async fn add_from_audit_log(node: &Node, began: Timestamp, measurement: &mut Measurement) -> Result<()> {
     let empty = RequestLog::new(began, measurement.seconds, measurement.interval_seconds);
-    audit::fold(node, "", empty, RequestLog::add).await?.add_to(measurement)
+    let mut log = audit::fold(node, "", empty, RequestLog::add).await?;
+    audit::blocked_requests(node).await?.into_iter().for_each(|request| log.add(request));
+    log.add_to(measurement)
 }
 
 struct RequestLog {
@@ -38,7 +40,7 @@ impl RequestLog {
 
     fn add(&mut self, request: audit::AuditEvent) {
         let at = request.request_received_timestamp.duration_since(self.began).as_secs_f64();
-        self.has_earlier_request |= request.stage_timestamp < self.began;
+        self.has_earlier_request |= !request.is_blocked() && request.stage_timestamp < self.began;
         if !(0.0..self.seconds).contains(&at) || request.is_from_the_cluster_itself() {
             return;
         }
@@ -120,6 +122,18 @@ mod tests {
         let [RequestLatency { count, p50, p99, .. }] = latency.requests.unwrap()[..] else { panic!("one row") };
         assert_eq!((count, p50, p99, requests.len()), (100, 0.05, 0.099, 3));
         assert_eq!(latency.p99_series, [Some(0.099), None]);
+    }
+
+    #[test]
+    fn a_blocked_request_is_counted_and_has_no_latency() {
+        let blocked = || {
+            let mut blocked = request("get", "", 11_000, 0);
+            (blocked.stage_timestamp, blocked.response_status.code) = (Timestamp::default(), 429);
+            blocked
+        };
+        let Measurement { requests, throttled, latency, .. } = measured([request("get", "", 1, 1), blocked()]).unwrap();
+        assert_eq!((requests[0].total, throttled, latency.requests.unwrap().len()), (1, 1, 0));
+        assert!(measured([blocked()]).is_err());
     }
 
     #[test]

@@ -64,6 +64,9 @@ impl Sampler {
             self.sample().await;
             if has_ended {
                 let last_error = self.list_pods().await.err();
+                for usage in self.taken.samples.iter().filter_map(|sample| sample.usage.as_ref().ok()) {
+                    self.taken.index.add_running(usage);
+                }
                 return Samples { index_error: self.taken.index_error.or(last_error), ..self.taken };
             }
             // After an error, the list stays due.
