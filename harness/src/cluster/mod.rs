@@ -53,7 +53,7 @@ pub use processes::KilledPod;
 pub use rewind::{CannotRewind, RecordedState};
 pub use slots::Slots;
 pub use snapshot::Snapshot;
-pub use usage::{ContainerName, ContainerUsage, NodeUsage};
+pub use usage::{ContainerName, ContainerUsage, NodeUsage, UsageReader};
 
 use crate::docker::archive::ImageArchive;
 use crate::docker::reaper;

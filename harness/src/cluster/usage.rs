@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 
 use super::{Cluster, Node};
+use crate::docker::RepeatedScript;
 use crate::error::{Context, Result};
+
+const SCRIPT: &str = include_str!("scripts/usage.sh");
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ContainerUsage {
@@ -42,16 +45,25 @@ enum Cgroup<'a> {
 
 impl Node {
     pub async fn usage(&self) -> Result<NodeUsage> {
-        parse(&self.container.shell(include_str!("scripts/usage.sh"), &[]).await?)
+        parse(&self.container.shell(SCRIPT, &[]).await?)
     }
 }
 
-impl Cluster {
+/// Reads a cluster's usage again and again, with little CPU time of its own.
+#[derive(Default)]
+pub struct UsageReader {
+    /// By the name of the node's container.
+    scripts: HashMap<String, RepeatedScript>,
+}
+
+impl UsageReader {
     /// The usage in all running nodes.
-    pub async fn usage(&self) -> Result<NodeUsage> {
+    pub async fn read(&mut self, cluster: &Cluster) -> Result<NodeUsage> {
         let mut all = NodeUsage::default();
-        for node in self.running_nodes() {
-            let NodeUsage { containers, names, components, etcd_bytes } = node.usage().await?;
+        for node in cluster.running_nodes() {
+            let script = self.scripts.entry(node.container.name.clone());
+            let printed = script.or_insert_with(|| RepeatedScript::new(node.container.clone(), SCRIPT)).run().await?;
+            let NodeUsage { containers, names, components, etcd_bytes } = parse(&printed)?;
             all.containers.extend(containers);
             all.names.extend(names);
             all.components.extend(components);

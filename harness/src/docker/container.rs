@@ -1,16 +1,25 @@
 //! Operates on one container, which is identified by its name: its lifecycle, its files, and commands inside it.
 
+use std::pin::Pin;
+
 use bollard::container::LogOutput;
 use bollard::exec::StartExecResults;
 use bollard::models::{ContainerCreateBody, ContainerInspectResponse, ExecConfig};
 use bollard::query_parameters::{
     CreateContainerOptions, DownloadFromContainerOptions, LogsOptions, RemoveContainerOptions, UploadToContainerOptions,
 };
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use tokio::io::{AsyncRead, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::error::{RequestContext, accept_podman_states, status};
 use super::{ByteStream, Engine, EngineError, EngineResult};
+
+pub(super) struct RunningScript {
+    id: String,
+    pub output: BoxStream<'static, Result<LogOutput, bollard::errors::Error>>,
+    pub stdin: Pin<Box<dyn AsyncWrite + Send>>,
+}
 
 /// A file to put into a container.
 pub struct ContainerFile {
@@ -158,20 +167,7 @@ impl Container {
         arguments: &[&str],
         input: Option<impl AsyncRead + Unpin>,
     ) -> EngineResult<String> {
-        let cannot = || self.cannot("run a command in");
-        let config = ExecConfig {
-            cmd: Some(["sh", "-ec", script, "sh"].iter().chain(arguments).map(ToString::to_string).collect()),
-            attach_stdin: Some(input.is_some()),
-            attach_stdout: Some(true),
-            attach_stderr: Some(true),
-            ..Default::default()
-        };
-        let id = self.engine.api.create_exec(&self.name, config).await.during(cannot())?.id;
-        let StartExecResults::Attached { mut output, input: mut stdin } =
-            self.engine.api.start_exec(&id, None).await.during(cannot())?
-        else {
-            return Err(EngineError::NotAttached(self.name.clone()));
-        };
+        let RunningScript { id, mut output, mut stdin } = self.start_script(script, arguments, input.is_some()).await?;
         let feed = async {
             if let Some(input) = input {
                 // A write error is ignored: if the command stops reading, its exit status says why.
@@ -199,6 +195,29 @@ impl Container {
                 output: format!("{}\n{stdout}", String::from_utf8_lossy(&stderr)).trim().into(),
             }),
         }
+    }
+
+    pub(super) async fn start_script(
+        &self,
+        script: &str,
+        arguments: &[&str],
+        has_input: bool,
+    ) -> EngineResult<RunningScript> {
+        let cannot = || self.cannot("run a command in");
+        let config = ExecConfig {
+            cmd: Some(["sh", "-ec", script, "sh"].iter().chain(arguments).map(ToString::to_string).collect()),
+            attach_stdin: Some(has_input),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            ..Default::default()
+        };
+        let id = self.engine.api.create_exec(&self.name, config).await.during(cannot())?.id;
+        let StartExecResults::Attached { output, input: stdin } =
+            self.engine.api.start_exec(&id, None).await.during(cannot())?
+        else {
+            return Err(EngineError::NotAttached(self.name.clone()));
+        };
+        Ok(RunningScript { id, output, stdin })
     }
 
     /// Polls for the exit code, because the engine can close the output a moment before it records the exit.

@@ -16,6 +16,7 @@ mod network;
 pub mod packages;
 mod pull;
 pub mod reaper;
+mod repeated_script;
 mod sandbox;
 
 use std::sync::Arc;
@@ -31,6 +32,7 @@ pub use image::Image;
 pub use info::EngineInfo;
 pub use launch::NodeSpec;
 pub use network::Network;
+pub use repeated_script::RepeatedScript;
 pub use sandbox::Sandbox;
 
 use crate::error::{Context, Result};

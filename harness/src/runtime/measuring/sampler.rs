@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::StageArrivals;
 use super::containers::ContainerIndex;
 use crate::cluster::api::Resource;
-use crate::cluster::{Cluster, NodeUsage};
+use crate::cluster::{Cluster, NodeUsage, UsageReader};
 use crate::error::{Context, Error, Result};
 use crate::json::take_items;
 use crate::spec::Capability;
@@ -40,6 +40,7 @@ pub struct Samples {
 pub struct Sampler {
     cluster: Arc<Cluster>,
     arrivals: Arc<StageArrivals>,
+    usage: UsageReader,
     taken: Samples,
     running_ids: HashSet<String>,
     /// How many of the next samples list the pods too.
@@ -50,7 +51,8 @@ impl Sampler {
     /// Takes the first sample.
     pub async fn start(cluster: Arc<Cluster>, arrivals: Arc<StageArrivals>) -> Self {
         let taken = Samples { samples: Vec::new(), index: ContainerIndex::default(), index_error: None };
-        let mut sampler = Self { cluster, arrivals, taken, running_ids: HashSet::new(), lists_due: 0 };
+        let mut sampler =
+            Self { cluster, arrivals, usage: UsageReader::default(), taken, running_ids: HashSet::new(), lists_due: 0 };
         sampler.sample().await;
         sampler.taken.index_error = sampler.list_pods().await.err();
         sampler
@@ -78,7 +80,7 @@ impl Sampler {
 
     async fn sample(&mut self) {
         let (seconds, subjects) = (self.arrivals.elapsed(), self.arrivals.finished());
-        let usage = in_time(self.cluster.usage()).await;
+        let usage = in_time(self.usage.read(&self.cluster)).await;
         if let Ok(usage) = &usage {
             let running_ids: HashSet<String> = usage.containers.keys().cloned().collect();
             if running_ids != self.running_ids {
