@@ -22,6 +22,16 @@ pub fn to_cel(value: &Value) -> cel::Value {
     }
 }
 
+/// Converts only the parts of `value` that `paths` lead to. Converting a whole object takes longer than most expressions.
+pub fn parts_to_cel(value: &Value, paths: &[Vec<&str>]) -> cel::Value {
+    let Some(fields) = value.as_object().filter(|_| !paths.iter().any(Vec::is_empty)) else { return to_cel(value) };
+    let part = |(key, field): (&String, &Value)| {
+        let below = Vec::from_iter(paths.iter().filter(|path| path[0] == key).map(|path| path[1..].to_vec()));
+        (!below.is_empty()).then(|| (key.clone(), parts_to_cel(field, &below)))
+    };
+    fields.iter().filter_map(part).collect::<HashMap<_, _>>().into()
+}
+
 /// Returns `None` for a value that JSON cannot represent.
 pub fn from_cel(value: &cel::Value) -> Option<Value> {
     Some(match value {

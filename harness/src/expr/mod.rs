@@ -25,12 +25,12 @@ pub use interpretation::AlternativeInterpretation;
 pub use type_checker::{ComparedLiteral, FieldAccess, FieldDeclaration};
 
 use crate::shape::Shape;
-use convert::{from_cel, to_cel};
+use convert::{from_cel, parts_to_cel};
 use errors::{ExprParseError, TypeError};
 use functions::{ENV, NOW, ROOT};
 use interpretation::{ALTERNATIVES, Interpretation};
 use operands::expect_boolean;
-use tree::{calls, depth, fields_of, paths};
+use tree::{calls, depth, fields_of, key_paths, paths};
 use type_checker::TypeChecker;
 
 /// The parser is recursive, so the length of an expression is limited before it is parsed.
@@ -229,11 +229,11 @@ impl Expr {
     /// Returns `None` if the expression reads a field that is missing.
     fn run(&self, code: &IdedExpr, object: &Value) -> Result<Option<cel::Value>, EvalError> {
         let mut scope = ROOT.new_inner_scope();
-        scope.add_variable_from_value(self.variable, to_cel(object));
+        scope.add_variable_from_value(self.variable, parts_to_cel(object, &key_paths(code, self.variable)));
         if let Some(Clock(now)) = &self.clock {
             scope.add_variable_from_value(NOW, now().to_string());
         }
-        scope.add_variable_from_value("params", to_cel(&self.params.values));
+        scope.add_variable_from_value("params", parts_to_cel(&self.params.values, &key_paths(code, "params")));
         match scope.resolve(code) {
             Ok(result) => Ok(Some(result)),
             Err(ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_)) => Ok(None),

@@ -55,6 +55,8 @@ pub fn evaluate(text: &str) -> Result<ConditionResult, Box<dyn std::error::Error
 #[case("object.memory != '' && object.?memory.orValue('') != '' && !(object.memory in ['', '2Gi'])")]
 #[case("sha256('').startsWith('e3b0c442') && object.?phase.orValue('unset') != 'unset'")]
 #[case("yaml(unbase64(object.data.k)).a == 1")]
+#[case("object.metadata.labels['example.com/tier'] == 'web' && size(object.metadata) > 1")]
+#[case("['labels'].all(key, key in object.metadata) && [object].all(object, object.n == params.want)")]
 #[case("(object.n > 1 ? 'many' : 'few') == 'many' && type(object.n) == int && string(object.n) == '2'")]
 fn kubernetes_style_expressions_are_true(#[case] text: &str) {
     assert_eq!(evaluate(text).unwrap(), ConditionResult::Yes);

@@ -5,6 +5,8 @@ use cel::common::ast::{EntryExpr, Expr as Node, IdedEntryExpr, LiteralValue, ope
 
 use super::build;
 
+const LOOKUPS: [&str; 3] = [operators::INDEX, operators::OPT_INDEX, operators::OPT_SELECT];
+
 /// A chain of fields and constant indexes from a variable, such as `object.spec.ports[0]`.
 pub struct AccessPath {
     pub text: String,
@@ -57,6 +59,30 @@ pub fn fields_of(code: &IdedExpr, root: &str) -> Option<Vec<String>> {
     }
 }
 
+/// The keys that lead to each part of the variable `root` that `code` can read. No keys mean the whole variable.
+pub fn key_paths<'a>(code: &'a IdedExpr, root: &str) -> Vec<Vec<&'a str>> {
+    match keys(code, root) {
+        Some(keys) => vec![keys],
+        None => children(code).into_iter().flat_map(|child| key_paths(child, root)).collect(),
+    }
+}
+
+fn keys<'a>(code: &'a IdedExpr, root: &str) -> Option<Vec<&'a str>> {
+    let (operand, key) = match &code.expr {
+        Node::Ident(name) if name == root => return Some(Vec::new()),
+        Node::Select(selection) => (&*selection.operand, selection.field.as_str()),
+        Node::Call(call)
+            if LOOKUPS.contains(&&*call.func_name)
+                && let [operand, key] = &call.args[..]
+                && let Node::Literal(LiteralValue::String(key)) = &key.expr =>
+        {
+            (operand, key.inner())
+        }
+        _ => return None,
+    };
+    Some([keys(operand, root)?, vec![key]].concat())
+}
+
 /// The longest chains of fields and constant indexes that start at the variable `root`.
 pub fn paths(code: &IdedExpr, root: &str) -> Vec<AccessPath> {
     match path(code, root) {
@@ -75,9 +101,7 @@ fn path(code: &IdedExpr, root: &str) -> Option<AccessPath> {
                 code: build::select(operand, &selection.field),
             })
         }
-        Node::Call(call)
-            if [operators::INDEX, operators::OPT_INDEX, operators::OPT_SELECT].contains(&&*call.func_name) =>
-        {
+        Node::Call(call) if LOOKUPS.contains(&&*call.func_name) => {
             let AccessPath { text, code: operand } = path(&call.args[0], root)?;
             let text = match &call.args[1].expr {
                 Node::Literal(LiteralValue::String(key)) => format!("{text}.{}", key.inner()),
