@@ -61,8 +61,10 @@ pub fn report(path: &Path) -> Result<()> {
 
 pub fn compare(earlier: &[PathBuf], later: &Path, tolerance: u32) -> Result<()> {
     let report = stored::read(later)?;
-    // A report that is its own baseline can never be worse.
-    if let Some(same) = earlier.iter().find(|path| path.canonicalize().ok() == later.canonicalize().ok()) {
+    // A report that is its own baseline can never be worse. A pipe has no canonical path.
+    if let Ok(later) = later.canonicalize()
+        && let Some(same) = earlier.iter().find(|path| path.canonicalize().is_ok_and(|path| path == later))
+    {
         return Err(Error::input(format!(
             "{} is the report to check; remove it from the earlier reports",
             same.display()

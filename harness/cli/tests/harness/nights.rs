@@ -82,6 +82,17 @@ fn compare_says_what_it_could_not_compare() {
 }
 
 #[test]
+fn compare_reads_its_reports_from_pipes() {
+    let workdir = Workdir::new();
+    write_run(&workdir, "a", 1, measurement("manager", 1), None);
+    write_run(&workdir, "b", 2, measurement("manager", 1), None);
+    let script = r#""$0" compare <(cat a/report.json) <(cat b/report.json)"#;
+    let said =
+        printed(tool("bash").args(["-c", script]).arg(env!("CARGO_BIN_EXE_hubspoke")).current_dir(workdir.path(".")));
+    assert_has(&said, &["no regression"]);
+}
+
+#[test]
 fn a_merge_into_links_to_its_input_loses_nothing() {
     let workdir = Workdir::new();
     write_run(&workdir, "a", 1, measurement("manager", 1), None);
