@@ -130,7 +130,7 @@ impl StageRecorder {
         Ok(())
     }
 
-    /// Records the next change that is about objects, and not about their kind.
+    /// Passes the watcher's changes to each stage, and returns the first one that is not the kind's schema.
     async fn record_next(&mut self) -> Result<Change> {
         loop {
             let change = self.watcher.next().await;

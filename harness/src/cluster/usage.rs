@@ -49,7 +49,7 @@ impl Node {
     }
 }
 
-/// Reads a cluster's usage again and again, with little CPU time of its own.
+/// Samples a cluster's usage, and keeps one exec open in each node between the samples.
 #[derive(Default)]
 pub struct UsageReader {
     /// By the name of the node's container.

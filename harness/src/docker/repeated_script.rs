@@ -1,4 +1,4 @@
-//! Runs one script in a container many times through a single exec, because each exec costs about 50 ms of CPU time.
+//! Runs one script in a container many times through a single exec, because starting an exec costs more than a short script.
 
 use bollard::container::LogOutput;
 use futures::StreamExt;
@@ -28,7 +28,7 @@ impl RepeatedScript {
             None => self.container.start_script(LOOP, &[self.script], true).await?,
         };
         let Some(printed) = run_once(&mut shell).await else {
-            // An exec of its own either succeeds, or has the exit status for the error.
+            // The container has restarted or the script has failed. In the second case, a separate exec gives the error.
             return self.container.shell(self.script, &[]).await;
         };
         self.shell = Some(shell);

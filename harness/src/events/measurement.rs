@@ -93,7 +93,12 @@ impl Measurement {
         self.stages.last().map_or(0, |stage| stage.reached.saturating_sub(self.finished_at_start))
     }
 
-    /// A stage that no subject reached, unless that only shows where the rollout has stalled.
+    /// Whether there were subjects to measure, and all have finished. Only then is the cost per subject known.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.finished() > 0 && self.finished_at_start + self.finished() == self.subjects
+    }
+
+    /// The first stage that no subject reached, if it is the very first or a later one was reached. That suggests a typo.
     pub(crate) fn doubtful_stage(&self) -> Option<&str> {
         let index = self.stages.iter().position(|stage| stage.reached == 0)?;
         let is_passed_over = self.stages[index..].iter().any(|stage| stage.reached > 0);

@@ -52,12 +52,9 @@ pub fn container_rows(measurement: &Measurement) -> Vec<ContainerRow> {
     let mut containers = Vec::from_iter(measurement.resources.iter().flat_map(|resources| &resources.containers));
     containers
         .sort_by(|one, other| other.total_cpu_seconds.unwrap_or(0.0).total_cmp(&one.total_cpu_seconds.unwrap_or(0.0)));
-    // The work on unfinished subjects is in the totals too, so they cannot be divided yet.
-    let is_done =
-        measurement.finished() > 0 && measurement.finished_at_start + measurement.finished() == measurement.subjects;
     let number = |value: Option<u64>| value.map(|value| value as f64);
     let row = |container: &ContainerResources| {
-        let is_whole = is_done && container.incomplete.is_none();
+        let is_whole = measurement.is_complete() && container.incomplete.is_none();
         let each = |total: Option<f64>| Some(total? / measurement.finished() as f64).filter(|_| is_whole);
         let cells = [
             (Unit::Bytes, number(container.peak_memory_bytes)),

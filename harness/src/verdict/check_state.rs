@@ -44,7 +44,7 @@ impl Leaf {
     fn truth_at(&self, now: Duration, ends_when: &[bool]) -> Truth {
         match &self.state {
             LeafState::Objects(objects) => {
-                // Time before the step must not help to end it.
+                // A result that would end the step must not depend on the time before the step, which was not observed.
                 let truth = objects.truth(now);
                 let ending = ends_when.iter().map(|root| *root != self.is_negated).find(|leaf| truth == (*leaf).into());
                 ending.and_then(|result| objects.unobserved_period(result, now)).map_or(truth, Truth::Unknown)

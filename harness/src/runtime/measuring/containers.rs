@@ -46,8 +46,8 @@ impl ContainerIndex {
         }
     }
 
-    /// Adds the containers that ran in a sample, after the last list. A pod's status shows a container late, and the
-    /// control plane's pods are not in the API during a cluster's first seconds.
+    /// Adds the containers that were running in one sample. Call it after the last [`Self::add`]. A pod's status lags
+    /// behind its containers, and the control plane has no mirror pods during a cluster's first seconds.
     pub fn add_running(&mut self, usage: &NodeUsage) {
         for (id, name) in usage.names.iter().filter(|(id, _)| usage.containers.contains_key(*id)) {
             let ContainerName { namespace, pod, container } = name;

@@ -237,7 +237,8 @@ impl ObjectCheck {
         }
     }
 
-    /// Why `result` is not certain yet: it needs few objects to be recent, and those in the first list may be.
+    /// Returns a reason if `result` assumes that the objects in the first list are not recent, which is unknown until
+    /// the `recent` period has passed.
     pub fn unobserved_period(&self, result: bool, now: Duration) -> Option<UnknownReason> {
         let RequiredMatches::Recent(_, recent) = self.required else { return None };
         if now.saturating_sub(self.first_listed_at?) >= recent.0 || self.is_met_by(0) != result {

@@ -51,7 +51,7 @@ fn results_of(budget: &Budget, measurement: &Measurement) -> Result<Vec<BudgetRe
     };
     let (finished, all) = (measurement.finished(), measurement.subjects - measurement.finished_at_start);
     let unfinished = format!("{finished} of {all} subjects reached the last stage during the measurement");
-    let unfinished = (finished < all || all == 0).then_some(unfinished);
+    let unfinished = (!measurement.is_complete()).then_some(unfinished);
     let result = |cost: Cost| {
         let result = match limit {
             CostLimit::PerSubject(limit) => per_subject(&cost, *limit, all),
